@@ -1,0 +1,1 @@
+//! A publisher and worker library for WeirMQ and RabbitMQ.

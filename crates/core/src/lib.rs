@@ -1,0 +1,1 @@
+//! The WeirMQ broker as a state machine.

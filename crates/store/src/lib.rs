@@ -1,0 +1,1 @@
+//! The journal, segments, timer runs and key index of WeirMQ.

@@ -1,0 +1,3 @@
+//! The `weirmq` command.
+
+fn main() {}
