@@ -1,3 +1,5 @@
 //! The `weirmq` command.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    weirmq::cli::main()
+}
