@@ -1,0 +1,111 @@
+//! Compaction, in steps that each leave a complete manifest, so that checkpoints can come between any two.
+
+use super::Archive;
+use super::plan::{self, Job};
+use crate::keys::Sweep;
+use crate::manifest::{Catalog, Shelf};
+use crate::table::{Files, Kind, Merge, Writer};
+use crate::{Result, TimerKey};
+
+/// How many entries one step may pass over for each KiB that it may write.
+const ENTRIES_PER_KIB: u64 = 32;
+
+impl Archive {
+    /// Does one bounded step of reclaiming space or tidying, and returns whether there may be more to do.
+    ///
+    /// A failure changes nothing. A damaged file is reported once, and then left as it is.
+    pub fn compact(&mut self) -> Result<bool> {
+        self.delete_needless()?;
+        let has_room = !self.room.reserve.is_short();
+        let catalog = self.reader.catalog().clone();
+        let mut job = self.job.take().filter(|_| has_room);
+        if job.is_none() && (self.changed || !has_room) {
+            job = plan::next_job(&catalog, &self.room.options, &self.damaged, self.next_table, has_room);
+            self.changed = job.is_some() || !has_room;
+        }
+        let Some(job) = job else { return self.sweep_keys(&catalog) };
+        let mut finished = false;
+        self.change(None, |archive| archive.rewrite(&catalog, &job, &mut finished))?;
+        self.job = (!finished).then_some(job);
+        Ok(true)
+    }
+
+    /// Moves the job's lowest entries to one new table.
+    fn rewrite(&mut self, old: &Catalog, job: &Job, finished: &mut bool) -> Result<Catalog> {
+        let room = self.room.clone();
+        let files = self.reader.files.clone();
+        let mut step = Step {
+            job,
+            files: &files,
+            writer: self.writer(&room, job.claim, job.kind, Some(job.run)),
+            max_bytes: room.options.step_bytes,
+            entries_left: (room.options.step_bytes >> 10).max(1) * ENTRIES_PER_KIB,
+        };
+        let mut catalog = old.clone();
+        *finished = true;
+        for (&id, shelf) in &mut catalog.streams {
+            let rest = step.copy(id, shelf).inspect_err(|error| {
+                let hit = |&&number: &&u64| error.is_damage_to(&room.directory.path_of(job.kind.file(number)));
+                self.damaged.extend(job.inputs.iter().filter(hit));
+            })?;
+            shelf.sections[job.kind as usize].retain_mut(|s| !job.inputs.contains(&s.table) || s.keep_from(rest));
+            if rest.is_some() {
+                *finished = false;
+                break;
+            }
+        }
+        catalog.add(step.writer.finish()?);
+        Ok(catalog)
+    }
+
+    fn sweep_keys(&mut self, catalog: &Catalog) -> Result<bool> {
+        let mut sweep = match self.sweep.take() {
+            Some(sweep) => sweep,
+            None if catalog.keys.is_due() => Sweep::new(&catalog.keys),
+            None => return Ok(false),
+        };
+        match sweep.step(&*self.reader.index, &catalog.keys, self.room.options.sweep_keys)? {
+            Some(keys) => self.change(None, |_| Ok(Catalog { keys, ..catalog.clone() }))?,
+            None => self.sweep = Some(sweep),
+        }
+        Ok(true)
+    }
+}
+
+struct Step<'a> {
+    job: &'a Job,
+    files: &'a Files,
+    writer: Writer<'a>,
+    max_bytes: u64,
+    entries_left: u64,
+}
+
+impl Step<'_> {
+    /// Copies a stream's live entries until the step is full, and returns the first key that is left.
+    fn copy(&mut self, id: u64, Shelf { live, sections }: &Shelf) -> Result<Option<TimerKey>> {
+        let kind = self.job.kind;
+        let sections = sections[kind as usize].iter().filter(|section| self.job.inputs.contains(&section.table));
+        let mut merge = Merge::new(self.files, kind, id, live, sections);
+        let mut previous: Option<(Option<u64>, u64)> = None;
+        let rest = loop {
+            let next = merge.peek(TimerKey::MAX)?;
+            if next.is_none() || self.entries_left == 0 || self.writer.bytes() >= self.max_bytes {
+                break next;
+            }
+            self.entries_left -= 1;
+            let table = merge.table();
+            let Some(entry) = merge.take()? else { continue };
+            // A section that spanned another table's items would seem live for as long as those are.
+            if let Some((from_table, position)) = previous.replace((table, entry.key.position))
+                && kind == Kind::Items
+                && from_table != table
+                && live.range_cardinality(position..entry.key.position) > 1
+            {
+                self.writer.end_section(id, live)?;
+            }
+            self.writer.push(id, live, entry, false)?;
+        };
+        self.writer.end_section(id, live)?;
+        Ok(rest)
+    }
+}

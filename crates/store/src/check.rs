@@ -1,0 +1,203 @@
+//! Offline reading of a whole store: to verify it, or to copy what is intact into a new one.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+
+use crate::disk::Directory;
+use crate::journal::Scan;
+use crate::manifest::{self, Catalog, Shelf};
+use crate::table::{Files, Kind, Merge, Section, Table, Writer};
+use crate::{Damage, Disk, Error, Journal, KeyIndex, Options, Result, Store, TimerKey};
+
+const KEYS_AT_ONCE: usize = 1 << 16;
+
+/// Told how many bytes are done, and of how many.
+pub type Progress<'a> = &'a mut dyn FnMut(u64, u64);
+
+/// What is intact, and what is not.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Report {
+    /// Intact journal batches after the last checkpoint.
+    pub batches: u64,
+    /// Intact live items.
+    pub items: u64,
+    /// Intact live timers.
+    pub timers: u64,
+    /// Intact keys.
+    pub keys: u64,
+    /// Each damaged place.
+    pub damage: Vec<Damage>,
+    /// The last checkpoint's state, by which the caller can name streams.
+    pub state: Option<Vec<u8>>,
+}
+
+impl Report {
+    /// Records damage, and passes other errors on.
+    fn sift<T>(&mut self, outcome: Result<T>) -> Result<Option<T>> {
+        let damage = match outcome {
+            Err(Error::Damage(damage)) => *damage,
+            other => return other.map(Some),
+        };
+        // One place can cost a stream many payloads, or many sections.
+        match self.damage.last_mut() {
+            Some(last) if (&last.path, last.offset, last.stream) == (&damage.path, damage.offset, damage.stream) => {
+                if let (Some(known), Some(more)) = (&mut last.positions, damage.positions) {
+                    *known = known.start.min(more.start)..known.end.max(more.end);
+                }
+            }
+            _ => self.damage.push(damage),
+        }
+        Ok(None)
+    }
+}
+
+/// Verifies the checksum of everything that the store would read. It changes none of the store's own files.
+pub fn check(disk: Arc<dyn Disk>, keys: &dyn KeyIndex, progress: Progress) -> Result<Report> {
+    let mut report = Report::default();
+    let source = Source::open(disk, progress);
+    let Some(mut source) = report.sift(source)? else { return Ok(report) };
+    report.state = source.state.clone();
+    let catalog = source.catalog.clone();
+    for (table, sections) in by_table(&catalog) {
+        source.read_table(&mut report, table, &sections, None)?;
+    }
+    source.read_journal(&mut report, None)?;
+    source.read_keys(&mut report, keys, None)?;
+    Ok(report)
+}
+
+/// Copies all that is intact to the empty `target`. Without an intact manifest, it fails.
+pub fn salvage(
+    disk: Arc<dyn Disk>,
+    keys: &dyn KeyIndex,
+    target: Arc<dyn Disk>,
+    target_keys: Arc<dyn KeyIndex>,
+    progress: Progress,
+) -> Result<Report> {
+    let refusal = |cause| Error::Io { action: "salvage into", path: target.path().into(), cause };
+    if !target.list().map_err(refusal)?.is_empty() {
+        return Err(refusal(io::Error::new(io::ErrorKind::DirectoryNotEmpty, "it is not empty")));
+    }
+    let mut source = Source::open(disk, progress)?;
+    let mut report = Report { state: source.state.clone(), ..Report::default() };
+    let Store { mut journal, mut archive, .. } =
+        crate::open(target, target_keys.clone(), Options::default(), &mut |_| Ok(()))?;
+    source.read_keys(&mut report, keys, Some(&*target_keys))?;
+    if let Some(state) = source.state.take() {
+        let (old, room) = (source.catalog.clone(), archive.room());
+        archive.change(Some(state), |archive| {
+            let emptied = |(&id, shelf): (_, &Shelf)| (id, Shelf { live: shelf.live.clone(), ..Shelf::default() });
+            let streams = old.streams.iter().map(emptied).collect();
+            let mut catalog = Catalog { streams, keys: old.keys.clone(), ..Catalog::default() };
+            for (table, sections) in by_table(&old) {
+                let mut writer = archive.copy_writer(&room, table.kind, table.run);
+                source.read_table(&mut report, table, &sections, Some(&mut writer))?;
+                catalog.add(writer.finish()?);
+            }
+            Ok(catalog)
+        })?;
+    }
+    source.read_journal(&mut report, Some(&mut journal))?;
+    journal.seal()?;
+    Ok(report)
+}
+
+type Placed<'a> = (u64, &'a Shelf, &'a Section);
+
+fn by_table(catalog: &Catalog) -> impl Iterator<Item = (Table, Vec<Placed<'_>>)> {
+    let mut tables = BTreeMap::<u64, Vec<Placed>>::new();
+    for placed in Kind::ALL.into_iter().flat_map(|kind| catalog.sections(kind)) {
+        tables.entry(placed.2.table).or_default().push(placed);
+    }
+    tables.into_iter().map(|(number, sections)| (catalog.tables[&number], sections))
+}
+
+struct Source<'a> {
+    catalog: Arc<Catalog>,
+    state: Option<Vec<u8>>,
+    files: Files,
+    scan: Scan,
+    progress: Progress<'a>,
+    done_bytes: u64,
+    total_bytes: u64,
+}
+
+impl<'a> Source<'a> {
+    fn open(disk: Arc<dyn Disk>, progress: Progress<'a>) -> Result<Self> {
+        let directory = Directory { disk };
+        let names = directory.list()?;
+        let (catalog, state) = manifest::read(&directory, &names)?;
+        let scan = Scan::new(&directory, &names, catalog.mark);
+        if state.is_none() && scan.numbers().is_empty() {
+            let cause = io::Error::new(io::ErrorKind::NotFound, "it holds no WeirMQ data");
+            return Err(Error::Io { action: "check", path: directory.disk.path().into(), cause });
+        }
+        let total_bytes = catalog.tables.values().map(|table| table.bytes).sum::<u64>() + scan.file_bytes();
+        let files = Files::new(&directory, &Options::default());
+        Ok(Self { catalog: Arc::new(catalog), state, files, scan, progress, done_bytes: 0, total_bytes })
+    }
+
+    fn advance(&mut self, bytes: u64) {
+        self.done_bytes = (self.done_bytes + bytes).min(self.total_bytes);
+        (self.progress)(self.done_bytes, self.total_bytes);
+    }
+
+    fn read_table(
+        &mut self,
+        report: &mut Report,
+        table: Table,
+        sections: &[Placed],
+        mut copy: Option<&mut Writer>,
+    ) -> Result<()> {
+        let shares = sections.iter().map(|(.., section)| section.bytes).sum::<u64>() > table.bytes;
+        for &(id, shelf, section) in sections {
+            let mut merge = Merge::new(&self.files, table.kind, id, &shelf.live, [section]);
+            while let found @ (None | Some(Some(_))) = report.sift(merge.peek(TimerKey::MAX))? {
+                let entry = if found.is_some() { report.sift(merge.take())?.flatten() } else { None };
+                let Some(entry) = entry else { continue };
+                *[&mut report.items, &mut report.timers][table.kind as usize] += 1;
+                if let Some(writer) = &mut copy {
+                    writer.push(id, &shelf.live, entry, shares)?;
+                }
+            }
+            copy.iter_mut().try_for_each(|writer| writer.end_section(id, &shelf.live))?;
+        }
+        self.advance(table.bytes);
+        Ok(())
+    }
+
+    fn read_journal(&mut self, report: &mut Report, mut copy: Option<&mut Journal>) -> Result<()> {
+        loop {
+            let before = self.scan.bytes();
+            match report.sift(self.scan.next())? {
+                Some(Some([])) => {}
+                Some(Some(batch)) => {
+                    report.batches += 1;
+                    copy.iter_mut().try_for_each(|journal| journal.append(batch))?;
+                }
+                Some(None) => break,
+                None => {
+                    if !self.scan.skip_damage()? {
+                        break;
+                    }
+                }
+            }
+            self.advance(self.scan.bytes() - before);
+        }
+        self.advance(self.total_bytes);
+        Ok(())
+    }
+
+    fn read_keys(&self, report: &mut Report, keys: &dyn KeyIndex, copy: Option<&dyn KeyIndex>) -> Result<()> {
+        let mut after = Vec::new();
+        while let Some(found) = report.sift(keys.scan(&after, KEYS_AT_ONCE))? {
+            let Some(last) = found.last() else { break };
+            after.clone_from(&last.key);
+            report.keys += found.len() as u64;
+            copy.iter().try_for_each(|index| index.apply(&found))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,133 @@
+//! What all of the store's files share: their names, their first bytes, and the checksummed block.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::disk::Handle;
+use crate::{Error, Result};
+
+/// The version of the storage format that this release writes, and the newest that it reads.
+pub const FORMAT_VERSION: u32 = 1;
+
+const MAGIC: &[u8; 8] = b"WeirMQ\r\n";
+/// The magic number, the version, and a checksum of the two, which tells a newer version from a damaged one.
+pub(crate) const PREAMBLE_BYTES: u64 = 16;
+/// A block's checksum and length.
+pub(crate) const BLOCK_HEAD_BYTES: usize = 8;
+
+/// A file of the data directory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Name {
+    Manifest,
+    NewManifest,
+    Reserve,
+    Journal(u64),
+    /// A journal file that is still being allocated.
+    Spare(u64),
+    Segment(u64),
+    Timers(u64),
+}
+
+impl Name {
+    /// Returns `None` for a file that is not ours, which is then left alone.
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let number = text.split_once('-').and_then(|(_, digits)| digits.parse::<u64>().ok());
+        let numbered = number.map(|n| [Self::Journal(n), Self::Spare(n), Self::Segment(n), Self::Timers(n)]);
+        let plain = [Self::Manifest, Self::NewManifest, Self::Reserve];
+        plain.into_iter().chain(numbered.into_iter().flatten()).find(|name| name.to_string() == text)
+    }
+}
+
+impl std::fmt::Display for Name {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Manifest => f.write_str("manifest"),
+            Self::NewManifest => f.write_str("manifest.new"),
+            Self::Reserve => f.write_str("reserve"),
+            Self::Journal(number) => write!(f, "journal-{number:010}"),
+            Self::Spare(number) => write!(f, "spare-{number:010}"),
+            Self::Segment(number) => write!(f, "segment-{number:010}"),
+            Self::Timers(number) => write!(f, "timers-{number:010}"),
+        }
+    }
+}
+
+/// The bytes that every file begins with.
+pub(crate) fn preamble() -> Vec<u8> {
+    let mut bytes = [&MAGIC[..], &FORMAT_VERSION.to_le_bytes()].concat();
+    bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+    bytes
+}
+
+/// Refuses a file that is not ours, or is of a newer format.
+pub(crate) fn check_preamble(file: &Handle) -> Result<()> {
+    let mut bytes = [0; PREAMBLE_BYTES as usize];
+    file.read(0, &mut bytes)?;
+    if !bytes.starts_with(MAGIC) || crc32fast::hash(&bytes[..12]) != u32_at(&bytes, 12) {
+        return Err(file.damage(0, "it does not begin as a WeirMQ file does"));
+    }
+    match u32_at(&bytes, 8) {
+        found if found > FORMAT_VERSION => Err(Error::NewerFormat { path: file.path(), found }),
+        _ => Ok(()),
+    }
+}
+
+pub(crate) fn u32_at(bytes: &[u8], at: usize) -> u32 {
+    u32::from_le_bytes(std::array::from_fn(|i| bytes[at + i]))
+}
+
+pub(crate) fn u64_at(bytes: &[u8], at: usize) -> u64 {
+    u64::from_le_bytes(std::array::from_fn(|i| bytes[at + i]))
+}
+
+/// The checksum covers where the block belongs, so an intact block in the wrong place is damage too.
+fn block_checksum(file_number: u64, offset: u64, content: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new();
+    hasher.update(&file_number.to_le_bytes());
+    hasher.update(&offset.to_le_bytes());
+    hasher.update(content);
+    hasher.finalize()
+}
+
+pub(crate) fn block_head(file_number: u64, offset: u64, content: &[u8]) -> [u8; BLOCK_HEAD_BYTES] {
+    let length = u32::try_from(content.len()).expect("a block is under 4 GiB");
+    let mut head = [0; BLOCK_HEAD_BYTES];
+    head[..4].copy_from_slice(&block_checksum(file_number, offset, content).to_le_bytes());
+    head[4..].copy_from_slice(&length.to_le_bytes());
+    head
+}
+
+/// Appends a block to `file`, which holds a file's bytes from its start.
+pub(crate) fn push_block(file: &mut Vec<u8>, file_number: u64, content: &[u8]) {
+    file.extend(block_head(file_number, file.len() as u64, content));
+    file.extend_from_slice(content);
+}
+
+/// Reads and verifies a block, and returns it with its head. If `guess_bytes` is enough, that is one read.
+pub(crate) fn read_block(file: &Handle, file_number: u64, offset: u64, guess_bytes: u64) -> Result<Vec<u8>> {
+    let available = file.opened_bytes().saturating_sub(offset);
+    let mut block = vec![0; (guess_bytes.min(available) as usize).max(BLOCK_HEAD_BYTES)];
+    file.read(offset, &mut block)?;
+    let (read, length) = (block.len(), BLOCK_HEAD_BYTES + u32_at(&block, 4) as usize);
+    if length as u64 > available {
+        return Err(file.damage(offset, "the block runs past the end of the file"));
+    }
+    block.resize(length, 0);
+    if length > read {
+        file.read(offset + read as u64, &mut block[read..])?;
+    }
+    if block_checksum(file_number, offset, &block[BLOCK_HEAD_BYTES..]) != u32_at(&block, 0) {
+        return Err(file.damage(offset, "the block's checksum is wrong"));
+    }
+    Ok(block)
+}
+
+/// Reads a block that holds one value.
+pub(crate) fn read_value<T: DeserializeOwned>(file: &Handle, file_number: u64, offset: u64) -> Result<T> {
+    let block = read_block(file, file_number, offset, 4096)?;
+    postcard::from_bytes(&block[BLOCK_HEAD_BYTES..]).map_err(|_| file.damage(offset, "the block is malformed"))
+}
+
+pub(crate) fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("plain data always encodes")
+}

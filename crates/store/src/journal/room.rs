@@ -1,0 +1,236 @@
+//! Journal files ahead of the writer: zero-filled or recycled in the background, so that a sync changes no metadata.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use super::frame::{FileHeader, JournalFile};
+use crate::disk::{Access, Aligned, Directory, Handle, PAGE};
+use crate::format::Name;
+use crate::reserve::{Claim, Reserve};
+use crate::{Options, Result, lock};
+
+/// Zeros written at once. The journal's own syncs queue behind them, so this is small.
+const FILL_BYTES: u64 = 256 << 10;
+/// The most retired files that are kept for recycling.
+const MAX_RETIRED: u64 = 10;
+
+/// The journal's files, shared by the writer, the allocator and the archive.
+pub(crate) struct Room {
+    pub(crate) directory: Directory,
+    pub(crate) reserve: Arc<Reserve>,
+    pub(crate) options: Options,
+    files: Mutex<Files>,
+    /// The next file's number. It is held while that file is made ready, so numbers become durable in order.
+    next_number: Mutex<u64>,
+    next_spare: AtomicU64,
+    free_bytes: AtomicU64,
+    written_bytes: AtomicU64,
+}
+
+#[derive(Default)]
+struct Files {
+    /// Number and size of each file from the last checkpoint's on.
+    active: VecDeque<(u64, u64)>,
+    /// Those that the writer has not taken yet.
+    ready: VecDeque<JournalFile>,
+    /// Number and size of files that a checkpoint has made needless.
+    retired: Vec<(u64, u64)>,
+}
+
+impl Room {
+    /// Takes over the files `numbers`, of which the writer continues in `current`. With none, it makes the first.
+    pub(crate) fn open(
+        directory: &Directory,
+        reserve: &Arc<Reserve>,
+        options: &Options,
+        numbers: &[u64],
+        current: u64,
+    ) -> Result<Self> {
+        let (mut files, mut free_bytes) = (Files::default(), 0);
+        for &number in numbers {
+            let mut file = JournalFile::open(directory, number)?;
+            file.handle = directory.open(Name::Journal(number), Access::Sectors)?;
+            if number <= current {
+                // After a killed process, recovery may have read batches that are not durable yet.
+                file.handle.sync()?;
+            }
+            files.active.push_back((number, file.header.bytes));
+            if number >= current {
+                free_bytes += file.header.bytes - PAGE;
+                files.ready.push_back(file);
+            }
+        }
+        let room = Self {
+            directory: directory.clone(),
+            reserve: reserve.clone(),
+            options: options.clone(),
+            files: Mutex::new(files),
+            next_number: Mutex::new(numbers.last().map_or(current, |last| last + 1)),
+            next_spare: AtomicU64::new(1),
+            free_bytes: AtomicU64::new(free_bytes),
+            written_bytes: AtomicU64::new(0),
+        };
+        if numbers.is_empty() {
+            let mut spare = room.allocate(room.file_bytes(), Claim::Journal)?;
+            while spare.fill(&mut Aligned::default())? {}
+            room.enlist(&mut lock(&room.next_number), spare)?;
+        }
+        Ok(room)
+    }
+
+    /// The size of a new file. It grows with the traffic, so that a quiet broker stays small.
+    fn file_bytes(&self) -> u64 {
+        let wanted = self.written_bytes.load(Relaxed).min(self.options.journal_file_bytes);
+        wanted.max(self.options.first_journal_file_bytes).next_multiple_of(PAGE).max(2 * PAGE)
+    }
+
+    pub(super) fn is_low(&self) -> bool {
+        self.free_bytes.load(Relaxed) < 2 * self.file_bytes()
+    }
+
+    /// Notes that `used_bytes` of the room are gone, `written_bytes` of them to new batches.
+    pub(super) fn consume(&self, used_bytes: u64, written_bytes: u64) {
+        self.free_bytes.fetch_sub(used_bytes, Relaxed);
+        self.written_bytes.fetch_add(written_bytes, Relaxed);
+    }
+
+    /// The writer's next file. If the allocator is behind, it is made here, without the zero-filling.
+    pub(super) fn take(&self, wanted_bytes: u64) -> Result<JournalFile> {
+        loop {
+            if let Some(file) = lock(&self.files).ready.pop_front() {
+                return Ok(file);
+            }
+            let mut number = lock(&self.next_number);
+            if lock(&self.files).ready.is_empty() {
+                let spare = self.recycle()?.map_or_else(|| self.allocate_urgently(wanted_bytes), Ok)?;
+                self.enlist(&mut number, spare)?;
+            }
+        }
+    }
+
+    fn allocate_urgently(&self, wanted_bytes: u64) -> Result<Spare> {
+        let bytes = wanted_bytes.min(self.options.journal_file_bytes).next_multiple_of(PAGE).max(self.file_bytes());
+        match self.allocate(bytes, Claim::None) {
+            Err(error) if error.is_full() => self
+                .allocate(self.options.first_journal_file_bytes.next_multiple_of(PAGE).max(2 * PAGE), Claim::Journal),
+            spare => spare,
+        }
+    }
+
+    fn allocate(&self, bytes: u64, claim: Claim) -> Result<Spare> {
+        let name = Name::Spare(self.next_spare.fetch_add(1, Relaxed));
+        let allocated = self.reserve.spend(claim, || {
+            let handle = self.directory.open(name, Access::Sectors)?;
+            handle.resize(bytes)?;
+            Ok(Spare { name, handle, bytes, filled_bytes: 0 })
+        });
+        allocated.or_else(|error| self.directory.remove(name).and(Err(error)))
+    }
+
+    fn recycle(&self) -> Result<Option<Spare>> {
+        let Some((number, bytes)) = lock(&self.files).retired.pop() else { return Ok(None) };
+        let name = Name::Journal(number);
+        Ok(Some(Spare { name, handle: self.directory.open(name, Access::Sectors)?, bytes, filled_bytes: bytes }))
+    }
+
+    /// Makes `spare` the journal's next file.
+    fn enlist(&self, next_number: &mut u64, spare: Spare) -> Result<()> {
+        let Spare { name, handle, bytes, .. } = spare;
+        let (number, header) = (*next_number, FileHeader { salt: self.directory.disk.random(), bytes });
+        let mut page = Aligned::default();
+        let page = page.get(PAGE as usize);
+        page.copy_from_slice(&header.encode(number));
+        let renamed = self.reserve.spend(Claim::Journal, || {
+            handle.write(0, page)?;
+            handle.sync()?;
+            self.directory.rename(name, Name::Journal(number))
+        });
+        renamed.or_else(|error| self.directory.remove(name).and(Err(error)))?;
+        self.directory.sync()?;
+        *next_number += 1;
+        self.free_bytes.fetch_add(bytes - PAGE, Relaxed);
+        let handle = handle.renamed(self.directory.path_of(Name::Journal(number)));
+        let mut files = lock(&self.files);
+        files.active.push_back((number, bytes));
+        files.ready.push_back(JournalFile { number, header, handle });
+        Ok(())
+    }
+
+    /// Gives up the files before `number`. About as much as that frees is kept to be recycled; returns the rest.
+    pub(crate) fn retire_before(&self, number: u64) -> Vec<Name> {
+        let mut files = lock(&self.files);
+        let count = files.active.iter().take_while(|file| file.0 < number).count();
+        let mut candidates = std::mem::take(&mut files.retired);
+        candidates.extend(files.active.drain(..count));
+        // On a full disk, space is worth more to the reserve.
+        let keep = if self.reserve.is_short() { 1 } else { MAX_RETIRED.min(2 * count as u64) };
+        let mut needless = Vec::new();
+        for (number, bytes) in candidates {
+            if (files.retired.len() as u64) < keep && 2 * bytes > self.file_bytes() {
+                files.retired.push((number, bytes));
+            } else {
+                needless.push(Name::Journal(number));
+            }
+        }
+        needless
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        let files = lock(&self.files);
+        files.active.iter().chain(&files.retired).map(|file| file.1).sum()
+    }
+}
+
+/// A file on its way into the journal.
+struct Spare {
+    name: Name,
+    handle: Handle,
+    bytes: u64,
+    filled_bytes: u64,
+}
+
+impl Spare {
+    /// Writes some more zeros, and returns whether any remain to be written.
+    fn fill(&mut self, zeros: &mut Aligned) -> Result<bool> {
+        let bytes = FILL_BYTES.min(self.bytes - self.filled_bytes);
+        if bytes > 0 {
+            self.handle.write(self.filled_bytes, zeros.get(bytes as usize))?;
+            self.filled_bytes += bytes;
+        }
+        Ok(self.filled_bytes < self.bytes)
+    }
+}
+
+/// Keeps room ahead of the journal's writer, and the reserve whole.
+pub struct Allocator {
+    room: Arc<Room>,
+    filling: Option<Spare>,
+    zeros: Aligned,
+}
+
+impl Allocator {
+    pub(crate) fn new(room: Arc<Room>) -> Self {
+        Self { room, filling: None, zeros: Aligned::default() }
+    }
+
+    /// Does one bounded step, and returns whether there is more to do.
+    ///
+    /// An error that [`is_full`](crate::Error::is_full) is the early sign of a full disk: the journal and checkpoints
+    /// can go on for a while, on the room and the reserve. Once a call succeeds again, the reserve is whole.
+    pub fn top_up(&mut self) -> Result<bool> {
+        let room = &self.room;
+        room.reserve.restore()?;
+        let mut spare = match self.filling.take() {
+            Some(spare) => spare,
+            None if !room.is_low() => return Ok(false),
+            None => room.recycle()?.map_or_else(|| room.allocate(room.file_bytes(), Claim::None), Ok)?,
+        };
+        match spare.fill(&mut self.zeros) {
+            Ok(true) => self.filling = Some(spare),
+            Ok(false) => room.enlist(&mut lock(&room.next_number), spare)?,
+            Err(error) => return room.directory.remove(spare.name).and(Err(error)),
+        }
+        Ok(self.filling.is_some() || room.is_low())
+    }
+}

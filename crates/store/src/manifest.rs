@@ -1,0 +1,130 @@
+//! The manifest: the last checkpoint's state, and the catalog of where each stream's entries are.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use roaring::RoaringTreemap;
+use serde::{Deserialize, Serialize};
+
+use crate::disk::{Access, Directory};
+use crate::format::{self, BLOCK_HEAD_BYTES, Name, PREAMBLE_BYTES};
+use crate::keys::Census;
+use crate::reserve::{Claim, Reserve};
+use crate::table::{Kind, Section, Table, Written};
+use crate::{Error, Mark, Result};
+
+/// What a stream has in tables.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Shelf {
+    #[serde(with = "positions")]
+    pub(crate) live: Arc<RoaringTreemap>,
+    /// By [`Kind`].
+    pub(crate) sections: [Vec<Section>; 2],
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Catalog {
+    /// Where replay begins.
+    pub(crate) mark: Mark,
+    pub(crate) next_table: u64,
+    pub(crate) tables: BTreeMap<u64, Table>,
+    pub(crate) streams: BTreeMap<u64, Shelf>,
+    pub(crate) keys: Census,
+}
+
+impl Default for Catalog {
+    fn default() -> Self {
+        let (tables, streams, keys) = Default::default();
+        Self { mark: Mark::START, next_table: 1, tables, streams, keys }
+    }
+}
+
+impl Catalog {
+    /// The sections of one kind, each with its stream's id and shelf.
+    pub(crate) fn sections(&self, kind: Kind) -> impl Iterator<Item = (u64, &Shelf, &Section)> {
+        self.streams
+            .iter()
+            .flat_map(move |(&id, shelf)| shelf.sections[kind as usize].iter().map(move |s| (id, shelf, s)))
+    }
+
+    /// Lists a new table, whose streams are listed already.
+    pub(crate) fn add(&mut self, written: Option<Written>) {
+        let Some(Written { number, table, sections }) = written else { return };
+        self.tables.insert(number, table);
+        for (stream, section) in sections {
+            self.streams.entry(stream).or_default().sections[table.kind as usize].push(section);
+        }
+    }
+
+    /// Forgets streams without sections, and tables without them.
+    pub(crate) fn prune(&mut self) {
+        self.streams.retain(|_, shelf| shelf.sections.iter().any(|sections| !sections.is_empty()));
+        let sections = self.streams.values().flat_map(|shelf| shelf.sections.iter().flatten());
+        let used: BTreeSet<u64> = sections.map(|section| section.table).collect();
+        self.tables.retain(|number, _| used.contains(number));
+    }
+
+    fn is_consistent(&self) -> bool {
+        let listed = |kind, section: &Section| self.tables.get(&section.table).is_some_and(|table| table.kind == kind);
+        self.mark.is_plausible()
+            && self.next_table < u64::MAX / 2
+            && self.tables.iter().all(|(&number, table)| number < self.next_table && table.bytes < 1 << 48)
+            && Kind::ALL.into_iter().all(|kind| self.sections(kind).all(|(.., s)| listed(kind, s) && s.bytes < 1 << 48))
+    }
+}
+
+/// Reads the catalog, and the caller's state if there has been a checkpoint.
+pub(crate) fn read(directory: &Directory, names: &[Name]) -> Result<(Catalog, Option<Vec<u8>>)> {
+    if !names.contains(&Name::Manifest) {
+        // Until the first checkpoint is done, the journal begins with its first file.
+        let has_data = names.iter().any(|name| matches!(name, Name::Journal(_) | Name::Segment(_) | Name::Timers(_)));
+        if has_data && !names.contains(&Name::Journal(Mark::START.file)) {
+            return Err(Error::damage(directory.path_of(Name::Manifest), 0, "the file is missing"));
+        }
+        return Ok((Catalog::default(), None));
+    }
+    let file = directory.open(Name::Manifest, Access::Read)?;
+    format::check_preamble(&file)?;
+    let mut state = format::read_block(&file, 0, PREAMBLE_BYTES, 0)?;
+    let catalog_offset = PREAMBLE_BYTES + state.len() as u64;
+    let catalog: Catalog = format::read_value(&file, 0, catalog_offset)?;
+    if !catalog.is_consistent() {
+        return Err(file.damage(catalog_offset, "the catalog contradicts itself"));
+    }
+    state.drain(..BLOCK_HEAD_BYTES);
+    Ok((catalog, Some(state)))
+}
+
+/// Puts a new manifest in place. It is durable after the directory's next sync.
+pub(crate) fn write(directory: &Directory, reserve: &Reserve, catalog: &Catalog, state: &[u8]) -> Result<()> {
+    let mut bytes = format::preamble();
+    format::push_block(&mut bytes, 0, state);
+    format::push_block(&mut bytes, 0, &format::encode(catalog));
+    reserve.spend(Claim::Manifest, || {
+        directory.remove(Name::NewManifest)?;
+        let file = directory.open(Name::NewManifest, Access::Write)?;
+        file.write(0, &bytes)?;
+        file.sync()?;
+        // The names of new tables must be durable before a manifest that lists them can be.
+        directory.sync()?;
+        directory.rename(Name::NewManifest, Name::Manifest)
+    })
+}
+
+/// A set of positions in Roaring's portable format.
+mod positions {
+    use std::sync::Arc;
+
+    use roaring::RoaringTreemap;
+    use serde::{Deserialize, Deserializer, Serializer, de, ser};
+
+    pub(super) fn serialize<S: Serializer>(set: &Arc<RoaringTreemap>, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut bytes = Vec::with_capacity(set.serialized_size());
+        set.serialize_into(&mut bytes).map_err(ser::Error::custom)?;
+        serializer.serialize_bytes(&bytes)
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Arc<RoaringTreemap>, D::Error> {
+        RoaringTreemap::deserialize_from(<&[u8]>::deserialize(deserializer)?).map(Arc::new).map_err(de::Error::custom)
+    }
+}

@@ -1,0 +1,80 @@
+//! Opening a data directory: the manifest, then the journal's tail, and never the backlog.
+
+use std::sync::Arc;
+
+use crate::disk::Directory;
+use crate::format::{Name, PREAMBLE_BYTES};
+use crate::journal::{Room, Scan};
+use crate::reserve::Reserve;
+use crate::table::Files;
+use crate::{Allocator, Archive, Disk, Error, Journal, KeyIndex, Options, Reader, Result, manifest};
+
+/// Takes the last checkpoint's state, then each later batch. An error stops the start.
+pub type Replay<'a> = &'a mut dyn FnMut(&[u8]) -> Result<(), String>;
+
+/// The parts of an open store. They can run on different threads at once.
+pub struct Store {
+    /// Appends and syncs batches.
+    pub journal: Journal,
+    /// Prepares files for the journal.
+    pub allocator: Allocator,
+    /// Writes checkpoints, and reclaims space.
+    pub archive: Archive,
+    /// Reads what checkpoints have stored.
+    pub reader: Reader,
+}
+
+/// Recovers the store on `disk`, or starts one. All that `replay` was given is durable when this returns.
+///
+/// It works on a full disk. If it finds damage, it changes nothing.
+pub fn open(disk: Arc<dyn Disk>, keys: Arc<dyn KeyIndex>, options: Options, replay: Replay) -> Result<Store> {
+    let options = options.fitted_to(disk.capacity_bytes());
+    let directory = Directory { disk };
+    let names = directory.list()?;
+    let refused = |name, offset, reason| Error::Replay { path: directory.path_of(name), offset, reason };
+
+    let (catalog, state) = manifest::read(&directory, &names)?;
+    if let Some(state) = &state {
+        replay(state).map_err(|reason| refused(Name::Manifest, PREAMBLE_BYTES, reason))?;
+    }
+    let mut scan = Scan::new(&directory, &names, catalog.mark);
+    if state.is_some() || !scan.numbers().is_empty() {
+        let mut at = scan.end();
+        while let Some(batch) = scan.next()? {
+            if !batch.is_empty() {
+                replay(batch).map_err(|reason| refused(Name::Journal(at.file), at.offset, reason))?;
+            }
+            at = scan.end();
+        }
+        // A killed process may have renamed the manifest without making that durable.
+        directory.sync()?;
+    }
+
+    for &name in &names {
+        let needed = match name {
+            Name::Manifest | Name::Reserve => true,
+            Name::NewManifest | Name::Spare(_) => false,
+            Name::Journal(number) => number >= catalog.mark.file,
+            Name::Segment(number) | Name::Timers(number) => {
+                catalog.tables.get(&number).is_some_and(|table| table.kind.file(number) == name)
+            }
+        };
+        if !needed {
+            directory.remove(name)?;
+        }
+    }
+
+    let reserve = Arc::new(Reserve::open(&directory, options.reserve_bytes)?);
+    let room = Arc::new(Room::open(&directory, &reserve, &options, scan.numbers(), scan.end().file)?);
+    match reserve.restore() {
+        Err(error) if !error.is_full() => return Err(error),
+        _ => {}
+    }
+    let reader = Reader::new(Files::new(&directory, &options), keys, catalog);
+    Ok(Store {
+        journal: Journal::resume(room.clone(), scan.end(), scan.bytes())?,
+        allocator: Allocator::new(room.clone()),
+        archive: Archive::new(room, reader.clone(), state),
+        reader,
+    })
+}

@@ -1,0 +1,114 @@
+//! Reads blocks of tables, through a pool of open files and two small caches.
+
+use std::hash::Hash;
+use std::sync::{Arc, Mutex};
+
+use lru::LruCache;
+use rustc_hash::FxBuildHasher;
+
+use super::block::{self, Stored};
+use super::{BlockPlace, Kind, Section};
+use crate::disk::{Access, Directory, Handle};
+use crate::format::{self, BLOCK_HEAD_BYTES};
+use crate::{Error, Options, Result, lock};
+
+pub(crate) struct Files {
+    directory: Directory,
+    block_bytes: u64,
+    handles: Cache<u64, Handle>,
+    /// By table and offset. Table numbers are never reused, so nothing here goes stale.
+    indexes: Cache<(u64, u64), Vec<BlockPlace>>,
+    blocks: Cache<(u64, u64), Vec<Stored>>,
+}
+
+impl Files {
+    pub(crate) fn new(directory: &Directory, options: &Options) -> Self {
+        Self {
+            directory: directory.clone(),
+            block_bytes: options.block_bytes,
+            handles: Cache::new(options.open_files),
+            indexes: Cache::new(options.cache_bytes as usize / 2),
+            blocks: Cache::new(options.cache_bytes as usize / 2),
+        }
+    }
+
+    fn handle(&self, kind: Kind, table: u64) -> Result<Arc<Handle>> {
+        self.handles.get(table, || {
+            let handle = self.directory.open(kind.file(table), Access::Read)?;
+            format::check_preamble(&handle)?;
+            Ok((handle, 1))
+        })
+    }
+
+    /// Closes a table, so that deleting it frees its space.
+    pub(crate) fn close(&self, table: u64) {
+        self.handles.remove(&table);
+    }
+
+    pub(super) fn damage(&self, kind: Kind, table: u64, offset: u64, problem: &str) -> Error {
+        Error::damage(self.directory.path_of(kind.file(table)), offset, problem)
+    }
+
+    pub(super) fn index(&self, kind: Kind, section: &Section) -> Result<Arc<Vec<BlockPlace>>> {
+        let Section { table, index_offset, .. } = *section;
+        self.indexes.get((table, index_offset), || {
+            let index: Vec<BlockPlace> = format::read_value(&*self.handle(kind, table)?, table, index_offset)?;
+            if index.is_empty() || !index.is_sorted_by(|a, b| a.first < b.first) {
+                return Err(self.damage(kind, table, index_offset, "the index is malformed"));
+            }
+            let weight = (index.capacity() + 3) * size_of::<BlockPlace>();
+            Ok((index, weight))
+        })
+    }
+
+    pub(super) fn block(&self, kind: Kind, table: u64, offset: u64, bytes: Option<u64>) -> Result<Arc<Vec<Stored>>> {
+        self.blocks.get((table, offset), || {
+            let guess_bytes = bytes.unwrap_or(self.block_bytes * 5 / 4);
+            let block = format::read_block(&*self.handle(kind, table)?, table, offset, guess_bytes)?;
+            let entries = block::decode(kind, &block[BLOCK_HEAD_BYTES..]);
+            let entries = entries.ok_or_else(|| self.damage(kind, table, offset, "the block is malformed"))?;
+            let weight = block.len() + (entries.capacity() + 3) * size_of::<Stored>();
+            Ok((entries, weight))
+        })
+    }
+}
+
+/// Keeps the values that were used last, up to a total weight.
+struct Cache<K, V> {
+    capacity: usize,
+    held: Mutex<Held<K, V>>,
+}
+
+struct Held<K, V> {
+    values: LruCache<K, (Arc<V>, usize), FxBuildHasher>,
+    weight: usize,
+}
+
+impl<K: Hash + Eq, V> Cache<K, V> {
+    fn new(capacity: usize) -> Self {
+        Self { capacity, held: Mutex::new(Held { values: LruCache::unbounded_with_hasher(FxBuildHasher), weight: 0 }) }
+    }
+
+    /// On a miss, `load` gives the value and its weight. It runs outside the lock.
+    fn get(&self, key: K, load: impl FnOnce() -> Result<(V, usize)>) -> Result<Arc<V>> {
+        if let Some((value, _)) = lock(&self.held).values.get(&key) {
+            return Ok(value.clone());
+        }
+        let (value, weight) = load()?;
+        let value = Arc::new(value);
+        if weight <= self.capacity {
+            let mut held = lock(&self.held);
+            held.weight += weight;
+            held.weight -= held.values.put(key, (value.clone(), weight)).map_or(0, |old| old.1);
+            while held.weight > self.capacity {
+                held.weight -= held.values.pop_lru().map_or(0, |(_, old)| old.1);
+            }
+        }
+        Ok(value)
+    }
+
+    fn remove(&self, key: &K) {
+        let mut held = lock(&self.held);
+        held.weight -= held.values.pop(key).map_or(0, |old| old.1);
+    }
+}
