@@ -1,0 +1,90 @@
+//! Keeps a worker's consumers running across lost connections.
+//!
+//! The consumers share a connection and start again together, after their last handler has returned.
+//! So a redelivered message never runs beside its earlier delivery, and no tag outlives its channel.
+
+use std::sync::Arc;
+
+use tokio::sync::{oneshot, watch};
+use tokio::task::{JoinHandle, JoinSet};
+use tokio::time::{Duration, Instant};
+
+use super::Job;
+use super::consumer::{Consumer, Order};
+use crate::broker::{Backoff, Link};
+use crate::{Error, Result};
+
+/// A connection that lasted this long was a success, and the next wait is short again.
+const STEADY: Duration = Duration::from_secs(1);
+
+pub(super) async fn start(job: Arc<Job>, stop: oneshot::Receiver<()>) -> Result<JoinHandle<()>> {
+    let session = Session::open(&job).await?;
+    Ok(tokio::spawn(supervise(job, session, stop)))
+}
+
+async fn supervise(job: Arc<Job>, mut session: Session, mut stop: oneshot::Receiver<()>) {
+    let mut backoff = Backoff::new();
+    loop {
+        let opened = Instant::now();
+        let Some(mut reason) = session.run(&mut stop).await else { return };
+        if opened.elapsed() > STEADY {
+            backoff = Backoff::new();
+        }
+        session = loop {
+            tracing::warn!(queue = ?job.options.queue.name(), broker = %job.options.broker, ?reason, "the worker is reconnecting");
+            tokio::select! {
+                biased;
+                _ = &mut stop => return,
+                opened = async { backoff.wait().await; Session::open(&job).await } => match opened {
+                    Ok(session) => break session,
+                    Err(error) => reason = error.to_string(),
+                },
+            }
+        };
+    }
+}
+
+/// One connection and its consumers.
+struct Session {
+    link: Link,
+    consumers: Vec<Consumer>,
+}
+
+impl Session {
+    async fn open(job: &Arc<Job>) -> Result<Self> {
+        let options = &job.options;
+        let link = options.broker.link().await?;
+        if options.orders_alone() && options.consumers > 1 {
+            link.product.require_weirmq("keeping keys in order across consumers")?;
+            return Err(Error::Invalid(
+                "to keep keys in order across consumers, give the queue the argument x-ordering-key".into(),
+            ));
+        }
+        options.queue.declare(&link).await?;
+        let mut consumers = Vec::new();
+        for _ in 0..options.consumers {
+            consumers.push(Consumer::open(job.clone(), &link.connection).await?);
+        }
+        Ok(Self { link, consumers })
+    }
+
+    /// Returns why the session failed, or nothing if it was told to stop.
+    async fn run(self, stop: &mut oneshot::Receiver<()>) -> Option<String> {
+        let orders = watch::Sender::new(Order::Work);
+        let mut consumers: JoinSet<_> =
+            self.consumers.into_iter().map(|consumer| consumer.run(orders.clone())).collect();
+        let failure = tokio::select! {
+            biased;
+            _ = stop => None,
+            Some(ended) = consumers.join_next() => Some(ended.unwrap_or_else(|error| Some(error.to_string()))),
+        };
+        orders
+            .send_modify(|order| *order = (*order).max(if failure.is_some() { Order::Abandon } else { Order::Finish }));
+        let mut reasons = Vec::new();
+        while let Some(ended) = consumers.join_next().await {
+            reasons.extend(ended.ok().flatten());
+        }
+        self.link.close().await;
+        failure.map(|first| first.or(reasons.pop()).unwrap_or_default())
+    }
+}
