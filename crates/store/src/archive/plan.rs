@@ -105,7 +105,8 @@ impl Planner<'_> {
     /// A backlog over thousands of streams makes many small sections, each of which takes memory. Merging joins them.
     fn scattered(&self) -> Option<Job> {
         let mut levels = BTreeMap::<u8, Vec<&Weighed>>::new();
-        let is_scattered = |w: &&Weighed| w.live_bytes / w.sections < 8 * self.options.block_bytes;
+        let small_bytes = self.options.block_bytes * (self.options.section_blocks as u64).div_ceil(32);
+        let is_scattered = |w: &&Weighed| w.live_bytes / w.sections < small_bytes;
         for w in self.tables.iter().filter(is_scattered).filter(|w| w.live_bytes <= 2 * w.table.bytes) {
             levels.entry(w.table.run.level).or_default().push(w);
         }

@@ -1,0 +1,178 @@
+//! Damage is named, never taken for a torn tail, and never returned as data.
+
+use std::sync::Arc;
+
+use weirmq_store::fake::{FakeDisk, MemoryKeys};
+use weirmq_store::{Damage, Disk, Error, Report, Result, TimerKey};
+
+use crate::harness::*;
+
+fn damage<T>(outcome: Result<T>) -> Damage {
+    match outcome.err().expect("the damage goes unnoticed") {
+        Error::Damage(damage) => *damage,
+        other => panic!("not damage: {other}"),
+    }
+}
+
+fn check(disk: &FakeDisk) -> Report {
+    weirmq_store::check(Arc::new(disk.clone()), &MemoryKeys::default(), &mut |done, all| assert!(done <= all)).unwrap()
+}
+
+fn salvage(disk: &FakeDisk, target: &FakeDisk) -> Result<Report> {
+    let (disk, target, keys) = (Arc::new(disk.clone()), Arc::new(target.clone()), Arc::new(MemoryKeys::default()));
+    weirmq_store::salvage(disk, &MemoryKeys::default(), target, keys, &mut |_, _| {})
+}
+
+fn filled() -> FakeDisk {
+    let disk = FakeDisk::new(1);
+    let mut store = open(&disk);
+    let timers = (50..70).map(|n| timer(n, n)).collect();
+    checkpoint(&mut store, vec![stream(7, 0..30, items(0..30), vec![]), stream(8, 30..70, items(30..50), timers)]);
+    ["first", "second", "third"].iter().for_each(|batch| write(&mut store, batch.as_bytes()));
+    disk
+}
+
+#[test]
+fn a_bad_last_batch_is_a_torn_tail_and_is_cut_off() {
+    let disk = filled();
+    corrupt(&disk, "journal", b"third");
+    assert_eq!(check(&disk).damage, []);
+    write(&mut open(&disk), b"fourth");
+    assert_eq!(replayed(&disk), [&b"state"[..], b"first", b"second", b"fourth"]);
+}
+
+#[test]
+fn an_unsynced_batch_after_a_torn_one_never_comes_back() {
+    let disk = FakeDisk::new(1);
+    let mut store = open(&disk);
+    ["first", "second"].iter().for_each(|batch| store.journal.append(batch.as_bytes()).unwrap());
+    corrupt(&disk, "journal", b"first");
+    write(&mut open(&disk), b"first");
+    assert_eq!(replayed(&disk), [b"first"]);
+}
+
+#[test]
+fn a_bad_batch_that_was_synced_is_damage_and_nothing_is_changed() {
+    let disk = filled();
+    let (name, offset) = corrupt(&disk, "journal", b"second");
+    let files = disk.files();
+    let found = damage(try_open(&disk));
+    assert_eq!((found.path, found.offset), (disk.path().join(name), offset / 512 * 512));
+    assert_eq!(disk.files(), files);
+}
+
+#[test]
+fn after_a_clean_stop_a_bad_last_batch_is_damage() {
+    let disk = filled();
+    open(&disk).journal.seal().unwrap();
+    corrupt(&disk, "journal", b"third");
+    assert_eq!(damage(try_open(&disk)).problem, "batch 3 was synced, and is no longer intact");
+}
+
+#[test]
+fn a_bad_block_names_its_stream_and_positions_and_spares_the_rest() {
+    let disk = filled();
+    let (name, offset) = corrupt(&disk, "segment", &item(12).payload);
+    let store = open(&disk);
+    assert_eq!(read_items(&store, 7), items(0..10));
+    let found = damage(store.reader.items(7, &[10..20, 20..30], 1));
+    assert_eq!((found.stream, found.positions.clone()), (Some(7), Some(10..15)));
+    assert!(found.path.ends_with(name) && (offset - 300..offset).contains(&found.offset));
+    assert_eq!(store.reader.items(7, &[15..20, 20..30], usize::MAX).unwrap(), items(15..30));
+    assert_eq!(read_items(&store, 8), items(30..50));
+    assert_eq!(check(&disk).damage, [found]);
+}
+
+#[test]
+fn timers_before_a_bad_block_are_still_read() {
+    let disk = filled();
+    corrupt(&disk, "timers", &item(62).payload);
+    let store = open(&disk);
+    let (timers, next) = store.reader.timers(8, TimerKey::MIN, usize::MAX).unwrap();
+    assert_eq!(timers.len(), 9);
+    assert_eq!(damage(store.reader.timers(8, next.unwrap(), usize::MAX)).stream, Some(8));
+}
+
+#[test]
+fn compaction_reports_a_damaged_file_once_and_keeps_it() {
+    let disk = FakeDisk::new(1);
+    checkpoint(&mut open(&disk), vec![stream(1, 0..200, items(0..200), vec![])]);
+    let (name, _) = corrupt(&disk, "segment", &item(12).payload);
+    let mut store = open(&disk);
+    checkpoint(&mut store, vec![stream(1, [12, 100], vec![], vec![])]);
+    assert_eq!(damage(store.archive.compact()).stream, Some(1));
+    compact(&mut store);
+    assert_eq!(names(&disk, "segment"), [name]);
+}
+
+#[test]
+fn check_finds_a_flipped_bit_anywhere_in_a_table_or_the_manifest() {
+    let disk = filled();
+    let report = check(&disk);
+    assert_eq!((report.items, report.timers, report.batches, report.damage), (50, 20, 3, vec![]));
+    for (name, bytes) in disk.files().into_iter().filter(|(name, _)| !name.starts_with(['j', 'r'])) {
+        for at in 0..bytes.len() {
+            let mut changed = bytes.clone();
+            changed[at] ^= 1 << (at % 8);
+            disk.put(&name, changed);
+            let found = check(&disk).damage;
+            assert!(!found.is_empty() && found.iter().all(|d| d.path.ends_with(&name)), "{name} at {at}");
+        }
+        disk.put(&name, bytes);
+    }
+}
+
+#[test]
+fn a_missing_file_is_damage() {
+    for prefix in ["segment", "timers", "journal"] {
+        let disk = filled();
+        let name = &names(&disk, prefix)[0];
+        disk.remove(name).unwrap();
+        let found = &check(&disk).damage[0];
+        assert_eq!((&found.path, &found.problem[..]), (&disk.path().join(name), "the file is missing"));
+    }
+}
+
+#[test]
+fn a_missing_manifest_is_not_taken_for_an_empty_store() {
+    let disk = filled();
+    let mut store = open(&disk);
+    write(&mut store, &[0; 30_000]);
+    checkpoint(&mut store, vec![stream(7, 0..30, vec![], vec![])]);
+    disk.remove("manifest").unwrap();
+    assert_eq!(damage(try_open(&disk)).to_string(), "fake/manifest is damaged at offset 0: the file is missing");
+    assert_eq!(names(&disk, "segment").len(), 1);
+}
+
+#[test]
+fn a_newer_format_is_refused_by_name() {
+    for name in ["manifest", "journal-0000000001"] {
+        let disk = filled();
+        let mut bytes = disk.files()[name].clone();
+        bytes[8] = 2;
+        let checksum = crc32fast::hash(&bytes[..12]);
+        bytes[12..16].copy_from_slice(&checksum.to_le_bytes());
+        disk.put(name, bytes);
+        let expected =
+            format!("fake/{name} has storage format 2, and this WeirMQ reads up to format 1; use a newer WeirMQ");
+        assert_eq!(try_open(&disk).err().unwrap().to_string(), expected);
+    }
+}
+
+#[test]
+fn salvage_copies_all_that_is_intact_and_says_what_is_not() {
+    let (disk, target) = (filled(), FakeDisk::new(2));
+    corrupt(&disk, "segment", &item(12).payload);
+    corrupt(&disk, "journal", b"first");
+    let before = copy_of(&disk);
+    let report = salvage(&disk, &target).unwrap();
+    assert_eq!((report.items, report.timers, report.batches, report.damage.len()), (45, 20, 2, 2));
+    assert_eq!(disk.files(), before.files());
+    target.crash();
+    assert_eq!(check(&target).damage, []);
+    let (store, replayed) = try_open(&target).unwrap();
+    assert_eq!(replayed, [&b"state"[..], b"second", b"third"]);
+    assert_eq!(read_items(&store, 7), items((0..10).chain(15..30)));
+    assert_eq!(read_timers(&store, 8).len(), 20);
+    assert_eq!(salvage(&disk, &target).unwrap_err().to_string(), "cannot salvage into fake: it is not empty");
+}

@@ -1,0 +1,59 @@
+//! A full disk shows early, loses nothing, and can be drained.
+
+use weirmq_store::Store;
+use weirmq_store::fake::FakeDisk;
+
+use crate::harness::*;
+
+/// A store with 1,000 items, on a disk without a free byte.
+fn full() -> (FakeDisk, Store) {
+    let disk = FakeDisk::new(1);
+    let mut store = open(&disk);
+    checkpoint(&mut store, vec![stream(1, 0..1000, items(0..1000), vec![])]);
+    disk.set_capacity(Some(disk.used_bytes()));
+    (disk, store)
+}
+
+#[test]
+fn the_allocator_sees_a_full_disk_while_the_journal_can_still_go_on() {
+    let (_, mut store) = full();
+    assert!(store.allocator.top_up().unwrap_err().is_full());
+    (0..6).for_each(|_| write(&mut store, &[1; 3000]));
+}
+
+#[test]
+fn a_journal_that_has_used_up_the_reserve_recovers_through_a_checkpoint() {
+    let (disk, mut store) = full();
+    let written =
+        (0..).take_while(|&n| store.journal.append(&[n; 3000]).map_err(|e| assert!(e.is_full())).is_ok()).count();
+    store.journal.sync().unwrap();
+    assert_eq!(replayed(&copy_of(&disk)).len(), 1 + written);
+    checkpoint(&mut store, vec![]);
+    write(&mut store, b"after");
+    while store.allocator.top_up().unwrap() {}
+    assert!(!store.journal.wants_room());
+    disk.crash();
+    assert_eq!(replayed(&disk), [b"state", b"after"]);
+}
+
+#[test]
+fn the_store_starts_on_a_full_disk_and_compacts_its_way_out() {
+    let (disk, store) = full();
+    drop(store);
+    disk.crash();
+    let mut store = open(&disk);
+    assert_eq!(read_items(&store, 1).len(), 1000);
+    checkpoint(&mut store, vec![stream(1, (0..1000).step_by(20), vec![], vec![])]);
+    compact(&mut store);
+    while store.allocator.top_up().unwrap() {}
+    assert_eq!(read_items(&store, 1), items((0..1000).step_by(20)));
+}
+
+#[test]
+fn a_checkpoint_too_large_for_the_reserve_fails_and_leaves_no_file() {
+    let (disk, mut store) = full();
+    let large = cut(&mut store, vec![stream(1, 0..3000, items(1000..3000), vec![])]);
+    assert!(store.archive.checkpoint(large).unwrap_err().is_full());
+    assert_eq!(names(&disk, "segment").len(), 1);
+    assert_eq!(read_items(&store, 1).len(), 1000);
+}

@@ -1,0 +1,108 @@
+//! Short ways to open a store and to fill it.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use weirmq_store::fake::{FakeDisk, MemoryKeys};
+use weirmq_store::{Checkpoint, Disk, Item, KeyIndex, KeyWrite, Options, Result, Store, Stream, Timer, TimerKey};
+
+/// The store, and all that it replayed.
+pub(crate) fn open_with(
+    disk: Arc<dyn Disk>,
+    keys: Arc<dyn KeyIndex>,
+    options: Options,
+) -> Result<(Store, Vec<Vec<u8>>)> {
+    let mut replayed = Vec::new();
+    let store = weirmq_store::open(disk, keys, options, &mut |bytes| {
+        replayed.push(bytes.to_vec());
+        Ok(())
+    })?;
+    Ok((store, replayed))
+}
+
+pub(crate) fn try_open(disk: &FakeDisk) -> Result<(Store, Vec<Vec<u8>>)> {
+    open_with(Arc::new(disk.clone()), Arc::new(MemoryKeys::default()), Options::tiny())
+}
+
+pub(crate) fn open(disk: &FakeDisk) -> Store {
+    try_open(disk).unwrap().0
+}
+
+pub(crate) fn replayed(disk: &FakeDisk) -> Vec<Vec<u8>> {
+    try_open(disk).unwrap().1
+}
+
+pub(crate) fn write(store: &mut Store, batch: &[u8]) {
+    store.journal.append(batch).unwrap();
+    store.journal.sync().unwrap();
+}
+
+pub(crate) fn item(position: u64) -> Item {
+    Item { position, enqueued_ms: 1000 + position / 3, payload: format!("message {position:>42}").into_bytes().into() }
+}
+
+pub(crate) fn items(positions: impl IntoIterator<Item = u64>) -> Vec<Item> {
+    positions.into_iter().map(item).collect()
+}
+
+pub(crate) fn timer(due_ms: u64, position: u64) -> Timer {
+    Timer { key: TimerKey { due_ms, position, note: 0 }, payload: Some(item(position).payload) }
+}
+
+pub(crate) fn key(scope: u64, id: &str, expires_ms: u64) -> KeyWrite {
+    KeyWrite { key: [&scope.to_be_bytes(), id.as_bytes()].concat(), value: Some(id.into()), expires_ms }
+}
+
+pub(crate) fn stream(id: u64, live: impl IntoIterator<Item = u64>, items: Vec<Item>, mut timers: Vec<Timer>) -> Stream {
+    timers.sort_by_key(|timer| timer.key);
+    let (items, timers) = (Box::new(items.into_iter()), Box::new(timers.into_iter()));
+    Stream { id, live: live.into_iter().collect(), timers_from: Some(TimerKey::MIN), items, timers }
+}
+
+pub(crate) fn cut(store: &mut Store, streams: Vec<Stream>) -> Checkpoint {
+    store.journal.sync().unwrap();
+    let mark = store.journal.mark();
+    Checkpoint { mark, now_ms: 0, state: b"state".to_vec(), streams, keys: Vec::new(), key_scopes: Vec::new() }
+}
+
+pub(crate) fn checkpoint(store: &mut Store, streams: Vec<Stream>) {
+    let checkpoint = cut(store, streams);
+    store.archive.checkpoint(checkpoint).unwrap();
+}
+
+pub(crate) fn compact(store: &mut Store) {
+    assert!((0..10_000).any(|_| !store.archive.compact().unwrap()), "compaction never ends");
+}
+
+pub(crate) const ALL: &[Range<u64>] = &[Range { start: 0, end: u64::MAX }];
+
+pub(crate) fn read_items(store: &Store, stream: u64) -> Vec<Item> {
+    store.reader.items(stream, ALL, usize::MAX).unwrap()
+}
+
+pub(crate) fn read_timers(store: &Store, stream: u64) -> Vec<Timer> {
+    store.reader.timers(stream, TimerKey::MIN, usize::MAX).unwrap().0
+}
+
+/// The names of the files that start with `prefix`.
+pub(crate) fn names(disk: &FakeDisk, prefix: &str) -> Vec<String> {
+    disk.list().unwrap().into_iter().filter(|name| name.starts_with(prefix)).collect()
+}
+
+/// Flips a bit where `needle` first stands, and returns the file and the offset.
+pub(crate) fn corrupt(disk: &FakeDisk, prefix: &str, needle: &[u8]) -> (String, u64) {
+    for (name, mut bytes) in disk.files().into_iter().filter(|(name, _)| name.starts_with(prefix)) {
+        if let Some(at) = bytes.windows(needle.len()).position(|window| window == needle) {
+            bytes[at] ^= 1;
+            disk.put(&name, bytes);
+            return (name, at as u64);
+        }
+    }
+    panic!("no file holds those bytes");
+}
+
+pub(crate) fn copy_of(disk: &FakeDisk) -> FakeDisk {
+    let copy = FakeDisk::new(0);
+    disk.files().into_iter().for_each(|(name, bytes)| copy.put(&name, bytes));
+    copy
+}

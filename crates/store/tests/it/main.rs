@@ -1,0 +1,10 @@
+//! The store through its public API, on a simulated disk and on a real one.
+
+mod archive;
+mod crashes;
+mod damage;
+mod full_disk;
+mod harness;
+mod journal;
+mod model;
+mod real_disk;
