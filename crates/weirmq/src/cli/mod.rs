@@ -1,5 +1,6 @@
 //! The command line: the list of subcommands, and how a failure ends the process.
 
+mod check;
 mod serve;
 
 use std::process::ExitCode;
@@ -18,12 +19,15 @@ struct Cli {
 enum Command {
     /// Run the broker
     Serve(serve::Options),
+    /// Verify a stopped broker's data directory, or salvage it
+    Check(check::Options),
 }
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Serve(options) => serve::run(&options),
+        Command::Check(options) => check::run(&options),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

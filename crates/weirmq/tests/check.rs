@@ -1,0 +1,75 @@
+//! `weirmq check`, on data directories written through the store.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+use std::sync::Arc;
+
+use weirmq_store::{Checkpoint, FjallKeys, Item, KeyWrite, Options, OsDisk, Stream};
+
+/// The exit code, and all that was printed.
+fn check(directory: &Path, arguments: &[&str]) -> (i32, String) {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_weirmq"));
+    let output = command.current_dir(directory).args(["check", "--data-dir"]).args(arguments).output().unwrap();
+    (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
+/// Fills `data` with 1,000 items of 1,000 bytes, one key, and one batch.
+fn fill(directory: &Path) {
+    let path = directory.join("data");
+    let (disk, keys) = (Arc::new(OsDisk::open(&path).unwrap()), Arc::new(FjallKeys::new(path.join("keys"))));
+    let mut store = weirmq_store::open(disk, keys, Options::default(), &mut |_| Ok(())).unwrap();
+    let items = Box::new((0..1000).map(|position| Item { position, enqueued_ms: 0, payload: [7; 1000].into() }));
+    let stream =
+        Stream { id: 5, live: (0..1000).collect(), timers_from: None, items, timers: Box::new([].into_iter()) };
+    let keys = vec![KeyWrite { key: vec![0; 9], value: Some(vec![1]), expires_ms: u64::MAX }];
+    let (mark, streams) = (store.journal.mark(), vec![stream]);
+    store
+        .archive
+        .checkpoint(Checkpoint { mark, now_ms: 0, state: vec![], streams, keys, key_scopes: vec![0] })
+        .unwrap();
+    store.journal.append(b"batch").unwrap();
+    store.journal.seal().unwrap();
+}
+
+#[test]
+fn an_intact_directory_is_counted_and_passes() {
+    let directory = tempfile::tempdir().unwrap();
+    fill(directory.path());
+    let expected = "Intact: stored messages 1,000, timers 0, ids 1, journal batches 1\ndata has no damage\n";
+    assert_eq!(check(directory.path(), &["data"]), (0, expected.into()));
+}
+
+#[test]
+fn damage_is_named_and_the_salvaged_copy_passes() {
+    let directory = tempfile::tempdir().unwrap();
+    fill(directory.path());
+    let segment = directory.path().join("data/segment-0000000001");
+    let mut bytes = fs::read(&segment).unwrap();
+    bytes[5000] ^= 1;
+    fs::write(segment, bytes).unwrap();
+
+    let (code, text) = check(directory.path(), &["data"]);
+    assert_eq!(code, 1);
+    assert!(text.starts_with("data/segment-0000000001 is damaged at offset 16 (stream 5)"), "{text}");
+    assert!(text.contains("up to 17 messages are lost") && text.contains("--salvage NEW_DIR"), "{text}");
+    assert_eq!(check(directory.path(), &["data", "--salvage", "copy"]).0, 1);
+    let expected = "Intact: stored messages 983, timers 0, ids 1, journal batches 1\ncopy has no damage\n";
+    assert_eq!(check(directory.path(), &["copy"]), (0, expected.into()));
+}
+
+#[test]
+fn a_missing_empty_or_busy_directory_is_one_clear_line() {
+    let directory = tempfile::tempdir().unwrap();
+    fill(directory.path());
+    let refuses = |arguments: &[&str], reason: &str| {
+        let (code, text) = check(directory.path(), arguments);
+        assert!(code == 1 && text.contains(reason) && text.lines().count() == 1, "{text}");
+    };
+    refuses(&["nowhere"], "cannot open the data directory nowhere");
+    refuses(&["."], "it holds no WeirMQ data");
+    refuses(&["data", "--salvage", "./data"], "--salvage needs another directory");
+    refuses(&["data", "--salvage", "."], "it is not empty");
+    let _broker = OsDisk::open(directory.path().join("data")).unwrap();
+    refuses(&["data"], "is locked by another weirmq process");
+}
