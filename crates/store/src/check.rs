@@ -90,7 +90,8 @@ pub fn salvage(
         archive.change(Some(state), |archive| {
             let emptied = |(&id, shelf): (_, &Shelf)| (id, Shelf { live: shelf.live.clone(), ..Shelf::default() });
             let streams = old.streams.iter().map(emptied).collect();
-            let mut catalog = Catalog { streams, keys: old.keys.clone(), ..Catalog::default() };
+            let keys = if report.keys > 0 { old.keys.clone() } else { Default::default() };
+            let mut catalog = Catalog { streams, keys, ..Catalog::default() };
             for (table, sections) in by_table(&old) {
                 let mut writer = archive.copy_writer(&room, table.kind, table.run);
                 source.read_table(&mut report, table, &sections, Some(&mut writer))?;
@@ -191,6 +192,9 @@ impl<'a> Source<'a> {
     }
 
     fn read_keys(&self, report: &mut Report, keys: &dyn KeyIndex, copy: Option<&dyn KeyIndex>) -> Result<()> {
+        if self.catalog.keys.has_keys() {
+            report.sift(keys.check_present())?;
+        }
         let mut after = Vec::new();
         while let Some(found) = report.sift(keys.scan(&after, KEYS_AT_ONCE))? {
             let Some(last) = found.last() else { break };

@@ -34,6 +34,9 @@ pub fn open(disk: Arc<dyn Disk>, keys: Arc<dyn KeyIndex>, options: Options, repl
     let refused = |name, offset, reason| Error::Replay { path: directory.path_of(name), offset, reason };
 
     let (catalog, state) = manifest::read(&directory, &names)?;
+    if catalog.keys.has_keys() {
+        keys.check_present()?;
+    }
     if let Some(state) = &state {
         replay(state).map_err(|reason| refused(Name::Manifest, PREAMBLE_BYTES, reason))?;
     }

@@ -16,6 +16,7 @@ impl Archive {
     /// A failure changes nothing. A damaged file is reported once, and then left as it is.
     pub fn compact(&mut self) -> Result<bool> {
         self.delete_needless()?;
+        self.reader.index.tend()?;
         let has_room = !self.room.reserve.is_short();
         let catalog = self.reader.catalog().clone();
         let mut job = self.job.take().filter(|_| has_room);
@@ -23,7 +24,7 @@ impl Archive {
             job = plan::next_job(&catalog, &self.room.options, &self.damaged, self.next_table, has_room);
             self.changed = job.is_some() || !has_room;
         }
-        let Some(job) = job else { return self.sweep_keys(&catalog) };
+        let Some(job) = job else { return self.sweep_keys(&catalog, has_room) };
         let mut finished = false;
         self.change(None, |archive| archive.rewrite(&catalog, &job, &mut finished))?;
         self.job = (!finished).then_some(job);
@@ -58,15 +59,26 @@ impl Archive {
         Ok(catalog)
     }
 
-    fn sweep_keys(&mut self, catalog: &Catalog) -> Result<bool> {
-        let mut sweep = match self.sweep.take() {
-            Some(sweep) => sweep,
-            None if catalog.keys.is_due() => Sweep::new(&catalog.keys),
-            None => return Ok(false),
-        };
-        match sweep.step(&*self.reader.index, &catalog.keys, self.room.options.sweep_keys)? {
-            Some(keys) => self.change(None, |_| Ok(Catalog { keys, ..catalog.clone() }))?,
-            None => self.sweep = Some(sweep),
+    fn sweep_keys(&mut self, catalog: &Catalog, has_room: bool) -> Result<bool> {
+        // A delete takes space until the index compacts it. Dropping the whole index takes none, but a later write
+        // must then create it again.
+        let should_drop = !has_room || self.reader.index.disk_bytes() > self.room.options.garbage_bytes / 8;
+        let mut census = catalog.keys.without_all().filter(|_| should_drop);
+        if census.is_none() {
+            if !has_room || self.sweep.is_none() && !catalog.keys.is_due() {
+                return Ok(false);
+            }
+            let mut sweep = self.sweep.take().unwrap_or_else(|| Sweep::new(&catalog.keys));
+            census = sweep.step(&*self.reader.index, &catalog.keys, self.room.options.sweep_keys)?;
+            self.sweep = Some(sweep);
+        }
+        if let Some(keys) = census {
+            let is_empty = !keys.has_keys();
+            self.sweep = None;
+            self.change(None, |_| Ok(Catalog { keys, ..catalog.clone() }))?;
+            if is_empty && should_drop {
+                self.reader.index.clear()?;
+            }
         }
         Ok(true)
     }

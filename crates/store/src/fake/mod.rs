@@ -52,6 +52,11 @@ impl KeyIndex for MemoryKeys {
             .collect())
     }
 
+    fn clear(&self) -> Result<()> {
+        lock(&self.keys).clear();
+        Ok(())
+    }
+
     fn disk_bytes(&self) -> u64 {
         0
     }

@@ -1,93 +1,116 @@
 //! The key index on fjall, an embedded LSM tree.
 
-use std::io;
 use std::ops::Bound;
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::{fs, io};
 
 use fjall::config::{BloomConstructionPolicy, FilterPolicy, FilterPolicyEntry, PartitioningPolicy, PinningPolicy};
-use fjall::{Database, Keyspace, KeyspaceCreateOptions, LsmError};
+use fjall::{Database, Keyspace, KeyspaceCreateOptions, LsmError, PersistMode};
 
-use crate::{Error, KeyIndex, KeyValue, KeyWrite, Result, lock};
+use crate::{Error, KeyIndex, KeyValue, KeyWrite, Result};
 
 const CACHE_BYTES: u64 = 8 << 20;
+/// How many writes must succeed after a fault before the tree compacts again. A compaction takes what space it finds,
+/// so on a full disk an immediate retry would starve the work that frees some.
+const PAUSE_WRITES: u32 = 8;
 
 /// A key index in a directory of its own. It is opened by the first use, and created by the first write.
 pub struct FjallKeys {
     path: PathBuf,
-    state: Mutex<State>,
+    state: RwLock<State>,
+    paused_writes: AtomicU32,
 }
 
 enum State {
     Closed,
     Absent,
-    Open(Arc<Tree>),
+    Open(Tree),
 }
 
 struct Tree {
     keys: Keyspace,
     /// Owns the thread that compacts.
-    _database: Database,
+    database: Database,
 }
 
 impl FjallKeys {
     /// Touches nothing yet. The directory is the index's alone: `keys` in the data directory.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), state: Mutex::new(State::Closed) }
+        Self { path: path.into(), state: RwLock::new(State::Closed), paused_writes: AtomicU32::new(0) }
     }
 
-    fn tree(&self, create: bool) -> fjall::Result<Option<Arc<Tree>>> {
-        let mut state = lock(&self.state);
-        match &*state {
-            State::Open(tree) => return Ok(Some(tree.clone())),
-            State::Absent if !create => return Ok(None),
-            _ => {}
-        }
-        if !self.path.try_exists()? {
-            *state = State::Absent;
-            if !create {
-                return Ok(None);
+    fn read(&self) -> RwLockReadGuard<'_, State> {
+        self.state.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn write(&self) -> RwLockWriteGuard<'_, State> {
+        self.state.write().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Runs `work` on the tree. If there is none and none is to be created, the answer is the default.
+    fn with<T: Default>(&self, create: bool, work: impl FnOnce(&Keyspace) -> fjall::Result<T>) -> Result<T> {
+        loop {
+            match &*self.read() {
+                State::Open(tree) => return work(&tree.keys).map_err(|error| self.failure(error)),
+                State::Absent if !create => return Ok(T::default()),
+                _ => {}
             }
-            self.create()?;
+            self.open(create).map_err(|error| self.failure(error))?;
+        }
+    }
+
+    fn open(&self, create: bool) -> fjall::Result<()> {
+        let mut state = self.write();
+        if matches!(*state, State::Open(_)) {
+            return Ok(());
         }
         *state = State::Closed;
-        let tree = Arc::new(Tree::open(&self.path)?);
-        *state = State::Open(tree.clone());
-        Ok(Some(tree))
+        if !self.path.try_exists()? {
+            if !create {
+                *state = State::Absent;
+                return Ok(());
+            }
+            // Built under another name, so that a crash or a full disk cannot leave half of an index.
+            let draft = self.empty_draft()?;
+            drop(Tree::open(&draft, false)?);
+            fs::rename(draft, &self.path)?;
+            fs::File::open(self.path.join(".."))?.sync_all()?;
+        }
+        *state = State::Open(Tree::open(&self.path, self.paused_writes.load(Relaxed) == 0)?);
+        Ok(())
     }
 
-    /// Builds the index under another name, so that a crash or a full disk cannot leave half of one.
-    fn create(&self) -> fjall::Result<()> {
+    fn empty_draft(&self) -> io::Result<PathBuf> {
         let draft = self.path.with_extension("new");
         if draft.try_exists()? {
-            std::fs::remove_dir_all(&draft)?;
+            fs::remove_dir_all(&draft)?;
         }
-        drop(Tree::open(&draft)?);
-        std::fs::rename(&draft, &self.path)?;
-        Ok(std::fs::File::open(self.path.join(".."))?.sync_all()?)
+        Ok(draft)
     }
 
-    fn with<T: Default>(&self, create: bool, work: impl FnOnce(&Keyspace) -> fjall::Result<T>) -> Result<T> {
-        let outcome = self.tree(create).and_then(|tree| tree.map_or_else(|| Ok(T::default()), |tree| work(&tree.keys)));
-        outcome.map_err(|error| {
-            let path = self.path.clone();
-            match error {
-                fjall::Error::Io(cause) | fjall::Error::Storage(LsmError::Io(cause)) => {
-                    Error::Io { action: "use the key index", path, cause }
-                }
-                fjall::Error::Poisoned | fjall::Error::Locked => {
-                    Error::Io { action: "use the key index", path, cause: io::Error::other(error) }
-                }
-                other => Error::damage(path, 0, format!("the key index cannot be read: {other}")),
-            }
-        })
+    /// Opening is what makes fjall delete the files of a failed write or compaction, and forget the failure.
+    fn reopen(&self, paused_writes: u32) -> Result<()> {
+        self.paused_writes.store(paused_writes, Relaxed);
+        *self.write() = State::Closed;
+        self.with(false, |_| Ok(()))
+    }
+
+    fn failure(&self, error: fjall::Error) -> Error {
+        let (action, path) = ("use the key index", self.path.clone());
+        match error {
+            fjall::Error::Io(cause) | fjall::Error::Storage(LsmError::Io(cause)) => Error::Io { action, path, cause },
+            fjall::Error::Poisoned | fjall::Error::Locked => Error::Io { action, path, cause: io::Error::other(error) },
+            other => Error::damage(path, 0, format!("the key index cannot be read: {other}")),
+        }
     }
 }
 
 impl Tree {
-    fn open(path: &std::path::Path) -> fjall::Result<Self> {
-        let database =
-            Database::builder(path).cache_size(CACHE_BYTES).worker_threads(1).max_cached_files(Some(64)).open()?;
+    fn open(path: &Path, compacts: bool) -> fjall::Result<Self> {
+        let builder = Database::builder(path).cache_size(CACHE_BYTES).max_cached_files(Some(64));
+        let database = builder.worker_threads_unchecked(compacts.into()).open()?;
         // Most lookups miss. With every filter in memory, at 1.5 bytes a key, a miss reads nothing.
         let options = || {
             KeyspaceCreateOptions::default()
@@ -97,7 +120,7 @@ impl Tree {
                 .index_block_pinning_policy(PinningPolicy::all(true))
                 .index_block_partitioning_policy(PartitioningPolicy::all(false))
         };
-        Ok(Self { keys: database.keyspace("keys", options)?, _database: database })
+        Ok(Self { keys: database.keyspace("keys", options)?, database })
     }
 }
 
@@ -114,7 +137,8 @@ impl KeyIndex for FjallKeys {
 
     /// The writes are sorted and journaled already, so they go straight into a table of the tree.
     fn apply(&self, writes: &[KeyWrite]) -> Result<()> {
-        self.with(writes.iter().any(|write| write.value.is_some()), |keys| {
+        self.tend()?;
+        let applied = self.with(writes.iter().any(|write| write.value.is_some()), |keys| {
             let (mut ingestion, mut stored) = (keys.start_ingestion()?, Vec::new());
             for KeyWrite { key, value, expires_ms } in writes {
                 let Some(value) = value else {
@@ -127,7 +151,15 @@ impl KeyIndex for FjallKeys {
                 ingestion.write(&key[..], &stored[..])?;
             }
             ingestion.finish()
-        })
+        });
+        match (applied, self.paused_writes.load(Relaxed)) {
+            (Err(error), _) => self.reopen(PAUSE_WRITES).and(Err(error)),
+            (Ok(()), 1) => self.reopen(0),
+            (Ok(()), paused_writes) => {
+                self.paused_writes.store(paused_writes.saturating_sub(1), Relaxed);
+                Ok(())
+            }
+        }
     }
 
     fn scan(&self, after: &[u8], limit: usize) -> Result<Vec<KeyWrite>> {
@@ -142,8 +174,30 @@ impl KeyIndex for FjallKeys {
         })
     }
 
+    fn clear(&self) -> Result<()> {
+        let mut state = self.write();
+        *state = State::Closed;
+        let cleared = self.empty_draft().and_then(|draft| {
+            fs::rename(&self.path, &draft)?;
+            fs::File::open(draft.join(".."))?.sync_all()?;
+            fs::remove_dir_all(draft)
+        });
+        cleared.map_err(|error| self.failure(error.into()))
+    }
+
+    fn tend(&self) -> Result<()> {
+        // This is the one call that tells whether the compacting thread has died.
+        let failed = matches!(&*self.read(), State::Open(tree) if tree.database.persist(PersistMode::Buffer).is_err());
+        if failed { self.reopen(PAUSE_WRITES) } else { Ok(()) }
+    }
+
+    fn check_present(&self) -> Result<()> {
+        let exists = self.path.try_exists().map_err(|error| self.failure(error.into()))?;
+        if exists { Ok(()) } else { Err(Error::damage(self.path.clone(), 0, "the key index is missing")) }
+    }
+
     fn disk_bytes(&self) -> u64 {
-        match &*lock(&self.state) {
+        match &*self.read() {
             State::Open(tree) => tree.keys.disk_space(),
             _ => 0,
         }

@@ -15,6 +15,16 @@ pub trait KeyIndex: Send + Sync {
     fn apply(&self, writes: &[KeyWrite]) -> Result<()>;
     /// The first `limit` keys above `after`, in order.
     fn scan(&self, after: &[u8], limit: usize) -> Result<Vec<KeyWrite>>;
+    /// Deletes every key, without needing any disk space.
+    fn clear(&self) -> Result<()>;
+    /// Recovers from a fault in the background. It is called now and then, and is quick otherwise.
+    fn tend(&self) -> Result<()> {
+        Ok(())
+    }
+    /// Reports damage if the index, which should hold keys, is gone. It does not open the index.
+    fn check_present(&self) -> Result<()> {
+        Ok(())
+    }
     /// How much disk the index takes, if that is known without opening it.
     fn disk_bytes(&self) -> u64;
 }

@@ -15,6 +15,8 @@ pub(crate) struct Census {
     drops_swept: u64,
     /// The keys that the last pass kept.
     kept: u64,
+    /// The deletes since.
+    deleted: u64,
     /// Those, and all written since.
     tally: Tally,
 }
@@ -22,10 +24,11 @@ pub(crate) struct Census {
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Tally {
     keys: u64,
-    /// Of those that ever expire: how many, the sum of their times, and the earliest.
+    /// Of those that ever expire: how many, the sum of their times, the earliest and the latest.
     mortal: u64,
     sum_ms: u128,
     earliest_ms: Option<u64>,
+    latest_ms: u64,
 }
 
 impl Tally {
@@ -34,6 +37,7 @@ impl Tally {
         if write.value.is_some() && write.expires_ms < u64::MAX {
             self.mortal = self.mortal.saturating_add(1);
             self.sum_ms = self.sum_ms.saturating_add(write.expires_ms.into());
+            self.latest_ms = self.latest_ms.max(write.expires_ms);
             self.earliest_ms = Some(self.earliest_ms.map_or(write.expires_ms, |ms| ms.min(write.expires_ms)));
         }
     }
@@ -44,6 +48,7 @@ impl Census {
         scopes.sort_unstable();
         let mut next = Self { now_ms, scopes, ..*self };
         writes.iter().for_each(|write| next.tally.add(write));
+        next.deleted = next.deleted.saturating_add(writes.iter().filter(|write| write.value.is_none()).count() as u64);
         let dropped = self.scopes.iter().any(|scope| next.scopes.binary_search(scope).is_err());
         if next.tally.keys > 0
             && (dropped || writes.iter().any(|write| write.value.is_some() && !next.has_scope(write)))
@@ -53,12 +58,26 @@ impl Census {
         next
     }
 
-    /// A pass reads every key, so it waits until about half have expired, or their number has doubled.
+    /// Whether the index may hold keys.
+    pub(crate) fn has_keys(&self) -> bool {
+        self.tally.keys > 0
+    }
+
+    /// The census after deleting every key, if there are some and all are known to be garbage.
+    pub(crate) fn without_all(&self) -> Option<Self> {
+        let all_expired = self.tally.mortal == self.tally.keys && self.tally.latest_ms < self.now_ms;
+        let emptied = || Self { now_ms: self.now_ms, scopes: self.scopes.clone(), ..Self::default() };
+        (self.has_keys() && (all_expired || self.scopes.is_empty())).then(emptied)
+    }
+
+    /// A pass reads every key, so it waits until about half are gone, or their number has doubled.
     pub(crate) fn is_due(&self) -> bool {
-        let Tally { keys, mortal, sum_ms, earliest_ms } = self.tally;
+        let Tally { keys, mortal, sum_ms, earliest_ms, .. } = self.tally;
         let half_expired = u128::from(self.now_ms) * u128::from(mortal) > sum_ms && mortal >= keys / 8;
         let any_expired = earliest_ms.is_some_and(|ms| ms < self.now_ms);
-        self.drops != self.drops_swept || any_expired && (half_expired || keys / 2 >= self.kept)
+        self.drops != self.drops_swept
+            || keys > 0 && self.deleted > keys / 2
+            || any_expired && (half_expired || keys / 2 >= self.kept)
     }
 
     fn has_scope(&self, write: &KeyWrite) -> bool {
@@ -90,6 +109,7 @@ impl Sweep {
             return Ok(Some(Census {
                 drops_swept: self.drops,
                 kept: self.tally.keys,
+                deleted: 0,
                 tally: self.tally,
                 ..census.clone()
             }));

@@ -1,7 +1,7 @@
 //! A full disk shows early, loses nothing, and can be drained.
 
-use weirmq_store::Store;
 use weirmq_store::fake::FakeDisk;
+use weirmq_store::{Checkpoint, Store};
 
 use crate::harness::*;
 
@@ -56,4 +56,19 @@ fn a_checkpoint_too_large_for_the_reserve_fails_and_leaves_no_file() {
     assert!(store.archive.checkpoint(large).unwrap_err().is_full());
     assert_eq!(names(&disk, "segment").len(), 1);
     assert_eq!(read_items(&store, 1).len(), 1000);
+}
+
+#[test]
+fn on_a_full_disk_keys_are_dropped_once_all_have_expired() {
+    let (_, mut store) = full();
+    let keys = [key(1, "early", 10), key(1, "late", 20)];
+    for (now_ms, new_keys, kept) in [(0, &keys[..], true), (15, &[], true), (21, &[], false)] {
+        let streams = vec![stream(1, 0..1000, vec![], vec![])];
+        let checkpoint =
+            Checkpoint { now_ms, keys: new_keys.to_vec(), key_scopes: vec![1], ..cut(&mut store, streams) };
+        store.archive.checkpoint(checkpoint).unwrap();
+        compact(&mut store);
+        let found = store.reader.keys(&keys.clone().map(|write| write.key)).unwrap();
+        assert_eq!([found[0].is_some(), found[1].is_some()], [kept; 2]);
+    }
 }
