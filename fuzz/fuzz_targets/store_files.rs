@@ -84,7 +84,7 @@ fn repair(name: &str, bytes: &mut [u8]) {
     while let Some(content) = length_at(bytes, at + 4).filter(|&n| n > 0).and_then(|n| bytes.get(at + 8..at + 8 + n)) {
         let (sum, end) = (checksum(&[&number, &(at as u64).to_le_bytes(), content]), at + 8 + content.len());
         bytes[at..at + 4].copy_from_slice(&sum);
-        at = end;
+        at = if bytes[end..].starts_with(b"WeirMQ") { end + 16 } else { end };
     }
     for at in (4096..bytes.len().saturating_sub(56)).step_by(512).filter(|_| name.starts_with("journal")) {
         if let Some(payload) = length_at(bytes, at + 40).and_then(|n| bytes.get(at + 56..at + 56 + n)) {

@@ -56,9 +56,8 @@ impl Report {
 /// Verifies the checksum of everything that the store would read. It changes none of the store's own files.
 pub fn check(disk: Arc<dyn Disk>, keys: &dyn KeyIndex, progress: Progress) -> Result<Report> {
     let mut report = Report::default();
-    let source = Source::open(disk, progress);
+    let source = Source::open(disk, &mut report, progress);
     let Some(mut source) = report.sift(source)? else { return Ok(report) };
-    report.state = source.state.clone();
     let catalog = source.catalog.clone();
     for (table, sections) in by_table(&catalog) {
         source.read_table(&mut report, table, &sections, None)?;
@@ -68,7 +67,7 @@ pub fn check(disk: Arc<dyn Disk>, keys: &dyn KeyIndex, progress: Progress) -> Re
     Ok(report)
 }
 
-/// Copies all that is intact to the empty `target`. Without an intact manifest, it fails.
+/// Copies all that is intact to the empty `target`. It fails if both halves of the manifest are damaged.
 pub fn salvage(
     disk: Arc<dyn Disk>,
     keys: &dyn KeyIndex,
@@ -80,12 +79,12 @@ pub fn salvage(
     if !target.list().map_err(refusal)?.is_empty() {
         return Err(refusal(io::Error::new(io::ErrorKind::DirectoryNotEmpty, "it is not empty")));
     }
-    let mut source = Source::open(disk, progress)?;
-    let mut report = Report { state: source.state.clone(), ..Report::default() };
+    let mut report = Report::default();
+    let mut source = Source::open(disk, &mut report, progress)?;
     let Store { mut journal, mut archive, .. } =
         crate::open(target, target_keys.clone(), Options::default(), &mut |_| Ok(()))?;
     source.read_keys(&mut report, keys, Some(&*target_keys))?;
-    if let Some(state) = source.state.take() {
+    if let Some(state) = report.state.clone() {
         let (old, room) = (source.catalog.clone(), archive.room());
         archive.change(Some(state), |archive| {
             let emptied = |(&id, shelf): (_, &Shelf)| (id, Shelf { live: shelf.live.clone(), ..Shelf::default() });
@@ -117,7 +116,6 @@ fn by_table(catalog: &Catalog) -> impl Iterator<Item = (Table, Vec<Placed<'_>>)>
 
 struct Source<'a> {
     catalog: Arc<Catalog>,
-    state: Option<Vec<u8>>,
     files: Files,
     scan: Scan,
     progress: Progress<'a>,
@@ -126,18 +124,23 @@ struct Source<'a> {
 }
 
 impl<'a> Source<'a> {
-    fn open(disk: Arc<dyn Disk>, progress: Progress<'a>) -> Result<Self> {
+    fn open(disk: Arc<dyn Disk>, report: &mut Report, progress: Progress<'a>) -> Result<Self> {
         let directory = Directory { disk };
         let names = directory.list()?;
-        let (catalog, state) = manifest::read(&directory, &names)?;
+        let (catalog, state) = match report.sift(manifest::read(&directory, &names))? {
+            Some((catalog, None)) => (catalog, None),
+            Some(first) => report.sift(manifest::read_spare(&directory)).map(|_| first)?,
+            None => manifest::read_spare(&directory)?,
+        };
+        report.state = state;
         let scan = Scan::new(&directory, &names, catalog.mark);
-        if state.is_none() && scan.numbers().is_empty() {
+        if report.state.is_none() && scan.numbers().is_empty() {
             let cause = io::Error::new(io::ErrorKind::NotFound, "it holds no WeirMQ data");
             return Err(Error::Io { action: "check", path: directory.disk.path().into(), cause });
         }
         let total_bytes = catalog.tables.values().map(|table| table.bytes).sum::<u64>() + scan.file_bytes();
         let files = Files::new(&directory, &Options::default());
-        Ok(Self { catalog: Arc::new(catalog), state, files, scan, progress, done_bytes: 0, total_bytes })
+        Ok(Self { catalog: Arc::new(catalog), files, scan, progress, done_bytes: 0, total_bytes })
     }
 
     fn advance(&mut self, bytes: u64) {

@@ -60,11 +60,11 @@ pub(crate) fn preamble() -> Vec<u8> {
 }
 
 /// Refuses a file that is not ours, or is of a newer format.
-pub(crate) fn check_preamble(file: &Handle) -> Result<()> {
+pub(crate) fn check_preamble(file: &Handle, offset: u64) -> Result<()> {
     let mut bytes = [0; PREAMBLE_BYTES as usize];
-    file.read(0, &mut bytes)?;
+    file.read(offset, &mut bytes)?;
     if !bytes.starts_with(MAGIC) || crc32fast::hash(&bytes[..12]) != u32_at(&bytes, 12) {
-        return Err(file.damage(0, "it does not begin as a WeirMQ file does"));
+        return Err(file.damage(offset, "it does not begin as a WeirMQ file does"));
     }
     match u32_at(&bytes, 8) {
         found if found > FORMAT_VERSION => Err(Error::NewerFormat { path: file.path(), found }),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
-use crate::disk::{Access, Directory};
+use crate::disk::{Access, Directory, Handle, PAGE};
 use crate::format::{self, BLOCK_HEAD_BYTES, Name, PREAMBLE_BYTES};
 use crate::keys::Census;
 use crate::reserve::{Claim, Reserve};
@@ -73,8 +73,10 @@ impl Catalog {
     }
 }
 
-/// Reads the catalog, and the caller's state if there has been a checkpoint.
-pub(crate) fn read(directory: &Directory, names: &[Name]) -> Result<(Catalog, Option<Vec<u8>>)> {
+/// The catalog, and the caller's state if there has been a checkpoint.
+pub(crate) type Manifest = (Catalog, Option<Vec<u8>>);
+
+pub(crate) fn read(directory: &Directory, names: &[Name]) -> Result<Manifest> {
     if !names.contains(&Name::Manifest) {
         // Until the first checkpoint is done, the journal begins with its first file.
         let has_data = names.iter().any(|name| matches!(name, Name::Journal(_) | Name::Segment(_) | Name::Timers(_)));
@@ -83,11 +85,20 @@ pub(crate) fn read(directory: &Directory, names: &[Name]) -> Result<(Catalog, Op
         }
         return Ok((Catalog::default(), None));
     }
+    read_half(&directory.open(Name::Manifest, Access::Read)?, 0)
+}
+
+/// Reads the file's second half, which repeats the first for salvage.
+pub(crate) fn read_spare(directory: &Directory) -> Result<Manifest> {
     let file = directory.open(Name::Manifest, Access::Read)?;
-    format::check_preamble(&file)?;
-    let mut state = format::read_block(&file, 0, PREAMBLE_BYTES, 0)?;
-    let catalog_offset = PREAMBLE_BYTES + state.len() as u64;
-    let catalog: Catalog = format::read_value(&file, 0, catalog_offset)?;
+    read_half(&file, file.opened_bytes() / 2)
+}
+
+fn read_half(file: &Handle, start: u64) -> Result<Manifest> {
+    format::check_preamble(file, start)?;
+    let mut state = format::read_block(file, 0, start + PREAMBLE_BYTES, 0)?;
+    let catalog_offset = start + PREAMBLE_BYTES + state.len() as u64;
+    let catalog: Catalog = format::read_value(file, 0, catalog_offset)?;
     if !catalog.is_consistent() {
         return Err(file.damage(catalog_offset, "the catalog contradicts itself"));
     }
@@ -97,9 +108,17 @@ pub(crate) fn read(directory: &Directory, names: &[Name]) -> Result<(Catalog, Op
 
 /// Puts a new manifest in place. It is durable after the directory's next sync.
 pub(crate) fn write(directory: &Directory, reserve: &Reserve, catalog: &Catalog, state: &[u8]) -> Result<()> {
-    let mut bytes = format::preamble();
-    format::push_block(&mut bytes, 0, state);
-    format::push_block(&mut bytes, 0, &format::encode(catalog));
+    let mut catalog = format::encode(catalog);
+    // Without a manifest no table can be read, so there are two copies, which share no sector.
+    let before_catalog = PREAMBLE_BYTES as usize + 2 * BLOCK_HEAD_BYTES + state.len();
+    let half_bytes = (before_catalog + catalog.len()).next_multiple_of(PAGE as usize);
+    catalog.resize(half_bytes - before_catalog, 0);
+    let mut bytes = Vec::with_capacity(2 * half_bytes);
+    for _ in 0..2 {
+        bytes.extend(format::preamble());
+        format::push_block(&mut bytes, 0, state);
+        format::push_block(&mut bytes, 0, &catalog);
+    }
     reserve.spend(Claim::Manifest, || {
         directory.remove(Name::NewManifest)?;
         let file = directory.open(Name::NewManifest, Access::Write)?;

@@ -61,7 +61,7 @@ impl Options {
             first_journal_file_bytes: 8 * KIB,
             journal_file_bytes: 16 * KIB,
             frame_bytes: 4 * KIB,
-            reserve_bytes: 64 * KIB,
+            reserve_bytes: 128 * KIB,
             block_bytes: 256,
             section_blocks: 3,
             small_sections: 16,

@@ -36,7 +36,7 @@ pub(super) struct JournalFile {
 impl JournalFile {
     pub(super) fn open(directory: &Directory, number: u64) -> Result<Self> {
         let handle = directory.open(Name::Journal(number), Access::Read)?;
-        format::check_preamble(&handle)?;
+        format::check_preamble(&handle, 0)?;
         let header: FileHeader = format::read_value(&handle, number, PREAMBLE_BYTES)?;
         if header.bytes <= PAGE || !header.bytes.is_multiple_of(PAGE) {
             return Err(handle.damage(PREAMBLE_BYTES, "the header is malformed"));

@@ -35,7 +35,7 @@ impl Files {
     fn handle(&self, kind: Kind, table: u64) -> Result<Arc<Handle>> {
         self.handles.get(table, || {
             let handle = self.directory.open(kind.file(table), Access::Read)?;
-            format::check_preamble(&handle)?;
+            format::check_preamble(&handle, 0)?;
             Ok((handle, 1))
         })
     }

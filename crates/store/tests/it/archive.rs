@@ -113,7 +113,7 @@ fn a_backlog_over_many_streams_keeps_the_manifest_small() {
         checkpoint(&mut store, (0..20).map(|id| stream(id, 0..=round, items([round]), vec![])).collect());
         compact(&mut store);
     }
-    assert!(disk.files()["manifest"].len() < 64 * 20 * 3, "a section for each item would take 15 bytes");
+    assert!(disk.files()["manifest"].len() <= 2 * 4096, "a section for each item would take five pages");
     assert_eq!(read_items(&store, 19), items(0..64));
 }
 

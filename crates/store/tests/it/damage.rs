@@ -111,7 +111,8 @@ fn check_finds_a_flipped_bit_anywhere_in_a_table_or_the_manifest() {
     let report = check(&disk);
     assert_eq!((report.items, report.timers, report.batches, report.damage), (50, 20, 3, vec![]));
     for (name, bytes) in disk.files().into_iter().filter(|(name, _)| !name.starts_with(['j', 'r'])) {
-        for at in 0..bytes.len() {
+        // Most of a small manifest is padding.
+        for at in (0..bytes.len()).filter(|&at| name != "manifest" || at % 4096 < 400 || at % 97 == 0) {
             let mut changed = bytes.clone();
             changed[at] ^= 1 << (at % 8);
             disk.put(&name, changed);
@@ -175,4 +176,15 @@ fn salvage_copies_all_that_is_intact_and_says_what_is_not() {
     assert_eq!(read_items(&store, 7), items((0..10).chain(15..30)));
     assert_eq!(read_timers(&store, 8).len(), 20);
     assert_eq!(salvage(&disk, &target).unwrap_err().to_string(), "cannot salvage into fake: it is not empty");
+}
+
+#[test]
+fn a_damaged_manifest_stops_the_start_and_is_salvaged_from_its_second_half() {
+    let (disk, target) = (filled(), FakeDisk::new(2));
+    corrupt(&disk, "manifest", b"state");
+    assert_eq!(damage(try_open(&disk)).offset, 16);
+    assert_eq!(salvage(&disk, &target).unwrap().damage.len(), 1);
+    assert_eq!(read_items(&open(&target), 7), items(0..30));
+    corrupt(&disk, "manifest", b"state");
+    assert_eq!(damage(salvage(&disk, &FakeDisk::new(3))).offset, 4096 + 16);
 }
