@@ -1,39 +1,29 @@
-//! `weirmq serve` and `weirmq config`: the flags that describe a broker.
-
-use std::net::SocketAddr;
-use std::path::PathBuf;
+//! `weirmq serve`: runs the broker.
 
 use anyhow::{Result, bail};
 use clap::Args;
 
-use crate::config::Config;
+use super::output::safe;
+use super::settings::Flags;
+use crate::config::Loaded;
 use crate::logging;
 
 #[derive(Args)]
-pub(super) struct Options {
-    /// Where messages and definitions are stored
-    #[arg(long, env = "WEIRMQ_DATA_DIR", value_name = "DIR")]
-    data_dir: Option<PathBuf>,
-    /// Address for AMQP
-    #[arg(long, env = "WEIRMQ_AMQP_LISTEN", value_name = "ADDR")]
-    amqp_listen: Option<SocketAddr>,
-    /// Address for the API, the console and metrics
-    #[arg(long, env = "WEIRMQ_HTTP_LISTEN", value_name = "ADDR")]
-    http_listen: Option<SocketAddr>,
-}
+#[command(after_help = "The first user, created in an empty data directory, is guest unless these variables say otherwise:
+  WEIRMQ_DEFAULT_USER, WEIRMQ_DEFAULT_PASS (or WEIRMQ_DEFAULT_PASS_FILE), WEIRMQ_DEFAULT_VHOST
 
-impl Options {
-    fn load(&self) -> Config {
-        let mut config = Config::default();
-        config.data_dir = self.data_dir.clone().unwrap_or(config.data_dir);
-        config.amqp.plain = self.amqp_listen.map_or(config.amqp.plain, |address| vec![address]);
-        config.http.plain = self.http_listen.map_or(config.http.plain, |address| vec![address]);
-        config
-    }
+Examples:
+  weirmq serve
+  weirmq serve --config /etc/weirmq/weirmq.conf
+  WEIRMQ_DEFAULT_USER=ops WEIRMQ_DEFAULT_PASS_FILE=pass.txt weirmq serve --amqp-listen 0.0.0.0:5672")]
+pub(super) struct Options {
+    #[command(flatten)]
+    flags: Flags,
 }
 
 pub(super) fn run(options: &Options) -> Result<()> {
-    let config = options.load();
+    let Loaded { config, warnings, .. } = options.flags.load()?;
     logging::init(config.log);
+    warnings.iter().for_each(|warning| tracing::warn!("{}", safe(warning)));
     bail!("this build has no server")
 }

@@ -1,15 +1,27 @@
-//! The broker's settings as plain typed values, and their defaults.
+//! The broker's settings as plain typed values, and their defaults. [`Loader`] reads them from files and flags.
 
+mod erlang;
+mod keys;
+mod listener_keys;
 mod listeners;
+mod loader;
 mod secret;
+mod sheet;
 mod sizes;
+mod syntax;
+#[cfg(test)]
+mod tests;
+mod unknown;
+mod values;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
 pub use listeners::{Listeners, TlsOptions, TlsVersion};
+pub use loader::{Loaded, Loader};
 pub use secret::Secret;
+pub use sheet::{Setting, Source};
 pub use sizes::Threshold;
 
 /// Everything `weirmq serve` can be told. [`Config::default`] is a broker started with no flags.

@@ -1,0 +1,144 @@
+//! Every key but those of listeners, and the field of [`Config`] that it sets.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::sheet::{Sheet, Source};
+use super::values::{FrameSize, Integer, InternalBackend, Name, Nothing, Share, Size, Value};
+use super::{AuthMechanism, Config, FirstStart, Log, Threshold, listener_keys};
+
+type Millis = Integer<1, { u32::MAX as u64 }>;
+type Short = Integer<0, { u16::MAX as u64 }>;
+
+pub(super) fn read(sheet: &mut Sheet) -> Result<Config> {
+    let default = Config::default();
+    let millis = |duration: Duration| Integer(duration.as_millis() as u64);
+    let duration = |Integer(ms): Millis| Duration::from_millis(ms);
+
+    sheet.alias("load_definitions", "definitions.local.path");
+    sheet.alias("management.load_definitions", "definitions.local.path");
+    sheet.alias("log.default.level", "log.console.level");
+    // Read so that naming any other back end is an error.
+    sheet.family::<InternalBackend>("auth_backends", "1")?;
+
+    Ok(Config {
+        data_dir: sheet.get("data_dir", default.data_dir)?,
+        amqp: listener_keys::amqp(sheet, default.amqp)?,
+        http: listener_keys::http(sheet, "management", 15672, default.http)?,
+        prometheus: listener_keys::http(sheet, "prometheus", 15692, default.prometheus)?,
+        auth_mechanisms: auth_mechanisms(sheet, default.auth_mechanisms)?,
+        ssl_cert_login_from: sheet.get("ssl_cert_login_from", default.ssl_cert_login_from)?,
+        first_start: first_start(sheet, default.first_start)?,
+        loopback_users: names(sheet, "loopback_users", default.loopback_users)?,
+        definitions_path: sheet.optional("definitions.local.path")?,
+        memory_high_watermark: threshold::<1>(sheet, "vm_memory_high_watermark", default.memory_high_watermark)?,
+        disk_free_limit: threshold::<1000>(sheet, "disk_free_limit", default.disk_free_limit)?,
+        consumer_timeout: sheet
+            .get::<Option<Integer<1, { 1 << 42 }>>>(
+                "consumer_timeout",
+                default.consumer_timeout.map(|timeout| Integer(timeout.as_millis() as u64)),
+            )?
+            .map(|Integer(ms)| Duration::from_millis(ms)),
+        max_message_size: sheet.get("max_message_size", Size::<1, { 512 << 20 }>(default.max_message_size))?.0,
+        frame_max: sheet.get("frame_max", FrameSize(default.frame_max))?.0,
+        channel_max: match sheet.get::<Short>("channel_max", Integer(default.channel_max.into()))?.0 {
+            0 => u16::MAX,
+            limit => limit as u16,
+        },
+        connection_max: sheet
+            .get::<Option<Integer<0, { u32::MAX as u64 }>>>(
+                "connection_max",
+                default.connection_max.map(|limit| Integer(limit.into())),
+            )?
+            .map(|Integer(limit)| limit as u32),
+        heartbeat_s: sheet.get::<Short>("heartbeat", Integer(default.heartbeat_s.into()))?.0 as u16,
+        handshake_timeout: duration(sheet.get("handshake_timeout", millis(default.handshake_timeout))?),
+        ssl_handshake_timeout: duration(sheet.get("ssl_handshake_timeout", millis(default.ssl_handshake_timeout))?),
+        default_queue_type: sheet.get("default_queue_type", default.default_queue_type)?,
+        cluster_name: sheet.optional("cluster_name")?.map(|Name(name)| name),
+        log: Log {
+            level: sheet.get("log.console.level", default.log.level)?,
+            format: sheet.get("log.console.formatter", default.log.format)?,
+        },
+    })
+}
+
+fn auth_mechanisms(sheet: &mut Sheet, default: Vec<AuthMechanism>) -> Result<Vec<AuthMechanism>> {
+    // RabbitMQ 4 lists it by default, and leaving it out lets nobody in who was not let in before.
+    let anonymous = sheet.unread.iter().position(|entry| {
+        entry.key.starts_with("auth_mechanisms.") && entry.value.eq_ignore_ascii_case("ANONYMOUS")
+    });
+    if let Some(entry) = anonymous.map(|index| sheet.unread.remove(index)) {
+        sheet.warn(&entry.source, "WeirMQ does not offer the mechanism ANONYMOUS".to_owned());
+    }
+    numbered(sheet, "auth_mechanisms", default)
+}
+
+/// A list written as `prefix.1`, `prefix.2` and so on.
+pub(super) fn numbered<T: Value>(sheet: &mut Sheet, prefix: &str, default: Vec<T>) -> Result<Vec<T>> {
+    let given = sheet.family(prefix, "1")?;
+    Ok(if given.is_empty() {
+        default.into_iter().zip(1..).map(|(value, number)| sheet.assume(&format!("{prefix}.{number}"), value)).collect()
+    } else {
+        given.into_iter().map(|(_, value)| value).collect()
+    })
+}
+
+/// A set written as `prefix.NAME = true`, or as `prefix = none`.
+/// A default name stays until it is set to `false`, so that adding a loopback user never frees guest.
+fn names(sheet: &mut Sheet, prefix: &str, default: BTreeSet<String>) -> Result<BTreeSet<String>> {
+    if sheet.optional::<Nothing>(prefix)?.is_some() {
+        sheet.clear(prefix);
+        return Ok(BTreeSet::new());
+    }
+    let mut given = sheet.family(prefix, default.first().map_or("name", String::as_str))?;
+    for name in default {
+        if given.iter().all(|(given, _)| *given != name) {
+            given.push((name.clone(), sheet.assume(&format!("{prefix}.{name}"), true)));
+        }
+    }
+    Ok(given.into_iter().filter_map(|(name, included)| included.then_some(name)).collect())
+}
+
+fn first_start(sheet: &mut Sheet, default: FirstStart) -> Result<FirstStart> {
+    let user_source = sheet.source("default_user");
+    let has_password = sheet.source("default_pass").is_some();
+    // Tags that are given replace the default, so that a lesser first user is not made an administrator.
+    let has_tags = sheet.unread.iter().any(|entry| entry.key.to_ascii_lowercase().starts_with("default_user_tags."));
+    let first_start = FirstStart {
+        user: sheet.get("default_user", Name(default.user.clone()))?.0,
+        password: sheet.get("default_pass", default.password)?,
+        tags: names(sheet, "default_user_tags", if has_tags { BTreeSet::new() } else { default.tags })?,
+        vhost: sheet.get("default_vhost", Name(default.vhost))?.0,
+        configure: sheet.get("default_permissions.configure", default.configure)?,
+        write: sheet.get("default_permissions.write", default.write)?,
+        read: sheet.get("default_permissions.read", default.read)?,
+    };
+    if let Some(source) = user_source.filter(|_| !has_password && first_start.user != default.user) {
+        anyhow::bail!(
+            "{source}: default_user needs a password of its own; set default_pass or the variable WEIRMQ_DEFAULT_PASS"
+        );
+    }
+    Ok(first_start)
+}
+
+/// `prefix.absolute` or `prefix.relative`. In files the first wins, as in RabbitMQ; a flag beats either.
+fn threshold<const MAX_SHARE: u32>(sheet: &mut Sheet, prefix: &str, default: Threshold) -> Result<Threshold> {
+    let (absolute, relative) = (format!("{prefix}.absolute"), format!("{prefix}.relative"));
+    match (sheet.source(&absolute), sheet.source(&relative)) {
+        (Some(Source::File(..)), Some(Source::Flag(_))) => sheet.clear(&absolute),
+        (Some(_), Some(source)) => {
+            sheet.warn(&source, format!("{relative} is ignored, because {absolute} is set too"));
+            sheet.clear(&relative);
+        }
+        _ => {}
+    }
+    Ok(match (sheet.optional::<Size>(&absolute)?, sheet.optional::<Share<MAX_SHARE>>(&relative)?, default) {
+        (Some(Size(bytes)), ..) => Threshold::Absolute(bytes),
+        (None, Some(Share(share)), _) => Threshold::Relative(share),
+        (None, None, Threshold::Absolute(bytes)) => Threshold::Absolute(sheet.assume::<Size>(&absolute, Size(bytes)).0),
+        (None, None, Threshold::Relative(share)) => Threshold::Relative(sheet.assume(&relative, Share::<0>(share)).0),
+    })
+}
