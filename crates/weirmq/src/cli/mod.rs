@@ -1,7 +1,9 @@
 //! The command line: the list of subcommands, and how a failure ends the process.
 
 mod check;
+pub(crate) mod output;
 mod serve;
+mod settings;
 
 use std::process::ExitCode;
 
@@ -19,6 +21,8 @@ struct Cli {
 enum Command {
     /// Run the broker
     Serve(serve::Options),
+    /// Print the settings that `serve` would use, and where each comes from
+    Config(settings::Options),
     /// Verify a stopped broker's data directory, or salvage it
     Check(check::Options),
 }
@@ -27,12 +31,14 @@ enum Command {
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Serve(options) => serve::run(&options),
+        Command::Config(options) => settings::run(&options),
         Command::Check(options) => check::run(&options),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<output::ClosedPipe>() => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            format!("error: {error:#}").lines().for_each(|line| output::note(output::safe(line)));
             ExitCode::FAILURE
         }
     }

@@ -9,13 +9,15 @@ use crate::config::Loaded;
 use crate::logging;
 
 #[derive(Args)]
-#[command(after_help = "The first user, created in an empty data directory, is guest unless these variables say otherwise:
+#[command(
+    after_help = "The first user, created in an empty data directory, is guest unless these variables say otherwise:
   WEIRMQ_DEFAULT_USER, WEIRMQ_DEFAULT_PASS (or WEIRMQ_DEFAULT_PASS_FILE), WEIRMQ_DEFAULT_VHOST
 
 Examples:
   weirmq serve
   weirmq serve --config /etc/weirmq/weirmq.conf
-  WEIRMQ_DEFAULT_USER=ops WEIRMQ_DEFAULT_PASS_FILE=pass.txt weirmq serve --amqp-listen 0.0.0.0:5672")]
+  WEIRMQ_DEFAULT_USER=ops WEIRMQ_DEFAULT_PASS_FILE=pass.txt weirmq serve --amqp-listen 0.0.0.0:5672"
+)]
 pub(super) struct Options {
     #[command(flatten)]
     flags: Flags,

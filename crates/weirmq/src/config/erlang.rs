@@ -93,7 +93,9 @@ fn items(rest: &mut &str, close: char, depth: usize) -> Option<Vec<Term>> {
 fn translate(path: &str, term: &Term, lines: &mut Vec<String>) {
     let key = RENAMED.iter().find(|(old, _)| *old == path).map_or(path, |(_, new)| new);
     match term {
-        Term::Scalar(_) if key.contains("pass") || key.contains("secret") => lines.push(format!("{key} = (the secret)")),
+        Term::Scalar(_) if key.contains("pass") || key.contains("secret") => {
+            lines.push(format!("{key} = (the secret)"))
+        }
         Term::Scalar(value) => lines.push(format!("{key} = {}", quote(value))),
         Term::Tuple(pair) => {
             if let [Term::Scalar(name), value] = &pair[..] {

@@ -67,9 +67,10 @@ pub(super) fn read(sheet: &mut Sheet) -> Result<Config> {
 
 fn auth_mechanisms(sheet: &mut Sheet, default: Vec<AuthMechanism>) -> Result<Vec<AuthMechanism>> {
     // RabbitMQ 4 lists it by default, and leaving it out lets nobody in who was not let in before.
-    let anonymous = sheet.unread.iter().position(|entry| {
-        entry.key.starts_with("auth_mechanisms.") && entry.value.eq_ignore_ascii_case("ANONYMOUS")
-    });
+    let anonymous = sheet
+        .unread
+        .iter()
+        .position(|entry| entry.key.starts_with("auth_mechanisms.") && entry.value.eq_ignore_ascii_case("ANONYMOUS"));
     if let Some(entry) = anonymous.map(|index| sheet.unread.remove(index)) {
         sheet.warn(&entry.source, "WeirMQ does not offer the mechanism ANONYMOUS".to_owned());
     }

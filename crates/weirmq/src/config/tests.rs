@@ -140,7 +140,8 @@ fn a_file_reads_the_same_however_it_was_saved() {
 
 #[test]
 fn sizes_have_rabbitmqs_units() {
-    for (text, bytes) in [("1000", 1000), ("1kB", 1000), ("50MB", 50_000_000), ("1Gi", 1 << 30), ("2G", 2_000_000_000)] {
+    for (text, bytes) in [("1000", 1000), ("1kB", 1000), ("50MB", 50_000_000), ("1Gi", 1 << 30), ("2G", 2_000_000_000)]
+    {
         let config = load(&format!("disk_free_limit.absolute = {text}")).config;
         assert_eq!(config.disk_free_limit, Threshold::Absolute(bytes), "{text}");
     }
@@ -148,7 +149,10 @@ fn sizes_have_rabbitmqs_units() {
 
 #[test]
 fn a_bad_value_is_an_error_with_its_line() {
-    assert_eq!(error("\nheartbeat = 1m"), r#"my.conf, line 2: heartbeat must be a whole number from 0 to 65535, got "1m""#);
+    assert_eq!(
+        error("\nheartbeat = 1m"),
+        r#"my.conf, line 2: heartbeat must be a whole number from 0 to 65535, got "1m""#
+    );
     for (text, part) in [
         ("max_message_size = 1GiB", "from 1 to 536870912 bytes"),
         ("vm_memory_high_watermark.relative = 60", "from 0 to 1"),
@@ -280,5 +284,8 @@ fn flags_beat_the_file() {
     assert_eq!((config.heartbeat_s, config.memory_high_watermark), (7, Threshold::Relative(0.0)));
     assert_eq!((config.loopback_users.len(), warnings.len()), (1, 0));
     let source = |key: &str| settings.iter().find(|setting| setting.key == key).unwrap().source.to_string();
-    assert_eq!([source("heartbeat"), source("frame_max"), source("data_dir")], ["flag --x", "my.conf, line 28", "default"]);
+    assert_eq!(
+        [source("heartbeat"), source("frame_max"), source("data_dir")],
+        ["flag --x", "my.conf, line 28", "default"]
+    );
 }

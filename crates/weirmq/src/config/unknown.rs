@@ -21,7 +21,8 @@ const GUARDED: &[&str] = &[
 ];
 
 /// Keys that contain a guarded word and yet protect nothing that WeirMQ would leave open, by their start.
-const HARMLESS_STARTS: &[&str] = &["default_users.", "definitions.tls.", "log.", "num_acceptors.", "cluster_formation."];
+const HARMLESS_STARTS: &[&str] =
+    &["default_users.", "definitions.tls.", "log.", "num_acceptors.", "cluster_formation."];
 
 /// The same, by their end: tuning, and protections that are always on.
 const HARMLESS_ENDS: &[&str] = &[
