@@ -1,0 +1,114 @@
+//! What the broker has to do next, and when. One entry per queue or exchange, never one per message.
+
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeSet, VecDeque};
+
+use crate::ids::{ExchangeId, Map, QueueId};
+use crate::time::{Now, Timestamp, Uptime};
+
+/// Something to look at again. Running a task needlessly is harmless.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Task {
+    /// Expire, dead-letter and deliver.
+    Serve(QueueId),
+    /// Route the scheduled messages that are due.
+    Release(ExchangeId),
+    /// Let the next queue that waits for this rate allowance deliver.
+    Pace(u64),
+    /// Delete the queue if its `x-expires` has run out.
+    DeleteUnused(QueueId),
+    /// Close the channels that have held a delivery for too long.
+    TimeOutConsumers,
+}
+
+#[derive(Default)]
+pub(crate) struct Agenda {
+    soon: VecDeque<Task>,
+    listed: foldhash::HashSet<Task>,
+    deadlines: Timetable<Timestamp>,
+    waits: Timetable<Uptime>,
+}
+
+impl Agenda {
+    /// Lists the task to run as soon as its turn comes.
+    pub(crate) fn soon(&mut self, task: Task) {
+        if self.soon.back() != Some(&task) && self.listed.insert(task) {
+            self.soon.push_back(task);
+        }
+    }
+
+    /// Makes sure that the task runs no later than `deadline`.
+    pub(crate) fn by(&mut self, deadline: Timestamp, task: Task) {
+        self.deadlines.add(deadline, task);
+    }
+
+    /// Makes sure that the task runs no later than `moment`.
+    pub(crate) fn by_uptime(&mut self, moment: Uptime, task: Task) {
+        self.waits.add(moment, task);
+    }
+
+    pub(crate) fn forget(&mut self, task: Task) {
+        self.deadlines.remove(task);
+        self.waits.remove(task);
+    }
+
+    /// Lists the tasks whose time has come, earliest first.
+    pub(crate) fn advance(&mut self, now: Now) {
+        while let Some(task) = self.deadlines.pop(now.wall).or_else(|| self.waits.pop(now.uptime)) {
+            self.soon(task);
+        }
+    }
+
+    pub(crate) fn pop(&mut self) -> Option<Task> {
+        self.soon.pop_front().inspect(|task| _ = self.listed.remove(task))
+    }
+
+    pub(crate) fn next(&self) -> Wake {
+        Wake { now: !self.soon.is_empty(), wall: self.deadlines.first(), uptime: self.waits.first() }
+    }
+}
+
+/// When [`Broker::work`](crate::Broker::work) has something to do: at the earliest of these.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Wake {
+    /// Work is left over.
+    pub now: bool,
+    /// The next deadline.
+    pub wall: Option<Timestamp>,
+    /// The end of the next wait.
+    pub uptime: Option<Uptime>,
+}
+
+/// Each task at most once, under its earliest time.
+#[derive(Default)]
+struct Timetable<T> {
+    order: BTreeSet<(T, Task)>,
+    times: Map<Task, T>,
+}
+
+impl<T: Copy + Ord> Timetable<T> {
+    fn add(&mut self, time: T, task: Task) {
+        match self.times.entry(task) {
+            Entry::Occupied(known) if *known.get() <= time => return,
+            Entry::Occupied(mut known) => _ = self.order.remove(&(known.insert(time), task)),
+            Entry::Vacant(slot) => _ = slot.insert(time),
+        }
+        self.order.insert((time, task));
+    }
+
+    fn remove(&mut self, task: Task) {
+        if let Some(time) = self.times.remove(&task) {
+            self.order.remove(&(time, task));
+        }
+    }
+
+    fn first(&self) -> Option<T> {
+        self.order.first().map(|(time, _)| *time)
+    }
+
+    fn pop(&mut self, now: T) -> Option<Task> {
+        let &(_, task) = self.order.first().filter(|(time, _)| *time <= now)?;
+        self.remove(task);
+        Some(task)
+    }
+}

@@ -1,0 +1,76 @@
+//! Numbers that stand for names. None is used twice.
+
+use serde::{Deserialize, Serialize};
+
+/// The map for names and ids. Its order of iteration is random, so nothing observable may depend on it.
+pub(crate) type Map<K, V> = foldhash::HashMap<K, V>;
+
+macro_rules! ids {
+    ($($(#[$doc:meta])* $name:ident)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub struct $name(pub u64);
+    )*};
+}
+
+ids! {
+    /// A virtual host.
+    VhostId
+    /// An exchange.
+    ExchangeId
+    /// A queue.
+    QueueId
+    /// An AMQP connection.
+    ConnectionId
+    /// What the store knows a lane of a queue by, or the scheduled messages of an exchange.
+    StreamId
+    /// A message within its queue.
+    Position
+}
+
+impl QueueId {
+    pub(crate) fn stream(self, lane: u8) -> StreamId {
+        StreamId(self.0 << 8 | u64::from(lane))
+    }
+}
+
+impl ExchangeId {
+    pub(crate) fn stream(self) -> StreamId {
+        StreamId(self.0 << 8)
+    }
+}
+
+// Queues and exchanges draw from one counter, so at most one of the two owners exists.
+impl StreamId {
+    pub(crate) fn queue(self) -> QueueId {
+        QueueId(self.0 >> 8)
+    }
+
+    pub(crate) fn exchange(self) -> ExchangeId {
+        ExchangeId(self.0 >> 8)
+    }
+
+    pub(crate) fn position(self, sequence: u64) -> Position {
+        Position::new(self.lane(), sequence)
+    }
+
+    pub(crate) fn lane(self) -> u8 {
+        self.0 as u8
+    }
+}
+
+impl Position {
+    pub(crate) fn new(lane: u8, sequence: u64) -> Self {
+        Self(sequence << 8 | u64::from(lane))
+    }
+
+    /// The lane, which is the message's priority.
+    pub(crate) fn lane(self) -> u8 {
+        self.0 as u8
+    }
+
+    /// The place within the lane.
+    pub(crate) fn sequence(self) -> u64 {
+        self.0 >> 8
+    }
+}

@@ -1,0 +1,169 @@
+//! A compressed set of sequence numbers, fastest when they come in order and leave in order.
+
+use std::ops::Range;
+
+use roaring::RoaringTreemap;
+
+/// A queue in its ordinary state touches only `run`, which costs an addition. Everything in `rest` is below it.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Positions {
+    rest: RoaringTreemap,
+    run: Range<u64>,
+    /// Counting `rest` walks all of it.
+    rest_len: u64,
+}
+
+impl Positions {
+    #[inline]
+    pub(crate) fn len(&self) -> u64 {
+        self.rest_len + (self.run.end - self.run.start)
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    #[inline]
+    pub(crate) fn contains(&self, sequence: u64) -> bool {
+        if sequence >= self.run.start { sequence < self.run.end } else { self.rest_len > 0 && self.rest.contains(sequence) }
+    }
+
+    #[inline]
+    pub(crate) fn first(&self) -> Option<u64> {
+        if self.rest_len > 0 { self.rest.min() } else { self.run.clone().next() }
+    }
+
+    #[inline]
+    pub(crate) fn insert(&mut self, sequence: u64) {
+        if sequence == self.run.end {
+            self.run.end += 1;
+        } else if sequence > self.run.end || self.is_empty() {
+            self.spill(self.run.end);
+            self.run = sequence..sequence + 1;
+        } else if sequence + 1 == self.run.start && self.rest_len == 0 {
+            self.run.start = sequence;
+        } else if sequence < self.run.start {
+            self.rest_len += u64::from(self.rest.insert(sequence));
+        }
+    }
+
+    /// Returns whether it was there.
+    #[inline]
+    pub(crate) fn remove(&mut self, sequence: u64) -> bool {
+        if self.run.contains(&sequence) {
+            self.spill(sequence);
+            self.run.start = sequence + 1;
+            return true;
+        }
+        let removed = self.rest_len > 0 && self.rest.remove(sequence);
+        self.rest_len -= u64::from(removed);
+        removed
+    }
+
+    /// Moves the run's members below `end` to the general set.
+    #[inline]
+    fn spill(&mut self, end: u64) {
+        match end - self.run.start {
+            0 => {}
+            // Single inserts let scattered members settle in an array or a bitmap, which is smaller than many runs.
+            1..16 => (self.run.start..end).for_each(|sequence| self.rest_len += u64::from(self.rest.insert(sequence))),
+            _ => self.rest_len += self.rest.insert_range(self.run.start..end),
+        }
+    }
+
+    /// The members from `start` on, in order.
+    pub(crate) fn iter_from(&self, start: u64) -> impl Iterator<Item = u64> {
+        let mut rest = self.rest.iter();
+        rest.advance_to(start);
+        rest.chain(self.run.start.max(start)..self.run.end)
+    }
+
+    /// The first stretches of members within `bounds`: enough for one read from disk.
+    pub(crate) fn ranges(&self, bounds: Range<u64>) -> Vec<Range<u64>> {
+        let mut ranges: Vec<Range<u64>> = Vec::new();
+        for sequence in self.iter_from(bounds.start).take_while(|sequence| *sequence < bounds.end).take(4096) {
+            let in_run = sequence >= self.run.start;
+            let end = if in_run { self.run.end.min(bounds.end) } else { sequence + 1 };
+            match ranges.last_mut() {
+                Some(last) if last.end == sequence => last.end = end,
+                _ => ranges.push(sequence..end),
+            }
+            if in_run || ranges.len() == 256 {
+                break;
+            }
+        }
+        ranges
+    }
+
+    pub(crate) fn to_set(&self) -> RoaringTreemap {
+        let mut set = self.rest.clone();
+        set.insert_range(self.run.clone());
+        set
+    }
+
+    pub(crate) fn subtract(&mut self, other: &RoaringTreemap) {
+        if !self.is_empty() {
+            *self = (self.to_set() - other).into();
+        }
+    }
+
+    /// Gives each stretch its smallest form. Holes punched into a long run make it larger than a bitmap.
+    pub(crate) fn shrink(&mut self) {
+        if self.rest_len > 0 {
+            self.rest.optimize();
+        }
+    }
+}
+
+impl From<RoaringTreemap> for Positions {
+    fn from(mut rest: RoaringTreemap) -> Self {
+        let (Some(first), Some(last)) = (rest.min(), rest.max()) else { return Self::default() };
+        let len = rest.len();
+        // The longest tail without a hole becomes the run: search for where it starts.
+        let is_whole_from = |start: u64| len - rest.rank(start) == last - start && rest.contains(start);
+        let (mut low, mut high) = (first, last);
+        while low < high {
+            let middle = low + (high - low) / 2;
+            if is_whole_from(middle) { high = middle } else { low = middle + 1 }
+        }
+        let rest_len = len - rest.remove_range(low..);
+        Self { rest, run: low..last + 1, rest_len }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn behaves_like_a_plain_set() {
+        for seed in 0..200 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let (mut set, mut model) = (Positions::default(), BTreeSet::new());
+            let mut next = u64::from(u32::MAX) - 100;
+            for _ in 0..400 {
+                let near = next - random.u64(0..60);
+                match random.u8(0..10) {
+                    0..5 => {
+                        next += random.u64(1..=1 + seed % 3);
+                        set.insert(next);
+                        model.insert(next);
+                    }
+                    5 => {
+                        set.insert(near);
+                        model.insert(near);
+                    }
+                    6 => set = set.to_set().into(),
+                    _ => assert_eq!(set.remove(near), model.remove(&near)),
+                }
+                assert_eq!((set.len(), set.first()), (model.len() as u64, model.first().copied()));
+                assert_eq!(set.contains(near), model.contains(&near));
+                assert!(set.iter_from(near).eq(model.range(near..).copied()));
+                assert!(set.ranges(near..next).into_iter().flatten().eq(model.range(near..next).copied()));
+            }
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! The batch of records that the next sync will cover, and how far syncing has come.
+
+use std::borrow::Cow;
+use std::mem;
+
+use super::record::Record;
+use crate::ids::StreamId;
+use crate::message::Message;
+use crate::time::Timestamp;
+
+/// A batch this large is written even if nobody waits for it.
+const EAGER_BYTES: usize = 1 << 20;
+/// Publishers wait while the open batch is this large.
+const FULL_BYTES: usize = 4 << 20;
+
+/// Numbers the batches of one run of the broker.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct BatchIndex(pub u64);
+
+/// How soon the open batch has to be written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Urgency {
+    /// It is empty.
+    Never,
+    /// Nobody waits for it: within 100 ms.
+    Soon,
+    /// At once.
+    Now,
+}
+
+#[derive(Default)]
+pub(crate) struct Journal {
+    batch: Vec<u8>,
+    /// The lanes of the batch's last enqueued message.
+    last_streams: Vec<StreamId>,
+    /// Removals in a row share one record, which is written when something else comes.
+    removal: Option<Removal>,
+    awaited: bool,
+    taken: BatchIndex,
+    synced: BatchIndex,
+    /// The batch that holds the latest change of definitions.
+    definitions: BatchIndex,
+    bytes_since_cut: usize,
+}
+
+struct Removal {
+    stream: StreamId,
+    first: u64,
+    count: u64,
+    bytes: u64,
+}
+
+impl Journal {
+    #[inline]
+    pub(crate) fn write(&mut self, record: &Record<'_>) {
+        self.finish_removal();
+        record.append_to(&mut self.batch);
+        if let Record::Changed(_) = record {
+            self.definitions = self.head();
+        }
+    }
+
+    #[inline]
+    pub(crate) fn enqueued(&mut self, at: Timestamp, streams: &[StreamId], message: &Message) {
+        let same = self.last_streams == streams;
+        if !same {
+            streams.clone_into(&mut self.last_streams);
+        }
+        let streams = Cow::Borrowed(if same { &[] } else { streams });
+        self.write(&Record::Enqueued { at, streams, message: message.as_stored() });
+    }
+
+    #[inline]
+    pub(crate) fn removed(&mut self, stream: StreamId, sequence: u64, bytes: u64) {
+        match &mut self.removal {
+            Some(run) if run.stream == stream && run.first + run.count == sequence => {
+                run.count += 1;
+                run.bytes += bytes;
+            }
+            _ => {
+                self.finish_removal();
+                self.removal = Some(Removal { stream, first: sequence, count: 1, bytes });
+            }
+        }
+    }
+
+    #[inline]
+    fn finish_removal(&mut self) {
+        if let Some(Removal { stream, first, count, bytes }) = self.removal.take() {
+            Record::Removed { stream, first, count, bytes }.append_to(&mut self.batch);
+        }
+    }
+
+    #[inline]
+    fn is_dirty(&self) -> bool {
+        !self.batch.is_empty() || self.removal.is_some()
+    }
+
+    /// The batch that holds the latest record.
+    #[inline]
+    pub(crate) fn head(&self) -> BatchIndex {
+        BatchIndex(self.taken.0 + u64::from(self.is_dirty()))
+    }
+
+    pub(crate) fn definitions(&self) -> BatchIndex {
+        self.definitions
+    }
+
+    #[inline]
+    pub(crate) fn synced(&self) -> BatchIndex {
+        self.synced
+    }
+
+    /// Notes that somebody waits for this batch. Returns false if it is already synced.
+    #[inline]
+    pub(crate) fn wait_for(&mut self, index: BatchIndex) -> bool {
+        self.awaited |= index > self.taken;
+        index > self.synced
+    }
+
+    pub(crate) fn urgency(&self) -> Urgency {
+        match self.is_dirty() {
+            false => Urgency::Never,
+            true if self.awaited || self.batch.len() >= EAGER_BYTES => Urgency::Now,
+            true => Urgency::Soon,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_full(&self) -> bool {
+        self.batch.len() >= FULL_BYTES
+    }
+
+    /// Closes the open batch and swaps it with `spare`.
+    pub(crate) fn take(&mut self, spare: &mut Vec<u8>) -> BatchIndex {
+        self.taken = self.head();
+        self.finish_removal();
+        spare.clear();
+        mem::swap(&mut self.batch, spare);
+        self.last_streams.clear();
+        self.awaited = false;
+        self.bytes_since_cut += spare.len();
+        self.taken
+    }
+
+    pub(crate) fn mark_synced(&mut self, index: BatchIndex) {
+        self.synced = self.synced.max(index);
+    }
+
+    /// What a restart would have to replay.
+    pub(crate) fn bytes_since_cut(&self) -> usize {
+        self.bytes_since_cut + self.batch.len()
+    }
+
+    pub(crate) fn set_bytes_since_cut(&mut self, bytes: usize) {
+        self.bytes_since_cut = bytes;
+    }
+}

@@ -1,0 +1,69 @@
+//! The broker-wide account of what messages, timers and keys take in memory.
+
+use std::collections::VecDeque;
+
+use crate::ids::StreamId;
+
+pub(crate) struct Memory {
+    /// What is fresh, counting a shared message once for each queue that holds it.
+    fresh_bytes: usize,
+    /// What has come since the last cut, counting a shared message once, and also what has left since.
+    admitted_bytes: usize,
+    cold_bytes: usize,
+    cold_budget_bytes: usize,
+    /// The lanes that have read from disk, each once, those that began first in front.
+    cold_lanes: VecDeque<StreamId>,
+}
+
+impl Memory {
+    pub(crate) fn new(cold_budget_bytes: usize) -> Self {
+        Self { fresh_bytes: 0, admitted_bytes: 0, cold_bytes: 0, cold_budget_bytes, cold_lanes: VecDeque::new() }
+    }
+
+    /// Both counts overstate what only a checkpoint can free, in different cases, so the smaller one is a close bound.
+    pub(crate) fn fresh_bytes(&self) -> usize {
+        self.fresh_bytes.min(self.admitted_bytes)
+    }
+
+    /// Counts `bytes` more, of which `shared_bytes` are already held by another queue.
+    #[inline]
+    pub(crate) fn add_fresh(&mut self, bytes: usize, shared_bytes: usize) {
+        self.fresh_bytes += bytes;
+        self.admitted_bytes += bytes - shared_bytes;
+    }
+
+    #[inline]
+    pub(crate) fn free_fresh(&mut self, bytes: usize) {
+        self.fresh_bytes -= bytes;
+    }
+
+    /// Everything fresh has been frozen.
+    pub(crate) fn cut(&mut self) {
+        (self.fresh_bytes, self.admitted_bytes) = (0, 0);
+    }
+
+    pub(super) fn add_cold(&mut self, bytes: usize) {
+        self.cold_bytes += bytes;
+    }
+
+    #[inline]
+    pub(super) fn free_cold(&mut self, bytes: usize) {
+        self.cold_bytes -= bytes;
+    }
+
+    pub(super) fn list_cold(&mut self, stream: StreamId) {
+        self.cold_lanes.push_back(stream);
+    }
+
+    /// The largest read that leaves room for every other lane to read as much, twice.
+    pub(super) fn fair_read_bytes(&self) -> usize {
+        self.cold_budget_bytes / 4 / (self.cold_lanes.len() + 1)
+    }
+
+    /// The next lane that has to give up what it has read.
+    pub(crate) fn next_to_evict(&mut self) -> Option<StreamId> {
+        // Lanes that have drained stay listed, so a long list is cut back too.
+        let over = self.cold_bytes > self.cold_budget_bytes || self.cold_lanes.len() > 4096;
+        if over { self.cold_lanes.pop_front() } else { None }
+    }
+}

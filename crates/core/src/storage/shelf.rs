@@ -1,0 +1,222 @@
+//! Where the messages of one lane are: fresh, frozen, or on disk with the next few read back.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::mem;
+use std::sync::Arc;
+
+use super::{Item, Memory, Read};
+use crate::context::Context;
+use crate::ids::StreamId;
+use crate::message::Message;
+use crate::positions::Positions;
+use crate::time::Timestamp;
+
+const SLOT_BYTES: usize = 48;
+const MIN_READ_BYTES: usize = 4 << 10;
+const MAX_READ_BYTES: usize = 256 << 10;
+
+/// A message that is at hand.
+#[derive(Clone, Copy)]
+pub(crate) struct Entry<'a> {
+    pub(crate) enqueued: Timestamp,
+    pub(crate) message: &'a Message,
+}
+
+#[derive(Clone)]
+struct Slot {
+    sequence: u64,
+    enqueued: Timestamp,
+    /// Taken when the message leaves out of turn.
+    message: Option<Message>,
+}
+
+#[derive(Default)]
+pub(crate) struct Shelf {
+    fresh: VecDeque<Slot>,
+    fresh_bytes: usize,
+    holes: usize,
+    frozen: Option<Arc<VecDeque<Slot>>>,
+    /// The messages below this are on disk.
+    stored_below: u64,
+    cold: Option<Box<Cold>>,
+    reading: bool,
+}
+
+/// What has been read back.
+#[derive(Default)]
+struct Cold {
+    items: BTreeMap<u64, (Timestamp, Message)>,
+    bytes: usize,
+    /// Doubles with every read, so that a lane that drains reads much and one that only peeks reads little.
+    read_bytes: usize,
+    /// Where the last read ended.
+    ahead: u64,
+}
+
+impl Shelf {
+    pub(crate) fn restored(stored_below: u64) -> Self {
+        Self { stored_below, ..Self::default() }
+    }
+
+    /// `shared` says that another queue has just taken the same message.
+    #[inline]
+    pub(crate) fn push(&mut self, item: Item, shared: bool, memory: &mut Memory) {
+        let footprint = item.message.footprint();
+        self.fresh_bytes += footprint + SLOT_BYTES;
+        memory.add_fresh(footprint + SLOT_BYTES, if shared { footprint } else { 0 });
+        self.fresh.push_back(Slot { sequence: item.sequence, enqueued: item.enqueued, message: Some(item.message) });
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, sequence: u64) -> Option<Entry<'_>> {
+        if sequence < self.stored_below {
+            let (enqueued, message) = self.cold.as_ref()?.items.get(&sequence)?;
+            return Some(Entry { enqueued: *enqueued, message });
+        }
+        let slot = match find(&self.fresh, sequence) {
+            Some(index) => &self.fresh[index],
+            None => self.frozen.as_deref().and_then(|frozen| frozen.get(find(frozen, sequence)?))?,
+        };
+        Some(Entry { enqueued: slot.enqueued, message: slot.message.as_ref()? })
+    }
+
+    /// The message has left the lane.
+    #[inline]
+    pub(crate) fn remove(&mut self, sequence: u64, memory: &mut Memory) {
+        let Some(index) = find(&self.fresh, sequence) else { return self.release(sequence, memory) };
+        let Some(message) = self.fresh[index].message.take() else { return };
+        self.fresh_bytes -= message.footprint() + SLOT_BYTES;
+        memory.free_fresh(message.footprint() + SLOT_BYTES);
+        self.holes += 1;
+        while self.fresh.pop_front_if(|slot| slot.message.is_none()).is_some() {
+            self.holes -= 1;
+        }
+        if self.holes > 64 && self.holes > self.fresh.len() / 2 {
+            self.fresh.retain(|slot| slot.message.is_some());
+            self.holes = 0;
+        }
+        if self.fresh.is_empty() && self.fresh.capacity() > 16 {
+            self.fresh = VecDeque::new();
+        }
+    }
+
+    /// The message will not be needed soon. If it is on disk, it need not be in memory.
+    #[inline]
+    pub(crate) fn release(&mut self, sequence: u64, memory: &mut Memory) {
+        if let Some(cold) = &mut self.cold
+            && let Some((_, message)) = cold.items.remove(&sequence)
+        {
+            cold.bytes -= message.footprint() + SLOT_BYTES;
+            memory.free_cold(message.footprint() + SLOT_BYTES);
+        }
+    }
+
+    /// Drops every message that is not in `live`.
+    pub(crate) fn retain(&mut self, live: &Positions, memory: &mut Memory) {
+        self.fresh.retain(|slot| slot.message.is_some() && live.contains(slot.sequence));
+        self.fresh.shrink_to_fit();
+        memory.free_fresh(self.fresh_bytes);
+        self.recount(memory);
+        if let Some(cold) = &mut self.cold {
+            cold.items.clear();
+            memory.free_cold(mem::take(&mut cold.bytes));
+        }
+    }
+
+    fn recount(&mut self, memory: &mut Memory) {
+        let messages = self.fresh.iter().filter_map(|slot| slot.message.as_ref());
+        self.fresh_bytes = messages.map(|message| message.footprint() + SLOT_BYTES).sum();
+        self.holes = 0;
+        memory.add_fresh(self.fresh_bytes, 0);
+    }
+
+    /// Asks the disk for the members of `wanted` from `start` on, unless a read is under way.
+    pub(crate) fn fetch(&mut self, stream: StreamId, wanted: &Positions, start: u64, context: &mut Context) {
+        if self.reading {
+            return;
+        }
+        let ranges = wanted.ranges(start..self.stored_below);
+        let cold = self.cold(stream, &mut context.memory);
+        if ranges.is_empty() {
+            cold.ahead = u64::MAX;
+            return;
+        }
+        cold.read_bytes = (cold.read_bytes * 2).min(context.memory.fair_read_bytes()).clamp(MIN_READ_BYTES, MAX_READ_BYTES);
+        context.reads.push(Read::Items { stream, ranges, max_bytes: cold.read_bytes });
+        self.reading = true;
+    }
+
+    /// Fetches the next stretch of `wanted` while some of the last one is left, so that a consumer never waits.
+    #[inline]
+    pub(crate) fn read_ahead(&mut self, stream: StreamId, wanted: &Positions, context: &mut Context) {
+        if let Some(cold) = &self.cold
+            && cold.ahead < self.stored_below
+            && cold.bytes < cold.read_bytes * 2
+        {
+            self.fetch(stream, wanted, cold.ahead, context);
+        }
+    }
+
+    /// Takes in the answer to a fetch.
+    pub(crate) fn loaded(&mut self, stream: StreamId, items: Vec<Item>, live: &Positions, memory: &mut Memory) {
+        self.reading = false;
+        let cold = self.cold(stream, memory);
+        cold.ahead = items.last().map_or(u64::MAX, |item| item.sequence + 1);
+        for Item { sequence, enqueued, message } in items.into_iter().filter(|item| live.contains(item.sequence)) {
+            let bytes = message.footprint() + SLOT_BYTES;
+            if cold.items.insert(sequence, (enqueued, message)).is_none() {
+                cold.bytes += bytes;
+                memory.add_cold(bytes);
+            }
+        }
+    }
+
+    fn cold(&mut self, stream: StreamId, memory: &mut Memory) -> &mut Cold {
+        self.cold.get_or_insert_with(|| {
+            memory.list_cold(stream);
+            Box::default()
+        })
+    }
+
+    /// Gives up what has been read back.
+    pub(crate) fn evict(&mut self, memory: &mut Memory) {
+        memory.free_cold(self.cold.take().map_or(0, |cold| cold.bytes));
+    }
+
+    /// Sets the fresh messages aside for a checkpoint. They stay at hand until it ends.
+    pub(crate) fn freeze(&mut self) -> Box<dyn Iterator<Item = Item> + Send> {
+        let frozen = Arc::new(mem::take(&mut self.fresh));
+        (self.fresh_bytes, self.holes) = (0, 0);
+        self.frozen = (!frozen.is_empty()).then(|| frozen.clone());
+        Box::new((0..frozen.len()).filter_map(move |index| {
+            let Slot { sequence, enqueued, message } = frozen[index].clone();
+            Some(Item { sequence, enqueued, message: message? })
+        }))
+    }
+
+    /// The checkpoint is on disk. Returns the frozen messages, so that they can be freed outside the lock.
+    pub(crate) fn commit(&mut self) -> Option<Arc<dyn Send + Sync>> {
+        let frozen = self.frozen.take()?;
+        self.stored_below = frozen.back().map_or(self.stored_below, |slot| slot.sequence + 1);
+        Some(frozen)
+    }
+
+    /// The checkpoint failed: what was frozen is fresh again.
+    pub(crate) fn thaw(&mut self, live: &Positions, memory: &mut Memory) {
+        let Some(frozen) = self.frozen.take() else { return };
+        let slots = frozen.iter().chain(&self.fresh);
+        self.fresh = slots.filter(|slot| slot.message.is_some() && live.contains(slot.sequence)).cloned().collect();
+        memory.free_fresh(self.fresh_bytes);
+        self.recount(memory);
+    }
+}
+
+/// Slots are in order, and nearly always without gaps.
+#[inline]
+fn find(slots: &VecDeque<Slot>, sequence: u64) -> Option<usize> {
+    let guess = usize::try_from(sequence.checked_sub(slots.front()?.sequence)?).ok()?;
+    match slots.get(guess) {
+        Some(slot) if slot.sequence == sequence => Some(guess),
+        _ => slots.binary_search_by_key(&sequence, |slot| slot.sequence).ok(),
+    }
+}

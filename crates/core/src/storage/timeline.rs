@@ -1,0 +1,177 @@
+//! The timers of one stream in order of due time: fresh, frozen, or on disk with the nearest read back.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::mem;
+use std::ops::Bound;
+use std::sync::Arc;
+
+use super::{Memory, Read, Timer, TimerKey};
+use crate::context::Context;
+use crate::error::Stall;
+use crate::ids::StreamId;
+use crate::message::Message;
+use crate::time::Timestamp;
+
+const TIMER_BYTES: usize = 80;
+/// Stored timers are read this long before they are due.
+const READ_AHEAD_MS: u64 = 1000;
+const MIN_READ_BYTES: usize = 4 << 10;
+const MAX_READ_BYTES: usize = 128 << 10;
+
+type Timers = BTreeMap<TimerKey, Option<Message>>;
+
+/// A timer may outlive its message, and may fire again after a restart, so the owner checks that it still applies.
+#[derive(Default)]
+pub(crate) struct Timeline {
+    fresh: Timers,
+    fresh_bytes: usize,
+    frozen: Option<Frozen>,
+    /// Read back from disk, and all below `unread_from`.
+    near: VecDeque<Timer>,
+    unread_from: Option<TimerKey>,
+    read_bytes: usize,
+    /// How many timers the last read kept.
+    read_count: usize,
+    reading: bool,
+    /// Changes when a read under way may have missed something.
+    epoch: u64,
+}
+
+struct Frozen {
+    timers: Arc<Timers>,
+    /// The first that has not fired.
+    next: Option<TimerKey>,
+}
+
+impl Timeline {
+    pub(crate) fn restored(unread_from: Option<TimerKey>) -> Self {
+        Self { unread_from, ..Self::default() }
+    }
+
+    pub(crate) fn add(&mut self, key: TimerKey, message: Option<Message>, memory: &mut Memory) {
+        let bytes = footprint(&message);
+        if self.fresh.insert(key, message).is_none() {
+            self.fresh_bytes += bytes;
+            memory.add_fresh(bytes, 0);
+        }
+    }
+
+    /// Drops the timer if it is fresh or the next to fire. Any other is left to be skipped.
+    pub(crate) fn remove(&mut self, key: TimerKey, memory: &mut Memory) {
+        if let Some(message) = self.fresh.remove(&key) {
+            self.fresh_bytes -= footprint(&message);
+            memory.free_fresh(footprint(&message));
+        }
+        self.near.pop_front_if(|(first, _)| *first == key);
+        if let Some(frozen) = self.frozen.as_mut().filter(|frozen| frozen.next == Some(key)) {
+            frozen.next = frozen.timers.range((Bound::Excluded(key), Bound::Unbounded)).next().map(|(key, _)| *key);
+        }
+    }
+
+    /// Drops every timer.
+    pub(crate) fn clear(&mut self, memory: &mut Memory) {
+        memory.free_fresh(self.fresh_bytes);
+        *self = Self { reading: self.reading, epoch: self.epoch + 1, ..Self::default() };
+    }
+
+    /// The earliest timer in memory.
+    fn first_known(&self) -> Option<TimerKey> {
+        let fresh = self.fresh.first_key_value().map(|(key, _)| *key);
+        let frozen = self.frozen.as_ref().and_then(|frozen| frozen.next);
+        [fresh, frozen, self.near.front().map(|(key, _)| *key)].into_iter().flatten().min()
+    }
+
+    /// No timer is earlier than this.
+    pub(crate) fn first(&self) -> Option<TimerKey> {
+        self.first_known().into_iter().chain(self.unread_from).min()
+    }
+
+    /// The earliest timer if it is due. It stays until it is [removed](Self::remove).
+    pub(crate) fn due(&mut self, stream: StreamId, context: &mut Context) -> Result<Option<TimerKey>, Stall> {
+        if let Some(from) = self.unread_from
+            && self.read_at().is_some_and(|moment| moment <= context.now.wall)
+        {
+            self.read_bytes = (self.read_bytes * 2).clamp(MIN_READ_BYTES, MAX_READ_BYTES);
+            context.reads.push(Read::Timers { stream, from, max_bytes: self.read_bytes, epoch: self.epoch });
+            self.reading = true;
+        }
+        match self.first().filter(|key| key.due <= context.now.wall) {
+            Some(key) if Some(key) == self.unread_from => Err(Stall),
+            first => Ok(first),
+        }
+    }
+
+    /// When the next read should begin.
+    fn read_at(&self) -> Option<Timestamp> {
+        let from = self.unread_from.filter(|_| !self.reading && self.near.len() <= self.read_count / 2)?;
+        Some(Timestamp(from.due.0.saturating_sub(READ_AHEAD_MS)))
+    }
+
+    /// When [`due`](Self::due) has to be asked again.
+    pub(crate) fn wake_at(&self) -> Option<Timestamp> {
+        self.first_known().map(|key| key.due).into_iter().chain(self.read_at()).min()
+    }
+
+    /// The message of a timer that is in memory.
+    pub(crate) fn message(&self, key: TimerKey) -> Option<&Message> {
+        let near = || self.near.binary_search_by_key(&key, |(key, _)| *key).ok().map(|index| &self.near[index].1);
+        self.fresh.get(&key).or_else(|| self.frozen.as_ref()?.timers.get(&key)).or_else(near)?.as_ref()
+    }
+
+    /// Takes in the answer to a read that began in `epoch`.
+    pub(crate) fn loaded(&mut self, epoch: u64, mut timers: Vec<Timer>, next: Option<TimerKey>, now: Timestamp) {
+        self.reading = false;
+        if epoch != self.epoch {
+            return;
+        }
+        // Far timers would sit in memory for long, in every one of many queues.
+        let keep = timers.partition_point(|(key, _)| key.due.0 <= now.0 + 2 * READ_AHEAD_MS);
+        self.unread_from = timers.get(keep).map(|(key, _)| *key).or(next);
+        if keep < timers.len() {
+            self.read_bytes /= 4;
+        }
+        timers.truncate(keep);
+        self.read_count = keep;
+        self.near.extend(timers);
+        self.near.shrink_to_fit();
+    }
+
+    /// Stored timers below this have fired.
+    pub(crate) fn stored_from(&self) -> Option<TimerKey> {
+        self.near.front().map(|(key, _)| *key).or(self.unread_from)
+    }
+
+    /// Sets the fresh timers aside for a checkpoint. They go on firing until it ends.
+    pub(crate) fn freeze(&mut self) -> Box<dyn Iterator<Item = Timer> + Send> {
+        let timers = Arc::new(mem::take(&mut self.fresh));
+        self.fresh_bytes = 0;
+        self.frozen = timers.first_key_value().map(|(key, _)| Frozen { timers: timers.clone(), next: Some(*key) });
+        // Copied on the checkpoint's thread, when it first asks.
+        Box::new(std::iter::once(timers).flat_map(|timers| {
+            timers.iter().map(|(key, message)| (*key, message.clone())).collect::<Vec<_>>()
+        }))
+    }
+
+    /// The checkpoint is on disk. Returns the frozen timers, so that they can be freed outside the lock.
+    pub(crate) fn commit(&mut self) -> Option<Arc<dyn Send + Sync>> {
+        let Frozen { timers, next } = self.frozen.take()?;
+        if let Some(next) = next {
+            // Whatever lies beyond the first frozen timer has to be read again, merged with the others.
+            self.near.truncate(self.near.partition_point(|(key, _)| *key < next));
+            self.unread_from = Some(self.unread_from.map_or(next, |from| from.min(next)));
+            self.epoch += 1;
+        }
+        Some(timers)
+    }
+
+    /// The checkpoint failed: what was frozen is fresh again.
+    pub(crate) fn thaw(&mut self, memory: &mut Memory) {
+        if let Some(Frozen { timers, next: Some(next) }) = self.frozen.take() {
+            timers.range(next..).for_each(|(key, message)| self.add(*key, message.clone(), memory));
+        }
+    }
+}
+
+fn footprint(message: &Option<Message>) -> usize {
+    TIMER_BYTES + message.as_ref().map_or(0, Message::footprint)
+}
