@@ -1,0 +1,43 @@
+//! The regular expressions of permissions and policies. RabbitMQ's are PCRE, so look-around has to work.
+
+use fancy_regex::{Regex, RegexBuilder};
+
+use crate::error::{Error, refusal, refuse};
+
+const MAX_PATTERN_BYTES: usize = 16 << 10;
+/// A pattern that backtracks more than this on a name does not match it.
+const MAX_BACKTRACKS: usize = 20_000;
+
+#[derive(Debug)]
+pub(crate) enum Pattern {
+    Everything,
+    Nothing,
+    Regex(Box<Regex>),
+}
+
+impl Pattern {
+    pub(crate) fn new(text: &str) -> Result<Self, Error> {
+        if text.len() > MAX_PATTERN_BYTES {
+            refuse!(PreconditionFailed, "a pattern is longer than the limit of {MAX_PATTERN_BYTES} bytes");
+        }
+        if matches!(text, "" | ".*") {
+            return Ok(Self::Everything);
+        }
+        let regex = RegexBuilder::new(text).backtrack_limit(MAX_BACKTRACKS).build();
+        let regex = regex.map_err(|error| refusal!(PreconditionFailed, "'{text}' is not a regular expression: {error}"))?;
+        Ok(Self::Regex(Box::new(regex)))
+    }
+
+    /// For a pattern that was checked when it was given.
+    pub(crate) fn checked(text: &str) -> Self {
+        Self::new(text).unwrap_or(Self::Nothing)
+    }
+
+    pub(crate) fn matches(&self, name: &str) -> bool {
+        match self {
+            Self::Everything => true,
+            Self::Nothing => false,
+            Self::Regex(regex) => regex.is_match(name).unwrap_or(false),
+        }
+    }
+}

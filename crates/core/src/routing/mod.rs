@@ -1,0 +1,52 @@
+//! From an exchange and a message to the queues that take it.
+
+mod consistent_hash;
+mod exchange;
+mod headers;
+mod matcher;
+mod route;
+mod topic;
+
+use serde::{Deserialize, Serialize};
+use weirmq_wire::{Table, TableBuf};
+
+pub use exchange::{Exchange, ExchangeSpec};
+pub(crate) use route::{Origin, Route, Router};
+
+use crate::ids::{ExchangeId, QueueId};
+
+/// Where a binding leads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Destination {
+    /// To a queue.
+    Queue(QueueId),
+    /// To another exchange.
+    Exchange(ExchangeId),
+}
+
+/// A binding, as its source exchange holds it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Binding {
+    /// Where it leads.
+    pub destination: Destination,
+    /// Its routing key or pattern.
+    pub key: String,
+    /// In order of name, so that the order in which a client wrote them does not make another binding.
+    #[serde(with = "crate::storage::record::table")]
+    pub arguments: TableBuf,
+}
+
+impl Binding {
+    pub(crate) fn new(destination: Destination, key: &str, arguments: Table<'_>) -> Self {
+        let mut entries: Vec<_> = arguments.iter().collect();
+        entries.sort_by_key(|(name, _)| *name);
+        Self { destination, key: key.to_owned(), arguments: entries.into_iter().collect() }
+    }
+}
+
+/// Removes one occurrence. Two bindings may lead to the same destination, and each has its own entry.
+fn remove_one(destinations: &mut Vec<Destination>, destination: Destination) {
+    if let Some(index) = destinations.iter().rposition(|known| *known == destination) {
+        destinations.remove(index);
+    }
+}

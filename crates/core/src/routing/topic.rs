@@ -1,0 +1,155 @@
+//! Topic patterns, as a tree of words. All patterns advance together, so no number of `#` makes a match slow.
+
+use slab::Slab;
+
+use super::{Destination, remove_one};
+use crate::ids::Map;
+
+const ROOT: usize = 0;
+
+pub(super) struct Topics {
+    nodes: Slab<Node>,
+}
+
+#[derive(Default)]
+struct Node {
+    words: Map<Box<[u8]>, usize>,
+    /// After `*`.
+    one: Option<usize>,
+    /// After `#`.
+    any: Option<usize>,
+    /// Reached by `#`, so it can take more words and stay where it is.
+    repeats: bool,
+    destinations: Vec<Destination>,
+}
+
+impl Node {
+    fn child(&self, word: &[u8]) -> Option<usize> {
+        match word {
+            b"*" => self.one,
+            b"#" => self.any,
+            _ => self.words.get(word).copied(),
+        }
+    }
+
+    fn set_child(&mut self, word: &[u8], child: Option<usize>) {
+        match (word, child) {
+            (b"*", _) => self.one = child,
+            (b"#", _) => self.any = child,
+            (_, Some(child)) => _ = self.words.insert(word.into(), child),
+            (_, None) => _ = self.words.remove(word),
+        }
+    }
+
+    fn is_useless(&self) -> bool {
+        self.destinations.is_empty() && self.words.is_empty() && self.one.is_none() && self.any.is_none()
+    }
+}
+
+/// The empty key has no words, not one empty word.
+fn words(key: &[u8]) -> impl Iterator<Item = &[u8]> {
+    key.split(|byte| *byte == b'.').filter(move |_| !key.is_empty())
+}
+
+impl Topics {
+    pub(super) fn new() -> Self {
+        Self { nodes: Slab::from_iter([(ROOT, Node::default())]) }
+    }
+
+    pub(super) fn add(&mut self, pattern: &[u8], destination: Destination) {
+        let end = words(pattern).fold(ROOT, |node, word| {
+            self.nodes[node].child(word).unwrap_or_else(|| {
+                let child = self.nodes.insert(Node { repeats: word == b"#", ..Node::default() });
+                self.nodes[node].set_child(word, Some(child));
+                child
+            })
+        });
+        self.nodes[end].destinations.push(destination);
+    }
+
+    pub(super) fn remove(&mut self, pattern: &[u8], destination: Destination) {
+        let (mut node, mut path) = (ROOT, Vec::new());
+        for word in words(pattern) {
+            let Some(child) = self.nodes[node].child(word) else { return };
+            path.push((node, word));
+            node = child;
+        }
+        remove_one(&mut self.nodes[node].destinations, destination);
+        while let Some((parent, word)) = path.pop().filter(|_| self.nodes[node].is_useless()) {
+            self.nodes.remove(node);
+            self.nodes[parent].set_child(word, None);
+            node = parent;
+        }
+    }
+
+    /// `scratch` only saves allocations.
+    pub(super) fn matches(&self, key: &[u8], scratch: &mut [Vec<usize>; 2], found: &mut Vec<Destination>) {
+        let [current, next] = scratch;
+        current.clear();
+        self.enter(ROOT, current);
+        for word in words(key) {
+            next.clear();
+            for &index in current.iter() {
+                let node = &self.nodes[index];
+                let steps = [node.words.get(word).copied(), node.one, node.repeats.then_some(index)];
+                steps.into_iter().flatten().for_each(|step| self.enter(step, next));
+            }
+            next.sort_unstable();
+            next.dedup();
+            std::mem::swap(current, next);
+        }
+        current.iter().for_each(|&index| found.extend_from_slice(&self.nodes[index].destinations));
+    }
+
+    /// A `#` also matches no word at all.
+    fn enter(&self, node: usize, reached: &mut Vec<usize>) {
+        reached.extend(std::iter::successors(Some(node), |&node| self.nodes[node].any));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ids::QueueId;
+
+    fn plainly_matches(pattern: &[&str], key: &[&str]) -> bool {
+        match (pattern, key) {
+            ([], _) => key.is_empty(),
+            (["#", rest @ ..], _) => (0..=key.len()).any(|taken| plainly_matches(rest, &key[taken..])),
+            ([word, rest @ ..], [first, others @ ..]) => (*word == "*" || word == first) && plainly_matches(rest, others),
+            _ => false,
+        }
+    }
+
+    #[test]
+    fn agrees_with_the_plain_definition_and_frees_its_nodes() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut draw = |words: &[&'static str]| -> Vec<_> {
+            (0..random.usize(0..5)).map(|_| words[random.usize(..words.len())]).collect()
+        };
+        let patterns: Vec<_> = (0..200).map(|_| draw(&["a", "b", "*", "#"])).collect();
+        let queue = |index: usize| Destination::Queue(QueueId(index as u64));
+        let mut topics = Topics::new();
+        patterns.iter().enumerate().for_each(|(index, pattern)| topics.add(pattern.join(".").as_bytes(), queue(index)));
+
+        for key in (0..200).map(|_| draw(&["a", "b", "c", "#"])) {
+            let mut found = Vec::new();
+            topics.matches(key.join(".").as_bytes(), &mut Default::default(), &mut found);
+            found.sort();
+            let expected = (0..patterns.len()).filter(|index| plainly_matches(&patterns[*index], &key)).map(queue);
+            assert_eq!(found, expected.collect::<Vec<_>>(), "{key:?}");
+        }
+
+        patterns.iter().enumerate().for_each(|(index, pattern)| topics.remove(pattern.join(".").as_bytes(), queue(index)));
+        assert_eq!(topics.nodes.len(), 1);
+    }
+
+    #[test]
+    fn many_hashes_do_not_make_a_miss_explode() {
+        let mut topics = Topics::new();
+        topics.add(format!("{}z", "#.a.".repeat(60)).as_bytes(), Destination::Queue(QueueId(1)));
+        let mut found = Vec::new();
+        topics.matches(format!("{}b", "a.".repeat(126)).as_bytes(), &mut Default::default(), &mut found);
+        assert_eq!(found, []);
+    }
+}

@@ -1,0 +1,171 @@
+//! From arguments, policies and overrides to the settings in force.
+
+use std::fmt::Display;
+
+use weirmq_wire::{Table, Value};
+
+use super::{Combine, Policy, SETTINGS, Setting, Subject};
+use crate::error::{Error, refusal, refuse};
+
+/// Where a setting's value comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source<'a> {
+    /// The declaration.
+    Argument,
+    /// The policy of this name.
+    Policy(&'a str),
+    /// The operator policy of this name.
+    OperatorPolicy(&'a str),
+    /// An operator's change to this one queue.
+    Override,
+}
+
+/// A setting that applies.
+#[derive(Clone, Copy, Debug)]
+pub struct InForce<'a> {
+    /// Which.
+    pub setting: &'static Setting,
+    /// Its value, which has been checked.
+    pub value: Value<'a>,
+    /// Who gave it.
+    pub source: Source<'a>,
+}
+
+/// A key of a matching policy that this queue cannot take.
+#[derive(Clone, Copy, Debug)]
+pub struct Skipped<'a> {
+    /// The key.
+    pub key: &'static str,
+    /// The policy's name.
+    pub policy: &'a str,
+    /// A sentence.
+    pub reason: &'static str,
+}
+
+/// The settings of one queue or exchange.
+#[derive(Clone, Debug, Default)]
+pub struct Resolved<'a> {
+    /// In the order of the table.
+    pub in_force: Vec<InForce<'a>>,
+    /// What a policy asked for in vain.
+    pub skipped: Vec<Skipped<'a>>,
+    /// The policy that matches.
+    pub policy: Option<&'a Policy>,
+    /// The operator policy that matches.
+    pub operator_policy: Option<&'a Policy>,
+}
+
+/// Everything that has a say in the settings of one queue or exchange.
+pub(crate) struct Sources<'a> {
+    pub(crate) subject: Subject,
+    pub(crate) arguments: Table<'a>,
+    pub(crate) overrides: Table<'a>,
+    pub(crate) policy: Option<&'a Policy>,
+    pub(crate) operator_policy: Option<&'a Policy>,
+}
+
+impl<'a> Sources<'a> {
+    pub(crate) fn resolve(&self) -> Resolved<'a> {
+        let mut resolved = Resolved { policy: self.policy, operator_policy: self.operator_policy, ..Resolved::default() };
+        let has_priorities = self.arguments.get("x-max-priority").and_then(|value| value.as_integer()) > Some(0);
+        for chosen in settings_of(self.subject).filter_map(|setting| self.choose(setting)) {
+            match chosen.source {
+                Source::Policy(policy) | Source::OperatorPolicy(policy)
+                    if has_priorities && chosen.setting.key() == "ordering-key" =>
+                {
+                    let reason = "A queue with x-max-priority cannot keep keys in order.";
+                    resolved.skipped.push(Skipped { key: chosen.setting.key(), policy, reason });
+                }
+                _ => resolved.in_force.push(chosen),
+            }
+        }
+        resolved
+    }
+
+    fn choose(&self, setting: &'static Setting) -> Option<InForce<'a>> {
+        let from = |table: Table<'a>, name, source| Some(InForce { setting, value: table.get(name)?, source });
+        let from_policy = |policy: Option<&'a Policy>, source: fn(&'a str) -> Source<'a>| {
+            let policy = policy.filter(|_| setting.combine != Combine::ArgumentOnly)?;
+            from(policy.spec.definition.as_table(), setting.key(), source(&policy.name))
+        };
+        let argument = from(self.arguments, setting.argument, Source::Argument);
+        let overridden = from(self.overrides, setting.key(), Source::Override);
+        let policy = from_policy(self.policy, Source::Policy);
+        let operator = from_policy(self.operator_policy, Source::OperatorPolicy);
+        if setting.combine == Combine::Lower {
+            lower(overridden.or(lower(argument, policy)), operator)
+        } else if overridden.is_some() {
+            operator.or(overridden)
+        } else {
+            argument.or(operator).or(policy)
+        }
+    }
+}
+
+fn lower<'a>(a: Option<InForce<'a>>, b: Option<InForce<'a>>) -> Option<InForce<'a>> {
+    // As unsigned numbers the negative ones, which mean no limit, are the largest.
+    a.into_iter().chain(b).min_by_key(|candidate| candidate.value.as_integer().map(i64::cast_unsigned))
+}
+
+fn settings_of(subject: Subject) -> impl Iterator<Item = &'static Setting> {
+    SETTINGS.iter().filter(move |setting| setting.subject == subject)
+}
+
+impl<'a> Resolved<'a> {
+    /// The value under a policy key.
+    pub fn get(&self, key: &str) -> Option<Value<'a>> {
+        debug_assert!(SETTINGS.iter().any(|setting| setting.key() == key), "{key} is not in the table");
+        self.in_force.iter().find(|entry| entry.setting.key() == key).map(|entry| entry.value)
+    }
+
+    /// `None` also for a negative value.
+    pub(crate) fn count(&self, key: &str) -> Option<u64> {
+        self.get(key)?.as_integer()?.try_into().ok()
+    }
+
+    pub(crate) fn number(&self, key: &str) -> Option<f64> {
+        self.get(key)?.as_number()
+    }
+
+    pub(crate) fn text(&self, key: &str) -> Option<&'a str> {
+        self.get(key)?.as_str()
+    }
+
+    pub(crate) fn flag(&self, key: &str) -> bool {
+        self.get(key) == Some(Value::Bool(true))
+    }
+}
+
+/// Refuses a declaration in which a known argument has a bad value. Unknown arguments are kept and ignored.
+pub(crate) fn check_arguments(subject: Subject, arguments: Table<'_>, whose: impl Display) -> Result<(), Error> {
+    for setting in settings_of(subject) {
+        if let Some(Err(problem)) = arguments.get(setting.argument).map(|value| setting.check(value)) {
+            refuse!(PreconditionFailed, "invalid arg '{}' for {whose}: {problem}", setting.argument);
+        }
+    }
+    Ok(())
+}
+
+/// Refuses a second declaration that differs in a known argument. The queue type has a default, and is not compared here.
+pub(crate) fn check_equivalence(
+    subject: Subject,
+    received: Table<'_>,
+    current: Table<'_>,
+    whose: impl Display,
+) -> Result<(), Error> {
+    for name in settings_of(subject).map(|setting| setting.argument).filter(|name| *name != "x-queue-type") {
+        match (received.get(name), current.get(name)) {
+            (None, None) => {}
+            (Some(received), Some(current)) if received.equivalent(&current) => {}
+            (received, current) => {
+                let show = |value: Option<Value<'_>>| value.map_or("none".to_owned(), |value| value.to_string());
+                return Err(inequivalent(name, whose, show(received), show(current)));
+            }
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn inequivalent(name: &str, whose: impl Display, received: impl Display, current: impl Display) -> Error {
+    refusal!(PreconditionFailed, "inequivalent arg '{name}' for {whose}: received {received} but current is {current}")
+}

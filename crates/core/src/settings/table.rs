@@ -1,0 +1,166 @@
+//! The one table of settings. Declarations, policies, the HTTP API and the reference page all follow it.
+
+use weirmq_wire::Value;
+
+use crate::time::MAX_DELAY_MS;
+
+/// What a setting belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Subject {
+    /// A queue.
+    Queue,
+    /// An exchange.
+    Exchange,
+}
+
+/// The values that a setting takes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    /// An integer of any width, from the first bound to the second.
+    Integer(i64, i64),
+    /// An integer or a float, from the first bound to the second.
+    Number(f64, f64),
+    /// True or false.
+    Flag,
+    /// Text of at most 255 bytes.
+    Name,
+    /// One of these words.
+    Choice(&'static [&'static str]),
+    /// `routing-key` or `header:NAME`.
+    OrderingKey,
+    /// Anything: it tunes another broker's storage, and means nothing here.
+    Hint,
+}
+
+/// What happens when both an argument and a policy give a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Combine {
+    /// The lower one applies. A negative value means no limit, and loses.
+    Lower,
+    /// The argument applies.
+    Argument,
+    /// No policy can give it.
+    ArgumentOnly,
+}
+
+/// One row of [`SETTINGS`].
+#[derive(Debug)]
+pub struct Setting {
+    /// Whether a queue or an exchange takes it.
+    pub subject: Subject,
+    /// Its name in a declaration.
+    pub argument: &'static str,
+    /// The values it takes.
+    pub kind: Kind,
+    /// How an argument and a policy combine.
+    pub combine: Combine,
+}
+
+const fn queue(argument: &'static str, kind: Kind, combine: Combine) -> Setting {
+    Setting { subject: Subject::Queue, argument, kind, combine }
+}
+
+const fn exchange(argument: &'static str, kind: Kind, combine: Combine) -> Setting {
+    Setting { subject: Subject::Exchange, argument, kind, combine }
+}
+
+const COUNT: Kind = Kind::Integer(0, i64::MAX);
+const POSITIVE: Kind = Kind::Integer(1, i64::MAX);
+const MS: Kind = Kind::Integer(0, MAX_DELAY_MS as i64);
+const POSITIVE_MS: Kind = Kind::Integer(1, MAX_DELAY_MS as i64);
+const DEDUPLICATE_BY: Kind = Kind::Choice(&["header", "message-id"]);
+
+/// Every setting of a queue or an exchange.
+pub static SETTINGS: &[Setting] = {
+    use Combine::{Argument, ArgumentOnly, Lower};
+    &[
+        queue("x-queue-type", Kind::Choice(&["classic", "quorum"]), ArgumentOnly),
+        queue("x-max-priority", Kind::Integer(0, 255), ArgumentOnly),
+        queue("x-message-ttl", MS, Lower),
+        queue("x-expires", POSITIVE_MS, Lower),
+        queue("x-max-length", COUNT, Lower),
+        queue("x-max-length-bytes", COUNT, Lower),
+        queue("x-overflow", Kind::Choice(&["drop-head", "reject-publish", "reject-publish-dlx"]), Argument),
+        queue("x-dead-letter-exchange", Kind::Name, Argument),
+        queue("x-dead-letter-routing-key", Kind::Name, Argument),
+        queue("x-dead-letter-strategy", Kind::Choice(&["at-most-once", "at-least-once"]), Argument),
+        queue("x-single-active-consumer", Kind::Flag, Argument),
+        queue("x-consumer-timeout", POSITIVE, Lower),
+        queue("x-delivery-limit", Kind::Integer(-1, i64::MAX), Lower),
+        queue("x-delayed-retry-type", Kind::Choice(&["all", "failed", "returned", "disabled"]), Argument),
+        queue("x-delayed-retry-min", MS, Argument),
+        queue("x-delayed-retry-max", MS, Argument),
+        queue("x-delayed-retry-multiplier", Kind::Number(1.0, 1000.0), Argument),
+        queue("x-delayed-retry-jitter", Kind::Number(0.0, 100.0), Argument),
+        queue("x-rate-limit", POSITIVE, Lower),
+        queue("x-rate-period", POSITIVE_MS, Argument),
+        queue("x-rate-burst", COUNT, Lower),
+        queue("x-rate-group", Kind::Name, Argument),
+        queue("x-max-in-flight", POSITIVE, Lower),
+        queue("x-ordering-key", Kind::OrderingKey, Argument),
+        queue("x-message-deduplication", Kind::Flag, Argument),
+        queue("x-deduplicate-by", DEDUPLICATE_BY, Argument),
+        queue("x-cache-ttl", POSITIVE_MS, Argument),
+        queue("x-cache-size", Kind::Hint, Argument),
+        queue("x-queue-mode", Kind::Choice(&["default", "lazy"]), Argument),
+        queue("x-queue-version", Kind::Hint, Argument),
+        queue("x-queue-leader-locator", Kind::Hint, Argument),
+        queue("x-queue-master-locator", Kind::Hint, Argument),
+        queue("x-max-in-memory-length", Kind::Hint, Argument),
+        queue("x-max-in-memory-bytes", Kind::Hint, Argument),
+        queue("x-quorum-initial-group-size", Kind::Hint, Argument),
+        queue("x-target-group-size", Kind::Hint, Argument),
+        exchange("alternate-exchange", Kind::Name, Argument),
+        exchange("x-delayed-type", Kind::Name, ArgumentOnly),
+        exchange("x-delayed-exchange", Kind::Flag, Argument),
+        exchange("hash-header", Kind::Name, Argument),
+        exchange("hash-property", Kind::Choice(&["correlation_id", "message_id", "timestamp"]), Argument),
+        exchange("x-message-deduplication", Kind::Flag, Argument),
+        exchange("x-deduplicate-by", DEDUPLICATE_BY, Argument),
+        exchange("x-cache-ttl", POSITIVE_MS, Argument),
+        exchange("x-cache-size", Kind::Hint, Argument),
+        exchange("x-cache-persistence", Kind::Hint, Argument),
+    ]
+};
+
+impl Setting {
+    /// Its name in a policy.
+    pub fn key(&self) -> &'static str {
+        self.argument.strip_prefix("x-").unwrap_or(self.argument)
+    }
+
+    /// The setting that a policy sets with `key`.
+    pub fn for_policy_key(key: &[u8]) -> Option<&'static Self> {
+        SETTINGS.iter().find(|setting| setting.combine != Combine::ArgumentOnly && setting.key().as_bytes() == key)
+    }
+
+    /// Refuses a value with a phrase that starts with "must be".
+    pub fn check(&self, value: Value<'_>) -> Result<(), String> {
+        let (fits, wanted) = match self.kind {
+            Kind::Integer(low, high) => (
+                value.as_integer().is_some_and(|n| (low..=high).contains(&n)),
+                match (low, high) {
+                    (1, i64::MAX) => "a positive integer".to_owned(),
+                    (_, i64::MAX) => format!("an integer of at least {low}"),
+                    _ => format!("an integer from {low} to {high}"),
+                },
+            ),
+            Kind::Number(low, high) => {
+                (value.as_number().is_some_and(|n| (low..=high).contains(&n)), format!("a number from {low} to {high}"))
+            }
+            Kind::Flag => (matches!(value, Value::Bool(_)), "true or false".to_owned()),
+            Kind::Name => (value.as_str().is_some_and(|name| name.len() <= 255), "text of at most 255 bytes".to_owned()),
+            Kind::Choice(words) => {
+                (value.as_str().is_some_and(|word| words.contains(&word)), format!("one of {}", words.join(", ")))
+            }
+            Kind::OrderingKey => (
+                value.as_str().is_some_and(|key| {
+                    key == "routing-key" || key.strip_prefix("header:").is_some_and(|name| (1..=255).contains(&name.len()))
+                }),
+                "routing-key or header:NAME".to_owned(),
+            ),
+            Kind::Hint => return Ok(()),
+        };
+        if fits { Ok(()) } else { Err(format!("must be {wanted}, got {value}")) }
+    }
+}
