@@ -3,7 +3,7 @@
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, VecDeque};
 
-use crate::ids::{ExchangeId, Map, QueueId};
+use crate::ids::{ConnectionId, ExchangeId, Map, QueueId};
 use crate::time::{Now, Timestamp, Uptime};
 
 /// Something to look at again. Running a task needlessly is harmless.
@@ -17,20 +17,25 @@ pub(crate) enum Task {
     Pace(u64),
     /// Delete the queue if its `x-expires` has run out.
     DeleteUnused(QueueId),
-    /// Close the channels that have held a delivery for too long.
-    TimeOutConsumers,
+    /// Close the channel if it has held a delivery for too long.
+    TimeOut(ConnectionId, u16),
+    /// Put back what closed channels held.
+    Requeue,
 }
 
 #[derive(Default)]
 pub(crate) struct Agenda {
     soon: VecDeque<Task>,
     listed: foldhash::HashSet<Task>,
+    /// Tasks that wait for the disk to catch up.
+    postponed: BTreeSet<Task>,
     deadlines: Timetable<Timestamp>,
     waits: Timetable<Uptime>,
 }
 
 impl Agenda {
     /// Lists the task to run as soon as its turn comes.
+    #[inline]
     pub(crate) fn soon(&mut self, task: Task) {
         if self.soon.back() != Some(&task) && self.listed.insert(task) {
             self.soon.push_back(task);
@@ -45,6 +50,17 @@ impl Agenda {
     /// Makes sure that the task runs no later than `moment`.
     pub(crate) fn by_uptime(&mut self, moment: Uptime, task: Task) {
         self.waits.add(moment, task);
+    }
+
+    /// Lists the task to run after the next [`resume`](Self::resume).
+    pub(crate) fn postpone(&mut self, task: Task) {
+        self.postponed.insert(task);
+    }
+
+    pub(crate) fn resume(&mut self) {
+        while let Some(task) = self.postponed.pop_first() {
+            self.soon(task);
+        }
     }
 
     pub(crate) fn forget(&mut self, task: Task) {

@@ -2,6 +2,8 @@
 
 use std::ops::AddAssign;
 
+use crate::time::Timestamp;
+
 macro_rules! counts {
     ($($(#[$doc:meta])* $name:ident)*) => {
         /// The counters of a queue, an exchange or a channel. Each keeps those that concern it.
@@ -61,4 +63,24 @@ counts! {
     dead_lettered
     /// Dead letters with nowhere to go, although a dead-letter exchange is set.
     dead_letters_dropped
+}
+
+/// How late timers have fired.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Lateness {
+    /// How many were late by at most each of [`Self::BOUNDS_MS`] and more than the one before, then all the later ones.
+    pub counts: [u64; Self::BOUNDS_MS.len() + 1],
+    /// The sum over all of them.
+    pub total_ms: u64,
+}
+
+impl Lateness {
+    /// The upper bounds of the buckets.
+    pub const BOUNDS_MS: [u64; 10] = [0, 1, 2, 5, 10, 25, 100, 1000, 10_000, 60_000];
+
+    pub(crate) fn record(&mut self, due: Timestamp, now: Timestamp) {
+        let late_ms = now.0.saturating_sub(due.0);
+        self.counts[Self::BOUNDS_MS.partition_point(|bound| *bound < late_ms)] += 1;
+        self.total_ms = self.total_ms.saturating_add(late_ms);
+    }
 }

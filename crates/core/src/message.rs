@@ -199,6 +199,16 @@ impl Message {
     }
 }
 
+/// The names of a message's notes. They are stored, so none may change.
+pub(crate) mod note {
+    /// The routing keys of its `BCC` header.
+    pub(crate) const BCC: &str = "bcc";
+    /// A table of the queues it has died in since it was published: true for those since its last rejection.
+    pub(crate) const DIED_IN: &str = "died-in";
+    /// The exchanges that took it to those queues.
+    pub(crate) const CAME_BY: &str = "came-by";
+}
+
 /// The milliseconds in an `expiration` property.
 pub(crate) fn parse_expiration(text: &[u8]) -> Option<u64> {
     str::from_utf8(text).ok()?.parse().ok()

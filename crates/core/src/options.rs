@@ -39,8 +39,6 @@ pub struct Options {
     pub fresh_budget_bytes: usize,
     /// What is kept in memory of messages read back from disk.
     pub cold_budget_bytes: usize,
-    /// A journal longer than this calls for a checkpoint. It bounds the time to start.
-    pub journal_budget_bytes: usize,
     /// Seeds generated names and retry jitter.
     pub seed: u64,
 }
@@ -58,7 +56,6 @@ impl Default for Options {
             loopback_users: BTreeSet::from(["guest".to_owned()]),
             fresh_budget_bytes: 20 << 20,
             cold_budget_bytes: 16 << 20,
-            journal_budget_bytes: 64 << 20,
             seed: 0,
         }
     }

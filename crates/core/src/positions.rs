@@ -3,9 +3,11 @@
 use std::ops::Range;
 
 use roaring::RoaringTreemap;
+use serde::{Deserialize, Serialize};
 
 /// A queue in its ordinary state touches only `run`, which costs an addition. Everything in `rest` is below it.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(from = "RoaringTreemap", into = "RoaringTreemap")]
 pub(crate) struct Positions {
     rest: RoaringTreemap,
     run: Range<u64>,
@@ -113,6 +115,38 @@ impl Positions {
         if self.rest_len > 0 {
             self.rest.optimize();
         }
+    }
+}
+
+/// A small number for each sequence number, zero for most: one set per binary digit.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Numbers(Vec<Positions>);
+
+impl Numbers {
+    #[inline]
+    pub(crate) fn get(&self, sequence: u64) -> u32 {
+        self.0.iter().rev().fold(0, |number, digit| number << 1 | u32::from(digit.contains(sequence)))
+    }
+
+    #[inline]
+    pub(crate) fn set(&mut self, sequence: u64, number: u32) {
+        let digits = (u32::BITS - number.leading_zeros()) as usize;
+        if digits > self.0.len() {
+            self.0.resize_with(digits, Positions::default);
+        }
+        for (place, digit) in self.0.iter_mut().enumerate() {
+            if number >> place & 1 == 1 { digit.insert(sequence) } else { _ = digit.remove(sequence) }
+        }
+    }
+
+    pub(crate) fn subtract(&mut self, sequences: &RoaringTreemap) {
+        self.0.iter_mut().for_each(|digit| digit.subtract(sequences));
+    }
+}
+
+impl From<Positions> for RoaringTreemap {
+    fn from(positions: Positions) -> Self {
+        positions.to_set()
     }
 }
 

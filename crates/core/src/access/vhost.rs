@@ -8,7 +8,7 @@ use weirmq_wire::Table;
 use super::{Actor, Permissions, Right};
 use crate::counts::Counts;
 use crate::error::{Error, refusal, refuse};
-use crate::ids::{ExchangeId, Map, QueueId, VhostId};
+use crate::ids::{ConnectionId, ExchangeId, Map, QueueId, VhostId};
 use crate::queue::{Controls, QueueSpec, QueueType};
 use crate::routing::ExchangeSpec;
 use crate::settings::{ApplyTo, Policies, PolicyKind, Resolved, Sources, Subject};
@@ -36,6 +36,8 @@ pub struct Vhost {
     pub(crate) spec: VhostSpec,
     pub(crate) exchanges: Map<Box<[u8]>, ExchangeId>,
     pub(crate) queues: Map<Box<[u8]>, QueueId>,
+    /// The channels that await direct replies, by the name that stands for each.
+    pub(crate) requesters: Map<Box<[u8]>, (ConnectionId, u16)>,
     pub(crate) permissions: Permissions,
     pub(crate) policies: [Policies; 2],
     /// What its deleted queues had counted, so that its totals never fall.
@@ -59,8 +61,8 @@ impl fmt::Display for Named<'_> {
 
 impl Vhost {
     pub(crate) fn new(id: VhostId, spec: VhostSpec) -> Self {
-        let (exchanges, queues, permissions, policies, retired) = Default::default();
-        Self { id, spec, exchanges, queues, permissions, policies, retired }
+        let (exchanges, queues, requesters, permissions, policies, retired) = Default::default();
+        Self { id, spec, exchanges, queues, requesters, permissions, policies, retired }
     }
 
     /// Its id.

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use weirmq_wire::{Table, TableBuf};
 
 pub use exchange::{Exchange, ExchangeSpec};
-pub(crate) use route::{Origin, Route, Router};
+pub(crate) use route::{Network, Origin, Route, Router};
 
 use crate::ids::{ExchangeId, QueueId};
 

@@ -40,7 +40,6 @@ pub(crate) struct Journal {
     synced: BatchIndex,
     /// The batch that holds the latest change of definitions.
     definitions: BatchIndex,
-    bytes_since_cut: usize,
 }
 
 struct Removal {
@@ -127,8 +126,8 @@ impl Journal {
     }
 
     #[inline]
-    pub(crate) fn is_full(&self) -> bool {
-        self.batch.len() >= FULL_BYTES
+    pub(crate) fn is_fuller_than(&self, times_full: usize) -> bool {
+        self.batch.len() >= times_full * FULL_BYTES
     }
 
     /// Closes the open batch and swaps it with `spare`.
@@ -139,20 +138,10 @@ impl Journal {
         mem::swap(&mut self.batch, spare);
         self.last_streams.clear();
         self.awaited = false;
-        self.bytes_since_cut += spare.len();
         self.taken
     }
 
     pub(crate) fn mark_synced(&mut self, index: BatchIndex) {
         self.synced = self.synced.max(index);
-    }
-
-    /// What a restart would have to replay.
-    pub(crate) fn bytes_since_cut(&self) -> usize {
-        self.bytes_since_cut + self.batch.len()
-    }
-
-    pub(crate) fn set_bytes_since_cut(&mut self, bytes: usize) {
-        self.bytes_since_cut = bytes;
     }
 }

@@ -15,7 +15,7 @@ const ENTRY_BYTES: usize = 128;
 const MAX_KNOWN: usize = 32_768;
 
 /// The id of the queue or exchange, a byte for the kind of id, and the id.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Key(Vec<u8>);
 
 impl Key {
@@ -98,6 +98,10 @@ impl Keys {
 
     pub(crate) fn written_until(&self) -> Timestamp {
         self.written_until
+    }
+
+    pub(crate) fn stored_until(&self) -> Timestamp {
+        self.stored_until
     }
 
     pub(crate) fn restore_stored_until(&mut self, until: Timestamp) {

@@ -9,6 +9,8 @@ pub(crate) struct Memory {
     fresh_bytes: usize,
     /// What has come since the last cut, counting a shared message once, and also what has left since.
     admitted_bytes: usize,
+    /// Roughly what has left since the last cut and is still on disk.
+    garbage_bytes: u64,
     cold_bytes: usize,
     cold_budget_bytes: usize,
     /// The lanes that have read from disk, each once, those that began first in front.
@@ -17,7 +19,8 @@ pub(crate) struct Memory {
 
 impl Memory {
     pub(crate) fn new(cold_budget_bytes: usize) -> Self {
-        Self { fresh_bytes: 0, admitted_bytes: 0, cold_bytes: 0, cold_budget_bytes, cold_lanes: VecDeque::new() }
+        let (fresh_bytes, admitted_bytes, garbage_bytes, cold_bytes, cold_lanes) = Default::default();
+        Self { fresh_bytes, admitted_bytes, garbage_bytes, cold_bytes, cold_budget_bytes, cold_lanes }
     }
 
     /// Both counts overstate what only a checkpoint can free, in different cases, so the smaller one is a close bound.
@@ -39,7 +42,16 @@ impl Memory {
 
     /// Everything fresh has been frozen.
     pub(crate) fn cut(&mut self) {
-        (self.fresh_bytes, self.admitted_bytes) = (0, 0);
+        (self.fresh_bytes, self.admitted_bytes, self.garbage_bytes) = (0, 0, 0);
+    }
+
+    #[inline]
+    pub(crate) fn add_garbage(&mut self, bytes: u64) {
+        self.garbage_bytes = self.garbage_bytes.saturating_add(bytes);
+    }
+
+    pub(crate) fn garbage_bytes(&self) -> u64 {
+        self.garbage_bytes
     }
 
     pub(super) fn add_cold(&mut self, bytes: usize) {

@@ -52,8 +52,10 @@ pub(crate) enum Record<'a> {
         expires: Timestamp,
     },
     Changed(Cow<'a, Change>),
-    /// The broker runs, and the ids below `next_id` are taken.
-    Running { next_id: u64 },
+    /// The broker has recovered. It leaves a gap after the ids and positions that the journal knows of.
+    Started,
+    /// The ids below this are taken.
+    NextId(u64),
     /// The broker stopped cleanly. In each lane, nothing from that sequence number on has been delivered.
     Stopped { undelivered_from: Vec<(StreamId, u64)> },
     /// Checkpoints only.

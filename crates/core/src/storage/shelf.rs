@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::{Item, Memory, Read};
 use crate::context::Context;
+use crate::error::Stall;
 use crate::ids::StreamId;
 use crate::message::Message;
 use crate::positions::Positions;
@@ -49,8 +50,8 @@ struct Cold {
     bytes: usize,
     /// Doubles with every read, so that a lane that drains reads much and one that only peeks reads little.
     read_bytes: usize,
-    /// Where the last read ended.
-    ahead: u64,
+    /// Nothing that is wanted lies beyond `items`.
+    exhausted: bool,
 }
 
 impl Shelf {
@@ -80,10 +81,22 @@ impl Shelf {
         Some(Entry { enqueued: slot.enqueued, message: slot.message.as_ref()? })
     }
 
+    /// The message if it is at hand. Otherwise it is read, with the members of `wanted` after it.
+    #[inline]
+    pub(crate) fn need(&mut self, stream: StreamId, wanted: &Positions, sequence: u64, context: &mut Context) -> Result<Entry<'_>, Stall> {
+        if sequence < self.stored_below && self.get(sequence).is_none() {
+            self.fetch(stream, wanted, sequence, context);
+        }
+        self.get(sequence).ok_or(Stall)
+    }
+
     /// The message has left the lane.
     #[inline]
-    pub(crate) fn remove(&mut self, sequence: u64, memory: &mut Memory) {
-        let Some(index) = find(&self.fresh, sequence) else { return self.release(sequence, memory) };
+    pub(crate) fn remove(&mut self, sequence: u64, body_bytes: u64, memory: &mut Memory) {
+        let Some(index) = find(&self.fresh, sequence) else {
+            memory.add_garbage(body_bytes + SLOT_BYTES as u64);
+            return self.release(sequence, memory);
+        };
         let Some(message) = self.fresh[index].message.take() else { return };
         self.fresh_bytes -= message.footprint() + SLOT_BYTES;
         memory.free_fresh(message.footprint() + SLOT_BYTES);
@@ -115,6 +128,9 @@ impl Shelf {
     pub(crate) fn retain(&mut self, live: &Positions, memory: &mut Memory) {
         self.fresh.retain(|slot| slot.message.is_some() && live.contains(slot.sequence));
         self.fresh.shrink_to_fit();
+        if self.stored_below > 0 || self.frozen.is_some() {
+            memory.add_garbage(u64::MAX);
+        }
         memory.free_fresh(self.fresh_bytes);
         self.recount(memory);
         if let Some(cold) = &mut self.cold {
@@ -131,14 +147,16 @@ impl Shelf {
     }
 
     /// Asks the disk for the members of `wanted` from `start` on, unless a read is under way.
-    pub(crate) fn fetch(&mut self, stream: StreamId, wanted: &Positions, start: u64, context: &mut Context) {
+    fn fetch(&mut self, stream: StreamId, wanted: &Positions, start: u64, context: &mut Context) {
         if self.reading {
             return;
         }
-        let ranges = wanted.ranges(start..self.stored_below);
+        let stored_below = self.stored_below;
         let cold = self.cold(stream, &mut context.memory);
+        let end = cold.items.range(start..).next().map_or(stored_below, |(at_hand, _)| *at_hand);
+        let ranges = wanted.ranges(start..end);
         if ranges.is_empty() {
-            cold.ahead = u64::MAX;
+            cold.exhausted = true;
             return;
         }
         cold.read_bytes = (cold.read_bytes * 2).min(context.memory.fair_read_bytes()).clamp(MIN_READ_BYTES, MAX_READ_BYTES);
@@ -150,10 +168,11 @@ impl Shelf {
     #[inline]
     pub(crate) fn read_ahead(&mut self, stream: StreamId, wanted: &Positions, context: &mut Context) {
         if let Some(cold) = &self.cold
-            && cold.ahead < self.stored_below
+            && !(self.reading || cold.exhausted)
             && cold.bytes < cold.read_bytes * 2
+            && let Some((last, _)) = cold.items.last_key_value()
         {
-            self.fetch(stream, wanted, cold.ahead, context);
+            self.fetch(stream, wanted, last + 1, context);
         }
     }
 
@@ -161,7 +180,7 @@ impl Shelf {
     pub(crate) fn loaded(&mut self, stream: StreamId, items: Vec<Item>, live: &Positions, memory: &mut Memory) {
         self.reading = false;
         let cold = self.cold(stream, memory);
-        cold.ahead = items.last().map_or(u64::MAX, |item| item.sequence + 1);
+        cold.exhausted = false;
         for Item { sequence, enqueued, message } in items.into_iter().filter(|item| live.contains(item.sequence)) {
             let bytes = message.footprint() + SLOT_BYTES;
             if cold.items.insert(sequence, (enqueued, message)).is_none() {

@@ -74,6 +74,11 @@ impl Timeline {
         *self = Self { reading: self.reading, epoch: self.epoch + 1, ..Self::default() };
     }
 
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.fresh.is_empty() && self.frozen.is_none() && self.near.is_empty() && self.unread_from.is_none()
+    }
+
     /// The earliest timer in memory.
     fn first_known(&self) -> Option<TimerKey> {
         let fresh = self.fresh.first_key_value().map(|(key, _)| *key);

@@ -1,0 +1,90 @@
+//! Which messages need a timer to expire on time.
+//!
+//! While deadlines rise along a lane, watching its head is enough. A queue's own TTL always keeps them rising, so
+//! only a message whose `expiration` ends before that of one ahead of it gets a timer.
+
+use serde::{Deserialize, Serialize};
+
+use crate::storage::{Entry, TimerKey};
+use crate::time::Timestamp;
+
+/// Marks a retry's timer, whose note is the attempt. The note of an expiry's is the size of the body.
+const RETRY_NOTE: u32 = 1 << 31;
+
+/// What a lane's timer is for.
+pub(super) enum Alarm {
+    Expiry { bytes: u32 },
+    Retry { attempts: u32 },
+}
+
+impl Alarm {
+    pub(super) fn key(self, due: Timestamp, sequence: u64) -> TimerKey {
+        let note = match self {
+            Self::Expiry { bytes } => bytes,
+            Self::Retry { attempts } => attempts | RETRY_NOTE,
+        };
+        TimerKey { due, sequence, note }
+    }
+
+    pub(super) fn of(key: TimerKey) -> Self {
+        match key.note & RETRY_NOTE {
+            0 => Self::Expiry { bytes: key.note },
+            _ => Self::Retry { attempts: key.note & !RETRY_NOTE },
+        }
+    }
+}
+
+/// What it takes to expire or drop a message without having it at hand.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Outline {
+    pub(super) sequence: u64,
+    pub(super) enqueued: Timestamp,
+    pub(super) bytes: u32,
+    ttl_ms: Option<u64>,
+}
+
+impl Outline {
+    #[inline]
+    pub(super) fn new(sequence: u64, Entry { enqueued, message }: Entry<'_>) -> Self {
+        Self { sequence, enqueued, bytes: message.body().len() as u32, ttl_ms: message.ttl_ms() }
+    }
+
+    /// The shorter time to live wins.
+    #[inline]
+    pub(super) fn deadline(&self, queue_ttl_ms: Option<u64>) -> Timestamp {
+        let ttl_ms = self.ttl_ms.into_iter().chain(queue_ttl_ms).min();
+        ttl_ms.map_or(Timestamp::NEVER, |ttl_ms| self.enqueued.after(ttl_ms))
+    }
+}
+
+/// A bound on the own deadlines in a lane, which falls again once the message that set it has left.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Horizon {
+    latest: Timestamp,
+    /// No message after this one has the `latest` deadline.
+    set_by: u64,
+    /// The latest deadline after that message.
+    latest_since: Timestamp,
+}
+
+impl Horizon {
+    /// Notes a new message, and returns whether it needs a timer.
+    #[inline]
+    pub(super) fn admit(&mut self, sequence: u64, deadline: Timestamp, oldest: impl FnOnce() -> Option<u64>) -> bool {
+        if deadline < self.latest {
+            match oldest() {
+                None => self.latest = Timestamp(0),
+                Some(oldest) if oldest > self.set_by => {
+                    *self = Self { latest: self.latest_since, set_by: sequence - 1, latest_since: Timestamp(0) };
+                }
+                Some(_) => {}
+            }
+        }
+        if deadline < self.latest {
+            self.latest_since = self.latest_since.max(deadline);
+            return true;
+        }
+        *self = Self { latest: deadline, set_by: sequence, latest_since: Timestamp(0) };
+        false
+    }
+}

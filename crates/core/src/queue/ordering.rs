@@ -1,0 +1,154 @@
+//! Per-key order: one message of a key is out at a time, and those behind it are remembered by position alone.
+
+use std::borrow::Cow;
+use std::collections::hash_map::Entry;
+use std::hash::BuildHasher;
+
+use weirmq_wire::Value;
+
+use super::lane::Lane;
+use crate::context::Context;
+use crate::deduplication::identity;
+use crate::error::Stall;
+use crate::ids::Map;
+use crate::message::Message;
+use crate::positions::Positions;
+
+/// With this many keys out or waiting to retry, no further key starts.
+pub const MAX_BUSY_KEYS: usize = 500_000;
+/// The first few messages behind a key stay in memory, since their turn is near.
+const NEAR_WAITERS: u64 = 16;
+
+/// Where a message's key is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum OrderBy {
+    RoutingKey,
+    Header(String),
+}
+
+impl OrderBy {
+    pub(super) fn new(setting: &str) -> Self {
+        setting.strip_prefix("header:").map_or(Self::RoutingKey, |name| Self::Header(name.to_owned()))
+    }
+
+    fn key<'a>(&self, message: &'a Message) -> Option<Cow<'a, [u8]>> {
+        match self {
+            Self::RoutingKey => Some(Cow::Borrowed(message.routing_key())).filter(|key| !key.is_empty()),
+            Self::Header(name) => message.headers().get(name).filter(|value| *value != Value::Void).map(identity),
+        }
+    }
+}
+
+/// Whether a ready message may go out.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Claim {
+    Granted,
+    /// It has been set aside until its key is free.
+    PassedOver,
+    TooManyKeys,
+}
+
+/// Keys are known by their hashes. Two that collide merely take turns.
+pub(super) struct Ordering {
+    by: OrderBy,
+    /// The messages behind each busy key.
+    waiters: Map<u64, Option<Box<Positions>>>,
+    /// The key that each of these messages holds.
+    holders: Map<u64, u64>,
+    /// Messages that were out or retrying before their keys were tracked.
+    unkeyed: Positions,
+    /// The key with the longest line, as of when that last grew.
+    hottest: (u64, Vec<u8>),
+}
+
+impl Ordering {
+    /// Starts afresh on a lane in which nothing is passed over.
+    pub(super) fn new(by: OrderBy, lane: Option<&Lane>) -> Self {
+        let unkeyed = lane.map(Lane::under_way).unwrap_or_default().into();
+        Self { by, waiters: Map::default(), holders: Map::default(), unkeyed, hottest: Default::default() }
+    }
+
+    /// Learns which keys are busy. No message may be claimed before this succeeds.
+    #[inline]
+    pub(super) fn catch_up(&mut self, lane: &mut Lane, context: &mut Context) -> Result<(), Stall> {
+        while let Some(sequence) = self.unkeyed.first() {
+            if context.slice_is_over() {
+                return Err(Stall);
+            }
+            context.steps += 2;
+            let message = lane.need_among(sequence, &self.unkeyed, context)?.message;
+            if let Some(hash) = self.by.key(message).map(|key| self.waiters.hasher().hash_one(key)) {
+                self.line_up(sequence, hash);
+            }
+            lane.release(sequence, context);
+            self.unkeyed.remove(sequence);
+        }
+        Ok(())
+    }
+
+    /// Gives a ready message, which is at hand, its key.
+    pub(super) fn claim(&mut self, sequence: u64, lane: &mut Lane, context: &mut Context) -> Claim {
+        let Some(key) = lane.get(sequence).and_then(|entry| self.by.key(entry.message)) else { return Claim::Granted };
+        if self.holders.contains_key(&sequence) {
+            return Claim::Granted;
+        }
+        let hash = self.waiters.hasher().hash_one(&key);
+        if self.waiters.len() >= MAX_BUSY_KEYS && !self.waiters.contains_key(&hash) {
+            return Claim::TooManyKeys;
+        }
+        let place = self.line_up(sequence, hash);
+        if place == 0 {
+            return Claim::Granted;
+        }
+        if hash != self.hottest.0 && place > self.line_length(self.hottest.0) {
+            self.hottest = (hash, key[..key.len().min(255)].to_vec());
+        }
+        lane.pass_over(sequence);
+        if place > NEAR_WAITERS {
+            lane.release(sequence, context);
+        }
+        Claim::PassedOver
+    }
+
+    /// Returns the length of the key's line, which is zero if the message now holds the key.
+    fn line_up(&mut self, sequence: u64, hash: u64) -> u64 {
+        match self.waiters.entry(hash) {
+            Entry::Vacant(free) => {
+                free.insert(None);
+                self.holders.insert(sequence, hash);
+                0
+            }
+            Entry::Occupied(busy) => {
+                let line = busy.into_mut().get_or_insert_default();
+                line.insert(sequence);
+                line.len()
+            }
+        }
+    }
+
+    /// The message has left the queue. If it held a key, the next in line gets it.
+    pub(super) fn free(&mut self, sequence: u64, lane: &mut Lane) {
+        self.unkeyed.remove(sequence);
+        let Some(hash) = self.holders.remove(&sequence) else { return };
+        let Entry::Occupied(mut busy) = self.waiters.entry(hash) else { return };
+        while let Some(line) = busy.get_mut()
+            && let Some(next) = line.first()
+        {
+            line.remove(next);
+            if lane.recall(next) {
+                self.holders.insert(next, hash);
+                return;
+            }
+        }
+        busy.remove();
+    }
+
+    fn line_length(&self, hash: u64) -> u64 {
+        self.waiters.get(&hash).and_then(Option::as_ref).map_or(0, |line| line.len())
+    }
+
+    /// A key with a long line, and the length of that line.
+    pub(super) fn hottest(&self) -> (&[u8], u64) {
+        (&self.hottest.1, self.line_length(self.hottest.0))
+    }
+}

@@ -1,0 +1,90 @@
+//! What a queue tells about itself.
+
+use super::{Controls, Lane, Queue, QueueSpec};
+use crate::counts::Counts;
+use crate::ids::{ConnectionId, QueueId};
+use crate::time::Timestamp;
+
+/// How much is in a queue. Bytes are those of bodies.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Depth {
+    /// Waiting for a consumer.
+    pub ready: u64,
+    /// Of the ready ones, those known to wait behind a busy key.
+    pub behind_keys: u64,
+    /// Waiting out a retry delay.
+    pub retrying: u64,
+    /// Out with consumers.
+    pub unacknowledged: u64,
+    /// No longer in the queue, and yet to be dead-lettered.
+    pub dead_letters_pending: u64,
+    /// Of the ready and the retrying.
+    pub waiting_bytes: u64,
+    /// Of the unacknowledged.
+    pub unacknowledged_bytes: u64,
+    /// Of all that survive a restart.
+    pub durable_bytes: u64,
+}
+
+impl Queue {
+    /// Its id.
+    pub fn id(&self) -> QueueId {
+        self.id
+    }
+
+    /// Its declaration.
+    pub fn spec(&self) -> &QueueSpec {
+        &self.spec
+    }
+
+    /// What an operator has set on it.
+    pub fn controls(&self) -> &Controls {
+        &self.controls
+    }
+
+    /// What has happened in it.
+    pub fn counts(&self) -> &Counts {
+        &self.counts
+    }
+
+    /// The connection that it belongs to, if it is exclusive.
+    pub fn owner(&self) -> Option<ConnectionId> {
+        self.owner
+    }
+
+    /// Why some of its messages cannot be read, if so.
+    pub fn fault(&self) -> Option<&str> {
+        self.fault.as_deref()
+    }
+
+    /// How many consumers it has.
+    pub fn consumer_count(&self) -> usize {
+        self.consumers.len()
+    }
+
+    /// How much is in it now.
+    pub fn depth(&self) -> Depth {
+        let backlog = &self.backlog;
+        let retrying = backlog.sum(Lane::retrying);
+        Depth {
+            ready: backlog.sum(Lane::waiting) - retrying,
+            behind_keys: backlog.sum(Lane::passed),
+            retrying,
+            unacknowledged: backlog.out_count,
+            dead_letters_pending: backlog.sum(|lane| lane.doomed().len()),
+            waiting_bytes: backlog.waiting.bytes,
+            unacknowledged_bytes: backlog.out.bytes,
+            durable_bytes: backlog.durable_bytes(),
+        }
+    }
+
+    /// When its oldest waiting message entered it.
+    pub fn oldest(&self) -> Option<Timestamp> {
+        self.backlog.lanes().iter().filter_map(Lane::oldest).min()
+    }
+
+    /// An ordering key with many messages behind it, and how many.
+    pub fn hottest_key(&self) -> Option<(&[u8], u64)> {
+        self.ordering.as_ref().map(|ordering| ordering.hottest()).filter(|(_, behind)| *behind > 0)
+    }
+}
