@@ -112,6 +112,14 @@ pub fn write_body(out: &mut Vec<u8>, channel: u16, body: &[u8], frame_max: u32) 
     }
 }
 
+/// Appends a body frame without its `payload_bytes`, and returns the offset at which the writer has to send those.
+pub fn write_hollow_body_frame(out: &mut Vec<u8>, channel: u16, payload_bytes: usize) -> usize {
+    write_frame(out, FrameKind::Body, channel, |_| {});
+    let gap = out.len() - 1;
+    out[gap - 4..gap].copy_from_slice(&(payload_bytes as u32).to_be_bytes());
+    gap
+}
+
 #[inline]
 pub(crate) fn write_frame(out: &mut Vec<u8>, kind: FrameKind, channel: u16, payload: impl FnOnce(&mut Vec<u8>)) {
     let [c0, c1] = channel.to_be_bytes();

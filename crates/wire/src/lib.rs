@@ -26,7 +26,7 @@ pub use error::DecodeError;
 pub use field::Short;
 pub use frame::{
     ContentHeader, FRAME_MIN_BYTES, FRAME_OVERHEAD_BYTES, Frame, FrameKind, HEARTBEAT_FRAME, PROTOCOL_HEADER,
-    write_body, write_content_header,
+    write_body, write_content_header, write_hollow_body_frame,
 };
 pub use method::{Method, MethodId};
 pub use properties::Properties;
