@@ -5,6 +5,13 @@ use serde::{Deserialize, Serialize};
 /// The map for names and ids. Its order of iteration is random, so nothing observable may depend on it.
 pub(crate) type Map<K, V> = foldhash::HashMap<K, V>;
 
+/// Ids in order, for whatever must come out the same in every run.
+pub(crate) fn sorted<'a, T: Copy + Ord + 'a>(ids: impl Iterator<Item = &'a T>) -> Vec<T> {
+    let mut ids: Vec<T> = ids.copied().collect();
+    ids.sort_unstable();
+    ids
+}
+
 macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident)*) => {$(
         $(#[$doc])*

@@ -5,11 +5,16 @@ use std::sync::Arc;
 
 use weirmq_wire::{Properties, Table, TableBuf, Value};
 
+use crate::error::{Error, refuse};
+
 /// Flags, priority, the lengths of exchange and routing key, and those of properties and notes.
 const HEAD_BYTES: usize = 12;
 const PERSISTENT: u8 = 1;
 const HAS_EXPIRATION: u8 = 2;
 const HAS_HEADERS: u8 = 4;
+const HAS_MESSAGE_ID: u8 = 8;
+const HAS_USER_ID: u8 = 16;
+const HAS_REPLY_TO: u8 = 32;
 
 /// A message. Cloning it shares the bytes.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,6 +55,9 @@ impl Message {
         let flag = |present: bool, bit: u8| if present { bit } else { 0 };
         let mut head = [0; HEAD_BYTES];
         head[0] = flag(decoded.delivery_mode == Some(2), PERSISTENT)
+            | flag(decoded.message_id.is_some(), HAS_MESSAGE_ID)
+            | flag(decoded.user_id.is_some(), HAS_USER_ID)
+            | flag(decoded.reply_to.is_some(), HAS_REPLY_TO)
             | flag(decoded.expiration.is_some(), HAS_EXPIRATION)
             | flag(decoded.headers.is_some_and(|headers| !headers.is_empty()), HAS_HEADERS);
         head[1..4].copy_from_slice(&[decoded.priority.unwrap_or(0), exchange.len() as u8, routing_key.len() as u8]);
@@ -149,6 +157,29 @@ impl Message {
         self.0[1]
     }
 
+    /// Whether it has headers or a message id. Without either, it can be neither scheduled nor a duplicate.
+    #[inline]
+    pub(crate) fn may_have_id(&self) -> bool {
+        self.0[0] & (HAS_HEADERS | HAS_MESSAGE_ID) != 0
+    }
+
+    /// Whether it may have `CC` or `BCC` keys.
+    #[inline]
+    pub(crate) fn may_have_more_keys(&self) -> bool {
+        self.0[0] & HAS_HEADERS != 0 || self.length_at(8) > 0
+    }
+
+    /// Whether it has a property for which a publish can be refused.
+    #[inline]
+    pub(crate) fn has_checked_properties(&self) -> bool {
+        self.0[0] & (HAS_EXPIRATION | HAS_USER_ID) != 0
+    }
+
+    #[inline]
+    pub(crate) fn reply_to(&self) -> Option<&[u8]> {
+        if self.0[0] & HAS_REPLY_TO == 0 { None } else { Some(self.properties().reply_to?.0) }
+    }
+
     /// Its own time to live.
     #[inline]
     pub(crate) fn ttl_ms(&self) -> Option<u64> {
@@ -164,6 +195,25 @@ impl Message {
             notes: self.notes(),
             body: self.body(),
         }
+    }
+
+    /// The message as a publisher gave it, with its `BCC` header moved to the notes, where no consumer sees it.
+    #[inline]
+    pub fn conceal_bcc(self) -> Result<Self, Error> {
+        let headers = self.headers();
+        let mut bcc = None;
+        for (name, value) in headers.iter().filter(|(name, _)| matches!(*name, b"CC" | b"BCC")) {
+            if !matches!(value, Value::Array(_)) {
+                let name = String::from_utf8_lossy(name);
+                refuse!(PreconditionFailed, "invalid message: the header {name} must be an array of routing keys, got {value}");
+            }
+            bcc = bcc.or(Some(value).filter(|_| name == b"BCC"));
+        }
+        let Some(keys) = bcc else { return Ok(self) };
+        let (headers, notes) = (without(headers, &["BCC"]), TableBuf::new().with(note::BCC, keys));
+        let mut parts = Parts { notes: notes.as_table(), ..self.parts() };
+        parts.properties.headers = Some(headers.as_table());
+        Ok(parts.assemble())
     }
 
     /// A copy with other headers.

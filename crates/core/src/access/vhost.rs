@@ -8,7 +8,7 @@ use weirmq_wire::Table;
 use super::{Actor, Permissions, Right};
 use crate::counts::Counts;
 use crate::error::{Error, refusal, refuse};
-use crate::ids::{ConnectionId, ExchangeId, Map, QueueId, VhostId};
+use crate::ids::{ConnectionId, ExchangeId, Map, QueueId, VhostId, sorted};
 use crate::queue::{Controls, QueueSpec, QueueType};
 use crate::routing::ExchangeSpec;
 use crate::settings::{ApplyTo, Policies, PolicyKind, Resolved, Sources, Subject};
@@ -41,7 +41,9 @@ pub struct Vhost {
     pub(crate) permissions: Permissions,
     pub(crate) policies: [Policies; 2],
     /// What its deleted queues had counted, so that its totals never fall.
-    pub(crate) retired: Counts,
+    pub retired_queues: Counts,
+    /// The same for its exchanges.
+    pub retired_exchanges: Counts,
 }
 
 /// Reads as `queue 'orders' in vhost '/'`.
@@ -61,8 +63,8 @@ impl fmt::Display for Named<'_> {
 
 impl Vhost {
     pub(crate) fn new(id: VhostId, spec: VhostSpec) -> Self {
-        let (exchanges, queues, requesters, permissions, policies, retired) = Default::default();
-        Self { id, spec, exchanges, queues, requesters, permissions, policies, retired }
+        let (exchanges, queues, requesters, permissions, policies, retired_queues, retired_exchanges) = Default::default();
+        Self { id, spec, exchanges, queues, requesters, permissions, policies, retired_queues, retired_exchanges }
     }
 
     /// Its id.
@@ -83,6 +85,16 @@ impl Vhost {
     /// Its policies of one kind.
     pub fn policies(&self, kind: PolicyKind) -> &Policies {
         &self.policies[kind as usize]
+    }
+
+    /// Its queues, oldest first.
+    pub fn queue_ids(&self) -> Vec<QueueId> {
+        sorted(self.queues.values())
+    }
+
+    /// Its exchanges, oldest first.
+    pub fn exchange_ids(&self) -> Vec<ExchangeId> {
+        sorted(self.exchanges.values())
     }
 
     /// For the text of an error.

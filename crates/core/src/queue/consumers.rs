@@ -37,6 +37,8 @@ pub(crate) struct Consumers {
     secluded: VecDeque<(Uptime, Seat)>,
     /// Since when the next message has waited for a consumer that holds nothing.
     pub(crate) seeking_since: Option<Uptime>,
+    /// How many messages of closed channels are yet to be put back. Nothing may overtake them.
+    pub(crate) orphaned: u64,
 }
 
 impl Consumers {

@@ -19,7 +19,7 @@ pub(crate) use dead_letter::{closes_cycle, died_in};
 pub(crate) use lane::LaneState;
 pub use ordering::MAX_BUSY_KEYS;
 pub(crate) use rate::Pacers;
-pub(crate) use retry::Comeback;
+pub use retry::Comeback;
 pub use spec::{Controls, Declaration, QueueSpec, QueueType};
 pub use status::Depth;
 
@@ -74,9 +74,12 @@ pub(crate) struct Offer {
 
 /// How a delivery ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Settlement {
+pub enum Settlement {
+    /// It is acknowledged.
     Done,
+    /// It is rejected, and dead-lettered if its queue says where to.
     Dead,
+    /// It waits again, in its old place.
     Back(Comeback),
 }
 
@@ -172,14 +175,14 @@ impl Queue {
 
     /// Shows `send` the offered message as its consumer sees it, and counts it as out, or with `no_ack` as done.
     #[inline]
-    pub(crate) fn hand_out(&mut self, offer: Offer, no_ack: bool, context: &mut Context, send: impl FnOnce(&Message, &mut Context)) {
+    pub(crate) fn hand_out<T>(&mut self, offer: Offer, no_ack: bool, context: &mut Context, send: impl FnOnce(&Message) -> T) -> T {
         let Offer { position, bytes, .. } = offer;
         let message = self.backlog.lane(position.lane()).get(position.sequence()).expect("an offer is at hand").message;
-        if offer.redelivered && self.settings.counts_deliveries {
-            send(&retry::with_delivery_count(message, offer.attempts), context);
+        let sent = if offer.redelivered && self.settings.counts_deliveries {
+            send(&retry::with_delivery_count(message, offer.attempts))
         } else {
-            send(message, context);
-        }
+            send(message)
+        };
         context.steps += u64::from(bytes.min(4096) / 1024);
         self.counts.redelivered += u64::from(offer.redelivered);
         if no_ack {
@@ -187,6 +190,7 @@ impl Queue {
         } else {
             self.backlog.hand_out(position, bytes, context);
         }
+        sent
     }
 
     /// Ends the delivery of a message that is out.
@@ -202,7 +206,7 @@ impl Queue {
             Settlement::Dead => self.kill(leaving, Reason::Rejected, context),
             Settlement::Back(how) => self.requeue(leaving, how, context),
         }
-        if settlement != Settlement::Done || self.ordering.is_some() || self.settings.max_in_flight.is_some() || self.settings.single_active {
+        if settlement != Settlement::Done || self.ordering.is_some() || self.settings.max_in_flight.is_some() || self.settings.single_active || self.consumers.seeking_since.is_some() {
             context.agenda.soon(Task::Serve(self.id));
         }
     }

@@ -11,7 +11,7 @@ pub(super) const MAX_ATTEMPTS: u32 = u32::MAX >> 1;
 
 /// How a delivery came back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Comeback {
+pub enum Comeback {
     /// By `basic.nack` or `basic.recover`.
     Nacked,
     /// By `basic.reject`.

@@ -47,6 +47,10 @@ impl Queue {
         let count = self.backlog.sum(Lane::waiting);
         self.backlog.purge(context);
         self.restart_ordering();
+        if self.fault.take().is_some() {
+            self.backlog.lanes_mut().iter_mut().for_each(Lane::give_up_reads);
+        }
+        context.agenda.soon(Task::Serve(self.id));
         count
     }
 
@@ -126,7 +130,7 @@ impl Queue {
         if missing.is_empty() {
             return;
         }
-        tracing::warn!(queue = self.spec.name, count = missing.len(), "messages are not in the store, as after a salvage");
+        tracing::warn!(queue = ?self.spec.name, count = missing.len(), "messages are not in the store, as after a salvage");
         for sequence in missing {
             let (lane, position) = (self.backlog.lane(stream.lane()), stream.position(sequence));
             if lane.doomed().contains(sequence) {

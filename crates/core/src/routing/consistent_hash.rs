@@ -8,7 +8,6 @@ use weirmq_wire::Short;
 use super::Destination;
 use crate::deduplication::identity;
 use crate::error::{Error, refuse};
-use crate::ids::{ExchangeId, QueueId};
 use crate::message::Message;
 use crate::settings::Resolved;
 
@@ -58,8 +57,7 @@ pub(super) fn weight(key: &str) -> Result<u32, Error> {
 pub(super) fn choose(shares: &[(Destination, u32)], on: &HashOn, message: &Message, key: &[u8]) -> Option<Destination> {
     let hash = mix(on.hash(message, key));
     let score = |&(destination, weight): &(Destination, u32)| {
-        let (Destination::Queue(QueueId(id)) | Destination::Exchange(ExchangeId(id))) = destination;
-        let uniform = ((mix(hash ^ mix(id)) >> 11) as f64 + 0.5) / (1u64 << 53) as f64;
+        let uniform = ((mix(hash ^ mix(destination.number())) >> 11) as f64 + 0.5) / (1u64 << 53) as f64;
         (f64::from(weight) / -uniform.ln(), destination)
     };
     shares.iter().map(score).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, destination)| destination)

@@ -15,6 +15,7 @@ use crate::error::{Error, refuse};
 use crate::ids::{ExchangeId, VhostId};
 use crate::schedule::Schedule;
 use crate::settings::{self, Subject, inequivalent};
+use crate::time::Uptime;
 
 const DELAYED: &str = "x-delayed-message";
 
@@ -93,6 +94,8 @@ pub struct Exchange {
     pub(super) deduplication: Option<Deduplication>,
     pub(crate) schedule: Schedule,
     pub(crate) counts: Counts,
+    /// When it last logged a dropped message.
+    pub(crate) warned: Option<Uptime>,
 }
 
 impl Exchange {
@@ -104,7 +107,8 @@ impl Exchange {
             alternate: None,
             delays: false,
             deduplication: None,
-            schedule: Schedule::new(id),
+            schedule: Schedule::restored(id, Default::default()),
+            warned: None,
             counts: Counts::default(),
             spec,
         }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use weirmq_wire::{Table, TableBuf};
 
 pub use exchange::{Exchange, ExchangeSpec};
-pub(crate) use route::{Network, Origin, Route, Router};
+pub(crate) use route::{Extras, Network, Origin, Router};
 
 use crate::ids::{ExchangeId, QueueId};
 
@@ -22,6 +22,14 @@ pub enum Destination {
     Queue(QueueId),
     /// To another exchange.
     Exchange(ExchangeId),
+}
+
+impl Destination {
+    /// Queues and exchanges draw their ids from one counter, so the number alone tells them apart.
+    pub(crate) fn number(self) -> u64 {
+        let (Self::Queue(QueueId(id)) | Self::Exchange(ExchangeId(id))) = self;
+        id
+    }
 }
 
 /// A binding, as its source exchange holds it.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::record::Record;
 use super::{KeyEntry, Memory, Read};
 use crate::context::Context;
-use crate::error::Stall;
+use crate::error::{Failure, refuse};
 use crate::ids::{ExchangeId, Map};
 use crate::time::Timestamp;
 
@@ -34,6 +34,8 @@ pub(crate) struct Keys {
     frozen: Arc<Map<Vec<u8>, KeyEntry>>,
     /// What the index has answered.
     known: Map<Vec<u8>, Option<KeyEntry>>,
+    /// The keys of the last read that failed, and why it did.
+    unreadable: Map<Vec<u8>, Arc<str>>,
     /// Asked for, and not yet handed to the server.
     wanted: Vec<Vec<u8>>,
     reading: bool,
@@ -43,20 +45,25 @@ pub(crate) struct Keys {
     stored_until: Timestamp,
     /// The same, once all that is fresh has been stored.
     written_until: Timestamp,
+    /// When the last checkpoint was cut. The store has swept what expired before.
+    swept_until: Timestamp,
 }
 
 impl Keys {
     /// The entry under `key`, unless it has expired.
-    pub(crate) fn get(&mut self, key: &Key, now: Timestamp) -> Result<Option<&KeyEntry>, Stall> {
+    pub(crate) fn get(&mut self, key: &Key, now: Timestamp) -> Result<Option<&KeyEntry>, Failure> {
         let entry = match self.fresh.get(&key.0).or_else(|| self.frozen.get(&key.0)) {
             None if self.stored_until > now => match self.known.get(&key.0) {
                 Some(answer) => answer.as_ref(),
                 None => {
+                    if let Some(reason) = self.unreadable.get(&key.0) {
+                        refuse!(PreconditionFailed, "the key index cannot be read: {reason}");
+                    }
                     // Whoever waits asks again after the read that is under way.
                     if !self.reading {
                         self.wanted.push(key.0.clone());
                     }
-                    return Err(Stall);
+                    return Err(Failure::Stalled);
                 }
             },
             recent => recent,
@@ -100,8 +107,20 @@ impl Keys {
         self.written_until
     }
 
-    pub(crate) fn stored_until(&self) -> Timestamp {
-        self.stored_until
+    /// Whether keys expire that the store has yet to hear of.
+    pub(crate) fn may_hold_garbage(&self) -> bool {
+        self.stored_until > self.swept_until
+    }
+
+    /// Whether a read is about to begin, and can take more keys.
+    pub(crate) fn is_gathering(&self) -> bool {
+        !self.wanted.is_empty()
+    }
+
+    pub(crate) fn failed(&mut self, keys: Vec<Vec<u8>>, reason: String) {
+        let reason: Arc<str> = reason.into();
+        self.reading = false;
+        self.unreadable = keys.into_iter().map(|key| (key, reason.clone())).collect();
     }
 
     pub(crate) fn restore_stored_until(&mut self, until: Timestamp) {
@@ -109,7 +128,8 @@ impl Keys {
     }
 
     /// Sets the fresh keys aside for a checkpoint.
-    pub(crate) fn freeze(&mut self) -> Box<dyn Iterator<Item = (Vec<u8>, KeyEntry)> + Send> {
+    pub(crate) fn freeze(&mut self, now: Timestamp) -> Box<dyn Iterator<Item = (Vec<u8>, KeyEntry)> + Send> {
+        self.swept_until = now;
         self.frozen = Arc::new(mem::take(&mut self.fresh));
         // Copied on the checkpoint's thread, when it first asks.
         Box::new(std::iter::once(self.frozen.clone()).flat_map(|frozen| {

@@ -190,6 +190,11 @@ impl Shelf {
         }
     }
 
+    /// The read under way has failed, and may be tried again.
+    pub(crate) fn give_up_read(&mut self) {
+        self.reading = false;
+    }
+
     fn cold(&mut self, stream: StreamId, memory: &mut Memory) -> &mut Cold {
         self.cold.get_or_insert_with(|| {
             memory.list_cold(stream);

@@ -61,6 +61,8 @@ impl Timeline {
         if let Some(message) = self.fresh.remove(&key) {
             self.fresh_bytes -= footprint(&message);
             memory.free_fresh(footprint(&message));
+        } else {
+            memory.add_garbage((TIMER_BYTES + self.message(key).map_or(0, Message::footprint)) as u64);
         }
         self.near.pop_front_if(|(first, _)| *first == key);
         if let Some(frozen) = self.frozen.as_mut().filter(|frozen| frozen.next == Some(key)) {
@@ -71,6 +73,9 @@ impl Timeline {
     /// Drops every timer.
     pub(crate) fn clear(&mut self, memory: &mut Memory) {
         memory.free_fresh(self.fresh_bytes);
+        if self.frozen.is_some() || self.stored_from().is_some() {
+            memory.add_garbage(u64::MAX);
+        }
         *self = Self { reading: self.reading, epoch: self.epoch + 1, ..Self::default() };
     }
 
@@ -139,6 +144,11 @@ impl Timeline {
         self.read_count = keep;
         self.near.extend(timers);
         self.near.shrink_to_fit();
+    }
+
+    /// The read under way has failed, and may be tried again.
+    pub(crate) fn give_up_read(&mut self) {
+        self.reading = false;
     }
 
     /// Stored timers below this have fired.

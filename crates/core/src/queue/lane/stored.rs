@@ -127,6 +127,11 @@ impl Lane {
         missing
     }
 
+    pub(in crate::queue) fn give_up_reads(&mut self) {
+        self.shelf.give_up_read();
+        self.timeline.give_up_read();
+    }
+
     pub(crate) fn timers_loaded(&mut self, epoch: u64, timers: Vec<Timer>, next: Option<TimerKey>, now: Timestamp) {
         self.timeline.loaded(epoch, timers, next, now);
     }

@@ -1,0 +1,81 @@
+//! Commands on users, vhosts, permissions and policies. The caller has checked who may give them.
+
+use super::Hub;
+use crate::access::{Patterns, User, VhostSpec};
+use crate::error::{Error, refuse};
+use crate::ids::{ExchangeId, VhostId};
+use crate::routing::ExchangeSpec;
+use crate::settings::{PolicyKind, PolicySpec};
+use crate::storage::record::Change;
+
+/// The exchanges that every vhost has, with their types.
+const BUILT_IN: [(&str, &str); 7] = [
+    ("", "direct"),
+    ("amq.direct", "direct"),
+    ("amq.fanout", "fanout"),
+    ("amq.topic", "topic"),
+    ("amq.headers", "headers"),
+    ("amq.match", "headers"),
+    ("amq.rabbitmq.trace", "topic"),
+];
+
+impl Hub {
+    /// Creates a vhost, or changes the one of that name.
+    pub fn put_vhost(&mut self, spec: VhostSpec) -> VhostId {
+        let known = self.vhost_ids.get(&spec.name).copied();
+        let vhost = known.unwrap_or_else(|| VhostId(self.new_id()));
+        self.change(Change::Vhost(vhost, Some(spec)));
+        for (name, kind) in BUILT_IN.into_iter().filter(|_| known.is_none()) {
+            let (name, kind, internal) = (name.to_owned(), kind.to_owned(), name.starts_with("amq.rabbitmq"));
+            let spec = ExchangeSpec { vhost, name, kind, durable: true, auto_delete: false, internal, arguments: Default::default() };
+            let id = ExchangeId(self.new_id());
+            self.change(Change::Exchange(id, Some(spec)));
+        }
+        vhost
+    }
+
+    /// Deletes a vhost with all that is in it, and closes its connections.
+    pub fn delete_vhost(&mut self, vhost: VhostId) {
+        self.change(Change::Vhost(vhost, None));
+    }
+
+    /// Creates or changes a user. `None` deletes them, with their permissions, and closes their connections.
+    pub fn set_user(&mut self, name: &str, user: Option<User>) {
+        self.change(Change::User(name.to_owned(), user));
+    }
+
+    /// Gives a user their permissions in a vhost, or takes them away.
+    pub fn set_permission(&mut self, vhost: VhostId, user: &str, patterns: Option<Patterns>) -> Result<(), Error> {
+        self.check_grant(user, patterns.as_ref())?;
+        self.change(Change::Permission { vhost, user: user.to_owned(), patterns });
+        Ok(())
+    }
+
+    /// Limits a user's routing keys on a topic exchange, or lifts the limit.
+    pub fn set_topic_permission(&mut self, vhost: VhostId, user: &str, exchange: &str, patterns: Option<Patterns>) -> Result<(), Error> {
+        self.check_grant(user, patterns.as_ref())?;
+        self.change(Change::TopicPermission { vhost, user: user.to_owned(), exchange: exchange.to_owned(), patterns });
+        Ok(())
+    }
+
+    fn check_grant(&self, user: &str, patterns: Option<&Patterns>) -> Result<(), Error> {
+        if !self.users.contains_key(user) {
+            refuse!(NotFound, "no user '{user}'");
+        }
+        patterns.map_or(Ok(()), Patterns::check)
+    }
+
+    /// Creates, changes or deletes a policy. Queues and exchanges follow at once.
+    pub fn set_policy(&mut self, vhost: VhostId, kind: PolicyKind, name: &str, spec: Option<PolicySpec>) -> Result<(), Error> {
+        spec.as_ref().map_or(Ok(()), PolicySpec::check)?;
+        if self.vhost(vhost)?.policies(kind).get(name).map(|policy| &policy.spec) != spec.as_ref() {
+            self.change(Change::Policy { vhost, kind, name: name.to_owned(), spec });
+        }
+        Ok(())
+    }
+
+    /// Keeps or forgets a broker-wide value.
+    pub fn set_parameter(&mut self, name: &str, value: Option<String>) {
+        self.change(Change::Parameter(name.to_owned(), value));
+    }
+}
