@@ -40,6 +40,7 @@ pub struct Vhost {
     pub(crate) requesters: Map<Box<[u8]>, (ConnectionId, u16)>,
     pub(crate) permissions: Permissions,
     pub(crate) policies: [Policies; 2],
+    pub(crate) connections: u64,
     /// What its deleted queues had counted, so that its totals never fall.
     pub retired_queues: Counts,
     /// The same for its exchanges.
@@ -63,8 +64,8 @@ impl fmt::Display for Named<'_> {
 
 impl Vhost {
     pub(crate) fn new(id: VhostId, spec: VhostSpec) -> Self {
-        let (exchanges, queues, requesters, permissions, policies, retired_queues, retired_exchanges) = Default::default();
-        Self { id, spec, exchanges, queues, requesters, permissions, policies, retired_queues, retired_exchanges }
+        let (exchanges, queues, requesters, permissions, policies, connections, retired_queues, retired_exchanges) = Default::default();
+        Self { id, spec, exchanges, queues, requesters, permissions, policies, connections, retired_queues, retired_exchanges }
     }
 
     /// Its id.

@@ -21,7 +21,7 @@ impl Hub {
 
     /// Whether a checkpoint would let the store free space.
     pub(crate) fn has_garbage(&self) -> bool {
-        self.context.memory.garbage_bytes() >= WORTH_RECLAIMING_BYTES || self.keys.may_hold_garbage()
+        self.context.memory.garbage_bytes() >= WORTH_RECLAIMING_BYTES || self.keys.may_hold_garbage(self.context.now.wall)
     }
 
     pub(crate) fn cut(&mut self) -> Cut {

@@ -10,6 +10,7 @@ mod publish;
 mod queues;
 mod reads;
 mod recovery;
+mod visitors;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -20,6 +21,7 @@ pub(crate) use self::publish::Target;
 pub use self::queues::{Conditions, Fetched};
 pub(crate) use self::recovery::Recovery;
 pub use self::recovery::{BadRecord, stream_names};
+use self::visitors::Visits;
 use crate::access::{User, Vhost};
 use crate::context::Context;
 use crate::counts::Lateness;
@@ -29,10 +31,13 @@ use crate::message::Message;
 use crate::options::Options;
 use crate::queue::{Pacers, Queue, Seat};
 use crate::routing::{Destination, Exchange, Router};
-use crate::storage::Keys;
+use crate::session::Orphans;
+use crate::storage::{BatchIndex, Keys};
 use crate::storage::record::Record;
 use crate::time::Now;
 
+/// The [parameter](Hub::parameters) that names the broker.
+pub const CLUSTER_NAME: &str = "cluster_name";
 /// Ids of things that are not journaled are taken too, so the journal hears of the counter this often.
 const IDS_PER_RECORD: u64 = 1 << 16;
 
@@ -55,6 +60,11 @@ pub struct Hub {
     /// The lanes that have taken the message being published. It only saves an allocation.
     streams: Vec<StreamId>,
     pub(crate) notices: VecDeque<Notice>,
+    /// What closed channels held, and is yet to be put back.
+    pub(crate) orphans: VecDeque<Orphans>,
+    visits: BTreeMap<String, Visits>,
+    /// Why publishers are held, if they are.
+    pub(crate) alarm: Option<String>,
     next_id: u64,
     /// Changes whenever a [`Target`] may have become wrong.
     epoch: u64,
@@ -91,6 +101,9 @@ impl Hub {
             router: Router::default(),
             streams: Vec::new(),
             notices: VecDeque::new(),
+            orphans: VecDeque::new(),
+            visits: BTreeMap::new(),
+            alarm: None,
             next_id: 1,
             epoch: 0,
             encoded: None,
@@ -113,6 +126,24 @@ impl Hub {
     /// What the operator has decided.
     pub fn options(&self) -> &Options {
         &self.context.options
+    }
+
+    /// The name that clients are told.
+    pub fn cluster_name(&self) -> &str {
+        self.parameters.get(CLUSTER_NAME).map_or("weirmq", String::as_str)
+    }
+
+    /// Why publishers are held, if they are.
+    pub fn alarm(&self) -> Option<&str> {
+        self.alarm.as_deref()
+    }
+
+    /// Has the journal synced at once, and returns the batch that holds everything so far.
+    #[inline]
+    pub fn await_sync(&mut self) -> BatchIndex {
+        let head = self.context.journal.head();
+        self.context.journal.wait_for(head);
+        head
     }
 
     /// How late timers have fired.

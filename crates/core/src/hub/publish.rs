@@ -36,7 +36,7 @@ impl Hub {
     /// Publishes a message to the exchange that it names.
     pub fn publish(&mut self, actor: Actor<'_>, message: &Message) -> Result<Outcome, Failure> {
         let exchange = self.admit(actor, message, &mut Target::default())?;
-        if self.context.is_congested() {
+        if self.alarm.is_some() || self.context.is_congested() {
             return Err(Failure::Stalled);
         }
         self.publish_admitted(exchange, message, false)

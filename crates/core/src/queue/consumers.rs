@@ -89,17 +89,16 @@ impl Consumers {
         self.line.iter().map(|member| member.seat).filter(move |seat| !single_active || self.active == Some(*seat))
     }
 
-    /// Sends the consumer in front behind its equals. Returns false if it has none.
+    /// Sends a consumer that has had a message behind its equals. Returns false if it is still in front.
     #[inline]
-    pub(crate) fn rotate(&mut self) -> bool {
-        let has_equal = self.line.len() > 1 && self.line[0].priority == self.line[1].priority;
-        if let Some(first) = self.line.pop_front_if(|_| has_equal) {
+    pub(crate) fn rotate(&mut self, seat: Seat) -> bool {
+        if self.line.len() > 1 && let Some(first) = self.line.pop_front_if(|first| first.seat == seat) {
             self.join_line(first.seat, first.priority);
         }
-        has_equal
+        self.line.front().is_none_or(|first| first.seat != seat)
     }
 
-    pub(crate) fn active(&self) -> Option<Seat> {
+    pub(super) fn active(&self) -> Option<Seat> {
         self.active
     }
 

@@ -1,6 +1,6 @@
 //! What a queue tells about itself.
 
-use super::{Controls, Lane, Queue, QueueSpec};
+use super::{Controls, Lane, Queue, QueueSpec, Seat};
 use crate::counts::Counts;
 use crate::ids::{ConnectionId, QueueId};
 use crate::time::Timestamp;
@@ -60,6 +60,16 @@ impl Queue {
     /// How many consumers it has.
     pub fn consumer_count(&self) -> usize {
         self.consumers.len()
+    }
+
+    /// The connection and the channel of each consumer.
+    pub fn consumer_channels(&self) -> impl Iterator<Item = (ConnectionId, u16)> {
+        self.consumers.seats().map(|seat| (seat.connection, seat.channel))
+    }
+
+    /// Whether it delivers to this consumer, which it does unless another is its single active one.
+    pub(crate) fn is_active(&self, seat: Seat) -> bool {
+        !self.settings.single_active || self.consumers.active() == Some(seat)
     }
 
     /// How much is in it now.

@@ -11,6 +11,7 @@ use crate::ids::{ExchangeId, Map};
 use crate::time::Timestamp;
 
 const ENTRY_BYTES: usize = 128;
+const SWEEP_EVERY_MS: u64 = 30_000;
 /// Answers are kept only until the command that asked has been tried again.
 const MAX_KNOWN: usize = 32_768;
 
@@ -108,8 +109,8 @@ impl Keys {
     }
 
     /// Whether keys expire that the store has yet to hear of.
-    pub(crate) fn may_hold_garbage(&self) -> bool {
-        self.stored_until > self.swept_until
+    pub(crate) fn may_hold_garbage(&self, now: Timestamp) -> bool {
+        self.stored_until > self.swept_until && now > self.swept_until.after(SWEEP_EVERY_MS)
     }
 
     /// Whether a read is about to begin, and can take more keys.

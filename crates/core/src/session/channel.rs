@@ -1,0 +1,190 @@
+//! A channel: which command goes where, and how it closes.
+
+use weirmq_wire::{Method, MethodId};
+
+use super::intake::{Command, PUBLISH};
+use super::publisher::{Mode, Publisher};
+use super::replies::Replies;
+use super::topology::{self, LastQueue};
+use super::{Consumer, Deliveries, Link};
+use crate::access::Right;
+use crate::counts::Counts;
+use crate::error::{Error, Failure, Stall, refuse};
+use crate::hub::Hub;
+use crate::ids::ConnectionId;
+use crate::queue::{Comeback, Settlement};
+use crate::storage::BatchIndex;
+
+/// A channel that is open, or that the broker has asked to close.
+pub struct Channel {
+    number: u16,
+    closing: bool,
+    pub(crate) deliveries: Deliveries,
+    pub(super) publisher: Publisher,
+    pub(super) replies: Replies,
+    last_queue: LastQueue,
+    /// The last tag of a settlement that takes several slices. Deliveries made meanwhile are not part of it.
+    settling: Option<u64>,
+}
+
+impl Channel {
+    pub(super) fn new(connection: ConnectionId, number: u16) -> Self {
+        let (closing, publisher, replies, last_queue, settling) = Default::default();
+        Self { number, closing, deliveries: Deliveries::new(connection, number), publisher, replies, last_queue, settling }
+    }
+
+    /// Its number within its connection.
+    pub fn number(&self) -> u16 {
+        self.number
+    }
+
+    /// Whether the broker has closed it, and waits for the client to agree.
+    pub fn is_closing(&self) -> bool {
+        self.closing
+    }
+
+    /// What has happened on it.
+    pub fn counts(&self) -> &Counts {
+        &self.deliveries.counts
+    }
+
+    /// Its consumers, each with whether it is one that its queue delivers to.
+    pub fn consumers<'a>(&'a self, hub: &'a Hub) -> impl Iterator<Item = (&'a Consumer, bool)> {
+        self.deliveries.subscribed().filter_map(|(seat, consumer)| Some((consumer, hub.queue(consumer.queue)?.is_active(seat))))
+    }
+
+    /// How many deliveries it holds.
+    pub fn unacknowledged(&self) -> u64 {
+        self.deliveries.unacked_count()
+    }
+
+    /// The prefetch of each new consumer, and that of the whole channel.
+    pub fn prefetch(&self) -> (u16, u16) {
+        (self.deliveries.prefetch_each, self.deliveries.prefetch_shared)
+    }
+
+    /// Whether it is in confirm mode.
+    pub fn confirms(&self) -> bool {
+        matches!(self.publisher.mode, Mode::Confirm(_))
+    }
+
+    /// If it is transactional, how many publishes and how many settlements are uncommitted.
+    pub fn uncommitted(&self) -> Option<(usize, usize)> {
+        let Mode::Transaction(transaction) = &self.publisher.mode else { return None };
+        Some((transaction.publish_count(), transaction.settlement_count()))
+    }
+
+    /// Carries out any command but the channel's own opening and closing. A refusal comes with the method at fault.
+    #[inline]
+    pub(super) fn execute(&mut self, command: &mut Command, link: &mut Link, hub: &mut Hub) -> Result<(), (Failure, MethodId)> {
+        match command {
+            _ if self.closing => Ok(()),
+            Command::Publish { message, mandatory } => {
+                let sides = (&mut self.deliveries, &mut self.replies);
+                self.publisher.publish((self.number, message, *mandatory), sides, link, hub).map_err(|failure| (failure, PUBLISH))
+            }
+            Command::Settle { tag, multiple, settlement, method } => self.settle(*tag, *multiple, *settlement, hub).map_err(|failure| (failure, *method)),
+            Command::Method(payload) => {
+                let method = Method::decode(payload).expect("the intake has decoded it");
+                self.method(method, link, hub).map_err(|failure| (failure, method.id()))
+            }
+            Command::Refuse(refusal) => Err((refusal.0.clone().into(), refusal.1)),
+            Command::Greet(_) => unreachable!("the greeting comes on channel zero"),
+        }
+    }
+
+    #[inline]
+    fn settle(&mut self, tag: u64, multiple: bool, settlement: Settlement, hub: &mut Hub) -> Result<(), Failure> {
+        let last = self.settling.map_or_else(|| self.deliveries.check_tag(tag, multiple), Ok)?;
+        match &mut self.publisher.mode {
+            Mode::Transaction(transaction) => transaction.settle(last, multiple, settlement, &mut self.deliveries)?,
+            _ if multiple => self.settle_up_to(last, settlement, hub)?,
+            _ => self.deliveries.settle(last, settlement, hub),
+        }
+        Ok(())
+    }
+
+    fn settle_up_to(&mut self, last: u64, settlement: Settlement, hub: &mut Hub) -> Result<(), Stall> {
+        let result = self.deliveries.settle_up_to(last, settlement, hub);
+        self.settling = result.is_err().then_some(last);
+        result
+    }
+
+    fn method(&mut self, method: Method<'_>, link: &mut Link, hub: &mut Hub) -> Result<(), Failure> {
+        if self.replies.has_method() {
+            return Err(Failure::Stalled);
+        }
+        let tag;
+        let answer = match method {
+            Method::ChannelOpen => refuse!(ChannelError, "second 'channel.open' seen"),
+            Method::ChannelFlow { active: true } => Some(Method::ChannelFlowOk { active: true }),
+            Method::ChannelFlow { active: false } => refuse!(NotImplemented, "active=false"),
+            Method::AccessRequest { .. } => Some(Method::AccessRequestOk { ticket: 1 }),
+            Method::BasicQos { prefetch_size: size @ 1.., .. } => refuse!(NotImplemented, "prefetch_size!=0 ({size})"),
+            Method::BasicQos { prefetch_count, global, .. } => {
+                let is_shared = global || link.client.shares_prefetch;
+                self.deliveries.prefetch_shared = if is_shared { prefetch_count } else { 0 };
+                if !is_shared {
+                    self.deliveries.prefetch_each = prefetch_count;
+                }
+                self.deliveries.follow_shared_limit(hub);
+                Some(Method::BasicQosOk)
+            }
+            Method::BasicConsume { queue, consumer_tag, no_ack, exclusive, no_wait, arguments, .. } => {
+                tag = self.deliveries.subscribe((self.last_queue.or(queue)?, consumer_tag), (no_ack, exclusive), arguments, link, hub)?;
+                (!no_wait).then_some(Method::BasicConsumeOk { consumer_tag: &tag })
+            }
+            Method::BasicCancel { consumer_tag, no_wait } => {
+                self.deliveries.unsubscribe(consumer_tag, link, hub);
+                (!no_wait).then_some(Method::BasicCancelOk { consumer_tag })
+            }
+            Method::BasicCancelOk { .. } => None,
+            Method::BasicGet { queue, no_ack } => {
+                let id = hub.find_queue(link.actor(), Some(Right::Read), self.last_queue.or(queue)?)?;
+                return self.deliveries.get(id, no_ack, link, hub);
+            }
+            Method::BasicRecover { requeue } | Method::BasicRecoverAsync { requeue } => {
+                if !requeue {
+                    refuse!(NotImplemented, "requeue=false");
+                }
+                let last = self.settling.map_or_else(|| self.deliveries.check_tag(0, true), Ok)?;
+                self.settle_up_to(last, Settlement::Back(Comeback::Nacked), hub)?;
+                matches!(method, Method::BasicRecover { .. }).then_some(Method::BasicRecoverOk)
+            }
+            Method::ConfirmSelect { no_wait } => {
+                self.publisher.select_confirms()?;
+                (!no_wait).then_some(Method::ConfirmSelectOk)
+            }
+            Method::TxSelect => self.publisher.select_transactions().map(|()| Some(Method::TxSelectOk))?,
+            Method::TxRollback => {
+                self.publisher.transaction()?.roll_back(&mut self.deliveries, link);
+                Some(Method::TxRollbackOk)
+            }
+            Method::TxCommit => {
+                let after = self.publisher.commit(self.number, &mut self.deliveries, &mut self.replies, link, hub)?;
+                self.replies.method(after, self.number, Method::TxCommitOk);
+                None
+            }
+            _ => return Ok(topology::handle(self.number, method, &mut self.last_queue, &mut self.replies, link, hub)?),
+        };
+        answer.into_iter().for_each(|answer| link.outbox.method(self.number, answer));
+        Ok(())
+    }
+
+    /// Closes the channel from the broker's side, after the confirms that it has earned.
+    pub(super) fn fail(&mut self, error: &Error, at: MethodId, link: &mut Link, hub: &mut Hub) {
+        tracing::info!(user = ?link.client.user, peer = %link.peer.address, channel = self.number, error = ?error.to_string(), "closing a channel");
+        self.abandon(link, hub);
+        self.closing = true;
+        let close = Method::ChannelClose { reply_code: error.code as u16, reply_text: &error.to_string(), class_id: at.class, method_id: at.method };
+        self.replies.method(BatchIndex::default(), self.number, close);
+    }
+
+    /// Lets go of everything that the channel holds.
+    pub(super) fn abandon(&mut self, link: &mut Link, hub: &mut Hub) {
+        if let Mode::Transaction(transaction) = &mut self.publisher.mode {
+            transaction.roll_back(&mut self.deliveries, link);
+        }
+        self.deliveries.abandon(link, hub);
+    }
+}

@@ -1,0 +1,58 @@
+//! A consumer, as its channel knows it.
+
+use weirmq_wire::TableBuf;
+
+use crate::ids::QueueId;
+
+/// Takes messages from one queue. One that is not subscribed only holds what it has yet to settle.
+#[derive(Clone, Debug)]
+pub struct Consumer {
+    /// Its name within its channel.
+    pub tag: Box<str>,
+    /// Its queue.
+    pub queue: QueueId,
+    /// Whether a delivery is settled when it is sent.
+    pub no_ack: bool,
+    /// Whether it keeps other consumers off the queue.
+    pub exclusive: bool,
+    /// The most that it may hold, or zero for no limit.
+    pub prefetch: u16,
+    /// How many messages it holds.
+    pub unacked: u64,
+    /// As given.
+    pub arguments: TableBuf,
+    pub(super) priority: i64,
+    pub(super) standing: Standing,
+    /// It holds a message that must not share its fate with others.
+    pub(super) secluded: bool,
+}
+
+/// Why a consumer is or is not being offered messages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Standing {
+    InLine,
+    /// At its own limit, until it settles something.
+    Sated,
+    /// On a list of those that wait for the channel's limit or for the socket.
+    Listed,
+    Cancelled,
+    /// It stands for the channel's `basic.get`s on one queue.
+    Getter,
+}
+
+impl Consumer {
+    pub(super) fn new(queue: QueueId, standing: Standing) -> Self {
+        let (tag, no_ack, exclusive, prefetch, unacked, arguments, priority, secluded) = Default::default();
+        Self { tag, queue, no_ack, exclusive, prefetch, unacked, arguments, priority, standing, secluded }
+    }
+
+    #[inline]
+    pub(super) fn is_subscribed(&self) -> bool {
+        !matches!(self.standing, Standing::Cancelled | Standing::Getter)
+    }
+
+    #[inline]
+    pub(super) fn is_sated(&self) -> bool {
+        self.secluded || (self.prefetch > 0 && self.unacked >= self.prefetch.into())
+    }
+}

@@ -1,0 +1,26 @@
+//! An AMQP connection: frames become commands outside the broker's lock, and commands become replies inside it.
+
+mod channel;
+mod connection;
+mod consumer;
+mod deliveries;
+mod handshake;
+mod intake;
+mod outbox;
+mod publisher;
+mod replies;
+mod topology;
+mod transaction;
+mod unacked;
+
+pub use channel::Channel;
+pub use connection::Connection;
+pub(crate) use connection::{Link, Step};
+pub use consumer::Consumer;
+pub(crate) use deliveries::{Deliveries, Orphans};
+pub use handshake::{Client, Login, Peer};
+pub use intake::Intake;
+pub use outbox::Output;
+
+/// The pseudo-queue of direct reply-to.
+const REPLY_TO: &str = "amq.rabbitmq.reply-to";

@@ -1,0 +1,72 @@
+//! A channel's answers that wait for the journal, in the order of their questions.
+
+use std::collections::VecDeque;
+
+use weirmq_wire::Method;
+
+use super::outbox::Outbox;
+use crate::storage::BatchIndex;
+
+enum Reply {
+    /// Confirms `count` publishes, up to this tag.
+    Ack { tag: u64, count: u64 },
+    Nack(u64),
+    /// Frames that a later method need not wait for.
+    Return(Vec<u8>),
+    Method(Vec<u8>),
+}
+
+#[derive(Default)]
+pub(super) struct Replies {
+    /// Each is sent once its batch is synced, and those before it are sent.
+    waiting: VecDeque<(BatchIndex, Reply)>,
+    methods: usize,
+}
+
+impl Replies {
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.waiting.is_empty()
+    }
+
+    /// Whether the answer to a synchronous method is waiting.
+    #[inline]
+    pub(super) fn has_method(&self) -> bool {
+        self.methods > 0
+    }
+
+    #[inline]
+    pub(super) fn confirm(&mut self, after: BatchIndex, new_tag: u64, accepted: bool) {
+        match self.waiting.back_mut() {
+            Some((batch, Reply::Ack { tag, count })) if accepted && *batch >= after => (*tag, *count) = (new_tag, *count + 1),
+            _ => self.waiting.push_back((after, if accepted { Reply::Ack { tag: new_tag, count: 1 } } else { Reply::Nack(new_tag) })),
+        }
+    }
+
+    pub(super) fn give_back(&mut self, after: BatchIndex, frames: Vec<u8>) {
+        self.waiting.push_back((after, Reply::Return(frames)));
+    }
+
+    pub(super) fn method(&mut self, after: BatchIndex, channel: u16, method: Method<'_>) {
+        let mut frame = Vec::new();
+        method.write_frame(&mut frame, channel);
+        self.waiting.push_back((after, Reply::Method(frame)));
+        self.methods += 1;
+    }
+
+    /// Sends what no longer has to wait.
+    pub(super) fn flush(&mut self, synced: BatchIndex, channel: u16, outbox: &mut Outbox) {
+        while let Some((_, reply)) = self.waiting.pop_front_if(|(after, _)| *after <= synced) {
+            match (reply, self.waiting.front_mut()) {
+                (Reply::Ack { count, .. }, Some((after, Reply::Ack { count: more, .. }))) if *after <= synced => *more += count,
+                (Reply::Ack { tag, count }, _) => outbox.method(channel, Method::BasicAck { delivery_tag: tag, multiple: count > 1 }),
+                (Reply::Nack(tag), _) => outbox.method(channel, Method::BasicNack { delivery_tag: tag, multiple: false, requeue: false }),
+                (Reply::Return(frames), _) => outbox.bytes().extend(frames),
+                (Reply::Method(frame), _) => {
+                    self.methods -= 1;
+                    outbox.bytes().extend(frame);
+                }
+            }
+        }
+    }
+}
