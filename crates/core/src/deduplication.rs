@@ -37,7 +37,10 @@ impl Deduplication {
         };
         match id {
             Some(id) if id.len() > MAX_DEDUPLICATION_ID_BYTES => {
-                refuse!(PreconditionFailed, "x-deduplication-header is longer than the limit of {MAX_DEDUPLICATION_ID_BYTES} bytes")
+                refuse!(
+                    PreconditionFailed,
+                    "x-deduplication-header is longer than the limit of {MAX_DEDUPLICATION_ID_BYTES} bytes"
+                )
             }
             // Some clients send an empty property for one that was not set.
             id => Ok(id.filter(|id| !id.is_empty()).map(|id| Key::deduplication(scope, &id))),

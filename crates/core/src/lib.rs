@@ -28,14 +28,18 @@ pub use agenda::Wake;
 pub use broker::{Broker, Progress, Recovering};
 pub use counts::{Counts, Lateness};
 pub use error::{Error, Failure, Stall};
-pub use hub::{BadRecord, BindingRequest, CLUSTER_NAME, Conditions, ExchangeDeclaration, Fetched, Hub, Outcome, stream_names};
+pub use hub::{
+    BadRecord, BindingRequest, CLUSTER_NAME, Conditions, ExchangeDeclaration, Fetched, Hub, Outcome, stream_names,
+};
 pub use ids::{ConnectionId, ExchangeId, Position, QueueId, StreamId, VhostId};
 pub use message::{Message, Parts};
 pub use options::{
     MAX_CONSUMERS_PER_CHANNEL, MAX_DEDUPLICATION_ID_BYTES, MAX_TRANSACTION_BYTES, MAX_TRANSACTION_STEPS,
     MAX_UNFINISHED_MESSAGES, Options,
 };
-pub use queue::{Comeback, Controls, Declaration, Depth, MAX_BUSY_KEYS, Queue, QueueSpec, QueueType, Reason, Settlement};
+pub use queue::{
+    Comeback, Controls, Declaration, Depth, MAX_BUSY_KEYS, Queue, QueueSpec, QueueType, Reason, Settlement,
+};
 pub use routing::{Binding, Destination, Exchange, ExchangeSpec};
 pub use schedule::{SCHEDULE_ID, Schedule};
 pub use session::{Channel, Client, Connection, Consumer, Intake, Login, Output, Peer};

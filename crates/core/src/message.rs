@@ -51,7 +51,8 @@ impl Message {
     #[inline]
     pub(crate) fn with_room(parts: &Parts<'_>, properties: &[u8], body_bytes: usize) -> Self {
         let Parts { exchange, routing_key, properties: decoded, notes, .. } = parts;
-        let (exchange, routing_key) = (&exchange[..exchange.len().min(255)], &routing_key[..routing_key.len().min(255)]);
+        let (exchange, routing_key) =
+            (&exchange[..exchange.len().min(255)], &routing_key[..routing_key.len().min(255)]);
         let flag = |present: bool, bit: u8| if present { bit } else { 0 };
         let mut head = [0; HEAD_BYTES];
         head[0] = flag(decoded.delivery_mode == Some(2), PERSISTENT)
@@ -205,7 +206,10 @@ impl Message {
         for (name, value) in headers.iter().filter(|(name, _)| matches!(*name, b"CC" | b"BCC")) {
             if !matches!(value, Value::Array(_)) {
                 let name = String::from_utf8_lossy(name);
-                refuse!(PreconditionFailed, "invalid message: the header {name} must be an array of routing keys, got {value}");
+                refuse!(
+                    PreconditionFailed,
+                    "invalid message: the header {name} must be an array of routing keys, got {value}"
+                );
             }
             bcc = bcc.or(Some(value).filter(|_| name == b"BCC"));
         }

@@ -28,7 +28,11 @@ impl Positions {
 
     #[inline]
     pub(crate) fn contains(&self, sequence: u64) -> bool {
-        if sequence >= self.run.start { sequence < self.run.end } else { self.rest_len > 0 && self.rest.contains(sequence) }
+        if sequence >= self.run.start {
+            sequence < self.run.end
+        } else {
+            self.rest_len > 0 && self.rest.contains(sequence)
+        }
     }
 
     #[inline]

@@ -24,7 +24,8 @@ impl Pattern {
             return Ok(Self::Everything);
         }
         let regex = RegexBuilder::new(text).backtrack_limit(MAX_BACKTRACKS).build();
-        let regex = regex.map_err(|error| refusal!(PreconditionFailed, "'{text}' is not a regular expression: {error}"))?;
+        let regex =
+            regex.map_err(|error| refusal!(PreconditionFailed, "'{text}' is not a regular expression: {error}"))?;
         Ok(Self::Regex(Box::new(regex)))
     }
 

@@ -64,8 +64,20 @@ impl fmt::Display for Named<'_> {
 
 impl Vhost {
     pub(crate) fn new(id: VhostId, spec: VhostSpec) -> Self {
-        let (exchanges, queues, requesters, permissions, policies, connections, retired_queues, retired_exchanges) = Default::default();
-        Self { id, spec, exchanges, queues, requesters, permissions, policies, connections, retired_queues, retired_exchanges }
+        let (exchanges, queues, requesters, permissions, policies, connections, retired_queues, retired_exchanges) =
+            Default::default();
+        Self {
+            id,
+            spec,
+            exchanges,
+            queues,
+            requesters,
+            permissions,
+            policies,
+            connections,
+            retired_queues,
+            retired_exchanges,
+        }
     }
 
     /// Its id.
@@ -127,7 +139,13 @@ impl Vhost {
     }
 
     /// Refuses an actor whose topic permission on `exchange` does not cover `key`.
-    pub(crate) fn authorize_topic(&self, actor: Actor<'_>, right: Right, exchange: &str, key: &[u8]) -> Result<(), Error> {
+    pub(crate) fn authorize_topic(
+        &self,
+        actor: Actor<'_>,
+        right: Right,
+        exchange: &str,
+        key: &[u8],
+    ) -> Result<(), Error> {
         let Some(user) = actor.user else { return Ok(()) };
         let Some(pattern) = self.permissions.topic_pattern(user, right, exchange) else { return Ok(()) };
         let key = String::from_utf8_lossy(key);

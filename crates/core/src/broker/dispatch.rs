@@ -26,18 +26,26 @@ enum Turn {
 
 /// Delivers until the messages, the consumers, the rate or the slice run out. Returns whether anything has changed.
 #[inline]
-pub(super) fn dispatch(queue: &mut Queue, pacers: &mut Pacers, connections: &mut Connections, context: &mut Context) -> bool {
+pub(super) fn dispatch(
+    queue: &mut Queue,
+    pacers: &mut Pacers,
+    connections: &mut Connections,
+    context: &mut Context,
+) -> bool {
     let (now, single_active, steps) = (context.now.uptime, queue.settings.single_active, context.steps);
     while let Some(seat) = queue.consumers.pop_secluded(now) {
         occupant(connections, seat).0.end_seclusion(seat.index, queue, context);
     }
-    let hands_over = single_active && queue.spec.kind == QueueType::Quorum && !queue.consumers.promote(queue.depth().unacknowledged == 0);
+    let hands_over = single_active
+        && queue.spec.kind == QueueType::Quorum
+        && !queue.consumers.promote(queue.depth().unacknowledged == 0);
     if hands_over || queue.consumers.orphaned > 0 {
         return false;
     }
     let mut turn = Turn::Passed;
     while turn != Turn::Over {
-        let is_fit = |seat: &Seat| turn == Turn::Passed || occupant(connections, *seat).0.consumer(seat.index).unacked == 0;
+        let is_fit =
+            |seat: &Seat| turn == Turn::Passed || occupant(connections, *seat).0.consumer(seat.index).unacked == 0;
         let Some(seat) = queue.consumers.candidates(single_active).find(is_fit) else { break };
         let (deliveries, link) = occupant(connections, seat);
         turn = take_turn(queue, pacers, (seat, deliveries, link), context);
@@ -50,7 +58,12 @@ pub(super) fn dispatch(queue: &mut Queue, pacers: &mut Pacers, connections: &mut
 }
 
 #[inline]
-fn take_turn(queue: &mut Queue, pacers: &mut Pacers, (seat, deliveries, link): (Seat, &mut Deliveries, &mut Link), context: &mut Context) -> Turn {
+fn take_turn(
+    queue: &mut Queue,
+    pacers: &mut Pacers,
+    (seat, deliveries, link): (Seat, &mut Deliveries, &mut Link),
+    context: &mut Context,
+) -> Turn {
     let (now, mut pacer) = (context.now.uptime, pacers.get_mut(queue.pacer));
     while deliveries.can_take(seat.index, link) {
         let offer = match if queue.is_held() { Ok(None) } else { queue.offer(context) } {
@@ -62,7 +75,10 @@ fn take_turn(queue: &mut Queue, pacers: &mut Pacers, (seat, deliveries, link): (
             }
             Err(_) => return Turn::Over,
         };
-        if offer.alone && deliveries.consumer(seat.index).unacked > 0 && now < *queue.consumers.seeking_since.get_or_insert(now) + ALONE_FOR {
+        if offer.alone
+            && deliveries.consumer(seat.index).unacked > 0
+            && now < *queue.consumers.seeking_since.get_or_insert(now) + ALONE_FOR
+        {
             return Turn::Lonely;
         }
         if let Some(pacer) = &mut pacer {

@@ -91,7 +91,11 @@ impl Broker {
         let end = self.hub.context.steps + SLICE_STEPS;
         let progress = loop {
             // A method sees the effects of what came before it, as if that had been finished.
-            if intake.has_method_next() { self.work() } else { self.attend() }
+            if intake.has_method_next() {
+                self.work()
+            } else {
+                self.attend()
+            }
             let Some(connection) = self.connections.get_mut(&id) else { return Progress::Done };
             if !intake.has_commands() {
                 break Progress::Done;

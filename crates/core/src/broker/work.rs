@@ -13,7 +13,10 @@ impl Broker {
     pub fn work(&mut self) {
         let end = self.hub.context.steps + SLICE_STEPS;
         self.attend();
-        while self.hub.context.steps < end && !self.stopped && let Some(task) = self.hub.context.agenda.pop() {
+        while self.hub.context.steps < end
+            && !self.stopped
+            && let Some(task) = self.hub.context.agenda.pop()
+        {
             self.hub.context.steps += 2;
             self.hub.context.begin_slice();
             self.perform(task);
@@ -37,7 +40,9 @@ impl Broker {
                 self.hub.pacers.get_mut(Some(pacer)).into_iter().for_each(|pacer| pacer.plan(&mut self.hub.context));
             }
             Task::DeleteUnused(queue) => self.hub.delete_if_unused(queue),
-            Task::TimeOut(id, channel) => self.with_connection(id, |connection, hub| connection.review_channel(channel, hub)),
+            Task::TimeOut(id, channel) => {
+                self.with_connection(id, |connection, hub| connection.review_channel(channel, hub))
+            }
             Task::Requeue => {
                 Orphans::requeue(&mut self.hub);
                 if self.hub.orphans.is_empty() {
@@ -73,10 +78,16 @@ impl Broker {
             match notice {
                 _ if self.stopped => {}
                 Notice::Cancelled(seat) => self.with_connection(seat.connection, |connection, hub| {
-                    connection.deliveries(seat.channel).into_iter().for_each(|(deliveries, link)| deliveries.lose_queue(seat.index, link, hub));
+                    connection
+                        .deliveries(seat.channel)
+                        .into_iter()
+                        .for_each(|(deliveries, link)| deliveries.lose_queue(seat.index, link, hub));
                 }),
                 Notice::Reply(id, channel, message) => self.with_connection(id, |connection, _| {
-                    connection.deliveries(channel).into_iter().for_each(|(deliveries, link)| deliveries.deliver_reply(&message, link));
+                    connection
+                        .deliveries(channel)
+                        .into_iter()
+                        .for_each(|(deliveries, link)| deliveries.deliver_reply(&message, link));
                 }),
                 Notice::Urgent(id) => {
                     let Hub { queues, pacers, context, .. } = &mut self.hub;

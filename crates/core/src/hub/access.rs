@@ -27,7 +27,15 @@ impl Hub {
         self.change(Change::Vhost(vhost, Some(spec)));
         for (name, kind) in BUILT_IN.into_iter().filter(|_| known.is_none()) {
             let (name, kind, internal) = (name.to_owned(), kind.to_owned(), name.starts_with("amq.rabbitmq"));
-            let spec = ExchangeSpec { vhost, name, kind, durable: true, auto_delete: false, internal, arguments: Default::default() };
+            let spec = ExchangeSpec {
+                vhost,
+                name,
+                kind,
+                durable: true,
+                auto_delete: false,
+                internal,
+                arguments: Default::default(),
+            };
             let id = ExchangeId(self.new_id());
             self.change(Change::Exchange(id, Some(spec)));
         }
@@ -52,7 +60,13 @@ impl Hub {
     }
 
     /// Limits a user's routing keys on a topic exchange, or lifts the limit.
-    pub fn set_topic_permission(&mut self, vhost: VhostId, user: &str, exchange: &str, patterns: Option<Patterns>) -> Result<(), Error> {
+    pub fn set_topic_permission(
+        &mut self,
+        vhost: VhostId,
+        user: &str,
+        exchange: &str,
+        patterns: Option<Patterns>,
+    ) -> Result<(), Error> {
         self.check_grant(user, patterns.as_ref())?;
         self.change(Change::TopicPermission { vhost, user: user.to_owned(), exchange: exchange.to_owned(), patterns });
         Ok(())
@@ -66,7 +80,13 @@ impl Hub {
     }
 
     /// Creates, changes or deletes a policy. Queues and exchanges follow at once.
-    pub fn set_policy(&mut self, vhost: VhostId, kind: PolicyKind, name: &str, spec: Option<PolicySpec>) -> Result<(), Error> {
+    pub fn set_policy(
+        &mut self,
+        vhost: VhostId,
+        kind: PolicyKind,
+        name: &str,
+        spec: Option<PolicySpec>,
+    ) -> Result<(), Error> {
         spec.as_ref().map_or(Ok(()), PolicySpec::check)?;
         if self.vhost(vhost)?.policies(kind).get(name).map(|policy| &policy.spec) != spec.as_ref() {
             self.change(Change::Policy { vhost, kind, name: name.to_owned(), spec });

@@ -55,7 +55,8 @@ impl Hub {
     }
 
     fn resolve(&self, actor: Actor<'_>, request: BindingRequest<'_>) -> Result<(ExchangeId, Binding), Error> {
-        let (vhost, source, destination) = (self.vhost(actor.vhost)?, clean(request.source), clean(request.destination));
+        let (vhost, source, destination) =
+            (self.vhost(actor.vhost)?, clean(request.source), clean(request.destination));
         vhost.authorize(actor, Right::Write, request.subject, &destination)?;
         check_not_default(&source)?;
         if request.subject == Subject::Exchange {

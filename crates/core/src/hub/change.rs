@@ -72,7 +72,8 @@ impl Hub {
                 queue.configure(&self.vhosts[&queue.spec.vhost], &mut self.pacers, &mut self.context);
             }
             Change::Bound(source, binding) => {
-                let destination = Some(binding.destination).filter(|destination| self.name_of(*destination).is_some())?;
+                let destination =
+                    Some(binding.destination).filter(|destination| self.name_of(*destination).is_some())?;
                 self.exchanges.get_mut(&source)?.bind(binding);
                 self.sources.insert((destination, source));
             }

@@ -4,11 +4,11 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::Hub;
-use crate::ids::sorted;
 use crate::agenda::Task;
+use crate::ids::sorted;
 use crate::settings::PolicyKind;
-use crate::storage::record::{Change, Record};
 use crate::storage::Cut;
+use crate::storage::record::{Change, Record};
 
 /// Less garbage than this is not worth a checkpoint.
 const WORTH_RECLAIMING_BYTES: u64 = 1 << 20;
@@ -21,7 +21,8 @@ impl Hub {
 
     /// Whether a checkpoint would let the store free space.
     pub(crate) fn has_garbage(&self) -> bool {
-        self.context.memory.garbage_bytes() >= WORTH_RECLAIMING_BYTES || self.keys.may_hold_garbage(self.context.now.wall)
+        self.context.memory.garbage_bytes() >= WORTH_RECLAIMING_BYTES
+            || self.keys.may_hold_garbage(self.context.now.wall)
     }
 
     pub(crate) fn cut(&mut self) -> Cut {

@@ -25,7 +25,15 @@ pub struct ExchangeDeclaration<'a> {
 impl ExchangeDeclaration<'_> {
     fn to_spec(self, vhost: VhostId) -> ExchangeSpec {
         let Self { name, kind, durable, auto_delete, internal, arguments } = self;
-        ExchangeSpec { vhost, name: clean(name), kind: kind.to_owned(), durable, auto_delete, internal, arguments: arguments.into() }
+        ExchangeSpec {
+            vhost,
+            name: clean(name),
+            kind: kind.to_owned(),
+            durable,
+            auto_delete,
+            internal,
+            arguments: arguments.into(),
+        }
     }
 }
 

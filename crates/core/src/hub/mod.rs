@@ -32,8 +32,8 @@ use crate::options::Options;
 use crate::queue::{Pacers, Queue, Seat};
 use crate::routing::{Destination, Exchange, Router};
 use crate::session::Orphans;
-use crate::storage::{BatchIndex, Keys};
 use crate::storage::record::Record;
+use crate::storage::{BatchIndex, Keys};
 use crate::time::Now;
 
 /// The [parameter](Hub::parameters) that names the broker.

@@ -76,7 +76,11 @@ impl Hub {
         let route = &self.router.route;
         // A cycle never opens up, so keeping the letter would not help.
         let is_lost = !route.leads_somewhere() && !route.extras.as_ref().is_some_and(|extras| extras.is_cycle);
-        let full = route.queues.iter().filter(|id| self.queues[id].room_for(1, letter.body().len() as u64) != Room::Yes).count();
+        let full = route
+            .queues
+            .iter()
+            .filter(|id| self.queues[id].room_for(1, letter.body().len() as u64) != Room::Yes)
+            .count();
         if keeps && (is_lost || full > 0) {
             return Ok(None);
         }
@@ -86,7 +90,9 @@ impl Hub {
 
     /// Routes the scheduled messages of an exchange that are due.
     pub(crate) fn release(&mut self, id: ExchangeId) {
-        while self.may_move(Task::Release(id)) && let Some(exchange) = self.exchanges.get_mut(&id) {
+        while self.may_move(Task::Release(id))
+            && let Some(exchange) = self.exchanges.get_mut(&id)
+        {
             let (timer, message) = match exchange.schedule.due(&mut self.context) {
                 Ok(Some(due)) => due,
                 Err(Stall) if self.context.slice_is_over() => continue,
@@ -96,7 +102,8 @@ impl Hub {
                 return self.context.agenda.postpone(Task::Release(id));
             }
             let outcome = self.take_route(&message);
-            let (exchange, context) = (self.exchanges.get_mut(&id).expect("routing deletes nothing"), &mut self.context);
+            let (exchange, context) =
+                (self.exchanges.get_mut(&id).expect("routing deletes nothing"), &mut self.context);
             exchange.schedule.remove(timer, context);
             context.lateness.record(timer.due, context.now.wall);
             exchange.counts.routed += self.router.route.queues.len() as u64;

@@ -50,7 +50,12 @@ impl Hub {
             _ => self.aim(actor, message.exchange(), last)?,
         };
         if last.limits_topics {
-            self.vhost(actor.vhost)?.authorize_topic(actor, Right::Write, &self.exchanges[&id].spec.name, message.routing_key())?;
+            self.vhost(actor.vhost)?.authorize_topic(
+                actor,
+                Right::Write,
+                &self.exchanges[&id].spec.name,
+                message.routing_key(),
+            )?;
         }
         if message.has_checked_properties() {
             self.check_properties(actor, message)?;
@@ -93,7 +98,12 @@ impl Hub {
 
     /// `mandatory` only decides how an unroutable message is counted.
     #[inline]
-    pub(crate) fn publish_admitted(&mut self, id: ExchangeId, message: &Message, mandatory: bool) -> Result<Outcome, Failure> {
+    pub(crate) fn publish_admitted(
+        &mut self,
+        id: ExchangeId,
+        message: &Message,
+        mandatory: bool,
+    ) -> Result<Outcome, Failure> {
         self.find_route(id, message, Origin::Client)?;
         let is_cancellation = self.router.route.extras.as_ref().is_some_and(|extras| extras.is_cancellation);
         let outcome = self.take_route(message);
@@ -108,7 +118,9 @@ impl Hub {
 
     /// Asks the disk for the ids that publishing this message will need.
     pub(crate) fn prepare(&mut self, actor: Actor<'_>, message: &Message, last: &mut Target) {
-        if message.may_have_id() && let Ok(id) = self.admit(actor, message, last) {
+        if message.may_have_id()
+            && let Ok(id) = self.admit(actor, message, last)
+        {
             let _ = self.find_route(id, message, Origin::Client);
         }
     }
@@ -119,7 +131,10 @@ impl Hub {
     }
 
     /// Succeeds only if all of these messages can now be published, one after another, with none refused.
-    pub(crate) fn rehearse<'a>(&mut self, messages: impl Iterator<Item = (ExchangeId, &'a Message)>) -> Result<(), Failure> {
+    pub(crate) fn rehearse<'a>(
+        &mut self,
+        messages: impl Iterator<Item = (ExchangeId, &'a Message)>,
+    ) -> Result<(), Failure> {
         let (mut loads, mut result) = (Map::<QueueId, (u64, u64)>::default(), Ok(()));
         for (id, message) in messages {
             match self.find_route(id, message, Origin::Client) {
@@ -150,7 +165,8 @@ impl Hub {
     pub(super) fn find_route(&mut self, id: ExchangeId, message: &Message, origin: Origin) -> Result<(), Failure> {
         let first = self.exchanges.get(&id).ok_or_else(|| refusal!(NotFound, "the exchange has been deleted"))?;
         let (vhost, now) = (&self.vhosts[&first.spec.vhost], self.context.now.wall);
-        let mut network = Network { vhost, exchanges: &self.exchanges, queues: &self.queues, keys: &mut self.keys, now };
+        let mut network =
+            Network { vhost, exchanges: &self.exchanges, queues: &self.queues, keys: &mut self.keys, now };
         self.router.find(&mut network, first, message, origin)
     }
 
@@ -163,7 +179,9 @@ impl Hub {
             return outcome;
         };
         let message = extras.message.as_ref().unwrap_or(message).clone();
-        self.enqueue(&message, &mut outcome, |full| extras.ids.retain(|(place, ..)| *place != Destination::Queue(full)));
+        self.enqueue(&message, &mut outcome, |full| {
+            extras.ids.retain(|(place, ..)| *place != Destination::Queue(full))
+        });
         self.take_extras(*extras, &message, &mut outcome);
         outcome
     }
@@ -233,7 +251,8 @@ impl Hub {
             };
             counts.into_iter().for_each(|counts| counts.duplicates += 1);
         }
-        let replies = requesters.into_iter().map(|(connection, channel)| Notice::Reply(connection, channel, message.clone()));
+        let replies =
+            requesters.into_iter().map(|(connection, channel)| Notice::Reply(connection, channel, message.clone()));
         self.notices.extend(replies);
     }
 }

@@ -52,7 +52,8 @@ impl Hub {
     pub fn declare_queue(&mut self, actor: Actor<'_>, declaration: Declaration<'_>) -> Result<(&Queue, bool), Error> {
         let mut name = clean(declaration.name);
         check_name("queue", &name)?;
-        let mut default_kind = self.vhost(actor.vhost)?.spec.default_queue_type.unwrap_or(self.context.options.default_queue_type);
+        let mut default_kind =
+            self.vhost(actor.vhost)?.spec.default_queue_type.unwrap_or(self.context.options.default_queue_type);
         let is_generated = name.is_empty();
         if is_generated {
             (name, default_kind) = (self.context.generate_name("amq.gen-"), QueueType::Classic);
@@ -74,7 +75,11 @@ impl Hub {
                 refuse!(PreconditionFailed, "Cannot declare a quorum queue with an empty name");
             }
             if let Some(limit) = vhost.spec.max_queues.filter(|limit| vhost.queues.len() as u64 >= *limit) {
-                refuse!(PreconditionFailed, "cannot declare queue '{name}': queue limit in vhost '{}' ({limit}) is reached", vhost.spec.name);
+                refuse!(
+                    PreconditionFailed,
+                    "cannot declare queue '{name}': queue limit in vhost '{}' ({limit}) is reached",
+                    vhost.spec.name
+                );
             }
             if let Some(exchange) = declaration.arguments.get("x-dead-letter-exchange").and_then(|name| name.as_str()) {
                 vhost.authorize(actor, Right::Read, Subject::Queue, &name)?;
@@ -136,14 +141,21 @@ impl Hub {
     }
 
     /// Pauses or resumes a queue, or overrides its settings.
-    pub fn control_queue(&mut self, actor: Actor<'_>, name: &str, edit: impl FnOnce(&mut Controls)) -> Result<(), Error> {
+    pub fn control_queue(
+        &mut self,
+        actor: Actor<'_>,
+        name: &str,
+        edit: impl FnOnce(&mut Controls),
+    ) -> Result<(), Error> {
         let id = self.find_queue(actor, Some(Right::Configure), name)?;
         let mut controls = self.queues[&id].controls.clone();
         edit(&mut controls);
         for (key, value) in controls.overrides.as_table().iter() {
             let setting = Setting::for_policy_key(key).filter(|setting| OVERRIDABLE.contains(&setting.key()));
             let key = String::from_utf8_lossy(key);
-            let setting = setting.ok_or_else(|| refusal!(PreconditionFailed, "'{key}' cannot be overridden; only {} can", OVERRIDABLE.join(" and ")))?;
+            let setting = setting.ok_or_else(|| {
+                refusal!(PreconditionFailed, "'{key}' cannot be overridden; only {} can", OVERRIDABLE.join(" and "))
+            })?;
             setting.check(value).map_err(|problem| refusal!(PreconditionFailed, "{key} {problem}"))?;
         }
         self.change(Change::Controls(id, controls));
@@ -152,7 +164,10 @@ impl Hub {
 
     /// Takes the next message, as `basic.get` does. Unless `no_ack` is set, it has to be [settled](Self::settle).
     pub fn fetch(&mut self, id: QueueId, no_ack: bool) -> Result<Option<Fetched>, Failure> {
-        let (queue, context) = (self.queues.get_mut(&id).ok_or_else(|| refusal!(NotFound, "the queue has been deleted"))?, &mut self.context);
+        let (queue, context) = (
+            self.queues.get_mut(&id).ok_or_else(|| refusal!(NotFound, "the queue has been deleted"))?,
+            &mut self.context,
+        );
         context.begin_slice();
         context.agenda.soon(Task::Serve(id));
         queue.touch(context);
@@ -164,18 +179,26 @@ impl Hub {
             _ => Err(Stall),
         };
         let offer = match (offer, &queue.fault) {
-            (Err(Stall), Some(fault)) => refuse!(PreconditionFailed, "queue '{}' cannot be read: {fault}", queue.spec.name),
+            (Err(Stall), Some(fault)) => {
+                refuse!(PreconditionFailed, "queue '{}' cannot be read: {fault}", queue.spec.name)
+            }
             (offer, _) => offer?,
         };
         let mut pacer = self.pacers.get_mut(queue.pacer);
-        let Some(offer) = offer.filter(|_| pacer.as_mut().is_none_or(|pacer| pacer.admits(id, context.now.uptime))) else {
+        let Some(offer) = offer.filter(|_| pacer.as_mut().is_none_or(|pacer| pacer.admits(id, context.now.uptime)))
+        else {
             queue.counts.got_empty += 1;
             return Ok(None);
         };
         pacer.into_iter().for_each(|pacer| pacer.spend(context.now.uptime));
         *if no_ack { &mut queue.counts.got_no_ack } else { &mut queue.counts.got } += 1;
         let message = queue.hand_out(offer, no_ack, context, Message::clone);
-        Ok(Some(Fetched { message, position: offer.position, redelivered: offer.redelivered, remaining: queue.depth().ready }))
+        Ok(Some(Fetched {
+            message,
+            position: offer.position,
+            redelivered: offer.redelivered,
+            remaining: queue.depth().ready,
+        }))
     }
 
     /// Ends the delivery of a fetched message.

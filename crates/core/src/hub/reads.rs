@@ -23,7 +23,9 @@ impl Hub {
                 tracing::error!("the key index cannot be read: {reason}");
                 self.keys.failed(keys, reason);
             }
-            (read @ (Read::Items { stream, .. } | Read::Timers { stream, .. }), answer) => self.load(stream, read, answer),
+            (read @ (Read::Items { stream, .. } | Read::Timers { stream, .. }), answer) => {
+                self.load(stream, read, answer)
+            }
             (read, answer) => unreachable!("{answer:?} does not answer {read:?}"),
         }
         self.context.agenda.resume();
@@ -33,7 +35,9 @@ impl Hub {
         let (now, context) = (self.context.now.wall, &mut self.context);
         if let Some(queue) = self.queues.get_mut(&stream.queue()) {
             match (read, answer) {
-                (Read::Items { ranges, .. }, Answer::Items(items)) => queue.items_loaded(stream, &ranges, items, context),
+                (Read::Items { ranges, .. }, Answer::Items(items)) => {
+                    queue.items_loaded(stream, &ranges, items, context)
+                }
                 (Read::Timers { epoch, .. }, Answer::Timers(timers, next)) => {
                     queue.backlog.lane(stream.lane()).timers_loaded(epoch, timers, next, now);
                 }
@@ -46,7 +50,9 @@ impl Hub {
             context.agenda.soon(Task::Serve(queue.id));
         } else if let Some(exchange) = self.exchanges.get_mut(&stream.exchange()) {
             match (read, answer) {
-                (Read::Timers { epoch, .. }, Answer::Timers(timers, next)) => exchange.schedule.timeline.loaded(epoch, timers, next, now),
+                (Read::Timers { epoch, .. }, Answer::Timers(timers, next)) => {
+                    exchange.schedule.timeline.loaded(epoch, timers, next, now)
+                }
                 (_, Answer::Damaged(reason)) => {
                     tracing::error!(exchange = ?exchange.spec.name, "a schedule has stopped at messages that cannot be read: {reason}");
                     exchange.schedule.fault = Some(reason);

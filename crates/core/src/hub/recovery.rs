@@ -93,21 +93,39 @@ impl Hub {
         let context = &mut self.context;
         let (queues, exchanges) = (&mut self.queues, &mut self.exchanges);
         match record {
-            Record::Skipped { stream, next } => queues.get_mut(&stream.queue())?.backlog.lane(stream.lane()).skip_to(next),
-            Record::Removed { stream, first, count, bytes } => queues.get_mut(&stream.queue())?.backlog.replay_removal(stream, first, count, bytes, context),
-            Record::Purged { stream, sequences, bytes } => queues.get_mut(&stream.queue())?.backlog.replay_purge(stream, &sequences, bytes, context),
-            Record::Doomed { stream, sequence, reason, bytes } => queues.get_mut(&stream.queue())?.backlog.replay_doom(stream, sequence, reason, bytes),
-            Record::Returned { stream, sequence, attempts, lost, retry_at } => {
-                queues.get_mut(&stream.queue())?.backlog.lane(stream.lane()).replay_return(sequence, attempts, lost, retry_at, context);
+            Record::Skipped { stream, next } => {
+                queues.get_mut(&stream.queue())?.backlog.lane(stream.lane()).skip_to(next)
             }
-            Record::Unscheduled { exchange, sequence, due } => exchanges.get_mut(&exchange)?.schedule.forget(schedule::timer(due, sequence), context),
+            Record::Removed { stream, first, count, bytes } => {
+                queues.get_mut(&stream.queue())?.backlog.replay_removal(stream, first, count, bytes, context)
+            }
+            Record::Purged { stream, sequences, bytes } => {
+                queues.get_mut(&stream.queue())?.backlog.replay_purge(stream, &sequences, bytes, context)
+            }
+            Record::Doomed { stream, sequence, reason, bytes } => {
+                queues.get_mut(&stream.queue())?.backlog.replay_doom(stream, sequence, reason, bytes)
+            }
+            Record::Returned { stream, sequence, attempts, lost, retry_at } => {
+                queues
+                    .get_mut(&stream.queue())?
+                    .backlog
+                    .lane(stream.lane())
+                    .replay_return(sequence, attempts, lost, retry_at, context);
+            }
+            Record::Unscheduled { exchange, sequence, due } => {
+                exchanges.get_mut(&exchange)?.schedule.forget(schedule::timer(due, sequence), context)
+            }
             Record::SchedulePurged { exchange } => exchanges.get_mut(&exchange)?.schedule.clear(context),
-            Record::Key { key, value, expires } => self.keys.restore(key.to_vec(), KeyEntry { value: value.to_vec(), expires }, &mut context.memory),
+            Record::Key { key, value, expires } => {
+                self.keys.restore(key.to_vec(), KeyEntry { value: value.to_vec(), expires }, &mut context.memory)
+            }
             Record::Changed(change) => self.apply(change.into_owned())?,
             Record::NextId(next) => self.next_id = self.next_id.max(next),
             Record::Lane { stream, state } => queues.get_mut(&stream.queue())?.backlog.restore_lane(stream, *state),
             Record::QueueBytes { queue, bytes } => queues.get_mut(&queue)?.backlog.restore_bytes(bytes),
-            Record::Schedule { exchange, state } => exchanges.get_mut(&exchange)?.schedule = Schedule::restored(exchange, *state),
+            Record::Schedule { exchange, state } => {
+                exchanges.get_mut(&exchange)?.schedule = Schedule::restored(exchange, *state)
+            }
             Record::KeysStored { until } => {
                 self.keys.restore_stored_until(until);
                 // Every checkpoint ends with this record, and may have stored transient messages that are now garbage.
@@ -143,7 +161,8 @@ impl Hub {
 
     /// Journals which messages have never been delivered. No delivery may follow.
     pub(crate) fn stop(&mut self) {
-        let durable = sorted(self.queues.keys()).into_iter().map(|id| &self.queues[&id]).filter(|queue| queue.spec.durable);
+        let durable =
+            sorted(self.queues.keys()).into_iter().map(|id| &self.queues[&id]).filter(|queue| queue.spec.durable);
         let lanes = durable.flat_map(|queue| queue.backlog.lanes());
         let undelivered_from = lanes.map(|lane| (lane.stream(), lane.undelivered_from())).collect();
         self.context.journal.write(&Record::Stopped { undelivered_from });

@@ -19,8 +19,13 @@ impl Hub {
         if vhost.permissions.of(user).is_none() {
             refuse!(NotAllowed, "access to vhost '{name}' refused for user '{user}'");
         } else if let Some(limit) = vhost.spec.max_connections.filter(|limit| vhost.connections >= *limit) {
-            refuse!(NotAllowed, "access to vhost '{name}' refused for user '{user}': connection limit ({limit}) is reached");
-        } else if let Some(limit) = self.users.get(user).and_then(|user| user.max_connections).filter(|limit| own >= *limit) {
+            refuse!(
+                NotAllowed,
+                "access to vhost '{name}' refused for user '{user}': connection limit ({limit}) is reached"
+            );
+        } else if let Some(limit) =
+            self.users.get(user).and_then(|user| user.max_connections).filter(|limit| own >= *limit)
+        {
             refuse!(NotAllowed, "Connection refused for user '{user}': user connection limit ({limit}) is reached");
         }
         let id = vhost.id;
@@ -53,8 +58,13 @@ impl Hub {
 
     pub(crate) fn open_channel(&mut self, user: &str) -> Result<(), Error> {
         let Some(visits) = self.visits.get_mut(user) else { return Ok(()) };
-        if let Some(limit) = self.users.get(user).and_then(|user| user.max_channels).filter(|limit| visits.channels >= *limit) {
-            refuse!(NotAllowed, "number of channels opened for user '{user}' has reached the maximum allowed user limit of ({limit})");
+        if let Some(limit) =
+            self.users.get(user).and_then(|user| user.max_channels).filter(|limit| visits.channels >= *limit)
+        {
+            refuse!(
+                NotAllowed,
+                "number of channels opened for user '{user}' has reached the maximum allowed user limit of ({limit})"
+            );
         }
         visits.channels += 1;
         Ok(())

@@ -2,9 +2,9 @@
 
 use roaring::RoaringTreemap;
 
+use super::Reason;
 use super::expiry::Outline;
 use super::lane::{Lane, LaneState};
-use super::Reason;
 use crate::context::Context;
 use crate::error::Stall;
 use crate::ids::{Position, QueueId, StreamId};
@@ -86,7 +86,15 @@ impl Backlog {
 
     /// Appends a message. If it is `durable`, the caller journals it next.
     #[inline]
-    pub(crate) fn push(&mut self, priority: u8, message: Message, at: Timestamp, durable: bool, shared: bool, context: &mut Context) -> Position {
+    pub(crate) fn push(
+        &mut self,
+        priority: u8,
+        message: Message,
+        at: Timestamp,
+        durable: bool,
+        shared: bool,
+        context: &mut Context,
+    ) -> Position {
         self.waiting.add(message.body().len() as u64, durable);
         Position::new(priority, self.lane(priority).push(message, at, durable, shared, context))
     }
@@ -154,12 +162,20 @@ impl Backlog {
     pub(super) fn least(&mut self, context: &mut Context) -> Result<Option<Leaving>, Stall> {
         let Some(lane) = self.lanes.iter_mut().find(|lane| lane.waiting() > 0) else { return Ok(None) };
         let head = lane.head(context)?;
-        Ok(head.map(|Outline { sequence, bytes, .. }| Leaving { position: lane.position(sequence), bytes, is_out: false }))
+        Ok(head.map(|Outline { sequence, bytes, .. }| Leaving {
+            position: lane.position(sequence),
+            bytes,
+            is_out: false,
+        }))
     }
 
     /// Fires the earliest timer or deadline that has come, over all lanes. The inner value is a message that expired.
     #[inline]
-    pub(super) fn fire(&mut self, ttl_ms: Option<u64>, context: &mut Context) -> Result<Option<Option<Leaving>>, Stall> {
+    pub(super) fn fire(
+        &mut self,
+        ttl_ms: Option<u64>,
+        context: &mut Context,
+    ) -> Result<Option<Option<Leaving>>, Stall> {
         // Every lane is asked, even after one has stalled, so that their reads run together.
         let mut earliest = Ok(None);
         for (index, lane) in self.lanes.iter_mut().enumerate() {
@@ -202,13 +218,26 @@ impl Backlog {
         self.waiting = Weight { bytes, durable_bytes: bytes };
     }
 
-    pub(crate) fn replay_removal(&mut self, stream: StreamId, first: u64, count: u64, bytes: u64, context: &mut Context) {
+    pub(crate) fn replay_removal(
+        &mut self,
+        stream: StreamId,
+        first: u64,
+        count: u64,
+        bytes: u64,
+        context: &mut Context,
+    ) {
         self.waiting.subtract(bytes, true);
         let lane = self.lane(stream.lane());
         (first..first.saturating_add(count)).for_each(|sequence| lane.remove(sequence, bytes / count, context));
     }
 
-    pub(crate) fn replay_purge(&mut self, stream: StreamId, sequences: &RoaringTreemap, bytes: u64, context: &mut Context) {
+    pub(crate) fn replay_purge(
+        &mut self,
+        stream: StreamId,
+        sequences: &RoaringTreemap,
+        bytes: u64,
+        context: &mut Context,
+    ) {
         self.waiting.subtract(bytes, true);
         self.lane(stream.lane()).remove_all(sequences, context);
     }

@@ -92,7 +92,9 @@ impl Consumers {
     /// Sends a consumer that has had a message behind its equals. Returns false if it is still in front.
     #[inline]
     pub(crate) fn rotate(&mut self, seat: Seat) -> bool {
-        if self.line.len() > 1 && let Some(first) = self.line.pop_front_if(|first| first.seat == seat) {
+        if self.line.len() > 1
+            && let Some(first) = self.line.pop_front_if(|first| first.seat == seat)
+        {
             self.join_line(first.seat, first.priority);
         }
         self.line.front().is_none_or(|first| first.seat != seat)
@@ -104,7 +106,8 @@ impl Consumers {
 
     /// Makes the consumer of the highest priority the active one, if nothing is out. Returns false while that waits.
     pub(crate) fn promote(&mut self, nothing_is_out: bool) -> bool {
-        let best = self.members.iter().min_by_key(|member| (Reverse(member.priority), Some(member.seat) != self.active));
+        let best =
+            self.members.iter().min_by_key(|member| (Reverse(member.priority), Some(member.seat) != self.active));
         let best = best.map(|member| member.seat);
         if nothing_is_out {
             self.active = best;

@@ -72,7 +72,8 @@ impl DeadLettering {
         let mut headers = without(old, &["x-death", a, b, c, if rekeyed { "CC" } else { a }]);
         let keys = [routing_key].into_iter().chain(strings(old.get("CC"))).map(Value::Text).collect::<ArrayBuf>();
         let mut death = TableBuf::new().with("reason", facts[0]).with("queue", facts[1]);
-        death = death.with("time", Value::Timestamp(now.0 / 1000)).with("exchange", facts[2]).with("routing-keys", &keys);
+        death =
+            death.with("time", Value::Timestamp(now.0 / 1000)).with("exchange", facts[2]).with("routing-keys", &keys);
         if let Some(expiration) = properties.expiration.take() {
             death.push("original-expiration", Value::Text(expiration.0));
         }
@@ -109,7 +110,8 @@ fn with_death(deaths: Option<Value<'_>>, death: Table<'_>) -> ArrayBuf {
 fn with_trail(notes: Table<'_>, queue: &str, exchange: &[u8], reason: Reason, rekeyed: bool) -> TableBuf {
     let unattended = reason != Reason::Rejected;
     let earlier = died_in(notes).iter().filter(|(name, _)| *name != queue.as_bytes());
-    let died_in: TableBuf = earlier.map(|(name, open)| (name, Value::Bool(unattended && open == Value::Bool(true)))).collect();
+    let died_in: TableBuf =
+        earlier.map(|(name, open)| (name, Value::Bool(unattended && open == Value::Bool(true)))).collect();
     let came_by = strings(notes.get(note::CAME_BY)).filter(|name| *name != exchange).chain([exchange]);
     without(notes, &[note::DIED_IN, note::CAME_BY, if rekeyed { note::BCC } else { note::DIED_IN }])
         .with(note::DIED_IN, &died_in.with(queue, Value::Bool(unattended)))

@@ -132,7 +132,14 @@ impl Lane {
 
     /// Appends a message. If it is `durable`, the caller journals it next.
     #[inline]
-    pub(super) fn push(&mut self, message: Message, at: Timestamp, durable: bool, shared: bool, context: &mut Context) -> u64 {
+    pub(super) fn push(
+        &mut self,
+        message: Message,
+        at: Timestamp,
+        durable: bool,
+        shared: bool,
+        context: &mut Context,
+    ) -> u64 {
         let sequence = self.next;
         self.next += 1;
         if durable {
@@ -167,7 +174,12 @@ impl Lane {
         self.shelf.need(self.stream, alike, sequence, context)
     }
 
-    pub(super) fn need_among(&mut self, sequence: u64, wanted: &Positions, context: &mut Context) -> Result<Entry<'_>, Stall> {
+    pub(super) fn need_among(
+        &mut self,
+        sequence: u64,
+        wanted: &Positions,
+        context: &mut Context,
+    ) -> Result<Entry<'_>, Stall> {
         self.shelf.need(self.stream, wanted, sequence, context)
     }
 
@@ -190,9 +202,20 @@ impl Lane {
     }
 
     /// A message that was out waits again, until `retry_at` if there is one.
-    pub(super) fn put_back(&mut self, sequence: u64, attempts: u32, lost: bool, retry_at: Option<Timestamp>, context: &mut Context) {
+    pub(super) fn put_back(
+        &mut self,
+        sequence: u64,
+        attempts: u32,
+        lost: bool,
+        retry_at: Option<Timestamp>,
+        context: &mut Context,
+    ) {
         self.attempts.set(sequence, attempts);
-        if lost { self.suspect.insert(sequence) } else { _ = self.suspect.remove(sequence) }
+        if lost {
+            self.suspect.insert(sequence)
+        } else {
+            _ = self.suspect.remove(sequence)
+        }
         match retry_at {
             Some(due) => {
                 self.retrying.insert(sequence);
@@ -292,7 +315,11 @@ impl Lane {
 
     /// The earlier of the head's deadline and the first timer, if that has come.
     #[inline]
-    pub(super) fn due(&mut self, ttl_ms: Option<u64>, context: &mut Context) -> Result<Option<(Timestamp, Due)>, Stall> {
+    pub(super) fn due(
+        &mut self,
+        ttl_ms: Option<u64>,
+        context: &mut Context,
+    ) -> Result<Option<(Timestamp, Due)>, Stall> {
         let timer = self.timeline.due(self.stream, context);
         let head = self.head(context)?.map(|head| (head.deadline(ttl_ms), Due::Head(head)));
         let timer = timer?.map(|key| (key.due, Due::Timer(key)));
@@ -309,7 +336,9 @@ impl Lane {
         match Alarm::of(key) {
             Alarm::Expiry { bytes } if self.is_waiting(key.sequence) => return Some((key.sequence, bytes)),
             Alarm::Expiry { .. } if self.live.contains(key.sequence) => self.overdue.insert(key.sequence),
-            Alarm::Retry { attempts } if attempts == self.attempts(key.sequence) && self.retrying.remove(key.sequence) => {
+            Alarm::Retry { attempts }
+                if attempts == self.attempts(key.sequence) && self.retrying.remove(key.sequence) =>
+            {
                 self.ready.insert(key.sequence);
             }
             _ => {}

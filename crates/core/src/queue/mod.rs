@@ -94,9 +94,26 @@ pub(crate) enum Room {
 
 impl Queue {
     pub(crate) fn new(id: QueueId, spec: QueueSpec, now: Uptime) -> Self {
-        let (controls, settings, consumers, procession, ordering, pacer, owner, counts, stirred, warned, fault) = Default::default();
+        let (controls, settings, consumers, procession, ordering, pacer, owner, counts, stirred, warned, fault) =
+            Default::default();
         let (backlog, last_used) = (Backlog::new(id, spec.durable), now);
-        Self { id, spec, controls, settings, backlog, consumers, procession, ordering, pacer, owner, counts, stirred, last_used, warned, fault }
+        Self {
+            id,
+            spec,
+            controls,
+            settings,
+            backlog,
+            consumers,
+            procession,
+            ordering,
+            pacer,
+            owner,
+            counts,
+            stirred,
+            last_used,
+            warned,
+            fault,
+        }
     }
 
     /// Whether there is room for `count` more messages with `bytes` of bodies.
@@ -117,7 +134,12 @@ impl Queue {
 
     /// Appends a message. If a stream comes back, the caller must journal the message for it before anything else.
     #[inline]
-    pub(crate) fn push(&mut self, message: Message, shared: bool, context: &mut Context) -> (Position, Option<StreamId>) {
+    pub(crate) fn push(
+        &mut self,
+        message: Message,
+        shared: bool,
+        context: &mut Context,
+    ) -> (Position, Option<StreamId>) {
         let durable = self.spec.durable && (message.is_persistent() || self.spec.kind == QueueType::Quorum);
         let priority = message.priority().min(self.settings.max_priority);
         let position = self.backlog.push(priority, message, context.now.wall, durable, shared, context);
@@ -146,7 +168,9 @@ impl Queue {
     pub(crate) fn offer(&mut self, context: &mut Context) -> Result<Option<Offer>, Stall> {
         loop {
             let mut lanes = self.backlog.lanes_mut().iter_mut().rev();
-            let Some((sequence, lane)) = lanes.find_map(|lane| Some((lane.first_ready()?, lane))) else { return Ok(None) };
+            let Some((sequence, lane)) = lanes.find_map(|lane| Some((lane.first_ready()?, lane))) else {
+                return Ok(None);
+            };
             if context.slice_is_over() {
                 return Err(Stall);
             }
@@ -168,14 +192,21 @@ impl Queue {
                 Claim::TooManyKeys => return Ok(None),
             }
             let redelivered = attempts > 0 || lane.was_delivered_before_restart(sequence);
-            let alone = attempts > 0 && self.settings.delivery_limit == Some(attempts.into()) && lane.is_suspect(sequence);
+            let alone =
+                attempts > 0 && self.settings.delivery_limit == Some(attempts.into()) && lane.is_suspect(sequence);
             return Ok(Some(Offer { position, bytes, redelivered, attempts, alone }));
         }
     }
 
     /// Shows `send` the offered message as its consumer sees it, and counts it as out, or with `no_ack` as done.
     #[inline]
-    pub(crate) fn hand_out<T>(&mut self, offer: Offer, no_ack: bool, context: &mut Context, send: impl FnOnce(&Message) -> T) -> T {
+    pub(crate) fn hand_out<T>(
+        &mut self,
+        offer: Offer,
+        no_ack: bool,
+        context: &mut Context,
+        send: impl FnOnce(&Message) -> T,
+    ) -> T {
         let Offer { position, bytes, .. } = offer;
         let message = self.backlog.lane(position.lane()).get(position.sequence()).expect("an offer is at hand").message;
         let sent = if offer.redelivered && self.settings.counts_deliveries {
@@ -206,7 +237,12 @@ impl Queue {
             Settlement::Dead => self.kill(leaving, Reason::Rejected, context),
             Settlement::Back(how) => self.requeue(leaving, how, context),
         }
-        if settlement != Settlement::Done || self.ordering.is_some() || self.settings.max_in_flight.is_some() || self.settings.single_active || self.consumers.seeking_since.is_some() {
+        if settlement != Settlement::Done
+            || self.ordering.is_some()
+            || self.settings.max_in_flight.is_some()
+            || self.settings.single_active
+            || self.consumers.seeking_since.is_some()
+        {
             context.agenda.soon(Task::Serve(self.id));
         }
     }

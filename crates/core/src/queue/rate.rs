@@ -152,7 +152,8 @@ impl Pacers {
         context: &mut Context,
     ) -> Option<u64> {
         if let Some(pacer) = self.get_mut(current)
-            && let Some(old) = pacer.members.get(&queue).filter(|old| Some(&old.group) != rate.map(|rate| &rate.group)).cloned()
+            && let Some(old) =
+                pacer.members.get(&queue).filter(|old| Some(&old.group) != rate.map(|rate| &rate.group)).cloned()
         {
             pacer.members.remove(&queue);
             pacer.waiting.retain(|waiting| *waiting != queue);

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use super::QueueType;
 use super::dead_letter::DeadLettering;
 use super::ordering::OrderBy;
 use super::rate::Rate;
 use super::retry::Retry;
-use super::QueueType;
 use crate::deduplication::Deduplication;
 use crate::options::Options;
 use crate::settings::Resolved;

@@ -96,15 +96,25 @@ impl QueueSpec {
         }
         settings::check_arguments(Subject::Queue, arguments, named)?;
         if arguments.get("x-dead-letter-routing-key").is_some() && arguments.get("x-dead-letter-exchange").is_none() {
-            refuse!(PreconditionFailed, "invalid arg 'x-dead-letter-routing-key' for {named}: routing_key_but_no_dlx_defined");
+            refuse!(
+                PreconditionFailed,
+                "invalid arg 'x-dead-letter-routing-key' for {named}: routing_key_but_no_dlx_defined"
+            );
         }
         if arguments.get("x-ordering-key").is_some() && integer("x-max-priority") > Some(0) {
-            refuse!(PreconditionFailed, "invalid arg 'x-ordering-key' for {named}: it cannot be combined with x-max-priority");
+            refuse!(
+                PreconditionFailed,
+                "invalid arg 'x-ordering-key' for {named}: it cannot be combined with x-max-priority"
+            );
         }
         if integer("x-delayed-retry-max").is_some_and(|max| Some(max) < integer("x-delayed-retry-min")) {
-            refuse!(PreconditionFailed, "invalid arg 'x-delayed-retry-max' for {named}: must be at least x-delayed-retry-min");
+            refuse!(
+                PreconditionFailed,
+                "invalid arg 'x-delayed-retry-max' for {named}: must be at least x-delayed-retry-min"
+            );
         }
-        let unfit = [(self.auto_delete, "auto-delete"), (self.exclusive, "exclusive-owner"), (!self.durable, "non-durable")];
+        let unfit =
+            [(self.auto_delete, "auto-delete"), (self.exclusive, "exclusive-owner"), (!self.durable, "non-durable")];
         match unfit.into_iter().find(|(given, _)| *given && self.kind == QueueType::Quorum) {
             Some((_, property)) => refuse!(PreconditionFailed, "invalid property '{property}' for {named}"),
             None => Ok(()),
@@ -113,7 +123,8 @@ impl QueueSpec {
 
     /// Refuses a declaration that differs from the `current` one.
     pub fn check_equivalent(&self, current: &Self, named: Named<'_>) -> Result<(), Error> {
-        let describe = |spec: &Self| [spec.durable.to_string(), spec.auto_delete.to_string(), spec.kind.name().to_owned()];
+        let describe =
+            |spec: &Self| [spec.durable.to_string(), spec.auto_delete.to_string(), spec.kind.name().to_owned()];
         let fields = ["durable", "auto_delete", "x-queue-type"].into_iter().zip(describe(self)).zip(describe(current));
         for ((name, received), current) in fields {
             if received != current {

@@ -15,7 +15,8 @@ use crate::time::Timestamp;
 impl Queue {
     /// Follows its arguments, its controls and the policies of its vhost.
     pub(crate) fn configure(&mut self, vhost: &Vhost, pacers: &mut Pacers, context: &mut Context) {
-        let settings = Settings::new(&vhost.queue_settings(&self.spec, &self.controls), self.spec.kind, &context.options);
+        let settings =
+            Settings::new(&vhost.queue_settings(&self.spec, &self.controls), self.spec.kind, &context.options);
         let old = std::mem::replace(&mut self.settings, settings);
         if old.order_by != self.settings.order_by {
             self.restart_ordering();
@@ -125,7 +126,13 @@ impl Queue {
     }
 
     /// Takes in the answer to a read of `ranges`.
-    pub(crate) fn items_loaded(&mut self, stream: StreamId, ranges: &[Range<u64>], items: Vec<Item>, context: &mut Context) {
+    pub(crate) fn items_loaded(
+        &mut self,
+        stream: StreamId,
+        ranges: &[Range<u64>],
+        items: Vec<Item>,
+        context: &mut Context,
+    ) {
         let missing = self.backlog.lane(stream.lane()).items_loaded(ranges, items, context);
         if missing.is_empty() {
             return;

@@ -61,7 +61,8 @@ impl ExchangeSpec {
         let describe = |spec: &Self| {
             [spec.kind.clone(), spec.durable.to_string(), spec.auto_delete.to_string(), spec.internal.to_string()]
         };
-        let fields = ["type", "durable", "auto_delete", "internal"].into_iter().zip(describe(self)).zip(describe(current));
+        let fields =
+            ["type", "durable", "auto_delete", "internal"].into_iter().zip(describe(self)).zip(describe(current));
         for ((name, received), current) in fields {
             if received != current {
                 return Err(inequivalent(name, named, format!("'{received}'"), format!("'{current}'")));

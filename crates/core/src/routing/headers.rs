@@ -9,7 +9,10 @@ const MODES: [&str; 4] = ["all", "any", "all-with-x", "any-with-x"];
 pub(super) fn check(arguments: Table<'_>) -> Result<(), Error> {
     match arguments.get("x-match") {
         Some(mode) if !mode.as_str().is_some_and(|mode| MODES.contains(&mode)) => {
-            refuse!(PreconditionFailed, "Invalid x-match field value {mode}; expected all, any, all-with-x, or any-with-x")
+            refuse!(
+                PreconditionFailed,
+                "Invalid x-match field value {mode}; expected all, any, all-with-x, or any-with-x"
+            )
         }
         _ => Ok(()),
     }
@@ -22,6 +25,8 @@ pub(super) fn matches(arguments: Table<'_>, headers: Table<'_>) -> bool {
         .iter()
         .filter(|(name, _)| *name != b"x-match" && (with_x || !name.starts_with(b"x-")))
         // A void argument asks only that the header be there.
-        .map(|(name, wanted)| headers.get(name).is_some_and(|value| wanted == Value::Void || wanted.equivalent(&value)));
+        .map(|(name, wanted)| {
+            headers.get(name).is_some_and(|value| wanted == Value::Void || wanted.equivalent(&value))
+        });
     if mode.starts_with("any") { results.any(|matched| matched) } else { results.all(|matched| matched) }
 }

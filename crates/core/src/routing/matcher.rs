@@ -69,7 +69,13 @@ impl Matcher {
 
     /// Appends the destinations for one of the message's routing keys, perhaps with repeats.
     #[inline]
-    pub(super) fn matches(&self, message: &Message, key: &[u8], scratch: &mut [Vec<usize>; 2], found: &mut Vec<Destination>) {
+    pub(super) fn matches(
+        &self,
+        message: &Message,
+        key: &[u8],
+        scratch: &mut [Vec<usize>; 2],
+        found: &mut Vec<Destination>,
+    ) {
         match self {
             Self::Direct(keys) => found.extend(keys.get(key).into_iter().flatten()),
             Self::Fanout(all) => found.extend_from_slice(all),

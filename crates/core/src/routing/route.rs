@@ -101,7 +101,13 @@ pub(crate) struct Router {
 impl Router {
     /// Leaves the way from the exchange `first` in [`route`](Self::route).
     #[inline]
-    pub(crate) fn find(&mut self, network: &mut Network<'_>, first: &Exchange, message: &Message, origin: Origin) -> Result<(), Failure> {
+    pub(crate) fn find(
+        &mut self,
+        network: &mut Network<'_>,
+        first: &Exchange,
+        message: &Message,
+        origin: Origin,
+    ) -> Result<(), Failure> {
         self.route.queues.clear();
         self.route.extras = None;
         if !self.visits.is_empty() {
@@ -153,16 +159,27 @@ impl Router {
             exchange.matcher.matches(message, key, &mut self.scratch, &mut self.found);
         } else if let Some(queue) = vhost.queues.get(key) {
             self.found.push(Destination::Queue(*queue));
-        } else if let Some(requester) = vhost.requesters.get(key).filter(|requester| !self.route.extras().requesters.contains(requester)) {
+        } else if let Some(requester) =
+            vhost.requesters.get(key).filter(|requester| !self.route.extras().requesters.contains(requester))
+        {
             self.route.extras().requesters.push(*requester);
         }
     }
 
     /// Whether the message goes no further than this exchange: as a cancellation, a duplicate, or until it is due.
-    fn stops(&mut self, network: &mut Network<'_>, exchange: &Exchange, is_first: bool, message: &Message, origin: Origin) -> Result<bool, Failure> {
+    fn stops(
+        &mut self,
+        network: &mut Network<'_>,
+        exchange: &Exchange,
+        is_first: bool,
+        message: &Message,
+        origin: Origin,
+    ) -> Result<bool, Failure> {
         let (headers, from_client) = (message.headers(), origin == Origin::Client);
         let heeded = Delays { options: is_first && from_client, x_delay: exchange.delays };
-        if heeded.options && let Some(id) = schedule::schedule_id(headers, SCHEDULE_CANCEL)? {
+        if heeded.options
+            && let Some(id) = schedule::schedule_id(headers, SCHEDULE_CANCEL)?
+        {
             self.route.extras().is_cancellation = true;
             return self.displace(network, exchange, id, None).map(|_| true);
         }
@@ -173,14 +190,17 @@ impl Router {
             return Ok(true);
         }
         let current = self.route.extras.as_ref().and_then(|extras| extras.message.as_ref()).unwrap_or(message);
-        let delayed = schedule::delayed(current, heeded, network.now).or_else(|error| if from_client { Err(error) } else { Ok(None) })?;
+        let delayed = schedule::delayed(current, heeded, network.now)
+            .or_else(|error| if from_client { Err(error) } else { Ok(None) })?;
         let may_be_named = from_client && (is_first || delayed.is_some());
         let id = match if may_be_named { schedule::schedule_id(headers, SCHEDULE_ID)? } else { None } {
             Some(id) => Some(self.displace(network, exchange, id, Some(message.routing_key()))?),
             None => None,
         };
         match delayed {
-            Some((due, message)) if due > network.now => self.route.extras().holds.push(Hold { exchange: exchange.id, due, message, id }),
+            Some((due, message)) if due > network.now => {
+                self.route.extras().holds.push(Hold { exchange: exchange.id, due, message, id })
+            }
             delayed => {
                 delayed.map(|(_, message)| self.route.extras().message.replace(message));
                 return Ok(false);
@@ -190,17 +210,27 @@ impl Router {
     }
 
     /// Cancels the pending message with this id, if there is one. A replacement must have its `routing_key`.
-    fn displace(&mut self, network: &mut Network<'_>, exchange: &Exchange, id: &str, routing_key: Option<&[u8]>) -> Result<Key, Failure> {
+    fn displace(
+        &mut self,
+        network: &mut Network<'_>,
+        exchange: &Exchange,
+        id: &str,
+        routing_key: Option<&[u8]>,
+    ) -> Result<Key, Failure> {
         let key = Key::schedule(exchange.id, id.as_bytes());
         let entry = match self.rehearsed.get(&key) {
             Some(entry) => entry.as_ref(),
             None => network.keys.get(&key, network.now)?,
         };
-        let is_pending = |ticket: &Ticket<'_>| ticket.timer.sequence == REHEARSED || exchange.schedule.is_pending(ticket.timer);
+        let is_pending =
+            |ticket: &Ticket<'_>| ticket.timer.sequence == REHEARSED || exchange.schedule.is_pending(ticket.timer);
         if let Some(ticket) = entry.and_then(Ticket::from_entry).filter(is_pending) {
             if routing_key.is_some_and(|routing_key| routing_key != ticket.routing_key) {
                 let theirs = String::from_utf8_lossy(ticket.routing_key);
-                refuse!(PreconditionFailed, "{SCHEDULE_ID} '{id}' is pending with another routing key, '{theirs}'; cancel that message or use another id");
+                refuse!(
+                    PreconditionFailed,
+                    "{SCHEDULE_ID} '{id}' is pending with another routing key, '{theirs}'; cancel that message or use another id"
+                );
             }
             self.route.extras().cancels.push((exchange.id, ticket.timer, key.clone()));
         }
@@ -229,7 +259,14 @@ impl Router {
         Ok(())
     }
 
-    fn is_duplicate(&mut self, network: &mut Network<'_>, deduplication: Deduplication, place: Destination, message: &Message, origin: Origin) -> Result<bool, Failure> {
+    fn is_duplicate(
+        &mut self,
+        network: &mut Network<'_>,
+        deduplication: Deduplication,
+        place: Destination,
+        message: &Message,
+        origin: Origin,
+    ) -> Result<bool, Failure> {
         let mut look_up = || {
             let Some(key) = deduplication.key(place.number(), message)? else { return Ok(false) };
             let seen = self.rehearsed.contains_key(&key) || network.keys.get(&key, network.now)?.is_some();

@@ -116,7 +116,9 @@ mod tests {
         match (pattern, key) {
             ([], _) => key.is_empty(),
             (["#", rest @ ..], _) => (0..=key.len()).any(|taken| plainly_matches(rest, &key[taken..])),
-            ([word, rest @ ..], [first, others @ ..]) => (*word == "*" || word == first) && plainly_matches(rest, others),
+            ([word, rest @ ..], [first, others @ ..]) => {
+                (*word == "*" || word == first) && plainly_matches(rest, others)
+            }
             _ => false,
         }
     }
@@ -140,7 +142,10 @@ mod tests {
             assert_eq!(found, expected.collect::<Vec<_>>(), "{key:?}");
         }
 
-        patterns.iter().enumerate().for_each(|(index, pattern)| topics.remove(pattern.join(".").as_bytes(), queue(index)));
+        patterns
+            .iter()
+            .enumerate()
+            .for_each(|(index, pattern)| topics.remove(pattern.join(".").as_bytes(), queue(index)));
         assert_eq!(topics.nodes.len(), 1);
     }
 

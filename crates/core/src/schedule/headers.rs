@@ -22,7 +22,11 @@ pub(crate) struct Delays {
 }
 
 /// When the message is due, which may be past, and a copy in which the headers that said so are spent.
-pub(crate) fn delayed(message: &Message, heeded: Delays, now: Timestamp) -> Result<Option<(Timestamp, Message)>, Error> {
+pub(crate) fn delayed(
+    message: &Message,
+    heeded: Delays,
+    now: Timestamp,
+) -> Result<Option<(Timestamp, Message)>, Error> {
     let headers = message.headers();
     let read = |name, heeded: bool, latest_ms| {
         headers.get(name).filter(|_| heeded).map(|value| milliseconds(name, value, latest_ms)).transpose()

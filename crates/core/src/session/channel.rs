@@ -30,7 +30,15 @@ pub struct Channel {
 impl Channel {
     pub(super) fn new(connection: ConnectionId, number: u16) -> Self {
         let (closing, publisher, replies, last_queue, settling) = Default::default();
-        Self { number, closing, deliveries: Deliveries::new(connection, number), publisher, replies, last_queue, settling }
+        Self {
+            number,
+            closing,
+            deliveries: Deliveries::new(connection, number),
+            publisher,
+            replies,
+            last_queue,
+            settling,
+        }
     }
 
     /// Its number within its connection.
@@ -50,7 +58,9 @@ impl Channel {
 
     /// Its consumers, each with whether it is one that its queue delivers to.
     pub fn consumers<'a>(&'a self, hub: &'a Hub) -> impl Iterator<Item = (&'a Consumer, bool)> {
-        self.deliveries.subscribed().filter_map(|(seat, consumer)| Some((consumer, hub.queue(consumer.queue)?.is_active(seat))))
+        self.deliveries
+            .subscribed()
+            .filter_map(|(seat, consumer)| Some((consumer, hub.queue(consumer.queue)?.is_active(seat))))
     }
 
     /// How many deliveries it holds.
@@ -76,14 +86,23 @@ impl Channel {
 
     /// Carries out any command but the channel's own opening and closing. A refusal comes with the method at fault.
     #[inline]
-    pub(super) fn execute(&mut self, command: &mut Command, link: &mut Link, hub: &mut Hub) -> Result<(), (Failure, MethodId)> {
+    pub(super) fn execute(
+        &mut self,
+        command: &mut Command,
+        link: &mut Link,
+        hub: &mut Hub,
+    ) -> Result<(), (Failure, MethodId)> {
         match command {
             _ if self.closing => Ok(()),
             Command::Publish { message, mandatory } => {
                 let sides = (&mut self.deliveries, &mut self.replies);
-                self.publisher.publish((self.number, message, *mandatory), sides, link, hub).map_err(|failure| (failure, PUBLISH))
+                self.publisher
+                    .publish((self.number, message, *mandatory), sides, link, hub)
+                    .map_err(|failure| (failure, PUBLISH))
             }
-            Command::Settle { tag, multiple, settlement, method } => self.settle(*tag, *multiple, *settlement, hub).map_err(|failure| (failure, *method)),
+            Command::Settle { tag, multiple, settlement, method } => {
+                self.settle(*tag, *multiple, *settlement, hub).map_err(|failure| (failure, *method))
+            }
             Command::Method(payload) => {
                 let method = Method::decode(payload).expect("the intake has decoded it");
                 self.method(method, link, hub).map_err(|failure| (failure, method.id()))
@@ -131,7 +150,13 @@ impl Channel {
                 Some(Method::BasicQosOk)
             }
             Method::BasicConsume { queue, consumer_tag, no_ack, exclusive, no_wait, arguments, .. } => {
-                tag = self.deliveries.subscribe((self.last_queue.or(queue)?, consumer_tag), (no_ack, exclusive), arguments, link, hub)?;
+                tag = self.deliveries.subscribe(
+                    (self.last_queue.or(queue)?, consumer_tag),
+                    (no_ack, exclusive),
+                    arguments,
+                    link,
+                    hub,
+                )?;
                 (!no_wait).then_some(Method::BasicConsumeOk { consumer_tag: &tag })
             }
             Method::BasicCancel { consumer_tag, no_wait } => {
@@ -176,7 +201,12 @@ impl Channel {
         tracing::info!(user = ?link.client.user, peer = %link.peer.address, channel = self.number, error = ?error.to_string(), "closing a channel");
         self.abandon(link, hub);
         self.closing = true;
-        let close = Method::ChannelClose { reply_code: error.code as u16, reply_text: &error.to_string(), class_id: at.class, method_id: at.method };
+        let close = Method::ChannelClose {
+            reply_code: error.code as u16,
+            reply_text: &error.to_string(),
+            class_id: at.class,
+            method_id: at.method,
+        };
         self.replies.method(BatchIndex::default(), self.number, close);
     }
 

@@ -65,7 +65,8 @@ impl Link {
 
     pub(crate) fn set_blocked(&mut self, reason: Option<&str>) {
         if std::mem::replace(&mut self.blocked, reason.is_some()) != self.blocked && self.client.hears_blocked {
-            self.outbox.method(0, reason.map_or(Method::ConnectionUnblocked, |reason| Method::ConnectionBlocked { reason }));
+            self.outbox
+                .method(0, reason.map_or(Method::ConnectionUnblocked, |reason| Method::ConnectionBlocked { reason }));
         }
     }
 }
@@ -93,8 +94,21 @@ pub struct Connection {
 impl Connection {
     pub(crate) fn new(id: ConnectionId, peer: Peer, hub: &Hub) -> (Self, Intake) {
         let (client, listed, transaction_bytes, blocked, signalled, channels, replying) = Default::default();
-        let link = Link { id, peer, client, vhost: VhostId(0), outbox: Outbox::new(), listed, transaction_bytes, blocked, signalled };
-        (Self { link, stage: Stage::Greeting, channels, replying, since: hub.now().wall, received_bytes: 0 }, Intake::new(hub.options()))
+        let link = Link {
+            id,
+            peer,
+            client,
+            vhost: VhostId(0),
+            outbox: Outbox::new(),
+            listed,
+            transaction_bytes,
+            blocked,
+            signalled,
+        };
+        (
+            Self { link, stage: Stage::Greeting, channels, replying, since: hub.now().wall, received_bytes: 0 },
+            Intake::new(hub.options()),
+        )
     }
 
     /// Its id.
@@ -211,7 +225,12 @@ impl Connection {
     }
 
     /// Everything but a publish or a settlement on a channel that exists.
-    fn control(&mut self, number: u16, command: &mut Command, hub: &mut Hub) -> Result<Option<Login>, (Failure, MethodId)> {
+    fn control(
+        &mut self,
+        number: u16,
+        command: &mut Command,
+        hub: &mut Hub,
+    ) -> Result<Option<Login>, (Failure, MethodId)> {
         hub.context.steps += 8;
         self.flush(hub);
         let method = match &*command {
@@ -219,11 +238,15 @@ impl Connection {
             _ => None,
         };
         let result = match (&self.stage, &*command, method) {
-            (Stage::Closing, _, Some(Method::ConnectionCloseOk)) | (Stage::Closing, Command::Refuse(_), _) if number == 0 => {
+            (Stage::Closing, _, Some(Method::ConnectionCloseOk)) | (Stage::Closing, Command::Refuse(_), _)
+                if number == 0 =>
+            {
                 self.stage = Stage::Closed;
                 Ok(None)
             }
-            (_, _, Some(Method::ConnectionClose { .. })) if number == 0 => self.agree_to_close(hub).map(|()| None).map_err(Failure::from),
+            (_, _, Some(Method::ConnectionClose { .. })) if number == 0 => {
+                self.agree_to_close(hub).map(|()| None).map_err(Failure::from)
+            }
             (Stage::Closing | Stage::Closed, ..) => Ok(None),
             (_, Command::Greet(is_ours), _) => {
                 self.greet(*is_ours, hub);
@@ -231,8 +254,12 @@ impl Connection {
             }
             (_, Command::Refuse(refusal), _) if number == 0 => Err(refusal.0.clone().into()),
             (_, _, Some(method)) if number == 0 => self.shake_hands(method, hub).map_err(Failure::from),
-            (_, _, Some(Method::ChannelOpen)) if !self.channels.contains_key(&number) => self.open_channel(number, hub).map(|()| None).map_err(Failure::from),
-            (_, _, Some(method @ (Method::ChannelClose { .. } | Method::ChannelCloseOk))) => self.close_channel(number, method, hub).map(|()| None),
+            (_, _, Some(Method::ChannelOpen)) if !self.channels.contains_key(&number) => {
+                self.open_channel(number, hub).map(|()| None).map_err(Failure::from)
+            }
+            (_, _, Some(method @ (Method::ChannelClose { .. } | Method::ChannelCloseOk))) => {
+                self.close_channel(number, method, hub).map(|()| None)
+            }
             _ => match self.channels.get_mut(&number) {
                 Some(channel) => {
                     let result = channel.execute(command, &mut self.link, hub);
@@ -254,7 +281,7 @@ impl Connection {
     }
 
     fn shake_hands(&mut self, method: Method<'_>, hub: &mut Hub) -> Result<Option<Login>, Error> {
-        let Link { client, peer, outbox, .. } = &mut self.link;
+        let Link { client, peer, outbox, vhost, .. } = &mut self.link;
         match (&self.stage, method) {
             (Stage::Starting(asked), Method::ConnectionStartOk { client_properties, mechanism, response, .. }) => {
                 client.note_answer(*asked, hub.now().uptime);
@@ -272,7 +299,7 @@ impl Connection {
                 (outbox.frame_max, self.stage) = (client.frame_max, Stage::Opening);
             }
             (Stage::Opening, Method::ConnectionOpen { virtual_host }) => {
-                self.link.vhost = hub.enter(&client.user, virtual_host)?;
+                *vhost = hub.enter(&client.user, virtual_host)?;
                 self.stage = Stage::Open;
                 outbox.method(0, Method::ConnectionOpenOk);
             }
@@ -287,11 +314,20 @@ impl Connection {
         let Stage::LoggingIn(hash) = &self.stage else { return };
         let Link { client, peer, outbox, .. } = &mut self.link;
         let is_current = hub.users().get(&client.user).is_some_and(|user| user.password_hash == *hash);
-        if let Err(error) = if verified && is_current { client.check_user(peer, hub) } else { Err(client.refused_login("")) } {
+        if let Err(error) =
+            if verified && is_current { client.check_user(peer, hub) } else { Err(client.refused_login("")) }
+        {
             return self.fail(0, &error, MethodId::default(), hub);
         }
         let options = hub.options();
-        outbox.method(0, Method::ConnectionTune { channel_max: options.channel_max, frame_max: options.frame_max, heartbeat: options.heartbeat_s });
+        outbox.method(
+            0,
+            Method::ConnectionTune {
+                channel_max: options.channel_max,
+                frame_max: options.frame_max,
+                heartbeat: options.heartbeat_s,
+            },
+        );
         self.stage = Stage::Tuning(hub.now().uptime);
     }
 
@@ -312,7 +348,9 @@ impl Connection {
             // When both sides close at once, the client's answer comes after its request has been granted.
             None if is_answer => return Ok(()),
             None => refuse!(ChannelError, "expected 'channel.open'"),
-            Some(channel) if is_answer && !channel.is_closing() => refuse!(CommandInvalid, "channel.close-ok answers no channel.close"),
+            Some(channel) if is_answer && !channel.is_closing() => {
+                refuse!(CommandInvalid, "channel.close-ok answers no channel.close")
+            }
             Some(channel) if !channel.replies.is_empty() => return Err(Failure::Stalled),
             Some(channel) => channel.abandon(&mut self.link, hub),
         }
@@ -356,7 +394,12 @@ impl Connection {
 
     /// Asks the client to close, and takes nothing more from it.
     pub(crate) fn say_goodbye(&mut self, error: &Error, at: MethodId) {
-        let close = Method::ConnectionClose { reply_code: error.code as u16, reply_text: &error.to_string(), class_id: at.class, method_id: at.method };
+        let close = Method::ConnectionClose {
+            reply_code: error.code as u16,
+            reply_text: &error.to_string(),
+            class_id: at.class,
+            method_id: at.method,
+        };
         self.link.outbox.method(0, close);
         self.channels.clear();
         self.stage = Stage::Closing;
@@ -366,7 +409,9 @@ impl Connection {
     pub(crate) fn abandon(&mut self, hub: &mut Hub) {
         if std::mem::replace(&mut self.stage, Stage::Closed) == Stage::Open {
             hub.close_channels(&self.link.client.user, self.channels.len() as u64);
-            std::mem::take(&mut self.channels).into_values().for_each(|mut channel| channel.abandon(&mut self.link, hub));
+            std::mem::take(&mut self.channels)
+                .into_values()
+                .for_each(|mut channel| channel.abandon(&mut self.link, hub));
             hub.leave(self.link.id, &self.link.client.user, self.link.vhost);
         }
         self.link.blocked = false;
@@ -378,7 +423,12 @@ impl Connection {
         if let Err(error) = hub.check_entry(&self.link.client.user, vhost) {
             return self.fail(0, &error, MethodId::default(), hub);
         }
-        self.channels.keys().copied().collect::<Vec<_>>().into_iter().for_each(|number| self.review_channel(number, hub));
+        self.channels
+            .keys()
+            .copied()
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|number| self.review_channel(number, hub));
     }
 
     pub(crate) fn review_channel(&mut self, number: u16, hub: &mut Hub) {
@@ -414,7 +464,10 @@ impl Connection {
             // The first in the list is the one that filled it, so the others go before it.
             self.link.listed.rotate_left(1);
             while let Some((number, index)) = self.link.listed.pop_front() {
-                self.channels.get_mut(&number).into_iter().for_each(|channel| channel.deliveries.call_back_listed(index, hub));
+                self.channels
+                    .get_mut(&number)
+                    .into_iter()
+                    .for_each(|channel| channel.deliveries.call_back_listed(index, hub));
             }
         }
     }

@@ -54,7 +54,22 @@ impl Deliveries {
     pub(super) fn new(connection: ConnectionId, channel: u16) -> Self {
         let (consumers, by_tag, getters, requester, unacked, last_tag) = Default::default();
         let (prefetch_each, prefetch_shared, held, listed, next_check, counts) = Default::default();
-        Self { connection, channel, consumers, by_tag, getters, requester, unacked, last_tag, prefetch_each, prefetch_shared, held, listed, next_check, counts }
+        Self {
+            connection,
+            channel,
+            consumers,
+            by_tag,
+            getters,
+            requester,
+            unacked,
+            last_tag,
+            prefetch_each,
+            prefetch_shared,
+            held,
+            listed,
+            next_check,
+            counts,
+        }
     }
 
     #[inline]
@@ -112,7 +127,8 @@ impl Deliveries {
 
     /// The entry may have outlived its consumer, and calling back another in its place does no harm.
     pub(super) fn call_back_listed(&mut self, index: u32, hub: &mut Hub) {
-        if let Some(queue) = self.consumers.get(index as usize).and_then(|consumer| hub.queues.get_mut(&consumer.queue)) {
+        if let Some(queue) = self.consumers.get(index as usize).and_then(|consumer| hub.queues.get_mut(&consumer.queue))
+        {
             self.call_back(index, Standing::Listed, queue, &mut hub.context);
         }
     }
@@ -130,11 +146,22 @@ impl Deliveries {
 
     /// Sends the offered message to a consumer that [can take it](Self::can_take).
     #[inline]
-    pub(crate) fn deliver(&mut self, index: u32, offer: Offer, queue: &mut Queue, link: &mut Link, context: &mut Context) {
+    pub(crate) fn deliver(
+        &mut self,
+        index: u32,
+        offer: Offer,
+        queue: &mut Queue,
+        link: &mut Link,
+        context: &mut Context,
+    ) {
         self.last_tag += 1;
         let (seat, consumer) = (self.seat(index), &mut self.consumers[index as usize]);
         queue.hand_out(offer, consumer.no_ack, context, |message| {
-            link.outbox.content(self.channel, delivery(&consumer.tag, self.last_tag, offer.redelivered, message), message);
+            link.outbox.content(
+                self.channel,
+                delivery(&consumer.tag, self.last_tag, offer.redelivered, message),
+                message,
+            );
         });
         self.counts.redelivered += u64::from(offer.redelivered);
         if consumer.no_ack {
@@ -149,7 +176,8 @@ impl Deliveries {
             consumer.secluded = true;
             queue.consumers.seclude(seat, context.now.uptime + ALONE_FOR);
         }
-        let delivery = Delivery { holder: index, bytes: offer.bytes, position: offer.position, sent: context.now.uptime };
+        let delivery =
+            Delivery { holder: index, bytes: offer.bytes, position: offer.position, sent: context.now.uptime };
         self.hold(delivery, queue.settings.consumer_timeout, context);
     }
 
@@ -196,8 +224,16 @@ impl Deliveries {
         self.counts.redelivered += u64::from(fetched.redelivered);
         *if no_ack { &mut self.counts.got_no_ack } else { &mut self.counts.got } += 1;
         if !no_ack {
-            let holder = *self.getters.entry(id).or_insert_with(|| self.consumers.insert(Consumer::new(id, Standing::Getter)) as u32);
-            let delivery = Delivery { holder, bytes: message.body().len() as u32, position: fetched.position, sent: hub.context.now.uptime };
+            let holder = *self
+                .getters
+                .entry(id)
+                .or_insert_with(|| self.consumers.insert(Consumer::new(id, Standing::Getter)) as u32);
+            let delivery = Delivery {
+                holder,
+                bytes: message.body().len() as u32,
+                position: fetched.position,
+                sent: hub.context.now.uptime,
+            };
             self.hold(delivery, hub.queues[&id].settings.consumer_timeout, &mut hub.context);
         }
         Ok(())
@@ -266,7 +302,10 @@ impl Deliveries {
             if first.is_some_and(|(deadline, ..)| deadline <= sent + shortest) {
                 break;
             }
-            first = first.into_iter().chain(timeout_of(self.consumer(holder)).map(|timeout| (sent + timeout, tag, timeout))).min();
+            first = first
+                .into_iter()
+                .chain(timeout_of(self.consumer(holder)).map(|timeout| (sent + timeout, tag, timeout)))
+                .min();
         }
         match first {
             Some((deadline, tag, timeout)) if deadline <= hub.context.now.uptime => refuse!(
@@ -288,7 +327,10 @@ impl Deliveries {
         hub.context.agenda.forget(Task::TimeOut(self.connection, self.channel));
         let Self { unacked, consumers, .. } = mem::replace(self, Self::new(self.connection, self.channel));
         for (_, consumer) in &consumers {
-            hub.queues.get_mut(&consumer.queue).into_iter().for_each(|queue| queue.consumers.orphaned += consumer.unacked);
+            hub.queues
+                .get_mut(&consumer.queue)
+                .into_iter()
+                .for_each(|queue| queue.consumers.orphaned += consumer.unacked);
         }
         if !consumers.is_empty() {
             hub.orphans.push_back(Orphans { unacked, consumers });
@@ -300,7 +342,13 @@ impl Deliveries {
 #[inline]
 fn delivery<'a>(consumer_tag: &'a str, delivery_tag: u64, redelivered: bool, message: &'a Message) -> Method<'a> {
     let (exchange, routing_key) = (Short(message.exchange()), Short(message.routing_key()));
-    Method::BasicDeliver { consumer_tag: Short(consumer_tag.as_bytes()), delivery_tag, redelivered, exchange, routing_key }
+    Method::BasicDeliver {
+        consumer_tag: Short(consumer_tag.as_bytes()),
+        delivery_tag,
+        redelivered,
+        exchange,
+        routing_key,
+    }
 }
 
 impl Orphans {

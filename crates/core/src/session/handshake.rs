@@ -78,7 +78,8 @@ pub(super) fn write_start(hub: &Hub, peer: &Peer, out: &mut Vec<u8>) {
         .with("version", env!("CARGO_PKG_VERSION"));
     let mechanisms = offered(hub.options(), peer).collect::<Vec<_>>().join(" ");
     let (server_properties, mechanisms) = (properties.as_table(), mechanisms.as_bytes());
-    Method::ConnectionStart { version_major: 0, version_minor: 9, server_properties, mechanisms, locales: b"en_US" }.write_frame(out, 0);
+    Method::ConnectionStart { version_major: 0, version_minor: 9, server_properties, mechanisms, locales: b"en_US" }
+        .write_frame(out, 0);
 }
 
 fn offered<'a>(options: &'a Options, peer: &Peer) -> impl Iterator<Item = &'static str> + use<'a> {
@@ -92,8 +93,16 @@ impl Client {
     }
 
     /// Takes in `connection.start-ok`. Returns the password, unless a certificate stands for it.
-    pub(super) fn introduce(&mut self, properties: Table<'_>, mechanism: &str, response: &[u8], peer: &Peer, options: &Options) -> Result<Option<Vec<u8>>, Error> {
-        let capabilities = if let Some(Value::Table(table)) = properties.get("capabilities") { table } else { Table::default() };
+    pub(super) fn introduce(
+        &mut self,
+        properties: Table<'_>,
+        mechanism: &str,
+        response: &[u8],
+        peer: &Peer,
+        options: &Options,
+    ) -> Result<Option<Vec<u8>>, Error> {
+        let capabilities =
+            if let Some(Value::Table(table)) = properties.get("capabilities") { table } else { Table::default() };
         let can = |name| capabilities.get(name) == Some(Value::Bool(true));
         (self.hears_cancels, self.hears_blocked) = (can("consumer_cancel_notify"), can("connection.blocked"));
         self.hears_refused_login = can("authentication_failure_close");
@@ -104,7 +113,9 @@ impl Client {
         }
         let credentials = match mechanism {
             "EXTERNAL" => peer.certified_user.as_ref().map(|user| (user.as_bytes(), None)),
-            "AMQPLAIN" => Table::parse(response).ok().and_then(|table| Some((table.get("LOGIN")?.as_bytes()?, Some(table.get("PASSWORD")?.as_bytes()?)))),
+            "AMQPLAIN" => Table::parse(response)
+                .ok()
+                .and_then(|table| Some((table.get("LOGIN")?.as_bytes()?, Some(table.get("PASSWORD")?.as_bytes()?)))),
             _ => match response.splitn(3, |byte| *byte == 0).collect::<Vec<_>>()[..] {
                 [_, user, password] => Some((user, Some(password))),
                 _ => None,
@@ -131,11 +142,21 @@ impl Client {
     }
 
     /// Takes in `connection.tune-ok`. A client that asks for no limit gets the broker's.
-    pub(super) fn tune(&mut self, channel_max: u16, frame_max: u32, heartbeat_s: u16, options: &Options) -> Result<(), Error> {
+    pub(super) fn tune(
+        &mut self,
+        channel_max: u16,
+        frame_max: u32,
+        heartbeat_s: u16,
+        options: &Options,
+    ) -> Result<(), Error> {
         let agree = |name: &str, asked: u32, min: u32, max: u32| match asked {
             0 => Ok(max),
-            _ if asked < min => refuse!(NotAllowed, "negotiated {name} = {asked} is lower than the minimum allowed value ({min})"),
-            _ if asked > max => refuse!(NotAllowed, "negotiated {name} = {asked} is higher than the maximum allowed value ({max})"),
+            _ if asked < min => {
+                refuse!(NotAllowed, "negotiated {name} = {asked} is lower than the minimum allowed value ({min})")
+            }
+            _ if asked > max => {
+                refuse!(NotAllowed, "negotiated {name} = {asked} is higher than the maximum allowed value ({max})")
+            }
             _ => Ok::<_, Error>(asked),
         };
         let most_channels = if options.channel_max == 0 { u16::MAX } else { options.channel_max };

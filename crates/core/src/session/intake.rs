@@ -2,7 +2,9 @@
 
 use std::collections::VecDeque;
 
-use weirmq_wire::{ContentHeader, DecodeError, FRAME_MIN_BYTES, Frame, FrameKind, Method, MethodId, PROTOCOL_HEADER, Properties};
+use weirmq_wire::{
+    ContentHeader, DecodeError, FRAME_MIN_BYTES, Frame, FrameKind, Method, MethodId, PROTOCOL_HEADER, Properties,
+};
 
 use crate::error::{Error, refusal, refuse};
 use crate::message::{Message, Parts};
@@ -17,8 +19,16 @@ const HANDSHAKE_FRAME_BYTES: u32 = 4 * FRAME_MIN_BYTES;
 pub(super) enum Command {
     /// The protocol header, and whether it is ours.
     Greet(bool),
-    Publish { message: Message, mandatory: bool },
-    Settle { tag: u64, multiple: bool, settlement: Settlement, method: MethodId },
+    Publish {
+        message: Message,
+        mandatory: bool,
+    },
+    Settle {
+        tag: u64,
+        multiple: bool,
+        settlement: Settlement,
+        method: MethodId,
+    },
     /// Any other method, still encoded.
     Method(Box<[u8]>),
     /// The frames themselves were wrong.
@@ -29,9 +39,15 @@ pub(super) enum Command {
 enum Unfinished {
     /// With the encoded method.
     Header(Box<[u8]>),
-    Body { message: Message, mandatory: bool, missing: usize },
+    Body {
+        message: Message,
+        mandatory: bool,
+        missing: usize,
+    },
     /// It has been refused, and its body is dropped as it comes.
-    Skipped { missing: u64 },
+    Skipped {
+        missing: u64,
+    },
 }
 
 /// Reads one connection.
@@ -133,8 +149,12 @@ impl Intake {
                     self.commands.push_back((0, Command::Method(payload.into())));
                     break;
                 }
-                (FrameKind::Heartbeat, _) | (_, 0) => refuse!(UnexpectedFrame, "a {kind:?} frame does not belong on channel {channel}"),
-                _ if self.frame_max.is_none() => refuse!(CommandInvalid, "a frame on channel {channel} came before connection.open"),
+                (FrameKind::Heartbeat, _) | (_, 0) => {
+                    refuse!(UnexpectedFrame, "a {kind:?} frame does not belong on channel {channel}")
+                }
+                _ if self.frame_max.is_none() => {
+                    refuse!(CommandInvalid, "a frame on channel {channel} came before connection.open")
+                }
                 _ => match self.unfinished.iter().position(|(number, _)| *number == channel) {
                     Some(index) => self.go_on(index, frame)?,
                     None if kind == FrameKind::Method => self.take_method(frame, rest)?,
@@ -162,8 +182,12 @@ impl Intake {
                 };
             }
             Method::BasicAck { delivery_tag, multiple } => settle(delivery_tag, multiple, Settlement::Done),
-            Method::BasicNack { delivery_tag, multiple, requeue } => settle(delivery_tag, multiple, refused(requeue, Comeback::Nacked)),
-            Method::BasicReject { delivery_tag, requeue } => settle(delivery_tag, false, refused(requeue, Comeback::Rejected)),
+            Method::BasicNack { delivery_tag, multiple, requeue } => {
+                settle(delivery_tag, multiple, refused(requeue, Comeback::Nacked))
+            }
+            Method::BasicReject { delivery_tag, requeue } => {
+                settle(delivery_tag, false, refused(requeue, Comeback::Rejected))
+            }
             _ => Command::Method(payload.into()),
         };
         self.commands.push_back((channel, command));
@@ -172,15 +196,26 @@ impl Intake {
 
     #[inline]
     fn begin(&mut self, channel: u16, publish: Method<'_>, header: &[u8]) -> Result<(), Error> {
-        let Method::BasicPublish { exchange, routing_key, mandatory, immediate } = publish else { unreachable!("only a publish has content") };
+        let Method::BasicPublish { exchange, routing_key, mandatory, immediate } = publish else {
+            unreachable!("only a publish has content")
+        };
         let ContentHeader { class, body_bytes, properties } = ContentHeader::decode(header)?;
         if class != PUBLISH.class {
             refuse!(UnexpectedFrame, "expected content header for class 60, got one for class {class} instead");
         }
-        let parts = Parts { exchange: exchange.0, routing_key: routing_key.0, properties: Properties::decode(properties)?, ..Parts::default() };
+        let parts = Parts {
+            exchange: exchange.0,
+            routing_key: routing_key.0,
+            properties: Properties::decode(properties)?,
+            ..Parts::default()
+        };
         if let Err(error) = self.check_publish(immediate, body_bytes) {
             self.commands.push_back((channel, Command::Refuse(Box::new((error, PUBLISH)))));
-            return if body_bytes > 0 { self.wait(channel, Unfinished::Skipped { missing: body_bytes }) } else { Ok(()) };
+            return if body_bytes > 0 {
+                self.wait(channel, Unfinished::Skipped { missing: body_bytes })
+            } else {
+                Ok(())
+            };
         }
         let (message, missing) = (Message::with_room(&parts, properties, body_bytes as usize), body_bytes as usize);
         if missing == 0 {
@@ -197,9 +232,15 @@ impl Intake {
         if immediate {
             refuse!(NotImplemented, "immediate=true");
         } else if body_bytes > max {
-            refuse!(PreconditionFailed, "message size {body_bytes} is larger than configured max size {max} (max_message_size)");
+            refuse!(
+                PreconditionFailed,
+                "message size {body_bytes} is larger than configured max size {max} (max_message_size)"
+            );
         } else if self.unfinished_bytes + body_bytes > MAX_UNFINISHED_MESSAGES * max.max(1 << 20) {
-            refuse!(PreconditionFailed, "the half-sent messages of this connection are over their limit of {MAX_UNFINISHED_MESSAGES} times max_message_size");
+            refuse!(
+                PreconditionFailed,
+                "the half-sent messages of this connection are over their limit of {MAX_UNFINISHED_MESSAGES} times max_message_size"
+            );
         }
         Ok(())
     }
@@ -230,7 +271,9 @@ impl Intake {
                 }
             }
             (Unfinished::Header(_), FrameKind::Header) => {}
-            (Unfinished::Header(_), _) => refuse!(UnexpectedFrame, "expected content header for class 60, got non content header frame instead"),
+            (Unfinished::Header(_), _) => {
+                refuse!(UnexpectedFrame, "expected content header for class 60, got non content header frame instead")
+            }
             (_, FrameKind::Body) => refuse!(FrameError, "a message's body is longer than its header says"),
             _ => refuse!(UnexpectedFrame, "expected content body, got non content body frame instead"),
         }
@@ -247,10 +290,13 @@ impl Intake {
 
     #[inline]
     fn finish(&mut self, channel: u16, message: Message, mandatory: bool) {
-        self.commands.push_back((channel, match message.conceal_bcc() {
-            Ok(message) => Command::Publish { message, mandatory },
-            Err(error) => Command::Refuse(Box::new((error, PUBLISH))),
-        }));
+        self.commands.push_back((
+            channel,
+            match message.conceal_bcc() {
+                Ok(message) => Command::Publish { message, mandatory },
+                Err(error) => Command::Refuse(Box::new((error, PUBLISH))),
+            },
+        ));
     }
 }
 

@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use weirmq_wire::{FRAME_MIN_BYTES, FRAME_OVERHEAD_BYTES, Method, write_body, write_content_header, write_hollow_body_frame};
+use weirmq_wire::{
+    FRAME_MIN_BYTES, FRAME_OVERHEAD_BYTES, Method, write_body, write_content_header, write_hollow_body_frame,
+};
 
 use crate::message::Message;
 
@@ -95,7 +97,11 @@ impl Outbox {
         let piece_bytes = self.frame_max as usize - FRAME_OVERHEAD_BYTES;
         for start in (0..body.len()).step_by(piece_bytes) {
             let piece = start..body.len().min(start + piece_bytes);
-            splices.push(Splice { at: write_hollow_body_frame(bytes, channel, piece.len()), message: message.clone(), piece });
+            splices.push(Splice {
+                at: write_hollow_body_frame(bytes, channel, piece.len()),
+                message: message.clone(),
+                piece,
+            });
         }
         *spliced_bytes += body.len();
     }

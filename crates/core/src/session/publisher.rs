@@ -89,7 +89,14 @@ impl Publisher {
     }
 
     /// `tx.commit`. Returns the batch that its answer waits for.
-    pub(super) fn commit(&mut self, channel: u16, deliveries: &mut Deliveries, replies: &mut Replies, link: &mut Link, hub: &mut Hub) -> Result<BatchIndex, Failure> {
+    pub(super) fn commit(
+        &mut self,
+        channel: u16,
+        deliveries: &mut Deliveries,
+        replies: &mut Replies,
+        link: &mut Link,
+        hub: &mut Hub,
+    ) -> Result<BatchIndex, Failure> {
         let transaction = self.transaction()?;
         if transaction.publish_count() > 0 {
             wait_for_room(link, hub)?;
@@ -122,7 +129,12 @@ fn give_back(channel: u16, message: &Message, mandatory: bool, replies: &mut Rep
         return;
     }
     let (exchange, routing_key) = (Short(message.exchange()), Short(message.routing_key()));
-    let method = Method::BasicReturn { reply_code: ReplyCode::NoRoute as u16, reply_text: ReplyCode::NoRoute.name(), exchange, routing_key };
+    let method = Method::BasicReturn {
+        reply_code: ReplyCode::NoRoute as u16,
+        reply_text: ReplyCode::NoRoute.name(),
+        exchange,
+        routing_key,
+    };
     if message.headers().get(SCHEDULE_CANCEL).is_none() {
         return link.outbox.content(channel, method, message);
     }

@@ -9,7 +9,10 @@ use crate::storage::BatchIndex;
 
 enum Reply {
     /// Confirms `count` publishes, up to this tag.
-    Ack { tag: u64, count: u64 },
+    Ack {
+        tag: u64,
+        count: u64,
+    },
     Nack(u64),
     /// Frames that a later method need not wait for.
     Return(Vec<u8>),
@@ -38,8 +41,13 @@ impl Replies {
     #[inline]
     pub(super) fn confirm(&mut self, after: BatchIndex, new_tag: u64, accepted: bool) {
         match self.waiting.back_mut() {
-            Some((batch, Reply::Ack { tag, count })) if accepted && *batch >= after => (*tag, *count) = (new_tag, *count + 1),
-            _ => self.waiting.push_back((after, if accepted { Reply::Ack { tag: new_tag, count: 1 } } else { Reply::Nack(new_tag) })),
+            Some((batch, Reply::Ack { tag, count })) if accepted && *batch >= after => {
+                (*tag, *count) = (new_tag, *count + 1)
+            }
+            _ => self.waiting.push_back((
+                after,
+                if accepted { Reply::Ack { tag: new_tag, count: 1 } } else { Reply::Nack(new_tag) },
+            )),
         }
     }
 
@@ -58,9 +66,15 @@ impl Replies {
     pub(super) fn flush(&mut self, synced: BatchIndex, channel: u16, outbox: &mut Outbox) {
         while let Some((_, reply)) = self.waiting.pop_front_if(|(after, _)| *after <= synced) {
             match (reply, self.waiting.front_mut()) {
-                (Reply::Ack { count, .. }, Some((after, Reply::Ack { count: more, .. }))) if *after <= synced => *more += count,
-                (Reply::Ack { tag, count }, _) => outbox.method(channel, Method::BasicAck { delivery_tag: tag, multiple: count > 1 }),
-                (Reply::Nack(tag), _) => outbox.method(channel, Method::BasicNack { delivery_tag: tag, multiple: false, requeue: false }),
+                (Reply::Ack { count, .. }, Some((after, Reply::Ack { count: more, .. }))) if *after <= synced => {
+                    *more += count
+                }
+                (Reply::Ack { tag, count }, _) => {
+                    outbox.method(channel, Method::BasicAck { delivery_tag: tag, multiple: count > 1 })
+                }
+                (Reply::Nack(tag), _) => {
+                    outbox.method(channel, Method::BasicNack { delivery_tag: tag, multiple: false, requeue: false })
+                }
                 (Reply::Return(frames), _) => outbox.bytes().extend(frames),
                 (Reply::Method(frame), _) => {
                     self.methods -= 1;

@@ -28,16 +28,32 @@ fn count(number: u64) -> u32 {
 }
 
 /// Its answer waits until the definitions that it rests on are synced.
-pub(super) fn handle(channel: u16, method: Method<'_>, last: &mut LastQueue, replies: &mut Replies, link: &Link, hub: &mut Hub) -> Result<(), Error> {
+pub(super) fn handle(
+    channel: u16,
+    method: Method<'_>,
+    last: &mut LastQueue,
+    replies: &mut Replies,
+    link: &Link,
+    hub: &mut Hub,
+) -> Result<(), Error> {
     let actor = link.actor();
-    let to_exchange = |destination, source, key, arguments| BindingRequest { source, subject: Subject::Exchange, destination, key, arguments };
+    let to_exchange = |destination, source, key, arguments| BindingRequest {
+        source,
+        subject: Subject::Exchange,
+        destination,
+        key,
+        arguments,
+    };
     let (answer, no_wait) = match method {
         Method::ExchangeDeclare { exchange, passive: true, no_wait, .. } => {
             hub.check_exchange(actor, exchange)?;
             (Method::ExchangeDeclareOk, no_wait)
         }
         Method::ExchangeDeclare { exchange, kind, durable, auto_delete, internal, no_wait, arguments, .. } => {
-            hub.declare_exchange(actor, ExchangeDeclaration { name: exchange, kind, durable, auto_delete, internal, arguments })?;
+            hub.declare_exchange(
+                actor,
+                ExchangeDeclaration { name: exchange, kind, durable, auto_delete, internal, arguments },
+            )?;
             (Method::ExchangeDeclareOk, no_wait)
         }
         Method::ExchangeDelete { exchange, if_unused, no_wait } => {
@@ -52,7 +68,9 @@ pub(super) fn handle(channel: u16, method: Method<'_>, last: &mut LastQueue, rep
             hub.unbind(actor, to_exchange(destination, source, routing_key, arguments))?;
             (Method::ExchangeUnbindOk, no_wait)
         }
-        Method::QueueDeclare { queue, no_wait, .. } if queue.strip_prefix(REPLY_TO).is_some_and(|rest| rest.is_empty() || rest.starts_with('.')) => {
+        Method::QueueDeclare { queue, no_wait, .. }
+            if queue.strip_prefix(REPLY_TO).is_some_and(|rest| rest.is_empty() || rest.starts_with('.')) =>
+        {
             if queue != REPLY_TO && !hub.vhost(link.vhost)?.requesters.contains_key(queue.as_bytes()) {
                 hub.vhost(link.vhost)?.queue(queue)?;
             }
@@ -76,7 +94,10 @@ pub(super) fn handle(channel: u16, method: Method<'_>, last: &mut LastQueue, rep
         Method::QueueUnbind { queue, exchange, routing_key, arguments } => {
             let destination = last.or(queue)?;
             let key = if queue.is_empty() && routing_key.is_empty() { destination } else { routing_key };
-            hub.unbind(actor, BindingRequest { source: exchange, subject: Subject::Queue, destination, key, arguments })?;
+            hub.unbind(
+                actor,
+                BindingRequest { source: exchange, subject: Subject::Queue, destination, key, arguments },
+            )?;
             (Method::QueueUnbindOk, false)
         }
         Method::QueuePurge { queue, no_wait } => {

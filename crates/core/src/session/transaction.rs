@@ -27,14 +27,25 @@ impl Transaction {
 
     fn check_steps(&self) -> Result<(), Error> {
         if self.publishes.len() + self.settlements.len() >= MAX_TRANSACTION_STEPS {
-            refuse!(PreconditionFailed, "a transaction is over the limit of {MAX_TRANSACTION_STEPS} publishes and acknowledgements");
+            refuse!(
+                PreconditionFailed,
+                "a transaction is over the limit of {MAX_TRANSACTION_STEPS} publishes and acknowledgements"
+            );
         }
         Ok(())
     }
 
-    pub(super) fn publish(&mut self, exchange: ExchangeId, message: &Message, mandatory: bool, link: &mut Link, hub: &Hub) -> Result<(), Error> {
+    pub(super) fn publish(
+        &mut self,
+        exchange: ExchangeId,
+        message: &Message,
+        mandatory: bool,
+        link: &mut Link,
+        hub: &Hub,
+    ) -> Result<(), Error> {
         self.check_steps()?;
-        let (bytes, limit) = (message.body().len(), MAX_TRANSACTION_BYTES.max(hub.options().max_message_bytes as usize));
+        let (bytes, limit) =
+            (message.body().len(), MAX_TRANSACTION_BYTES.max(hub.options().max_message_bytes as usize));
         if link.transaction_bytes + bytes > limit {
             refuse!(PreconditionFailed, "the open transactions of this connection are over the limit of {limit} bytes");
         }
@@ -45,9 +56,16 @@ impl Transaction {
     }
 
     /// Claims the open tag `last`, or with `multiple` all up to it.
-    pub(super) fn settle(&mut self, last: u64, multiple: bool, settlement: Settlement, deliveries: &mut Deliveries) -> Result<(), Error> {
-        let open = deliveries.unacked.open_tags().take_while(|tag| *tag <= last).take(MAX_TRANSACTION_STEPS + 1);
-        for tag in if multiple { open.collect() } else { vec![last] } {
+    pub(super) fn settle(
+        &mut self,
+        last: u64,
+        multiple: bool,
+        settlement: Settlement,
+        deliveries: &mut Deliveries,
+    ) -> Result<(), Error> {
+        let open =
+            || deliveries.unacked.open_tags().take_while(|tag| *tag <= last).take(MAX_TRANSACTION_STEPS + 1).collect();
+        for tag in if multiple { open() } else { vec![last] } {
             self.check_steps()?;
             deliveries.unacked.set_claimed(tag, true);
             self.settlements.push((tag, settlement));

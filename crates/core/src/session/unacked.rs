@@ -40,7 +40,7 @@ impl Page {
         let (mut position, mut sent_ms) = (0, 0);
         let rows: Vec<_> = (mem::take(&mut self.wide).iter())
             .map(|delivery| {
-                let mut step = |last: &mut u64, next: u64| next.wrapping_sub(mem::replace(last, next)).cast_signed();
+                let step = |last: &mut u64, next: u64| next.wrapping_sub(mem::replace(last, next)).cast_signed();
                 let position = step(&mut position, delivery.position.0.rotate_right(8));
                 (delivery.holder, delivery.bytes, position, step(&mut sent_ms, delivery.sent.0.div_ceil(NS_PER_MS)))
             })
@@ -56,7 +56,12 @@ impl Page {
         let rows: Vec<(u32, u32, i64, i64)> = postcard::from_bytes(&self.packed).expect("packed here");
         let unpacked = rows.into_iter().scan((0u64, 0u64), |(position, sent_ms), (holder, bytes, moved, waited_ms)| {
             (*position, *sent_ms) = (position.wrapping_add_signed(moved), sent_ms.wrapping_add_signed(waited_ms));
-            Some(Delivery { holder, bytes, position: Position(position.rotate_left(8)), sent: Uptime(*sent_ms * NS_PER_MS) })
+            Some(Delivery {
+                holder,
+                bytes,
+                position: Position(position.rotate_left(8)),
+                sent: Uptime(*sent_ms * NS_PER_MS),
+            })
         });
         unpacked.collect()
     }
@@ -105,7 +110,11 @@ impl Unacked {
 
     #[inline]
     fn page(&mut self, tag: u64) -> Option<&mut Page> {
-        if tag / PAGE_TAGS == self.current_number { Some(&mut self.current) } else { self.older.get_mut(&(tag / PAGE_TAGS)) }
+        if tag / PAGE_TAGS == self.current_number {
+            Some(&mut self.current)
+        } else {
+            self.older.get_mut(&(tag / PAGE_TAGS))
+        }
     }
 
     #[inline]
@@ -175,7 +184,8 @@ mod tests {
         let (mut unacked, mut model) = (Unacked::default(), Vec::new());
         for tag in (1..20_000).filter(|tag| tag % 7 != 0) {
             let position = Position::new(random.u8(..3), tag + random.u64(..1000));
-            let delivery = Delivery { holder: random.u32(..4), bytes: random.u32(..), position, sent: Uptime(tag * NS_PER_MS) };
+            let delivery =
+                Delivery { holder: random.u32(..4), bytes: random.u32(..), position, sent: Uptime(tag * NS_PER_MS) };
             unacked.push(tag, delivery);
             model.push((tag, delivery));
         }

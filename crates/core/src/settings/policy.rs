@@ -102,7 +102,8 @@ impl Policies {
             ApplyTo::Queues => class != ApplyTo::Exchanges,
             narrow => narrow == class,
         };
-        let matching = self.0.values().rev().filter(|policy| covers(policy.spec.apply_to) && policy.pattern.matches(name));
+        let matching =
+            self.0.values().rev().filter(|policy| covers(policy.spec.apply_to) && policy.pattern.matches(name));
         matching.max_by_key(|policy| policy.spec.priority)
     }
 }

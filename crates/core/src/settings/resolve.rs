@@ -66,7 +66,8 @@ pub(crate) struct Sources<'a> {
 
 impl<'a> Sources<'a> {
     pub(crate) fn resolve(&self) -> Resolved<'a> {
-        let mut resolved = Resolved { policy: self.policy, operator_policy: self.operator_policy, ..Resolved::default() };
+        let mut resolved =
+            Resolved { policy: self.policy, operator_policy: self.operator_policy, ..Resolved::default() };
         let has_priorities = self.arguments.get("x-max-priority").and_then(|value| value.as_integer()) > Some(0);
         for chosen in settings_of(self.subject).filter_map(|setting| self.choose(setting)) {
             match chosen.source {

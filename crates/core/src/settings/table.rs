@@ -149,13 +149,16 @@ impl Setting {
                 (value.as_number().is_some_and(|n| (low..=high).contains(&n)), format!("a number from {low} to {high}"))
             }
             Kind::Flag => (matches!(value, Value::Bool(_)), "true or false".to_owned()),
-            Kind::Name => (value.as_str().is_some_and(|name| name.len() <= 255), "text of at most 255 bytes".to_owned()),
+            Kind::Name => {
+                (value.as_str().is_some_and(|name| name.len() <= 255), "text of at most 255 bytes".to_owned())
+            }
             Kind::Choice(words) => {
                 (value.as_str().is_some_and(|word| words.contains(&word)), format!("one of {}", words.join(", ")))
             }
             Kind::OrderingKey => (
                 value.as_str().is_some_and(|key| {
-                    key == "routing-key" || key.strip_prefix("header:").is_some_and(|name| (1..=255).contains(&name.len()))
+                    key == "routing-key"
+                        || key.strip_prefix("header:").is_some_and(|name| (1..=255).contains(&name.len()))
                 }),
                 "routing-key or header:NAME".to_owned(),
             ),

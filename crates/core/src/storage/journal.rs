@@ -65,7 +65,7 @@ impl Journal {
         if !same {
             streams.clone_into(&mut self.last_streams);
         }
-        let streams = Cow::Borrowed(if same { &[] } else { streams });
+        let streams = Cow::Borrowed(if same { &[][..] } else { streams });
         self.write(&Record::Enqueued { at, streams, message: message.as_stored() });
     }
 

@@ -147,7 +147,7 @@ impl Keys {
             self.epoch += 1;
             self.known.retain(|key, _| !self.frozen.contains_key(key));
         }
-        mem::take(&mut self.frozen)
+        mem::take::<Arc<Map<_, _>>>(&mut self.frozen)
     }
 
     /// The checkpoint failed: what was frozen is fresh again, unless it has been written over.

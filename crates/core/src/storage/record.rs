@@ -27,13 +27,36 @@ pub(crate) enum Record<'a> {
         message: &'a [u8],
     },
     /// Transient messages took the lane's sequence numbers up to `next`.
-    Skipped { stream: StreamId, next: u64 },
-    Removed { stream: StreamId, first: u64, count: u64, bytes: u64 },
-    Purged { stream: StreamId, sequences: RoaringTreemap, bytes: u64 },
+    Skipped {
+        stream: StreamId,
+        next: u64,
+    },
+    Removed {
+        stream: StreamId,
+        first: u64,
+        count: u64,
+        bytes: u64,
+    },
+    Purged {
+        stream: StreamId,
+        sequences: RoaringTreemap,
+        bytes: u64,
+    },
     /// The message has left its queue, and is yet to be dead-lettered.
-    Doomed { stream: StreamId, sequence: u64, reason: Reason, bytes: u64 },
+    Doomed {
+        stream: StreamId,
+        sequence: u64,
+        reason: Reason,
+        bytes: u64,
+    },
     /// A delivery came back.
-    Returned { stream: StreamId, sequence: u64, attempts: u32, lost: bool, retry_at: Option<Timestamp> },
+    Returned {
+        stream: StreamId,
+        sequence: u64,
+        attempts: u32,
+        lost: bool,
+        retry_at: Option<Timestamp>,
+    },
     Scheduled {
         exchange: ExchangeId,
         sequence: u64,
@@ -42,8 +65,14 @@ pub(crate) enum Record<'a> {
         message: &'a [u8],
     },
     /// Released, cancelled or replaced.
-    Unscheduled { exchange: ExchangeId, sequence: u64, due: Timestamp },
-    SchedulePurged { exchange: ExchangeId },
+    Unscheduled {
+        exchange: ExchangeId,
+        sequence: u64,
+        due: Timestamp,
+    },
+    SchedulePurged {
+        exchange: ExchangeId,
+    },
     Key {
         #[serde(with = "serde_bytes")]
         key: &'a [u8],
@@ -57,15 +86,28 @@ pub(crate) enum Record<'a> {
     /// The ids below this are taken.
     NextId(u64),
     /// The broker stopped cleanly. In each lane, nothing from that sequence number on has been delivered.
-    Stopped { undelivered_from: Vec<(StreamId, u64)> },
+    Stopped {
+        undelivered_from: Vec<(StreamId, u64)>,
+    },
     /// Checkpoints only.
-    Lane { stream: StreamId, state: Box<LaneState> },
+    Lane {
+        stream: StreamId,
+        state: Box<LaneState>,
+    },
     /// Checkpoints only: the sum of a queue's bodies.
-    QueueBytes { queue: QueueId, bytes: u64 },
+    QueueBytes {
+        queue: QueueId,
+        bytes: u64,
+    },
     /// Checkpoints only.
-    Schedule { exchange: ExchangeId, state: Box<ScheduleState> },
+    Schedule {
+        exchange: ExchangeId,
+        state: Box<ScheduleState>,
+    },
     /// Checkpoints only: the key index may hold entries until then.
-    KeysStored { until: Timestamp },
+    KeysStored {
+        until: Timestamp,
+    },
 }
 
 /// A change of definitions. `None` removes the thing.
@@ -73,9 +115,23 @@ pub(crate) enum Record<'a> {
 pub(crate) enum Change {
     Vhost(VhostId, Option<VhostSpec>),
     User(String, Option<User>),
-    Permission { vhost: VhostId, user: String, patterns: Option<Patterns> },
-    TopicPermission { vhost: VhostId, user: String, exchange: String, patterns: Option<Patterns> },
-    Policy { vhost: VhostId, kind: PolicyKind, name: String, spec: Option<PolicySpec> },
+    Permission {
+        vhost: VhostId,
+        user: String,
+        patterns: Option<Patterns>,
+    },
+    TopicPermission {
+        vhost: VhostId,
+        user: String,
+        exchange: String,
+        patterns: Option<Patterns>,
+    },
+    Policy {
+        vhost: VhostId,
+        kind: PolicyKind,
+        name: String,
+        spec: Option<PolicySpec>,
+    },
     Exchange(ExchangeId, Option<ExchangeSpec>),
     Queue(QueueId, Option<QueueSpec>),
     Controls(QueueId, Controls),

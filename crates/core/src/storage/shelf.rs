@@ -83,7 +83,13 @@ impl Shelf {
 
     /// The message if it is at hand. Otherwise it is read, with the members of `wanted` after it.
     #[inline]
-    pub(crate) fn need(&mut self, stream: StreamId, wanted: &Positions, sequence: u64, context: &mut Context) -> Result<Entry<'_>, Stall> {
+    pub(crate) fn need(
+        &mut self,
+        stream: StreamId,
+        wanted: &Positions,
+        sequence: u64,
+        context: &mut Context,
+    ) -> Result<Entry<'_>, Stall> {
         if sequence < self.stored_below && self.get(sequence).is_none() {
             self.fetch(stream, wanted, sequence, context);
         }
@@ -159,7 +165,8 @@ impl Shelf {
             cold.exhausted = true;
             return;
         }
-        cold.read_bytes = (cold.read_bytes * 2).min(context.memory.fair_read_bytes()).clamp(MIN_READ_BYTES, MAX_READ_BYTES);
+        cold.read_bytes =
+            (cold.read_bytes * 2).min(context.memory.fair_read_bytes()).clamp(MIN_READ_BYTES, MAX_READ_BYTES);
         context.reads.push(Read::Items { stream, ranges, max_bytes: cold.read_bytes });
         self.reading = true;
     }

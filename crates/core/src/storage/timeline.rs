@@ -162,9 +162,10 @@ impl Timeline {
         self.fresh_bytes = 0;
         self.frozen = timers.first_key_value().map(|(key, _)| Frozen { timers: timers.clone(), next: Some(*key) });
         // Copied on the checkpoint's thread, when it first asks.
-        Box::new(std::iter::once(timers).flat_map(|timers| {
-            timers.iter().map(|(key, message)| (*key, message.clone())).collect::<Vec<_>>()
-        }))
+        Box::new(
+            std::iter::once(timers)
+                .flat_map(|timers| timers.iter().map(|(key, message)| (*key, message.clone())).collect::<Vec<_>>()),
+        )
     }
 
     /// The checkpoint is on disk. Returns the frozen timers, so that they can be freed outside the lock.

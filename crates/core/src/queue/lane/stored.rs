@@ -86,7 +86,9 @@ impl Lane {
 
     /// Sets what is fresh aside for a checkpoint.
     pub(crate) fn freeze(&mut self) -> Option<StreamCut> {
-        [&mut self.live, &mut self.ready, &mut self.passed, &mut self.transient].into_iter().for_each(Positions::shrink);
+        [&mut self.live, &mut self.ready, &mut self.passed, &mut self.transient]
+            .into_iter()
+            .for_each(Positions::shrink);
         (!self.live.is_empty()).then(|| StreamCut {
             id: self.stream,
             live: self.live.to_set(),
@@ -117,7 +119,12 @@ impl Lane {
     }
 
     /// Takes in the answer to a read of `ranges`. Returns the messages that it shows to be missing, as after a salvage.
-    pub(in crate::queue) fn items_loaded(&mut self, ranges: &[Range<u64>], items: Vec<Item>, context: &mut Context) -> Vec<u64> {
+    pub(in crate::queue) fn items_loaded(
+        &mut self,
+        ranges: &[Range<u64>],
+        items: Vec<Item>,
+        context: &mut Context,
+    ) -> Vec<u64> {
         let end = items.last().map_or(u64::MAX, |item| item.sequence);
         let mut found = items.iter().map(|item| item.sequence).peekable();
         let asked = ranges.iter().cloned().flatten().take_while(|sequence| *sequence < end);
@@ -142,7 +149,14 @@ impl Lane {
     }
 
     /// Replays a return, in which the message was not known to be out.
-    pub(crate) fn replay_return(&mut self, sequence: u64, attempts: u32, lost: bool, retry_at: Option<Timestamp>, context: &mut Context) {
+    pub(crate) fn replay_return(
+        &mut self,
+        sequence: u64,
+        attempts: u32,
+        lost: bool,
+        retry_at: Option<Timestamp>,
+        context: &mut Context,
+    ) {
         if self.is_waiting(sequence) {
             self.stop_waiting(sequence);
             self.put_back(sequence, attempts, lost, retry_at, context);

@@ -35,11 +35,21 @@ impl Deliveries {
             refuse!(AccessRefused, "{named} in exclusive use");
         }
         let priority = match arguments.get("x-priority").map(|value| value.as_integer().ok_or(value)) {
-            Some(Err(value)) => refuse!(PreconditionFailed, "invalid arg 'x-priority' for {named}: must be an integer, got {value}"),
+            Some(Err(value)) => {
+                refuse!(PreconditionFailed, "invalid arg 'x-priority' for {named}: must be an integer, got {value}")
+            }
             priority => priority.and_then(Result::ok).unwrap_or(0),
         };
         let prefetch = if no_ack { 0 } else { self.prefetch_each };
-        let consumer = Consumer { tag: tag.clone(), no_ack, exclusive, prefetch, arguments: arguments.into(), priority, ..Consumer::new(id, Standing::Sated) };
+        let consumer = Consumer {
+            tag: tag.clone(),
+            no_ack,
+            exclusive,
+            prefetch,
+            arguments: arguments.into(),
+            priority,
+            ..Consumer::new(id, Standing::Sated)
+        };
         let index = self.consumers.insert(consumer) as u32;
         self.by_tag.insert(tag.clone(), index);
         let queue = hub.queues.get_mut(&id).expect("it has just been found");
@@ -60,14 +70,17 @@ impl Deliveries {
     }
 
     pub(super) fn unsubscribe_all(&mut self, link: &Link, hub: &mut Hub) {
-        let tags = self.subscribed().map(|(_, consumer)| &consumer.tag).chain(self.requester.as_ref().map(|(tag, _)| tag));
+        let tags =
+            self.subscribed().map(|(_, consumer)| &consumer.tag).chain(self.requester.as_ref().map(|(tag, _)| tag));
         tags.cloned().collect::<Vec<_>>().iter().for_each(|tag| self.unsubscribe(tag, link, hub));
     }
 
     /// Cancels a consumer whose queue has been deleted.
     pub(crate) fn lose_queue(&mut self, index: u32, link: &mut Link, hub: &mut Hub) {
         let is_lost = |consumer: &&Consumer| consumer.is_subscribed() && !hub.queues.contains_key(&consumer.queue);
-        let Some(tag) = self.consumers.get(index as usize).filter(is_lost).map(|consumer| consumer.tag.clone()) else { return };
+        let Some(tag) = self.consumers.get(index as usize).filter(is_lost).map(|consumer| consumer.tag.clone()) else {
+            return;
+        };
         self.unsubscribe(&tag, link, hub);
         if link.client.hears_cancels {
             link.outbox.method(self.channel, Method::BasicCancel { consumer_tag: &tag, no_wait: true });
@@ -77,7 +90,9 @@ impl Deliveries {
     /// Refuses a channel whose user may no longer read from one of its consumers' queues.
     pub(in crate::session) fn check_rights(&self, link: &Link, hub: &Hub) -> Result<(), Error> {
         let mut queues = self.subscribed().filter_map(|(_, consumer)| hub.queue(consumer.queue));
-        queues.try_for_each(|queue| hub.vhost(link.vhost)?.authorize(link.actor(), Right::Read, Subject::Queue, &queue.spec.name))
+        queues.try_for_each(|queue| {
+            hub.vhost(link.vhost)?.authorize(link.actor(), Right::Read, Subject::Queue, &queue.spec.name)
+        })
     }
 
     fn await_replies(&mut self, tag: Box<str>, no_ack: bool, link: &Link, hub: &mut Hub) -> Result<Box<str>, Error> {
@@ -87,7 +102,8 @@ impl Deliveries {
             refuse!(PreconditionFailed, "reply consumer already set");
         }
         let name = hub.context.generate_name(&format!("{REPLY_TO}."));
-        hub.vhost_mut(link.vhost).map(|vhost| vhost.requesters.insert(name.as_bytes().into(), (self.connection, self.channel)));
+        hub.vhost_mut(link.vhost)
+            .map(|vhost| vhost.requesters.insert(name.as_bytes().into(), (self.connection, self.channel)));
         self.requester = Some((tag.clone(), name.into()));
         Ok(tag)
     }
