@@ -4,4 +4,9 @@
 
 pub mod cli;
 pub mod config;
+pub mod engine;
+mod http;
 pub mod logging;
+pub mod passwords;
+mod server;
+pub mod tls;

@@ -124,13 +124,22 @@ impl Broker {
 
     /// What a connection has to send, and whether to call [`receive`](Self::receive) again once that is sent.
     pub fn take_output(&mut self, id: ConnectionId) -> (Output, bool) {
-        self.hub.context.woken.retain(|woken| *woken != id);
         self.connections.get_mut(&id).map(|connection| connection.take_output()).unwrap_or_default()
     }
 
     /// The connections that have output, or a reason to try a parked command again.
     pub fn take_woken(&mut self) -> impl Iterator<Item = ConnectionId> {
         self.hub.context.woken.drain(..)
+    }
+
+    /// Whether there are any.
+    pub fn has_woken(&self) -> bool {
+        !self.hub.context.woken.is_empty()
+    }
+
+    /// The connection need not be woken, because it is about to [`receive`](Self::receive) anyway.
+    pub fn forget_woken(&mut self, id: ConnectionId) {
+        self.hub.context.woken.retain(|woken| *woken != id);
     }
 
     /// Closes a connection from the broker's side.

@@ -12,17 +12,24 @@ use crate::time::Now;
 pub struct Recovering {
     hub: Hub,
     recovery: Recovery,
+    is_empty: bool,
 }
 
 impl Recovering {
     /// An empty broker.
     pub fn new(options: Options) -> Self {
-        Self { hub: Hub::new(options), recovery: Recovery::default() }
+        Self { hub: Hub::new(options), recovery: Recovery::default(), is_empty: true }
     }
 
     /// Applies the state of a checkpoint, or the next batch after it.
     pub fn replay(&mut self, bytes: &[u8]) -> Result<(), BadRecord> {
+        self.is_empty = false;
         self.hub.replay(bytes, &mut self.recovery)
+    }
+
+    /// Whether nothing has been stored yet.
+    pub fn is_empty(&self) -> bool {
+        self.is_empty
     }
 
     /// Ends the recovery. Sync the broker's first batch before serving.
@@ -39,6 +46,11 @@ impl Broker {
     #[inline]
     pub fn urgency(&self) -> Urgency {
         self.hub.context.journal.urgency()
+    }
+
+    /// How large the open batch is.
+    pub fn batch_bytes(&self) -> usize {
+        self.hub.context.journal.batch_bytes()
     }
 
     /// Closes the open batch and swaps it into `batch`. Once it is on disk, say so with [`synced`](Self::synced).

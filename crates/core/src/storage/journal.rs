@@ -125,6 +125,10 @@ impl Journal {
         }
     }
 
+    pub(crate) fn batch_bytes(&self) -> usize {
+        self.batch.len()
+    }
+
     #[inline]
     pub(crate) fn is_fuller_than(&self, times_full: usize) -> bool {
         self.batch.len() >= times_full * FULL_BYTES

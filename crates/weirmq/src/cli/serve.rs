@@ -1,12 +1,12 @@
 //! `weirmq serve`: runs the broker.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::Args;
 
 use super::output::safe;
 use super::settings::Flags;
 use crate::config::Loaded;
-use crate::logging;
+use crate::{logging, server};
 
 #[derive(Args)]
 #[command(
@@ -27,5 +27,5 @@ pub(super) fn run(options: &Options) -> Result<()> {
     let Loaded { config, warnings, .. } = options.flags.load()?;
     logging::init(config.log);
     warnings.iter().for_each(|warning| tracing::warn!("{}", safe(warning)));
-    bail!("this build has no server")
+    server::serve(config)
 }
