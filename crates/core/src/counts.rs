@@ -1,6 +1,6 @@
 //! What has happened to messages since the broker started. Rates are the differences between two readings.
 
-use std::ops::AddAssign;
+use std::ops::{AddAssign, Sub};
 
 use crate::time::Timestamp;
 
@@ -10,6 +10,14 @@ macro_rules! counts {
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
         pub struct Counts {
             $($(#[$doc])* pub $name: u64,)*
+        }
+
+        impl Sub for Counts {
+            type Output = Self;
+
+            fn sub(self, earlier: Self) -> Self {
+                Self { $($name: self.$name.saturating_sub(earlier.$name),)* }
+            }
         }
 
         impl AddAssign<&Counts> for Counts {
@@ -59,10 +67,24 @@ counts! {
     overflowed
     /// Out of attempts.
     exhausted
+    /// Dead in a queue without a dead-letter exchange.
+    discarded
     /// Dead letters that reached a queue.
     dead_lettered
     /// Dead letters with nowhere to go, although a dead-letter exchange is set.
     dead_letters_dropped
+}
+
+impl Counts {
+    /// Messages that went out, in any way.
+    pub fn handed_out(&self) -> u64 {
+        self.delivered + self.delivered_no_ack + self.got + self.got_no_ack
+    }
+
+    /// Messages that consumers have finished with.
+    pub fn finished(&self) -> u64 {
+        self.acked + self.rejected + self.delivered_no_ack + self.got_no_ack
+    }
 }
 
 /// How late timers have fired.

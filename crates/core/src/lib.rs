@@ -29,7 +29,8 @@ pub use broker::{Broker, Progress, Recovering};
 pub use counts::{Counts, Lateness};
 pub use error::{Error, Failure, Stall};
 pub use hub::{
-    BadRecord, BindingRequest, CLUSTER_NAME, Conditions, ExchangeDeclaration, Fetched, Hub, Outcome, stream_names,
+    BadRecord, BindingRequest, CLUSTER_NAME, Conditions, Death, ExchangeDeclaration, Fate, Fetched, Hub, Order,
+    Outcome, Rehearsed, Skip, stream_names,
 };
 pub use ids::{ConnectionId, ExchangeId, Position, QueueId, StreamId, VhostId};
 pub use message::{Message, Parts};
@@ -38,10 +39,11 @@ pub use options::{
     MAX_UNFINISHED_MESSAGES, Options,
 };
 pub use queue::{
-    Comeback, Controls, Declaration, Depth, MAX_BUSY_KEYS, Queue, QueueSpec, QueueType, Reason, Settlement,
+    Comeback, Controls, Declaration, Depth, Extent, MAX_BUSY_KEYS, Queue, QueueSpec, QueueType, Reason, Seen,
+    Settlement, State, Stretch,
 };
 pub use routing::{Binding, Destination, Exchange, ExchangeSpec};
-pub use schedule::{SCHEDULE_ID, Schedule};
+pub use schedule::{Listing, SCHEDULE_ID, Schedule};
 pub use session::{Channel, Client, Connection, Consumer, Intake, Login, Output, Peer};
 pub use storage::{Answer, BatchIndex, Cut, Item, KeyEntry, Read, StreamCut, Timer, TimerKey, Urgency};
 pub use time::{MAX_DELAY_MS, Now, Timestamp, Uptime};

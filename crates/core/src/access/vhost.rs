@@ -105,6 +105,11 @@ impl Vhost {
         sorted(self.queues.values())
     }
 
+    /// The same in no order, which is quicker.
+    pub fn unordered_queue_ids(&self) -> Vec<QueueId> {
+        self.queues.values().copied().collect()
+    }
+
     /// Its exchanges, oldest first.
     pub fn exchange_ids(&self) -> Vec<ExchangeId> {
         sorted(self.exchanges.values())
@@ -158,8 +163,7 @@ impl Vhost {
 
     /// The settings of one of its queues.
     pub fn queue_settings<'a>(&'a self, spec: &'a QueueSpec, controls: &'a Controls) -> Resolved<'a> {
-        let class = if spec.kind == QueueType::Quorum { ApplyTo::QuorumQueues } else { ApplyTo::ClassicQueues };
-        self.resolve(&spec.name, class, spec.arguments.as_table(), controls.overrides.as_table())
+        self.resolve(&spec.name, class_of(spec.kind), spec.arguments.as_table(), controls.overrides.as_table())
     }
 
     /// The settings of one of its exchanges.
@@ -170,9 +174,23 @@ impl Vhost {
         self.resolve(&spec.name, ApplyTo::Exchanges, spec.arguments.as_table(), Table::default())
     }
 
+    /// What its policies alone say about a queue of this type, or else about an exchange.
+    pub fn policy_settings(&self, name: &str, kind: Option<QueueType>) -> Resolved<'_> {
+        let class = kind.map_or(ApplyTo::Exchanges, class_of);
+        if name.is_empty() {
+            Resolved::default()
+        } else {
+            self.resolve(name, class, Table::default(), Table::default())
+        }
+    }
+
     fn resolve<'a>(&'a self, name: &str, class: ApplyTo, arguments: Table<'a>, overrides: Table<'a>) -> Resolved<'a> {
         let subject = if class == ApplyTo::Exchanges { Subject::Exchange } else { Subject::Queue };
         let [policy, operator_policy] = self.policies.each_ref().map(|policies| policies.matching(name, class));
         Sources { subject, arguments, overrides, policy, operator_policy }.resolve()
     }
+}
+
+fn class_of(kind: QueueType) -> ApplyTo {
+    if kind == QueueType::Quorum { ApplyTo::QuorumQueues } else { ApplyTo::ClassicQueues }
 }

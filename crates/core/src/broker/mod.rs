@@ -13,7 +13,8 @@ use crate::context::SLICE_STEPS;
 use crate::error::refusal;
 use crate::hub::Hub;
 use crate::ids::{ConnectionId, Map, sorted};
-use crate::session::{Connection, Intake, Login, Output, Peer, Step};
+use crate::queue::Queue;
+use crate::session::{Channel, Connection, Consumer, Intake, Login, Output, Peer, Step};
 use crate::time::Now;
 
 /// How far [`Broker::receive`] has come.
@@ -75,6 +76,18 @@ impl Broker {
     /// The connection with this id, unless it has ended.
     pub fn connection(&self, id: ConnectionId) -> Option<&Connection> {
         self.connections.get(&id).map(Box::as_ref)
+    }
+
+    /// The consumers of a queue, each with its connection, its channel, and whether the queue delivers to it.
+    pub fn consumers_of<'a>(
+        &'a self,
+        queue: &'a Queue,
+    ) -> impl Iterator<Item = (&'a Connection, &'a Channel, &'a Consumer, bool)> {
+        queue.consumers.seats().filter_map(move |seat| {
+            let connection = self.connection(seat.connection)?;
+            let channel = connection.channel(seat.channel)?;
+            Some((connection, channel, channel.deliveries.consumer(seat.index), queue.is_active(seat)))
+        })
     }
 
     /// A socket has been accepted. Its bytes go to the [`Intake`].

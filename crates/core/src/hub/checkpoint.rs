@@ -26,7 +26,8 @@ impl Hub {
     }
 
     pub(crate) fn cut(&mut self) -> Cut {
-        let definitions = self.encoded.take().unwrap_or_else(|| self.encode_definitions());
+        let definitions =
+            self.encoded.take().unwrap_or_else(|| self.encode_definitions(|change| self.is_lasting(change)));
         let mut state = self.encoded.insert(definitions).clone();
         let mut streams = Vec::new();
         let (queues, exchanges) = (sorted(self.queues.keys()), sorted(self.exchanges.keys()));
@@ -60,11 +61,21 @@ impl Hub {
         Cut { at, state, streams, keys: self.keys.freeze(at), key_scopes }
     }
 
+    /// Makes a hub with the same definitions and no messages. The slow half of that needs no access to this one.
+    pub fn copy_definitions(&self) -> impl FnOnce() -> Self + Send + use<> {
+        let (options, definitions) = (self.context.options.clone(), self.encode_definitions(|_| true));
+        move || {
+            let mut copy = Self::new(options);
+            copy.replay(&definitions, &mut Default::default()).expect("encoded here");
+            copy
+        }
+    }
+
     /// The changes that make the present definitions out of none, each after those that it refers to.
-    fn encode_definitions(&self) -> Vec<u8> {
+    fn encode_definitions(&self, is_wanted: impl Fn(&Change) -> bool) -> Vec<u8> {
         let mut out = Vec::new();
         let mut put = |change: Change| {
-            if self.is_lasting(&change) {
+            if is_wanted(&change) {
                 Record::Changed(Cow::Owned(change)).append_to(&mut out);
             }
         };

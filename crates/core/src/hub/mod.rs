@@ -10,6 +10,8 @@ mod publish;
 mod queues;
 mod reads;
 mod recovery;
+mod replay;
+mod scheduled;
 mod visitors;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -17,10 +19,11 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 pub use self::bindings::BindingRequest;
 pub use self::exchanges::ExchangeDeclaration;
 pub use self::publish::Outcome;
-pub(crate) use self::publish::Target;
+pub(crate) use self::publish::{Asked, Target};
 pub use self::queues::{Conditions, Fetched};
 pub(crate) use self::recovery::Recovery;
 pub use self::recovery::{BadRecord, stream_names};
+pub use self::replay::{Death, Fate, Order, Rehearsed, Skip};
 use self::visitors::Visits;
 use crate::access::{User, Vhost};
 use crate::context::Context;
@@ -184,6 +187,11 @@ impl Hub {
     /// The queue with this id, unless it has been deleted.
     pub fn queue(&self, id: QueueId) -> Option<&Queue> {
         self.queues.get(&id).map(Box::as_ref)
+    }
+
+    /// The deliveries per second that a queue's rate limit allows, and whether it holds a message back now.
+    pub fn allowance(&self, queue: &Queue) -> Option<(f64, bool)> {
+        self.pacers.allowance(queue.pacer, queue.id)
     }
 
     /// The exchange with this id, unless it has been deleted.

@@ -23,6 +23,13 @@ pub struct Outcome {
     pub journaled: bool,
 }
 
+/// What a publisher wants to be told. Here it only decides what is counted.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Asked {
+    pub(crate) mandatory: bool,
+    pub(crate) confirm: bool,
+}
+
 /// The exchange that a channel last published to, and that its user may publish to.
 #[derive(Default)]
 pub(crate) struct Target {
@@ -39,7 +46,7 @@ impl Hub {
         if self.alarm.is_some() || self.context.is_congested() {
             return Err(Failure::Stalled);
         }
-        self.publish_admitted(exchange, message, false)
+        self.publish_admitted(exchange, message, Asked::default())
     }
 
     /// Refuses a message that the actor may not publish, and otherwise names its exchange.
@@ -77,7 +84,7 @@ impl Hub {
         Ok(exchange.id)
     }
 
-    fn check_properties(&self, actor: Actor<'_>, message: &Message) -> Result<(), Error> {
+    pub(super) fn check_properties(&self, actor: Actor<'_>, message: &Message) -> Result<(), Error> {
         let properties = message.properties();
         if let Some((claimed, user)) = properties.user_id.zip(actor.user)
             && claimed.0 != user.as_bytes()
@@ -96,22 +103,22 @@ impl Hub {
         }
     }
 
-    /// `mandatory` only decides how an unroutable message is counted.
     #[inline]
     pub(crate) fn publish_admitted(
         &mut self,
         id: ExchangeId,
         message: &Message,
-        mandatory: bool,
+        asked: Asked,
     ) -> Result<Outcome, Failure> {
         self.find_route(id, message, Origin::Client)?;
         let is_cancellation = self.router.route.extras.as_ref().is_some_and(|extras| extras.is_cancellation);
         let outcome = self.take_route(message);
         let counts = &mut self.exchanges.get_mut(&id).expect("a route was found from it").counts;
         counts.published += 1;
+        counts.confirmed += u64::from(asked.confirm);
         counts.routed += self.router.route.queues.len() as u64;
         if !outcome.routed && !is_cancellation {
-            *if mandatory { &mut counts.returned } else { &mut counts.unroutable } += 1;
+            *if asked.mandatory { &mut counts.returned } else { &mut counts.unroutable } += 1;
         }
         Ok(outcome)
     }

@@ -179,7 +179,7 @@ impl Procession {
         }
         match self.round {
             Some(_) if self.kept_in_round >= MAX_KEPT_PER_ROUND => self.round = None,
-            Some(at) => self.round = Some(Position::new(at.lane(), at.sequence() + 1)),
+            Some(at) => self.round = Some(at.successor()),
             None => _ = self.lined_up.pop_front(),
         }
         self.retry_at.get_or_insert(now + if self.moved_in_round { RETRY_AFTER_PROGRESS } else { RETRY_AFTER });

@@ -8,8 +8,8 @@ mod stored;
 use roaring::RoaringTreemap;
 
 pub(crate) use self::stored::LaneState;
-use super::Reason;
 use super::expiry::{Alarm, Horizon, Outline};
+use super::{Reason, State};
 use crate::context::Context;
 use crate::error::Stall;
 use crate::ids::{Position, StreamId};
@@ -123,6 +123,28 @@ impl Lane {
 
     pub(super) fn is_waiting(&self, sequence: u64) -> bool {
         self.ready.contains(sequence) || self.passed.contains(sequence) || self.retrying.contains(sequence)
+    }
+
+    pub(super) fn next(&self) -> u64 {
+        self.next
+    }
+
+    pub(super) fn state_of(&self, sequence: u64) -> Option<State> {
+        match self.live.contains(sequence) && !self.doomed.contains(sequence) {
+            true if self.retrying.contains(sequence) => Some(State::Retrying),
+            true if self.is_waiting(sequence) => Some(State::Ready),
+            true => Some(State::Unacknowledged),
+            false => None,
+        }
+    }
+
+    pub(super) fn states_from(&self, start: u64) -> impl Iterator<Item = (u64, State)> {
+        self.live.iter_from(start).filter_map(|sequence| Some((sequence, self.state_of(sequence)?)))
+    }
+
+    /// Whether its first waiting message has a time to live of its own.
+    pub(super) fn is_head_expiring(&self) -> bool {
+        self.head.is_some_and(|head| head.deadline(None) < Timestamp::NEVER)
     }
 
     /// The messages that are out or retrying.

@@ -1,6 +1,7 @@
 //! A queue: what enters it, what goes out next, and how a delivery ends.
 
 mod backlog;
+mod browse;
 mod consumers;
 mod dead_letter;
 mod expiry;
@@ -13,6 +14,7 @@ mod spec;
 mod status;
 mod upkeep;
 
+pub use browse::{Extent, Seen, State, Stretch};
 pub(crate) use consumers::{ALONE_FOR, Seat};
 pub use dead_letter::Reason;
 pub(crate) use dead_letter::{closes_cycle, died_in};
@@ -130,6 +132,12 @@ impl Queue {
             (true, Overflow::RejectAndDeadLetter) if self.settings.dead_lettering.is_some() => Room::AsDeadLetter,
             (true, _) => Room::No,
         }
+    }
+
+    /// Whether so many more messages would be refused, or would push others out.
+    pub(crate) fn is_overrun_by(&self, count: u64, bytes: u64) -> bool {
+        self.room_for(count, bytes) != Room::Yes
+            || self.settings.is_exceeded_by(self.backlog.sum(Lane::waiting) + count, self.backlog.waiting.bytes + bytes)
     }
 
     /// Appends a message. If a stream comes back, the caller must journal the message for it before anything else.
@@ -281,6 +289,7 @@ impl Queue {
             Reason::DeliveryLimit => &mut self.counts.exhausted,
         } += 1;
         if self.settings.dead_lettering.is_none() {
+            self.counts.discarded += 1;
             return self.remove(leaving, context);
         }
         self.backlog.doom(leaving, reason, context);

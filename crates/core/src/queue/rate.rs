@@ -143,6 +143,12 @@ impl Pacers {
         self.pacers.get_mut(&id?)
     }
 
+    /// The deliveries per second that a queue is allowed, and whether it waits for its turn.
+    pub(crate) fn allowance(&self, id: Option<u64>, queue: QueueId) -> Option<(f64, bool)> {
+        let pacer = self.pacers.get(&id?)?;
+        pacer.rate().map(|rate| (rate.limit as f64 * 1000.0 / rate.period_ms as f64, pacer.waiting.contains(&queue)))
+    }
+
     /// Moves a queue from the pacer that it has to the one for `rate`, which may be the same.
     pub(crate) fn assign(
         &mut self,

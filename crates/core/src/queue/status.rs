@@ -1,5 +1,7 @@
 //! What a queue tells about itself.
 
+use std::time::Duration;
+
 use super::{Controls, Lane, Queue, QueueSpec, Seat};
 use crate::counts::Counts;
 use crate::ids::{ConnectionId, QueueId};
@@ -62,11 +64,6 @@ impl Queue {
         self.consumers.len()
     }
 
-    /// The connection and the channel of each consumer.
-    pub fn consumer_channels(&self) -> impl Iterator<Item = (ConnectionId, u16)> {
-        self.consumers.seats().map(|seat| (seat.connection, seat.channel))
-    }
-
     /// Whether it delivers to this consumer, which it does unless another is its single active one.
     pub(crate) fn is_active(&self, seat: Seat) -> bool {
         !self.settings.single_active || self.consumers.active() == Some(seat)
@@ -91,6 +88,31 @@ impl Queue {
     /// When its oldest waiting message entered it.
     pub fn oldest(&self) -> Option<Timestamp> {
         self.backlog.lanes().iter().filter_map(Lane::oldest).min()
+    }
+
+    /// Whether its waiting messages leave by themselves in time.
+    pub fn is_expiring(&self) -> bool {
+        self.settings.ttl_ms.is_some() || self.backlog.lanes().iter().any(Lane::is_head_expiring)
+    }
+
+    /// The cap on its unacknowledged messages.
+    pub fn max_in_flight(&self) -> Option<u64> {
+        self.settings.max_in_flight
+    }
+
+    /// How often a message may come back.
+    pub fn delivery_limit(&self) -> Option<u64> {
+        self.settings.delivery_limit
+    }
+
+    /// How long its consumers may hold a delivery.
+    pub fn consumer_timeout(&self) -> Option<Duration> {
+        self.settings.consumer_timeout
+    }
+
+    /// Whether only one of its consumers is delivered to.
+    pub fn has_single_active_consumer(&self) -> bool {
+        self.settings.single_active
     }
 
     /// An ordering key with many messages behind it, and how many.

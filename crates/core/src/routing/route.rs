@@ -31,6 +31,8 @@ pub(crate) enum Origin {
     DeadLetter,
     /// The exchange itself, which has held the message until now.
     Release,
+    /// Nobody: the question is only where the bindings lead.
+    Probe,
 }
 
 /// What publishing a message will do.
@@ -116,7 +118,8 @@ impl Router {
         }
         let (mut exchange, mut visits) = (first, 0);
         loop {
-            let may_stop = message.may_have_id() && (visits > 0 || origin != Origin::Release);
+            let may_stop =
+                message.may_have_id() && origin != Origin::Probe && (visits > 0 || origin != Origin::Release);
             if !(may_stop && self.stops(network, exchange, visits == 0, message, origin)?) {
                 self.follow(network, exchange, first.id, message);
             }
@@ -127,7 +130,7 @@ impl Router {
             self.route.queues.sort_unstable();
             self.route.queues.dedup();
         }
-        if message.may_have_id() { self.sift(network, message, origin) } else { Ok(()) }
+        if message.may_have_id() && origin != Origin::Probe { self.sift(network, message, origin) } else { Ok(()) }
     }
 
     /// Adds what the exchange's bindings lead to, or else its alternate.

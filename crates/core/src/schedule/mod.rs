@@ -2,6 +2,7 @@
 
 mod dues;
 mod headers;
+mod listing;
 
 use std::sync::Arc;
 
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use self::dues::Dues;
 pub use self::headers::SCHEDULE_ID;
 pub(crate) use self::headers::{Delays, SCHEDULE_CANCEL, delayed, schedule_id};
+pub use self::listing::Listing;
 use crate::agenda::Task;
 use crate::context::Context;
 use crate::error::Stall;

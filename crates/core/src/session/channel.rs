@@ -68,6 +68,11 @@ impl Channel {
         self.deliveries.unacked_count()
     }
 
+    /// How many publishes wait for their confirm.
+    pub fn unconfirmed(&self) -> u64 {
+        self.replies.unconfirmed()
+    }
+
     /// The prefetch of each new consumer, and that of the whole channel.
     pub fn prefetch(&self) -> (u16, u16) {
         (self.deliveries.prefetch_each, self.deliveries.prefetch_shared)

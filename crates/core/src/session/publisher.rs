@@ -6,7 +6,7 @@ use super::replies::Replies;
 use super::transaction::Transaction;
 use super::{Deliveries, Link, REPLY_TO};
 use crate::error::{Error, Failure, Stall, refuse};
-use crate::hub::{Hub, Outcome, Target};
+use crate::hub::{Asked, Hub, Outcome, Target};
 use crate::message::Message;
 use crate::schedule::SCHEDULE_CANCEL;
 use crate::storage::BatchIndex;
@@ -73,7 +73,11 @@ impl Publisher {
             deliveries.counts.published += 1;
             return Ok(());
         }
-        let outcome = hub.publish_admitted(exchange, message, mandatory)?;
+        let outcome = hub.publish_admitted(
+            exchange,
+            message,
+            Asked { mandatory, confirm: matches!(self.mode, Mode::Confirm(_)) },
+        )?;
         deliveries.counts.published += 1;
         if !outcome.routed {
             *if mandatory { &mut deliveries.counts.returned } else { &mut deliveries.counts.unroutable } += 1;

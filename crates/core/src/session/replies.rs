@@ -51,6 +51,14 @@ impl Replies {
         }
     }
 
+    pub(super) fn unconfirmed(&self) -> u64 {
+        let count = |reply: &Reply| match reply {
+            Reply::Ack { count, .. } => *count,
+            reply => matches!(reply, Reply::Nack(_)).into(),
+        };
+        self.waiting.iter().map(|(_, reply)| count(reply)).sum()
+    }
+
     pub(super) fn give_back(&mut self, after: BatchIndex, frames: Vec<u8>) {
         self.waiting.push_back((after, Reply::Return(frames)));
     }

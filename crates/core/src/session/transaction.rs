@@ -2,7 +2,7 @@
 
 use super::{Deliveries, Link};
 use crate::error::{Error, Failure, refuse};
-use crate::hub::{Hub, Outcome};
+use crate::hub::{Asked, Hub, Outcome};
 use crate::ids::ExchangeId;
 use crate::message::Message;
 use crate::options::{MAX_TRANSACTION_BYTES, MAX_TRANSACTION_STEPS};
@@ -91,7 +91,9 @@ impl Transaction {
         let Self { publishes, settlements, bytes } = std::mem::take(self);
         link.transaction_bytes -= bytes;
         for (exchange, message, mandatory) in publishes {
-            let outcome = hub.publish_admitted(exchange, &message, mandatory).expect("it has been rehearsed");
+            let outcome = hub
+                .publish_admitted(exchange, &message, Asked { mandatory, confirm: false })
+                .expect("it has been rehearsed");
             published(&message, mandatory, outcome, link, hub);
         }
         settlements.into_iter().for_each(|(tag, settlement)| deliveries.settle(tag, settlement, hub));

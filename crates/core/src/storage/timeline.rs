@@ -1,6 +1,6 @@
 //! The timers of one stream in order of due time: fresh, frozen, or on disk with the nearest read back.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque, btree_map};
 use std::mem;
 use std::ops::Bound;
 use std::sync::Arc;
@@ -126,6 +126,17 @@ impl Timeline {
     pub(crate) fn message(&self, key: TimerKey) -> Option<&Message> {
         let near = || self.near.binary_search_by_key(&key, |(key, _)| *key).ok().map(|index| &self.near[index].1);
         self.fresh.get(&key).or_else(|| self.frozen.as_ref()?.timers.get(&key)).or_else(near)?.as_ref()
+    }
+
+    /// The fresh and the frozen timers from a key on.
+    pub(crate) fn unstored_from(
+        &self,
+        from: TimerKey,
+    ) -> impl Iterator<Item = btree_map::Range<'_, TimerKey, Option<Message>>> {
+        [&self.fresh]
+            .into_iter()
+            .chain(self.frozen.as_ref().map(|frozen| &*frozen.timers))
+            .map(move |timers| timers.range(from..))
     }
 
     /// Takes in the answer to a read that began in `epoch`.
