@@ -119,10 +119,15 @@ pub fn reload_on_hangup(services: Vec<Tls>) -> io::Result<()> {
     Ok(())
 }
 
+/// The one provider of cryptography, for the broker and the command alike.
+#[allow(deprecated, reason = "ring needs only a C compiler; the price is no post-quantum key exchange")]
+pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
 fn load(options: &TlsOptions) -> Result<Loaded> {
     let TlsOptions { certfile, keyfile, .. } = options;
-    #[allow(deprecated, reason = "ring needs only a C compiler; the price is no post-quantum key exchange")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = provider();
     let mut chain = certificates(certfile)?;
     let expires = chain.iter().filter_map(|der| not_after(der)).min();
     // The parser's own error can quote a line of the file, which here is a secret.
@@ -251,7 +256,10 @@ mod tests {
     async fn connect(tls: &Tls, trusting: &Authority, identity: Option<(String, String)>) -> io::Result<Handshake> {
         let mut roots = RootCertStore::empty();
         roots.add(trusting.der().clone()).unwrap();
-        let client = rustls::ClientConfig::builder().with_root_certificates(roots);
+        let client = rustls::ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_root_certificates(roots);
         let client = match identity {
             None => client.with_no_client_auth(),
             Some((certificate, key)) => {

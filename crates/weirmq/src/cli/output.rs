@@ -5,6 +5,7 @@ use std::fmt::{self, Display};
 use std::io::{self, Write};
 
 use anyhow::Result;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 /// The reader of standard output has gone, as `head` does.
 #[derive(Debug)]
@@ -40,6 +41,12 @@ pub(crate) fn json(value: &serde_json::Value) -> Result<()> {
 /// Writes a line to standard error, where a failure has nowhere to be reported.
 pub(crate) fn note(text: impl Display) {
     _ = writeln!(io::stderr(), "{text}");
+}
+
+/// A progress bar on standard error, drawn only on a terminal and cleared when dropped.
+pub(crate) fn progress(template: &str) -> Result<ProgressBar> {
+    let style = ProgressStyle::with_template(template)?;
+    Ok(ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear))
 }
 
 /// Escapes whatever could move the cursor, start a line or reorder the text around it.

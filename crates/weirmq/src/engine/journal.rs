@@ -103,7 +103,7 @@ impl Scribe {
 }
 
 impl Engine {
-    /// Writes the batch for a connection that has [claimed](super::Hold::claim_sync) it, and takes its turn next.
+    /// Writes the batch for a connection that has [claimed](super::hold::Hold::claim_sync) it, and takes its turn next.
     pub(crate) fn sync_here(&self, claimant: ConnectionId) {
         let is_written = self.scribe.try_lock().is_some_and(|mut scribe| scribe.write(self, Some(claimant)));
         let mut broker = self.lock();

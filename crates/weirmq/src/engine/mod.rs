@@ -13,7 +13,7 @@ mod upkeep;
 use std::fmt::Display;
 use std::sync::Arc;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use crossbeam_channel::{Sender, bounded, unbounded};
@@ -26,9 +26,10 @@ use weirmq_store::{FjallKeys, Mark, OsDisk, Reader, Store, Usage};
 use self::alarms::Gauges;
 pub(crate) use self::alarms::Resources;
 use self::clock::Clock;
-pub(crate) use self::hold::Hold;
 use self::journal::Scribe;
 use crate::config::Config;
+
+const SLICE: Duration = Duration::from_micros(250);
 
 /// A running broker.
 pub(crate) struct Engine {
@@ -132,14 +133,41 @@ impl Engine {
         thread::Builder::new().name(name.to_owned()).spawn(move || run(&engine)).map(drop)
     }
 
-    /// Waits until the batch is on disk.
-    pub(crate) async fn synced(&self, index: BatchIndex) {
+    /// Waits until all that has happened so far is on disk.
+    pub(crate) async fn sync(&self) {
+        let index = self.lock().hub_mut().await_sync();
         self.synced
             .subscribe()
             .wait_for(|synced| *synced >= index)
             .await
             .map(drop)
             .expect("the engine holds the sender");
+    }
+
+    /// Looks at many things, holding the lock for a slice at a time.
+    pub(crate) async fn gather<K: Copy, I: IntoIterator>(
+        &self,
+        mut keys: &[K],
+        look: impl Fn(&mut Broker, K) -> I,
+    ) -> Vec<I::Item> {
+        let mut found = Vec::new();
+        while !keys.is_empty() {
+            {
+                let mut broker = self.lock();
+                broker.work();
+                let began = Instant::now();
+                while began.elapsed() < SLICE
+                    && let Some(few) = keys.split_off(..keys.len().min(8)).filter(|few| !few.is_empty())
+                {
+                    few.iter().for_each(|key| found.extend(look(&mut broker, *key)));
+                }
+                broker.release_fairly();
+            }
+            if !keys.is_empty() {
+                tokio::task::yield_now().await;
+            }
+        }
+        found
     }
 
     /// Gives the hub a command until it does not stall. It may then still be unsynced.

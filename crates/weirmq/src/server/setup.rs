@@ -2,10 +2,11 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use weirmq_core::{CLUSTER_NAME, Hub, Options, Patterns, QueueType, User, VhostSpec};
 
 use crate::config::{self, AuthMechanism, Config, FirstStart};
+use crate::http::definitions::{self, Import};
 use crate::passwords::Passwords;
 
 pub(super) fn options(config: &Config) -> Options {
@@ -32,10 +33,12 @@ pub(super) fn options(config: &Config) -> Options {
 }
 
 pub(super) fn prepare(hub: &mut Hub, is_new: bool, config: &Config) -> Result<()> {
+    let imports = config.definitions_path.as_deref().map(definitions::read).transpose()?.unwrap_or_default();
     if let Some(name) = config.cluster_name.as_ref().filter(|name| *name != hub.cluster_name()) {
         hub.set_parameter(CLUSTER_NAME, Some(name.clone()));
     }
-    if is_new {
+    // As in RabbitMQ, definitions that bring their own users replace the default one.
+    if is_new && !imports.iter().any(Import::has_users) {
         let FirstStart { user, password, tags, vhost, configure, write, read } = config.first_start.clone();
         let vhost = hub.put_vhost(VhostSpec {
             name: vhost,
@@ -46,5 +49,5 @@ pub(super) fn prepare(hub: &mut Hub, is_new: bool, config: &Config) -> Result<()
         hub.set_user(&user, Some(User { password_hash, tags: tags.into_iter().collect(), ..User::default() }));
         hub.set_permission(vhost, &user, Some(Patterns { configure, write, read }))?;
     }
-    Ok(())
+    imports.iter().try_for_each(|import| import.apply(hub).map(drop)).context("cannot import definitions.local.path")
 }

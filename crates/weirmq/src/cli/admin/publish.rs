@@ -1,0 +1,119 @@
+//! `weirmq publish`: one message, now or later.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use clap::{ArgGroup, Args};
+use serde_json::{Map, Value, json};
+
+use super::files::Input;
+use super::table::{Kind, cell};
+use super::{Session, exchanges};
+use crate::cli::api::Route;
+use crate::cli::output;
+use crate::cli::values::{duration_ms, now_ms, pair, time_ms};
+
+pub(super) const EXAMPLES: &str = "Examples:
+  weirmq publish orders '{\"order\": 7}'
+  weirmq publish --exchange events order.paid --file order.json --header tenant=acme
+  weirmq publish unpaid '{\"order\": 7}' --delay 30m --id order-7";
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("when")))]
+pub(in crate::cli) struct Options {
+    /// The routing key, which on the default exchange is a queue's name
+    routing_key: String,
+    /// The body [default: standard input]
+    body: Option<OsString>,
+    /// Take the body from a file
+    #[arg(long, conflicts_with = "body")]
+    file: Option<PathBuf>,
+    /// The exchange
+    #[arg(long, short, default_value = "amq.default", value_parser = exchanges::name)]
+    exchange: String,
+    /// Hold the message for this long, such as 30m
+    #[arg(long, group = "when", value_name = "DURATION", value_parser = duration_ms)]
+    delay: Option<u64>,
+    /// Hold the message until this UTC time
+    #[arg(long, group = "when", value_name = "TIME", value_parser = time_ms)]
+    at: Option<u64>,
+    /// Name the held message, to replace or cancel it later
+    #[arg(long, requires = "when")]
+    id: Option<String>,
+    /// Let the message expire after this long in a queue
+    #[arg(long, value_name = "DURATION", value_parser = duration_ms)]
+    ttl: Option<u64>,
+    /// A header; may be repeated
+    #[arg(long = "header", short = 'H', value_name = "NAME=VALUE", value_parser = pair)]
+    headers: Vec<(String, Value)>,
+    /// The content-type property
+    #[arg(long, value_name = "TYPE")]
+    content_type: Option<String>,
+    /// The message-id property
+    #[arg(long, value_name = "ID")]
+    message_id: Option<String>,
+    /// The priority, for a queue with x-max-priority
+    #[arg(long)]
+    priority: Option<u8>,
+    /// Let a restart lose the message
+    #[arg(long)]
+    transient: bool,
+}
+
+impl Options {
+    fn properties(&self) -> Map<String, Value> {
+        let mut headers = given([
+            ("x-opt-delivery-delay", json!(self.delay)),
+            ("x-opt-delivery-time", json!(self.at)),
+            ("x-schedule-id", json!(self.id)),
+        ]);
+        headers.extend(self.headers.iter().cloned());
+        given([
+            ("delivery_mode", json!(if self.transient { 1 } else { 2 })),
+            ("expiration", json!(self.ttl.map(|ms| ms.to_string()))),
+            ("content_type", json!(self.content_type)),
+            ("message_id", json!(self.message_id)),
+            ("priority", json!(self.priority)),
+            ("headers", headers.into()),
+        ])
+    }
+}
+
+fn given<const N: usize>(fields: [(&str, Value); N]) -> Map<String, Value> {
+    fields.into_iter().filter(|(_, value)| !value.is_null()).map(|(name, value)| (name.to_owned(), value)).collect()
+}
+
+pub(super) fn run(session: &Session, options: &Options) -> Result<()> {
+    let body = match &options.body {
+        Some(body) => body.as_encoded_bytes().to_vec(),
+        None => Input::open(options.file.as_deref())?.read_all()?,
+    };
+    let due_ms = options.at.or(options.delay.map(|delay| now_ms() + delay));
+    if due_ms.is_some() {
+        // RabbitMQ would pass over the header and deliver at once.
+        let known = session.api.find(&Route::new(["scheduled"]))?;
+        known.context("this broker cannot schedule messages, so nothing was published")?;
+    }
+    let message = json!({
+        "routing_key": options.routing_key,
+        "properties": options.properties(),
+        "payload": BASE64_STANDARD.encode(body),
+        "payload_encoding": "base64",
+    });
+    let answer = session.api.post(&session.one("exchanges", &options.exchange).and("publish"), &message)?;
+    if session.json {
+        output::json(&answer)?;
+    }
+    ensure!(
+        answer["routed"] == true,
+        "the message was dropped: the {} routes {:?} to no queue",
+        session.describe("exchange", &options.exchange),
+        options.routing_key
+    );
+    match due_ms {
+        Some(due_ms) => session.done(format_args!("Scheduled for {}", cell(&due_ms.into(), Kind::TimeMs))),
+        None => session.done("Published"),
+    }
+}

@@ -1,0 +1,237 @@
+//! `weirmq queues`: the list of its actions, and those that are one request.
+
+mod browse;
+mod filters;
+mod replay;
+mod transfer;
+
+use std::cmp::Reverse;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+pub(super) use browse::Paging;
+use clap::{Args, Subcommand};
+use filters::Filters;
+use serde_json::{Value, json};
+
+use super::Session;
+use super::table::{Column, Kind::*, cell};
+use crate::cli::output;
+use crate::cli::values::{object, setting};
+
+pub(super) const EXAMPLES: &str = "Examples:
+  weirmq queues list --sort ready
+  weirmq queues declare sms --arg x-rate-limit=10 --arg x-message-ttl=12h
+  weirmq queues diagnose orders
+  weirmq queues browse dead --origin orders --since 2h
+  weirmq queues replay dead --origin orders --rate 100";
+
+const COLUMNS: &[Column] = &[
+    ("Vhost", "/vhost", Text),
+    ("Name", "/name", Text),
+    ("Type", "/type", Text),
+    ("Ready", "/messages_ready", Number),
+    ("Unacked", "/messages_unacknowledged", Number),
+    ("Consumers", "/consumers", Number),
+    ("In/s", "/message_stats/publish_details/rate", Number),
+    ("Out/s", "/message_stats/deliver_get_details/rate", Number),
+    ("Oldest", "/oldest_message_age_ms", DurationMs),
+    ("Paused", "/paused", Text),
+];
+
+const DETAILS: &[Column] = &[
+    ("Retrying", "/messages_retrying", Number),
+    ("Size", "/message_bytes", Bytes),
+    ("Durable", "/durable", Text),
+    ("Arguments", "/arguments", Text),
+    ("Policy", "/policy", Text),
+];
+
+const SETTINGS: &[Column] =
+    &[("Key", "/key", Text), ("Value", "/value", Text), ("Source", "/source", Text), ("Policy", "/policy", Text)];
+
+const DIAGNOSIS: &[Column] = &[
+    ("Cause", "/cause", Text),
+    ("Summary", "/summary", Text),
+    ("Advice", "/advice", Text),
+    ("Empty in", "/drain_ms", DurationMs),
+    ("Ready", "/evidence/messages_ready", Number),
+    ("Unacked", "/evidence/messages_unacknowledged", Number),
+    ("Consumers", "/evidence/consumers", Number),
+    ("Prefetch", "/evidence/prefetch", Number),
+    ("Published/s", "/evidence/publish_rate", Number),
+    ("Delivered/s", "/evidence/deliver_rate", Number),
+    ("Acked/s", "/evidence/ack_rate", Number),
+    ("Redelivered/s", "/evidence/redeliver_rate", Number),
+    ("Rate limit/s", "/evidence/rate_limit", Number),
+    ("In-flight cap", "/evidence/max_in_flight", Number),
+    ("Hot key", "/evidence/hot_key", Text),
+];
+
+#[derive(Subcommand)]
+pub(in crate::cli) enum Action {
+    /// List queues
+    List(Listing),
+    /// Show one queue
+    Show { name: String },
+    /// Show the settings in force, and where each comes from
+    Settings { name: String },
+    /// Create a durable queue
+    Declare {
+        name: String,
+        /// [default: the vhost's]
+        #[arg(long = "type", value_name = "TYPE", value_parser = ["classic", "quorum"])]
+        kind: Option<String>,
+        /// An argument; may be repeated
+        #[arg(long = "arg", value_name = "NAME=VALUE", value_parser = setting)]
+        arguments: Vec<(String, Value)>,
+    },
+    /// Delete a queue and its messages
+    Delete { name: String },
+    /// Delete a queue's ready messages
+    Purge { name: String },
+    /// Stop deliveries; publishing goes on
+    Pause { name: String },
+    /// Let deliveries go on
+    Resume { name: String },
+    /// Say why a queue is backing up, and what would help
+    Diagnose { name: String },
+    /// Show messages without changing anything
+    Browse {
+        name: String,
+        #[command(flatten)]
+        paging: Paging,
+        #[command(flatten)]
+        filters: Filters,
+    },
+    /// Count dead letters by origin and reason
+    Deaths { name: String },
+    /// Send messages back to the queues that they died in
+    Replay {
+        name: String,
+        /// Send them to this queue instead
+        #[arg(long, value_name = "QUEUE")]
+        to: Option<String>,
+        #[command(flatten)]
+        job: replay::Job,
+    },
+    /// Delete the messages that pass the filters
+    Discard {
+        name: String,
+        #[command(flatten)]
+        job: replay::Job,
+    },
+    /// Copy messages out as JSON Lines
+    Export {
+        name: String,
+        /// [default: standard output]
+        file: Option<PathBuf>,
+        #[command(flatten)]
+        filters: Filters,
+    },
+    /// Append the messages of an export
+    Import {
+        name: String,
+        /// [default: standard input]
+        file: Option<PathBuf>,
+        /// Start at this line, to go on after an error
+        #[arg(long, default_value_t = 1, value_name = "N")]
+        from_line: u64,
+    },
+}
+
+#[derive(Args, Default)]
+pub(in crate::cli) struct Listing {
+    /// Only the queues whose names contain this
+    text: Option<String>,
+    /// Put the largest first
+    #[arg(long, value_parser = ["ready", "unacked", "oldest"], value_name = "COLUMN")]
+    sort: Option<String>,
+}
+
+pub(super) fn run(session: &Session, action: Option<Action>) -> Result<()> {
+    let api = &session.api;
+    let (route, describe) = (|name| session.one("queues", name), |name| session.describe("queue", name));
+    match &action.unwrap_or(Action::List(Listing::default())) {
+        Action::List(listing) => list(session, listing),
+        Action::Show { name } => session.record(&existing(session, name)?, &[COLUMNS, DETAILS].concat()),
+        Action::Settings { name } => settings(session, &api.get(&route(name).and("settings"))?),
+        Action::Declare { name, kind, arguments } => {
+            let mut arguments = object(arguments);
+            if let Some(kind) = kind {
+                arguments["x-queue-type"] = json!(kind);
+            }
+            api.put(&route(name), &json!({"durable": true, "arguments": arguments}))?;
+            session.done(format_args!("Declared the {}", describe(name)))
+        }
+        Action::Delete { name } => {
+            let messages = counted(&existing(session, name)?["messages"]);
+            session.delete(&route(name), format_args!("{} with {messages}", describe(name)))
+        }
+        Action::Purge { name } => {
+            let messages = counted(&existing(session, name)?["messages_ready"]);
+            session.confirm(format_args!("delete {messages} from the {}", describe(name)))?;
+            api.delete(&route(name).and("contents"))?;
+            session.done(format_args!("Purged the {}", describe(name)))
+        }
+        Action::Pause { name } => {
+            api.put(&route(name).and("pause"), &json!({}))?;
+            session.done(format_args!("Paused the {}", describe(name)))
+        }
+        Action::Resume { name } => {
+            api.put(&route(name).and("resume"), &json!({}))?;
+            session.done(format_args!("Resumed the {}", describe(name)))
+        }
+        Action::Diagnose { name } => session.record(&api.get(&route(name).and("diagnosis"))?, DIAGNOSIS),
+        Action::Browse { name, paging, filters } => {
+            paging.print(session, filters.narrow(route(name).and("messages")), browse::MESSAGES)
+        }
+        Action::Deaths { name } => browse::deaths(session, &route(name).and("deaths")),
+        Action::Replay { name, to, job } => job.replay(session, name, to.as_deref()),
+        Action::Discard { name, job } => job.discard(session, name),
+        Action::Export { name, file, filters } => {
+            transfer::export(session, &filters.narrow(route(name).and("export")), file.as_deref())
+        }
+        Action::Import { name, file, from_line } => {
+            transfer::import(session, &route(name).and("import"), file.as_deref(), *from_line)
+        }
+    }
+}
+
+fn existing(session: &Session, name: &str) -> Result<Value> {
+    let queue = session.api.find(&session.one("queues", name))?;
+    queue.with_context(|| format!("there is no {}", session.describe("queue", name)))
+}
+
+/// RabbitMQ has no count for a queue's first seconds.
+fn counted(messages: &Value) -> String {
+    match messages.as_u64() {
+        Some(1) => "1 message".to_owned(),
+        Some(count) => format!("{count} messages"),
+        None => "all messages".to_owned(),
+    }
+}
+
+fn list(session: &Session, Listing { text, sort }: &Listing) -> Result<()> {
+    let mut queues = session.api.list(&session.all("queues"))?;
+    if let Some(text) = text {
+        queues.retain(|queue| queue["name"].as_str().is_some_and(|name| name.contains(text)));
+    }
+    let column = COLUMNS.iter().find(|(title, ..)| sort.as_ref().is_some_and(|sort| title.eq_ignore_ascii_case(sort)));
+    if let Some((_, pointer, _)) = column {
+        queues.sort_by_key(|queue| Reverse(queue.pointer(pointer).and_then(Value::as_u64)));
+    }
+    session.rows(queues, COLUMNS)
+}
+
+fn settings(session: &Session, answer: &Value) -> Result<()> {
+    if session.json {
+        return output::json(answer);
+    }
+    session.rows(answer["items"].as_array().cloned().unwrap_or_default(), SETTINGS)?;
+    for skipped in answer["skipped"].as_array().into_iter().flatten() {
+        let [key, policy, reason] = ["key", "policy", "reason"].map(|field| cell(&skipped[field], Text));
+        output::note(format_args!("warning: {key} of the policy {policy} is skipped: {reason}"));
+    }
+    Ok(())
+}

@@ -1,0 +1,125 @@
+//! `weirmq scheduled`: messages that wait for their time.
+
+use anyhow::Result;
+use clap::{ArgGroup, Args, Subcommand};
+use serde_json::json;
+
+use super::queues::Paging;
+use super::table::{Column, Kind::*};
+use super::{Session, exchanges};
+use crate::cli::api::{Refusal, Route};
+use crate::cli::values::{duration_ms, time_ms};
+
+pub(super) const EXAMPLES: &str = "With no command, counts the pending messages of each exchange.
+
+Examples:
+  weirmq scheduled list --exchange events
+  weirmq scheduled reschedule order-7 --delay 2h
+  weirmq scheduled cancel order-7 --yes";
+
+const COUNTS: &[Column] = &[("Vhost", "/vhost", Text), ("Exchange", "/exchange", Text), ("Pending", "/count", Number)];
+
+const COLUMNS: &[Column] = &[
+    ("Due", "/due", TimeMs),
+    ("Id", "/id", Text),
+    ("Routing key", "/routing_key", Text),
+    ("Size", "/payload_bytes", Bytes),
+    ("Payload", "/payload", Excerpt),
+];
+
+const FIELDS: &[Column] = &[
+    ("Id", "/id", Text),
+    ("Due", "/due", TimeMs),
+    ("Routing key", "/routing_key", Text),
+    ("Properties", "/properties", Text),
+    ("Encoding", "/payload_encoding", Text),
+    ("Payload", "/payload", Text),
+];
+
+#[derive(Subcommand)]
+pub(in crate::cli) enum Action {
+    /// List an exchange's pending messages, soonest first
+    List {
+        #[command(flatten)]
+        on: Exchange,
+        #[command(flatten)]
+        paging: Paging,
+    },
+    /// Show a pending message
+    Show(Pending),
+    /// Cancel a pending message; fails if it is too late
+    Cancel(Pending),
+    /// Give a pending message a new time
+    #[command(group(ArgGroup::new("when").required(true)))]
+    Reschedule {
+        #[command(flatten)]
+        pending: Pending,
+        /// This long from now, such as 30m
+        #[arg(long, group = "when", value_name = "DURATION", value_parser = duration_ms)]
+        delay: Option<u64>,
+        /// At this UTC time
+        #[arg(long, group = "when", value_name = "TIME", value_parser = time_ms)]
+        at: Option<u64>,
+    },
+    /// Route a pending message now
+    Release(Pending),
+    /// Cancel all of an exchange's pending messages
+    Purge(Exchange),
+}
+
+#[derive(Args)]
+pub(in crate::cli) struct Exchange {
+    /// The exchange that holds the messages
+    #[arg(long, short, default_value = "amq.default", value_parser = exchanges::name)]
+    exchange: String,
+}
+
+#[derive(Args)]
+pub(in crate::cli) struct Pending {
+    /// The message's x-schedule-id
+    id: String,
+    #[command(flatten)]
+    on: Exchange,
+}
+
+impl Pending {
+    fn request<T>(&self, session: &Session, send: impl FnOnce(&Route) -> Result<T>) -> Result<T> {
+        send(&session.one("scheduled", &self.on.exchange).and(&self.id)).map_err(|error| {
+            if !Refusal::has(&error, 404) {
+                return error;
+            }
+            let exchange = session.describe("exchange", &self.on.exchange);
+            error.context(format!("{:?} is not pending on the {exchange}: it is unknown, or already due", self.id))
+        })
+    }
+}
+
+pub(super) fn run(session: &Session, action: Option<Action>) -> Result<()> {
+    let api = &session.api;
+    let Some(action) = action else { return session.list(&session.all("scheduled"), COUNTS) };
+    match action {
+        Action::List { on, paging } => paging.print(session, session.one("scheduled", &on.exchange), COLUMNS),
+        Action::Show(pending) => session.record(&pending.request(session, |route| api.get(route))?, FIELDS),
+        Action::Cancel(pending) => {
+            session.confirm(format_args!("delete the scheduled message {:?}", pending.id))?;
+            pending.request(session, |route| api.delete(route))?;
+            session.done(format_args!("Cancelled {:?}", pending.id))
+        }
+        Action::Reschedule { pending, delay, at } => {
+            let body = if at.is_some() { json!({"due": at}) } else { json!({"delay_ms": delay}) };
+            pending.request(session, |route| api.put(route, &body))?;
+            session.done(format_args!("Rescheduled {:?}", pending.id))
+        }
+        Action::Release(pending) => {
+            pending.request(session, |route| api.post(&route.and("release"), &json!({})))?;
+            session.done(format_args!("Released {:?}", pending.id))
+        }
+        Action::Purge(Exchange { exchange }) => {
+            let (route, exchange) = (session.one("scheduled", &exchange), session.describe("exchange", &exchange));
+            let count = &api.get(&route.clone().with("limit", Some(1)))?["count"];
+            session.confirm(format_args!("delete the {count} scheduled messages of the {exchange}"))?;
+            api.delete(&route)?;
+            session.done(format_args!("Purged the {exchange}"))
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! What every admin subcommand shares: the broker, the vhost, and how it talks to the user.
+
+use std::env;
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use serde_json::Value;
+
+use super::table::{self, Column};
+use crate::cli::api::{Api, Route};
+use crate::cli::endpoint::Endpoint;
+use crate::cli::output::{self, safe};
+
+#[derive(Args)]
+#[command(next_help_heading = "Common options")]
+pub(in crate::cli) struct Target {
+    /// The broker's HTTP address, which may hold a login
+    #[arg(long, global = true, env = "WEIRMQ_URL", hide_env_values = true, default_value = "http://127.0.0.1:15672")]
+    url: String,
+    /// Who logs in. The password is WEIRMQ_PASSWORD, or is asked for [default: guest]
+    #[arg(id = "login", long = "user", short = 'u', global = true, env = "WEIRMQ_USER", value_name = "USER")]
+    user: Option<String>,
+    /// The virtual host [default: /, and lists cover all]
+    #[arg(long, short = 'p', global = true, env = "WEIRMQ_VHOST")]
+    vhost: Option<String>,
+    /// A PEM file of the authorities to trust for https, in place of the system's
+    #[arg(long, global = true, env = "WEIRMQ_CACERT", value_name = "FILE")]
+    cacert: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+    /// Do not ask before destroying data
+    #[arg(long, short, global = true)]
+    yes: bool,
+}
+
+impl Target {
+    pub(super) fn open(self) -> Result<Session> {
+        let mut endpoint = Endpoint::parse(&self.url)?;
+        let other_user = self.user.filter(|user| *user != endpoint.user);
+        let has_password = other_user.is_none() && endpoint.url.password().is_some();
+        endpoint.user = other_user.unwrap_or(endpoint.user);
+        if !has_password {
+            endpoint.password = match env::var("WEIRMQ_PASSWORD") {
+                Ok(password) => password,
+                Err(_) if endpoint.user == "guest" => "guest".to_owned(),
+                Err(_) => login_password(&endpoint.user)?,
+            };
+        }
+        let api = Api::new(endpoint, self.cacert.as_deref())?;
+        Ok(Session { api, json: self.json, vhost: self.vhost, yes: self.yes })
+    }
+}
+
+/// Standard input may carry a message or a new user's password, so the login is asked on the terminal alone.
+fn login_password(user: &str) -> Result<String> {
+    let advice = || format!("no password for {user:?}: set WEIRMQ_PASSWORD, or run this in a terminal");
+    ensure!(io::stderr().is_terminal(), advice());
+    rpassword::prompt_password(format!("Password for {}: ", safe(user))).with_context(advice)
+}
+
+/// One command's dealings with the broker and the user.
+pub(super) struct Session {
+    pub(super) api: Api,
+    pub(super) json: bool,
+    vhost: Option<String>,
+    yes: bool,
+}
+
+impl Session {
+    /// The vhost of a single object.
+    pub(super) fn vhost(&self) -> &str {
+        self.vhost.as_deref().unwrap_or("/")
+    }
+
+    /// The vhost that the user named, if any.
+    pub(super) fn chosen_vhost(&self) -> Option<&str> {
+        self.vhost.as_deref()
+    }
+
+    /// `/api/{kind}`, narrowed to the vhost that the user named.
+    pub(super) fn all(&self, kind: &str) -> Route {
+        Route::new([kind].into_iter().chain(self.chosen_vhost()))
+    }
+
+    /// `/api/{kind}/{vhost}/{name}`.
+    pub(super) fn one(&self, kind: &str, name: &str) -> Route {
+        Route::new([kind, self.vhost(), name])
+    }
+
+    /// Prints the list at `route`.
+    pub(super) fn list(&self, route: &Route, columns: &[Column]) -> Result<()> {
+        self.rows(self.api.list(route)?, columns)
+    }
+
+    /// Prints objects as a table or a JSON array.
+    pub(super) fn rows(&self, rows: Vec<Value>, columns: &[Column]) -> Result<()> {
+        if self.json { output::json(&rows.into()) } else { output::bytes(table::rows(&rows, columns).as_bytes()) }
+    }
+
+    /// Prints one object as labelled lines or as JSON.
+    pub(super) fn record(&self, object: &Value, fields: &[Column]) -> Result<()> {
+        if self.json { output::json(object) } else { output::bytes(table::record(object, fields).as_bytes()) }
+    }
+
+    /// Says what was changed. A script has the exit status.
+    pub(super) fn done(&self, sentence: impl Display) -> Result<()> {
+        if self.json { Ok(()) } else { output::line(safe(&sentence.to_string())) }
+    }
+
+    /// Goes on only if the user agrees to `act`, such as "delete the queue".
+    pub(super) fn confirm(&self, act: impl Display) -> Result<()> {
+        if self.yes {
+            return Ok(());
+        }
+        ensure!(io::stdin().is_terminal(), "this would {act}; pass --yes to go ahead");
+        write!(io::stderr(), "This will {}. Go ahead? [y/N] ", safe(&act.to_string()))?;
+        let mut answer = String::new();
+        io::stdin().read_line(&mut answer)?;
+        ensure!(matches!(&*answer.trim().to_lowercase(), "y" | "yes"), "nothing was changed");
+        Ok(())
+    }
+
+    /// Deletes the object at `route`, once it is found and the user agrees.
+    pub(super) fn delete(&self, route: &Route, object: impl Display) -> Result<()> {
+        self.api.find(route)?.with_context(|| format!("there is no {object}"))?;
+        self.confirm(format_args!("delete the {object}"))?;
+        self.api.delete(route)?;
+        self.done(format_args!("Deleted the {object}"))
+    }
+
+    /// How a sentence names an object of this vhost.
+    pub(super) fn describe(&self, noun: &str, name: &str) -> String {
+        format!("{noun} {name:?} in vhost {:?}", self.vhost())
+    }
+}

@@ -1,0 +1,207 @@
+//! A blocking client for the HTTP API of WeirMQ or RabbitMQ.
+
+use std::fmt::{self, Display};
+use std::io::Read;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::Value;
+use ureq::http::{Method, Request};
+use ureq::tls::{Certificate, RootCerts, TlsConfig};
+use ureq::{Agent, Body};
+
+use super::endpoint::{Endpoint, authorities};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(300);
+const MAX_ANSWER_BYTES: u64 = 1 << 30;
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+
+/// A path under `/api`, with its query.
+#[derive(Clone)]
+pub(crate) struct Route {
+    segments: Vec<String>,
+    query: Vec<(&'static str, String)>,
+}
+
+impl Route {
+    pub(crate) fn new<'a>(segments: impl IntoIterator<Item = &'a str>) -> Self {
+        Self { segments: segments.into_iter().map(str::to_owned).collect(), query: Vec::new() }
+    }
+
+    /// Adds a segment to the path.
+    pub(crate) fn and(&self, segment: &str) -> Self {
+        let mut route = self.clone();
+        route.segments.push(segment.to_owned());
+        route
+    }
+
+    /// Adds a query parameter, if it has a value.
+    pub(crate) fn with(mut self, name: &'static str, value: Option<impl Display>) -> Self {
+        self.query.extend(value.map(|value| (name, value.to_string())));
+        self
+    }
+}
+
+impl Display for Route {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("/api")?;
+        self.segments.iter().try_for_each(|segment| write!(f, "/{}", utf8_percent_encode(segment, ESCAPED)))?;
+        self.query.iter().enumerate().try_for_each(|(index, (name, value))| {
+            write!(f, "{}{name}={}", if index == 0 { '?' } else { '&' }, utf8_percent_encode(value, ESCAPED))
+        })
+    }
+}
+
+/// An answer that is not a success.
+#[derive(Debug, thiserror::Error)]
+#[error("{reason} ({status} from {request})")]
+pub(crate) struct Refusal {
+    status: u16,
+    reason: String,
+    request: String,
+}
+
+impl Refusal {
+    /// Whether `error` is an answer with this status.
+    pub(crate) fn has(error: &anyhow::Error, status: u16) -> bool {
+        error.downcast_ref::<Self>().is_some_and(|refusal| refusal.status == status)
+    }
+}
+
+/// One broker's API, and a login to it.
+pub(crate) struct Api {
+    agent: Agent,
+    base: String,
+    user: String,
+    authorization: String,
+}
+
+impl Api {
+    /// Sends nothing yet. `cacert` replaces the system's certificate authorities.
+    pub(crate) fn new(endpoint: Endpoint, cacert: Option<&Path>) -> Result<Self> {
+        let Endpoint { url, user, password } = endpoint;
+        ensure!(
+            matches!(url.scheme(), "http" | "https"),
+            "the API's URL must start with http:// or https://, as in http://127.0.0.1:15672"
+        );
+        let roots = if url.scheme() == "https" { authorities(cacert)? } else { Vec::new() };
+        let tls = TlsConfig::builder()
+            .unversioned_rustls_crypto_provider(crate::tls::provider())
+            .root_certs(RootCerts::from(roots.iter().map(|root| Certificate::from_der(root).to_owned())));
+        // The login goes to the named host alone: through no proxy, and after no redirect.
+        let config = Agent::config_builder()
+            .proxy(None)
+            .max_redirects(0)
+            .http_status_as_error(false)
+            .timeout_connect(Some(CONNECT_TIMEOUT))
+            .timeout_recv_response(Some(ANSWER_TIMEOUT))
+            .user_agent(concat!("weirmq/", env!("CARGO_PKG_VERSION")))
+            .tls_config(tls.build());
+        let prefix = url.path().trim_end_matches('/').trim_end_matches("/api");
+        Ok(Self {
+            agent: config.build().into(),
+            base: format!("{}{prefix}", url.origin().ascii_serialization()),
+            authorization: format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))),
+            user,
+        })
+    }
+
+    pub(crate) fn get(&self, route: &Route) -> Result<Value> {
+        self.json(self.send(Method::GET, route, None)?)
+    }
+
+    /// Like [`get`](Self::get), but a missing object is no error.
+    pub(crate) fn find(&self, route: &Route) -> Result<Option<Value>> {
+        self.get(route).map(Some).or_else(|error| if Refusal::has(&error, 404) { Ok(None) } else { Err(error) })
+    }
+
+    pub(crate) fn list(&self, route: &Route) -> Result<Vec<Value>> {
+        serde_json::from_value(self.get(route)?).with_context(|| format!("{route} did not answer with a list"))
+    }
+
+    pub(crate) fn put(&self, route: &Route, body: &Value) -> Result<Value> {
+        self.json(self.send(Method::PUT, route, Some(("application/json", body.to_string().as_bytes())))?)
+    }
+
+    pub(crate) fn post(&self, route: &Route, body: &Value) -> Result<Value> {
+        self.post_bytes(route, "application/json", body.to_string().as_bytes())
+    }
+
+    pub(crate) fn post_bytes(&self, route: &Route, content_type: &str, body: &[u8]) -> Result<Value> {
+        self.json(self.send(Method::POST, route, Some((content_type, body)))?)
+    }
+
+    pub(crate) fn delete(&self, route: &Route) -> Result<()> {
+        self.send(Method::DELETE, route, None).map(drop)
+    }
+
+    /// An answer of any length, to be read as it comes.
+    pub(crate) fn stream(&self, route: &Route) -> Result<impl Read + use<>> {
+        Ok(self.send(Method::GET, route, None)?.into_reader())
+    }
+
+    /// The page at `cursor`, or the first one.
+    pub(crate) fn page(&self, route: &Route, cursor: Option<&str>) -> Result<Page> {
+        let mut page = self.get(&route.clone().with("cursor", cursor))?;
+        let Some(Value::Array(items)) = page.get_mut("items").map(Value::take) else {
+            bail!("{route} did not answer with a page");
+        };
+        let (next, scanned) = (page["next"].as_str().map(str::to_owned), page["scanned"].as_u64().unwrap_or(0));
+        Ok(Page { items, next, scanned })
+    }
+
+    fn send(&self, method: Method, route: &Route, body: Option<(&str, &[u8])>) -> Result<Body> {
+        // Such a segment would name the parent, and deleting the parent deletes all its children.
+        if let Some(name) = route.segments.iter().find(|name| matches!(name.as_str(), "" | "." | "..")) {
+            bail!("{name:?} cannot be used as a name over HTTP");
+        }
+        let request = Request::builder().method(&method).uri(format!("{}{route}", self.base));
+        let request = request.header("authorization", &self.authorization);
+        let sent = match body {
+            Some((content_type, bytes)) => self.agent.run(request.header("content-type", content_type).body(bytes)?),
+            None => self.agent.run(request.body(())?),
+        };
+        let answer = sent.with_context(|| format!("no answer from a broker's HTTP API at {}", self.base))?;
+        let status = answer.status();
+        if status.is_success() {
+            return Ok(answer.into_body());
+        }
+        let body = self.json(answer.into_body()).unwrap_or_default();
+        let mut reason = body["reason"].as_str().or(status.canonical_reason()).unwrap_or("refused").trim().to_owned();
+        if status == 401 {
+            reason = format!("user {:?} has a wrong password or lacks the right: {reason}", self.user);
+        }
+        Err(Refusal { status: status.as_u16(), reason, request: format!("{method} {route}") }.into())
+    }
+
+    fn json(&self, mut body: Body) -> Result<Value> {
+        let bytes = body.with_config().limit(MAX_ANSWER_BYTES).read_to_vec();
+        match &bytes.with_context(|| format!("the answer from {} broke off", self.base))?[..] {
+            [] => Ok(Value::Null),
+            bytes => serde_json::from_slice(bytes)
+                .with_context(|| format!("{} does not answer with JSON; is that the broker's HTTP API?", self.base)),
+        }
+    }
+}
+
+/// A stretch of a long list.
+pub(crate) struct Page {
+    pub(crate) items: Vec<Value>,
+    pub(crate) next: Option<String>,
+    pub(crate) scanned: u64,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Route;
+
+    #[test]
+    fn names_stay_within_their_segment_or_parameter() {
+        let route = Route::new(["queues", "/", "a b?#%é"]).with("header", Some("k=v&x")).with("limit", None::<u8>);
+        assert_eq!(route.to_string(), "/api/queues/%2F/a%20b%3F%23%25%C3%A9?header=k%3Dv%26x");
+    }
+}

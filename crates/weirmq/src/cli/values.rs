@@ -1,0 +1,103 @@
+//! The values that flags take: durations, times, sizes and `NAME=VALUE` pairs.
+
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde_json::Value;
+
+/// The present, in Unix milliseconds.
+pub(crate) fn now_ms() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as u64)
+}
+
+/// A duration with its unit, such as `30m` or `1h 30m`.
+pub(crate) fn duration(text: &str) -> Result<Duration> {
+    let advice = "give a number and a unit, as in 250ms, 45s, 30m, 12h or 7d";
+    // humantime reads 30M as thirty months.
+    ensure!(!text.contains('M'), "M could be minutes or months; {advice}");
+    let duration = humantime::parse_duration(text).map_err(|_| anyhow!(advice))?;
+    ensure!(duration.as_secs() <= u32::MAX.into(), "that is more than a century");
+    Ok(duration)
+}
+
+/// A [`duration`] in milliseconds, rounded up so that nothing happens early.
+pub(crate) fn duration_ms(text: &str) -> Result<u64> {
+    Ok(duration(text)?.as_nanos().div_ceil(1_000_000) as u64)
+}
+
+/// A UTC time in Unix milliseconds. The zone must be written, since the reader may well mean another.
+pub(crate) fn time_ms(text: &str) -> Result<u64> {
+    let time = humantime::parse_rfc3339(text).map_err(|_| anyhow!("give a UTC time, as in 2030-01-31T09:00:00Z"))?;
+    Ok(time.duration_since(SystemTime::UNIX_EPOCH)?.as_millis() as u64)
+}
+
+/// A [`time_ms`], or a duration that says how long ago.
+pub(crate) fn past_ms(text: &str) -> Result<u64> {
+    let time = time_ms(text).or_else(|_| duration_ms(text).map(|ago| now_ms().saturating_sub(ago)));
+    time.map_err(|_| anyhow!("give how long ago, as in 30m, or a UTC time, as in 2030-01-31T09:00:00Z"))
+}
+
+/// `NAME=VALUE`. A value that is JSON has that type, and any other is text.
+pub(crate) fn pair(text: &str) -> Result<(String, Value)> {
+    let (name, value) = text.split_once('=').filter(|(name, _)| !name.is_empty()).context("expected NAME=VALUE")?;
+    // A number that would not read the same afterwards, such as 1.10 or an id of 30 digits, is text.
+    let typed =
+        serde_json::from_str(value).ok().filter(|json: &Value| json.as_number().is_none_or(|n| n.to_string() == value));
+    Ok((name.to_owned(), typed.unwrap_or_else(|| value.into())))
+}
+
+/// A pair that sets up a queue, where a setting that holds milliseconds also takes a [`duration`].
+pub(crate) fn setting(text: &str) -> Result<(String, Value)> {
+    const DURATIONS: [&str; 7] = [
+        "message-ttl",
+        "expires",
+        "consumer-timeout",
+        "delayed-retry-min",
+        "delayed-retry-max",
+        "rate-period",
+        "cache-ttl",
+    ];
+    match pair(text)? {
+        (name, Value::String(text)) if DURATIONS.contains(&name.trim_start_matches("x-")) => {
+            Ok((name, duration_ms(&text)?.into()))
+        }
+        other => Ok(other),
+    }
+}
+
+/// Pairs as a JSON object.
+pub(crate) fn object(pairs: &[(String, Value)]) -> Value {
+    pairs.iter().cloned().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_duration_needs_a_unit_that_has_one_meaning() {
+        assert_eq!(["30m", "1h 30m", "1500us"].map(|text| duration_ms(text).unwrap()), [1_800_000, 5_400_000, 2]);
+        assert!(["30", "30M", "-1s", "999999999999d"].iter().all(|text| duration(text).is_err()));
+    }
+
+    #[test]
+    fn a_time_needs_its_zone() {
+        assert_eq!(time_ms("1970-01-01T00:00:01.5Z").unwrap(), 1500);
+        assert!(time_ms("2030-01-31T09:00:00").is_err());
+    }
+
+    #[test]
+    fn a_value_is_json_where_that_loses_nothing() {
+        let values = ["n=7", "n=\"7\"", "n=true", "n=a=b", "n=007", "n=1.10", "n=123456789012345678901234"];
+        let expected = json!([7, "7", true, "a=b", "007", "1.10", "123456789012345678901234"]);
+        assert_eq!(json!(values.map(|text| pair(text).unwrap().1)), expected);
+    }
+
+    #[test]
+    fn only_settings_in_milliseconds_take_durations() {
+        let values = ["x-message-ttl=30m", "rate-period=500", "dead-letter-routing-key=30m"];
+        assert_eq!(json!(values.map(|text| setting(text).unwrap().1)), json!([1_800_000, 500, "30m"]));
+    }
+}

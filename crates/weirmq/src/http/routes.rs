@@ -1,0 +1,154 @@
+//! Every route, in one table.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::http::{HeaderValue, header};
+use axum::response::Response;
+use axum::routing::{MethodRouter, delete, get, post, put};
+
+use super::inspect::{browse, diagnosis, jobs, scheduled, transfer};
+use super::{
+    App, Problem, bindings, connections, definitions, exchanges, health, login, messages, metrics, overview,
+    parameters, permissions, policies, queues, users, vhosts,
+};
+
+type Route = (&'static str, MethodRouter<Arc<App>>);
+
+/// The paths under `/api`. Each handler checks the rights that it needs.
+#[rustfmt::skip]
+fn table() -> Vec<Route> {
+    vec![
+        ("/login", post(login::log_in)),
+        ("/logout", post(login::log_out)),
+        ("/whoami", get(login::whoami)),
+        ("/overview", get(overview::overview)),
+        ("/version", get(overview::version)),
+        ("/nodes", get(overview::nodes)),
+        ("/nodes/{node}", get(overview::nodes)),
+        ("/cluster-name", get(parameters::cluster_name).put(parameters::put_cluster_name)),
+        ("/aliveness-test/{vhost}", get(health::aliveness)),
+        ("/health/checks/{check}", get(health::check)),
+        ("/health/checks/{check}/{argument}", get(health::check)),
+        ("/health/checks/{check}/{argument}/{unit}", get(health::check)),
+        ("/definitions", get(definitions::export).post(definitions::import).put(definitions::import)),
+        ("/definitions/{vhost}", get(definitions::export).post(definitions::import).put(definitions::import)),
+
+        ("/connections", get(connections::list)),
+        ("/connections/{connection}", get(connections::get).delete(connections::close)),
+        ("/connections/{connection}/channels", get(connections::channels)),
+        ("/connections/username/{user}", get(connections::list).delete(connections::close)),
+        ("/channels", get(connections::channels)),
+        ("/channels/{channel}", get(connections::get_channel)),
+        ("/consumers", get(connections::consumers)),
+        ("/consumers/{vhost}", get(connections::consumers)),
+
+        ("/exchanges", get(exchanges::list)),
+        ("/exchanges/{vhost}", get(exchanges::list)),
+        ("/exchanges/{vhost}/{exchange}", get(exchanges::get).put(exchanges::put).delete(exchanges::delete)),
+        ("/exchanges/{vhost}/{exchange}/publish", post(messages::publish)),
+        ("/exchanges/{vhost}/{exchange}/due", get(scheduled::due)),
+        ("/exchanges/{vhost}/{exchange}/bindings/source", get(bindings::of_source)),
+        ("/exchanges/{vhost}/{exchange}/bindings/destination", get(bindings::of_destination)),
+
+        ("/queues", get(queues::list)),
+        ("/queues/{vhost}", get(queues::list)),
+        ("/queues/{vhost}/{queue}", get(queues::get).put(queues::put).delete(queues::delete)),
+        ("/queues/{vhost}/{queue}/bindings", get(bindings::of_destination)),
+        ("/queues/{vhost}/{queue}/contents", delete(queues::purge)),
+        ("/queues/{vhost}/{queue}/get", post(messages::get)),
+        ("/queues/{vhost}/{queue}/pause", put(queues::set_paused::<true>)),
+        ("/queues/{vhost}/{queue}/resume", put(queues::set_paused::<false>)),
+        ("/queues/{vhost}/{queue}/settings", get(queues::settings).put(queues::put_settings)),
+        ("/queues/{vhost}/{queue}/messages", get(browse::messages)),
+        ("/queues/{vhost}/{queue}/deaths", get(browse::deaths)),
+        ("/queues/{vhost}/{queue}/replay", post(jobs::start::<true>)),
+        ("/queues/{vhost}/{queue}/discard", post(jobs::start::<false>)),
+        ("/queues/{vhost}/{queue}/export", get(transfer::export)),
+        ("/queues/{vhost}/{queue}/import", post(transfer::import)),
+        ("/queues/{vhost}/{queue}/diagnosis", get(diagnosis::one)),
+        ("/queues/{vhost}/{queue}/history", get(diagnosis::history)),
+        ("/attention", get(diagnosis::attention)),
+        ("/attention/{vhost}", get(diagnosis::attention)),
+        ("/history", get(diagnosis::history)),
+        ("/jobs", get(jobs::list)),
+        ("/jobs/{id}", get(jobs::get).delete(jobs::cancel)),
+
+        ("/scheduled", get(scheduled::counts)),
+        ("/scheduled/{vhost}", get(scheduled::counts)),
+        ("/scheduled/{vhost}/{exchange}", get(scheduled::list).delete(scheduled::purge)),
+        ("/scheduled/{vhost}/{exchange}/{id}", get(scheduled::get).put(scheduled::reschedule).delete(scheduled::cancel)),
+        ("/scheduled/{vhost}/{exchange}/{id}/release", post(scheduled::release)),
+
+        ("/bindings", get(bindings::list)),
+        ("/bindings/{vhost}", get(bindings::list)),
+        ("/bindings/{vhost}/e/{exchange}/{kind}/{destination}", get(bindings::list_between).post(bindings::post)),
+        ("/bindings/{vhost}/e/{exchange}/{kind}/{destination}/{key}", get(bindings::get).delete(bindings::delete)),
+
+        ("/vhosts", get(vhosts::list)),
+        ("/vhosts/{vhost}", get(vhosts::get).put(vhosts::put).delete(vhosts::delete)),
+        ("/vhosts/{vhost}/connections", get(connections::list)),
+        ("/vhosts/{vhost}/channels", get(connections::channels)),
+        ("/vhosts/{vhost}/permissions", get(permissions::list::<false>)),
+        ("/vhosts/{vhost}/topic-permissions", get(permissions::list::<true>)),
+        ("/vhost-limits", get(vhosts::limits)),
+        ("/vhost-limits/{vhost}", get(vhosts::limits)),
+        ("/vhost-limits/{vhost}/{limit}", put(vhosts::put_limit::<true>).delete(vhosts::put_limit::<false>)),
+
+        ("/users", get(users::list)),
+        ("/users/without-permissions", get(users::without_permissions)),
+        ("/users/bulk-delete", post(users::delete_many)),
+        ("/users/{user}", get(users::get).put(users::put).delete(users::delete)),
+        ("/users/{user}/permissions", get(permissions::list::<false>)),
+        ("/users/{user}/topic-permissions", get(permissions::list::<true>)),
+        ("/user-limits", get(users::limits)),
+        ("/user-limits/{user}", get(users::limits)),
+        ("/user-limits/{user}/{limit}", put(users::put_limit::<true>).delete(users::put_limit::<false>)),
+        ("/permissions", get(permissions::list::<false>)),
+        ("/permissions/{vhost}/{user}", get(permissions::get).put(permissions::put).delete(permissions::delete::<false>)),
+        ("/topic-permissions", get(permissions::list::<true>)),
+        ("/topic-permissions/{vhost}/{user}", get(permissions::get_topics).put(permissions::put_topic).delete(permissions::delete::<true>)),
+        ("/topic-permissions/{vhost}/{user}/{exchange}", get(permissions::get_topics).delete(permissions::delete::<true>)),
+
+        ("/policies", get(policies::list::<false>)),
+        ("/policies/{vhost}", get(policies::list::<false>)),
+        ("/policies/{vhost}/{name}", get(policies::get::<false>).put(policies::put::<false>).delete(policies::delete::<false>)),
+        ("/operator-policies", get(policies::list::<true>)),
+        ("/operator-policies/{vhost}", get(policies::list::<true>)),
+        ("/operator-policies/{vhost}/{name}", get(policies::get::<true>).put(policies::put::<true>).delete(policies::delete::<true>)),
+        ("/parameters", get(parameters::list)),
+        ("/parameters/{component}", get(parameters::list)),
+        ("/parameters/{component}/{vhost}", get(parameters::list)),
+        ("/global-parameters", get(parameters::list_global)),
+        ("/global-parameters/{name}", get(parameters::list_global).put(parameters::put_global).delete(parameters::delete_global)),
+    ]
+}
+
+/// The paths under `/api`, for the test that tries each of them without the right to.
+pub fn route_table() -> Vec<&'static str> {
+    table().into_iter().map(|(path, _)| path).collect()
+}
+
+pub(super) fn metrics() -> Router<Arc<App>> {
+    Router::new().route("/metrics", get(metrics::totals)).route("/metrics/per-object", get(metrics::per_object))
+}
+
+pub(super) fn api() -> Router<Arc<App>> {
+    let routes =
+        table().into_iter().fold(metrics(), |router, (path, methods)| router.route(&format!("/api{path}"), methods));
+    routes
+        .route("/health", get(health::alive))
+        .fallback(async || Problem::missing())
+        .layer(axum::middleware::map_response(as_data))
+}
+
+/// Answers hold users' text, which no browser may take for a page or keep.
+async fn as_data(mut response: Response) -> Response {
+    let headers = [
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CACHE_CONTROL, "no-store"),
+        (header::CONTENT_SECURITY_POLICY, "default-src 'none'"),
+    ];
+    response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
+}
