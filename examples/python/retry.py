@@ -45,7 +45,7 @@ def weirmq_way(demo: Demo) -> None:
 
     check_retries(demo, jobs, parked, lambda job: demo.channel.basic_nack(job.tag, requeue=True))
 
-    subprocess.run([WEIRMQ, "replay", parked], check=True)
+    subprocess.run([WEIRMQ, "queues", "replay", parked, "--yes"], check=True)
     assert demo.take(jobs, 1)[0].text == "invoice 7"
 
 

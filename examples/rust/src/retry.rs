@@ -77,7 +77,7 @@ pub(crate) async fn weirmq_way(demo: &Demo) -> Result<()> {
         .argument("x-delivery-limit", 3);
     let parked = check_retries(demo, &jobs, |_| async { Verdict::Retry }).await?;
 
-    weirmq(&["replay", &parked])?;
+    weirmq(&["queues", "replay", &parked, "--yes"])?;
     assert_eq!(texts(&demo.take(jobs.name(), 1).await?), ["invoice 7"]);
     Ok(())
 }

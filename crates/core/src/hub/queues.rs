@@ -169,7 +169,6 @@ impl Hub {
             &mut self.context,
         );
         context.begin_slice();
-        context.agenda.soon(Task::Serve(id));
         queue.touch(context);
         // A timer that cannot fire yet holds nothing up, since an offer is never an expired message.
         let _ = queue.expire(context);
@@ -184,6 +183,7 @@ impl Hub {
             }
             (offer, _) => offer?,
         };
+        context.agenda.soon(Task::Serve(id));
         let mut pacer = self.pacers.get_mut(queue.pacer);
         let Some(offer) = offer.filter(|_| pacer.as_mut().is_none_or(|pacer| pacer.admits(id, context.now.uptime)))
         else {

@@ -30,6 +30,8 @@ enum Stage {
     Open,
     /// The broker has sent `connection.close`.
     Closing,
+    /// The broker has answered the client's `connection.close`.
+    Dismissed,
     Closed,
 }
 
@@ -146,9 +148,9 @@ impl Connection {
         self.link.blocked
     }
 
-    /// Whether the broker has asked the client to close it.
+    /// Whether it only waits for the client's last word. Some clients take it for an error if the broker hangs up first.
     pub fn is_closing(&self) -> bool {
-        self.stage == Stage::Closing
+        matches!(self.stage, Stage::Closing | Stage::Dismissed)
     }
 
     /// Whether its socket is to be closed, once the output is sent.
@@ -247,7 +249,7 @@ impl Connection {
             (_, _, Some(Method::ConnectionClose { .. })) if number == 0 => {
                 self.agree_to_close(hub).map(|()| None).map_err(Failure::from)
             }
-            (Stage::Closing | Stage::Closed, ..) => Ok(None),
+            (Stage::Closing | Stage::Dismissed | Stage::Closed, ..) => Ok(None),
             (_, Command::Greet(is_ours), _) => {
                 self.greet(*is_ours, hub);
                 Ok(None)
@@ -368,6 +370,7 @@ impl Connection {
         } else if self.stage != Stage::Closed {
             self.abandon(hub);
             self.link.outbox.method(0, Method::ConnectionCloseOk);
+            self.stage = Stage::Dismissed;
         }
         Ok(())
     }
@@ -379,7 +382,7 @@ impl Connection {
             return self.note_replies(number);
         }
         let is_silent = match self.stage {
-            Stage::Closing | Stage::Closed => return,
+            Stage::Closing | Stage::Dismissed | Stage::Closed => return,
             Stage::Greeting => true,
             Stage::Starting(_) | Stage::LoggingIn(_) => !self.link.client.hears_refused_login,
             Stage::Tuning(_) | Stage::Opening | Stage::Open => false,

@@ -45,7 +45,7 @@ interface Content {
 }
 interface QueuedMessage extends Content {
   position: number; state: "ready" | "unacknowledged" | "retrying"; exchange: string; enqueued_at: number;
-  deadline: number | null; retry_at: number | null; delivery_count: number; origin: string | null; reason: string | null;
+  deadline: number | null; delivery_count: number; origin: string | null; reason: string | null;
 }
 interface ScheduledMessage extends Content { id: string | null; due: number }
 interface ScheduledCount { vhost: string; exchange: string; count: number }

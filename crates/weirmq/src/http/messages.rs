@@ -157,7 +157,10 @@ pub(super) async fn publish(call: Call) -> Reply {
         ..parse(&call.bytes(call.message_body_bytes()).await?)?
     };
     let message = given.into_message(Form::Plain, &call.app.server.config).map_err(Problem::bad)?;
-    let outcome = call.change(|hub| hub.publish(actor, &message)).await?;
+    // This is the one route on which RabbitMQ answers a missing permission with 400.
+    let as_bad =
+        |problem: Problem| if problem.status == 401 { Problem::bad(format!("403 {problem}")) } else { problem };
+    let outcome = call.change(|hub| hub.publish(actor, &message)).await.map_err(as_bad)?;
     if outcome.refused {
         return Err(Problem::bad("Unable to publish message. Check queue limits."));
     }

@@ -197,6 +197,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Task<'_, S> {
         let tick = match self.phase {
             Phase::Open(Some(tick)) => tick,
             Phase::Handshake => return timed_out("handshake_timeout has passed"),
+            // Dropping the socket closes it.
             _ => return Err(io::ErrorKind::ConnectionAborted.into()),
         };
         // A connection whose commands wait is not being read, so its silence means nothing.

@@ -64,7 +64,6 @@ function row(path, vhost, message) {
     [t("Routing key"), h("code", "", message.routing_key)],
     [t("Origin"), origin && queueLink(vhost, origin)],
     [t("Deliveries"), count(message.delivery_count)],
-    [t("Next attempt"), message.retry_at && moment(message.retry_at)],
     [t("Expires"), message.deadline && moment(message.deadline)],
   ];
   return messageRow(message, {

@@ -1,0 +1,139 @@
+//! A private broker, and its memory and disk as seen from outside.
+
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+pub(crate) struct Broker {
+    directory: TempDir,
+    process: Process,
+}
+
+pub(crate) struct Process {
+    child: Child,
+    pub(crate) amqp: String,
+    http: String,
+    pub(crate) start_time: Duration,
+    peak_bytes: Arc<AtomicU64>,
+}
+
+impl std::ops::Deref for Broker {
+    type Target = Process;
+
+    fn deref(&self) -> &Process {
+        &self.process
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = (self.child.kill(), self.child.wait());
+    }
+}
+
+fn anonymous_bytes(pid: u32) -> Option<u64> {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let kib = |field| {
+        status.lines().find_map(|line| line.strip_prefix(field))?.trim_end_matches("kB").trim().parse::<u64>().ok()
+    };
+    Some((kib("RssAnon:")? + kib("RssShmem:")?) * 1024)
+}
+
+fn size(path: &Path) -> u64 {
+    path.read_dir().map_or_else(
+        |_| path.metadata().map_or(0, |file| file.len()),
+        |entries| entries.flatten().map(|entry| size(&entry.path())).sum(),
+    )
+}
+
+impl Process {
+    fn start(data: &Path) -> Self {
+        let binary = std::env::var_os("WEIRMQ_BIN")
+            .map_or_else(|| std::env::current_exe().unwrap().with_file_name("weirmq"), PathBuf::from);
+        let (began, listen) =
+            (Instant::now(), ["--amqp-listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0", "--log-level", "error"]);
+        let mut child = Command::new(binary)
+            .arg("serve")
+            .arg("--data-dir")
+            .arg(data)
+            .args(listen)
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let mut urls =
+            BufReader::new(child.stdout.take().unwrap()).lines().skip(1).map(|line| line.unwrap().trim().to_owned());
+        let (amqp, http, peak_bytes) =
+            (urls.next().unwrap().replace("amqp://", ""), urls.next().unwrap(), Arc::<AtomicU64>::default());
+        let (start_time, pid, peak) = (began.elapsed(), child.id(), Arc::downgrade(&peak_bytes));
+        std::thread::spawn(move || {
+            while let Some((peak, bytes)) = peak.upgrade().zip(anonymous_bytes(pid)) {
+                peak.fetch_max(bytes, Ordering::Relaxed);
+                std::thread::sleep(Duration::from_millis(20));
+            }
+        });
+        Self { child, amqp, http, start_time, peak_bytes }
+    }
+
+    /// The peak of anonymous memory since this was last asked.
+    pub(crate) fn peak_mb(&self) -> u64 {
+        self.peak_bytes.swap(0, Ordering::Relaxed).max(anonymous_bytes(self.child.id()).unwrap()) / 1_000_000
+    }
+
+    /// The time that its threads have run.
+    pub(crate) fn cpu_time(&self) -> Duration {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", self.child.id())).unwrap().flatten();
+        let run_ns = threads.filter_map(|thread| {
+            std::fs::read_to_string(thread.path().join("schedstat")).ok()?.split(' ').next()?.parse::<u64>().ok()
+        });
+        Duration::from_nanos(run_ns.sum())
+    }
+
+    /// A refusal is an error, unless a `login` other than guest's is given.
+    pub(crate) fn request(&self, login: Option<&str>, method: &str, path: &str, body: &Value) -> String {
+        let agent: ureq::Agent =
+            ureq::Agent::config_builder().proxy(None).http_status_as_error(login.is_none()).build().into();
+        let url = format!("{}{path}", self.http.replace("://", &format!("://{}@", login.unwrap_or("guest:guest"))));
+        let request = ureq::http::Request::builder().method(method).uri(url).body(body.to_string()).unwrap();
+        agent.run(request).unwrap().into_body().with_config().limit(u64::MAX).read_to_string().unwrap()
+    }
+
+    pub(crate) fn api(&self, method: &str, path: &str, body: Value) -> Value {
+        serde_json::from_str(&self.request(None, method, &format!("/api{path}"), &body)).unwrap_or_default()
+    }
+
+    pub(crate) fn declare(&self, queue: &str, arguments: Value) {
+        self.api("PUT", &format!("/queues/%2F/{queue}"), json!({"durable": true, "arguments": arguments}));
+    }
+
+    pub(crate) fn count(&self, queue: &str, field: &str) -> u64 {
+        self.api("GET", &format!("/queues/%2F/{queue}"), Value::Null)[field].as_u64().unwrap()
+    }
+}
+
+impl Broker {
+    /// With the durable queue `q`.
+    pub(crate) fn start(arguments: Value) -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        let broker = Self { process: Process::start(directory.path()), directory };
+        broker.declare("q", arguments);
+        broker
+    }
+
+    /// Stops it with a signal, and starts it again.
+    pub(crate) fn restart(&mut self, signal: &str) -> Duration {
+        Command::new("kill").args([signal, &self.child.id().to_string()]).status().unwrap();
+        self.process.child.wait().unwrap();
+        self.process = Process::start(self.directory.path());
+        self.start_time
+    }
+
+    pub(crate) fn disk_mb(&self) -> u64 {
+        size(self.directory.path()) / 1_000_000
+    }
+}

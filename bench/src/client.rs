@@ -1,0 +1,196 @@
+//! A blocking AMQP client that does as little as it can, so that the broker is what gets measured.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::time::Instant;
+
+use weirmq_wire::{
+    Frame, FrameKind, Method, PROTOCOL_HEADER, Properties, Short, Table, TableBuf, Value, write_body,
+    write_content_header,
+};
+
+use crate::broker::Process;
+
+const FRAME_MAX: u32 = 131_072;
+const WINDOW: u64 = 1000;
+
+/// A message that is being made. It is persistent, has 256 bytes, and goes to the queue `q`.
+pub(crate) struct Draft {
+    pub(crate) exchange: &'static str,
+    pub(crate) key: String,
+    pub(crate) headers: TableBuf,
+    pub(crate) ttl_ms: Option<u64>,
+    pub(crate) delivery_mode: u8,
+}
+
+impl Draft {
+    pub(crate) fn header<'a>(&mut self, name: &str, value: impl Into<Value<'a>>) -> &mut Self {
+        self.headers.push(name, value);
+        self
+    }
+}
+
+pub(crate) struct Client {
+    stream: TcpStream,
+    out: Vec<u8>,
+    input: Vec<u8>,
+    unread: std::ops::Range<usize>,
+    published: u64,
+    confirmed: u64,
+}
+
+impl Client {
+    /// With one channel, in confirm mode.
+    pub(crate) fn connect(broker: &Process) -> Self {
+        let stream = TcpStream::connect(&broker.amqp).unwrap();
+        stream.set_nodelay(true).unwrap();
+        let mut client = Self {
+            stream,
+            out: PROTOCOL_HEADER.to_vec(),
+            input: vec![0; 4 * FRAME_MAX as usize],
+            unread: 0..0,
+            published: 0,
+            confirmed: 0,
+        };
+        Method::ConnectionStartOk {
+            client_properties: Table::default(),
+            mechanism: "PLAIN",
+            response: b"\0guest\0guest",
+            locale: "",
+        }
+        .write_frame(&mut client.out, 0);
+        Method::ConnectionTuneOk { channel_max: 1, frame_max: FRAME_MAX, heartbeat: 0 }.write_frame(&mut client.out, 0);
+        Method::ConnectionOpen { virtual_host: "/" }.write_frame(&mut client.out, 0);
+        Method::ChannelOpen.write_frame(&mut client.out, 1);
+        Method::ConfirmSelect { no_wait: false }.write_frame(&mut client.out, 1);
+        client.until(|method, _| method == Method::ConfirmSelectOk);
+        client
+    }
+
+    /// Sends what is written, and reads methods until `is_last` says so. That may write more.
+    fn until(&mut self, mut is_last: impl FnMut(Method<'_>, &mut Vec<u8>) -> bool) {
+        loop {
+            while let Some(frame) = Frame::parse(&self.input[self.unread.clone()], FRAME_MAX).unwrap() {
+                self.unread.start += frame.wire_len();
+                let Some(method) = (frame.kind == FrameKind::Method).then(|| Method::decode(frame.payload).unwrap())
+                else {
+                    continue;
+                };
+                assert!(
+                    !matches!(
+                        method,
+                        Method::ChannelClose { .. }
+                            | Method::ConnectionClose { .. }
+                            | Method::BasicNack { .. }
+                            | Method::BasicReturn { .. }
+                    ),
+                    "{method:?}"
+                );
+                if is_last(method, &mut self.out) {
+                    return;
+                }
+            }
+            self.flush();
+            self.input.copy_within(self.unread.clone(), 0);
+            let (kept, read) = (self.unread.len(), self.stream.read(&mut self.input[self.unread.len()..]).unwrap());
+            assert!(read > 0, "the broker has hung up");
+            self.unread = 0..kept + read;
+        }
+    }
+
+    fn flush(&mut self) {
+        self.stream.write_all(&self.out).unwrap();
+        self.out.clear();
+    }
+
+    fn await_confirms(&mut self, allowed: u64) {
+        let (published, mut confirmed) = (self.published, self.confirmed);
+        if published - confirmed > allowed {
+            self.until(|method, _| {
+                if let Method::BasicAck { delivery_tag, .. } = method {
+                    confirmed = delivery_tag;
+                }
+                published - confirmed <= allowed
+            });
+        }
+        self.confirmed = confirmed;
+    }
+
+    fn write(&mut self, draft: &Draft, scratch: &mut Vec<u8>) {
+        let (expiration, headers) = (
+            draft.ttl_ms.map(|ttl_ms| ttl_ms.to_string()),
+            Some(draft.headers.as_table()).filter(|headers| !headers.is_empty()),
+        );
+        let expiration = expiration.as_ref().map(|text| Short(text.as_bytes()));
+        scratch.clear();
+        Properties { delivery_mode: Some(draft.delivery_mode), headers, expiration, ..Properties::default() }
+            .encode(scratch);
+        let (exchange, routing_key) = (Short(draft.exchange.as_bytes()), Short(draft.key.as_bytes()));
+        Method::BasicPublish { exchange, routing_key, mandatory: true, immediate: false }.write_frame(&mut self.out, 1);
+        write_content_header(&mut self.out, 1, 256, scratch);
+        write_body(&mut self.out, 1, &[7; 256], FRAME_MAX);
+        self.published += 1;
+    }
+
+    /// Publishes with confirms, and returns the rate.
+    pub(crate) fn publish(&mut self, count: u64, mut shape: impl FnMut(u64, &mut Draft)) -> f64 {
+        let (began, mut scratch) = (Instant::now(), Vec::new());
+        let mut draft =
+            Draft { exchange: "", key: "q".to_owned(), headers: TableBuf::new(), ttl_ms: None, delivery_mode: 2 };
+        for number in 0..count {
+            draft.headers = TableBuf::new();
+            shape(number, &mut draft);
+            self.write(&draft, &mut scratch);
+            if number % 250 == 249 {
+                self.flush();
+                self.await_confirms(WINDOW - 250);
+            }
+        }
+        self.await_confirms(0);
+        count as f64 / began.elapsed().as_secs_f64()
+    }
+
+    pub(crate) fn subscribe(&mut self, queue: &str, prefetch_count: u16) -> &mut Self {
+        Method::BasicQos { prefetch_size: 0, prefetch_count, global: false }.write_frame(&mut self.out, 1);
+        let arguments = Table::default();
+        Method::BasicConsume {
+            queue,
+            consumer_tag: "",
+            no_local: false,
+            no_ack: false,
+            exclusive: false,
+            no_wait: true,
+            arguments,
+        }
+        .write_frame(&mut self.out, 1);
+        self.flush();
+        self
+    }
+
+    /// Receives so many messages, acknowledging once for every `per_ack` if that is not zero. Returns the rate.
+    pub(crate) fn receive(&mut self, count: u64, per_ack: u64, mut on_each: impl FnMut()) -> f64 {
+        let (began, mut received) = (Instant::now(), 0);
+        self.until(|method, out| {
+            let Method::BasicDeliver { delivery_tag, .. } = method else { return false };
+            on_each();
+            received += 1;
+            if per_ack > 0 && (received % per_ack == 0 || received == count) {
+                Method::BasicAck { delivery_tag, multiple: true }.write_frame(out, 1);
+            }
+            received == count
+        });
+        self.flush();
+        count as f64 / began.elapsed().as_secs_f64()
+    }
+
+    /// The time from a transient publish to a queue that this client consumes from until the delivery.
+    pub(crate) fn echo(&mut self, queue: &str) -> std::time::Duration {
+        let began = Instant::now();
+        self.write(
+            &Draft { exchange: "", key: queue.to_owned(), headers: TableBuf::new(), ttl_ms: None, delivery_mode: 1 },
+            &mut Vec::new(),
+        );
+        self.receive(1, 1, || {});
+        began.elapsed()
+    }
+}

@@ -1,0 +1,47 @@
+//! Measures a private broker on loopback, at full scale: `weirmq-bench [SCENARIO]…`. It needs Linux.
+//!
+//! The broker is the `weirmq` beside this program, or `WEIRMQ_BIN`. `SCALE=0.1` runs a tenth of each count.
+
+mod backlogs;
+mod broker;
+mod client;
+mod features;
+mod stalls;
+mod workers;
+
+const SCENARIOS: [(&str, fn()); 15] = [
+    ("backlog", backlogs::backlog),
+    ("parked", backlogs::parked),
+    ("random-ttl", backlogs::random_ttl),
+    ("many-queues", backlogs::many_queues),
+    ("transient", backlogs::transient),
+    ("idle", backlogs::idle),
+    ("timer-burst", stalls::timer_burst),
+    ("replay", stalls::replay),
+    ("api", stalls::api),
+    ("schedule-ids", features::schedule_ids),
+    ("deduplication", features::deduplication),
+    ("ordering", features::ordering),
+    ("pacing", features::pacing),
+    ("topics", features::topics),
+    ("workers", workers::ladder),
+];
+
+fn scaled(count: u64) -> u64 {
+    (count as f64 * std::env::var("SCALE").map_or(1.0, |scale| scale.parse().expect("SCALE is a number"))) as u64
+}
+
+fn main() {
+    let wanted: Vec<String> = std::env::args().skip(1).collect();
+    let names = SCENARIOS.map(|(name, _)| name);
+    if wanted.iter().any(|name| !names.contains(&name.as_str())) {
+        eprintln!("usage: weirmq-bench [{}]...", names.join(" | "));
+        std::process::exit(2);
+    }
+    for (name, run) in
+        SCENARIOS.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name))
+    {
+        println!("{name}");
+        run();
+    }
+}

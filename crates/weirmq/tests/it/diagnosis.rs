@@ -1,0 +1,147 @@
+//! Each cause of a backlog, staged with real clients.
+
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use serde_json::{Value, json};
+use weirmq_client::lapin::options::BasicNackOptions;
+
+use crate::amqp::{table, text};
+use crate::harness::*;
+use crate::proxy::Proxy;
+
+#[derive(Clone, Copy)]
+enum Habit {
+    AckAfter(u64),
+    Hold,
+    PutBack,
+}
+
+async fn consume(url: &str, queue: &str, prefetch: u16, habit: Habit) {
+    let connection = Box::leak(Box::new(weirmq_client::Broker::new(url).unwrap().connect().await.unwrap()));
+    let channel = connection.create_channel().await.unwrap();
+    channel.basic_qos(prefetch, Default::default()).await.unwrap();
+    let mut consumer =
+        channel.basic_consume(queue.into(), "".into(), Default::default(), Default::default()).await.unwrap();
+    tokio::spawn(async move {
+        let _channel = channel;
+        while let Some(Ok(delivery)) = consumer.next().await {
+            let _ = match habit {
+                Habit::Hold => continue,
+                Habit::AckAfter(0) => delivery.ack(Default::default()).await,
+                Habit::AckAfter(ms) => {
+                    tokio::time::sleep(Duration::from_millis(ms)).await;
+                    delivery.ack(Default::default()).await
+                }
+                Habit::PutBack => {
+                    tokio::time::sleep(Duration::from_millis(50)).await;
+                    delivery.nack(BasicNackOptions { requeue: true, multiple: false }).await
+                }
+            };
+        }
+    });
+}
+
+/// Publishes about 25 messages a second for as long as the test lasts.
+async fn feed(server: &Server, queue: &'static str) {
+    let channel = server.channel().await;
+    tokio::spawn(async move {
+        let mut ticks = tokio::time::interval(Duration::from_millis(40));
+        while send(&channel, ("", queue), b"", persistent().with_headers(table([("key", text("hot"))]))).await.is_ok() {
+            ticks.tick().await;
+        }
+    });
+}
+
+fn diagnosis(server: &Server, queue: &str) -> Value {
+    server.get(&format!("/queues/%2F/{queue}/diagnosis"))
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn each_staged_trouble_gets_its_own_cause() {
+    let server = Server::start();
+    let (near, far) =
+        (server.url("amqp"), &*Proxy::start(server.address("amqp"), Duration::from_millis(100), None).await.url);
+    let wait_queue = |target: &str| json!({"x-message-ttl": 600_000, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": target});
+    let stages = [
+        ("healthy", "healthy", json!({}), Some((near, 50, Habit::AckAfter(0)))),
+        ("waiting", "healthy", wait_queue("healthy"), None),
+        ("waiting_in_vain", "no_consumers", wait_queue("missing"), None),
+        ("abandoned", "no_consumers", json!({}), None),
+        ("stuck", "consumers_stuck", json!({}), Some((near, 5, Habit::Hold))),
+        ("slow", "consumers_slow", json!({}), Some((near, 5, Habit::AckAfter(200)))),
+        ("distant", "prefetch_too_low", json!({}), Some((far, 1, Habit::AckAfter(0)))),
+        ("looping", "redelivery_loop", json!({}), Some((near, 1, Habit::PutBack))),
+        ("paced", "rate_limited", json!({"x-rate-limit": 3}), Some((near, 50, Habit::AckAfter(0)))),
+        ("capped", "in_flight_limited", json!({"x-max-in-flight": 1}), Some((near, 50, Habit::AckAfter(200)))),
+        ("ordered", "hot_key", json!({"x-ordering-key": "header:key"}), Some((near, 50, Habit::AckAfter(200)))),
+        ("paused", "paused", json!({}), Some((near, 50, Habit::AckAfter(0)))),
+    ];
+    for (queue, _, arguments, consumer) in &stages {
+        server.declare(queue, arguments.clone());
+        if let Some((url, prefetch, habit)) = consumer {
+            consume(url, queue, *prefetch, *habit).await;
+        }
+    }
+    server.must("PUT", "/queues/%2F/paused/pause", Value::Null);
+    for (queue, ..) in &stages {
+        feed(&server, queue).await;
+    }
+    // One whole window has to pass before it is judged.
+    tokio::time::sleep(Duration::from_secs(10)).await;
+    let causes = || {
+        server.get("/attention")["items"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|item| (item["name"].clone(), item["cause"].clone()))
+            .collect::<Vec<_>>()
+    };
+    let expected: Vec<_> =
+        stages.iter().map(|(queue, cause, ..)| (queue, cause)).filter(|(_, cause)| **cause != "healthy").collect();
+    eventually(|| {
+        Some(causes()).filter(|causes| {
+            causes.len() == expected.len()
+                && expected.iter().all(|(queue, cause)| causes.contains(&(json!(queue), json!(cause))))
+        })
+    });
+    assert!(diagnosis(&server, "slow")["suggested_consumers"].as_u64() >= Some(1));
+    assert!(diagnosis(&server, "distant")["suggested_prefetch"].as_u64() > Some(1));
+    assert_eq!(diagnosis(&server, "ordered")["evidence"]["hot_key"], "hot");
+    let history = server.get("/queues/%2F/abandoned/history");
+    assert!(history["messages_ready"].as_array().unwrap().last().unwrap().as_f64() > Some(0.0), "{history}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn added_consumers_that_share_a_slow_back_end_are_not_advised_again() {
+    let server = Server::start();
+    server.declare("q", json!({}));
+    fill(&server.channel().await, ("", "q"), 5000, 1).await;
+    feed(&server, "q").await;
+    let back_end = std::sync::Arc::new(tokio::sync::Mutex::new(()));
+    let start = async |consumers| {
+        let back_end = back_end.clone();
+        let handle = move |_| {
+            let back_end = back_end.clone();
+            async move {
+                let _turn = back_end.lock().await;
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                weirmq_client::Verdict::Done
+            }
+        };
+        weirmq_client::Worker::new(&server.broker(), weirmq_client::Queue::existing("q"))
+            .consumers(consumers)
+            .start(handle)
+            .await
+            .unwrap()
+    };
+    let _first = start(1).await;
+    tokio::time::sleep(Duration::from_secs(5)).await;
+    let _more = start(4).await;
+    let found =
+        eventually(|| Some(diagnosis(&server, "q")).filter(|found| !found["evidence"]["scaling_helped"].is_null()));
+    assert_eq!(
+        (&found["cause"], &found["evidence"]["scaling_helped"], &found["suggested_consumers"]),
+        (&json!("consumers_slow"), &json!(false), &Value::Null)
+    );
+}

@@ -1,0 +1,58 @@
+//! Data that a release has stored opens, whole, in every later one.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+/// Made by `fixtures/make.py`. A fixture is never changed: a new format adds another.
+fn open(fixture: &str) -> Server {
+    let (directory, archive) =
+        (tempfile::tempdir().unwrap(), Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(fixture));
+    assert!(
+        std::process::Command::new("tar").arg("-xzf").arg(archive).current_dir(&directory).status().unwrap().success()
+    );
+    let (succeeded, report, _) = finish(weirmq().current_dir(&directory).args(["check", "--data-dir", "data"]), "");
+    assert!(succeeded, "{report}");
+    Server::in_directory(directory, "")
+}
+
+#[test]
+fn format_1_opens_whole() {
+    let server = open("format-1.tar.gz");
+    let expected: Value = serde_json::from_slice(&std::fs::read(server.path("definitions.json")).unwrap()).unwrap();
+    let definitions = server.get("/definitions");
+    for list in [
+        "users",
+        "vhosts",
+        "permissions",
+        "topic_permissions",
+        "parameters",
+        "policies",
+        "queues",
+        "exchanges",
+        "bindings",
+    ] {
+        assert_eq!(definitions[list], expected[list], "{list}");
+    }
+    assert_eq!(server.api_as("app:secret", "GET", "/whoami", Value::Null).0, 200);
+    // Each kind of thing was stored once before a checkpoint, and once in the journal after it.
+    assert_eq!(server.bodies("ranked"), ["checkpoint high", "journal high", "checkpoint low", "journal low"]);
+    assert_eq!(server.bodies("dead"), ["checkpoint", "journal"]);
+    assert_eq!(server.get("/queues/%2F/keeper")["messages_dlx"], 2);
+    assert_eq!(server.get("/queues/%2F/held")["paused"], true);
+    let retried = server.get("/queues/%2F/retried/messages")["items"].clone();
+    assert_eq!(
+        (column(&retried, "payload"), &retried[1]["delivery_count"]),
+        (vec!["checkpoint".to_owned(), "journal".to_owned()], &json!(1))
+    );
+    // The delays and ids last ten years. After that, the messages are in their queues.
+    let pending = server.get("/scheduled/%2F/amq.default")["items"].clone();
+    assert_eq!([server.bodies("later"), column(&pending, "payload")].concat(), ["checkpoint", "journal"]);
+    for id in column(&pending, "id") {
+        server.must("DELETE", &format!("/scheduled/%2F/amq.default/{id}"), Value::Null);
+        server.publish("held", "duplicate", json!({"x-deduplication-header": id}));
+    }
+    assert_eq!(server.bodies("held"), ["checkpoint", "journal"]);
+}

@@ -1,0 +1,275 @@
+//! A private broker in one line, and short ways to talk to it.
+
+use std::io::{BufRead, BufReader, Write};
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use weirmq_client::lapin::message::Delivery;
+use weirmq_client::lapin::options::{BasicGetOptions, BasicPublishOptions};
+use weirmq_client::lapin::{self, BasicProperties, Channel, Connection};
+
+/// Long enough for a busy machine. No test passes by waiting this long.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+
+pub(crate) fn weirmq() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_weirmq"));
+    std::env::vars().filter(|(name, _)| name.starts_with("WEIRMQ_")).for_each(|(name, _)| _ = command.env_remove(name));
+    command
+}
+
+/// Whether it has succeeded, then its output and its errors.
+pub(crate) fn finish(command: &mut Command, input: &str) -> (bool, String, String) {
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
+    let output = child.wait_with_output().unwrap();
+    (output.status.success(), String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap())
+}
+
+/// Asks until there is an answer.
+#[track_caller]
+pub(crate) fn eventually<T>(mut ask: impl FnMut() -> Option<T>) -> T {
+    let began = Instant::now();
+    loop {
+        if let Some(answer) = ask() {
+            return answer;
+        }
+        assert!(began.elapsed() < PATIENCE, "it never happened");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+pub(crate) struct Server {
+    pub(crate) directory: TempDir,
+    child: Child,
+    /// What it has printed.
+    urls: Vec<String>,
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = (self.child.kill(), self.child.wait());
+        if std::thread::panicking() {
+            eprintln!("{}", self.log());
+        }
+    }
+}
+
+impl Server {
+    pub(crate) fn start() -> Self {
+        Self::with_config("")
+    }
+
+    pub(crate) fn with_config(config: &str) -> Self {
+        Self::in_directory(tempfile::tempdir().unwrap(), config)
+    }
+
+    /// The broker runs in `directory`, and keeps its data in `data` there.
+    pub(crate) fn in_directory(directory: TempDir, config: &str) -> Self {
+        std::fs::write(directory.path().join("weirmq.conf"), config).unwrap();
+        let (child, urls) = Self::launch(&directory);
+        Self { directory, child, urls }
+    }
+
+    pub(crate) fn command(directory: &TempDir) -> Command {
+        let mut command = weirmq();
+        command.current_dir(directory).args(["serve", "--config", "weirmq.conf", "--data-dir", "data"]);
+        command
+    }
+
+    fn launch(directory: &TempDir) -> (Child, Vec<String>) {
+        let log = std::fs::File::options().create(true).append(true).open(directory.path().join("log")).unwrap();
+        let mut command = Self::command(directory);
+        command
+            .args(["--amqp-listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0"])
+            .stdout(Stdio::piped())
+            .stderr(log);
+        let mut child = command.spawn().unwrap();
+        // The broker prints all of its URLs with one write.
+        let mut output = BufReader::new(child.stdout.take().unwrap());
+        let urls: Vec<_> = String::from_utf8_lossy(output.fill_buf().unwrap())
+            .lines()
+            .skip(1)
+            .map(|line| line.trim().to_owned())
+            .collect();
+        assert!(!urls.is_empty(), "{}", std::fs::read_to_string(directory.path().join("log")).unwrap());
+        (child, urls)
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.directory.path().join(name)
+    }
+
+    pub(crate) fn log(&self) -> String {
+        std::fs::read_to_string(self.path("log")).unwrap()
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub(crate) fn stop(&mut self, signal: Signal) -> ExitStatus {
+        self.signal(signal);
+        self.child.wait().unwrap()
+    }
+
+    pub(crate) fn start_again(&mut self) {
+        (self.child, self.urls) = Self::launch(&self.directory);
+    }
+
+    /// `kill -9`, and a new start on other ports.
+    pub(crate) fn crash(&mut self) {
+        self.stop(Signal::KILL);
+        self.start_again();
+    }
+
+    pub(crate) fn url(&self, scheme: &str) -> &str {
+        self.urls.iter().find(|url| url.starts_with(&format!("{scheme}://"))).unwrap()
+    }
+
+    pub(crate) fn address(&self, scheme: &str) -> &str {
+        &self.url(scheme)[scheme.len() + 3..]
+    }
+
+    pub(crate) fn broker(&self) -> weirmq_client::Broker {
+        weirmq_client::Broker::new(self.url("amqp")).unwrap()
+    }
+
+    pub(crate) async fn connect_as(&self, login: &str, vhost: &str) -> lapin::Result<Connection> {
+        Connection::connect(&format!("amqp://{login}@{}/{vhost}", self.address("amqp")), Default::default()).await
+    }
+
+    /// A channel with confirms. Its connection lasts as long as the test.
+    pub(crate) async fn channel(&self) -> Channel {
+        confirming(Box::leak(Box::new(self.broker().connect().await.unwrap()))).await
+    }
+
+    /// The status, the headers and the body of any request.
+    pub(crate) fn request(
+        &self,
+        method: &str,
+        path: &str,
+        headers: &[(&str, &str)],
+        body: &[u8],
+    ) -> (u16, ureq::http::HeaderMap, String) {
+        let agent: ureq::Agent = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().into();
+        let request = ureq::http::Request::builder().method(method).uri(format!("{}{path}", self.url("http")));
+        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        let (parts, mut body) = agent.run(request.body(body).unwrap()).unwrap().into_parts();
+        (parts.status.as_u16(), parts.headers, body.with_config().limit(1 << 30).read_to_string().unwrap())
+    }
+
+    /// A request to the API as `user:password`.
+    pub(crate) fn api_as(&self, login: &str, method: &str, path: &str, body: Value) -> (u16, Value) {
+        let body = if body.is_null() { String::new() } else { body.to_string() };
+        let (status, _, text) =
+            self.request(method, &format!("/api{path}"), &[("authorization", &basic(login))], body.as_bytes());
+        (status, serde_json::from_str(&text).unwrap_or(text.into()))
+    }
+
+    pub(crate) fn api(&self, method: &str, path: &str, body: Value) -> (u16, Value) {
+        self.api_as("guest:guest", method, path, body)
+    }
+
+    /// A request that has to succeed.
+    #[track_caller]
+    pub(crate) fn must(&self, method: &str, path: &str, body: Value) -> Value {
+        let (status, answer) = self.api(method, path, body);
+        assert!(status < 300, "{method} {path}: {status} {answer}");
+        answer
+    }
+
+    #[track_caller]
+    pub(crate) fn get(&self, path: &str) -> Value {
+        self.must("GET", path, Value::Null)
+    }
+
+    #[track_caller]
+    pub(crate) fn declare(&self, queue: &str, arguments: Value) {
+        self.must("PUT", &format!("/queues/%2F/{queue}"), json!({"durable": true, "arguments": arguments}));
+    }
+
+    /// Publishes a persistent message to a queue over HTTP.
+    #[track_caller]
+    pub(crate) fn publish(&self, queue: &str, payload: &str, headers: Value) {
+        let properties = json!({"delivery_mode": 2, "headers": headers});
+        let message =
+            json!({"routing_key": queue, "payload": payload, "payload_encoding": "string", "properties": properties});
+        self.must("POST", "/exchanges/%2F/amq.default/publish", message);
+    }
+
+    #[track_caller]
+    pub(crate) fn count(&self, queue: &str) -> u64 {
+        self.get(&format!("/queues/%2F/{queue}"))["messages"].as_u64().unwrap()
+    }
+
+    /// The bodies of the first thousand messages of a queue, which stay there.
+    #[track_caller]
+    pub(crate) fn bodies(&self, queue: &str) -> Vec<String> {
+        column(&self.get(&format!("/queues/%2F/{queue}/messages?limit=1000"))["items"], "payload")
+    }
+
+    /// Adds a user whose password is `secret`, with these three patterns in a vhost.
+    pub(crate) fn add_user(&self, name: &str, tags: &str, vhost: &str, [configure, write, read]: [&str; 3]) {
+        self.must("PUT", &format!("/users/{name}"), json!({"password": "secret", "tags": tags}));
+        self.must(
+            "PUT",
+            &format!("/permissions/{vhost}/{name}"),
+            json!({"configure": configure, "write": write, "read": read}),
+        );
+    }
+
+    /// Runs an admin command, whose words are separated by spaces.
+    pub(crate) fn run(&self, words: &str, input: &str) -> (bool, String, String) {
+        finish(weirmq().current_dir(&self.directory).env("WEIRMQ_URL", self.url("http")).args(words.split(' ')), input)
+    }
+}
+
+pub(crate) fn basic(login: &str) -> String {
+    format!("Basic {}", BASE64_STANDARD.encode(login))
+}
+
+/// One text field of each item of a list.
+pub(crate) fn column(items: &Value, field: &str) -> Vec<String> {
+    items.as_array().unwrap().iter().map(|item| item[field].as_str().unwrap().to_owned()).collect()
+}
+
+pub(crate) async fn confirming(connection: &Connection) -> Channel {
+    let channel = connection.create_channel().await.unwrap();
+    channel.confirm_select(Default::default()).await.unwrap();
+    channel
+}
+
+pub(crate) fn persistent() -> BasicProperties {
+    BasicProperties::default().with_delivery_mode(2)
+}
+
+/// Publishes, and returns whether the broker has confirmed.
+pub(crate) async fn send(
+    channel: &Channel,
+    (exchange, key): (&str, &str),
+    body: &[u8],
+    properties: BasicProperties,
+) -> lapin::Result<bool> {
+    Ok(channel
+        .basic_publish(exchange.into(), key.into(), BasicPublishOptions::default(), body, properties)
+        .await?
+        .await?
+        .is_ack())
+}
+
+/// Publishes the numbers from zero on, padded to `size`, and waits for the confirms.
+pub(crate) async fn fill(channel: &Channel, route: (&str, &str), count: usize, size: usize) {
+    let sends =
+        (0..count).map(async |number| send(channel, route, format!("{number:<size$}").as_bytes(), persistent()).await);
+    let confirms = futures_util::StreamExt::buffered(futures_util::stream::iter(sends), 200);
+    assert!(futures_util::StreamExt::all(confirms, async |confirmed| confirmed.unwrap()).await);
+}
+
+pub(crate) async fn take(channel: &Channel, queue: &str) -> Option<Delivery> {
+    channel.basic_get(queue.into(), BasicGetOptions { no_ack: true }).await.unwrap().map(|message| message.delivery)
+}

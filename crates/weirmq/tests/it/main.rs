@@ -1,0 +1,18 @@
+//! The real binary, driven by lapin, HTTP and its own command line.
+
+mod access;
+mod amqp;
+mod api;
+mod command;
+mod definitions;
+mod diagnosis;
+mod format;
+mod harness;
+mod library;
+mod limits;
+mod on_call;
+mod process;
+mod proxy;
+mod reference;
+mod shovel;
+mod tls;

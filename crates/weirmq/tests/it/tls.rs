@@ -1,0 +1,114 @@
+//! TLS for AMQP and HTTP, client certificates, and reloading.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::path::Path;
+use std::sync::Arc;
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use serde_json::json;
+use tokio_rustls::rustls::pki_types::{PrivateKeyDer, ServerName};
+use tokio_rustls::rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
+use weirmq_wire::{Method, PROTOCOL_HEADER, Table};
+
+use crate::harness::*;
+
+const CONFIG: &str = "
+listeners.ssl.default = 127.0.0.1:0
+ssl_options.certfile = server.pem
+ssl_options.keyfile = server.key
+ssl_options.cacertfile = ca.pem
+ssl_options.verify = verify_peer
+ssl_options.fail_if_no_peer_cert = false
+ssl_cert_login_from = common_name
+auth_mechanisms.1 = PLAIN
+auth_mechanisms.2 = EXTERNAL
+management.ssl.ip = 127.0.0.1
+management.ssl.port = 0
+management.ssl.certfile = server.pem
+management.ssl.keyfile = server.key
+";
+
+type Authority = CertifiedIssuer<'static, KeyPair>;
+
+fn issue(authority: &Authority, name: &str) -> (rcgen::Certificate, KeyPair) {
+    let (mut params, key) = (CertificateParams::new(["127.0.0.1".to_owned()]).unwrap(), KeyPair::generate().unwrap());
+    params.distinguished_name.push(DnType::CommonName, name);
+    (params.signed_by(&key, authority).unwrap(), key)
+}
+
+/// Writes a new authority, and a server certificate from it.
+fn renew(directory: &Path) -> Authority {
+    let mut params = CertificateParams::default();
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    let authority = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
+    let (certificate, key) = issue(&authority, "server");
+    for (name, pem) in
+        [("ca.pem", authority.pem()), ("server.pem", certificate.pem()), ("server.key", key.serialize_pem())]
+    {
+        std::fs::write(directory.join(name), pem).unwrap();
+    }
+    authority
+}
+
+fn start() -> (Server, Authority) {
+    let directory = tempfile::tempdir().unwrap();
+    let authority = renew(directory.path());
+    (Server::in_directory(directory, CONFIG), authority)
+}
+
+#[test]
+fn both_services_speak_tls_and_take_new_certificates_on_sighup() {
+    let (server, _) = start();
+    let works = |words: String| server.run(&format!("{words} --cacert ca.pem"), "").0;
+    let both = || {
+        [
+            works(format!("status --url {}", server.url("https"))),
+            works(format!("perf --count 20 --size 100000 --url {}", server.url("amqps"))),
+        ]
+    };
+    assert_eq!(both(), [true; 2]);
+    renew(server.directory.path());
+    assert_eq!(both(), [false; 2]);
+    server.signal(rustix::process::Signal::HUP);
+    eventually(|| (both() == [true; 2]).then_some(()));
+}
+
+#[test]
+fn a_client_certificate_logs_in_as_its_name_and_as_no_other() {
+    let (server, authority) = start();
+    server.must("PUT", "/users/app", json!({"tags": ""}));
+    server.must("PUT", "/permissions/%2F/app", json!({"configure": "", "write": "", "read": ""}));
+    for (name, is_let_in) in [(Some("app"), true), (Some("stranger"), false), (None, false)] {
+        let mut roots = RootCertStore::empty();
+        roots.add(authority.der().clone()).unwrap();
+        let config = ClientConfig::builder_with_provider(weirmq::tls::provider())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_root_certificates(roots);
+        let config = match name.map(|name| issue(&authority, name)) {
+            Some((certificate, key)) => config
+                .with_client_auth_cert(vec![certificate.into()], PrivateKeyDer::Pkcs8(key.serialize_der().into()))
+                .unwrap(),
+            None => config.with_no_client_auth(),
+        };
+        let session = ClientConnection::new(Arc::new(config), ServerName::try_from("127.0.0.1").unwrap()).unwrap();
+        let mut stream = StreamOwned::new(session, TcpStream::connect(server.address("amqps")).unwrap());
+        let (mut request, mut answer, mut opened) = (PROTOCOL_HEADER.to_vec(), Vec::new(), Vec::new());
+        Method::ConnectionStartOk {
+            client_properties: Table::default(),
+            mechanism: "EXTERNAL",
+            response: b"app",
+            locale: "",
+        }
+        .write_frame(&mut request, 0);
+        Method::ConnectionTuneOk { channel_max: 1, frame_max: 4096, heartbeat: 0 }.write_frame(&mut request, 0);
+        Method::ConnectionOpen { virtual_host: "/" }.write_frame(&mut request, 0);
+        Method::ConnectionClose { reply_code: 200, reply_text: "", class_id: 0, method_id: 0 }
+            .write_frame(&mut request, 0);
+        stream.write_all(&request).unwrap();
+        let _ = stream.read_to_end(&mut answer);
+        Method::ConnectionOpenOk.write_frame(&mut opened, 0);
+        assert_eq!(answer.windows(opened.len()).any(|window| window == opened), is_let_in, "{name:?}");
+    }
+}

@@ -1,0 +1,76 @@
+//! Transactions, alarms, and clients that fall behind.
+
+use super::*;
+
+#[test]
+fn a_commit_that_one_full_queue_refuses_has_no_effect() {
+    let mut rig = Rig::new(&[("x-max-length", int(1)), ("x-overflow", "reject-publish".into())]);
+    rig.publish("dead", "held", &[]);
+    let client = rig.consume("dead", 1);
+    let held = rig.events(client);
+    rig.call(client, Method::TxSelect);
+    rig.ack(client, &held[0]);
+    ["dead", "q", "q"].iter().for_each(|queue| rig.send(client, ("", queue), "new", &[]));
+    assert_eq!(refusal(&rig.call(client, Method::TxCommit)), "PRECONDITION_FAILED - partial tx completion");
+    assert_eq!((rig.depth("q").ready, texts(&rig.drain("dead"))), (0, vec!["held"]));
+}
+
+#[test]
+fn an_alarm_holds_publishers_and_nobody_else() {
+    let mut rig = Rig::new(&[]);
+    rig.publish("q", "timed", &[("x-opt-delivery-delay", int(10))]);
+    rig.broker.set_alarm(Some("low on disk".to_owned()));
+    assert_eq!(rig.publish("q", "held", &[]), ["connection.blocked"]);
+    let consumer = rig.consume("q", 0);
+    rig.wait(11);
+    assert_eq!(texts(&rig.events(consumer)), ["timed"]);
+    rig.broker.set_alarm(None);
+    assert_eq!(
+        rig.events(0).iter().map(|event| event.method().name()).collect::<Vec<_>>(),
+        ["connection.unblocked", "basic.ack"]
+    );
+}
+
+#[test]
+fn a_consumer_that_stops_reading_leaves_the_backlog_in_the_queue() {
+    let mut rig = Rig::new(&[]);
+    let consumer = rig.consume("q", 0);
+    rig.clients[consumer].is_reading = false;
+    (0..100).for_each(|_| _ = rig.publish("q", &"x".repeat(10_000), &[]));
+    assert_eq!(rig.depth("q").unacknowledged, 27);
+    rig.clients[consumer].is_reading = true;
+    assert_eq!(rig.events(consumer).len(), 100);
+}
+
+#[test]
+fn what_a_lost_consumer_held_regains_its_place_however_much_it_is() {
+    let mut rig = Rig::new(&[("x-single-active-consumer", Value::Bool(true))]);
+    let (first, second) = (rig.consume("q", 6000), rig.consume("q", 0));
+    rig.fill("q", 7000, &[]);
+    rig.disconnect(first);
+    let numbers: Vec<usize> = rig.events(second).iter().map(|event| event.text().parse().unwrap()).collect();
+    assert!(numbers.into_iter().eq(0..7000));
+}
+
+#[test]
+fn a_multiple_nack_of_everything_ends_although_the_messages_come_back() {
+    let mut rig = Rig::new(&[]);
+    let consumer = rig.consume("q", 0);
+    rig.fill("q", 5000, &[]);
+    rig.events(consumer);
+    assert_eq!(rig.call(consumer, Method::BasicNack { delivery_tag: 0, multiple: true, requeue: true }).len(), 5000);
+}
+
+#[test]
+fn an_oversized_message_costs_its_channel_after_the_confirms_that_were_earned() {
+    let mut hardware = Hardware::new(1);
+    hardware.options.max_message_bytes = 100;
+    let mut rig = Rig::boot(hardware);
+    rig.send(0, ("", "dead"), "fits", &[]);
+    rig.send(0, ("", "dead"), &"x".repeat(10_000), &[]);
+    let events = rig.events(0);
+    assert_eq!(events[0].method().name(), "basic.ack");
+    assert!(refusal(&events).contains("max_message_size"));
+    rig.clients[0].send(Method::ChannelCloseOk);
+    assert_eq!(rig.call(0, Method::ChannelOpen)[0].method(), Method::ChannelOpenOk);
+}

@@ -1,0 +1,224 @@
+//! One behaviour at a time, with a disk that never fails and a clock that moves only when told to.
+
+mod delivery;
+mod expiry;
+mod pacing;
+mod retries;
+mod schedules;
+mod storage;
+
+use std::ops::{Deref, DerefMut};
+use std::time::Duration;
+
+use weirmq_core::Depth;
+use weirmq_wire::{Method, Properties, Short, TableBuf, Value};
+
+use crate::client::{Client, Event};
+use crate::machine::{Hardware, Machine};
+
+fn int(number: i64) -> Value<'static> {
+    Value::I64(number)
+}
+
+fn table(entries: &[(&str, Value<'_>)]) -> TableBuf {
+    entries.iter().copied().collect()
+}
+
+/// The arguments that send dead letters to the queue `dead`.
+fn to_dead<'a>(more: &[(&'a str, Value<'a>)]) -> Vec<(&'a str, Value<'a>)> {
+    [&[("x-dead-letter-exchange", "".into()), ("x-dead-letter-routing-key", "dead".into())], more].concat()
+}
+
+fn texts(events: &[Event]) -> Vec<&str> {
+    events.iter().map(Event::text).collect()
+}
+
+/// A broker with the queue `dead`. Client 0 declares and publishes, with confirms unless it is told otherwise.
+struct Rig {
+    machine: Machine,
+    clients: Vec<Client>,
+}
+
+impl Deref for Rig {
+    type Target = Machine;
+
+    fn deref(&self) -> &Machine {
+        &self.machine
+    }
+}
+
+impl DerefMut for Rig {
+    fn deref_mut(&mut self) -> &mut Machine {
+        &mut self.machine
+    }
+}
+
+impl Rig {
+    fn boot(hardware: Hardware) -> Self {
+        let mut rig = Self { machine: Machine::boot(hardware).unwrap(), clients: Vec::new() };
+        rig.connect();
+        rig.call(0, Method::ConfirmSelect { no_wait: false });
+        rig.declare("dead", &[]);
+        rig
+    }
+
+    /// With the queue `q`.
+    fn new(arguments: &[(&str, Value<'_>)]) -> Self {
+        let mut rig = Self::boot(Hardware::new(1));
+        rig.declare("q", arguments);
+        rig
+    }
+
+    /// Cuts the power, and starts again some time later.
+    fn crash(&mut self, down_ms: u64) {
+        let mut hardware = self.hardware.clone();
+        hardware.disk.crash();
+        hardware.elapsed += Duration::from_millis(down_ms);
+        *self = Self::boot(hardware);
+    }
+
+    fn connect(&mut self) -> usize {
+        self.clients.push(Client::connect(&mut self.machine.broker));
+        self.clients.len() - 1
+    }
+
+    /// Runs the broker and its clients, and leaves the disk alone.
+    fn exchange(&mut self) {
+        let broker = &mut self.machine.broker;
+        while self.clients.iter_mut().fold(broker.next_wake().now, |is_busy, client| client.turn(broker) | is_busy)
+            || broker.next_wake().now
+        {
+            broker.work();
+        }
+    }
+
+    /// Runs everything but the clock.
+    fn settle(&mut self) {
+        self.exchange();
+        while self.has_disk_work() {
+            self.take_batch(false);
+            self.write_batch().unwrap();
+            self.write_checkpoint().unwrap();
+            self.start_read(|_| 0).unwrap();
+            self.finish_read(|_| 0);
+            self.exchange();
+        }
+    }
+
+    /// Moves all that is in memory to disk.
+    fn checkpoint(&mut self) {
+        self.take_batch(true);
+        self.settle();
+    }
+
+    /// Lets time pass, waking the broker exactly when it has asked to be woken.
+    fn wait(&mut self, ms: u64) {
+        let mut left = Duration::from_millis(ms);
+        while !left.is_zero() {
+            let step = self.until_wake().map_or(left, |wait| wait.min(left));
+            self.pass(step);
+            self.settle();
+            left -= step;
+        }
+    }
+
+    /// What a client has got since it was last asked.
+    fn events(&mut self, client: usize) -> Vec<Event> {
+        self.settle();
+        self.clients[client].events.drain(..).collect()
+    }
+
+    fn call(&mut self, client: usize, method: Method<'_>) -> Vec<Event> {
+        self.clients[client].send(method);
+        self.events(client)
+    }
+
+    fn try_declare(&mut self, queue: &str, arguments: &[(&str, Value<'_>)]) -> Vec<Event> {
+        let arguments = table(arguments);
+        let arguments = arguments.as_table();
+        self.call(
+            0,
+            Method::QueueDeclare {
+                queue,
+                passive: false,
+                durable: true,
+                exclusive: false,
+                auto_delete: false,
+                no_wait: false,
+                arguments,
+            },
+        )
+    }
+
+    fn declare(&mut self, queue: &str, arguments: &[(&str, Value<'_>)]) {
+        let events = self.try_declare(queue, arguments);
+        assert!(matches!(events[0].method(), Method::QueueDeclareOk { .. }), "{:?}", events[0].method());
+    }
+
+    /// Sends a persistent, mandatory message, and does not wait.
+    fn send(&mut self, client: usize, route: (&str, &str), body: &str, headers: &[(&str, Value<'_>)]) {
+        let (headers, ttl) =
+            (table(headers), headers.iter().find(|(name, _)| *name == "expiration").map(|(_, ttl)| ttl.to_string()));
+        let expiration = ttl.as_ref().map(|ttl| Short(ttl.as_bytes()));
+        let properties = Properties {
+            headers: Some(headers.as_table()),
+            delivery_mode: Some(2),
+            expiration,
+            ..Properties::default()
+        };
+        self.clients[client].publish(route, true, properties, body.as_bytes());
+    }
+
+    /// Publishes to a queue, and returns the names of the answers. The header `expiration` is also that property.
+    fn publish(&mut self, queue: &str, body: &str, headers: &[(&str, Value<'_>)]) -> Vec<&'static str> {
+        self.send(0, ("", queue), body, headers);
+        self.events(0).iter().map(|event| event.method().name()).collect()
+    }
+
+    fn fill(&mut self, queue: &str, count: usize, headers: &[(&str, Value<'_>)]) {
+        (0..count).for_each(|number| self.send(0, ("", queue), &number.to_string(), headers));
+        self.events(0);
+    }
+
+    /// A new client that consumes.
+    fn consume(&mut self, queue: &str, prefetch: u16) -> usize {
+        let client = self.connect();
+        self.clients[client].consume(queue, prefetch);
+        self.settle();
+        self.clients[client].events.pop_front();
+        client
+    }
+
+    fn ack(&mut self, client: usize, delivery: &Event) -> Vec<Event> {
+        self.call(client, Method::BasicAck { delivery_tag: delivery.tag(), multiple: false })
+    }
+
+    fn nack(&mut self, client: usize, delivery: &Event, requeue: bool) -> Vec<Event> {
+        self.call(client, Method::BasicNack { delivery_tag: delivery.tag(), multiple: false, requeue })
+    }
+
+    fn disconnect(&mut self, client: usize) {
+        self.machine.broker.disconnect(self.clients[client].id);
+        self.settle();
+    }
+
+    /// Takes every message that `basic.get` gives.
+    fn drain(&mut self, queue: &str) -> Vec<Event> {
+        std::iter::from_fn(|| {
+            self.call(0, Method::BasicGet { queue, no_ack: true }).pop().filter(|event| event.delivery().is_some())
+        })
+        .collect()
+    }
+
+    fn depth(&self, queue: &str) -> Depth {
+        self.queue(queue).unwrap().depth()
+    }
+}
+
+/// The text with which the broker has closed the channel.
+fn refusal(events: &[Event]) -> &str {
+    match events.last().map(Event::method) {
+        Some(Method::ChannelClose { reply_text, .. }) => reply_text,
+        other => panic!("the channel is not closed: {other:?}"),
+    }
+}

@@ -1,0 +1,128 @@
+//! Delayed messages, their ids, and duplicates.
+
+use super::*;
+
+const DELAY: &str = "x-opt-delivery-delay";
+
+fn named(id: &'static str, delay_ms: i64) -> [(&'static str, Value<'static>); 2] {
+    [(DELAY, int(delay_ms)), ("x-schedule-id", id.into())]
+}
+
+fn cancel(rig: &mut Rig, id: &str) -> Vec<&'static str> {
+    rig.publish("", "", &[("x-schedule-cancel", id.into())])
+}
+
+#[test]
+fn a_delayed_message_is_routed_when_due_with_its_header_spent() {
+    let mut rig = Rig::new(&[]);
+    assert_eq!(rig.publish("q", "later", &[(DELAY, int(500))]), ["basic.ack"]);
+    rig.wait(500);
+    assert_eq!(rig.depth("q").ready, 0);
+    rig.wait(1);
+    assert_eq!(rig.drain("q")[0].header(DELAY), None);
+}
+
+#[test]
+fn a_delivery_time_wins_over_a_delay_and_may_be_past() {
+    let mut rig = Rig::new(&[]);
+    rig.publish("q", "now", &[(DELAY, int(60_000)), ("x-opt-delivery-time", Value::Timestamp(1))]);
+    assert_eq!(texts(&rig.drain("q")), ["now"]);
+}
+
+#[test]
+fn a_delay_that_is_no_number_or_too_long_names_its_header() {
+    for value in ["soon".into(), Value::Bool(true), Value::F64(f64::NAN), int(i64::MAX)] {
+        let mut rig = Rig::new(&[]);
+        rig.send(0, ("", "q"), "", &[(DELAY, value)]);
+        assert!(refusal(&rig.events(0)).starts_with("PRECONDITION_FAILED - the header x-opt-delivery-delay"));
+    }
+}
+
+#[test]
+fn a_cancellation_is_in_time_or_returned_from_disk_too() {
+    let mut rig = Rig::new(&[]);
+    rig.publish("q", "paid", &named("a", 1000));
+    rig.publish("q", "unpaid", &named("b", 1000));
+    rig.checkpoint();
+    rig.crash(0);
+    assert_eq!(cancel(&mut rig, "a"), ["basic.ack"]);
+    assert_eq!(cancel(&mut rig, "a"), ["basic.return", "basic.ack"]);
+    rig.crash(2000);
+    assert_eq!(cancel(&mut rig, "b"), ["basic.return", "basic.ack"]);
+    assert_eq!(texts(&rig.drain("q")), ["unpaid"]);
+}
+
+#[test]
+fn the_same_id_replaces_also_when_the_new_time_is_now() {
+    let mut rig = Rig::new(&[]);
+    for (body, delay_ms) in [("first", 100), ("second", 5000), ("third", 0)] {
+        rig.publish("q", body, &named("a", delay_ms));
+    }
+    rig.wait(10_000);
+    assert_eq!(texts(&rig.drain("q")), ["third"]);
+}
+
+#[test]
+fn an_id_cannot_be_taken_over_by_another_routing_key() {
+    let mut rig = Rig::new(&[]);
+    rig.publish("q", "", &named("order-7", 100));
+    rig.send(0, ("", "dead"), "", &named("order-7", 100));
+    assert!(refusal(&rig.events(0)).contains("x-schedule-id 'order-7' is pending with another routing key"));
+}
+
+#[test]
+fn a_transaction_can_cancel_what_it_has_scheduled() {
+    let mut rig = Rig::new(&[]);
+    let client = rig.connect();
+    rig.call(client, Method::TxSelect);
+    rig.send(client, ("", "q"), "called off", &named("a", 100));
+    rig.send(client, ("", ""), "", &[("x-schedule-cancel", "a".into())]);
+    rig.send(client, ("", "dead"), "other key", &named("a", 100));
+    assert_eq!(rig.call(client, Method::TxCommit)[0].method(), Method::TxCommitOk);
+    rig.wait(200);
+    assert_eq!((rig.depth("q").ready, rig.depth("dead").ready), (0, 1));
+}
+
+#[test]
+fn a_duplicate_is_confirmed_and_dropped_until_its_id_expires() {
+    let mut rig = Rig::new(&[("x-message-deduplication", Value::Bool(true)), ("x-cache-ttl", int(1000))]);
+    let id = [("x-deduplication-header", "a".into())];
+    rig.publish("q", "first", &id);
+    rig.checkpoint();
+    rig.crash(0);
+    assert_eq!(rig.publish("q", "duplicate", &id), ["basic.ack"]);
+    rig.publish("q", "no id", &[]);
+    rig.wait(1001);
+    rig.publish("q", "anew", &id);
+    assert_eq!(texts(&rig.drain("q")), ["first", "no id", "anew"]);
+    assert_eq!(rig.queue("q").unwrap().counts().duplicates, 1);
+}
+
+#[test]
+fn a_refused_message_leaves_no_id_behind() {
+    let mut rig = Rig::new(&[
+        ("x-message-deduplication", Value::Bool(true)),
+        ("x-max-length", int(1)),
+        ("x-overflow", "reject-publish".into()),
+    ]);
+    let id = [("x-deduplication-header", "a".into())];
+    rig.publish("q", "filler", &[]);
+    assert_eq!(rig.publish("q", "resent", &id), ["basic.nack"]);
+    rig.drain("q");
+    rig.publish("q", "resent", &id);
+    assert_eq!(texts(&rig.drain("q")), ["resent"]);
+}
+
+#[test]
+fn a_return_from_a_dead_letter_loop_is_no_duplicate() {
+    let back =
+        |queue: &'static str| [("x-dead-letter-exchange", "".into()), ("x-dead-letter-routing-key", queue.into())];
+    let mut rig = Rig::new(&[&back("wait")[..], &[("x-message-deduplication", Value::Bool(true))]].concat());
+    rig.declare("wait", &[&back("q")[..], &[("x-message-ttl", int(50))]].concat());
+    rig.publish("q", "again", &[("x-deduplication-header", "a".into())]);
+    let consumer = rig.consume("q", 1);
+    let first = rig.events(consumer);
+    rig.nack(consumer, &first[0], false);
+    rig.wait(51);
+    assert_eq!(texts(&rig.events(consumer)), ["again"]);
+}

@@ -1,0 +1,86 @@
+//! What waits for the disk, and what comes back from it.
+
+use super::*;
+
+#[test]
+fn a_delivery_may_precede_the_sync_and_a_confirm_may_not() {
+    let mut rig = Rig::new(&[]);
+    let consumer = rig.consume("q", 0);
+    rig.send(0, ("", "q"), "", &[]);
+    rig.exchange();
+    rig.take_batch(false);
+    rig.exchange();
+    assert_eq!((rig.clients[consumer].events.len(), rig.clients[0].events.len()), (1, 0));
+    rig.write_batch().unwrap();
+    rig.exchange();
+    assert_eq!(rig.clients[0].events.len(), 1);
+}
+
+#[test]
+fn a_cold_get_is_late_and_not_empty() {
+    let mut rig = Rig::new(&[]);
+    rig.fill("q", 500, &[]);
+    rig.checkpoint();
+    rig.crash(0);
+    assert!(rig.drain("q").iter().map(|event| event.text().parse::<usize>().unwrap()).eq(0..500));
+}
+
+#[test]
+fn after_a_crash_all_are_flagged_and_after_a_clean_stop_only_the_delivered() {
+    for (is_clean, flags) in [(false, [true, true]), (true, [true, false])] {
+        let mut rig = Rig::new(&[]);
+        rig.fill("q", 2, &[]);
+        rig.consume("q", 1);
+        if is_clean {
+            rig.broker.stop();
+            rig.settle();
+        }
+        rig.crash(0);
+        assert_eq!(rig.drain("q").iter().map(|event| event.delivery().unwrap().1).collect::<Vec<_>>(), flags);
+    }
+}
+
+#[test]
+fn transient_messages_spill_to_disk_and_do_not_come_back() {
+    let mut rig = Rig::new(&[]);
+    for number in 0..400 {
+        let properties = Properties { delivery_mode: Some(1 + u8::from(number % 100 == 0)), ..Properties::default() };
+        rig.clients[0].publish(("", "q"), false, properties, number.to_string().as_bytes());
+    }
+    rig.settle();
+    assert!(rig.table_bytes() > 0);
+    rig.crash(0);
+    assert_eq!(rig.depth("q").waiting_bytes, 10);
+    assert_eq!(texts(&rig.drain("q")), ["0", "100", "200", "300"]);
+}
+
+#[test]
+fn a_purge_is_durable_and_gives_the_disk_back() {
+    let mut rig = Rig::new(&[]);
+    rig.fill("q", 2000, &[]);
+    assert_eq!(
+        rig.call(0, Method::QueuePurge { queue: "q", no_wait: false })[0].method(),
+        Method::QueuePurgeOk { message_count: 2000 }
+    );
+    assert!(rig.broker.has_garbage());
+    rig.crash(0);
+    rig.checkpoint();
+    assert_eq!((rig.depth("q"), rig.table_bytes()), (Depth::default(), 0));
+}
+
+#[test]
+fn damage_stops_its_own_queue_by_name_and_no_other() {
+    let mut rig = Rig::new(&[]);
+    rig.publish("q", "precious", &[]);
+    rig.checkpoint();
+    rig.publish("dead", "fine", &[]);
+    let (name, mut bytes) =
+        rig.hardware.disk.files().into_iter().find(|(name, _)| name.starts_with("segment")).unwrap();
+    bytes[40] ^= 1;
+    rig.hardware.disk.put(&name, bytes);
+    rig.crash(0);
+    assert_eq!(texts(&rig.drain("dead")), ["fine"]);
+    let events = rig.call(0, Method::BasicGet { queue: "q", no_ack: true });
+    let text = refusal(&events);
+    assert!(text.contains("queue 'q' cannot be read") && text.contains(&name) && text.contains("offset"), "{text}");
+}

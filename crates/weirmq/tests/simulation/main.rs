@@ -1,0 +1,6 @@
+//! The core and the store on a fake disk and a virtual clock: stated behaviours, and random histories from a seed.
+
+mod behaviour;
+mod chaos;
+mod client;
+mod machine;
