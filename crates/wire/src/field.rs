@@ -125,7 +125,7 @@ impl<'a> Field<'a> for Short<'a> {
         reader.take(length.into()).map(Short)
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(self, writer: &mut Writer<'_>) {
         let length = u8::try_from(self.0.len()).unwrap_or(u8::MAX);
         writer.write(length).put(&self.0[..length.into()]);

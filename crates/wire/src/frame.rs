@@ -120,7 +120,7 @@ pub fn write_hollow_body_frame(out: &mut Vec<u8>, channel: u16, payload_bytes: u
     gap
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn write_frame(out: &mut Vec<u8>, kind: FrameKind, channel: u16, payload: impl FnOnce(&mut Vec<u8>)) {
     let [c0, c1] = channel.to_be_bytes();
     out.extend_from_slice(&[kind as u8, c0, c1, 0, 0, 0, 0]);

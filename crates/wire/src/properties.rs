@@ -15,7 +15,7 @@ macro_rules! properties {
 
         impl<'a> Properties<'a> {
             /// Reads and validates the property list of a content header.
-            #[inline]
+            #[inline(always)]
             pub fn decode(bytes: &'a [u8]) -> Result<Self, DecodeError> {
                 let mut reader = Reader::new(bytes);
                 let present: u16 = reader.read()?;

@@ -176,7 +176,7 @@ impl Intake {
                 return match Frame::parse(rest, self.frame_max.unwrap_or(0))? {
                     Some(next) if next.kind == FrameKind::Header && next.channel == channel => {
                         *rest = &rest[next.wire_len()..];
-                        self.begin(channel, method, next.payload)
+                        self.begin(channel, method, next.payload, rest)
                     }
                     _ => self.wait(channel, Unfinished::Header(payload.into())),
                 };
@@ -194,8 +194,9 @@ impl Intake {
         Ok(())
     }
 
+    /// Takes the body too, if all of it is the first frame of `rest`.
     #[inline]
-    fn begin(&mut self, channel: u16, publish: Method<'_>, header: &[u8]) -> Result<(), Error> {
+    fn begin(&mut self, channel: u16, publish: Method<'_>, header: &[u8], rest: &mut &[u8]) -> Result<(), Error> {
         let Method::BasicPublish { exchange, routing_key, mandatory, immediate } = publish else {
             unreachable!("only a publish has content")
         };
@@ -217,13 +218,20 @@ impl Intake {
                 Ok(())
             };
         }
-        let (message, missing) = (Message::with_room(&parts, properties, body_bytes as usize), body_bytes as usize);
-        if missing == 0 {
-            self.finish(channel, message, mandatory);
-            return Ok(());
+        let (mut message, missing) = (Message::with_room(&parts, properties, body_bytes as usize), body_bytes as usize);
+        match Frame::parse(rest, self.frame_max.unwrap_or(0)) {
+            _ if missing == 0 => {}
+            Ok(Some(body)) if (body.kind, body.channel, body.payload.len()) == (FrameKind::Body, channel, missing) => {
+                *rest = &rest[body.wire_len()..];
+                message.fill(missing, body.payload);
+            }
+            _ => {
+                self.unfinished_bytes += body_bytes;
+                return self.wait(channel, Unfinished::Body { message, mandatory, missing });
+            }
         }
-        self.unfinished_bytes += body_bytes;
-        self.wait(channel, Unfinished::Body { message, mandatory, missing })
+        self.finish(channel, message, mandatory);
+        Ok(())
     }
 
     #[inline]
@@ -278,7 +286,7 @@ impl Intake {
             _ => refuse!(UnexpectedFrame, "expected content body, got non content body frame instead"),
         }
         match self.unfinished.swap_remove(index).1 {
-            Unfinished::Header(method) => self.begin(channel, Method::decode(&method)?, payload)?,
+            Unfinished::Header(method) => self.begin(channel, Method::decode(&method)?, payload, &mut &[][..])?,
             Unfinished::Body { message, mandatory, .. } => {
                 self.unfinished_bytes -= message.body().len() as u64;
                 self.finish(channel, message, mandatory);

@@ -8,9 +8,9 @@ import { currentPath } from "./lib/route.js";
 import { loadSession, session } from "./lib/session.js";
 import { sections } from "./sections.js";
 import { shell } from "./shell.js";
-import { applyTheme } from "./ui/preferences.js";
 import { attempt } from "./ui/dialog.js";
 import { button, heading, notice } from "./ui/parts.js";
+import { applyTheme } from "./ui/preferences.js";
 import { loginView } from "./views/login.js";
 
 const RETRY_MS = 3000;
@@ -23,7 +23,10 @@ document.body.append(root, toasts);
 function currentView() {
   try {
     const [name = "overview", ...rest] = currentPath();
-    const view = sections().flatMap(({ entries }) => entries).find((entry) => entry.name === name)?.view(rest);
+    const view = sections()
+      .flatMap(({ entries }) => entries)
+      .find((entry) => entry.name === name)
+      ?.view(rest);
     if (view) return [name, view];
   } catch (error) {
     if (!(error instanceof URIError)) throw error;

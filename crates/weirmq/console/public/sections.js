@@ -22,7 +22,10 @@ import { vhostsView } from "./views/vhosts.js";
  * A section that shows a list at its root and one object below it.
  * @param {() => Child} all @param {(object: Named, tab?: string) => Child} one @returns {Entry["view"]}
  */
-const listOrOne = (all, one) => ([vhost, name, tab]) => (name ? one({ vhost, name }, tab) : all());
+const listOrOne =
+  (all, one) =>
+  ([vhost, name, tab]) =>
+    name ? one({ vhost, name }, tab) : all();
 
 /** The sections that the user may see. @returns {{title: string, entries: Entry[]}[]} */
 export function sections() {
@@ -30,7 +33,10 @@ export function sections() {
   const manage = [];
   if (hasTag("policymaker")) manage.push({ name: "policies", label: t("Policies"), view: policiesView });
   if (hasTag("administrator")) {
-    manage.push({ name: "users", label: t("Users"), view: usersView }, { name: "vhosts", label: t("Vhosts"), view: vhostsView });
+    manage.push(
+      { name: "users", label: t("Users"), view: usersView },
+      { name: "vhosts", label: t("Vhosts"), view: vhostsView },
+    );
   }
   return [
     {

@@ -20,7 +20,12 @@ async function alarms() {
     // Any other failure also hits the view, which reports it.
     const raised = /** @type {{resource: string}[]} */ (error.body.alarms ?? []);
     return raised.map(({ resource }) =>
-      notice("bad", resource === "memory" ? t("Memory alarm: publishers are blocked until use falls below the limit.") : t("Disk alarm: publishers are blocked until there is more free space.")),
+      notice(
+        "bad",
+        resource === "memory"
+          ? t("Memory alarm: publishers are blocked until use falls below the limit.")
+          : t("Disk alarm: publishers are blocked until there is more free space."),
+      ),
     );
   }
 }
@@ -31,12 +36,20 @@ function menu(current) {
   const link = (/** @type {import("./sections.js").Entry} */ { name, label }) =>
     h("a", { href: href([name], { vhost }), "aria-current": name === current && "page" }, icon(name), label);
   const groups = sections().filter(({ entries }) => entries.length);
-  return h("nav", { "aria-label": t("Menu") }, groups.map(({ title, entries }) => [h("p", "", title), entries.map(link)]));
+  return h(
+    "nav",
+    { "aria-label": t("Menu") },
+    groups.map(({ title, entries }) => [h("p", "", title), entries.map(link)]),
+  );
 }
 
 /** @param {string} section @param {Child} view @param {{redraw: () => void, logOut: () => void}} actions */
 export function shell(section, view, { redraw, logOut }) {
-  const opener = h("button", { class: "button quiet opener", "aria-label": t("Menu"), "aria-expanded": "false" }, icon("menu"));
+  const opener = h(
+    "button",
+    { class: "button quiet opener", "aria-label": t("Menu"), "aria-expanded": "false" },
+    icon("menu"),
+  );
   opener.onclick = () => {
     opener.ariaExpanded = String(opener.ariaExpanded !== "true");
   };
@@ -45,10 +58,20 @@ export function shell(section, view, { redraw, logOut }) {
     "",
     h("bdi", "user", session.user?.name),
     preferences(redraw),
-    h("button", { class: "button quiet", title: t("Log out"), "aria-label": t("Log out"), onclick: logOut }, icon("logout")),
+    h(
+      "button",
+      { class: "button quiet", title: t("Log out"), "aria-label": t("Log out"), onclick: logOut },
+      icon("logout"),
+    ),
   );
   const lost = notice("warn", t("The connection to the broker is lost. What you see may be out of date. Retrying…"));
-  const main = h("main", "", h("div", { class: "lost", role: "alert" }, lost), h("div", { class: "alarms contents", role: "alert" }, live(alarms)), view);
+  const main = h(
+    "main",
+    "",
+    h("div", { class: "lost", role: "alert" }, lost),
+    h("div", { class: "alarms contents", role: "alert" }, live(alarms)),
+    view,
+  );
   return h(
     "div",
     "shell",

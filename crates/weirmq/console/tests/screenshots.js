@@ -12,7 +12,9 @@ const LOOKS = {
 
 const [broker, browser] = [await startBroker(), await startBrowser()];
 await stageShop(broker);
-const traffic = spawn(broker.binary, ["perf", "--url", broker.amqp, "--rate", "300", "--time", "10m"], { stdio: "ignore" });
+const traffic = spawn(broker.binary, ["perf", "--url", broker.amqp, "--rate", "300", "--time", "10m"], {
+  stdio: "ignore",
+});
 await broker.api("POST", ["queues", "/", "dead", "replay"], { origin: "payments", limit: 1 });
 // The charts need a minute of history.
 for (let second = 0; second < 60; second++) {

@@ -7,7 +7,13 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { chromium } from "playwright-core";
 
-const QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"];
+const QUIET = [
+  "--disable-gpu",
+  "--disable-quic",
+  "--disable-background-networking",
+  "--disable-component-update",
+  "--disable-sync",
+];
 
 export async function startBroker() {
   const binary = process.env.WEIRMQ_BIN ?? "weirmq";
@@ -35,7 +41,12 @@ export async function startBroker() {
     api,
     declare: (name, args = {}) => api("PUT", ["queues", "/", name], { durable: true, arguments: args }),
     publish: (routing_key, payload, headers = {}, exchange = "amq.default") =>
-      api("POST", ["exchanges", "/", exchange, "publish"], { routing_key, payload, payload_encoding: "string", properties: { headers } }),
+      api("POST", ["exchanges", "/", exchange, "publish"], {
+        routing_key,
+        payload,
+        payload_encoding: "string",
+        properties: { headers },
+      }),
     count: async (name) => (await api("GET", ["queues", "/", name])).messages,
     async stop() {
       if (child.kill()) await once(child, "exit");
@@ -47,20 +58,40 @@ export async function startBroker() {
 /** A shop whose `payments` nobody consumes, with dead letters from two queues, scheduled orders and two mistakes. */
 export async function stageShop({ api, declare, publish }) {
   await api("PUT", ["exchanges", "/", "events"], { type: "topic", durable: true });
-  await api("PUT", ["exchanges", "/", "later"], { type: "direct", durable: true, arguments: { "x-delayed-type": "direct" } });
-  await api("PUT", ["policies", "/", "paced"], { pattern: "^sms$", "apply-to": "queues", definition: { "rate-limit": 10 } });
+  await api("PUT", ["exchanges", "/", "later"], {
+    type: "direct",
+    durable: true,
+    arguments: { "x-delayed-type": "direct" },
+  });
+  await api("PUT", ["policies", "/", "paced"], {
+    pattern: "^sms$",
+    "apply-to": "queues",
+    definition: { "rate-limit": 10 },
+  });
   await declare("dead");
   await declare("sms", { "x-dead-letter-exchange": "missing" });
   for (const name of ["orders", "payments"]) {
     await declare(name, { "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dead" });
     await api("POST", ["bindings", "/", "e", "events", "q", name], { routing_key: `${name}.*` });
     for (let number = 1001; number <= 1008; number++) {
-      await publish(`${name}.created`, JSON.stringify({ order: number, total: 19.9, items: ["tea", "cup"] }), { tenant: "north" }, "events");
+      await publish(
+        `${name}.created`,
+        JSON.stringify({ order: number, total: 19.9, items: ["tea", "cup"] }),
+        { tenant: "north" },
+        "events",
+      );
     }
-    await api("POST", ["queues", "/", name, "get"], { count: name === "orders" ? 8 : 3, ackmode: "reject_requeue_false", encoding: "auto" });
+    await api("POST", ["queues", "/", name, "get"], {
+      count: name === "orders" ? 8 : 3,
+      ackmode: "reject_requeue_false",
+      encoding: "auto",
+    });
   }
   for (let number = 1; number <= 40; number++) {
-    const headers = { "x-opt-delivery-delay": (1 + ((number * number) % 23)) * 3_600_000, "x-schedule-id": `order-${number}` };
+    const headers = {
+      "x-opt-delivery-delay": (1 + ((number * number) % 23)) * 3_600_000,
+      "x-schedule-id": `order-${number}`,
+    };
     await publish("orders", JSON.stringify({ order: number }), headers);
   }
 }

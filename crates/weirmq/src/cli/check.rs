@@ -6,7 +6,10 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
+use weirmq_core::{StreamId, stream_names};
 use weirmq_store::{Damage, FjallKeys, OsDisk, Report};
+
+use super::output::safe;
 
 #[derive(clap::Args)]
 pub(super) struct Options {
@@ -28,8 +31,10 @@ pub(super) fn run(options: &Options) -> Result<()> {
     bar.finish_and_clear();
     let (report, mut out) = (report?, io::stdout().lock());
 
+    let owner_of = stream_names(report.state.as_deref().unwrap_or_default());
     for damage in &report.damage {
-        writeln!(out, "{}", describe(damage))?;
+        let owner = damage.stream.and_then(|stream| owner_of(StreamId(stream)));
+        writeln!(out, "{}", safe(&describe(damage, owner)))?;
     }
     let [items, timers, batches, keys] = [report.items, report.timers, report.batches, report.keys].map(HumanCount);
     writeln!(out, "Intact: stored messages {items}, timers {timers}, ids {keys}, journal batches {batches}")?;
@@ -58,9 +63,14 @@ fn read(options: &Options, progress: weirmq_store::Progress) -> Result<Report> {
     Ok(weirmq_store::salvage(disk, &index, Arc::new(OsDisk::open(target)?), Arc::new(keys(target)), progress)?)
 }
 
-fn describe(damage: &Damage) -> String {
-    match &damage.positions {
-        Some(lost) => format!("{damage}; up to {} messages are lost", HumanCount(lost.end.saturating_sub(lost.start))),
-        None => damage.to_string(),
+fn describe(damage: &Damage, owner: Option<String>) -> String {
+    let lost =
+        damage.positions.as_ref().map(|lost| format!("up to {} ", HumanCount(lost.end.saturating_sub(lost.start))));
+    match (lost, owner) {
+        (None, None) => damage.to_string(),
+        (lost, owner) => {
+            let owner = owner.map(|owner| format!(" of {owner}"));
+            format!("{damage}; {}messages{} are lost", lost.unwrap_or_default(), owner.unwrap_or_default())
+        }
     }
 }

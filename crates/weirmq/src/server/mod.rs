@@ -69,7 +69,8 @@ async fn run(config: Config) -> Result<()> {
     let urls: String = server.addresses.iter().map(|address| format!("  {address}\n")).collect();
     let (version, data_dir) = (env!("CARGO_PKG_VERSION"), server.config.data_dir.display());
     // In one write, for scripts that wait for it. That nobody reads it is no reason to stop.
-    let _ = io::stdout().write_all(format!("WeirMQ {version} is ready, with its data in {data_dir}\n{urls}").as_bytes());
+    let _ =
+        io::stdout().write_all(format!("WeirMQ {version} is ready, with its data in {data_dir}\n{urls}").as_bytes());
 
     tokio::select! {
         _ = terminate.recv() => {}

@@ -25,8 +25,9 @@ async fn confirmed_messages_survive_a_kill_in_order_also_beyond_the_memory_budge
     let channel = server.channel().await;
     let options = BasicConsumeOptions { no_ack: true, ..Default::default() };
     let consumer = channel.basic_consume("q".into(), "".into(), options, Default::default()).await.unwrap();
-    let numbers =
-        consumer.take(600).map(|delivery| str::from_utf8(&delivery.unwrap().data).unwrap().trim().parse::<usize>().unwrap());
+    let numbers = consumer
+        .take(600)
+        .map(|delivery| str::from_utf8(&delivery.unwrap().data).unwrap().trim().parse::<usize>().unwrap());
     assert_eq!(numbers.collect::<Vec<usize>>().await, (0..600).collect::<Vec<_>>());
 }
 

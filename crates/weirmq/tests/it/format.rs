@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::harness::*;
@@ -55,4 +56,21 @@ fn format_1_opens_whole() {
         server.publish("held", "duplicate", json!({"x-deduplication-header": id}));
     }
     assert_eq!(server.bodies("held"), ["checkpoint", "journal"]);
+}
+
+#[test]
+fn damage_is_reported_with_its_queue_and_the_other_queues_are_served() {
+    let mut server = open("format-1.tar.gz");
+    assert!(server.stop(Signal::TERM).success());
+    let files = std::fs::read_dir(server.path("data")).unwrap().map(|entry| entry.unwrap().path());
+    for segment in files.filter(|path| path.to_string_lossy().contains("segment-")) {
+        let mut bytes = std::fs::read(&segment).unwrap();
+        let Some(body) = memchr::memmem::find(&bytes, b"checkpoint high") else { continue };
+        bytes[body] ^= 1;
+        std::fs::write(segment, bytes).unwrap();
+    }
+    let (succeeded, report, _) = finish(weirmq().arg("check").arg("--data-dir").arg(server.path("data")), "");
+    assert!(!succeeded && report.contains("messages of queue 'ranked' in vhost '/' are lost"), "{report}");
+    server.start_again();
+    assert_eq!(server.bodies("dead"), ["checkpoint", "journal"]);
 }

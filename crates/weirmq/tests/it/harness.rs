@@ -96,7 +96,10 @@ impl Server {
             .skip(1)
             .map(|line| line.trim().to_owned())
             .collect();
-        assert!(!urls.is_empty(), "{}", std::fs::read_to_string(directory.path().join("log")).unwrap());
+        if urls.is_empty() {
+            let _ = (child.kill(), child.wait());
+            panic!("{}", std::fs::read_to_string(directory.path().join("log")).unwrap());
+        }
         (child, urls)
     }
 

@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use serde_json::json;
 use weirmq_client::{
-    Broker, Cancellation, Delivery, MemoryStore, Message, Outcome, Prefetch, Publisher, Queue, Verdict, Worker,
+    Broker, Cancellation, Delivery, MemoryStore, Message, Outcome, Prefetch, Publisher, PublisherOptions, Queue,
+    Verdict, Worker,
 };
 
 use crate::harness::*;
@@ -63,19 +64,20 @@ async fn through_cut_connections_nothing_is_lost_and_no_key_is_reordered() {
             log.lock().entry(number_of(&delivery) % KEYS).or_default().push(number_of(&delivery));
             async { Verdict::Done }
         });
-        let (worker, publisher) = (worker.await.unwrap(), Publisher::connect(&broker).await.unwrap());
-        let mut receipts = Vec::new();
-        for number in 0..COUNT {
-            receipts.push(
-                publisher
-                    .send("q", Message::json(&number).unwrap().header("key", (number % KEYS).to_string()))
-                    .await
-                    .unwrap(),
-            );
-        }
-        assert!(futures_util::future::join_all(receipts).await.iter().all(|outcome| *outcome == Outcome::Confirmed));
+        let worker = worker.await.unwrap();
+        // A window that no connection outlives would never get a confirm.
+        let publisher = Publisher::connect_with(&broker, PublisherOptions::default().window(32)).await.unwrap();
+        let outcomes = tokio::time::timeout(PATIENCE, async {
+            let mut receipts = Vec::new();
+            for number in 0..COUNT {
+                let message = Message::json(&number).unwrap().header("key", (number % KEYS).to_string());
+                receipts.push(publisher.send("q", message).await.unwrap());
+            }
+            futures_util::future::join_all(receipts).await
+        });
+        assert!(outcomes.await.unwrap().iter().all(|outcome| *outcome == Outcome::Confirmed));
         eventually(|| (server.count("q") == 0).then_some(()));
-        worker.shutdown().await;
+        tokio::time::timeout(PATIENCE, worker.shutdown()).await.unwrap();
         for key in 0..KEYS {
             let mut numbers = handled.lock().remove(&key).unwrap();
             numbers.dedup();

@@ -14,7 +14,9 @@ const known = (write) => (value) => (value == null ? UNKNOWN : write(value));
 
 export const count = known((value) => value.toLocaleString(language()));
 
-export const compact = known((value) => value.toLocaleString(language(), { notation: "compact", maximumSignificantDigits: 3 }));
+export const compact = known((value) =>
+  value.toLocaleString(language(), { notation: "compact", maximumSignificantDigits: 3 }),
+);
 
 /** @param {number} value */
 const rounded = (value) => (value < 10 ? Number(value.toPrecision(2)) : Math.round(value));

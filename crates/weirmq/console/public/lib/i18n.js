@@ -4,7 +4,8 @@ import { chinese } from "./chinese.js";
 
 /** @typedef {keyof typeof chinese} Phrase */
 
-export const language = () => ((localStorage.getItem("language") ?? navigator.language).startsWith("zh") ? "zh-CN" : "en");
+export const language = () =>
+  (localStorage.getItem("language") ?? navigator.language).startsWith("zh") ? "zh-CN" : "en";
 
 export function switchLanguage() {
   localStorage.setItem("language", language() === "en" ? "zh-CN" : "en");

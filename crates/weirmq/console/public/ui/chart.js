@@ -32,7 +32,11 @@ function timeLabel(ms, stepMs) {
  */
 export function chart({ lines, format, tick = compact, steps, barMs }) {
   const element = h("div", "chart");
-  const axis = { stroke: themeColour("muted"), font: `11px ${getComputedStyle(document.body).fontFamily}`, ticks: { show: false } };
+  const axis = {
+    stroke: themeColour("muted"),
+    font: `11px ${getComputedStyle(document.body).fontFamily}`,
+    ticks: { show: false },
+  };
   const bars = barMs ? uPlot.paths.bars?.({ align: 1, size: [0.86, 200], radius: 0.12 }) : undefined;
   /** The legend shows a line's newest value until the pointer picks another. @param {import("uplot")} plot @param {number} series */
   const newest = (plot, series) => (barMs ? null : plot.data[series].at(-1));
@@ -49,8 +53,21 @@ export function chart({ lines, format, tick = compact, steps, barMs }) {
         y: { range: (_, __, max) => [0, Math.max(max * 1.12, steps?.[0] ?? 1)] },
       },
       axes: [
-        { ...axis, size: 28, space: 70, grid: { show: false }, values: (_, times, _axis, _space, step) => times.map((ms) => timeLabel(ms, step)) },
-        { ...axis, size: 58, space: 36, incrs: steps, grid: { stroke: themeColour("line"), width: 1 }, values: (_, values) => values.map(tick) },
+        {
+          ...axis,
+          size: 28,
+          space: 70,
+          grid: { show: false },
+          values: (_, times, _axis, _space, step) => times.map((ms) => timeLabel(ms, step)),
+        },
+        {
+          ...axis,
+          size: 58,
+          space: 36,
+          incrs: steps,
+          grid: { stroke: themeColour("line"), width: 1 },
+          values: (_, values) => values.map(tick),
+        },
       ],
       series: [
         { label: t("Time"), value: (_, ms) => (ms == null ? "" : dateTime(ms).slice(5)) },
@@ -69,7 +86,9 @@ export function chart({ lines, format, tick = compact, steps, barMs }) {
     [[], ...lines.map(() => [])],
     element,
   );
-  const observer = new ResizeObserver(([{ contentRect }]) => plot.setSize({ width: contentRect.width, height: HEIGHT }));
+  const observer = new ResizeObserver(([{ contentRect }]) =>
+    plot.setSize({ width: contentRect.width, height: HEIGHT }),
+  );
   observer.observe(element);
   viewSignal().addEventListener("abort", () => {
     observer.disconnect();
@@ -86,4 +105,6 @@ export function chart({ lines, format, tick = compact, steps, barMs }) {
 }
 
 /** Whole steps, for an axis that counts messages. */
-export const WHOLE_STEPS = Array.from({ length: 12 }, (_, power) => [1, 2, 5].map((digit) => digit * 10 ** power)).flat();
+export const WHOLE_STEPS = Array.from({ length: 12 }, (_, power) =>
+  [1, 2, 5].map((digit) => digit * 10 ** power),
+).flat();

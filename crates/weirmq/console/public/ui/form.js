@@ -16,19 +16,29 @@ export const field = (label, control, hint) =>
 
 /** @param {string} label @param {string} name @param {Attributes} [attributes] @param {string} [hint] */
 export const input = (label, name, attributes = {}, hint = undefined) =>
-  field(label, h("input", { name, autocomplete: "off", autocapitalize: "off", spellcheck: "false", ...attributes }), hint);
+  field(
+    label,
+    h("input", { name, autocomplete: "off", autocapitalize: "off", spellcheck: "false", ...attributes }),
+    hint,
+  );
 
 /** @param {Choice[]} choices @param {string | undefined} chosen @param {Attributes} attributes */
 export function dropDown(choices, chosen, attributes) {
   const pairs = choices.map((choice) => (typeof choice === "string" ? [choice, choice] : choice));
-  return h("select", attributes, pairs.map(([value, label]) => h("option", { value, selected: value === chosen }, label)));
+  return h(
+    "select",
+    attributes,
+    pairs.map(([value, label]) => h("option", { value, selected: value === chosen }, label)),
+  );
 }
 
 /** @param {string} label @param {string} name @param {Choice[]} choices @param {string} [chosen] */
-export const select = (label, name, choices, chosen) => field(label, dropDown(choices, chosen, { name, "aria-label": label }));
+export const select = (label, name, choices, chosen) =>
+  field(label, dropDown(choices, chosen, { name, "aria-label": label }));
 
 /** @param {string} label @param {string} name @param {boolean} [checked] */
-export const checkbox = (label, name, checked = false) => h("label", "check", h("input", { type: "checkbox", name, checked }), label);
+export const checkbox = (label, name, checked = false) =>
+  h("label", "check", h("input", { type: "checkbox", name, checked }), label);
 
 export const vhostField = (chosen = currentQuery().vhost) => select(t("Vhost"), "vhost", session.vhosts, chosen);
 
@@ -46,11 +56,21 @@ export function pairsField(label, name, usual, text = "") {
     area.value = `${area.value.trimEnd()}\n${key} = `.trimStart();
     area.focus();
   };
-  return h("div", "field", field(label, area), h("div", "chips", usual.map((key) => button(key, () => start(key), "chip"))));
+  return h(
+    "div",
+    "field",
+    field(label, area),
+    h(
+      "div",
+      "chips",
+      usual.map((key) => button(key, () => start(key), "chip")),
+    ),
+  );
 }
 
 /** @param {HTMLFormElement} form @returns {Values} */
-export const valuesOf = (form) => Object.fromEntries([...new FormData(form)].map(([name, value]) => [name, String(value)]));
+export const valuesOf = (form) =>
+  Object.fromEntries([...new FormData(form)].map(([name, value]) => [name, String(value)]));
 
 /** @param {Child} label */
 export const submitButton = (label, style = "primary") => h("button", { class: `button ${style}` }, label);

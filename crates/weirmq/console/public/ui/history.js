@@ -22,11 +22,19 @@ const AGE_STEPS_MS = [
  * @param {Omit<Parameters<typeof chart>[0], "lines">} options
  */
 function panel(title, measures, options) {
-  const lines = measures.map(([, label, colour], index) => ({ label, colour, fill: index === 0 && measures.length < 3 }));
+  const lines = measures.map(([, label, colour], index) => ({
+    label,
+    colour,
+    fill: index === 0 && measures.length < 3,
+  }));
   const { element, show } = chart({ lines, ...options });
   return {
     element: card(title, element),
-    show: (/** @type {Samples} */ samples) => show(samples.time, measures.map(([measure]) => samples[measure])),
+    show: (/** @type {Samples} */ samples) =>
+      show(
+        samples.time,
+        measures.map(([measure]) => samples[measure]),
+      ),
   };
 }
 
@@ -34,15 +42,31 @@ function panel(title, measures, options) {
 export function historyCharts(path, { age }) {
   const rangeMs = RANGES_MS.find((ms) => String(ms) === currentQuery().range) ?? RANGES_MS[0];
   const panels = [
-    panel(t("Backlog"), [["messages_ready", t("Ready"), "teal"], ["messages_unacknowledged", t("Unacked"), "amber"]], { format: count, steps: WHOLE_STEPS }),
+    panel(
+      t("Backlog"),
+      [
+        ["messages_ready", t("Ready"), "teal"],
+        ["messages_unacknowledged", t("Unacked"), "amber"],
+      ],
+      { format: count, steps: WHOLE_STEPS },
+    ),
     panel(
       t("Messages per second"),
-      [["publish_rate", t("Published"), "blue"], ["deliver_rate", t("Delivered"), "violet"], ["ack_rate", t("Acked"), "teal"], ["redeliver_rate", t("Redelivered"), "rose"]],
+      [
+        ["publish_rate", t("Published"), "blue"],
+        ["deliver_rate", t("Delivered"), "violet"],
+        ["ack_rate", t("Acked"), "teal"],
+        ["redeliver_rate", t("Redelivered"), "rose"],
+      ],
       { format: rate },
     ),
   ];
   if (age) {
-    const options = { format: duration, tick: (/** @type {number | null | undefined} */ ms) => (ms ? duration(ms) : "0"), steps: AGE_STEPS_MS };
+    const options = {
+      format: duration,
+      tick: (/** @type {number | null | undefined} */ ms) => (ms ? duration(ms) : "0"),
+      steps: AGE_STEPS_MS,
+    };
     panels.push(panel(t("Oldest message"), [["oldest_message_age_ms", t("Age"), "violet"]], options));
   }
   const { status } = watch(
@@ -51,6 +75,18 @@ export function historyCharts(path, { age }) {
       for (const { show } of panels) show(samples);
     },
   );
-  const ranges = choices("segments", t("Time range"), RANGES_MS.map((ms) => [duration(ms), hrefWith({ range: ms }), ms === rangeMs]));
-  return [h("div", "section", h("h2", "", t("History")), ranges), status, h("div", "grid", panels.map(({ element }) => element))];
+  const ranges = choices(
+    "segments",
+    t("Time range"),
+    RANGES_MS.map((ms) => [duration(ms), hrefWith({ range: ms }), ms === rangeMs]),
+  );
+  return [
+    h("div", "section", h("h2", "", t("History")), ranges),
+    status,
+    h(
+      "div",
+      "grid",
+      panels.map(({ element }) => element),
+    ),
+  ];
 }

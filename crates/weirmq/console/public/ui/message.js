@@ -13,12 +13,19 @@ export const SHOWN_BYTES = 32 * 1024;
 /** @param {string} text */
 function code(text) {
   const pieces = layOutJson(text);
-  return h("pre", { tabindex: 0 }, pieces?.map(({ text, kind }) => (kind ? h("span", `json-${kind}`, text) : text)) ?? text);
+  return h(
+    "pre",
+    { tabindex: 0 },
+    pieces?.map(({ text, kind }) => (kind ? h("span", `json-${kind}`, text) : text)) ?? text,
+  );
 }
 
 /** @param {Table} table @returns {[string, Child][]} */
 const fields = (table) =>
-  Object.entries(table).map(([name, value]) => [name, typeof value === "object" ? code(JSON.stringify(value)) : h("code", "", plain(value))]);
+  Object.entries(table).map(([name, value]) => [
+    name,
+    typeof value === "object" ? code(JSON.stringify(value)) : h("code", "", plain(value)),
+  ]);
 
 /** @param {Content} message */
 function saveBody({ payload, payload_encoding }) {

@@ -20,7 +20,8 @@ export const card = (title, body, ...actions) =>
   h("section", "card", title && h("header", "", h("h2", "", title), h("div", "row", actions)), body);
 
 /** @param {Child} label @param {() => unknown} onclick @param {string} [style] */
-export const button = (label, onclick, style = "") => h("button", { type: "button", class: `button ${style}`, onclick }, label);
+export const button = (label, onclick, style = "") =>
+  h("button", { type: "button", class: `button ${style}`, onclick }, label);
 
 /** @param {string} label @param {() => unknown} onclick */
 export const addButton = (label, onclick) => button([icon("plus"), label], onclick, "primary");
@@ -35,19 +36,34 @@ export const badge = (label, tone = "neutral") => h("span", `badge ${tone}`, lab
 export const empty = (text) => h("p", "empty", text);
 
 /** @param {Tone} tone @param {Child[]} text */
-export const notice = (tone, ...text) => h("div", `notice ${tone}`, icon(tone === "good" ? "good" : "alert"), h("div", "", text));
+export const notice = (tone, ...text) =>
+  h("div", `notice ${tone}`, icon(tone === "good" ? "good" : "alert"), h("div", "", text));
 
 /** @param {[label: string, value: Child, note?: Child][]} figures */
 export const stats = (figures) =>
-  h("dl", "stats", figures.map(([label, value, note]) => h("div", "", h("dt", "", label), h("dd", "", value, note && h("small", "", note)))));
+  h(
+    "dl",
+    "stats",
+    figures.map(([label, value, note]) =>
+      h("div", "", h("dt", "", label), h("dd", "", value, note && h("small", "", note))),
+    ),
+  );
 
 /** Labelled values. Those that are null are left out. @param {[label: string, value: Child][]} pairs */
 export const facts = (pairs) =>
-  h("dl", "facts", pairs.map(([label, value]) => value != null && [h("dt", "", label), h("dd", "", value)]));
+  h(
+    "dl",
+    "facts",
+    pairs.map(([label, value]) => value != null && [h("dt", "", label), h("dd", "", value)]),
+  );
 
 /** @param {Table} table */
 export const pairList = (table) =>
-  h("span", "chips", Object.entries(table).map(([name, value]) => h("code", "chip", `${name} = ${plain(value)}`)));
+  h(
+    "span",
+    "chips",
+    Object.entries(table).map(([name, value]) => h("code", "chip", `${name} = ${plain(value)}`)),
+  );
 
 /** @param {number} ms */
 export const moment = (ms) => h("time", { title: relative(ms) }, dateTime(ms));
@@ -65,7 +81,8 @@ export const queueLink = (vhost, name) => nameLink(name, href(["queues", vhost, 
 export const exchangeLabel = (name) => (exchangeName(name) === "amq.default" ? t("(default exchange)") : name);
 
 /** @param {string} vhost @param {string} name */
-export const exchangeLink = (vhost, name) => nameLink(exchangeLabel(name), href(["exchanges", vhost, exchangeName(name)]));
+export const exchangeLink = (vhost, name) =>
+  nameLink(exchangeLabel(name), href(["exchanges", vhost, exchangeName(name)]));
 
 /** The way back from an object's page. @param {string} label @param {string} section @param {string} vhost */
 export const trail = (label, section, vhost) => [
@@ -78,7 +95,11 @@ export const trail = (label, section, vhost) => [
  * @param {"tabs" | "segments"} style @param {string} label @param {[label: string, href: string, current: boolean][]} links
  */
 export const choices = (style, label, links) =>
-  h("nav", { class: style, "aria-label": label }, links.map(([text, href, current]) => h("a", { href, "aria-current": current && "page" }, text)));
+  h(
+    "nav",
+    { class: style, "aria-label": label },
+    links.map(([text, href, current]) => h("a", { href, "aria-current": current && "page" }, text)),
+  );
 
 /** @param {string} text @param {Tone} [tone] */
 export function toast(text, tone = "good") {

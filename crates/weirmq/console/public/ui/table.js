@@ -17,11 +17,19 @@ const TYPING_PAUSE_MS = 200;
 /** @template T @param {Column<T>[]} columns @param {T[]} rows @param {string} nothing what to say when there are no rows */
 export function table(columns, rows, nothing) {
   if (!rows.length) return empty(nothing);
-  const classes = columns.map(({ numeric, minor, title }) => [numeric && "numeric", minor && "minor", !title && "actions"].filter(Boolean).join(" "));
+  const classes = columns.map(({ numeric, minor, title }) =>
+    [numeric && "numeric", minor && "minor", !title && "actions"].filter(Boolean).join(" "),
+  );
   const head = columns.map(({ title }, index) =>
     h("th", { class: classes[index], scope: "col" }, title || h("span", "unseen", t("Actions"))),
   );
-  const body = rows.map((row) => h("tr", "", columns.map(({ cell }, index) => h("td", classes[index], cell(row)))));
+  const body = rows.map((row) =>
+    h(
+      "tr",
+      "",
+      columns.map(({ cell }, index) => h("td", classes[index], cell(row))),
+    ),
+  );
   return h("div", "scroll", h("table", "", h("thead", "", h("tr", "", head)), h("tbody", "", body)));
 }
 
@@ -50,10 +58,12 @@ export const pagedByBroker = (path, columns) => (/** @type {Wanted} */ wanted) =
  * A list that comes whole.
  * @template T @param {() => Promise<T[]>} load @param {(row: T) => string} text what a search looks at
  */
-export const pagedHere = (load, text) => async (/** @type {Wanted} */ { search, page }) => {
-  const rows = (await load()).filter((row) => text(row).toLowerCase().includes(search.toLowerCase()));
-  return { items: rows.slice((page - 1) * PAGE_SIZE, page * PAGE_SIZE), filtered_count: rows.length };
-};
+export const pagedHere =
+  (load, text) =>
+  async (/** @type {Wanted} */ { search, page }) => {
+    const rows = (await load()).filter((row) => text(row).toLowerCase().includes(search.toLowerCase()));
+    return { items: rows.slice((page - 1) * PAGE_SIZE, page * PAGE_SIZE), filtered_count: rows.length };
+  };
 
 /** @returns {Wanted} */
 function wantedByAddress() {
@@ -65,12 +75,17 @@ function wantedByAddress() {
 function pager(page, total, change) {
   const last = Math.min(page * PAGE_SIZE, total);
   /** @param {string} label @param {number} to @param {boolean} possible */
-  const turn = (label, to, possible) => Object.assign(button(label, () => change({ page: to })), { disabled: !possible });
+  const turn = (label, to, possible) =>
+    Object.assign(
+      button(label, () => change({ page: to })),
+      { disabled: !possible },
+    );
   return h(
     "footer",
     "pager",
     h("span", "", t("{first}–{last} of {total}", { first: (page - 1) * PAGE_SIZE + 1, last, total })),
-    total > PAGE_SIZE && h("div", "row", turn(t("Previous"), page - 1, page > 1), turn(t("Next"), page + 1, last < total)),
+    total > PAGE_SIZE &&
+      h("div", "row", turn(t("Previous"), page - 1, page > 1), turn(t("Next"), page + 1, last < total)),
   );
 }
 
@@ -80,7 +95,10 @@ function sortable(column, wanted, change) {
   const active = wanted.sort === column.sort;
   const onclick = () => change({ sort: column.sort, reverse: active ? !wanted.reverse : column.numeric, page: null });
   const arrow = active && (wanted.reverse ? " ↓" : " ↑");
-  return { ...column, title: h("button", { class: "sort", "aria-pressed": String(active), onclick }, column.title, arrow) };
+  return {
+    ...column,
+    title: h("button", { class: "sort", "aria-pressed": String(active), onclick }, column.title, arrow),
+  };
 }
 
 /**
@@ -104,13 +122,22 @@ export function list({ columns, load, nothing, once }) {
     }
     if (!page?.items.length) return empty(wanted.search ? t("Nothing matches.") : nothing);
     return [
-      table(columns.map((column) => sortable(column, wanted, change)), page.items, nothing),
+      table(
+        columns.map((column) => sortable(column, wanted, change)),
+        page.items,
+        nothing,
+      ),
       pager(wanted.page, page.filtered_count, change),
     ];
   }
 
   const rows = live(render, { once });
-  const search = h("input", { type: "search", placeholder: t("Search by name"), "aria-label": t("Search by name"), value: currentQuery().search });
+  const search = h("input", {
+    type: "search",
+    placeholder: t("Search by name"),
+    "aria-label": t("Search by name"),
+    value: currentQuery().search,
+  });
   let timer = 0;
   search.oninput = () => {
     clearTimeout(timer);

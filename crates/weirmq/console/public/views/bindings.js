@@ -13,7 +13,14 @@ import { list, pagedHere, table, vhostPicker, within } from "../ui/table.js";
 const MAX_ROWS = 100;
 
 /** @param {Record<string, string> | Binding} binding */
-const pathOf = ({ vhost, source, destination_type, destination }) => ["bindings", vhost, "e", source, destination_type[0], destination];
+const pathOf = ({ vhost, source, destination_type, destination }) => [
+  "bindings",
+  vhost,
+  "e",
+  source,
+  destination_type[0],
+  destination,
+];
 
 /** Every queue is bound to the default exchange by its name, which says nothing. @param {Binding[]} bindings */
 const declared = (bindings) => bindings.filter(({ source }) => source !== "");
@@ -24,7 +31,13 @@ export function addBinding({ vhost, source, destination } = {}) {
     title: t("New binding"),
     fields: [
       sideBySide(vhostField(vhost), input(t("From exchange"), "source", { required: true, value: source })),
-      sideBySide(select(t("To"), "destination_type", [["queue", t("Queue")], ["exchange", t("Exchange")]]), input(t("Name"), "destination", { required: true, value: destination })),
+      sideBySide(
+        select(t("To"), "destination_type", [
+          ["queue", t("Queue")],
+          ["exchange", t("Exchange")],
+        ]),
+        input(t("Name"), "destination", { required: true, value: destination }),
+      ),
       input(t("Routing key"), "routing_key"),
       pairsField(t("Arguments"), "arguments", ["x-match"]),
     ],
@@ -37,14 +50,24 @@ export function addBinding({ vhost, source, destination } = {}) {
 /** @returns {Column<Binding>[]} */
 const columns = () => [
   { title: t("From exchange"), cell: ({ vhost, source }) => [exchangeLink(vhost, source), vhostTag(vhost)] },
-  { title: t("Routing key"), cell: (binding) => [h("code", "", binding.routing_key), " ", pairList(binding.arguments)] },
+  {
+    title: t("Routing key"),
+    cell: (binding) => [h("code", "", binding.routing_key), " ", pairList(binding.arguments)],
+  },
   {
     title: t("To"),
-    cell: ({ vhost, destination, destination_type }) => (destination_type === "queue" ? queueLink(vhost, destination) : [exchangeLink(vhost, destination), badge(t("Exchange"))]),
+    cell: ({ vhost, destination, destination_type }) =>
+      destination_type === "queue"
+        ? queueLink(vhost, destination)
+        : [exchangeLink(vhost, destination), badge(t("Exchange"))],
   },
   {
     title: "",
-    cell: (binding) => deleteButton(`${binding.source} → ${binding.destination}`, t("Messages will no longer be routed this way."), [...pathOf(binding), binding.properties_key]),
+    cell: (binding) =>
+      deleteButton(`${binding.source} → ${binding.destination}`, t("Messages will no longer be routed this way."), [
+        ...pathOf(binding),
+        binding.properties_key,
+      ]),
   },
 ];
 
@@ -54,15 +77,28 @@ export function bindingTable(all) {
   return [
     table(columns(), bindings.slice(0, MAX_ROWS), t("No bindings yet.")),
     bindings.length > MAX_ROWS &&
-      h("footer", "pager", t("{first}–{last} of {total}", { first: 1, last: MAX_ROWS, total: bindings.length }), linkButton(t("Show more"), href(["bindings"], { vhost: bindings[0].vhost }))),
+      h(
+        "footer",
+        "pager",
+        t("{first}–{last} of {total}", { first: 1, last: MAX_ROWS, total: bindings.length }),
+        linkButton(t("Show more"), href(["bindings"], { vhost: bindings[0].vhost })),
+      ),
   ];
 }
 
 export function bindingsView() {
   const path = within("bindings");
-  const load = pagedHere(async () => declared(await get(path)), (binding) => `${binding.source}\n${binding.destination}\n${binding.routing_key}`);
+  const load = pagedHere(
+    async () => declared(await get(path)),
+    (binding) => `${binding.source}\n${binding.destination}\n${binding.routing_key}`,
+  );
   return [
-    heading(t("Bindings"), t("The rules by which exchanges route."), vhostPicker(), addButton(t("New binding"), () => addBinding())),
+    heading(
+      t("Bindings"),
+      t("The rules by which exchanges route."),
+      vhostPicker(),
+      addButton(t("New binding"), () => addBinding()),
+    ),
     list({ columns: columns(), load, nothing: t("No bindings yet."), once: true }),
   ];
 }

@@ -46,6 +46,10 @@ export function connectionsView() {
   ];
   return [
     heading(t("Connections"), t("The clients that are connected now."), vhostPicker()),
-    list({ columns, load: pagedByBroker(vhost ? ["vhosts", vhost, "connections"] : ["connections"]), nothing: t("No client is connected.") }),
+    list({
+      columns,
+      load: pagedByBroker(vhost ? ["vhosts", vhost, "connections"] : ["connections"]),
+      nothing: t("No client is connected."),
+    }),
   ];
 }

@@ -9,7 +9,21 @@ import { parsePairs } from "../lib/pairs.js";
 import { go, href } from "../lib/route.js";
 import { ask, askToDelete, deleteButton } from "../ui/dialog.js";
 import { checkbox, input, pairsField, select, sideBySide, vhostField } from "../ui/form.js";
-import { addButton, badge, button, card, exchangeLabel, exchangeLink, facts, heading, linkButton, nameLink, pairList, trail, vhostTag } from "../ui/parts.js";
+import {
+  addButton,
+  badge,
+  button,
+  card,
+  exchangeLabel,
+  exchangeLink,
+  facts,
+  heading,
+  linkButton,
+  nameLink,
+  pairList,
+  trail,
+  vhostTag,
+} from "../ui/parts.js";
 import { list, pagedByBroker, vhostPicker, within } from "../ui/table.js";
 import { addBinding, bindingTable } from "./bindings.js";
 
@@ -22,7 +36,14 @@ const consequence = () => t("Its bindings and scheduled messages are deleted wit
 
 /** @param {Exchange} exchange */
 const features = (exchange) =>
-  h("span", "chips", exchange.durable && badge(t("Durable")), exchange.auto_delete && badge(t("Auto-delete")), exchange.internal && badge(t("Internal")), pairList(exchange.arguments));
+  h(
+    "span",
+    "chips",
+    exchange.durable && badge(t("Durable")),
+    exchange.auto_delete && badge(t("Auto-delete")),
+    exchange.internal && badge(t("Internal")),
+    pairList(exchange.arguments),
+  );
 
 function addExchange() {
   ask({
@@ -30,7 +51,11 @@ function addExchange() {
     fields: [
       input(t("Name"), "name", { required: true }),
       sideBySide(vhostField(), select(t("Type"), "type", TYPES)),
-      sideBySide(checkbox(t("Durable"), "durable", true), checkbox(t("Auto-delete"), "auto_delete"), checkbox(t("Internal"), "internal")),
+      sideBySide(
+        checkbox(t("Durable"), "durable", true),
+        checkbox(t("Auto-delete"), "auto_delete"),
+        checkbox(t("Internal"), "internal"),
+      ),
       pairsField(t("Arguments"), "arguments", ["alternate-exchange", "x-delayed-type", "x-message-deduplication"]),
     ],
     action: t("Create"),
@@ -53,11 +78,25 @@ export function exchangesView() {
     { title: t("Name"), sort: "name", cell: ({ vhost, name }) => [exchangeLink(vhost, name), vhostTag(vhost)] },
     { title: t("Type"), sort: "type", cell: ({ type }) => type },
     { title: t("Features"), minor: true, cell: features },
-    { title: t("Scheduled"), sort: "messages_scheduled", numeric: true, minor: true, cell: (exchange) => count(exchange.messages_scheduled || null) },
-    { title: "", cell: ({ vhost, name }) => !isBuiltIn(name) && deleteButton(name, consequence(), ["exchanges", vhost, name]) },
+    {
+      title: t("Scheduled"),
+      sort: "messages_scheduled",
+      numeric: true,
+      minor: true,
+      cell: (exchange) => count(exchange.messages_scheduled || null),
+    },
+    {
+      title: "",
+      cell: ({ vhost, name }) => !isBuiltIn(name) && deleteButton(name, consequence(), ["exchanges", vhost, name]),
+    },
   ];
   return [
-    heading(t("Exchanges"), t("Where publishers send messages."), vhostPicker(), addButton(t("New exchange"), addExchange)),
+    heading(
+      t("Exchanges"),
+      t("Where publishers send messages."),
+      vhostPicker(),
+      addButton(t("New exchange"), addExchange),
+    ),
     list({ columns, load: pagedByBroker(within("exchanges")), nothing: t("No exchanges yet.") }),
   ];
 }
@@ -75,13 +114,15 @@ export function exchangeView({ vhost, name }) {
       [t("Scheduled"), nameLink(count(exchange.messages_scheduled ?? 0), href(["scheduled", vhost, name]))],
     ]);
   }
-  const bindings = async () => bindingTable((await Promise.all(["source", "destination"].map((end) => get([...path, "bindings", end])))).flat());
+  const bindings = async () =>
+    bindingTable((await Promise.all(["source", "destination"].map((end) => get([...path, "bindings", end])))).flat());
   return [
     heading(
       exchangeLabel(name),
       trail(t("Exchanges"), "exchanges", vhost),
       linkButton(t("Publish"), href(["publish"], { vhost, exchange: name })),
-      !isBuiltIn(name) && button(t("Delete"), () => askToDelete(name, consequence(), path, () => go(href(["exchanges"]))), "danger"),
+      !isBuiltIn(name) &&
+        button(t("Delete"), () => askToDelete(name, consequence(), path, () => go(href(["exchanges"]))), "danger"),
     ),
     card(null, h("div", "padded", live(about))),
     name !== "amq.default" &&

@@ -10,7 +10,8 @@ import { badge, button, card, heading, moment, queueLink, vhostTag } from "../ui
 import { table } from "../ui/table.js";
 
 /** @param {Job} job */
-export const jobProgress = (job) => h("progress", { max: job.total || 1, value: job.scanned, "aria-label": t("Progress") });
+export const jobProgress = (job) =>
+  h("progress", { max: job.total || 1, value: job.scanned, "aria-label": t("Progress") });
 
 /** @param {Job} job */
 export function skipReasons({ skipped_by: { no_target, several_targets, target_full, unacknowledged } }) {
@@ -38,13 +39,22 @@ export function jobsView() {
     { title: t("State"), cell: state },
     { title: t("Started"), minor: true, cell: (job) => [moment(job.started_at), h("small", "", job.user)] },
     { title: t("Moved"), numeric: true, cell: (job) => count(job.moved) },
-    { title: t("Skipped"), numeric: true, minor: true, cell: (job) => h("span", { title: skipReasons(job).join("\n") }, count(job.skipped)) },
+    {
+      title: t("Skipped"),
+      numeric: true,
+      minor: true,
+      cell: (job) => h("span", { title: skipReasons(job).join("\n") }, count(job.skipped)),
+    },
     { title: "", cell: (job) => job.state === "running" && button(t("Stop"), () => stop(job), "quiet danger") },
   ];
   async function jobs() {
     /** @type {Job[]} */
     const all = await get(["jobs"]);
-    return table(columns, all.filter((job) => !job.dry_run), t("No jobs yet. Start one from a queue’s messages or dead letters."));
+    return table(
+      columns,
+      all.filter((job) => !job.dry_run),
+      t("No jobs yet. Start one from a queue’s messages or dead letters."),
+    );
   }
   return [heading(t("Jobs"), t("Replays and discards since the broker started.")), card(null, live(jobs))];
 }

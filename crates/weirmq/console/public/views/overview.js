@@ -34,7 +34,12 @@ async function attention() {
   return card(
     t("{n} queue needs attention|{n} queues need attention", { n: total }),
     h("ul", "attention", items.map(troubled)),
-    total > FEW && linkButton(expanded ? t("Show fewer") : t("Show more"), hrefWith({ attention: expanded ? null : "more" }), "quiet"),
+    total > FEW &&
+      linkButton(
+        expanded ? t("Show fewer") : t("Show more"),
+        hrefWith({ attention: expanded ? null : "more" }),
+        "quiet",
+      ),
   );
 }
 
@@ -50,8 +55,16 @@ async function totals() {
   const { queue_totals: messages, message_stats: rates, object_totals: objects } = overview;
   return stats([
     [t("Ready"), count(messages?.messages_ready ?? 0), t("in {n} queue|in {n} queues", { n: objects.queues })],
-    [t("Unacked"), count(messages?.messages_unacknowledged ?? 0), t("{n} consumer|{n} consumers", { n: objects.consumers })],
-    [t("Published"), rate(rates?.publish_details?.rate ?? 0), t("{rate} acked", { rate: rate(rates?.ack_details?.rate ?? 0) })],
+    [
+      t("Unacked"),
+      count(messages?.messages_unacknowledged ?? 0),
+      t("{n} consumer|{n} consumers", { n: objects.consumers }),
+    ],
+    [
+      t("Published"),
+      rate(rates?.publish_details?.rate ?? 0),
+      t("{rate} acked", { rate: rate(rates?.ack_details?.rate ?? 0) }),
+    ],
     [t("Scheduled"), count(overview.messages_scheduled ?? 0), t("not yet due")],
     ...nodes.flatMap(resources),
   ]);

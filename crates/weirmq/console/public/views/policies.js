@@ -27,15 +27,28 @@ function editPolicy(kind, policy) {
     title: policy ? t("Edit “{name}”", { name: policy.name }) : t("New policy"),
     fields: [
       !policy && sideBySide(input(t("Name"), "name", { required: true }), vhostField()),
-      input(t("Pattern"), "pattern", { required: true, value: policy?.pattern, placeholder: "^orders\\." }, t("A regular expression for the names it applies to.")),
-      sideBySide(select(t("Applies to"), "target", targets(), policy?.["apply-to"]), input(t("Priority"), "priority", { type: "number", value: policy?.priority ?? 0 })),
+      input(
+        t("Pattern"),
+        "pattern",
+        { required: true, value: policy?.pattern, placeholder: "^orders\\." },
+        t("A regular expression for the names it applies to."),
+      ),
+      sideBySide(
+        select(t("Applies to"), "target", targets(), policy?.["apply-to"]),
+        input(t("Priority"), "priority", { type: "number", value: policy?.priority ?? 0 }),
+      ),
       pairsField(t("Settings"), "definition", USUAL_SETTINGS, writePairs(policy?.definition ?? {})),
     ],
     action: t("Save"),
     done: t("Saved."),
     run(values) {
       const { vhost, name } = policy ?? values;
-      return put([kind, vhost, name], { pattern: values.pattern, "apply-to": values.target, priority: Number(values.priority), definition: parsePairs(values.definition) });
+      return put([kind, vhost, name], {
+        pattern: values.pattern,
+        "apply-to": values.target,
+        priority: Number(values.priority),
+        definition: parsePairs(values.definition),
+      });
     },
   });
 }
@@ -47,7 +60,13 @@ export function policiesView() {
   /** @type {Column<Policy>[]} */
   const columns = [
     { title: t("Name"), cell: ({ name, vhost }) => [h("bdi", "name", name), vhostTag(vhost)] },
-    { title: t("Applies to"), cell: (policy) => [h("code", "", policy.pattern), h("small", "", new Map(targets()).get(policy["apply-to"]) ?? policy["apply-to"])] },
+    {
+      title: t("Applies to"),
+      cell: (policy) => [
+        h("code", "", policy.pattern),
+        h("small", "", new Map(targets()).get(policy["apply-to"]) ?? policy["apply-to"]),
+      ],
+    },
     { title: t("Settings"), minor: true, cell: ({ definition }) => pairList(definition) },
     { title: t("Priority"), numeric: true, minor: true, cell: ({ priority }) => priority },
     {
@@ -59,12 +78,24 @@ export function policiesView() {
     },
   ];
   return [
-    heading(t("Policies"), t("Settings for every queue or exchange whose name matches."), vhostPicker(), addButton(t("New policy"), () => editPolicy(kind))),
+    heading(
+      t("Policies"),
+      t("Settings for every queue or exchange whose name matches."),
+      vhostPicker(),
+      addButton(t("New policy"), () => editPolicy(kind)),
+    ),
     hasTag("administrator") &&
       choices("tabs", t("Policies"), [
         [t("Policies"), hrefWith({ kind: null }), !operator],
         [t("Operator policies"), hrefWith({ kind: "operator" }), operator],
       ]),
-    list({ columns, load: pagedHere(() => get(path), (/** @type {Policy} */ { name }) => name), nothing: t("No policies yet.") }),
+    list({
+      columns,
+      load: pagedHere(
+        () => get(path),
+        (/** @type {Policy} */ { name }) => name,
+      ),
+      nothing: t("No policies yet."),
+    }),
   ];
 }

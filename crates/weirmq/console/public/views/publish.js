@@ -22,7 +22,10 @@ export function publishView() {
     ),
     field(t("Body"), h("textarea", { name: "payload", rows: 8, spellcheck: "false" })),
     sideBySide(
-      select(t("Body is written as"), "encoding", [["string", t("Text")], ["base64", "Base64"]]),
+      select(t("Body is written as"), "encoding", [
+        ["string", t("Text")],
+        ["base64", "Base64"],
+      ]),
       input(t("Content type"), "content_type", { placeholder: "application/json" }),
       input(t("Message id"), "message_id"),
     ),
@@ -44,7 +47,15 @@ export function publishView() {
         headers: parsePairs(values.headers),
       },
     });
-    replace(result, routed ? notice("good", t("Published.")) : notice("warn", t("Published, but no queue took it. Check the routing key and the bindings.")));
+    replace(
+      result,
+      routed
+        ? notice("good", t("Published."))
+        : notice("warn", t("Published, but no queue took it. Check the routing key and the bindings.")),
+    );
   }
-  return [heading(t("Publish"), t("Send one message, now or later.")), h("div", "card padded narrow", form(fields, submitButton(t("Publish")), publish))];
+  return [
+    heading(t("Publish"), t("Send one message, now or later.")),
+    h("div", "card padded narrow", form(fields, submitButton(t("Publish")), publish)),
+  ];
 }

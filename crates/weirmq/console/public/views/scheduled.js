@@ -10,7 +10,19 @@ import { chart, WHOLE_STEPS } from "../ui/chart.js";
 import { ask } from "../ui/dialog.js";
 import { input, submitButton } from "../ui/form.js";
 import { messageDetail, messageRow, SHOWN_BYTES } from "../ui/message.js";
-import { button, card, choices, empty, exchangeLabel, heading, linkButton, moment, nameLink, trail, vhostTag } from "../ui/parts.js";
+import {
+  button,
+  card,
+  choices,
+  empty,
+  exchangeLabel,
+  heading,
+  linkButton,
+  moment,
+  nameLink,
+  trail,
+  vhostTag,
+} from "../ui/parts.js";
 import { table, vhostPicker, within } from "../ui/table.js";
 
 const PAGE_SIZE = 50;
@@ -25,17 +37,31 @@ const RANGES = [
 /** @param {() => Promise<Named[]>} exchanges those whose counts are added up */
 function dueChart(exchanges) {
   const range = RANGES.find(({ step_ms }) => String(step_ms) === currentQuery().step) ?? RANGES[1];
-  const { element, show } = chart({ lines: [{ label: t("Messages"), colour: "teal", fill: true }], format: count, steps: WHOLE_STEPS, barMs: range.step_ms });
+  const { element, show } = chart({
+    lines: [{ label: t("Messages"), colour: "teal", fill: true }],
+    format: count,
+    steps: WHOLE_STEPS,
+    barMs: range.step_ms,
+  });
   const later = h("span", "muted");
   /** @returns {Promise<DueCounts[]>} */
-  const load = async () => Promise.all((await exchanges()).map(({ vhost, name }) => get(["exchanges", vhost, name, "due"], range)));
+  const load = async () =>
+    Promise.all((await exchanges()).map(({ vhost, name }) => get(["exchanges", vhost, name, "due"], range)));
   const { status } = watch(load, (answers) => {
-    const sum = (/** @type {(due: DueCounts) => number} */ part) => answers.reduce((total, due) => total + part(due), 0);
-    const times = Array.from({ length: range.steps }, (_, index) => (answers[0]?.from ?? Date.now()) + index * range.step_ms);
+    const sum = (/** @type {(due: DueCounts) => number} */ part) =>
+      answers.reduce((total, due) => total + part(due), 0);
+    const times = Array.from(
+      { length: range.steps },
+      (_, index) => (answers[0]?.from ?? Date.now()) + index * range.step_ms,
+    );
     show(times, [times.map((_, index) => sum((due) => due.counts[index]))]);
     patch(later, t("{n} due later", { n: sum((due) => due.later) }));
   });
-  const links = choices("segments", t("Time range"), RANGES.map((each) => [duration(each.step_ms * each.steps), hrefWith({ step: each.step_ms }), each === range]));
+  const links = choices(
+    "segments",
+    t("Time range"),
+    RANGES.map((each) => [duration(each.step_ms * each.steps), hrefWith({ step: each.step_ms }), each === range]),
+  );
   return card(t("Falling due"), [status, element], later, links);
 }
 
@@ -45,26 +71,39 @@ export function scheduledView() {
   const fullestFirst = async () => /** @type {ScheduledCount[]} */ (await get(path)).sort((a, b) => b.count - a.count);
   /** @type {Column<ScheduledCount>[]} */
   const columns = [
-    { title: t("Exchange"), cell: ({ vhost, exchange }) => [nameLink(exchangeLabel(exchange), href(["scheduled", vhost, exchangeName(exchange)])), vhostTag(vhost)] },
+    {
+      title: t("Exchange"),
+      cell: ({ vhost, exchange }) => [
+        nameLink(exchangeLabel(exchange), href(["scheduled", vhost, exchangeName(exchange)])),
+        vhostTag(vhost),
+      ],
+    },
     { title: t("Pending"), numeric: true, cell: (row) => count(row.count) },
   ];
   async function exchanges() {
     const rows = await fullestFirst();
     return [
       table(columns, rows, t("No messages are scheduled.")),
-      rows.length > CHARTED_EXCHANGES && h("footer", "pager", t("The chart covers the first {n} exchanges.", { n: CHARTED_EXCHANGES })),
+      rows.length > CHARTED_EXCHANGES &&
+        h("footer", "pager", t("The chart covers the first {n} exchanges.", { n: CHARTED_EXCHANGES })),
     ];
   }
   return [
     heading(t("Scheduled"), t("Messages that an exchange holds until they are due."), vhostPicker()),
-    dueChart(async () => (await fullestFirst()).slice(0, CHARTED_EXCHANGES).map(({ vhost, exchange }) => ({ vhost, name: exchangeName(exchange) }))),
+    dueChart(async () =>
+      (await fullestFirst())
+        .slice(0, CHARTED_EXCHANGES)
+        .map(({ vhost, exchange }) => ({ vhost, name: exchangeName(exchange) })),
+    ),
     card(null, live(exchanges)),
   ];
 }
 
 /** @param {unknown} error */
 function tooLate(error) {
-  throw error instanceof ApiError && error.status === 404 ? new Error(t("Too late: the message is already due or cancelled.")) : error;
+  throw error instanceof ApiError && error.status === 404
+    ? new Error(t("Too late: the message is already due or cancelled."))
+    : error;
 }
 
 /** @param {string[]} path @param {string} id @param {number} due */
@@ -72,7 +111,12 @@ function actions(path, id, due) {
   const reschedule = () =>
     ask({
       title: t("Reschedule “{id}”", { id }),
-      fields: input(t("Due"), "due", { type: "datetime-local", step: 1, required: true, value: dateTime(due) }, t("In your local time.")),
+      fields: input(
+        t("Due"),
+        "due",
+        { type: "datetime-local", step: 1, required: true, value: dateTime(due) },
+        t("In your local time."),
+      ),
       action: t("Reschedule"),
       done: t("Rescheduled."),
       run: (values) => put([...path, id], { due: new Date(values.due).getTime() }).catch(tooLate),
@@ -94,7 +138,13 @@ function actions(path, id, due) {
       done: t("Cancelled."),
       run: () => remove([...path, id]).catch(tooLate),
     });
-  return h("div", "row", button(t("Reschedule"), reschedule, "quiet"), button(t("Release now"), release, "quiet"), button(t("Cancel"), cancel, "quiet danger"));
+  return h(
+    "div",
+    "row",
+    button(t("Reschedule"), reschedule, "quiet"),
+    button(t("Release now"), release, "quiet"),
+    button(t("Cancel"), cancel, "quiet danger"),
+  );
 }
 
 /** @param {string[]} path @param {ScheduledMessage} message @param {boolean} open */
@@ -103,10 +153,20 @@ function row(path, message, open) {
   const detail = () =>
     messageDetail(
       message,
-      [[t("Id"), id && h("code", "", id)], [t("Due"), relative(due)], [t("Routing key"), h("code", "", message.routing_key)]],
+      [
+        [t("Id"), id && h("code", "", id)],
+        [t("Due"), relative(due)],
+        [t("Routing key"), h("code", "", message.routing_key)],
+      ],
       id === null ? null : () => get([...path, id]),
     );
-  return messageRow(message, { lead: moment(due), marks: id && h("bdi", "tag", id), after: id !== null && actions(path, id, due), detail, open });
+  return messageRow(message, {
+    lead: moment(due),
+    marks: id && h("bdi", "tag", id),
+    after: id !== null && actions(path, id, due),
+    detail,
+    open,
+  });
 }
 
 /** @param {string[]} path */
@@ -121,12 +181,29 @@ function pending(path) {
   const rows = h("div");
   /** @param {Page<ScheduledMessage>} page */
   function show({ items, next, count: n }) {
-    const turns = [(cursor || id) && linkButton(t("Back to the start"), hrefWith({ cursor: null, id: null })), next && linkButton(t("Next"), hrefWith({ cursor: next }))];
+    const turns = [
+      (cursor || id) && linkButton(t("Back to the start"), hrefWith({ cursor: null, id: null })),
+      next && linkButton(t("Next"), hrefWith({ cursor: next })),
+    ];
     replace(
       rows,
-      h("ul", "messages", items.map((message) => row(path, message, Boolean(id)))),
-      !items.length && empty(id ? t("No pending message has this id. It may be due or cancelled already.") : t("No messages are scheduled.")),
-      h("footer", "pager", h("span", "", n != null && t("{n} pending", { n })), h("div", "row", button(t("Refresh"), reload, "quiet"), turns)),
+      h(
+        "ul",
+        "messages",
+        items.map((message) => row(path, message, Boolean(id))),
+      ),
+      !items.length &&
+        empty(
+          id
+            ? t("No pending message has this id. It may be due or cancelled already.")
+            : t("No messages are scheduled."),
+        ),
+      h(
+        "footer",
+        "pager",
+        h("span", "", n != null && t("{n} pending", { n })),
+        h("div", "row", button(t("Refresh"), reload, "quiet"), turns),
+      ),
     );
   }
   const { status, reload } = watch(load, show, { once: true });

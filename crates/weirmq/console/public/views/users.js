@@ -19,8 +19,22 @@ function editUser(user) {
     title: user ? t("Edit “{name}”", { name: user.name }) : t("New user"),
     fields: [
       !user && input(t("User name"), "name", { required: true }),
-      input(t("Password"), "password", { type: "password", required: !user, autocomplete: "new-password" }, user && t("Leave empty to keep the present one.")),
-      h("fieldset", "", h("legend", "", t("Tags")), h("div", "row", tags.map((tag) => checkbox(tag, `tag:${tag}`, user?.tags.includes(tag))))),
+      input(
+        t("Password"),
+        "password",
+        { type: "password", required: !user, autocomplete: "new-password" },
+        user && t("Leave empty to keep the present one."),
+      ),
+      h(
+        "fieldset",
+        "",
+        h("legend", "", t("Tags")),
+        h(
+          "div",
+          "row",
+          tags.map((tag) => checkbox(tag, `tag:${tag}`, user?.tags.includes(tag))),
+        ),
+      ),
     ],
     action: t("Save"),
     done: t("Saved."),
@@ -29,7 +43,9 @@ function editUser(user) {
       const existing = await get(path).catch(nullOn(404));
       if (existing && !user) throw new Error(t("A user with this name exists already."));
       // Without either a password or a hash, the API would clear the password.
-      const secret = values.password ? { password: values.password } : { password_hash: existing?.password_hash, hashing_algorithm: existing?.hashing_algorithm };
+      const secret = values.password
+        ? { password: values.password }
+        : { password_hash: existing?.password_hash, hashing_algorithm: existing?.hashing_algorithm };
       await put(path, { ...secret, tags: tags.filter((tag) => `tag:${tag}` in values).join(",") });
     },
   });
@@ -60,22 +76,40 @@ function editPermission(name, given) {
 async function accounts() {
   /** @type {[User[], Permission[]]} */
   const [users, permissions] = await Promise.all([get(["users"]), get(["permissions"])]);
-  return users.map((user) => ({ ...user, permissions: permissions.filter((permission) => permission.user === user.name) }));
+  return users.map((user) => ({
+    ...user,
+    permissions: permissions.filter((permission) => permission.user === user.name),
+  }));
 }
 
 export function usersView() {
   /** @param {Account} account */
   const access = ({ name, permissions }) =>
-    h("span", "chips", permissions.map((permission) => button(permission.vhost, () => editPermission(name, permission), "chip")), button(t("Grant access"), () => editPermission(name), "quiet"));
+    h(
+      "span",
+      "chips",
+      permissions.map((permission) => button(permission.vhost, () => editPermission(name, permission), "chip")),
+      button(t("Grant access"), () => editPermission(name), "quiet"),
+    );
   /** @type {Column<Account>[]} */
   const columns = [
     { title: t("Name"), cell: ({ name }) => h("bdi", "name", name) },
     { title: t("Tags"), minor: true, cell: ({ tags }) => tags.map((tag) => badge(tag)) },
     { title: t("Vhosts"), cell: access },
-    { title: "", cell: (user) => [button(t("Edit"), () => editUser(user), "quiet"), deleteButton(user.name, t("The user’s connections are closed."), ["users", user.name])] },
+    {
+      title: "",
+      cell: (user) => [
+        button(t("Edit"), () => editUser(user), "quiet"),
+        deleteButton(user.name, t("The user’s connections are closed."), ["users", user.name]),
+      ],
+    },
   ];
   return [
-    heading(t("Users"), t("Who may connect, and what they may do."), addButton(t("New user"), () => editUser())),
+    heading(
+      t("Users"),
+      t("Who may connect, and what they may do."),
+      addButton(t("New user"), () => editUser()),
+    ),
     list({ columns, load: pagedHere(accounts, ({ name }) => name), nothing: t("Nothing matches."), once: true }),
   ];
 }

@@ -26,10 +26,30 @@ export function vhostsView() {
     { title: t("Name"), cell: ({ name }) => nameLink(name, href(["queues"], { vhost: name })) },
     { title: t("Description"), minor: true, cell: ({ description }) => description },
     { title: t("Messages"), numeric: true, cell: ({ messages }) => count(messages) },
-    { title: "", cell: ({ name }) => deleteButton(name, t("All its queues, messages, exchanges and policies are deleted for good."), ["vhosts", name], loadSession) },
+    {
+      title: "",
+      cell: ({ name }) =>
+        deleteButton(
+          name,
+          t("All its queues, messages, exchanges and policies are deleted for good."),
+          ["vhosts", name],
+          loadSession,
+        ),
+    },
   ];
   return [
-    heading(t("Vhosts"), t("Separate spaces for queues, exchanges and permissions."), addButton(t("New vhost"), addVhost)),
-    list({ columns, load: pagedHere(() => get(["vhosts"]), (/** @type {Vhost} */ { name }) => name), nothing: t("No vhosts yet.") }),
+    heading(
+      t("Vhosts"),
+      t("Separate spaces for queues, exchanges and permissions."),
+      addButton(t("New vhost"), addVhost),
+    ),
+    list({
+      columns,
+      load: pagedHere(
+        () => get(["vhosts"]),
+        (/** @type {Vhost} */ { name }) => name,
+      ),
+      nothing: t("No vhosts yet."),
+    }),
   ];
 }

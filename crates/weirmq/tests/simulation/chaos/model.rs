@@ -186,7 +186,10 @@ impl Model {
         Ok(())
     }
 
-    fn check_order(&mut self, &Sighting { copy: copy @ (number, queue), redelivered, consumer, .. }: &Sighting<'_>) -> Checked {
+    fn check_order(
+        &mut self,
+        &Sighting { copy: copy @ (number, queue), redelivered, consumer, .. }: &Sighting<'_>,
+    ) -> Checked {
         let (plan, sent, is_first) = (&self.plans[queue], &self.sent[number], self.delivered.insert(copy));
         // A crash can also take back the move that put a delivered message into its queue.
         promise!(

@@ -32,7 +32,11 @@ function box(place, at, vhost) {
   const link = isQueue ? href(["queues", vhost, place.name]) : href(["exchanges", vhost, exchangeName(place.name)]);
   return svg(
     place.missing ? "g" : "a",
-    { class: `place ${place.kind} ${place.flagged ? "flagged" : ""} ${place.missing ? "missing" : ""}`, href: !place.missing && link, transform: `translate(${at.x} ${at.y})` },
+    {
+      class: `place ${place.kind} ${place.flagged ? "flagged" : ""} ${place.missing ? "missing" : ""}`,
+      href: !place.missing && link,
+      transform: `translate(${at.x} ${at.y})`,
+    },
     svg("title", {}, name),
     svg("rect", { ...BOX, rx: isQueue ? 6 : BOX.height / 2 }),
     svg("text", { x: BOX.width / 2, y: 20 }, fit(name, 21)),
@@ -66,7 +70,12 @@ function arrow({ kind, keys }, from, to) {
 /** @param {Place[][]} groups @param {string} vhost */
 export function drawMap(groups, vhost) {
   const { cells, columns, rows } = layOut(groups);
-  const points = new Map([...cells].map(([place, { column, row }]) => [place, { x: MARGIN + column * (BOX.width + GAP.x), y: MARGIN + row * (BOX.height + GAP.y) }]));
+  const points = new Map(
+    [...cells].map(([place, { column, row }]) => [
+      place,
+      { x: MARGIN + column * (BOX.width + GAP.x), y: MARGIN + row * (BOX.height + GAP.y) },
+    ]),
+  );
   const arrows = [...points].flatMap(([place, from]) =>
     place.out.map((edge) => {
       const to = points.get(edge.to);
@@ -75,5 +84,10 @@ export function drawMap(groups, vhost) {
   );
   const width = 2 * MARGIN + columns * (BOX.width + GAP.x) - GAP.x;
   const height = 2 * MARGIN + rows * (BOX.height + GAP.y) - GAP.y;
-  return svg("svg", { class: "map", width, height, role: "group", "aria-label": t("Map") }, arrows, [...points].map(([place, at]) => box(place, at, vhost)));
+  return svg(
+    "svg",
+    { class: "map", width, height, role: "group", "aria-label": t("Map") },
+    arrows,
+    [...points].map(([place, at]) => box(place, at, vhost)),
+  );
 }

@@ -12,7 +12,8 @@ function setting(queue, key) {
 }
 
 /** @param {Exchange} exchange */
-const onlyLooksDelayed = ({ type, arguments: given }) => "x-delayed-type" in given && type !== "x-delayed-message" && !given["x-delayed-exchange"];
+const onlyLooksDelayed = ({ type, arguments: given }) =>
+  "x-delayed-type" in given && type !== "x-delayed-message" && !given["x-delayed-exchange"];
 
 /** @param {{exchanges: Exchange[], queues: Queue[], bindings: Binding[], policies: Policy[]}} vhost */
 export function topology({ exchanges, queues, bindings, policies }) {
@@ -64,15 +65,24 @@ export function topology({ exchanges, queues, bindings, policies }) {
     if (exchange === null) continue;
     // The default exchange leads straight to the queue that the key names.
     const direct = exchange === "" && key !== null;
-    connect("dead-letter", place("queue", queue.name), direct ? place("queue", key) : place("exchange", exchange), direct ? null : key);
+    connect(
+      "dead-letter",
+      place("queue", queue.name),
+      direct ? place("queue", key) : place("exchange", exchange),
+      direct ? null : key,
+    );
   }
   for (const target of places.values()) {
     if (!target.in.some(({ kind }) => kind === "dead-letter")) continue;
     if (target.missing) flag(target.kind === "queue" ? "missing_queue" : "missing_exchange", target);
     else if (target.kind === "exchange" && target.name && !target.out.length) flag("unbound", target);
   }
-  const builtIn = (/** @type {Place} */ { kind, name }) => kind === "exchange" && (name === "" || name.startsWith("amq."));
-  return { places: [...places.values()].filter((place) => place.in.length || place.out.length || !builtIn(place)), problems };
+  const builtIn = (/** @type {Place} */ { kind, name }) =>
+    kind === "exchange" && (name === "" || name.startsWith("amq."));
+  return {
+    places: [...places.values()].filter((place) => place.in.length || place.out.length || !builtIn(place)),
+    problems,
+  };
 }
 
 /**

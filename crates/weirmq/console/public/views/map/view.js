@@ -17,7 +17,9 @@ const MAX_PROBLEMS = 8;
 /** @param {import("./topology.js").Problem} problem */
 function describe({ kind, place: { name } }) {
   const sentences = {
-    missing_exchange: t("The dead-letter exchange “{name}” does not exist, so dead letters sent to it are lost.", { name }),
+    missing_exchange: t("The dead-letter exchange “{name}” does not exist, so dead letters sent to it are lost.", {
+      name,
+    }),
     missing_queue: t("The dead-letter queue “{name}” does not exist, so dead letters sent to it are lost.", { name }),
     unbound: t("The dead-letter exchange “{name}” has no binding, so dead letters sent to it are lost.", { name }),
     not_delayed: t("“{name}” has x-delayed-type but is a plain exchange, so x-delay delays nothing.", { name }),
@@ -37,8 +39,18 @@ async function load(vhost) {
 }
 
 function legend() {
-  const entries = { exchange: t("Exchange"), queue: t("Queue"), binding: t("Binding"), "dead-letter": t("Dead letters"), alternate: t("Alternate exchange") };
-  return h("ul", "legend", Object.entries(entries).map(([kind, label]) => h("li", kind, label)));
+  const entries = {
+    exchange: t("Exchange"),
+    queue: t("Queue"),
+    binding: t("Binding"),
+    "dead-letter": t("Dead letters"),
+    alternate: t("Alternate exchange"),
+  };
+  return h(
+    "ul",
+    "legend",
+    Object.entries(entries).map(([kind, label]) => h("li", kind, label)),
+  );
 }
 
 export function mapView() {
@@ -48,27 +60,50 @@ export function mapView() {
 
   const warnings = h("div", "contents");
   const drawing = h("div");
-  const search = h("input", { type: "search", value: currentQuery().focus, placeholder: t("Search by name"), "aria-label": t("Search by name") });
+  const search = h("input", {
+    type: "search",
+    value: currentQuery().focus,
+    placeholder: t("Search by name"),
+    "aria-label": t("Search by name"),
+  });
 
   /** @param {ReturnType<typeof topology>["places"]} places */
   function draw(places) {
     const wanted = search.value.toLowerCase();
     /** @param {typeof places[0]} place */
-    const interest = (place) => (place.name === search.value ? 4 : 0) + (place.flagged ? 2 : 0) + (place.out.length ? 1 : 0);
-    const starts = places.filter(({ name }) => name.toLowerCase().includes(wanted)).sort((a, b) => interest(b) - interest(a));
+    const interest = (place) =>
+      (place.name === search.value ? 4 : 0) + (place.flagged ? 2 : 0) + (place.out.length ? 1 : 0);
+    const starts = places
+      .filter(({ name }) => name.toLowerCase().includes(wanted))
+      .sort((a, b) => interest(b) - interest(a));
     const groups = groupsAround(starts, MAX_PLACES).sort((a, b) => b.length - a.length);
     const shown = groups.flat().length;
     replace(
       drawing,
-      shown ? h("div", { class: "scroll canvas", tabindex: 0 }, drawMap(groups, vhost)) : empty(wanted ? t("Nothing matches.") : t("No queues yet.")),
-      shown < places.length && h("footer", "pager", t("Showing {shown} of {total}. Search for a name to see what is around it.", { shown, total: places.length })),
+      shown
+        ? h("div", { class: "scroll canvas", tabindex: 0 }, drawMap(groups, vhost))
+        : empty(wanted ? t("Nothing matches.") : t("No queues yet.")),
+      shown < places.length &&
+        h(
+          "footer",
+          "pager",
+          t("Showing {shown} of {total}. Search for a name to see what is around it.", { shown, total: places.length }),
+        ),
     );
   }
 
   /** @param {ReturnType<typeof topology>} graph */
   function show({ places, problems }) {
     const more = problems.length - MAX_PROBLEMS;
-    replace(warnings, problems.length > 0 && notice("bad", problems.slice(0, MAX_PROBLEMS).map(describe), more > 0 && h("p", "", t("And {n} more.", { n: more }))));
+    replace(
+      warnings,
+      problems.length > 0 &&
+        notice(
+          "bad",
+          problems.slice(0, MAX_PROBLEMS).map(describe),
+          more > 0 && h("p", "", t("And {n} more.", { n: more })),
+        ),
+    );
     draw(places);
     search.oninput = () => {
       remember({ focus: search.value });

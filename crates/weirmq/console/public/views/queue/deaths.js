@@ -37,7 +37,12 @@ async function sumDeaths(path, report) {
     for (const group of page.items.filter(({ reason }) => reason !== null)) {
       const key = JSON.stringify([group.origin, group.reason]);
       const sum = groups.get(key) ?? { ...group, count: 0 };
-      groups.set(key, { ...sum, count: sum.count + group.count, first: Math.min(sum.first, group.first), last: Math.max(sum.last, group.last) });
+      groups.set(key, {
+        ...sum,
+        count: sum.count + group.count,
+        first: Math.min(sum.first, group.first),
+        last: Math.max(sum.last, group.last),
+      });
     }
     scanned += page.scanned ?? 0;
     report(scanned);
@@ -74,7 +79,8 @@ export function deathsTab(path, { vhost }) {
       patch(
         rows,
         table(columns, groups.slice(0, MAX_ROWS), t("This queue holds no dead letters.")),
-        groups.length > MAX_ROWS && h("footer", "pager", t("{first}–{last} of {total}", { first: 1, last: MAX_ROWS, total: groups.length })),
+        groups.length > MAX_ROWS &&
+          h("footer", "pager", t("{first}–{last} of {total}", { first: 1, last: MAX_ROWS, total: groups.length })),
       ),
     { once: true },
   );

@@ -16,9 +16,16 @@ export const stateNames = () => ({ ready: t("Ready"), unacknowledged: t("Unacked
 
 /** The filters in the address, as the API takes them. @returns {Record<string, string | number>} */
 export function currentFilters() {
-  const given = Object.entries(currentQuery()).filter(([name, value]) => value && [...TEXT_FILTERS, ...TIME_FILTERS].includes(name));
+  const given = Object.entries(currentQuery()).filter(
+    ([name, value]) => value && [...TEXT_FILTERS, ...TIME_FILTERS].includes(name),
+  );
   // A time that is no number goes on as it is, for the broker to refuse: as NaN it would filter nothing.
-  return Object.fromEntries(given.map(([name, value = ""]) => [name, TIME_FILTERS.includes(name) && /^\d+$/.test(value) ? Number(value) : value]));
+  return Object.fromEntries(
+    given.map(([name, value = ""]) => [
+      name,
+      TIME_FILTERS.includes(name) && /^\d+$/.test(value) ? Number(value) : value,
+    ]),
+  );
 }
 
 /** @param {string[]} page the address of the list */
@@ -27,7 +34,8 @@ export function filterForm(page) {
   /** @param {string} label @param {string} name */
   const text = (label, name, placeholder = "") => input(label, name, { value: given[name], placeholder });
   /** @param {string} label @param {string} name */
-  const time = (label, name) => input(label, name, { type: "datetime-local", step: 1, value: given[name] && dateTime(Number(given[name])) });
+  const time = (label, name) =>
+    input(label, name, { type: "datetime-local", step: 1, value: given[name] && dateTime(Number(given[name])) });
   /** @type {[string, string]} */
   const any = ["", t("Any")];
   const form = h(
@@ -41,7 +49,12 @@ export function filterForm(page) {
     select(t("Reason"), "reason", [any, ...deathReasons()], given.reason),
     time(t("Since"), "since"),
     time(t("Until"), "until"),
-    h("div", "row", Object.keys(currentFilters()).length > 0 && linkButton(t("Clear"), href(page), "quiet"), submitButton(t("Filter"))),
+    h(
+      "div",
+      "row",
+      Object.keys(currentFilters()).length > 0 && linkButton(t("Clear"), href(page), "quiet"),
+      submitButton(t("Filter")),
+    ),
   );
   form.onsubmit = (event) => {
     event.preventDefault();

@@ -19,8 +19,16 @@ async function health(path) {
     notice(tone, h("h2", "", label), h("p", "", sentence, " ", advice)),
     stats([
       [t("Ready"), count(queue.messages_ready), queue.messages_ready ? drainTime(diagnosis) : null],
-      [t("Unacked"), count(queue.messages_unacknowledged), t("{n} waiting to retry", { n: queue.messages_retrying ?? 0 })],
-      [t("Consumers"), count(evidence.consumers), evidence.prefetch ? t("prefetch {n}", { n: evidence.prefetch }) : null],
+      [
+        t("Unacked"),
+        count(queue.messages_unacknowledged),
+        t("{n} waiting to retry", { n: queue.messages_retrying ?? 0 }),
+      ],
+      [
+        t("Consumers"),
+        count(evidence.consumers),
+        evidence.prefetch ? t("prefetch {n}", { n: evidence.prefetch }) : null,
+      ],
       [t("Published"), rate(evidence.publish_rate), t("{rate} acked", { rate: rate(evidence.ack_rate) })],
       [t("Oldest message"), duration(queue.oldest_message_age_ms)],
       [t("Size"), bytes(queue.message_bytes)],

@@ -67,7 +67,11 @@ function row(path, vhost, message) {
     [t("Expires"), message.deadline && moment(message.deadline)],
   ];
   return messageRow(message, {
-    before: h("input", { type: "checkbox", value: position, "aria-label": t("Select message {position}", { position: String(position) }) }),
+    before: h("input", {
+      type: "checkbox",
+      value: position,
+      "aria-label": t("Select message {position}", { position: String(position) }),
+    }),
     lead: moment(message.enqueued_at),
     marks: [reason && reasonBadge(reason), state !== "ready" && badge(stateNames()[state], "info")],
     detail: () => messageDetail(message, about(), () => wholeMessage(path, message)),
@@ -85,7 +89,9 @@ export function messagesTab(path, { vhost }) {
   const boxes = () => [...rows.querySelectorAll("input")];
 
   function showActions() {
-    const positions = boxes().filter((box) => box.checked).map((box) => Number(box.value));
+    const positions = boxes()
+      .filter((box) => box.checked)
+      .map((box) => Number(box.value));
     const n = positions.length;
     all.checked = n > 0 && n === boxes().length;
     all.indeterminate = n > 0 && !all.checked;
@@ -95,7 +101,12 @@ export function messagesTab(path, { vhost }) {
       actions,
       boxes().length > 0 && [
         h("span", "muted", n ? t("{n} selected:", { n }) : scope),
-        !n && h("a", { class: "button quiet", href: address([...path, "export"], filters), download: "messages.jsonl" }, t("Export")),
+        !n &&
+          h(
+            "a",
+            { class: "button quiet", href: address([...path, "export"], filters), download: "messages.jsonl" },
+            t("Export"),
+          ),
         button(t("Discard"), () => askToMove("discard", path, choice), "danger"),
         button(t("Replay"), () => askToMove("replay", path, choice)),
       ],
@@ -109,7 +120,10 @@ export function messagesTab(path, { vhost }) {
 
   /** @param {Page<QueuedMessage>} page */
   function show({ items, next }) {
-    replace(rows, items.map((message) => row(path, vhost, message)));
+    replace(
+      rows,
+      items.map((message) => row(path, vhost, message)),
+    );
     const turns = [
       currentQuery().cursor && linkButton(t("Back to the start"), hrefWith({ cursor: null })),
       next && linkButton(t("Next"), hrefWith({ cursor: next })),
@@ -117,7 +131,12 @@ export function messagesTab(path, { vhost }) {
     replace(
       footer,
       !items.length && empty(filtered ? t("Nothing matches.") : t("No messages here.")),
-      h("footer", "pager", h("span", "", t("Browsing does not change the queue.")), h("div", "row", button(t("Refresh"), reload, "quiet"), turns)),
+      h(
+        "footer",
+        "pager",
+        h("span", "", t("Browsing does not change the queue.")),
+        h("div", "row", button(t("Refresh"), reload, "quiet"), turns),
+      ),
     );
     showActions();
   }

@@ -15,17 +15,29 @@ const POLL_MS = 300;
 /** @param {Job} job */
 function outcome({ kind, dry_run, moved: n }) {
   if (kind === "discard") {
-    return dry_run ? t("{n} message will be deleted for good.|{n} messages will be deleted for good.", { n }) : t("Discarded {n} message.|Discarded {n} messages.", { n });
+    return dry_run
+      ? t("{n} message will be deleted for good.|{n} messages will be deleted for good.", { n })
+      : t("Discarded {n} message.|Discarded {n} messages.", { n });
   }
-  return dry_run ? t("{n} message will be replayed.|{n} messages will be replayed.", { n }) : t("Replayed {n} message.|Replayed {n} messages.", { n });
+  return dry_run
+    ? t("{n} message will be replayed.|{n} messages will be replayed.", { n })
+    : t("Replayed {n} message.|Replayed {n} messages.", { n });
 }
 
 /** @param {Job} job */
 const report = (job) => [
   h("p", "outcome", outcome(job)),
   job.state === "running" && jobProgress(job),
-  h("ul", "targets", Object.entries(job.targets).map(([queue, n]) => h("li", "", h("bdi", "", `→ ${queue}`), count(n)))),
-  job.skipped > 0 && notice("warn", skipReasons(job).map((reason) => h("p", "", reason))),
+  h(
+    "ul",
+    "targets",
+    Object.entries(job.targets).map(([queue, n]) => h("li", "", h("bdi", "", `→ ${queue}`), count(n))),
+  ),
+  job.skipped > 0 &&
+    notice(
+      "warn",
+      skipReasons(job).map((reason) => h("p", "", reason)),
+    ),
   job.error && notice("bad", job.error),
   job.state === "cancelled" && notice("info", t("Stopped. What was moved stays moved.")),
 ];
@@ -62,20 +74,26 @@ export function askToMove(kind, path, choice) {
   }
 
   /** @param {Child} content */
-  const finish = (content) => showStep(h("div", "form", content, h("footer", "row", button(t("Close"), close, "primary"))));
+  const finish = (content) =>
+    showStep(h("div", "form", content, h("footer", "row", button(t("Close"), close, "primary"))));
   const fail = (/** @type {unknown} */ error) => finish(notice("bad", explain(error)));
 
   /** @param {Table} request */
   async function preview(request) {
     const job = await run({ ...request, dry_run: true });
     if (!job) return;
-    const buttons = [button(t("Back"), () => showStep(options)), job.state === "done" && job.moved > 0 && submitButton(action, kind === "discard" ? "destroy" : "primary")];
+    const buttons = [
+      button(t("Back"), () => showStep(options)),
+      job.state === "done" && job.moved > 0 && submitButton(action, kind === "discard" ? "destroy" : "primary"),
+    ];
     // The limit keeps the job to the number that was agreed to, however many have arrived since.
     const confirm = () => run({ ...request, limit: job.moved }).then((done) => done && finish(report(done)), fail);
     showStep(form(report(job), buttons, confirm));
   }
 
-  const scope = choice.positions ? t("{n} selected message|{n} selected messages", { n: choice.positions.length }) : pairList(choice);
+  const scope = choice.positions
+    ? t("{n} selected message|{n} selected messages", { n: choice.positions.length })
+    : pairList(choice);
   const fields = [
     h("p", "", Object.keys(choice).length ? scope : t("Every message in the queue")),
     kind === "replay" && input(t("To queue"), "to", { placeholder: t("The queue that each one died in") }),
@@ -85,7 +103,12 @@ export function askToMove(kind, path, choice) {
     ),
   ];
   const options = form(fields, [button(t("Back"), close), submitButton(t("Preview"))], async ({ to, limit, rate }) => {
-    const request = { ...choice, to: to || undefined, limit: Number(limit) || undefined, rate: Number(rate) || undefined };
+    const request = {
+      ...choice,
+      to: to || undefined,
+      limit: Number(limit) || undefined,
+      rate: Number(rate) || undefined,
+    };
     await preview(request).catch((error) => {
       showStep(options);
       throw error;
@@ -93,5 +116,8 @@ export function askToMove(kind, path, choice) {
   });
   step.append(options);
   const name = path[2];
-  const dialog = openDialog(kind === "replay" ? t("Replay from “{name}”", { name }) : t("Discard from “{name}”", { name }), step);
+  const dialog = openDialog(
+    kind === "replay" ? t("Replay from “{name}”", { name }) : t("Discard from “{name}”", { name }),
+    step,
+  );
 }

@@ -20,15 +20,30 @@ export async function askForRateLimit(path) {
   ask({
     title: t("Rate limit"),
     fields: [
-      h("p", "", t("This overrides the queue’s argument and policy at once. Leave the number of messages empty to remove the override.")),
+      h(
+        "p",
+        "",
+        t(
+          "This overrides the queue’s argument and policy at once. Leave the number of messages empty to remove the override.",
+        ),
+      ),
       sideBySide(
         input(t("Messages"), "limit", { type: "number", min: 1, value: limit && plain(limit.value) }),
-        input(t("Per period (ms)"), "period", { type: "number", min: 1, required: true, value: plain(period?.value ?? 1000) }),
+        input(t("Per period (ms)"), "period", {
+          type: "number",
+          min: 1,
+          required: true,
+          value: plain(period?.value ?? 1000),
+        }),
       ),
     ],
     action: t("Save"),
     done: t("Saved."),
-    run: (values) => put([...path, "settings"], values.limit ? { "rate-limit": Number(values.limit), "rate-period": Number(values.period) } : {}),
+    run: (values) =>
+      put(
+        [...path, "settings"],
+        values.limit ? { "rate-limit": Number(values.limit), "rate-period": Number(values.period) } : {},
+      ),
   });
 }
 
@@ -36,12 +51,25 @@ export async function askForRateLimit(path) {
 async function settings(path) {
   /** @type {QueueSettings} */
   const { items, skipped } = await get([...path, "settings"]);
-  const sources = { argument: t("Argument"), policy: t("Policy"), operator_policy: t("Operator policy"), override: t("Override"), default: t("Default") };
+  const sources = {
+    argument: t("Argument"),
+    policy: t("Policy"),
+    operator_policy: t("Operator policy"),
+    override: t("Override"),
+    default: t("Default"),
+  };
   /** @type {Column<QueueSettings["items"][0]>[]} */
   const columns = [
     { title: t("Setting"), cell: ({ key }) => h("code", "", key) },
     { title: t("Value"), cell: ({ value }) => h("code", "", plain(value)) },
-    { title: t("Comes from"), cell: ({ source, policy }) => [badge(sources[source], source === "override" ? "info" : "neutral"), " ", h("bdi", "", policy)] },
+    {
+      title: t("Comes from"),
+      cell: ({ source, policy }) => [
+        badge(sources[source], source === "override" ? "info" : "neutral"),
+        " ",
+        h("bdi", "", policy),
+      ],
+    },
   ];
   return [
     skipped.map((skip) => notice("warn", t("“{key}” of the policy “{policy}” does not apply here: {reason}", skip))),

@@ -16,7 +16,9 @@ import { askForRateLimit, settingsTab } from "./settings.js";
 /** @param {Queue} queue @param {string[]} path */
 function actions(queue, path) {
   const { name, paused } = queue;
-  const loss = t("Its {n} message is deleted for good.|Its {n} messages are deleted for good.", { n: queue.messages ?? 0 });
+  const loss = t("Its {n} message is deleted for good.|Its {n} messages are deleted for good.", {
+    n: queue.messages ?? 0,
+  });
   const purge = () =>
     ask({
       title: t("Purge “{name}”?", { name }),
@@ -56,14 +58,24 @@ export function queueView(queue, current = "health") {
   const { status } = watch(
     () => get(path),
     (/** @type {Queue} */ details) => {
-      patch(badges, badge(details.type), details.durable && badge(t("Durable")), details.exclusive && badge(t("Exclusive")), details.paused && badge(t("Paused"), "info"));
+      patch(
+        badges,
+        badge(details.type),
+        details.durable && badge(t("Durable")),
+        details.exclusive && badge(t("Exclusive")),
+        details.paused && badge(t("Paused"), "info"),
+      );
       patch(buttons, actions(details, path));
       if (!body.hasChildNodes()) body.append(h("div", "contents", tab[2](path, queue)));
     },
   );
   return [
     heading(queue.name, [trail(t("Queues"), "queues", queue.vhost), badges], buttons),
-    choices("tabs", t("Queue"), tabs.map(([name, label]) => [label, href([...path, name]), name === current])),
+    choices(
+      "tabs",
+      t("Queue"),
+      tabs.map(([name, label]) => [label, href([...path, name]), name === current]),
+    ),
     status,
     body,
   ];

@@ -83,7 +83,14 @@ impl History {
         for (consumer, copy, is_dead, event) in heard {
             let death = event.header("x-last-death-reason").and_then(|reason| reason.as_str()).filter(|_| is_dead);
             let redelivered = event.delivery().unwrap().1;
-            self.model.see(&Sighting { consumer: consumer.0, copy, death, redelivered, wall_ms: hardware.wall_ms(), elapsed: hardware.elapsed })?;
+            self.model.see(&Sighting {
+                consumer: consumer.0,
+                copy,
+                death,
+                redelivered,
+                wall_ms: hardware.wall_ms(),
+                elapsed: hardware.elapsed,
+            })?;
         }
         Ok(())
     }
