@@ -3,16 +3,17 @@
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 pub(crate) struct Broker {
-    directory: TempDir,
     process: Process,
+    /// Dropped after the process that uses it.
+    directory: TempDir,
 }
 
 pub(crate) struct Process {
@@ -33,8 +34,24 @@ impl std::ops::Deref for Broker {
 
 impl Drop for Process {
     fn drop(&mut self) {
+        RUNNING.lock().unwrap().retain(|pid| *pid != self.child.id());
         let _ = (self.child.kill(), self.child.wait());
     }
+}
+
+static RUNNING: Mutex<Vec<u32>> = Mutex::new(Vec::new());
+
+fn signal(pid: u32, signal: &str) {
+    Command::new("kill").args([signal, &pid.to_string()]).status().unwrap();
+}
+
+/// A release build aborts on a panic, and drops nothing.
+pub(crate) fn end_brokers_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        RUNNING.lock().unwrap().iter().for_each(|pid| signal(*pid, "-KILL"));
+    }));
 }
 
 fn anonymous_bytes(pid: u32) -> Option<u64> {
@@ -66,6 +83,7 @@ impl Process {
             .stdout(Stdio::piped())
             .spawn()
             .unwrap();
+        RUNNING.lock().unwrap().push(child.id());
         let mut urls =
             BufReader::new(child.stdout.take().unwrap()).lines().skip(1).map(|line| line.unwrap().trim().to_owned());
         let (amqp, http, peak_bytes) =
@@ -99,7 +117,8 @@ impl Process {
         let agent: ureq::Agent =
             ureq::Agent::config_builder().proxy(None).http_status_as_error(login.is_none()).build().into();
         let url = format!("{}{path}", self.http.replace("://", &format!("://{}@", login.unwrap_or("guest:guest"))));
-        let request = ureq::http::Request::builder().method(method).uri(url).body(body.to_string()).unwrap();
+        let body = if method == "GET" { String::new() } else { body.to_string() };
+        let request = ureq::http::Request::builder().method(method).uri(url).body(body).unwrap();
         agent.run(request).unwrap().into_body().with_config().limit(u64::MAX).read_to_string().unwrap()
     }
 
@@ -126,8 +145,8 @@ impl Broker {
     }
 
     /// Stops it with a signal, and starts it again.
-    pub(crate) fn restart(&mut self, signal: &str) -> Duration {
-        Command::new("kill").args([signal, &self.child.id().to_string()]).status().unwrap();
+    pub(crate) fn restart(&mut self, how: &str) -> Duration {
+        signal(self.child.id(), how);
         self.process.child.wait().unwrap();
         self.process = Process::start(self.directory.path());
         self.start_time

@@ -38,6 +38,7 @@ fn main() {
         eprintln!("usage: weirmq-bench [{}]...", names.join(" | "));
         std::process::exit(2);
     }
+    broker::end_brokers_on_panic();
     for (name, run) in
         SCENARIOS.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name))
     {

@@ -70,7 +70,7 @@ class Demo:
         self.channel.cancel()
         for method, properties, body in self.channel.consume(queue, inactivity_timeout=PATIENCE_SECONDS):
             assert method and properties and body is not None, f"nothing arrived on {queue}"
-            yield Received(method.delivery_tag, body.decode(), properties)
+            yield Received(method.delivery_tag or 0, body.decode(), properties)
 
     def take(self, queue: str, count: int) -> list[Received]:
         """Receives and acknowledges this many messages."""
@@ -83,7 +83,7 @@ class Demo:
         deadline = time.monotonic() + PATIENCE_SECONDS
         while not finished():
             assert time.monotonic() < deadline, "the recipe did not finish"
-            self.connection.process_data_events(0.01)
+            self.connection.sleep(0.01)
 
     def close(self) -> None:
         channel = self.connection.channel()

@@ -1,10 +1,12 @@
 """Keep each device's positions in order across many workers, and drop one that is older than the last handled."""
 
 import random
+from typing import cast
 
 from demo import Demo, main, persistent
 from pika import BasicProperties
 from pika.adapters.blocking_connection import BlockingChannel
+from pika.exchange_type import ExchangeType
 from pika.spec import Basic
 
 DEVICES = [f"truck-{number}" for number in range(8)]
@@ -17,6 +19,7 @@ def check_tracks(demo: Demo, exchange: str, queues: list[str], prefetch: int) ->
 
     def on_message(channel: BlockingChannel, method: Basic.Deliver, _: BasicProperties, body: bytes) -> None:
         def handle() -> None:
+            assert method.routing_key and method.delivery_tag
             track, fix_time = tracks[method.routing_key], int(body)
             if not track or fix_time > track[-1]:
                 track.append(fix_time)
@@ -38,7 +41,8 @@ def check_tracks(demo: Demo, exchange: str, queues: list[str], prefetch: int) ->
 def usual_way(demo: Demo) -> None:
     # A fixed number of queues, each handled one message at a time. A slow device holds up its whole queue.
     exchange = demo.name("positions")
-    demo.channel.exchange_declare(exchange, "x-consistent-hash", durable=True)
+    # pika takes any type's name, and its stubs know only the standard four.
+    demo.channel.exchange_declare(exchange, cast(ExchangeType, "x-consistent-hash"), durable=True)
     queues = [demo.queue(f"positions.{n}", {"x-single-active-consumer": True}) for n in range(WORKERS)]
     for queue in queues:
         demo.channel.queue_bind(queue, exchange, "1")
@@ -47,7 +51,7 @@ def usual_way(demo: Demo) -> None:
 
 def weirmq_way(demo: Demo) -> None:
     exchange = demo.name("positions")
-    demo.channel.exchange_declare(exchange, "fanout", durable=True)
+    demo.channel.exchange_declare(exchange, ExchangeType.fanout, durable=True)
     queue = demo.queue("positions", {"x-ordering-key": "routing-key"})
     demo.channel.queue_bind(queue, exchange)
     check_tracks(demo, exchange, [queue] * WORKERS, prefetch=50)

@@ -36,7 +36,8 @@ def check_calls(demo: Demo, queue: str, pause: Callable[[], float]) -> None:
     partner = Partner(demo)
 
     def on_message(channel: BlockingChannel, method: Basic.Deliver, *_: object) -> None:
-        demo.connection.call_later(pause(), lambda: partner.call(lambda: channel.basic_ack(method.delivery_tag)))
+        tag = method.delivery_tag or 0
+        demo.connection.call_later(pause(), lambda: partner.call(lambda: channel.basic_ack(tag)))
 
     for number in range(CALLS):
         demo.send(queue, f"sms {number}")

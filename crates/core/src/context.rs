@@ -49,7 +49,17 @@ impl Context {
         self.steps >= self.slice_end
     }
 
-    /// Whether publishers have to wait for the disk to catch up.
+    /// Whether clients that publish have to wait. If it is the broker's own moves that have filled memory, light traffic goes on.
+    #[inline]
+    pub(crate) fn holds_publishers(&self) -> bool {
+        let budget = self.options.fresh_budget_bytes;
+        self.is_congested()
+            && (self.journal.is_fuller_than(3)
+                || self.memory.published_bytes() > budget / 16
+                || self.memory.fresh_bytes() > budget / 2 * 3)
+    }
+
+    /// Whether the disk has to catch up.
     #[inline]
     pub(crate) fn is_congested(&self) -> bool {
         self.journal.is_fuller_than(1) || self.memory.fresh_bytes() > self.options.fresh_budget_bytes

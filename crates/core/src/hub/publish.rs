@@ -43,7 +43,7 @@ impl Hub {
     /// Publishes a message to the exchange that it names.
     pub fn publish(&mut self, actor: Actor<'_>, message: &Message) -> Result<Outcome, Failure> {
         let exchange = self.admit(actor, message, &mut Target::default())?;
-        if self.alarm.is_some() || self.context.is_congested() {
+        if self.alarm.is_some() || self.context.holds_publishers() {
             return Err(Failure::Stalled);
         }
         self.publish_admitted(exchange, message, Asked::default())
@@ -113,6 +113,7 @@ impl Hub {
         self.find_route(id, message, Origin::Client)?;
         let is_cancellation = self.router.route.extras.as_ref().is_some_and(|extras| extras.is_cancellation);
         let outcome = self.take_route(message);
+        self.context.memory.add_published(message.footprint());
         let counts = &mut self.exchanges.get_mut(&id).expect("a route was found from it").counts;
         counts.published += 1;
         counts.confirmed += u64::from(asked.confirm);

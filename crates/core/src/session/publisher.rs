@@ -121,7 +121,7 @@ impl Publisher {
 fn wait_for_room(link: &mut Link, hub: &Hub) -> Result<(), Stall> {
     match &hub.alarm {
         Some(reason) => link.set_blocked(Some(reason)),
-        None if hub.context.is_congested() => {}
+        None if hub.context.holds_publishers() => {}
         None => return Ok(()),
     }
     Err(Stall)

@@ -9,6 +9,8 @@ pub(crate) struct Memory {
     fresh_bytes: usize,
     /// What has come since the last cut, counting a shared message once, and also what has left since.
     admitted_bytes: usize,
+    /// What clients have published since the last cut, as against what the broker has moved.
+    published_bytes: usize,
     /// Roughly what has left since the last cut and is still on disk.
     garbage_bytes: u64,
     cold_bytes: usize,
@@ -19,8 +21,8 @@ pub(crate) struct Memory {
 
 impl Memory {
     pub(crate) fn new(cold_budget_bytes: usize) -> Self {
-        let (fresh_bytes, admitted_bytes, garbage_bytes, cold_bytes, cold_lanes) = Default::default();
-        Self { fresh_bytes, admitted_bytes, garbage_bytes, cold_bytes, cold_budget_bytes, cold_lanes }
+        let (fresh_bytes, admitted_bytes, published_bytes, garbage_bytes, cold_bytes, cold_lanes) = Default::default();
+        Self { fresh_bytes, admitted_bytes, published_bytes, garbage_bytes, cold_bytes, cold_budget_bytes, cold_lanes }
     }
 
     /// Both counts overstate what only a checkpoint can free, in different cases, so the smaller one is a close bound.
@@ -40,9 +42,18 @@ impl Memory {
         self.fresh_bytes -= bytes;
     }
 
+    #[inline]
+    pub(crate) fn add_published(&mut self, bytes: usize) {
+        self.published_bytes = self.published_bytes.saturating_add(bytes);
+    }
+
+    pub(crate) fn published_bytes(&self) -> usize {
+        self.published_bytes
+    }
+
     /// Everything fresh has been frozen.
     pub(crate) fn cut(&mut self) {
-        (self.fresh_bytes, self.admitted_bytes, self.garbage_bytes) = (0, 0, 0);
+        (self.fresh_bytes, self.admitted_bytes, self.published_bytes, self.garbage_bytes) = (0, 0, 0, 0);
     }
 
     #[inline]

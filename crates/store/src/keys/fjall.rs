@@ -3,15 +3,17 @@
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::{fs, io};
 
+use fjall::compaction::Leveled;
 use fjall::config::{BloomConstructionPolicy, FilterPolicy, FilterPolicyEntry, PartitioningPolicy, PinningPolicy};
 use fjall::{Database, Keyspace, KeyspaceCreateOptions, LsmError, PersistMode};
 
 use crate::{Error, KeyIndex, KeyValue, KeyWrite, Result};
 
 const CACHE_BYTES: u64 = 8 << 20;
+const TABLE_BYTES: u64 = 6 << 20;
 /// How many writes must succeed after a fault before the tree compacts again. A compaction takes what space it finds,
 /// so on a full disk an immediate retry would starve the work that frees some.
 const PAUSE_WRITES: u32 = 8;
@@ -109,11 +111,14 @@ impl FjallKeys {
 
 impl Tree {
     fn open(path: &Path, compacts: bool) -> fjall::Result<Self> {
-        let builder = Database::builder(path).cache_size(CACHE_BYTES).max_cached_files(Some(64));
+        let builder = Database::builder(path).cache_size(CACHE_BYTES).max_cached_files(Some(96));
         let database = builder.worker_threads_unchecked(compacts.into()).open()?;
         // Most lookups miss. With every filter in memory, at 1.5 bytes a key, a miss reads nothing.
         let options = || {
+            // A checkpoint brings a megabyte or two. With the default sizes, every few would rewrite all the keys.
+            let levels = Leveled::default().with_table_target_size(TABLE_BYTES).with_level_ratio_policy(vec![5.0]);
             KeyspaceCreateOptions::default()
+                .compaction_strategy(Arc::new(levels))
                 .filter_policy(FilterPolicy::all(FilterPolicyEntry::Bloom(BloomConstructionPolicy::BitsPerKey(12.0))))
                 .filter_block_pinning_policy(PinningPolicy::all(true))
                 .filter_block_partitioning_policy(PartitioningPolicy::all(false))

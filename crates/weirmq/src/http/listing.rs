@@ -5,6 +5,7 @@ use std::cmp::Ordering;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use fancy_regex::RegexBuilder;
+use serde::Serializer;
 use serde_json::{Value, json};
 
 use super::error::ok;
@@ -105,10 +106,9 @@ impl Call {
             }
             let render = |(_, row): &(_, R)| cut(row.render(), &columns);
             let Some(page) = page else {
-                let items: Vec<String> = rows.iter().map(|row| render(row).to_string()).collect();
-                return Ok(
-                    ([(header::CONTENT_TYPE, "application/json")], format!("[{}]", items.join(","))).into_response()
-                );
+                let mut writer = serde_json::Serializer::new(Vec::new());
+                writer.collect_seq(rows.iter().map(render)).expect("a JSON value can be written to memory");
+                return Ok(([(header::CONTENT_TYPE, "application/json")], writer.into_inner()).into_response());
             };
             let page_count = rows.len().div_ceil(page_size);
             if page > page_count.max(1) {

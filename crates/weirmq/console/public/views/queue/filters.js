@@ -41,7 +41,8 @@ export function filterForm(page) {
   const form = h(
     "form",
     "card filters",
-    text(t("Body contains"), "contains"),
+    // A field named "contains" would hide the form's method of that name.
+    input(t("Body contains"), "text", { value: given.contains }),
     text(t("Routing key"), "routing_key"),
     text(t("Header"), "header", t("name or name=value")),
     select(t("State"), "state", [any, ...Object.entries(stateNames())], given.state),
@@ -58,9 +59,9 @@ export function filterForm(page) {
   );
   form.onsubmit = (event) => {
     event.preventDefault();
-    const values = valuesOf(form);
+    const { text: contains, ...values } = valuesOf(form);
     const times = TIME_FILTERS.map((name) => [name, values[name] && new Date(values[name]).getTime()]);
-    go(href(page, { ...values, ...Object.fromEntries(times) }));
+    go(href(page, { contains, ...values, ...Object.fromEntries(times) }));
   };
   return form;
 }
