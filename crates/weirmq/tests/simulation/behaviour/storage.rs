@@ -84,3 +84,22 @@ fn damage_stops_its_own_queue_by_name_and_no_other() {
     let text = refusal(&events);
     assert!(text.contains("queue 'q' cannot be read") && text.contains(&name) && text.contains("offset"), "{text}");
 }
+
+#[test]
+fn light_traffic_passes_a_burst_of_timers_that_waits_for_a_checkpoint() {
+    let mut rig = Rig::new(&[]);
+    rig.declare("other", &[]);
+    let consumer = rig.consume("other", 0);
+    rig.fill("q", 500, &[("x-opt-delivery-delay", int(1000))]);
+    rig.checkpoint();
+    rig.pass(Duration::from_secs(2));
+    for _ in 0..100 {
+        rig.exchange();
+        rig.start_read(|_| 0).unwrap();
+        rig.finish_read(|_| 0);
+    }
+    assert!(rig.broker.needs_checkpoint() && rig.depth("q").ready < 500);
+    rig.send(0, ("", "other"), "", &[]);
+    rig.exchange();
+    assert_eq!(rig.clients[consumer].events.len(), 1);
+}
