@@ -23,6 +23,11 @@ fn no_history_breaks_a_promise() {
 }
 
 #[test]
+fn a_clock_that_steps_back_over_an_unreleased_message_breaks_no_other_promise() {
+    assert_eq!(history::run(9627, None).err(), None);
+}
+
+#[test]
 fn a_seed_gives_the_same_history_every_time() {
     assert_eq!(history::run(7, None), history::run(7, None));
 }
