@@ -10,14 +10,35 @@ use std::ops::ControlFlow;
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
 use weirmq_core::settings::SETTINGS;
 use weirmq_core::{Broker, ConnectionId, Intake, Now, Options, Patterns, Peer, Progress, Recovering, User, VhostSpec};
-use weirmq_wire::{ArrayBuf, Method, PROTOCOL_HEADER, Properties, Short, Table, TableBuf, Value, write_body, write_content_header};
+use weirmq_wire::{
+    ArrayBuf, Method, PROTOCOL_HEADER, Properties, Short, Table, TableBuf, Value, write_body, write_content_header,
+};
 
 const NAMES: [&str; 8] = ["", "a", "b", "c", "1", "a.#", "amq.topic", "amq.rabbitmq.reply-to"];
-const KINDS: [&str; 7] = ["direct", "fanout", "topic", "headers", "x-consistent-hash", "x-delayed-message", "x-message-deduplication"];
-const WORDS: [&str; 8] = ["quorum", "reject-publish", "reject-publish-dlx", "at-least-once", "routing-key", "header:CC", "message-id", "topic"];
+const KINDS: [&str; 7] =
+    ["direct", "fanout", "topic", "headers", "x-consistent-hash", "x-delayed-message", "x-message-deduplication"];
+const WORDS: [&str; 8] = [
+    "quorum",
+    "reject-publish",
+    "reject-publish-dlx",
+    "at-least-once",
+    "routing-key",
+    "header:CC",
+    "message-id",
+    "topic",
+];
 const HEADERS: [&str; 11] = [
-    "x-delay", "x-opt-delivery-delay", "x-opt-delivery-time", "x-schedule-id", "x-schedule-cancel", "x-deduplication-header", "CC", "BCC",
-    "x-death", "x-priority", "x-match",
+    "x-delay",
+    "x-opt-delivery-delay",
+    "x-opt-delivery-time",
+    "x-schedule-id",
+    "x-schedule-cancel",
+    "x-deduplication-header",
+    "CC",
+    "BCC",
+    "x-death",
+    "x-priority",
+    "x-match",
 ];
 
 fn table(input: &mut Unstructured<'_>, names: &[&str]) -> Result<TableBuf> {
@@ -38,44 +59,97 @@ fn table(input: &mut Unstructured<'_>, names: &[&str]) -> Result<TableBuf> {
 }
 
 fn say(input: &mut Unstructured<'_>, out: &mut Vec<u8>) -> Result<()> {
-    let (channel, [x, y, z], number) = (input.int_in_range(1..=2)?, input.arbitrary::<[bool; 3]>()?, input.int_in_range(0..=9u16)?);
-    let (queue, exchange, choice, delivery_tag) = (*input.choose(&NAMES)?, *input.choose(&NAMES)?, input.int_in_range(0..=27)?, number.into());
+    let (channel, [x, y, z], number) =
+        (input.int_in_range(1..=2)?, input.arbitrary::<[bool; 3]>()?, input.int_in_range(0..=9u16)?);
+    let (queue, exchange, choice, delivery_tag) =
+        (*input.choose(&NAMES)?, *input.choose(&NAMES)?, input.int_in_range(0..=27)?, number.into());
     let settings: Vec<_> = SETTINGS.iter().map(|setting| setting.argument).collect();
     let arguments = table(input, if choice < 3 { &settings } else { &HEADERS })?;
     let (arguments, no_wait) = (arguments.as_table(), false);
     let method = match choice {
-        0 | 1 => Method::QueueDeclare { queue, passive: number == 9, durable: x, exclusive: y, auto_delete: z, no_wait, arguments },
-        2 => Method::ExchangeDeclare { exchange, kind: input.choose(&KINDS)?, passive: false, durable: x, auto_delete: y, internal: false, no_wait, arguments },
+        0 | 1 => Method::QueueDeclare {
+            queue,
+            passive: number == 9,
+            durable: x,
+            exclusive: y,
+            auto_delete: z,
+            no_wait,
+            arguments,
+        },
+        2 => Method::ExchangeDeclare {
+            exchange,
+            kind: input.choose(&KINDS)?,
+            passive: false,
+            durable: x,
+            auto_delete: y,
+            internal: false,
+            no_wait,
+            arguments,
+        },
         3 => Method::QueueBind { queue, exchange, routing_key: input.choose(&NAMES)?, no_wait, arguments },
-        4 => Method::ExchangeBind { destination: queue, source: exchange, routing_key: input.choose(&NAMES)?, no_wait, arguments },
+        4 => Method::ExchangeBind {
+            destination: queue,
+            source: exchange,
+            routing_key: input.choose(&NAMES)?,
+            no_wait,
+            arguments,
+        },
         5 => Method::QueueUnbind { queue, exchange, routing_key: input.choose(&NAMES)?, arguments },
         6 => Method::QueueDelete { queue, if_unused: x, if_empty: y, no_wait },
         7 => Method::ExchangeDelete { exchange, if_unused: x, no_wait },
         8 => Method::QueuePurge { queue, no_wait },
-        9 => Method::BasicConsume { queue, consumer_tag: exchange, no_local: false, no_ack: x, exclusive: y, no_wait, arguments },
+        9 => Method::BasicConsume {
+            queue,
+            consumer_tag: exchange,
+            no_local: false,
+            no_ack: x,
+            exclusive: y,
+            no_wait,
+            arguments,
+        },
         10 => Method::BasicCancel { consumer_tag: exchange, no_wait },
         11 => Method::BasicGet { queue, no_ack: x },
         12 => Method::BasicAck { delivery_tag, multiple: x },
         13 => Method::BasicNack { delivery_tag, multiple: x, requeue: y },
         14 => Method::BasicQos { prefetch_size: 0, prefetch_count: number, global: x },
-        15 => *input.choose(&[Method::TxSelect, Method::TxCommit, Method::TxRollback, Method::ConfirmSelect { no_wait }])?,
+        15 => *input.choose(&[
+            Method::TxSelect,
+            Method::TxCommit,
+            Method::TxRollback,
+            Method::ConfirmSelect { no_wait },
+        ])?,
         16 => Method::BasicRecover { requeue: true },
         17 | 18 => {
-            Method::ChannelClose { reply_code: 200, reply_text: "", class_id: 0, method_id: 0 }.write_frame(out, channel);
+            Method::ChannelClose { reply_code: 200, reply_text: "", class_id: 0, method_id: 0 }
+                .write_frame(out, channel);
             Method::ChannelOpen
         }
         19 => {
             out.extend(input.bytes(usize::from(number) * 4)?);
             return Ok(());
         }
-        _ => Method::BasicPublish { exchange: Short(exchange.as_bytes()), routing_key: Short(queue.as_bytes()), mandatory: x, immediate: false },
+        _ => Method::BasicPublish {
+            exchange: Short(exchange.as_bytes()),
+            routing_key: Short(queue.as_bytes()),
+            mandatory: x,
+            immediate: false,
+        },
     };
     method.write_frame(out, channel);
     if let Method::BasicPublish { .. } = method {
         let mut text = || input.choose(&NAMES).ok().filter(|text| !text.is_empty()).map(|text| Short(text.as_bytes()));
         let (reply_to, message_id, mut encoded) = (text(), text(), Vec::new());
         let (delivery_mode, expiration) = (y.then_some(2), z.then_some(Short(b"2")));
-        Properties { headers: Some(arguments), priority: Some(number as u8), delivery_mode, expiration, reply_to, message_id, ..Properties::default() }.encode(&mut encoded);
+        Properties {
+            headers: Some(arguments),
+            priority: Some(number as u8),
+            delivery_mode,
+            expiration,
+            reply_to,
+            message_id,
+            ..Properties::default()
+        }
+        .encode(&mut encoded);
         write_content_header(out, channel, number.into(), &encoded);
         write_body(out, channel, &vec![7; number.into()], 4096);
     }
@@ -91,7 +165,13 @@ struct Client {
 fn connect(broker: &mut Broker) -> Client {
     let (address, mut unsent) = (([127, 0, 0, 1], 1).into(), PROTOCOL_HEADER.to_vec());
     let (id, intake) = broker.connect(Peer { address, local: address, tls: Vec::new(), certified_user: None });
-    Method::ConnectionStartOk { client_properties: Table::default(), mechanism: "PLAIN", response: b"\0u\0", locale: "" }.write_frame(&mut unsent, 0);
+    Method::ConnectionStartOk {
+        client_properties: Table::default(),
+        mechanism: "PLAIN",
+        response: b"\0u\0",
+        locale: "",
+    }
+    .write_frame(&mut unsent, 0);
     Method::ConnectionTuneOk { channel_max: 3, frame_max: 4096, heartbeat: 0 }.write_frame(&mut unsent, 0);
     Method::ConnectionOpen { virtual_host: "/" }.write_frame(&mut unsent, 0);
     (1..=2).for_each(|channel| Method::ChannelOpen.write_frame(&mut unsent, channel));
