@@ -51,7 +51,7 @@ def usual_way(demo: Demo) -> None:
 
 def weirmq_way(demo: Demo) -> None:
     exchange = demo.name("positions")
-    demo.channel.exchange_declare(exchange, ExchangeType.fanout, durable=True)
+    demo.channel.exchange_declare(exchange, ExchangeType("fanout"), durable=True)
     queue = demo.queue("positions", {"x-ordering-key": "routing-key"})
     demo.channel.queue_bind(queue, exchange)
     check_tracks(demo, exchange, [queue] * WORKERS, prefetch=50)
