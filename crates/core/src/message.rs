@@ -3,7 +3,7 @@
 use std::iter;
 use std::sync::Arc;
 
-use weirmq_wire::{Properties, Table, TableBuf, Value};
+use weirmq_wire::{Properties, Short, Table, TableBuf, Value};
 
 use crate::error::{Error, refuse};
 
@@ -15,6 +15,9 @@ const HAS_HEADERS: u8 = 4;
 const HAS_MESSAGE_ID: u8 = 8;
 const HAS_USER_ID: u8 = 16;
 const HAS_REPLY_TO: u8 = 32;
+/// Up to this size, copying a body twice costs less than zeroing a shared allocation and writing to that.
+const SMALL_BODY_BYTES: usize = 2048;
+const USUAL_ENVELOPE_BYTES: usize = 512;
 
 /// A message. Cloning it shares the bytes.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,43 +41,55 @@ pub struct Parts<'a> {
 impl Parts<'_> {
     /// Copies the pieces into a message.
     pub fn assemble(&self) -> Message {
-        let mut encoded = Vec::new();
-        self.properties.encode(&mut encoded);
-        let mut message = Message::with_room(self, &encoded, self.body.len());
-        message.fill(self.body.len(), self.body);
-        message
+        let (mut properties, mut envelope) = (Vec::with_capacity(USUAL_ENVELOPE_BYTES), Vec::new());
+        self.properties.encode(&mut properties);
+        envelope.reserve(USUAL_ENVELOPE_BYTES + self.body.len().min(SMALL_BODY_BYTES));
+        self.write_envelope(&properties, &mut envelope);
+        Message::enclosing(&mut envelope, self.body)
     }
-}
 
-impl Message {
-    /// A message whose body is yet to be [filled](Self::fill). `properties` is the encoding of those in `parts`.
-    #[inline]
-    pub(crate) fn with_room(parts: &Parts<'_>, properties: &[u8], body_bytes: usize) -> Self {
-        let Parts { exchange, routing_key, properties: decoded, notes, .. } = parts;
-        let (exchange, routing_key) =
-            (&exchange[..exchange.len().min(255)], &routing_key[..routing_key.len().min(255)]);
+    /// Replaces `out` with all that stands before the body. `properties` is the encoding of its own.
+    #[inline(always)]
+    pub(crate) fn write_envelope(&self, properties: &[u8], out: &mut Vec<u8>) {
+        let (exchange, routing_key) = (Short(self.exchange).cut(), Short(self.routing_key).cut());
+        let (decoded, notes) = (&self.properties, self.notes.as_bytes());
         let flag = |present: bool, bit: u8| if present { bit } else { 0 };
-        let mut head = [0; HEAD_BYTES];
-        head[0] = flag(decoded.delivery_mode == Some(2), PERSISTENT)
+        let flags = flag(decoded.delivery_mode == Some(2), PERSISTENT)
             | flag(decoded.message_id.is_some(), HAS_MESSAGE_ID)
             | flag(decoded.user_id.is_some(), HAS_USER_ID)
             | flag(decoded.reply_to.is_some(), HAS_REPLY_TO)
             | flag(decoded.expiration.is_some(), HAS_EXPIRATION)
             | flag(decoded.headers.is_some_and(|headers| !headers.is_empty()), HAS_HEADERS);
-        head[1..4].copy_from_slice(&[decoded.priority.unwrap_or(0), exchange.len() as u8, routing_key.len() as u8]);
-        head[4..8].copy_from_slice(&(properties.len() as u32).to_le_bytes());
-        head[8..].copy_from_slice(&(notes.as_bytes().len() as u32).to_le_bytes());
-
-        let pieces = [&head, exchange, routing_key, properties, notes.as_bytes()];
-        let total = pieces.iter().map(|piece| piece.len()).sum::<usize>() + body_bytes;
-        let mut bytes: Arc<[u8]> = iter::repeat_n(0, total).collect();
-        let mut rest = Arc::get_mut(&mut bytes).expect("not shared yet");
-        for piece in pieces {
-            let (front, back) = rest.split_at_mut(piece.len());
-            front.copy_from_slice(piece);
-            rest = back;
+        let narrow = [flags, decoded.priority.unwrap_or(0), exchange.len() as u8, routing_key.len() as u8];
+        let head = [narrow, (properties.len() as u32).to_le_bytes(), (notes.len() as u32).to_le_bytes()];
+        out.clear();
+        out.extend_from_slice(head.as_flattened());
+        for piece in [exchange, routing_key, properties, notes] {
+            if !piece.is_empty() {
+                out.extend_from_slice(piece);
+            }
         }
-        Self(bytes)
+    }
+}
+
+impl Message {
+    /// A message from its [envelope](Parts::write_envelope), which is used up, and its body.
+    #[inline(always)]
+    pub(crate) fn enclosing(envelope: &mut Vec<u8>, body: &[u8]) -> Self {
+        if body.len() <= SMALL_BODY_BYTES {
+            envelope.extend_from_slice(body);
+            return Self(envelope[..].into());
+        }
+        let mut message = Self::with_room(envelope, body.len());
+        message.fill(body.len(), body);
+        message
+    }
+
+    /// A message whose body is yet to be [filled](Self::fill).
+    pub(crate) fn with_room(envelope: &[u8], body_bytes: usize) -> Self {
+        let mut message = Self(iter::repeat_n(0, envelope.len() + body_bytes).collect());
+        message.fill(envelope.len() + body_bytes, envelope);
+        message
     }
 
     /// Writes the next piece of a body of which `missing_bytes` were still missing.
@@ -85,10 +100,12 @@ impl Message {
         bytes[start..start + piece.len()].copy_from_slice(piece);
     }
 
-    /// Takes back what [`into_stored`](Self::into_stored) gave, unless its lengths do not add up.
+    /// Takes back what [`into_stored`](Self::into_stored) gave, unless it is malformed.
     pub fn from_stored(bytes: Arc<[u8]>) -> Option<Self> {
         let message = Self(bytes);
-        (message.0.len() >= HEAD_BYTES && message.body_start() <= message.0.len()).then_some(message)
+        let is_whole = message.0.len() >= HEAD_BYTES && message.body_start() <= message.0.len();
+        (is_whole && (!message.has_headers() || Properties::decode(message.encoded_properties()).is_ok()))
+            .then_some(message)
     }
 
     /// The bytes that the store keeps.
@@ -126,6 +143,7 @@ impl Message {
     }
 
     /// The properties.
+    #[inline(never)]
     pub fn properties(&self) -> Properties<'_> {
         Properties::decode(self.encoded_properties()).unwrap_or_default()
     }
@@ -133,7 +151,12 @@ impl Message {
     /// The headers, empty if there are none.
     #[inline]
     pub fn headers(&self) -> Table<'_> {
-        if self.0[0] & HAS_HEADERS == 0 { Table::default() } else { self.properties().headers.unwrap_or_default() }
+        self.has_headers().then(|| Properties::headers_of(self.encoded_properties())).flatten().unwrap_or_default()
+    }
+
+    #[inline]
+    fn has_headers(&self) -> bool {
+        self.0[0] & HAS_HEADERS != 0
     }
 
     #[inline]
@@ -167,7 +190,7 @@ impl Message {
     /// Whether it may have `CC` or `BCC` keys.
     #[inline]
     pub(crate) fn may_have_more_keys(&self) -> bool {
-        self.0[0] & HAS_HEADERS != 0 || self.length_at(8) > 0
+        self.has_headers() || self.length_at(8) > 0
     }
 
     /// Whether it has a property for which a publish can be refused.
@@ -182,9 +205,14 @@ impl Message {
     }
 
     /// Its own time to live.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn ttl_ms(&self) -> Option<u64> {
-        if self.0[0] & HAS_EXPIRATION == 0 { None } else { parse_expiration(self.properties().expiration?.0) }
+        if self.0[0] & HAS_EXPIRATION == 0 { None } else { self.expiration_ms() }
+    }
+
+    #[inline(never)]
+    fn expiration_ms(&self) -> Option<u64> {
+        parse_expiration(self.properties().expiration?.0)
     }
 
     /// The pieces, borrowed.
@@ -199,7 +227,6 @@ impl Message {
     }
 
     /// The message as a publisher gave it, with its `BCC` header moved to the notes, where no consumer sees it.
-    #[inline]
     pub fn conceal_bcc(self) -> Result<Self, Error> {
         let headers = self.headers();
         let mut bcc = None;
@@ -227,29 +254,34 @@ impl Message {
         parts.assemble()
     }
 
-    #[inline]
+    #[inline(always)]
+    fn head(&self) -> &[u8; HEAD_BYTES] {
+        self.0.first_chunk().expect("every message has a head")
+    }
+
+    #[inline(always)]
     fn key_start(&self) -> usize {
-        HEAD_BYTES + usize::from(self.0[2])
+        HEAD_BYTES + usize::from(self.head()[2])
     }
 
-    #[inline]
+    #[inline(always)]
     fn properties_start(&self) -> usize {
-        self.key_start() + usize::from(self.0[3])
+        self.key_start() + usize::from(self.head()[3])
     }
 
-    #[inline]
+    #[inline(always)]
     fn notes_start(&self) -> usize {
         self.properties_start() + self.length_at(4)
     }
 
-    #[inline]
+    #[inline(always)]
     fn body_start(&self) -> usize {
         self.notes_start() + self.length_at(8)
     }
 
-    #[inline]
+    #[inline(always)]
     fn length_at(&self, offset: usize) -> usize {
-        u32::from_le_bytes(*self.0[offset..].first_chunk().expect("within the head")) as usize
+        u32::from_le_bytes(*self.head()[offset..].first_chunk().expect("within the head")) as usize
     }
 }
 

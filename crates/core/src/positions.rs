@@ -42,9 +42,12 @@ impl Positions {
 
     #[inline]
     pub(crate) fn insert(&mut self, sequence: u64) {
-        if sequence == self.run.end {
-            self.run.end += 1;
-        } else if sequence > self.run.end || self.is_empty() {
+        if sequence == self.run.end { self.run.end += 1 } else { self.insert_out_of_turn(sequence) }
+    }
+
+    #[inline(never)]
+    fn insert_out_of_turn(&mut self, sequence: u64) {
+        if sequence > self.run.end || self.is_empty() {
             self.spill(self.run.end);
             self.run = sequence..sequence + 1;
         } else if sequence + 1 == self.run.start && self.rest_len == 0 {
@@ -57,6 +60,18 @@ impl Positions {
     /// Returns whether it was there.
     #[inline]
     pub(crate) fn remove(&mut self, sequence: u64) -> bool {
+        if self.is_empty() {
+            false
+        } else if sequence == self.run.start && !self.run.is_empty() {
+            self.run.start += 1;
+            true
+        } else {
+            self.remove_out_of_turn(sequence)
+        }
+    }
+
+    #[inline(never)]
+    fn remove_out_of_turn(&mut self, sequence: u64) -> bool {
         if self.run.contains(&sequence) {
             self.spill(sequence);
             self.run.start = sequence + 1;
@@ -132,7 +147,12 @@ impl Numbers {
         self.0.iter().rev().fold(0, |number, digit| number << 1 | u32::from(digit.contains(sequence)))
     }
 
+    /// Makes the number zero.
     #[inline]
+    pub(crate) fn clear(&mut self, sequence: u64) {
+        self.0.iter_mut().for_each(|digit| _ = digit.remove(sequence));
+    }
+
     pub(crate) fn set(&mut self, sequence: u64, number: u32) {
         let digits = (u32::BITS - number.leading_zeros()) as usize;
         if digits > self.0.len() {

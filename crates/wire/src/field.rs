@@ -6,6 +6,14 @@ use crate::DecodeError;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Short<'a>(pub &'a [u8]);
 
+impl<'a> Short<'a> {
+    /// What encoding keeps.
+    #[inline]
+    pub fn cut(self) -> &'a [u8] {
+        &self.0[..self.0.len().min(u8::MAX.into())]
+    }
+}
+
 /// Takes fields off the front of a slice.
 pub(crate) struct Reader<'a> {
     rest: &'a [u8],
@@ -127,8 +135,7 @@ impl<'a> Field<'a> for Short<'a> {
 
     #[inline(always)]
     fn write(self, writer: &mut Writer<'_>) {
-        let length = u8::try_from(self.0.len()).unwrap_or(u8::MAX);
-        writer.write(length).put(&self.0[..length.into()]);
+        writer.write(self.cut().len() as u8).put(self.cut());
     }
 }
 

@@ -13,7 +13,7 @@ pub const FRAME_OVERHEAD_BYTES: usize = HEAD_BYTES + 1;
 pub const FRAME_MIN_BYTES: u32 = 4096;
 
 const HEAD_BYTES: usize = 7;
-const FRAME_END: u8 = 0xCE;
+pub(crate) const FRAME_END: u8 = 0xCE;
 const BASIC_CLASS: u8 = 60;
 
 /// What a frame carries.
@@ -45,7 +45,7 @@ impl<'a> Frame<'a> {
     ///
     /// An oversized frame is refused from its head alone. Like RabbitMQ, this applies `frame_max` to the
     /// payload, because some clients forget the overhead.
-    #[inline]
+    #[inline(always)]
     pub fn parse(bytes: &'a [u8], frame_max: u32) -> Result<Option<Self>, DecodeError> {
         let Some((&[kind, c0, c1, s0, s1, s2, s3], rest)) = bytes.split_first_chunk() else { return Ok(None) };
         let kind = match kind {
@@ -86,7 +86,7 @@ pub struct ContentHeader<'a> {
 
 impl<'a> ContentHeader<'a> {
     /// Reads the payload of a header frame.
-    #[inline]
+    #[inline(always)]
     pub fn decode(payload: &'a [u8]) -> Result<Self, DecodeError> {
         let mut reader = Reader::new(payload);
         let (class, _weight, body_bytes) = (reader.read()?, reader.read::<u16>()?, reader.read()?);
@@ -95,38 +95,45 @@ impl<'a> ContentHeader<'a> {
 }
 
 /// Appends a header frame with properties that are already encoded.
-#[inline]
+#[inline(always)]
 pub fn write_content_header(out: &mut Vec<u8>, channel: u16, body_bytes: usize, properties: &[u8]) {
-    write_frame(out, FrameKind::Header, channel, |out| {
-        out.extend_from_slice(&[0, BASIC_CLASS, 0, 0]);
-        out.extend_from_slice(&(body_bytes as u64).to_be_bytes());
-        out.extend_from_slice(properties);
-    });
+    let [h0, h1, h2, h3, h4, h5, h6] = frame_head(FrameKind::Header, channel, 12 + properties.len());
+    out.extend_from_slice(&[h0, h1, h2, h3, h4, h5, h6, 0, BASIC_CLASS, 0, 0]);
+    out.extend_from_slice(&(body_bytes as u64).to_be_bytes());
+    out.extend_from_slice(properties);
+    out.push(FRAME_END);
 }
 
 /// Appends `body` as frames of at most `frame_max` bytes, which must be at least [`FRAME_MIN_BYTES`].
-#[inline]
+#[inline(always)]
 pub fn write_body(out: &mut Vec<u8>, channel: u16, body: &[u8], frame_max: u32) {
     for piece in body.chunks(frame_max as usize - FRAME_OVERHEAD_BYTES) {
-        write_frame(out, FrameKind::Body, channel, |out| out.extend_from_slice(piece));
+        out.extend_from_slice(&frame_head(FrameKind::Body, channel, piece.len()));
+        out.extend_from_slice(piece);
+        out.push(FRAME_END);
     }
 }
 
 /// Appends a body frame without its `payload_bytes`, and returns the offset at which the writer has to send those.
 pub fn write_hollow_body_frame(out: &mut Vec<u8>, channel: u16, payload_bytes: usize) -> usize {
-    write_frame(out, FrameKind::Body, channel, |_| {});
-    let gap = out.len() - 1;
-    out[gap - 4..gap].copy_from_slice(&(payload_bytes as u32).to_be_bytes());
-    gap
+    out.extend_from_slice(&frame_head(FrameKind::Body, channel, payload_bytes));
+    out.push(FRAME_END);
+    out.len() - 1
+}
+
+/// Appends a method frame, whose size is known only once `payload` has written it.
+#[inline(always)]
+pub(crate) fn write_method_frame(out: &mut Vec<u8>, channel: u16, payload: impl FnOnce(&mut Vec<u8>)) {
+    out.extend_from_slice(&[0; HEAD_BYTES]);
+    let start = out.len();
+    payload(out);
+    let head = frame_head(FrameKind::Method, channel, out.len() - start);
+    out[start - HEAD_BYTES..start].copy_from_slice(&head);
+    out.push(FRAME_END);
 }
 
 #[inline(always)]
-pub(crate) fn write_frame(out: &mut Vec<u8>, kind: FrameKind, channel: u16, payload: impl FnOnce(&mut Vec<u8>)) {
-    let [c0, c1] = channel.to_be_bytes();
-    out.extend_from_slice(&[kind as u8, c0, c1, 0, 0, 0, 0]);
-    let start = out.len();
-    payload(out);
-    let size = (out.len() - start) as u32;
-    out[start - 4..start].copy_from_slice(&size.to_be_bytes());
-    out.push(FRAME_END);
+pub(crate) fn frame_head(kind: FrameKind, channel: u16, payload_bytes: usize) -> [u8; HEAD_BYTES] {
+    let ([c0, c1], [s0, s1, s2, s3]) = (channel.to_be_bytes(), (payload_bytes as u32).to_be_bytes());
+    [kind as u8, c0, c1, s0, s1, s2, s3]
 }

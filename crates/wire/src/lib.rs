@@ -16,6 +16,7 @@
 mod error;
 mod field;
 mod frame;
+mod hot;
 mod method;
 mod properties;
 mod reply;
@@ -28,6 +29,7 @@ pub use frame::{
     ContentHeader, FRAME_MIN_BYTES, FRAME_OVERHEAD_BYTES, Frame, FrameKind, HEARTBEAT_FRAME, PROTOCOL_HEADER,
     write_body, write_content_header, write_hollow_body_frame,
 };
+pub use hot::{Deliver, Publish};
 pub use method::{Method, MethodId};
 pub use properties::Properties;
 pub use reply::ReplyCode;

@@ -1,8 +1,8 @@
 //! Every method of AMQP 0-9-1 and of RabbitMQ's extensions, in one table.
 
 use crate::field::{Reader, Writer};
-use crate::frame::write_frame;
-use crate::{DecodeError, FrameKind, Short, Table};
+use crate::frame::write_method_frame;
+use crate::{DecodeError, Short, Table};
 
 /// The numbers that identify a method on the wire.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -44,7 +44,7 @@ macro_rules! methods {
             /// Appends the method as a whole frame.
             #[inline]
             pub fn write_frame(&self, out: &mut Vec<u8>, channel: u16) {
-                write_frame(out, FrameKind::Method, channel, |out| {
+                write_method_frame(out, channel, |out| {
                     let mut writer = Writer::new(out);
                     match *self {
                         $(Self::$variant $({ $($field),* })? => {

@@ -53,3 +53,16 @@ properties! {
     3 app_id: Short<'a>,
     2 cluster_id: Short<'a>,
 }
+
+impl<'a> Properties<'a> {
+    /// The headers of a property list that [`decode`](Self::decode) has accepted before, without checking them again.
+    #[inline]
+    pub fn headers_of(accepted: &'a [u8]) -> Option<Table<'a>> {
+        let mut reader = Reader::new(accepted);
+        let present: u16 = reader.read().ok().filter(|present| present & 1 << 13 != 0)?;
+        for _ in 0..(present >> 14).count_ones() {
+            reader.read::<Short<'_>>().ok()?;
+        }
+        reader.read().ok().map(Table)
+    }
+}

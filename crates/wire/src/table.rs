@@ -7,6 +7,8 @@ use crate::{DecodeError, Short, Value};
 
 /// How deep tables and arrays may nest.
 pub const MAX_TABLE_DEPTH: usize = 64;
+/// Room to begin with, which spares most tables from growing.
+const USUAL_TABLE_BYTES: usize = 128;
 
 /// A borrowed table whose encoding is known to be valid.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -42,7 +44,11 @@ impl<'a> Table<'a> {
     /// The first value under `name`.
     #[inline]
     pub fn get(self, name: impl AsRef<[u8]>) -> Option<Value<'a>> {
-        self.iter().find(|(key, _)| *key == name.as_ref()).map(|(_, value)| value)
+        let mut reader = Reader::new(self.0);
+        while reader.read::<Short<'_>>().ok()?.0 != name.as_ref() {
+            Value::read(&mut reader).ok()?;
+        }
+        Value::read(&mut reader).ok()
     }
 }
 
@@ -118,7 +124,9 @@ impl From<Table<'_>> for TableBuf {
 
 impl<'a, N: AsRef<[u8]>> FromIterator<(N, Value<'a>)> for TableBuf {
     fn from_iter<I: IntoIterator<Item = (N, Value<'a>)>>(entries: I) -> Self {
-        entries.into_iter().fold(Self::new(), |table, (name, value)| table.with(name, value))
+        entries
+            .into_iter()
+            .fold(Self(Vec::with_capacity(USUAL_TABLE_BYTES)), |table, (name, value)| table.with(name, value))
     }
 }
 

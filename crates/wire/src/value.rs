@@ -83,7 +83,7 @@ impl<'a> Value<'a> {
     }
 
     /// Reads one value without looking inside a nested table or array.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read(reader: &mut Reader<'a>) -> Result<Self, DecodeError> {
         Ok(match reader.read()? {
             b't' => Self::Bool(reader.read::<u8>()? != 0),

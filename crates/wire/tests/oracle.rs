@@ -6,7 +6,9 @@ use amq_protocol::types::{AMQPValue, DecimalValue, FieldTable};
 use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use weirmq_wire::{ArrayBuf, ContentHeader, Frame, Method, MethodId, Properties, Short, Table, TableBuf, Value};
+use weirmq_wire::{
+    ArrayBuf, ContentHeader, Deliver, Frame, Method, MethodId, Properties, Publish, Short, Table, TableBuf, Value,
+};
 
 fn config(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
@@ -113,12 +115,31 @@ proptest! {
         let header = ContentHeader::decode(Frame::parse(&bytes, u32::MAX)?.unwrap().payload)?;
         let ours = Properties::decode(header.properties)?;
         prop_assert_eq!(ours.headers.map(translate_table), present[0].then_some(headers));
+        prop_assert_eq!(Properties::headers_of(header.properties), ours.headers);
         prop_assert_eq!((header.body_bytes, ours.priority, ours.timestamp), (body_size, present[1].then_some(priority), present[2].then_some(timestamp)));
         prop_assert_eq!((ours.expiration, ours.user_id), (present[3].then_some(Short(text.as_bytes())), present[4].then_some(Short(b"u"))));
         let (mut encoded, mut frame) = (Vec::new(), Vec::new());
         ours.encode(&mut encoded);
         weirmq_wire::write_content_header(&mut frame, 7, body_size as usize, &encoded);
         prop_assert_eq!(frame, bytes);
+    }
+
+    #[test]
+    fn the_hand_coded_publish_agrees_with_the_table(arguments in vec(0u8..4, 0..9)) {
+        let payload = [&[0, 60, 0, 40], &arguments[..]].concat();
+        let by_hand = Publish::parse(&payload).map(|Publish { exchange, routing_key, mandatory, immediate }| {
+            Method::BasicPublish { exchange, routing_key, mandatory, immediate }
+        });
+        prop_assert_eq!(by_hand, Method::decode(&payload).ok());
+    }
+
+    #[test]
+    fn the_hand_coded_deliver_agrees_with_the_table(names in vec(vec(any::<u8>(), 0..300), 3), delivery_tag: u64, redelivered: bool, channel: u16) {
+        let [consumer_tag, exchange, routing_key] = [0, 1, 2].map(|index| Short(&names[index]));
+        let (mut by_hand, mut by_table) = (Vec::new(), Vec::new());
+        Deliver { consumer_tag, delivery_tag, redelivered, exchange, routing_key }.write_frame(&mut by_hand, channel);
+        Method::BasicDeliver { consumer_tag, delivery_tag, redelivered, exchange, routing_key }.write_frame(&mut by_table, channel);
+        prop_assert_eq!(by_hand, by_table);
     }
 
     #[test]

@@ -137,7 +137,7 @@ impl Broker {
 
     /// What a connection has to send, and whether to call [`receive`](Self::receive) again once that is sent.
     pub fn take_output(&mut self, id: ConnectionId) -> (Output, bool) {
-        self.connections.get_mut(&id).map(|connection| connection.take_output()).unwrap_or_default()
+        self.connections.get_mut(&id).map(|connection| connection.link.take_output()).unwrap_or_default()
     }
 
     /// The connections that have output, or a reason to try a parked command again.

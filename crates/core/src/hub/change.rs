@@ -36,6 +36,7 @@ impl Hub {
 
     /// A change to something that is missing, as after a salvage, does nothing and returns `None`.
     pub(super) fn apply(&mut self, change: Change) -> Option<()> {
+        self.router.forget();
         match change {
             Change::Vhost(id, spec) => self.set_vhost(id, spec),
             Change::User(name, user) => {

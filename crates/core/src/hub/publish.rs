@@ -70,6 +70,7 @@ impl Hub {
         Ok(id)
     }
 
+    #[cold]
     fn aim(&self, actor: Actor<'_>, name: &[u8], target: &mut Target) -> Result<ExchangeId, Error> {
         let (vhost, text) = (self.vhost(actor.vhost)?, String::from_utf8_lossy(name));
         vhost.authorize(actor, Right::Write, Subject::Exchange, &text)?;
@@ -171,6 +172,11 @@ impl Hub {
 
     #[inline]
     pub(super) fn find_route(&mut self, id: ExchangeId, message: &Message, origin: Origin) -> Result<(), Failure> {
+        if self.router.has_route(id, message) { Ok(()) } else { self.search_route(id, message, origin) }
+    }
+
+    #[inline(never)]
+    fn search_route(&mut self, id: ExchangeId, message: &Message, origin: Origin) -> Result<(), Failure> {
         let first = self.exchanges.get(&id).ok_or_else(|| refusal!(NotFound, "the exchange has been deleted"))?;
         let (vhost, now) = (&self.vhosts[&first.spec.vhost], self.context.now.wall);
         let mut network =
@@ -182,15 +188,10 @@ impl Hub {
     #[inline]
     pub(super) fn take_route(&mut self, message: &Message) -> Outcome {
         let mut outcome = Outcome { routed: self.router.route.leads_somewhere(), ..Outcome::default() };
-        let Some(mut extras) = self.router.route.extras.take() else {
-            self.enqueue(message, &mut outcome, |_| {});
-            return outcome;
-        };
-        let message = extras.message.as_ref().unwrap_or(message).clone();
-        self.enqueue(&message, &mut outcome, |full| {
-            extras.ids.retain(|(place, ..)| *place != Destination::Queue(full))
-        });
-        self.take_extras(*extras, &message, &mut outcome);
+        match self.router.route.extras.take() {
+            None => self.enqueue(message, &mut outcome, |_| {}),
+            Some(extras) => self.take_with_extras(*extras, message, &mut outcome),
+        }
         outcome
     }
 
@@ -232,11 +233,16 @@ impl Hub {
         }
     }
 
-    fn take_extras(&mut self, extras: Extras, message: &Message, outcome: &mut Outcome) {
-        let Extras { holds, is_cancellation, cancels, ids, duplicates, requesters, .. } = extras;
+    #[inline(never)]
+    fn take_with_extras(&mut self, extras: Extras, message: &Message, outcome: &mut Outcome) {
+        let Extras { holds, is_cancellation, cancels, too_late, mut ids, duplicates, requesters, .. } = extras;
+        let message = extras.message.as_ref().unwrap_or(message);
+        self.enqueue(message, outcome, |full| ids.retain(|(place, ..)| *place != Destination::Queue(full)));
         let context = &mut self.context;
         // The answer to a duplicate or a cancellation rests on earlier records, which may not be synced yet.
-        outcome.journaled |= is_cancellation || holds.len() + cancels.len() + ids.len() + duplicates.len() > 0;
+        outcome.journaled |=
+            is_cancellation || holds.len() + cancels.len() + too_late.len() + ids.len() + duplicates.len() > 0;
+        too_late.into_iter().for_each(|key| self.keys.erase(key, context));
         for (id, timer, _) in cancels {
             self.exchanges.get_mut(&id).expect("it is on the route").schedule.remove(timer, context);
         }

@@ -7,7 +7,7 @@ use crate::storage::{Answer, Read};
 
 impl Hub {
     pub(crate) fn take_reads(&mut self) -> impl Iterator<Item = Read> {
-        self.context.reads.drain(..).chain(self.keys.take_read())
+        self.context.reads.drain(..).chain(self.keys.take_reads())
     }
 
     pub(crate) fn answer(&mut self, read: Read, answer: Answer) {

@@ -185,8 +185,7 @@ impl Hub {
     }
 
     fn put(&mut self, id: QueueId, message: &Message) {
-        self.router.route.queues.clear();
-        self.router.route.queues.push(id);
+        self.router.lead_to(id);
         self.enqueue(message, &mut Outcome::default(), |_| {});
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Hub;
 use crate::access::{Actor, Right};
-use crate::error::{Error, Failure, refusal, refuse};
+use crate::error::{Error, Failure, refuse};
 use crate::ids::ExchangeId;
 use crate::message::Message;
 use crate::schedule::Ticket;
@@ -27,13 +27,15 @@ impl Hub {
         id: &str,
     ) -> Result<(ExchangeId, TimerKey), Failure> {
         let exchange = &self.exchanges[&self.find_exchange(actor, right, name)?];
-        let entry = if id.len() <= 255 {
-            self.keys.get(&Key::schedule(exchange.id, id.as_bytes()), self.context.now.wall)?
-        } else {
-            None
-        };
+        let (key, now) = (Key::schedule(exchange.id, id.as_bytes()), self.context.now.wall);
+        let entry = if id.len() <= 255 { self.keys.get(&key, now)? } else { None };
         let ticket = entry.and_then(Ticket::from_entry).filter(|ticket| exchange.schedule.is_pending(ticket.timer));
-        let ticket = ticket.ok_or_else(|| refusal!(NotFound, "no message with the id '{id}' is pending"))?;
+        let Some(ticket) = ticket else {
+            if right == Right::Write && id.len() <= 255 && exchange.schedule.is_behind(now) {
+                self.keys.erase(key, &mut self.context);
+            }
+            refuse!(NotFound, "no message with the id '{id}' is pending");
+        };
         let (found, routing_key) = ((exchange.id, ticket.timer), ticket.routing_key.to_vec());
         self.authorize_key(actor, right, found.0, &routing_key)?;
         Ok(found)

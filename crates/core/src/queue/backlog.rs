@@ -71,11 +71,17 @@ impl Backlog {
 
     #[inline]
     pub(crate) fn lane(&mut self, priority: u8) -> &mut Lane {
-        while self.lanes.len() <= priority.into() {
-            self.lanes.reserve_exact(1);
-            self.lanes.push(Lane::new(self.queue.stream(self.lanes.len() as u8), self.durable));
+        if self.lanes.len() <= priority.into() {
+            self.add_lanes(priority);
         }
         &mut self.lanes[usize::from(priority)]
+    }
+
+    #[cold]
+    fn add_lanes(&mut self, highest: u8) {
+        let lanes = (self.lanes.len() as u8..=highest).map(|priority| self.queue.stream(priority));
+        self.lanes.reserve_exact(lanes.len());
+        self.lanes.extend(lanes.map(|stream| Lane::new(stream, self.durable)));
     }
 
     /// The sum of `count` over the lanes.

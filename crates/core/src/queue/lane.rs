@@ -192,7 +192,7 @@ impl Lane {
     #[inline]
     pub(super) fn need(&mut self, sequence: u64, context: &mut Context) -> Result<Entry<'_>, Stall> {
         let states = [&self.ready, &self.doomed, &self.passed, &self.retrying];
-        let alike = states.into_iter().find(|state| state.contains(sequence)).unwrap_or(&self.live);
+        let alike = || states.into_iter().find(|state| state.contains(sequence)).unwrap_or(&self.live);
         self.shelf.need(self.stream, alike, sequence, context)
     }
 
@@ -202,7 +202,7 @@ impl Lane {
         wanted: &Positions,
         context: &mut Context,
     ) -> Result<Entry<'_>, Stall> {
-        self.shelf.need(self.stream, wanted, sequence, context)
+        self.shelf.need(self.stream, || wanted, sequence, context)
     }
 
     /// The message will not be needed soon.
@@ -266,7 +266,7 @@ impl Lane {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn stop_waiting(&mut self, sequence: u64) {
         let _ = self.ready.remove(sequence) || self.passed.remove(sequence) || self.retrying.remove(sequence);
     }
@@ -286,9 +286,9 @@ impl Lane {
         self.transient.remove(sequence);
         self.suspect.remove(sequence);
         self.overdue.remove(sequence);
-        self.attempts.set(sequence, 0);
+        self.attempts.clear(sequence);
         if self.doomed.remove(sequence) {
-            self.reasons.set(sequence, 0);
+            self.reasons.clear(sequence);
         }
         if self.live.is_empty() && !self.timeline.is_empty() {
             self.timeline.clear(&mut context.memory);

@@ -302,7 +302,7 @@ impl Queue {
         self.kill(Leaving { position, bytes, is_out: false }, Reason::MaxLength, context);
     }
 
-    #[inline]
+    #[inline(always)]
     fn free_key(&mut self, position: Position) {
         if let Some(ordering) = &mut self.ordering {
             ordering.free(position.sequence(), self.backlog.lane(position.lane()));

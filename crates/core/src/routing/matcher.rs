@@ -89,6 +89,11 @@ impl Matcher {
         }
     }
 
+    /// Whether its choice may rest on a property.
+    pub(super) fn hashes(&self) -> bool {
+        matches!(self, Self::ConsistentHash(..))
+    }
+
     /// Whether the keys in `CC` and `BCC` can lead anywhere else than the routing key does.
     pub(super) fn uses_every_key(&self) -> bool {
         matches!(self, Self::Direct(_) | Self::Topic(_))

@@ -7,7 +7,7 @@ use crate::error::{Failure, refuse};
 use crate::ids::{ConnectionId, ExchangeId, Map, QueueId};
 use crate::message::{Message, note, strings};
 use crate::queue::{Queue, closes_cycle, died_in};
-use crate::schedule::{self, Delays, SCHEDULE_CANCEL, SCHEDULE_ID, Ticket};
+use crate::schedule::{self, Delays, SCHEDULE_ID, Ticket, Wishes};
 use crate::storage::{Key, KeyEntry, Keys, TimerKey};
 use crate::time::Timestamp;
 
@@ -53,6 +53,8 @@ pub(crate) struct Extras {
     pub(crate) is_cancellation: bool,
     /// The pending messages that it cancels or replaces.
     pub(crate) cancels: Vec<(ExchangeId, TimerKey, Key)>,
+    /// The schedule ids that it has come too late for, while their messages may still wait to be released.
+    pub(crate) too_late: Vec<Key>,
     /// Who remembers the message if it is accepted, under which key, and until when.
     pub(crate) ids: Vec<(Destination, Key, Timestamp)>,
     /// Who has seen it before.
@@ -87,6 +89,11 @@ impl Route {
     }
 }
 
+#[inline]
+fn is_plain(message: &Message) -> bool {
+    !message.may_have_id() && !message.may_have_more_keys()
+}
+
 /// Finds routes. Its buffers only save allocations.
 #[derive(Default)]
 pub(crate) struct Router {
@@ -98,11 +105,31 @@ pub(crate) struct Router {
     scratch: [Vec<usize>; 2],
     /// The keys as the routes rehearsed so far would leave them.
     rehearsed: Map<Key, Option<KeyEntry>>,
+    /// The exchange from which `route` was found, if nothing but `last_key` and the definitions have decided it.
+    last_exchange: Option<ExchangeId>,
+    last_key: Vec<u8>,
 }
 
 impl Router {
-    /// Leaves the way from the exchange `first` in [`route`](Self::route).
+    /// Whether [`route`](Self::route) is right for this message too. Publishers mostly send many the same way.
     #[inline]
+    pub(crate) fn has_route(&self, first: ExchangeId, message: &Message) -> bool {
+        self.last_exchange == Some(first) && is_plain(message) && self.last_key == message.routing_key()
+    }
+
+    /// Makes the route lead to this queue alone.
+    pub(crate) fn lead_to(&mut self, queue: QueueId) {
+        self.forget();
+        self.route.queues.clear();
+        self.route.queues.push(queue);
+    }
+
+    /// The definitions have changed.
+    pub(crate) fn forget(&mut self) {
+        self.last_exchange = None;
+    }
+
+    /// Leaves the way from the exchange `first` in [`route`](Self::route).
     pub(crate) fn find(
         &mut self,
         network: &mut Network<'_>,
@@ -111,7 +138,7 @@ impl Router {
         origin: Origin,
     ) -> Result<(), Failure> {
         self.route.queues.clear();
-        self.route.extras = None;
+        (self.route.extras, self.last_exchange) = (None, None);
         if !self.visits.is_empty() {
             self.visits.clear();
             self.visited.clear();
@@ -129,6 +156,11 @@ impl Router {
         if self.route.queues.len() > 1 {
             self.route.queues.sort_unstable();
             self.route.queues.dedup();
+        }
+        // Direct replies go to no queue, and their addresses come and go without a change of definitions.
+        if is_plain(message) && visits == 0 && !first.matcher.hashes() && !self.route.queues.is_empty() {
+            self.last_exchange = Some(first.id);
+            message.routing_key().clone_into(&mut self.last_key);
         }
         if message.may_have_id() && origin != Origin::Probe { self.sift(network, message, origin) } else { Ok(()) }
     }
@@ -178,10 +210,13 @@ impl Router {
         message: &Message,
         origin: Origin,
     ) -> Result<bool, Failure> {
-        let (headers, from_client) = (message.headers(), origin == Origin::Client);
+        // An exchange before this one may have spent some headers.
+        let spent = self.route.extras.as_ref().and_then(|extras| extras.message.clone());
+        let current = spent.as_ref().unwrap_or(message);
+        let (wishes, from_client) = (Wishes::of(current.headers()), origin == Origin::Client);
         let heeded = Delays { options: is_first && from_client, x_delay: exchange.delays };
         if heeded.options
-            && let Some(id) = schedule::schedule_id(headers, SCHEDULE_CANCEL)?
+            && let Some(id) = wishes.cancelled_id()?
         {
             self.route.extras().is_cancellation = true;
             return self.displace(network, exchange, id, None).map(|_| true);
@@ -192,24 +227,20 @@ impl Router {
         {
             return Ok(true);
         }
-        let current = self.route.extras.as_ref().and_then(|extras| extras.message.as_ref()).unwrap_or(message);
-        let delayed = schedule::delayed(current, heeded, network.now)
-            .or_else(|error| if from_client { Err(error) } else { Ok(None) })?;
-        let may_be_named = from_client && (is_first || delayed.is_some());
-        let id = match if may_be_named { schedule::schedule_id(headers, SCHEDULE_ID)? } else { None } {
+        let delay =
+            wishes.delay(heeded, network.now).or_else(|error| if from_client { Err(error) } else { Ok(None) })?;
+        let may_be_named = from_client && (is_first || delay.is_some());
+        let id = match if may_be_named { wishes.id()? } else { None } {
             Some(id) => Some(self.displace(network, exchange, id, Some(message.routing_key()))?),
             None => None,
         };
-        match delayed {
-            Some((due, message)) if due > network.now => {
-                self.route.extras().holds.push(Hold { exchange: exchange.id, due, message, id })
-            }
-            delayed => {
-                delayed.map(|(_, message)| self.route.extras().message.replace(message));
-                return Ok(false);
-            }
+        let Some((due, message)) = delay.map(|delay| (delay.due, delay.spend(current))) else { return Ok(false) };
+        if due > network.now {
+            self.route.extras().holds.push(Hold { exchange: exchange.id, due, message, id });
+        } else {
+            self.route.extras().message = Some(message);
         }
-        Ok(true)
+        Ok(due > network.now)
     }
 
     /// Cancels the pending message with this id, if there is one. A replacement must have its `routing_key`.
@@ -236,6 +267,8 @@ impl Router {
                 );
             }
             self.route.extras().cancels.push((exchange.id, ticket.timer, key.clone()));
+        } else if exchange.schedule.is_behind(network.now) {
+            self.route.extras().too_late.push(key.clone());
         }
         Ok(key)
     }

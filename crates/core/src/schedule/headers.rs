@@ -21,26 +21,77 @@ pub(crate) struct Delays {
     pub(crate) x_delay: bool,
 }
 
-/// When the message is due, which may be past, and a copy in which the headers that said so are spent.
-pub(crate) fn delayed(
-    message: &Message,
-    heeded: Delays,
-    now: Timestamp,
-) -> Result<Option<(Timestamp, Message)>, Error> {
-    let headers = message.headers();
-    let read = |name, heeded: bool, latest_ms| {
-        headers.get(name).filter(|_| heeded).map(|value| milliseconds(name, value, latest_ms)).transpose()
-    };
-    let time = read(DELIVERY_TIME, heeded.options, now.0 + MAX_DELAY_MS)?.map(Timestamp);
-    let delay_ms = read(DELIVERY_DELAY, heeded.options, MAX_DELAY_MS)?;
-    let x_delay_ms = read(DELAY, heeded.x_delay, MAX_DELAY_MS)?.filter(|delay_ms| *delay_ms > 0);
-    let Some(due) = time.or(delay_ms.or(x_delay_ms).map(|delay_ms| now.after(delay_ms))) else { return Ok(None) };
+/// The values of those headers, found in one pass.
+#[derive(Default)]
+pub(crate) struct Wishes<'a> {
+    id: Option<Value<'a>>,
+    cancel: Option<Value<'a>>,
+    time: Option<Value<'a>>,
+    delay: Option<Value<'a>>,
+    x_delay: Option<Value<'a>>,
+}
 
-    let is_spent = |name: &[u8]| heeded.options && [DELIVERY_TIME, DELIVERY_DELAY].map(str::as_bytes).contains(&name);
-    let kept = headers.iter().filter(|(name, _)| !is_spent(name));
-    let negate = |name: &[u8]| x_delay_ms.is_some() && name == DELAY.as_bytes();
-    let spent: TableBuf = kept.map(|(name, value)| (name, if negate(name) { negated(value) } else { value })).collect();
-    Ok(Some((due, message.with_headers(&spent))))
+/// When a message is due, and which headers have said so.
+#[derive(Clone, Copy)]
+pub(crate) struct Delay {
+    /// It may be past.
+    pub(crate) due: Timestamp,
+    spends: Delays,
+}
+
+impl<'a> Wishes<'a> {
+    #[inline]
+    pub(crate) fn of(headers: Table<'a>) -> Self {
+        let mut wishes = Self::default();
+        for (name, value) in headers.iter() {
+            let slot = match name {
+                _ if name == SCHEDULE_ID.as_bytes() => &mut wishes.id,
+                _ if name == SCHEDULE_CANCEL.as_bytes() => &mut wishes.cancel,
+                _ if name == DELIVERY_TIME.as_bytes() => &mut wishes.time,
+                _ if name == DELIVERY_DELAY.as_bytes() => &mut wishes.delay,
+                _ if name == DELAY.as_bytes() => &mut wishes.x_delay,
+                _ => continue,
+            };
+            slot.get_or_insert(value);
+        }
+        wishes
+    }
+
+    /// The id that the message is to have.
+    #[inline]
+    pub(crate) fn id(&self) -> Result<Option<&'a str>, Error> {
+        self.id.map(|value| id_in(SCHEDULE_ID, value)).transpose()
+    }
+
+    /// The id of the message that is to be cancelled.
+    #[inline]
+    pub(crate) fn cancelled_id(&self) -> Result<Option<&'a str>, Error> {
+        self.cancel.map(|value| id_in(SCHEDULE_CANCEL, value)).transpose()
+    }
+
+    #[inline]
+    pub(crate) fn delay(&self, heeded: Delays, now: Timestamp) -> Result<Option<Delay>, Error> {
+        let read = |name, value: Option<Value<'_>>, heeded: bool, latest_ms| {
+            value.filter(|_| heeded).map(|value| milliseconds(name, value, latest_ms)).transpose()
+        };
+        let time = read(DELIVERY_TIME, self.time, heeded.options, now.0 + MAX_DELAY_MS)?.map(Timestamp);
+        let delay_ms = read(DELIVERY_DELAY, self.delay, heeded.options, MAX_DELAY_MS)?;
+        let x_delay_ms = read(DELAY, self.x_delay, heeded.x_delay, MAX_DELAY_MS)?.filter(|delay_ms| *delay_ms > 0);
+        let due = time.or(delay_ms.or(x_delay_ms).map(|delay_ms| now.after(delay_ms)));
+        Ok(due.map(|due| Delay { due, spends: Delays { x_delay: x_delay_ms.is_some(), ..heeded } }))
+    }
+}
+
+impl Delay {
+    /// A copy of the message in which the headers that asked for the delay are spent.
+    pub(crate) fn spend(self, message: &Message) -> Message {
+        let Delays { options, x_delay } = self.spends;
+        let is_dropped = |name: &[u8]| options && [DELIVERY_TIME, DELIVERY_DELAY].map(str::as_bytes).contains(&name);
+        let kept = message.headers().iter().filter(|(name, _)| !is_dropped(name));
+        let spent =
+            kept.map(|(name, value)| (name, if x_delay && name == DELAY.as_bytes() { negated(value) } else { value }));
+        message.with_headers(&spent.collect::<TableBuf>())
+    }
 }
 
 fn number(value: Value<'_>) -> Option<f64> {
@@ -72,11 +123,9 @@ fn negated(delay: Value<'_>) -> Value<'static> {
     }
 }
 
-/// The id in the header of this name.
-pub(crate) fn schedule_id<'a>(headers: Table<'a>, name: &str) -> Result<Option<&'a str>, Error> {
-    let Some(value) = headers.get(name) else { return Ok(None) };
+fn id_in<'a>(name: &str, value: Value<'a>) -> Result<&'a str, Error> {
     match value.as_str() {
-        Some(id) if (1..=255).contains(&id.len()) => Ok(Some(id)),
+        Some(id) if (1..=255).contains(&id.len()) => Ok(id),
         _ => refuse!(PreconditionFailed, "the header {name} must be text of 1 to 255 bytes, got {value}"),
     }
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use self::dues::Dues;
 pub use self::headers::SCHEDULE_ID;
-pub(crate) use self::headers::{Delays, SCHEDULE_CANCEL, delayed, schedule_id};
+pub(crate) use self::headers::{Delays, SCHEDULE_CANCEL, Wishes};
 pub use self::listing::Listing;
 use crate::agenda::Task;
 use crate::context::Context;
@@ -88,6 +88,11 @@ impl Schedule {
 
     pub(crate) fn is_pending(&self, timer: TimerKey) -> bool {
         self.live.contains(timer.sequence)
+    }
+
+    /// Whether a message may be due and not yet released.
+    pub(crate) fn is_behind(&self, now: Timestamp) -> bool {
+        self.timeline.first().is_some_and(|first| first.due <= now)
     }
 
     pub(crate) fn add(&mut self, due: Timestamp, message: Message, context: &mut Context) -> TimerKey {

@@ -90,7 +90,7 @@ impl Channel {
     }
 
     /// Carries out any command but the channel's own opening and closing. A refusal comes with the method at fault.
-    #[inline]
+    #[inline(always)]
     pub(super) fn execute(
         &mut self,
         command: &mut Command,
@@ -108,10 +108,7 @@ impl Channel {
             Command::Settle { tag, multiple, settlement, method } => {
                 self.settle(*tag, *multiple, *settlement, hub).map_err(|failure| (failure, *method))
             }
-            Command::Method(payload) => {
-                let method = Method::decode(payload).expect("the intake has decoded it");
-                self.method(method, link, hub).map_err(|failure| (failure, method.id()))
-            }
+            Command::Method(payload) => self.decode_method(payload, link, hub),
             Command::Refuse(refusal) => Err((refusal.0.clone().into(), refusal.1)),
             Command::Greet(_) => unreachable!("the greeting comes on channel zero"),
         }
@@ -132,6 +129,12 @@ impl Channel {
         let result = self.deliveries.settle_up_to(last, settlement, hub);
         self.settling = result.is_err().then_some(last);
         result
+    }
+
+    #[inline(never)]
+    fn decode_method(&mut self, payload: &[u8], link: &mut Link, hub: &mut Hub) -> Result<(), (Failure, MethodId)> {
+        let method = Method::decode(payload).expect("the intake has decoded it");
+        self.method(method, link, hub).map_err(|failure| (failure, method.id()))
     }
 
     fn method(&mut self, method: Method<'_>, link: &mut Link, hub: &mut Hub) -> Result<(), Failure> {

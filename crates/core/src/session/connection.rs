@@ -1,22 +1,22 @@
-//! A connection: its stages, and its channels.
+//! A connection: its channels, and the commands that it runs.
 
-use std::collections::{BTreeMap, VecDeque};
+mod closing;
+mod opening;
 
-use weirmq_wire::{Method, MethodId, PROTOCOL_HEADER};
+use std::collections::BTreeMap;
 
-use super::handshake::{self, Client, Login, Peer};
+use weirmq_wire::{Method, MethodId};
+
+use super::handshake::{Client, Login, Peer};
 use super::intake::Command;
-use super::outbox::{Outbox, Output};
-use super::{Channel, Deliveries, Intake};
-use crate::access::Actor;
-use crate::context::Context;
-use crate::error::{Error, Failure, Stall, refusal, refuse};
+use super::{Channel, Deliveries, Intake, Link};
+use crate::error::{Error, Failure, refusal, refuse};
 use crate::hub::Hub;
 use crate::ids::{ConnectionId, VhostId};
 use crate::time::{Timestamp, Uptime};
 
 /// How many further publishes have their ids looked up with that of one that has stalled.
-const KEYS_PER_READ: usize = 1024;
+const LOOK_AHEAD: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Stage {
@@ -33,44 +33,6 @@ enum Stage {
     /// The broker has answered the client's `connection.close`.
     Dismissed,
     Closed,
-}
-
-/// The part of a connection that its channels use.
-pub(crate) struct Link {
-    id: ConnectionId,
-    pub(super) peer: Peer,
-    pub(super) client: Client,
-    pub(super) vhost: VhostId,
-    pub(super) outbox: Outbox,
-    /// The consumers that wait for the outbox to be emptied.
-    pub(super) listed: VecDeque<(u16, u32)>,
-    pub(super) transaction_bytes: usize,
-    blocked: bool,
-    /// Whether the server has been told to come for the output.
-    signalled: bool,
-}
-
-impl Link {
-    #[inline]
-    pub(super) fn actor(&self) -> Actor<'_> {
-        Actor { vhost: self.vhost, user: Some(&self.client.user), connection: Some(self.id) }
-    }
-
-    /// Has the server come for the output, if there is any.
-    #[inline]
-    pub(crate) fn signal(&mut self, context: &mut Context) {
-        if !self.signalled && !self.outbox.is_empty() {
-            self.signalled = true;
-            context.woken.push(self.id);
-        }
-    }
-
-    pub(crate) fn set_blocked(&mut self, reason: Option<&str>) {
-        if std::mem::replace(&mut self.blocked, reason.is_some()) != self.blocked && self.client.hears_blocked {
-            self.outbox
-                .method(0, reason.map_or(Method::ConnectionUnblocked, |reason| Method::ConnectionBlocked { reason }));
-        }
-    }
 }
 
 /// How far a run of commands has come.
@@ -95,18 +57,7 @@ pub struct Connection {
 
 impl Connection {
     pub(crate) fn new(id: ConnectionId, peer: Peer, hub: &Hub) -> (Self, Intake) {
-        let (client, listed, transaction_bytes, blocked, signalled, channels, replying) = Default::default();
-        let link = Link {
-            id,
-            peer,
-            client,
-            vhost: VhostId(0),
-            outbox: Outbox::new(),
-            listed,
-            transaction_bytes,
-            blocked,
-            signalled,
-        };
+        let (link, (channels, replying)) = (Link::new(id, peer), Default::default());
         (
             Self { link, stage: Stage::Greeting, channels, replying, since: hub.now().wall, received_bytes: 0 },
             Intake::new(hub.options()),
@@ -218,7 +169,7 @@ impl Connection {
     }
 
     fn gather_keys(&mut self, intake: &Intake, hub: &mut Hub) {
-        let further = if hub.is_gathering_keys() { KEYS_PER_READ } else { 0 };
+        let further = if hub.is_gathering_keys() { LOOK_AHEAD } else { 0 };
         for (number, command) in intake.commands.iter().skip(1).take(further) {
             if let (Some(channel), Command::Publish { message, .. }) = (self.channels.get_mut(number), command) {
                 hub.prepare(self.link.actor(), message, &mut channel.publisher.target);
@@ -227,6 +178,7 @@ impl Connection {
     }
 
     /// Everything but a publish or a settlement on a channel that exists.
+    #[inline(never)]
     fn control(
         &mut self,
         number: u16,
@@ -274,65 +226,6 @@ impl Connection {
         result.map_err(|failure| (failure, method.map(|method| method.id()).unwrap_or_default()))
     }
 
-    fn greet(&mut self, is_ours: bool, hub: &Hub) {
-        self.stage = if is_ours { Stage::Starting(hub.now().uptime) } else { Stage::Closed };
-        match is_ours {
-            true => handshake::write_start(hub, &self.link.peer, self.link.outbox.bytes()),
-            false => self.link.outbox.bytes().extend(PROTOCOL_HEADER),
-        }
-    }
-
-    fn shake_hands(&mut self, method: Method<'_>, hub: &mut Hub) -> Result<Option<Login>, Error> {
-        let Link { client, peer, outbox, vhost, .. } = &mut self.link;
-        match (&self.stage, method) {
-            (Stage::Starting(asked), Method::ConnectionStartOk { client_properties, mechanism, response, .. }) => {
-                client.note_answer(*asked, hub.now().uptime);
-                let password = client.introduce(client_properties, mechanism, response, peer, hub.options())?;
-                let hash = hub.users().get(&client.user).and_then(|user| user.password_hash.clone());
-                self.stage = Stage::LoggingIn(hash.clone());
-                match password {
-                    Some(password) => return Ok(Some(Login { password, hash })),
-                    None => self.log_in(true, hub),
-                }
-            }
-            (Stage::Tuning(asked), Method::ConnectionTuneOk { channel_max, frame_max, heartbeat }) => {
-                client.note_answer(*asked, hub.now().uptime);
-                client.tune(channel_max, frame_max, heartbeat, hub.options())?;
-                (outbox.frame_max, self.stage) = (client.frame_max, Stage::Opening);
-            }
-            (Stage::Opening, Method::ConnectionOpen { virtual_host }) => {
-                *vhost = hub.enter(&client.user, virtual_host)?;
-                self.stage = Stage::Open;
-                outbox.method(0, Method::ConnectionOpenOk);
-            }
-            (Stage::Open, Method::ConnectionUpdateSecret { .. }) => outbox.method(0, Method::ConnectionUpdateSecretOk),
-            _ => refuse!(ChannelError, "unexpected method in connection state: {}", method.name()),
-        }
-        Ok(None)
-    }
-
-    /// Takes in whether the password was right.
-    pub(crate) fn log_in(&mut self, verified: bool, hub: &mut Hub) {
-        let Stage::LoggingIn(hash) = &self.stage else { return };
-        let Link { client, peer, outbox, .. } = &mut self.link;
-        let is_current = hub.users().get(&client.user).is_some_and(|user| user.password_hash == *hash);
-        if let Err(error) =
-            if verified && is_current { client.check_user(peer, hub) } else { Err(client.refused_login("")) }
-        {
-            return self.fail(0, &error, MethodId::default(), hub);
-        }
-        let options = hub.options();
-        outbox.method(
-            0,
-            Method::ConnectionTune {
-                channel_max: options.channel_max,
-                frame_max: options.frame_max,
-                heartbeat: options.heartbeat_s,
-            },
-        );
-        self.stage = Stage::Tuning(hub.now().uptime);
-    }
-
     fn open_channel(&mut self, number: u16, hub: &mut Hub) -> Result<(), Error> {
         let (open, max) = (self.channels.len(), self.link.client.channel_max);
         if open >= max.into() {
@@ -362,62 +255,6 @@ impl Connection {
             self.link.outbox.method(number, Method::ChannelCloseOk);
         }
         Ok(())
-    }
-
-    fn agree_to_close(&mut self, hub: &mut Hub) -> Result<(), Stall> {
-        if self.is_replying() {
-            return Err(Stall);
-        } else if self.stage != Stage::Closed {
-            self.abandon(hub);
-            self.link.outbox.method(0, Method::ConnectionCloseOk);
-            self.stage = Stage::Dismissed;
-        }
-        Ok(())
-    }
-
-    /// Closes a channel for an error, or the connection if the error is its own or a grave one.
-    pub(crate) fn fail(&mut self, number: u16, error: &Error, at: MethodId, hub: &mut Hub) {
-        if let Some(channel) = self.channels.get_mut(&number).filter(|_| !error.code.closes_connection()) {
-            channel.fail(error, at, &mut self.link, hub);
-            return self.note_replies(number);
-        }
-        let is_silent = match self.stage {
-            Stage::Closing | Stage::Dismissed | Stage::Closed => return,
-            Stage::Greeting => true,
-            Stage::Starting(_) | Stage::LoggingIn(_) => !self.link.client.hears_refused_login,
-            Stage::Tuning(_) | Stage::Opening | Stage::Open => false,
-        };
-        tracing::warn!(user = ?self.link.client.user, peer = %self.link.peer.address, error = ?error.to_string(), "closing a connection");
-        self.flush(hub);
-        self.abandon(hub);
-        if !is_silent {
-            self.say_goodbye(error, at);
-        }
-    }
-
-    /// Asks the client to close, and takes nothing more from it.
-    pub(crate) fn say_goodbye(&mut self, error: &Error, at: MethodId) {
-        let close = Method::ConnectionClose {
-            reply_code: error.code as u16,
-            reply_text: &error.to_string(),
-            class_id: at.class,
-            method_id: at.method,
-        };
-        self.link.outbox.method(0, close);
-        self.channels.clear();
-        self.stage = Stage::Closing;
-    }
-
-    /// Lets go of everything that the connection holds.
-    pub(crate) fn abandon(&mut self, hub: &mut Hub) {
-        if std::mem::replace(&mut self.stage, Stage::Closed) == Stage::Open {
-            hub.close_channels(&self.link.client.user, self.channels.len() as u64);
-            std::mem::take(&mut self.channels)
-                .into_values()
-                .for_each(|mut channel| channel.abandon(&mut self.link, hub));
-            hub.leave(self.link.id, &self.link.client.user, self.link.vhost);
-        }
-        self.link.blocked = false;
     }
 
     /// Applies the present users, permissions and consumer timeouts to what is open.
@@ -473,12 +310,5 @@ impl Connection {
                     .for_each(|channel| channel.deliveries.call_back_listed(index, hub));
             }
         }
-    }
-
-    /// Also returns whether there may be more as soon as this has been sent.
-    pub(crate) fn take_output(&mut self) -> (Output, bool) {
-        self.link.signalled = false;
-        let more = !self.link.listed.is_empty() || self.link.outbox.is_overfull();
-        (self.link.outbox.take(), more)
     }
 }

@@ -1,5 +1,6 @@
 //! A channel's consumers, what they hold, and whether they can take more.
 
+mod orphans;
 mod subscribe;
 
 use std::collections::VecDeque;
@@ -9,6 +10,7 @@ use std::time::Duration;
 use slab::Slab;
 use weirmq_wire::{Method, Short};
 
+pub(crate) use self::orphans::Orphans;
 use super::Link;
 use super::consumer::{Consumer, Standing};
 use super::unacked::{Delivery, Unacked};
@@ -18,8 +20,7 @@ use crate::counts::Counts;
 use crate::error::{Error, Failure, Stall, refusal, refuse};
 use crate::hub::Hub;
 use crate::ids::{ConnectionId, Map, QueueId};
-use crate::message::Message;
-use crate::queue::{ALONE_FOR, Comeback, Offer, Queue, Seat, Settlement};
+use crate::queue::{ALONE_FOR, Offer, Queue, Seat, Settlement};
 use crate::time::Uptime;
 
 pub(crate) struct Deliveries {
@@ -42,12 +43,6 @@ pub(crate) struct Deliveries {
     /// When the channel is next looked at for a consumer timeout.
     next_check: Option<Uptime>,
     pub(super) counts: Counts,
-}
-
-/// What a closed channel held.
-pub(crate) struct Orphans {
-    unacked: Unacked,
-    consumers: Slab<Consumer>,
 }
 
 impl Deliveries {
@@ -157,11 +152,7 @@ impl Deliveries {
         self.last_tag += 1;
         let (seat, consumer) = (self.seat(index), &mut self.consumers[index as usize]);
         queue.hand_out(offer, consumer.no_ack, context, |message| {
-            link.outbox.content(
-                self.channel,
-                delivery(&consumer.tag, self.last_tag, offer.redelivered, message),
-                message,
-            );
+            link.outbox.delivery(self.channel, (&consumer.tag, self.last_tag), offer.redelivered, message);
         });
         self.counts.redelivered += u64::from(offer.redelivered);
         if consumer.no_ack {
@@ -220,7 +211,8 @@ impl Deliveries {
             routing_key: Short(message.routing_key()),
             message_count: fetched.remaining.try_into().unwrap_or(u32::MAX),
         };
-        link.outbox.content(self.channel, method, message);
+        link.outbox.method(self.channel, method);
+        link.outbox.content(self.channel, message);
         self.counts.redelivered += u64::from(fetched.redelivered);
         *if no_ack { &mut self.counts.got_no_ack } else { &mut self.counts.got } += 1;
         if !no_ack {
@@ -335,38 +327,6 @@ impl Deliveries {
         if !consumers.is_empty() {
             hub.orphans.push_back(Orphans { unacked, consumers });
             hub.context.agenda.soon(Task::Requeue);
-        }
-    }
-}
-
-#[inline]
-fn delivery<'a>(consumer_tag: &'a str, delivery_tag: u64, redelivered: bool, message: &'a Message) -> Method<'a> {
-    let (exchange, routing_key) = (Short(message.exchange()), Short(message.routing_key()));
-    Method::BasicDeliver {
-        consumer_tag: Short(consumer_tag.as_bytes()),
-        delivery_tag,
-        redelivered,
-        exchange,
-        routing_key,
-    }
-}
-
-impl Orphans {
-    /// Puts the messages of closed channels back for one slice.
-    pub(crate) fn requeue(hub: &mut Hub) {
-        while let Some(orphans) = hub.orphans.front_mut() {
-            if hub.context.slice_is_over() {
-                return hub.context.agenda.soon(Task::Requeue);
-            }
-            hub.context.steps += 1;
-            let Some(Delivery { holder, bytes, position, .. }) = orphans.unacked.take_first() else {
-                hub.orphans.pop_front();
-                continue;
-            };
-            if let Some(queue) = hub.queues.get_mut(&orphans.consumers[holder as usize].queue) {
-                queue.consumers.orphaned -= 1;
-                queue.settle(position, bytes, Settlement::Back(Comeback::Lost), &mut hub.context);
-            }
         }
     }
 }

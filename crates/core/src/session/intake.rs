@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use weirmq_wire::{
     ContentHeader, DecodeError, FRAME_MIN_BYTES, Frame, FrameKind, Method, MethodId, PROTOCOL_HEADER, Properties,
+    Publish, Short,
 };
 
 use crate::error::{Error, refusal, refuse};
@@ -14,6 +15,7 @@ use crate::queue::{Comeback, Settlement};
 pub(super) const PUBLISH: MethodId = MethodId { class: 60, method: 40 };
 /// Enough for a client's properties and credentials.
 const HANDSHAKE_FRAME_BYTES: u32 = 4 * FRAME_MIN_BYTES;
+const IDLE_ENVELOPE_BYTES: usize = 512;
 
 /// One thing that a client has asked for, on a channel.
 pub(super) enum Command {
@@ -64,6 +66,8 @@ pub struct Intake {
     unfinished: Vec<(u16, Unfinished)>,
     unfinished_bytes: u64,
     received_bytes: u64,
+    /// Of the message that is being made. It only saves an allocation.
+    envelope: Vec<u8>,
 }
 
 impl Intake {
@@ -78,6 +82,7 @@ impl Intake {
             unfinished: Vec::new(),
             unfinished_bytes: 0,
             received_bytes: 0,
+            envelope: Vec::new(),
         }
     }
 
@@ -103,6 +108,8 @@ impl Intake {
     /// Gives up the room that a burst of commands took.
     pub fn shrink(&mut self) {
         self.commands.shrink_to(4);
+        self.envelope.clear();
+        self.envelope.shrink_to(IDLE_ENVELOPE_BYTES);
     }
 
     /// Takes whole frames off the front of `bytes`, and returns how many bytes those were.
@@ -165,22 +172,24 @@ impl Intake {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_method(&mut self, Frame { channel, payload, .. }: Frame<'_>, rest: &mut &[u8]) -> Result<(), Error> {
+        let Some(publish) = Publish::parse(payload) else { return self.take_other_method(channel, payload) };
+        // The header nearly always follows at once, and then the method need not be kept.
+        match Frame::parse(rest, self.frame_max.unwrap_or(0))? {
+            Some(next) if next.kind == FrameKind::Header && next.channel == channel => {
+                *rest = &rest[next.wire_len()..];
+                self.begin(channel, publish, next.payload, rest)
+            }
+            _ => self.wait(channel, Unfinished::Header(payload.into())),
+        }
+    }
+
+    fn take_other_method(&mut self, channel: u16, payload: &[u8]) -> Result<(), Error> {
         let method = Method::decode(payload)?;
         let settle = |tag, multiple, settlement| Command::Settle { tag, multiple, settlement, method: method.id() };
         let refused = |requeue, how| if requeue { Settlement::Back(how) } else { Settlement::Dead };
         let command = match method {
-            Method::BasicPublish { .. } => {
-                // The header nearly always follows at once, and then the method need not be kept.
-                return match Frame::parse(rest, self.frame_max.unwrap_or(0))? {
-                    Some(next) if next.kind == FrameKind::Header && next.channel == channel => {
-                        *rest = &rest[next.wire_len()..];
-                        self.begin(channel, method, next.payload, rest)
-                    }
-                    _ => self.wait(channel, Unfinished::Header(payload.into())),
-                };
-            }
             Method::BasicAck { delivery_tag, multiple } => settle(delivery_tag, multiple, Settlement::Done),
             Method::BasicNack { delivery_tag, multiple, requeue } => {
                 settle(delivery_tag, multiple, refused(requeue, Comeback::Nacked))
@@ -195,21 +204,15 @@ impl Intake {
     }
 
     /// Takes the body too, if all of it is the first frame of `rest`.
-    #[inline]
-    fn begin(&mut self, channel: u16, publish: Method<'_>, header: &[u8], rest: &mut &[u8]) -> Result<(), Error> {
-        let Method::BasicPublish { exchange, routing_key, mandatory, immediate } = publish else {
-            unreachable!("only a publish has content")
-        };
+    #[inline(always)]
+    fn begin(&mut self, channel: u16, publish: Publish<'_>, header: &[u8], rest: &mut &[u8]) -> Result<(), Error> {
+        let Publish { exchange: Short(exchange), routing_key: Short(routing_key), mandatory, immediate } = publish;
         let ContentHeader { class, body_bytes, properties } = ContentHeader::decode(header)?;
         if class != PUBLISH.class {
             refuse!(UnexpectedFrame, "expected content header for class 60, got one for class {class} instead");
         }
-        let parts = Parts {
-            exchange: exchange.0,
-            routing_key: routing_key.0,
-            properties: Properties::decode(properties)?,
-            ..Parts::default()
-        };
+        Parts { exchange, routing_key, properties: Properties::decode(properties)?, ..Parts::default() }
+            .write_envelope(properties, &mut self.envelope);
         if let Err(error) = self.check_publish(immediate, body_bytes) {
             self.commands.push_back((channel, Command::Refuse(Box::new((error, PUBLISH)))));
             return if body_bytes > 0 {
@@ -218,23 +221,25 @@ impl Intake {
                 Ok(())
             };
         }
-        let (mut message, missing) = (Message::with_room(&parts, properties, body_bytes as usize), body_bytes as usize);
-        match Frame::parse(rest, self.frame_max.unwrap_or(0)) {
-            _ if missing == 0 => {}
+        let missing = body_bytes as usize;
+        let body = match Frame::parse(rest, self.frame_max.unwrap_or(0)) {
+            _ if missing == 0 => &[],
             Ok(Some(body)) if (body.kind, body.channel, body.payload.len()) == (FrameKind::Body, channel, missing) => {
                 *rest = &rest[body.wire_len()..];
-                message.fill(missing, body.payload);
+                body.payload
             }
             _ => {
                 self.unfinished_bytes += body_bytes;
+                let message = Message::with_room(&self.envelope, missing);
                 return self.wait(channel, Unfinished::Body { message, mandatory, missing });
             }
-        }
+        };
+        let message = Message::enclosing(&mut self.envelope, body);
         self.finish(channel, message, mandatory);
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn check_publish(&self, immediate: bool, body_bytes: u64) -> Result<(), Error> {
         let max = self.max_message_bytes;
         if immediate {
@@ -253,7 +258,6 @@ impl Intake {
         Ok(())
     }
 
-    #[inline]
     fn wait(&mut self, channel: u16, unfinished: Unfinished) -> Result<(), Error> {
         if self.unfinished.len() >= self.channel_max {
             refuse!(ChannelError, "messages are half-sent on more channels than channel_max allows");
@@ -262,7 +266,6 @@ impl Intake {
         Ok(())
     }
 
-    #[inline]
     fn go_on(&mut self, index: usize, Frame { kind, channel, payload }: Frame<'_>) -> Result<(), Error> {
         match (&mut self.unfinished[index].1, kind) {
             (Unfinished::Body { message, missing, .. }, FrameKind::Body) if payload.len() <= *missing => {
@@ -286,7 +289,9 @@ impl Intake {
             _ => refuse!(UnexpectedFrame, "expected content body, got non content body frame instead"),
         }
         match self.unfinished.swap_remove(index).1 {
-            Unfinished::Header(method) => self.begin(channel, Method::decode(&method)?, payload, &mut &[][..])?,
+            Unfinished::Header(method) => {
+                self.begin(channel, Publish::parse(&method).expect("it was one when it came"), payload, &mut &[][..])?
+            }
             Unfinished::Body { message, mandatory, .. } => {
                 self.unfinished_bytes -= message.body().len() as u64;
                 self.finish(channel, message, mandatory);
@@ -296,15 +301,12 @@ impl Intake {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn finish(&mut self, channel: u16, message: Message, mandatory: bool) {
-        self.commands.push_back((
-            channel,
-            match message.conceal_bcc() {
-                Ok(message) => Command::Publish { message, mandatory },
-                Err(error) => Command::Refuse(Box::new((error, PUBLISH))),
-            },
-        ));
+        match if message.may_have_more_keys() { message.conceal_bcc() } else { Ok(message) } {
+            Ok(message) => self.commands.push_back((channel, Command::Publish { message, mandatory })),
+            Err(error) => self.commands.push_back((channel, Command::Refuse(Box::new((error, PUBLISH))))),
+        }
     }
 }
 

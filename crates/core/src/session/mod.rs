@@ -6,6 +6,7 @@ mod consumer;
 mod deliveries;
 mod handshake;
 mod intake;
+mod link;
 mod outbox;
 mod publisher;
 mod replies;
@@ -15,11 +16,12 @@ mod unacked;
 
 pub use channel::Channel;
 pub use connection::Connection;
-pub(crate) use connection::{Link, Step};
+pub(crate) use connection::Step;
 pub use consumer::Consumer;
 pub(crate) use deliveries::{Deliveries, Orphans};
 pub use handshake::{Client, Login, Peer};
 pub use intake::Intake;
+pub(crate) use link::Link;
 pub use outbox::Output;
 
 /// The pseudo-queue of direct reply-to.

@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use weirmq_wire::{
-    FRAME_MIN_BYTES, FRAME_OVERHEAD_BYTES, Method, write_body, write_content_header, write_hollow_body_frame,
+    Deliver, FRAME_MIN_BYTES, FRAME_OVERHEAD_BYTES, Method, Short, write_body, write_content_header,
+    write_hollow_body_frame,
 };
 
 use crate::message::Message;
@@ -85,15 +86,35 @@ impl Outbox {
         method.write_frame(self.bytes(), channel);
     }
 
-    /// A method and the message that it carries.
     #[inline]
-    pub(super) fn content(&mut self, channel: u16, method: Method<'_>, message: &Message) {
-        self.method(channel, method);
-        let (Output { bytes, splices, spliced_bytes }, body) = (&mut self.output, message.body());
+    pub(super) fn delivery(
+        &mut self,
+        channel: u16,
+        (consumer_tag, delivery_tag): (&str, u64),
+        redelivered: bool,
+        message: &Message,
+    ) {
+        let (exchange, routing_key) = (Short(message.exchange()), Short(message.routing_key()));
+        Deliver { consumer_tag: Short(consumer_tag.as_bytes()), delivery_tag, redelivered, exchange, routing_key }
+            .write_frame(self.bytes(), channel);
+        self.content(channel, message);
+    }
+
+    /// The frames of a message, after the method that carries it.
+    #[inline(always)]
+    pub(super) fn content(&mut self, channel: u16, message: &Message) {
+        let (bytes, body) = (&mut self.output.bytes, message.body());
         write_content_header(bytes, channel, body.len(), message.encoded_properties());
         if body.len() < SPLICE_BYTES {
-            return write_body(bytes, channel, body, self.frame_max);
+            write_body(bytes, channel, body, self.frame_max)
+        } else {
+            self.splice(channel, message)
         }
+    }
+
+    #[inline(never)]
+    fn splice(&mut self, channel: u16, message: &Message) {
+        let (Output { bytes, splices, spliced_bytes }, body) = (&mut self.output, message.body());
         let piece_bytes = self.frame_max as usize - FRAME_OVERHEAD_BYTES;
         for start in (0..body.len()).step_by(piece_bytes) {
             let piece = start..body.len().min(start + piece_bytes);

@@ -140,7 +140,8 @@ fn give_back(channel: u16, message: &Message, mandatory: bool, replies: &mut Rep
         routing_key,
     };
     if message.headers().get(SCHEDULE_CANCEL).is_none() {
-        return link.outbox.content(channel, method, message);
+        link.outbox.method(channel, method);
+        return link.outbox.content(channel, message);
     }
     // "Too late" must still be true after a crash.
     let mut frames = Vec::new();

@@ -1,7 +1,7 @@
 //! Schedule ids and deduplication ids: the recent ones in memory, over the store's key index.
 
-use std::mem;
 use std::sync::Arc;
+use std::{iter, mem};
 
 use super::record::Record;
 use super::{KeyEntry, Memory, Read};
@@ -12,8 +12,13 @@ use crate::time::Timestamp;
 
 const ENTRY_BYTES: usize = 128;
 const SWEEP_EVERY_MS: u64 = 30_000;
+/// Far longer than a message that is due takes to be released.
+const ERASED_FOR_MS: u64 = 24 * 60 * 60 * 1000;
 /// Answers are kept only until the command that asked has been tried again.
-const MAX_KNOWN: usize = 32_768;
+const MAX_KNOWN: usize = 4096;
+/// Several reads are shared among the readers, and the first answers are used while the others are sought.
+const READS_PER_ROUND: usize = 8;
+const MIN_KEYS_PER_READ: usize = 64;
 
 /// The id of the queue or exchange, a byte for the kind of id, and the id.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -35,11 +40,14 @@ pub(crate) struct Keys {
     frozen: Arc<Map<Vec<u8>, KeyEntry>>,
     /// What the index has answered.
     known: Map<Vec<u8>, Option<KeyEntry>>,
-    /// The keys of the last read that failed, and why it did.
+    /// The keys that the last round could not read, and why.
     unreadable: Map<Vec<u8>, Arc<str>>,
     /// Asked for, and not yet handed to the server.
     wanted: Vec<Vec<u8>>,
-    reading: bool,
+    /// How many reads are under way.
+    reading: usize,
+    /// How many keys they ask for, until the first is answered.
+    unanswered_round: usize,
     /// Changes when the index does.
     epoch: u64,
     /// After this the index holds nothing that counts, and need not be asked.
@@ -60,8 +68,8 @@ impl Keys {
                     if let Some(reason) = self.unreadable.get(&key.0) {
                         refuse!(PreconditionFailed, "the key index cannot be read: {reason}");
                     }
-                    // Whoever waits asks again after the read that is under way.
-                    if !self.reading {
+                    // Whoever waits asks again after the reads that are under way.
+                    if self.reading == 0 {
                         self.wanted.push(key.0.clone());
                     }
                     return Err(Failure::Stalled);
@@ -77,30 +85,52 @@ impl Keys {
         self.restore(key.0, entry, &mut context.memory);
     }
 
+    /// Writes over a schedule id that has expired, so that a step back of the clock cannot revive it.
+    pub(crate) fn erase(&mut self, key: Key, context: &mut Context) {
+        self.put(key, KeyEntry { value: Vec::new(), expires: context.now.wall.after(ERASED_FOR_MS) }, context);
+    }
+
     pub(crate) fn restore(&mut self, key: Vec<u8>, entry: KeyEntry, memory: &mut Memory) {
         memory.add_fresh(ENTRY_BYTES + key.len() + entry.value.len(), 0);
         self.written_until = self.written_until.max(entry.expires);
-        self.known.remove(&key);
         self.fresh.insert(key, entry);
     }
 
-    /// One read for all the keys that were missed.
-    pub(crate) fn take_read(&mut self) -> Option<Read> {
-        if self.wanted.is_empty() {
-            return None;
-        }
-        self.reading = true;
-        Some(Read::Keys { keys: mem::take(&mut self.wanted), epoch: self.epoch })
+    /// Begins a round of reads for the keys that were missed, in the order in which they were.
+    pub(crate) fn take_reads(&mut self) -> impl Iterator<Item = Read> + use<> {
+        let (count, epoch) = (self.wanted.len(), self.epoch);
+        let keys_per_read = count.div_ceil(READS_PER_ROUND).max(MIN_KEYS_PER_READ);
+        self.reading += count.div_ceil(keys_per_read);
+        self.unanswered_round += count;
+        let mut wanted = mem::take(&mut self.wanted).into_iter();
+        iter::from_fn(move || {
+            (wanted.len() > 0).then(|| Read::Keys { keys: wanted.by_ref().take(keys_per_read).collect(), epoch })
+        })
     }
 
     /// Takes in the answer to a read that began in `epoch`.
     pub(crate) fn loaded(&mut self, epoch: u64, keys: Vec<Vec<u8>>, entries: Vec<Option<KeyEntry>>) {
-        self.reading = false;
-        if self.known.len() > MAX_KNOWN.max(2 * keys.len()) {
-            self.known = Map::default();
-        }
+        self.end_read();
         if epoch == self.epoch {
             self.known.extend(keys.into_iter().zip(entries));
+        }
+    }
+
+    pub(crate) fn failed(&mut self, keys: Vec<Vec<u8>>, reason: String) {
+        self.end_read();
+        let reason: Arc<str> = reason.into();
+        self.unreadable.extend(keys.into_iter().map(|key| (key, reason.clone())));
+    }
+
+    /// By the first answer of a round, those of earlier rounds have been used.
+    fn end_read(&mut self) {
+        self.reading -= 1;
+        if let round @ 1.. = mem::take(&mut self.unanswered_round) {
+            self.unreadable = Map::default();
+            if self.known.len() > MAX_KNOWN.max(2 * round) {
+                self.known.clear();
+                self.known.shrink_to(2 * MAX_KNOWN);
+            }
         }
     }
 
@@ -118,12 +148,6 @@ impl Keys {
         !self.wanted.is_empty()
     }
 
-    pub(crate) fn failed(&mut self, keys: Vec<Vec<u8>>, reason: String) {
-        let reason: Arc<str> = reason.into();
-        self.reading = false;
-        self.unreadable = keys.into_iter().map(|key| (key, reason.clone())).collect();
-    }
-
     pub(crate) fn restore_stored_until(&mut self, until: Timestamp) {
         (self.stored_until, self.written_until) = (until, until);
     }
@@ -131,13 +155,14 @@ impl Keys {
     /// Sets the fresh keys aside for a checkpoint.
     pub(crate) fn freeze(&mut self, now: Timestamp) -> Box<dyn Iterator<Item = (Vec<u8>, KeyEntry)> + Send> {
         self.swept_until = now;
-        self.frozen = Arc::new(mem::take(&mut self.fresh));
+        // Growing would hash every key again, and the next stretch is most likely like this one.
+        let room = Map::with_capacity_and_hasher(self.fresh.len(), Default::default());
+        self.frozen = Arc::new(mem::replace(&mut self.fresh, room));
         // Copied on the checkpoint's thread, when it first asks.
-        Box::new(std::iter::once(self.frozen.clone()).flat_map(|frozen| {
-            let mut writes: Vec<_> = frozen.iter().map(|(key, entry)| (key.clone(), entry.clone())).collect();
-            writes.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-            writes
-        }))
+        Box::new(
+            iter::once(self.frozen.clone())
+                .flat_map(|frozen| frozen.iter().map(|(key, entry)| (key.clone(), entry.clone())).collect::<Vec<_>>()),
+        )
     }
 
     /// The checkpoint is on disk. Returns the frozen keys, so that they can be freed outside the lock.

@@ -31,6 +31,13 @@ struct Slot {
     message: Option<Message>,
 }
 
+impl Slot {
+    #[inline]
+    fn entry(&self) -> Option<Entry<'_>> {
+        Some(Entry { enqueued: self.enqueued, message: self.message.as_ref()? })
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Shelf {
     fresh: VecDeque<Slot>,
@@ -68,8 +75,15 @@ impl Shelf {
         self.fresh.push_back(Slot { sequence: item.sequence, enqueued: item.enqueued, message: Some(item.message) });
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get(&self, sequence: u64) -> Option<Entry<'_>> {
+        match self.fresh.front() {
+            Some(first) if first.sequence == sequence => first.entry(),
+            _ => self.search(sequence),
+        }
+    }
+
+    fn search(&self, sequence: u64) -> Option<Entry<'_>> {
         if sequence < self.stored_below {
             let (enqueued, message) = self.cold.as_ref()?.items.get(&sequence)?;
             return Some(Entry { enqueued: *enqueued, message });
@@ -78,20 +92,20 @@ impl Shelf {
             Some(index) => &self.fresh[index],
             None => self.frozen.as_deref().and_then(|frozen| frozen.get(find(frozen, sequence)?))?,
         };
-        Some(Entry { enqueued: slot.enqueued, message: slot.message.as_ref()? })
+        slot.entry()
     }
 
     /// The message if it is at hand. Otherwise it is read, with the members of `wanted` after it.
     #[inline]
-    pub(crate) fn need(
+    pub(crate) fn need<'w>(
         &mut self,
         stream: StreamId,
-        wanted: &Positions,
+        wanted: impl FnOnce() -> &'w Positions,
         sequence: u64,
         context: &mut Context,
     ) -> Result<Entry<'_>, Stall> {
         if sequence < self.stored_below && self.get(sequence).is_none() {
-            self.fetch(stream, wanted, sequence, context);
+            self.fetch(stream, wanted(), sequence, context);
         }
         self.get(sequence).ok_or(Stall)
     }
@@ -99,14 +113,32 @@ impl Shelf {
     /// The message has left the lane.
     #[inline]
     pub(crate) fn remove(&mut self, sequence: u64, body_bytes: u64, memory: &mut Memory) {
-        let Some(index) = find(&self.fresh, sequence) else {
-            memory.add_garbage(body_bytes + SLOT_BYTES as u64);
-            return self.release(sequence, memory);
+        let message = match self.fresh.pop_front_if(|first| first.sequence == sequence) {
+            Some(first) => first.message,
+            None => self.remove_out_of_turn(sequence, body_bytes, memory),
         };
-        let Some(message) = self.fresh[index].message.take() else { return };
+        let Some(message) = message else { return };
         self.fresh_bytes -= message.footprint() + SLOT_BYTES;
         memory.free_fresh(message.footprint() + SLOT_BYTES);
-        self.holes += 1;
+        if self.holes > 0 || self.fresh.is_empty() {
+            self.tidy();
+        }
+    }
+
+    /// Returns the message if it was fresh.
+    #[inline(never)]
+    fn remove_out_of_turn(&mut self, sequence: u64, body_bytes: u64, memory: &mut Memory) -> Option<Message> {
+        let Some(index) = find(&self.fresh, sequence) else {
+            memory.add_garbage(body_bytes + SLOT_BYTES as u64);
+            self.release(sequence, memory);
+            return None;
+        };
+        self.fresh[index].message.take().inspect(|_| self.holes += 1)
+    }
+
+    /// Leaves no hole in front, few elsewhere, and no buffer to an empty lane.
+    #[inline(never)]
+    fn tidy(&mut self) {
         while self.fresh.pop_front_if(|slot| slot.message.is_none()).is_some() {
             self.holes -= 1;
         }

@@ -2,7 +2,7 @@
 
 use weirmq_wire::{Method, Table};
 
-use super::{Consumer, Deliveries, Link, Standing, delivery};
+use super::{Consumer, Deliveries, Link, Standing};
 use crate::access::Right;
 use crate::error::{Error, refuse};
 use crate::hub::Hub;
@@ -121,7 +121,7 @@ impl Deliveries {
         if let Some((tag, _)) = self.requester.as_ref().filter(|_| link.outbox.has_room_for_reply()) {
             self.last_tag += 1;
             self.counts.delivered_no_ack += 1;
-            link.outbox.content(self.channel, delivery(tag, self.last_tag, false, message), message);
+            link.outbox.delivery(self.channel, (tag, self.last_tag), false, message);
         }
     }
 }

@@ -74,3 +74,21 @@ fn an_oversized_message_costs_its_channel_after_the_confirms_that_were_earned() 
     rig.clients[0].send(Method::ChannelCloseOk);
     assert_eq!(rig.call(0, Method::ChannelOpen)[0].method(), Method::ChannelOpenOk);
 }
+
+#[test]
+fn messages_that_are_sent_alike_follow_each_change_of_bindings() {
+    let mut rig = Rig::new(&[]);
+    let (exchange, routing_key, arguments) = ("amq.direct", "key", Default::default());
+    rig.call(0, Method::QueueBind { queue: "q", exchange, routing_key, no_wait: false, arguments });
+    for (body, change) in [
+        ("one", Method::QueueBind { queue: "dead", exchange, routing_key, no_wait: false, arguments }),
+        ("both", Method::QueueUnbind { queue: "q", exchange, routing_key, arguments }),
+        ("other", Method::BasicQos { prefetch_size: 0, prefetch_count: 0, global: false }),
+    ] {
+        rig.send(0, (exchange, routing_key), body, &[]);
+        rig.call(0, change);
+    }
+    rig.send(0, (exchange, "another key"), "lost", &[]);
+    assert_eq!(texts(&rig.drain("q")), ["one", "both"]);
+    assert_eq!(texts(&rig.drain("dead")), ["both", "other"]);
+}

@@ -89,3 +89,31 @@ fn x_expires_starts_afresh_at_a_restart() {
     rig.wait(1);
     assert!(rig.queue("q").is_none());
 }
+
+/// Arguments by which a message expires at once, and goes on to `next`.
+fn passing_to(next: &str) -> [(&'static str, Value<'_>); 3] {
+    [("x-message-ttl", int(0)), ("x-dead-letter-exchange", "".into()), ("x-dead-letter-routing-key", next.into())]
+}
+
+#[test]
+fn a_dead_letter_passes_a_long_chain_of_queues() {
+    let mut rig = Rig::new(&passing_to("0"));
+    for link in 0..300 {
+        let next = if link < 299 { (link + 1).to_string() } else { "dead".to_owned() };
+        rig.declare(&link.to_string(), &passing_to(&next));
+    }
+    rig.publish("q", "traveller", &[]);
+    rig.wait(1000);
+    assert_eq!((rig.depth("dead").ready, rig.queue("299").unwrap().counts().dead_lettered), (1, 1));
+}
+
+#[test]
+fn a_cycle_of_expiry_alone_ends_after_one_round() {
+    let mut rig = Rig::new(&passing_to("back"));
+    rig.declare("back", &passing_to("q"));
+    rig.publish("q", "", &[]);
+    rig.wait(1000);
+    let counts =
+        ["q", "back"].map(|name| rig.queue(name).unwrap().counts()).map(|c| (c.expired, c.dead_letters_dropped));
+    assert_eq!(counts, [(1, 0), (1, 1)]);
+}

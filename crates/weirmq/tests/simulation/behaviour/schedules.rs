@@ -53,6 +53,28 @@ fn a_cancellation_is_in_time_or_returned_from_disk_too() {
 }
 
 #[test]
+fn a_step_back_of_the_clock_does_not_take_back_too_late() {
+    let mut rig = Rig::new(&[]);
+    rig.publish("q", "due", &named("a", 1000));
+    rig.checkpoint();
+    // The message falls due, and the read that would release it is still under way.
+    rig.pass(Duration::from_millis(2000));
+    rig.send(0, ("", ""), "", &[("x-schedule-cancel", "a".into())]);
+    rig.exchange();
+    rig.take_batch(false);
+    rig.write_batch().unwrap();
+    rig.exchange();
+    let answers: Vec<_> = rig.clients[0].events.drain(..).map(|event| event.method().name()).collect();
+    assert_eq!(answers, ["basic.return", "basic.ack"]);
+
+    rig.hardware.offset_ms -= 1500;
+    rig.crash(0);
+    assert_eq!(cancel(&mut rig, "a"), ["basic.return", "basic.ack"]);
+    rig.wait(1000);
+    assert_eq!(texts(&rig.drain("q")), ["due"]);
+}
+
+#[test]
 fn the_same_id_replaces_also_when_the_new_time_is_now() {
     let mut rig = Rig::new(&[]);
     for (body, delay_ms) in [("first", 100), ("second", 5000), ("third", 0)] {

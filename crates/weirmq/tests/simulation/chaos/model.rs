@@ -50,10 +50,6 @@ pub(super) struct Sent {
     /// A cancellation or a replacement may have been in time.
     pub(super) is_optional: bool,
     pub(super) is_replayed: bool,
-    /// Whether it has a schedule id.
-    pub(super) is_named: bool,
-    /// Its id was used again while the clock had stepped back to before its due time.
-    pub(super) is_reopened: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -256,15 +252,6 @@ impl Model {
         Ok(())
     }
 
-    /// A publisher uses its schedule id for a queue. What was due and not yet released is pending again after a step back.
-    pub(super) fn reuse_id(&mut self, connection: u64, queue: usize, wall_ms: u64) {
-        for sent in self.sent.iter_mut().filter(|sent| sent.is_named && sent.connection == connection) {
-            // The broker rounds a due time up by a millisecond.
-            let due_ms = sent.sent_ms + sent.delay_ms.unwrap_or(0) + 1;
-            sent.is_reopened |= sent.targets == [queue] && wall_ms < due_ms && due_ms <= self.latest_ms;
-        }
-    }
-
     pub(super) fn restart(&mut self) {
         self.facts = self.durable.clone();
         self.out.clear();
@@ -286,7 +273,7 @@ impl Model {
             self.facts.stages.keys().map(|copy| copy.0).filter(|number| self.sent[*number].is_persistent).collect();
         let committed: BTreeSet<usize> = stored.iter().filter_map(|number| self.sent[*number].transaction).collect();
         for (number, sent) in self.sent.iter().enumerate() {
-            let is_promised = sent.answer == Answer::Confirmed && !sent.is_optional && !sent.is_reopened;
+            let is_promised = sent.answer == Answer::Confirmed && !sent.is_optional;
             let is_half_done = stored.contains(&number)
                 || sent.transaction.is_some_and(|transaction| committed.contains(&transaction));
             if sent.is_persistent && (is_promised || is_half_done) {

@@ -68,7 +68,6 @@ impl History {
     fn cancel(&mut self, index: usize) -> Request {
         let (publisher, queue) = (&mut self.publishers[index], self.random.usize(..self.model.plans.len()));
         let headers = TableBuf::new().with("x-schedule-cancel", &*format!("{}-{queue}", publisher.serial));
-        self.model.reuse_id(publisher.serial, queue, self.machine.hardware.wall_ms());
         let place = publisher.answered + publisher.requests.len() as u64;
         publisher.client.publish(
             ("", ""),
@@ -124,10 +123,7 @@ impl History {
             properties,
             &body(number),
         );
-        if is_named {
-            self.model.reuse_id(publisher.serial, queue, sent.sent_ms);
-        }
-        self.model.sent.push(Sent { is_named, ..sent });
+        self.model.sent.push(sent);
         let displaced = is_named.then(|| publisher.scheduled.insert(queue, number)).flatten();
         Request {
             messages: vec![number],
