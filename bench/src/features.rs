@@ -10,14 +10,19 @@ use crate::client::{Client, Draft};
 use crate::scaled;
 
 /// As scattered as a UUID.
-fn id(number: u64) -> String {
+pub(crate) fn id(number: u64) -> String {
     format!("{:016x}", number.wrapping_mul(0x9e37_79b9_7f4a_7c15))
 }
 
-/// The plain durable publish rate.
+pub(crate) fn median(figures: impl Iterator<Item = f64>) -> f64 {
+    let mut figures: Vec<f64> = figures.collect();
+    figures.sort_by(f64::total_cmp);
+    figures[figures.len() / 2]
+}
+
+/// The plain durable publish rate, as the median of three fresh brokers.
 fn plain_rate() -> f64 {
-    let broker = Broker::start(json!({}));
-    let rate = Client::connect(&broker).publish(scaled(2_000_000), |_, _| {});
+    let rate = median((0..3).map(|_| Client::connect(&Broker::start(json!({}))).publish(scaled(2_000_000), |_, _| {})));
     println!("  plain publishing: {rate:.0}/s");
     rate
 }
@@ -62,7 +67,7 @@ pub(crate) fn deduplication() {
 }
 
 /// The rate from a publisher to a consumer that run at once.
-fn end_to_end(broker: &Broker, count: u64, per_ack: u64, shape: impl FnMut(u64, &mut Draft) + Send) -> f64 {
+pub(crate) fn end_to_end(broker: &Broker, count: u64, per_ack: u64, shape: impl FnMut(u64, &mut Draft) + Send) -> f64 {
     std::thread::scope(|scope| {
         scope.spawn(|| Client::connect(broker).publish(count, shape));
         Client::connect(broker).subscribe("q", 1000).receive(count, per_ack, || {})

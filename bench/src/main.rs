@@ -6,10 +6,11 @@ mod backlogs;
 mod broker;
 mod client;
 mod features;
+mod neighbours;
 mod stalls;
 mod workers;
 
-const SCENARIOS: [(&str, fn()); 15] = [
+const SCENARIOS: [(&str, fn()); 17] = [
     ("backlog", backlogs::backlog),
     ("parked", backlogs::parked),
     ("random-ttl", backlogs::random_ttl),
@@ -24,6 +25,8 @@ const SCENARIOS: [(&str, fn()); 15] = [
     ("ordering", features::ordering),
     ("pacing", features::pacing),
     ("topics", features::topics),
+    ("bystander", neighbours::bystander),
+    ("scrape", neighbours::scrape),
     ("workers", workers::ladder),
 ];
 

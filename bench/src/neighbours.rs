@@ -1,0 +1,65 @@
+//! What a plain queue's rate loses to whatever else the broker does.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use serde_json::json;
+use weirmq_wire::Value;
+
+use crate::broker::Broker;
+use crate::client::Client;
+use crate::features::{end_to_end, id, median};
+use crate::scaled;
+
+/// The differences are smaller than a machine's noise, so the two sides take many short turns.
+const ROUNDS: usize = 41;
+
+fn plain_rate(broker: &Broker) -> f64 {
+    end_to_end(broker, scaled(300_000), 100, |_, _| {})
+}
+
+fn compare(what: &str, alone: impl Fn() -> f64, disturbed: impl Fn() -> f64) {
+    let ratio =
+        |round: usize| if round.is_multiple_of(2) { disturbed() / alone() } else { alone().recip() * disturbed() };
+    println!("  {what}: {:.3} of its rate alone", median((0..ROUNDS).map(ratio)));
+}
+
+pub(crate) fn bystander() {
+    let (empty, busy) = (Broker::start(json!({})), Broker::start(json!({})));
+    let arguments = json!({
+        "x-message-deduplication": true, "x-cache-ttl": 3_600_000, "x-ordering-key": "header:x-deduplication-header",
+        "x-rate-limit": 10, "x-max-in-flight": 1000, "x-delayed-retry-min": 1000, "x-delivery-limit": 5,
+    });
+    busy.declare("other", arguments);
+    let mut neighbour = Client::connect(&busy);
+    neighbour.publish(scaled(2_000_000), |number, draft| {
+        "other".clone_into(&mut draft.key);
+        match number % 2 {
+            0 => draft.header("x-deduplication-header", &*id(number)),
+            _ => draft.header("x-opt-delivery-delay", Value::I64(86_400_000)).header("x-schedule-id", &*id(number)),
+        };
+    });
+    neighbour.subscribe("other", 0);
+    compare("beside a queue that uses every feature", || plain_rate(&empty), || plain_rate(&busy));
+}
+
+pub(crate) fn scrape() {
+    let broker = Broker::start(json!({}));
+    let queues: Vec<_> = (0..1000).map(|number| json!({"name": number.to_string(), "durable": true})).collect();
+    broker.api("POST", "/definitions/%2F", json!({"queues": queues}));
+    let scraped = || {
+        let is_done = AtomicBool::new(false);
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                while !is_done.load(Ordering::Relaxed) {
+                    broker.request(None, "GET", "/metrics/per-object", &json!({}));
+                    std::thread::sleep(Duration::from_millis(250));
+                }
+            });
+            let rate = plain_rate(&broker);
+            is_done.store(true, Ordering::Relaxed);
+            rate
+        })
+    };
+    compare("while the metrics of 1,000 queues are scraped four times a second", || plain_rate(&broker), scraped);
+}
