@@ -8,8 +8,8 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
-use weirmq_store::fake::{FakeDisk, MemoryKeys};
-use weirmq_store::{Checkpoint, Item, Options, Result, Store, Stream, Timer, TimerKey};
+use weirmq_store::fake::FakeDisk;
+use weirmq_store::{Checkpoint, Item, KeyWrite, Options, Result, Store, Stream, Timer, TimerKey};
 
 const STREAMS: u64 = 3;
 const BATCHES: [&[u8]; 4] = [b"state", b"first", &[7; 9000], b"last"];
@@ -37,10 +37,14 @@ fn timer(item: &Item) -> Timer {
     Timer { key, payload: item.position.is_multiple_of(3).then(|| item.payload.clone()) }
 }
 
+fn key(position: u64) -> KeyWrite {
+    KeyWrite { key: u128::from(position).to_be_bytes().into(), value: vec![position as u8], expires_ms: 9 + position }
+}
+
 fn open(disk: &FakeDisk, genuine: bool) -> Result<Store> {
     let options = Options { reserve_bytes: 16, garbage_bytes: 0, ..Options::tiny() };
     let mut expected = BATCHES.into_iter();
-    weirmq_store::open(Arc::new(disk.clone()), Arc::new(MemoryKeys::default()), options, &mut |batch| {
+    weirmq_store::open(Arc::new(disk.clone()), options, &mut |batch| {
         assert!(!genuine || expected.next() == Some(batch));
         Ok(())
     })
@@ -60,12 +64,16 @@ fn checkpoint(store: &mut Store, items: &[Item], keep_every: usize) -> Result<()
         now_ms: 9,
         state: BATCHES[0].into(),
         streams,
-        keys: vec![],
-        key_scopes: vec![],
+        keys: items.iter().map(|item| key(item.position)).collect(),
+        key_scopes: vec![0],
     })
 }
 
 fn read(store: &Store, genuine: bool) {
+    for KeyWrite { key, value, expires_ms } in (0..36).map(key) {
+        let found = store.reader.keys(&[key]);
+        assert!(!genuine || found.ok().is_none_or(|found| found == [Some((value, expires_ms))]));
+    }
     for id in 0..STREAMS {
         let items = store.reader.items(id, &[0..5, 9..u64::MAX], usize::MAX).unwrap_or_default();
         let (timers, _) = store.reader.timers(id, TimerKey::MIN, usize::MAX).unwrap_or_default();
@@ -113,14 +121,13 @@ libfuzzer_sys::fuzz_target!(|input: (bool, Vec<(u8, u16, Option<Vec<u8>>)>)| {
         }
         disk.put(name, bytes);
     }
-    let keys = Arc::new(MemoryKeys::default());
-    weirmq_store::check(Arc::new(disk.clone()), &*keys, &mut |_, _| {}).ok();
+    weirmq_store::check(Arc::new(disk.clone()), &mut |_, _| {}).ok();
     let target = FakeDisk::new(2);
     target.set_capacity(Some(1 << 20));
-    if weirmq_store::salvage(Arc::new(disk.clone()), &*keys, Arc::new(target.clone()), keys.clone(), &mut |_, _| {})
+    if weirmq_store::salvage(Arc::new(disk.clone()), Arc::new(target.clone()), &mut |_, _| {})
         .is_ok()
     {
-        assert_eq!(weirmq_store::check(Arc::new(target), &*keys, &mut |_, _| {}).unwrap().damage, []);
+        assert_eq!(weirmq_store::check(Arc::new(target), &mut |_, _| {}).unwrap().damage, []);
     }
     let Ok(mut store) = open(&disk, genuine) else { return };
     read(&store, genuine);

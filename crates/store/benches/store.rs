@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use roaring::RoaringTreemap;
-use weirmq_store::{Checkpoint, FjallKeys, Item, KeyWrite, Options, OsDisk, Store, Stream, Timer, TimerKey};
+use weirmq_store::{Checkpoint, Item, KeyWrite, Options, OsDisk, Store, Stream, Timer, TimerKey};
 
 const MESSAGES: u64 = 20_000_000;
 const PER_CHECKPOINT: u64 = 100_000;
@@ -38,8 +38,8 @@ fn main() {
 
 fn open(path: &Path) -> Store {
     let start = Instant::now();
-    let (disk, keys) = (Arc::new(OsDisk::open(path).unwrap()), Arc::new(FjallKeys::new(path.join("keys"))));
-    let store = weirmq_store::open(disk, keys, Options::default(), &mut |_| Ok(())).unwrap();
+    let disk = Arc::new(OsDisk::open(path).unwrap());
+    let store = weirmq_store::open(disk, Options::default(), &mut |_| Ok(())).unwrap();
     println!("  open: {:.1?}", start.elapsed());
     store
 }
@@ -139,7 +139,7 @@ fn keys(path: &Path) {
     let key = |n: u64| [&1u64.to_be_bytes(), format!("order-{:032x}", Rng::with_seed(n).u128(..)).as_bytes()].concat();
     let (mut store, start, count) = (open(path), Instant::now(), MESSAGES / 2);
     for from in (0..count).step_by(PER_CHECKPOINT as usize) {
-        let write = |n| KeyWrite { key: key(n), value: Some(vec![1; 16]), expires_ms: u64::MAX };
+        let write = |n| KeyWrite { key: key(n), value: vec![1; 16], expires_ms: u64::MAX };
         checkpoint(&mut store, vec![], (from..from + PER_CHECKPOINT).map(write).collect());
     }
     rate("keys stored", count, start);

@@ -5,12 +5,13 @@ use std::io;
 use std::sync::Arc;
 
 use crate::disk::Directory;
+use crate::format::Name;
 use crate::journal::Scan;
+use crate::keys::{Cursor, KeyTable, KeyWriter};
 use crate::manifest::{self, Catalog, Shelf};
+use crate::reserve::Claim;
 use crate::table::{Files, Kind, Merge, Section, Table, Writer};
-use crate::{Damage, Disk, Error, Journal, KeyIndex, Options, Result, Store, TimerKey};
-
-const KEYS_AT_ONCE: usize = 1 << 16;
+use crate::{Damage, Disk, Error, Journal, Options, Result, Store, TimerKey};
 
 /// Told how many bytes are done, and of how many.
 pub type Progress<'a> = &'a mut dyn FnMut(u64, u64);
@@ -25,7 +26,7 @@ pub struct Report {
     pub items: u64,
     /// Intact live timers.
     pub timers: u64,
-    /// Intact keys.
+    /// Intact keys, with those that have expired or been written over and are not compacted yet.
     pub keys: u64,
     /// Each damaged place.
     pub damage: Vec<Damage>,
@@ -54,7 +55,7 @@ impl Report {
 }
 
 /// Verifies the checksum of everything that the store would read. It changes none of the store's own files.
-pub fn check(disk: Arc<dyn Disk>, keys: &dyn KeyIndex, progress: Progress) -> Result<Report> {
+pub fn check(disk: Arc<dyn Disk>, progress: Progress) -> Result<Report> {
     let mut report = Report::default();
     let source = Source::open(disk, &mut report, progress);
     let Some(mut source) = report.sift(source)? else { return Ok(report) };
@@ -62,39 +63,37 @@ pub fn check(disk: Arc<dyn Disk>, keys: &dyn KeyIndex, progress: Progress) -> Re
     for (table, sections) in by_table(&catalog) {
         source.read_table(&mut report, table, &sections, None)?;
     }
+    for table in &catalog.keys.tables {
+        source.read_keys(&mut report, table, None)?;
+    }
     source.read_journal(&mut report, None)?;
-    source.read_keys(&mut report, keys, None)?;
     Ok(report)
 }
 
 /// Copies all that is intact to the empty `target`. It fails if both halves of the manifest are damaged.
-pub fn salvage(
-    disk: Arc<dyn Disk>,
-    keys: &dyn KeyIndex,
-    target: Arc<dyn Disk>,
-    target_keys: Arc<dyn KeyIndex>,
-    progress: Progress,
-) -> Result<Report> {
+pub fn salvage(disk: Arc<dyn Disk>, target: Arc<dyn Disk>, progress: Progress) -> Result<Report> {
     let refusal = |cause| Error::Io { action: "salvage into", path: target.path().into(), cause };
     if !target.list().map_err(refusal)?.is_empty() {
         return Err(refusal(io::Error::new(io::ErrorKind::DirectoryNotEmpty, "it is not empty")));
     }
     let mut report = Report::default();
     let mut source = Source::open(disk, &mut report, progress)?;
-    let Store { mut journal, mut archive, .. } =
-        crate::open(target, target_keys.clone(), Options::default(), &mut |_| Ok(()))?;
-    source.read_keys(&mut report, keys, Some(&*target_keys))?;
+    let Store { mut journal, mut archive, .. } = crate::open(target, Options::default(), &mut |_| Ok(()))?;
     if let Some(state) = report.state.clone() {
         let (old, room) = (source.catalog.clone(), archive.room());
         archive.change(Some(state), |archive| {
             let emptied = |(&id, shelf): (_, &Shelf)| (id, Shelf { live: shelf.live.clone(), ..Shelf::default() });
             let streams = old.streams.iter().map(emptied).collect();
-            let keys = if report.keys > 0 { old.keys.clone() } else { Default::default() };
-            let mut catalog = Catalog { streams, keys, ..Catalog::default() };
+            let mut catalog = Catalog { streams, keys: old.keys.clone(), ..Catalog::default() };
             for (table, sections) in by_table(&old) {
-                let mut writer = archive.copy_writer(&room, table.kind, table.run);
+                let mut writer = archive.writer(&room, Claim::None, table.kind, Some(table.run));
                 source.read_table(&mut report, table, &sections, Some(&mut writer))?;
                 catalog.add(writer.finish()?);
+            }
+            for table in std::mem::take(&mut catalog.keys.tables) {
+                let mut writer = KeyWriter::new(archive.sink(&room, Claim::None, Name::Keys));
+                source.read_keys(&mut report, &table, Some(&mut writer))?;
+                catalog.keys.tables.extend(writer.finish(table.level, table.hashes)?);
             }
             Ok(catalog)
         })?;
@@ -138,7 +137,8 @@ impl<'a> Source<'a> {
             let cause = io::Error::new(io::ErrorKind::NotFound, "it holds no WeirMQ data");
             return Err(Error::Io { action: "check", path: directory.disk.path().into(), cause });
         }
-        let total_bytes = catalog.tables.values().map(|table| table.bytes).sum::<u64>() + scan.file_bytes();
+        let total_bytes =
+            catalog.tables.values().map(|table| table.bytes).sum::<u64>() + catalog.keys.bytes() + scan.file_bytes();
         let files = Files::new(&directory, &Options::default());
         Ok(Self { catalog: Arc::new(catalog), files, scan, progress, done_bytes: 0, total_bytes })
     }
@@ -194,17 +194,16 @@ impl<'a> Source<'a> {
         Ok(())
     }
 
-    fn read_keys(&self, report: &mut Report, keys: &dyn KeyIndex, copy: Option<&dyn KeyIndex>) -> Result<()> {
-        if self.catalog.keys.has_keys() {
-            report.sift(keys.check_present())?;
+    fn read_keys(&mut self, report: &mut Report, table: &KeyTable, mut copy: Option<&mut KeyWriter>) -> Result<()> {
+        let index = &self.catalog.keys;
+        if let Some(mut cursor) = report.sift(Cursor::new(table, index, &self.files))? {
+            while let found @ (None | Some(Some(_))) = report.sift(cursor.advance())? {
+                let Some(hash) = found.flatten() else { continue };
+                report.keys += 1;
+                copy.iter_mut().try_for_each(|writer| writer.offer(hash, cursor.entry(), index))?;
+            }
         }
-        let mut after = Vec::new();
-        while let Some(found) = report.sift(keys.scan(&after, KEYS_AT_ONCE))? {
-            let Some(last) = found.last() else { break };
-            after.clone_from(&last.key);
-            report.keys += found.len() as u64;
-            copy.iter().try_for_each(|index| index.apply(&found))?;
-        }
+        self.advance(table.bytes);
         Ok(())
     }
 }

@@ -26,15 +26,29 @@ pub(crate) enum Name {
     Spare(u64),
     Segment(u64),
     Timers(u64),
+    Keys(u64),
 }
 
 impl Name {
     /// Returns `None` for a file that is not ours, which is then left alone.
     pub(crate) fn parse(text: &str) -> Option<Self> {
         let number = text.split_once('-').and_then(|(_, digits)| digits.parse::<u64>().ok());
-        let numbered = number.map(|n| [Self::Journal(n), Self::Spare(n), Self::Segment(n), Self::Timers(n)]);
+        let numbered =
+            number.map(|n| [Self::Journal(n), Self::Spare(n), Self::Segment(n), Self::Timers(n), Self::Keys(n)]);
         let plain = [Self::Manifest, Self::NewManifest, Self::Reserve];
         plain.into_iter().chain(numbered.into_iter().flatten()).find(|name| name.to_string() == text)
+    }
+
+    /// What the checksums of its blocks begin with.
+    pub(crate) fn number(self) -> u64 {
+        match self {
+            Self::Manifest | Self::NewManifest | Self::Reserve => 0,
+            Self::Journal(number)
+            | Self::Spare(number)
+            | Self::Segment(number)
+            | Self::Timers(number)
+            | Self::Keys(number) => number,
+        }
     }
 }
 
@@ -48,6 +62,7 @@ impl std::fmt::Display for Name {
             Self::Spare(number) => write!(f, "spare-{number:010}"),
             Self::Segment(number) => write!(f, "segment-{number:010}"),
             Self::Timers(number) => write!(f, "timers-{number:010}"),
+            Self::Keys(number) => write!(f, "keys-{number:010}"),
         }
     }
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::disk::{Access, Directory, Handle, PAGE};
 use crate::format::{self, BLOCK_HEAD_BYTES, Name, PREAMBLE_BYTES};
-use crate::keys::Census;
+use crate::keys::{KeyIndex, KeyTable};
 use crate::reserve::{Claim, Reserve};
 use crate::table::{Kind, Section, Table, Written};
 use crate::{Error, Mark, Result};
@@ -29,7 +29,7 @@ pub(crate) struct Catalog {
     pub(crate) next_table: u64,
     pub(crate) tables: BTreeMap<u64, Table>,
     pub(crate) streams: BTreeMap<u64, Shelf>,
-    pub(crate) keys: Census,
+    pub(crate) keys: KeyIndex,
 }
 
 impl Default for Catalog {
@@ -45,6 +45,12 @@ impl Catalog {
         self.streams
             .iter()
             .flat_map(move |(&id, shelf)| shelf.sections[kind as usize].iter().map(move |s| (id, shelf, s)))
+    }
+
+    /// Every table's file.
+    pub(crate) fn files(&self) -> BTreeSet<Name> {
+        let keys = self.keys.tables.iter().map(KeyTable::name);
+        self.tables.iter().map(|(number, table)| table.kind.file(*number)).chain(keys).collect()
     }
 
     /// Lists a new table, whose streams are listed already.
@@ -69,6 +75,9 @@ impl Catalog {
         self.mark.is_plausible()
             && self.next_table < u64::MAX / 2
             && self.tables.iter().all(|(&number, table)| number < self.next_table && table.bytes < 1 << 48)
+            && self.keys.tables.iter().all(|table| table.number < self.next_table && table.bytes < 1 << 48)
+            && self.files().iter().map(|name| name.number()).collect::<BTreeSet<_>>().len()
+                == self.tables.len() + self.keys.tables.len()
             && Kind::ALL.into_iter().all(|kind| self.sections(kind).all(|(.., s)| listed(kind, s) && s.bytes < 1 << 48))
     }
 }
@@ -79,7 +88,9 @@ pub(crate) type Manifest = (Catalog, Option<Vec<u8>>);
 pub(crate) fn read(directory: &Directory, names: &[Name]) -> Result<Manifest> {
     if !names.contains(&Name::Manifest) {
         // Until the first checkpoint is done, the journal begins with its first file.
-        let has_data = names.iter().any(|name| matches!(name, Name::Journal(_) | Name::Segment(_) | Name::Timers(_)));
+        let has_data = names
+            .iter()
+            .any(|name| matches!(name, Name::Journal(_) | Name::Segment(_) | Name::Timers(_) | Name::Keys(_)));
         if has_data && !names.contains(&Name::Journal(Mark::START.file)) {
             return Err(Error::damage(directory.path_of(Name::Manifest), 0, "the file is missing"));
         }

@@ -70,11 +70,11 @@ pub type KeyValue = (Vec<u8>, u64);
 /// A change to the key index.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct KeyWrite {
-    /// Eight bytes of scope, big-endian, then the id. At most 65,535 bytes.
+    /// Eight bytes of scope, big-endian, then the id.
     pub key: Vec<u8>,
-    /// The new value, or `None` to delete the key.
-    pub value: Option<Vec<u8>>,
-    /// After this time the key is garbage. `u64::MAX` is never.
+    /// The new value.
+    pub value: Vec<u8>,
+    /// After this time it is garbage, and an earlier value of the key that expires later may be found again.
     pub expires_ms: u64,
 }
 

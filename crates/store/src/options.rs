@@ -22,15 +22,17 @@ pub struct Options {
     pub small_sections: u64,
     /// How much garbage in mostly dead files is left alone.
     pub garbage_bytes: u64,
-    /// How many keys one step of compaction looks at.
-    pub sweep_keys: usize,
+    /// The size at which a block of keys is closed. A lookup reads one.
+    pub key_block_bytes: u64,
+    /// How many runs of keys of one level are merged into one.
+    pub merge_key_runs: usize,
     /// How many timer runs of one level are merged into one.
     pub merge_runs: usize,
     /// The size of the file that one step of compaction writes.
     pub step_bytes: u64,
     /// The bound on the reader's caches.
     pub cache_bytes: u64,
-    /// How many segments and runs stay open.
+    /// How many tables stay open.
     pub open_files: usize,
 }
 
@@ -45,11 +47,12 @@ impl Default for Options {
             section_blocks: 256,
             small_sections: 32_768,
             garbage_bytes: 32 * MIB,
-            sweep_keys: 65_536,
-            merge_runs: 16,
+            key_block_bytes: 2 * KIB,
+            merge_key_runs: 8,
+            merge_runs: 32,
             step_bytes: 16 * MIB,
             cache_bytes: 6 * MIB,
-            open_files: 64,
+            open_files: 160,
         }
     }
 }
@@ -66,7 +69,8 @@ impl Options {
             section_blocks: 3,
             small_sections: 16,
             garbage_bytes: 2 * KIB,
-            sweep_keys: 4,
+            key_block_bytes: 64,
+            merge_key_runs: 3,
             merge_runs: 3,
             step_bytes: 4 * KIB,
             cache_bytes: 4 * KIB,

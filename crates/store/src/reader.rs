@@ -5,20 +5,19 @@ use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
 use crate::manifest::Catalog;
 use crate::table::{Entry, Files, Kind, Merge};
-use crate::{Item, KeyIndex, KeyValue, Result, Timer, TimerKey};
+use crate::{Item, KeyValue, Result, Timer, TimerKey};
 
 /// Reads items, timers and keys as of the last checkpoint. Items and timers that were garbage then are left out.
 #[derive(Clone)]
 pub struct Reader {
     pub(crate) files: Arc<Files>,
-    pub(crate) index: Arc<dyn KeyIndex>,
     /// A read holds this throughout, so its files are not deleted under it.
     catalog: Arc<RwLock<Arc<Catalog>>>,
 }
 
 impl Reader {
-    pub(crate) fn new(files: Files, index: Arc<dyn KeyIndex>, catalog: Catalog) -> Self {
-        Self { files: Arc::new(files), index, catalog: Arc::new(RwLock::new(Arc::new(catalog))) }
+    pub(crate) fn new(files: Files, catalog: Catalog) -> Self {
+        Self { files: Arc::new(files), catalog: Arc::new(RwLock::new(Arc::new(catalog))) }
     }
 
     pub(crate) fn catalog(&self) -> RwLockReadGuard<'_, Arc<Catalog>> {
@@ -91,6 +90,6 @@ impl Reader {
 
     /// Each key's value and expiry time. A key that is garbage may still be found.
     pub fn keys(&self, keys: &[Vec<u8>]) -> Result<Vec<Option<KeyValue>>> {
-        keys.iter().map(|key| self.index.get(key)).collect()
+        self.catalog().keys.get(&self.files, keys)
     }
 }

@@ -7,7 +7,7 @@ use crate::format::{Name, PREAMBLE_BYTES};
 use crate::journal::{Room, Scan};
 use crate::reserve::Reserve;
 use crate::table::Files;
-use crate::{Allocator, Archive, Disk, Error, Journal, KeyIndex, Options, Reader, Result, manifest};
+use crate::{Allocator, Archive, Disk, Error, Journal, Options, Reader, Result, manifest};
 
 /// Takes the last checkpoint's state, then each later batch. An error stops the start.
 pub type Replay<'a> = &'a mut dyn FnMut(&[u8]) -> Result<(), String>;
@@ -27,16 +27,13 @@ pub struct Store {
 /// Recovers the store on `disk`, or starts one. All that `replay` was given is durable when this returns.
 ///
 /// It works on a full disk. If it finds damage, it changes nothing.
-pub fn open(disk: Arc<dyn Disk>, keys: Arc<dyn KeyIndex>, options: Options, replay: Replay) -> Result<Store> {
+pub fn open(disk: Arc<dyn Disk>, options: Options, replay: Replay) -> Result<Store> {
     let options = options.fitted_to(disk.capacity_bytes());
     let directory = Directory { disk };
     let names = directory.list()?;
     let refused = |name, offset, reason| Error::Replay { path: directory.path_of(name), offset, reason };
 
     let (catalog, state) = manifest::read(&directory, &names)?;
-    if catalog.keys.has_keys() {
-        keys.check_present()?;
-    }
     if let Some(state) = &state {
         replay(state).map_err(|reason| refused(Name::Manifest, PREAMBLE_BYTES, reason))?;
     }
@@ -53,14 +50,13 @@ pub fn open(disk: Arc<dyn Disk>, keys: Arc<dyn KeyIndex>, options: Options, repl
         directory.sync()?;
     }
 
+    let tables = catalog.files();
     for &name in &names {
         let needed = match name {
             Name::Manifest | Name::Reserve => true,
             Name::NewManifest | Name::Spare(_) => false,
             Name::Journal(number) => number >= catalog.mark.file,
-            Name::Segment(number) | Name::Timers(number) => {
-                catalog.tables.get(&number).is_some_and(|table| table.kind.file(number) == name)
-            }
+            Name::Segment(_) | Name::Timers(_) | Name::Keys(_) => tables.contains(&name),
         };
         if !needed {
             directory.remove(name)?;
@@ -73,7 +69,7 @@ pub fn open(disk: Arc<dyn Disk>, keys: Arc<dyn KeyIndex>, options: Options, repl
         Err(error) if !error.is_full() => return Err(error),
         _ => {}
     }
-    let reader = Reader::new(Files::new(&directory, &options), keys, catalog);
+    let reader = Reader::new(Files::new(&directory, &options), catalog);
     Ok(Store {
         journal: Journal::resume(room.clone(), scan.end(), scan.bytes())?,
         allocator: Allocator::new(room.clone()),

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
 
-use weirmq_store::{Checkpoint, FjallKeys, Item, KeyWrite, Options, OsDisk, Stream};
+use weirmq_store::{Checkpoint, Item, KeyWrite, Options, OsDisk, Stream};
 
 /// The exit code, and all that was printed.
 fn check(directory: &Path, arguments: &[&str]) -> (i32, String) {
@@ -17,12 +17,12 @@ fn check(directory: &Path, arguments: &[&str]) -> (i32, String) {
 /// Fills `data` with 1,000 items of 1,000 bytes, one key, and one batch.
 fn fill(directory: &Path) {
     let path = directory.join("data");
-    let (disk, keys) = (Arc::new(OsDisk::open(&path).unwrap()), Arc::new(FjallKeys::new(path.join("keys"))));
-    let mut store = weirmq_store::open(disk, keys, Options::default(), &mut |_| Ok(())).unwrap();
+    let disk = Arc::new(OsDisk::open(&path).unwrap());
+    let mut store = weirmq_store::open(disk, Options::default(), &mut |_| Ok(())).unwrap();
     let items = Box::new((0..1000).map(|position| Item { position, enqueued_ms: 0, payload: [7; 1000].into() }));
     let stream =
         Stream { id: 5, live: (0..1000).collect(), timers_from: None, items, timers: Box::new([].into_iter()) };
-    let keys = vec![KeyWrite { key: vec![0; 9], value: Some(vec![1]), expires_ms: u64::MAX }];
+    let keys = vec![KeyWrite { key: vec![0; 9], value: vec![1], expires_ms: u64::MAX }];
     let (mark, streams) = (store.journal.mark(), vec![stream]);
     store
         .archive

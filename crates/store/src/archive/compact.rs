@@ -2,10 +2,11 @@
 
 use super::Archive;
 use super::plan::{self, Job};
-use crate::keys::Sweep;
+use crate::format::Name;
+use crate::keys::KeyJob;
 use crate::manifest::{Catalog, Shelf};
 use crate::table::{Files, Kind, Merge, Writer};
-use crate::{Result, TimerKey};
+use crate::{Error, Result, TimerKey};
 
 /// How many entries one step may pass over for each KiB that it may write.
 const ENTRIES_PER_KIB: u64 = 32;
@@ -16,15 +17,19 @@ impl Archive {
     /// A failure changes nothing. A damaged file is reported once, and then left as it is.
     pub fn compact(&mut self) -> Result<bool> {
         self.delete_needless()?;
-        self.reader.index.tend()?;
         let has_room = !self.room.reserve.is_short();
         let catalog = self.reader.catalog().clone();
+        // Keys go first: they are small, and every lookup pays for each run of them.
+        let key_job = self.key_job.take().filter(|_| has_room);
+        if let Some(job) = key_job.or_else(|| catalog.keys.next_job(&self.room.options, &self.damaged, has_room)) {
+            return self.merge_keys(&catalog, job).map(|()| true);
+        }
         let mut job = self.job.take().filter(|_| has_room);
         if job.is_none() && (self.changed || !has_room) {
             job = plan::next_job(&catalog, &self.room.options, &self.damaged, self.next_table, has_room);
             self.changed = job.is_some() || !has_room;
         }
-        let Some(job) = job else { return self.sweep_keys(&catalog, has_room) };
+        let Some(job) = job else { return Ok(false) };
         let mut finished = false;
         self.change(None, |archive| archive.rewrite(&catalog, &job, &mut finished))?;
         self.job = (!finished).then_some(job);
@@ -46,8 +51,7 @@ impl Archive {
         *finished = true;
         for (&id, shelf) in &mut catalog.streams {
             let rest = step.copy(id, shelf).inspect_err(|error| {
-                let hit = |&&number: &&u64| error.is_damage_to(&room.directory.path_of(job.kind.file(number)));
-                self.damaged.extend(job.inputs.iter().filter(hit));
+                self.note_damage(error, job.inputs.iter().map(|number| job.kind.file(*number)));
             })?;
             shelf.sections[job.kind as usize].retain_mut(|s| !job.inputs.contains(&s.table) || s.keep_from(rest));
             if rest.is_some() {
@@ -59,28 +63,22 @@ impl Archive {
         Ok(catalog)
     }
 
-    fn sweep_keys(&mut self, catalog: &Catalog, has_room: bool) -> Result<bool> {
-        // A delete takes space until the index compacts it. Dropping the whole index takes none, but a later write
-        // must then create it again.
-        let should_drop = !has_room || self.reader.index.disk_bytes() > self.room.options.garbage_bytes / 8;
-        let mut census = catalog.keys.without_all().filter(|_| should_drop);
-        if census.is_none() {
-            if !has_room || self.sweep.is_none() && !catalog.keys.is_due() {
-                return Ok(false);
-            }
-            let mut sweep = self.sweep.take().unwrap_or_else(|| Sweep::new(&catalog.keys));
-            census = sweep.step(&*self.reader.index, &catalog.keys, self.room.options.sweep_keys)?;
-            self.sweep = Some(sweep);
-        }
-        if let Some(keys) = census {
-            let is_empty = !keys.has_keys();
-            self.sweep = None;
-            self.change(None, |_| Ok(Catalog { keys, ..catalog.clone() }))?;
-            if is_empty && should_drop {
-                self.reader.index.clear()?;
-            }
-        }
-        Ok(true)
+    fn merge_keys(&mut self, old: &Catalog, job: KeyJob) -> Result<()> {
+        let (room, mut has_more) = (self.room(), false);
+        self.change(None, |archive| {
+            let (sink, mut catalog) = (archive.sink(&room, job.claim, Name::Keys), old.clone());
+            (catalog.keys, has_more) = old.keys.merge_step(&job, &archive.reader.files, sink).inspect_err(|error| {
+                archive.note_damage(error, job.inputs.iter().copied().map(Name::Keys));
+            })?;
+            Ok(catalog)
+        })?;
+        self.key_job = has_more.then_some(job);
+        Ok(())
+    }
+
+    fn note_damage(&mut self, error: &Error, inputs: impl Iterator<Item = Name>) {
+        let hit = inputs.filter(|name| error.is_damage_to(&self.room.directory.path_of(*name)));
+        self.damaged.extend(hit.map(Name::number));
     }
 }
 

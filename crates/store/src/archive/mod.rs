@@ -10,10 +10,10 @@ use std::sync::Arc;
 use self::plan::Job;
 use crate::format::Name;
 use crate::journal::Room;
-use crate::keys::{self, Sweep};
+use crate::keys::KeyJob;
 use crate::manifest::{self, Catalog, Shelf};
 use crate::reserve::Claim;
-use crate::table::{Entry, Kind, Run, Writer};
+use crate::table::{Entry, Kind, Run, Sink, Writer};
 use crate::{Checkpoint, Error, Reader, Result, Stream, TimerKey};
 
 /// How much disk the store takes.
@@ -26,7 +26,7 @@ pub struct Usage {
     pub table_bytes: u64,
     /// How many files those are.
     pub tables: u64,
-    /// The key index, if it has been opened.
+    /// The key index.
     pub key_bytes: u64,
     /// Held back for a full disk.
     pub reserve_bytes: u64,
@@ -47,11 +47,13 @@ pub struct Archive {
     state: Option<Vec<u8>>,
     next_table: u64,
     job: Option<Job>,
+    key_job: Option<KeyJob>,
     /// Whether the catalog has changed since compaction last found nothing to do.
     changed: bool,
     /// Tables that compaction leaves alone, since it could not read them.
     damaged: BTreeSet<u64>,
-    sweep: Option<Sweep>,
+    /// The tables that the change under way may have created.
+    begun: Vec<Name>,
     /// Files that are yet to be deleted.
     needless: Vec<Name>,
     /// After a failed sync of the directory, nobody knows which manifest a restart will find.
@@ -61,30 +63,27 @@ pub struct Archive {
 impl Archive {
     pub(crate) fn new(room: Arc<Room>, reader: Reader, state: Option<Vec<u8>>) -> Self {
         let next_table = reader.catalog().next_table;
-        let (job, damaged, sweep, needless) = Default::default();
-        Self { room, reader, state, next_table, job, changed: true, damaged, sweep, needless, in_doubt: false }
+        let (job, key_job, damaged, begun, needless) = Default::default();
+        Self { room, reader, state, next_table, job, key_job, changed: true, damaged, begun, needless, in_doubt: false }
     }
 
     /// Stores a checkpoint, and frees the journal before its mark and the files that hold only garbage.
     ///
-    /// After a failure the last checkpoint stands, and the next one must bring this one's entries and keys again. The
-    /// key index may have those already, which is harmless since the journal says the same.
+    /// After a failure the last checkpoint stands, and the next one must bring this one's entries and keys again.
     pub fn checkpoint(&mut self, checkpoint: Checkpoint) -> Result<()> {
         let Checkpoint { mark, now_ms, state, streams, keys, key_scopes } = checkpoint;
         let old = self.reader.catalog().clone();
         assert!(mark.index() >= old.mark.index(), "checkpoints must follow the journal's order");
-        let keys = keys::latest_by_key(keys);
-        let census = old.keys.after(&keys, key_scopes, now_ms);
         self.change(Some(state), |archive| {
-            let mut catalog = Catalog { mark, keys: census, tables: old.tables.clone(), ..Catalog::default() };
+            let (room, index) = (archive.room(), old.keys.advanced(now_ms, key_scopes));
+            let mut catalog = Catalog { mark, keys: index, tables: old.tables.clone(), ..Catalog::default() };
             archive.write_streams(&old, streams, &mut catalog)?;
             if !keys.is_empty() {
-                archive.room.reserve.spend(Claim::Table, || archive.reader.index.apply(&keys))?;
+                let sink = archive.sink(&room, Claim::Table, Name::Keys);
+                catalog.keys.add(&keys, sink, || room.directory.disk.random())?;
             }
             Ok(catalog)
-        })?;
-        self.sweep.iter_mut().for_each(|sweep| sweep.note(&keys));
-        Ok(())
+        })
     }
 
     fn write_streams(&mut self, old: &Catalog, streams: Vec<Stream>, catalog: &mut Catalog) -> Result<()> {
@@ -125,11 +124,17 @@ impl Archive {
     }
 
     /// Begins a table of `run`, or of a new run at the lowest level.
-    fn writer<'a>(&mut self, room: &'a Room, claim: Claim, kind: Kind, run: Option<Run>) -> Writer<'a> {
-        let number = self.next_table;
+    pub(crate) fn writer<'a>(&mut self, room: &'a Room, claim: Claim, kind: Kind, run: Option<Run>) -> Writer<'a> {
+        let run = run.unwrap_or(Run { level: 0, id: self.next_table });
+        Writer::new(self.sink(room, claim, |number| kind.file(number)), kind, run)
+    }
+
+    /// Begins the file with the next number.
+    pub(crate) fn sink<'a>(&mut self, room: &'a Room, claim: Claim, name: impl FnOnce(u64) -> Name) -> Sink<'a> {
+        let name = name(self.next_table);
         self.next_table += 1;
-        let run = run.unwrap_or(Run { level: 0, id: number });
-        Writer::new((&room.directory, &room.reserve, &room.options), claim, kind, number, run)
+        self.begun.push(name);
+        Sink::new((&room.directory, &room.reserve, &room.options), claim, name)
     }
 
     /// Stores a catalog of tables that `write` makes, with a new state or the old one.
@@ -143,7 +148,7 @@ impl Archive {
             let cause = io::Error::other("an earlier sync failed");
             return Err(Error::Sync { path: room.directory.disk.path().into(), cause });
         }
-        let first_new = self.next_table;
+        self.begun.clear();
         let renamed = write(self).and_then(|mut catalog| {
             catalog.prune();
             catalog.next_table = self.next_table;
@@ -151,20 +156,17 @@ impl Archive {
             manifest::write(&room.directory, &room.reserve, &catalog, state).map(|()| catalog)
         });
         let catalog = renamed.inspect_err(|_| {
-            self.needless.extend((first_new..self.next_table).flat_map(|n| Kind::ALL.map(|kind| kind.file(n))));
+            self.needless.append(&mut self.begun);
             self.needless.push(Name::NewManifest);
             self.delete_needless().ok();
         })?;
         room.directory.sync().inspect_err(|_| self.in_doubt = true)?;
 
-        let old = self.reader.catalog().clone();
-        let dropped: Vec<_> = old.tables.iter().filter(|(number, _)| !catalog.tables.contains_key(number)).collect();
+        let dropped = &self.reader.catalog().files() - &catalog.files();
         self.needless.extend(room.retire_before(catalog.mark.file));
         self.reader.publish(catalog);
-        for (&number, table) in dropped {
-            self.reader.files.close(number);
-            self.needless.push(table.kind.file(number));
-        }
+        dropped.iter().for_each(|name| self.reader.files.close(name.number()));
+        self.needless.extend(dropped);
         self.state = state.or(self.state.take());
         self.changed = true;
         // The change is made whether or not this works. Compaction tries again, and reports a failure.
@@ -185,14 +187,9 @@ impl Archive {
             journal_bytes: self.room.bytes(),
             table_bytes: catalog.tables.values().map(|table| table.bytes).sum(),
             tables: catalog.tables.len() as u64,
-            key_bytes: self.reader.index.disk_bytes(),
+            key_bytes: catalog.keys.bytes(),
             reserve_bytes: self.room.reserve.bytes(),
         }
-    }
-
-    /// Begins a table for salvage.
-    pub(crate) fn copy_writer<'a>(&mut self, room: &'a Room, kind: Kind, run: Run) -> Writer<'a> {
-        self.writer(room, Claim::None, kind, Some(run))
     }
 
     pub(crate) fn room(&self) -> Arc<Room> {

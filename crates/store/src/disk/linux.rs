@@ -1,7 +1,9 @@
-//! Direct writes, which only Linux gets. They spare the journal a copy into the page cache and the write-back.
+//! The quicker ways to the disk that only Linux has. `portable.rs` stands in for them elsewhere.
 
 use std::fs::{self, File};
+use std::os::fd::AsRawFd;
 
+use memmap2::{Advice, MmapMut};
 use rustix::fs::{AtFlags, OFlags, StatxFlags, fcntl_setfl, major, minor, statx};
 
 use super::{MIN_SECTOR, PAGE};
@@ -22,4 +24,17 @@ pub(super) fn write_directly(file: &File, sector_bytes: u64) -> bool {
     statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN).is_ok_and(|stat| {
         (1..=sector_bytes).contains(&u64::from(stat.stx_dio_offset_align)) && u64::from(stat.stx_dio_mem_align) <= PAGE
     }) && fcntl_setfl(file, OFlags::DIRECT).is_ok()
+}
+
+/// Begins to write the bytes back. Left to one sync at its end, a table kept the journal from the disk for 20 ms.
+#[allow(unsafe_code, reason = "neither std nor rustix wraps this call")]
+pub(super) fn write_behind(file: &File, offset: u64, bytes: u64) {
+    // Without a flag to wait, the call consumes no write error, so the sync that follows still reports one.
+    // SAFETY: It takes only numbers, and the descriptor is open while `file` is borrowed.
+    unsafe { libc::sync_file_range(file.as_raw_fd(), offset as _, bytes as _, libc::SYNC_FILE_RANGE_WRITE) };
+}
+
+pub(super) fn prefer_huge_pages(memory: &MmapMut) {
+    // A kernel without them refuses, and small pages work as well.
+    let _ = memory.advise(Advice::HugePage);
 }

@@ -1,13 +1,16 @@
 //! The narrow trait through which the store reaches files, and a wrapper that names the file in each error.
 
-#[cfg(target_os = "linux")]
-mod linux;
+mod aligned;
 mod os;
+#[cfg_attr(target_os = "linux", path = "linux.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "portable.rs")]
+mod system;
 
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub(crate) use aligned::Aligned;
 pub use os::OsDisk;
 
 use crate::format::Name;
@@ -59,6 +62,8 @@ pub trait DiskFile: Send + Sync {
     fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
     /// Writes all of `bytes`.
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
+    /// Hints that these bytes, which have just been written, are best sent to the disk now. It promises nothing.
+    fn write_behind(&self, _offset: u64, _bytes: u64) {}
     /// Cuts the file to `bytes`, or extends it with zeros for which the disk sets space aside.
     fn resize(&self, bytes: u64) -> io::Result<()>;
     /// Makes the file's bytes and length durable.
@@ -167,25 +172,15 @@ impl Handle {
         self.file.write(offset, bytes).map_err(|cause| self.failure("write", cause))
     }
 
+    pub(crate) fn write_behind(&self, offset: u64, bytes: u64) {
+        self.file.write_behind(offset, bytes);
+    }
+
     pub(crate) fn resize(&self, bytes: u64) -> Result<()> {
         self.file.resize(bytes).map_err(|cause| self.failure("allocate", cause))
     }
 
     pub(crate) fn sync(&self) -> Result<()> {
         self.file.sync().map_err(|cause| Error::Sync { path: self.path(), cause })
-    }
-}
-
-/// Page-aligned memory, as [`Access::Sectors`] needs. It starts as zeros, and grows to the largest size asked for.
-#[derive(Default)]
-pub(crate) struct Aligned(Vec<u8>);
-
-impl Aligned {
-    pub(crate) fn get(&mut self, bytes: usize) -> &mut [u8] {
-        if self.0.len() < bytes + PAGE as usize {
-            self.0 = vec![0; bytes.next_power_of_two() + PAGE as usize];
-        }
-        let start = self.0.as_ptr().addr().wrapping_neg() % PAGE as usize;
-        &mut self.0[start..start + bytes]
     }
 }

@@ -9,20 +9,9 @@ use std::path::{Path, PathBuf};
 use rustix::fs::FallocateFlags;
 use rustix::io::Errno;
 
-#[cfg(target_os = "linux")]
-use super::linux::{physical_sector_bytes, write_directly};
+use super::system::{physical_sector_bytes, write_behind, write_directly};
 use super::{Access, Disk, DiskFile, PAGE};
 use crate::{Error, Result};
-
-#[cfg(not(target_os = "linux"))]
-fn physical_sector_bytes(_directory: &File) -> Option<u64> {
-    None
-}
-
-#[cfg(not(target_os = "linux"))]
-fn write_directly(_file: &File, _sector_bytes: u64) -> bool {
-    false
-}
 
 /// A data directory on the machine's file system. It stays locked until this is dropped.
 #[derive(Debug)]
@@ -126,6 +115,10 @@ impl DiskFile for OsFile {
 
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         self.file.write_all_at(bytes, offset)
+    }
+
+    fn write_behind(&self, offset: u64, bytes: u64) {
+        write_behind(&self.file, offset, bytes);
     }
 
     fn resize(&self, bytes: u64) -> io::Result<()> {

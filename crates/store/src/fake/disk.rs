@@ -186,7 +186,7 @@ impl FakeDisk {
         state.names.insert(name.into(), inode);
     }
 
-    pub(super) fn admit_write(&self) -> io::Result<()> {
+    fn admit_write(&self) -> io::Result<()> {
         let state = &mut *lock(&self.0);
         state.admit(state.write_failures)
     }

@@ -207,11 +207,29 @@ pub struct Allocator {
     room: Arc<Room>,
     filling: Option<Spare>,
     zeros: Aligned,
+    /// How much the journal had written at the last [pause](Self::note_pause), and at the one before.
+    written_at_pauses: [Option<u64>; 2],
 }
 
 impl Allocator {
     pub(crate) fn new(room: Arc<Room>) -> Self {
-        Self { room, filling: None, zeros: Aligned::default() }
+        Self { room, filling: None, zeros: Aligned::default(), written_at_pauses: [None; 2] }
+    }
+
+    /// Says that a while has passed. If the journal stays still between two such calls, [`top_up`](Self::top_up)
+    /// makes all the room that a burst would call for, since zeros that are written during one slow its syncs.
+    pub fn note_pause(&mut self) {
+        self.written_at_pauses = [Some(self.room.written_bytes.load(Relaxed)), self.written_at_pauses[0]];
+    }
+
+    /// The size of the file that is wanted next, if any is.
+    fn wanted_bytes(&self) -> Option<u64> {
+        let (room, largest) = (&self.room, self.room.options.journal_file_bytes.next_multiple_of(PAGE).max(2 * PAGE));
+        let is_still = self.written_at_pauses == [Some(room.written_bytes.load(Relaxed)); 2];
+        match room.is_low() {
+            true => Some(room.file_bytes()),
+            false => (is_still && room.free_bytes.load(Relaxed) < largest / 2 * 5).then_some(largest),
+        }
     }
 
     /// Does one bounded step, and returns whether there is more to do.
@@ -219,18 +237,28 @@ impl Allocator {
     /// An error that [`is_full`](crate::Error::is_full) is the early sign of a full disk: the journal and checkpoints
     /// can go on for a while, on the room and the reserve. Once a call succeeds again, the reserve is whole.
     pub fn top_up(&mut self) -> Result<bool> {
+        self.room.reserve.restore()?;
+        match self.prepare_file() {
+            Err(error) if error.is_full() && !self.room.is_low() => Ok(false),
+            prepared => prepared.map(|()| self.filling.is_some() || self.wanted_bytes().is_some()),
+        }
+    }
+
+    fn prepare_file(&mut self) -> Result<()> {
         let room = &self.room;
-        room.reserve.restore()?;
-        let mut spare = match self.filling.take() {
-            Some(spare) => spare,
-            None if !room.is_low() => return Ok(false),
-            None => room.recycle()?.map_or_else(|| room.allocate(room.file_bytes(), Claim::None), Ok)?,
+        let mut spare = match (self.filling.take(), self.wanted_bytes()) {
+            (Some(spare), _) => spare,
+            (None, Some(bytes)) => room.recycle()?.map_or_else(|| room.allocate(bytes, Claim::None), Ok)?,
+            (None, None) => return Ok(()),
         };
         match spare.fill(&mut self.zeros) {
             Ok(true) => self.filling = Some(spare),
-            Ok(false) => room.enlist(&mut lock(&room.next_number), spare)?,
+            Ok(false) => {
+                self.zeros = Aligned::default();
+                room.enlist(&mut lock(&room.next_number), spare)?;
+            }
             Err(error) => return room.directory.remove(spare.name).and(Err(error)),
         }
-        Ok(self.filling.is_some() || room.is_low())
+        Ok(())
     }
 }

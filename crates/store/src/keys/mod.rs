@@ -1,38 +1,91 @@
 //! The key index: ids that must be looked up, too many to keep in memory.
+//!
+//! Each checkpoint writes its keys as one table, in order of their hashes. A lookup asks the tables from the newest to
+//! the oldest, and a filter in memory spares nearly all of them a read. Tables are merged in tiers, so a key is
+//! rewritten only a few times, and a table whose keys have all expired is deleted unread.
 
-mod fjall;
-mod sweep;
+mod filter;
+mod merge;
+mod table;
+mod writer;
 
-pub use self::fjall::FjallKeys;
-pub(crate) use self::sweep::{Census, Sweep};
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+pub(crate) use self::merge::KeyJob;
+pub(crate) use self::table::{Cursor, Entry, KeyTable};
+pub(crate) use self::writer::KeyWriter;
+use crate::table::{Files, Sink};
 use crate::{KeyValue, KeyWrite, Result};
 
-/// A durable, sorted map from keys to a value and an expiry time.
-pub trait KeyIndex: Send + Sync {
-    /// A key's value and expiry time.
-    fn get(&self, key: &[u8]) -> Result<Option<KeyValue>>;
-    /// Applies writes, whose keys strictly ascend, and makes them durable.
-    fn apply(&self, writes: &[KeyWrite]) -> Result<()>;
-    /// The first `limit` keys above `after`, in order.
-    fn scan(&self, after: &[u8], limit: usize) -> Result<Vec<KeyWrite>>;
-    /// Deletes every key, without needing any disk space.
-    fn clear(&self) -> Result<()>;
-    /// Recovers from a fault in the background. It is called now and then, and is quick otherwise.
-    fn tend(&self) -> Result<()> {
-        Ok(())
-    }
-    /// Reports damage if the index, which should hold keys, is gone. It does not open the index.
-    fn check_present(&self) -> Result<()> {
-        Ok(())
-    }
-    /// How much disk the index takes, if that is known without opening it.
-    fn disk_bytes(&self) -> u64;
+/// What the manifest knows of the keys.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct KeyIndex {
+    /// Of the hash. It is secret, so that no client can choose ids that collide.
+    seed: u64,
+    /// The time of the last checkpoint. Keys that expired before it are garbage.
+    now_ms: u64,
+    /// Ascending. Keys of other scopes are garbage.
+    scopes: Vec<u64>,
+    /// The oldest first.
+    pub(crate) tables: Vec<KeyTable>,
 }
 
-/// Sorts writes by key, and keeps the last of each.
-pub(crate) fn latest_by_key(mut writes: Vec<KeyWrite>) -> Vec<KeyWrite> {
-    writes.reverse();
-    writes.sort_by(|a, b| a.key.cmp(&b.key));
-    writes.dedup_by(|a, b| a.key == b.key);
-    writes
+impl KeyIndex {
+    /// The index at a later checkpoint, before its keys are [added](Self::add).
+    pub(crate) fn advanced(&self, now_ms: u64, mut scopes: Vec<u64>) -> Self {
+        scopes.sort_unstable();
+        let tables = self.tables.iter().filter(|table| table.latest_ms >= now_ms).cloned().collect();
+        Self { seed: self.seed, now_ms, scopes, tables }
+    }
+
+    /// Writes the newest table. Of two writes to one key, the later counts.
+    pub(crate) fn add(&mut self, writes: &[KeyWrite], sink: Sink<'_>, new_seed: impl FnOnce() -> u64) -> Result<()> {
+        if self.tables.is_empty() {
+            self.seed = new_seed();
+        }
+        let mut order: Vec<(u64, &KeyWrite)> =
+            writes.iter().rev().map(|write| (self.hash(&write.key), write)).collect();
+        order.sort_by_key(|(hash, _)| *hash);
+        let mut writer = KeyWriter::new(sink);
+        for (hash, KeyWrite { key, value, expires_ms }) in order {
+            writer.offer(hash, Entry { key, value, expires_ms: *expires_ms }, self)?;
+        }
+        self.tables.extend(writer.finish(0, 0..=u64::MAX)?);
+        Ok(())
+    }
+
+    /// Each key's latest value and expiry time.
+    pub(crate) fn get(&self, files: &Files, keys: &[Vec<u8>]) -> Result<Vec<Option<KeyValue>>> {
+        let mut sought: Vec<(u64, usize)> = keys.iter().map(|key| self.hash(key)).zip(0..).collect();
+        sought.sort_unstable();
+        let (mut found, mut suspects) = (vec![None; keys.len()], Vec::<(u64, usize)>::new());
+        for table in self.tables.iter().rev() {
+            let from_start = &sought[sought.partition_point(|(hash, _)| hash < table.hashes.start())..];
+            let in_range = &from_start[..from_start.partition_point(|(hash, _)| hash <= table.hashes.end())];
+            if in_range.is_empty() {
+                continue;
+            }
+            let filter = &table.guide(files)?.filter;
+            suspects.extend(in_range.iter().filter(|(hash, _)| filter.may_hold(*hash)));
+            for (hash, i) in suspects.drain(..) {
+                if found[i].is_none() {
+                    found[i] = table.get(files, hash, &keys[i])?;
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        self.tables.iter().map(|table| table.bytes).sum()
+    }
+
+    fn hash(&self, key: &[u8]) -> u64 {
+        xxh3_64_with_seed(key, self.seed)
+    }
+
+    fn is_garbage(&self, scope: u64, expires_ms: u64) -> bool {
+        expires_ms < self.now_ms || self.scopes.binary_search(&scope).is_err()
+    }
 }

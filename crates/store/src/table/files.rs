@@ -9,7 +9,7 @@ use rustc_hash::FxBuildHasher;
 use super::block::{self, Stored};
 use super::{BlockPlace, Kind, Section};
 use crate::disk::{Access, Directory, Handle};
-use crate::format::{self, BLOCK_HEAD_BYTES};
+use crate::format::{self, BLOCK_HEAD_BYTES, Name};
 use crate::{Error, Options, Result, lock};
 
 pub(crate) struct Files {
@@ -32,9 +32,9 @@ impl Files {
         }
     }
 
-    fn handle(&self, kind: Kind, table: u64) -> Result<Arc<Handle>> {
-        self.handles.get(table, || {
-            let handle = self.directory.open(kind.file(table), Access::Read)?;
+    pub(crate) fn handle(&self, table: Name) -> Result<Arc<Handle>> {
+        self.handles.get(table.number(), || {
+            let handle = self.directory.open(table, Access::Read)?;
             format::check_preamble(&handle, 0)?;
             Ok((handle, 1))
         })
@@ -45,16 +45,16 @@ impl Files {
         self.handles.remove(&table);
     }
 
-    pub(super) fn damage(&self, kind: Kind, table: u64, offset: u64, problem: &str) -> Error {
-        Error::damage(self.directory.path_of(kind.file(table)), offset, problem)
+    pub(crate) fn damage(&self, table: Name, offset: u64, problem: &str) -> Error {
+        Error::damage(self.directory.path_of(table), offset, problem)
     }
 
     pub(super) fn index(&self, kind: Kind, section: &Section) -> Result<Arc<Vec<BlockPlace>>> {
         let Section { table, index_offset, .. } = *section;
         self.indexes.get((table, index_offset), || {
-            let index: Vec<BlockPlace> = format::read_value(&*self.handle(kind, table)?, table, index_offset)?;
+            let index: Vec<BlockPlace> = format::read_value(&*self.handle(kind.file(table))?, table, index_offset)?;
             if index.is_empty() || !index.is_sorted_by(|a, b| a.first < b.first) {
-                return Err(self.damage(kind, table, index_offset, "the index is malformed"));
+                return Err(self.damage(kind.file(table), index_offset, "the index is malformed"));
             }
             let weight = (index.capacity() + 3) * size_of::<BlockPlace>();
             Ok((index, weight))
@@ -64,9 +64,9 @@ impl Files {
     pub(super) fn block(&self, kind: Kind, table: u64, offset: u64, bytes: Option<u64>) -> Result<Arc<Vec<Stored>>> {
         self.blocks.get((table, offset), || {
             let guess_bytes = bytes.unwrap_or(self.block_bytes * 5 / 4);
-            let block = format::read_block(&*self.handle(kind, table)?, table, offset, guess_bytes)?;
+            let block = format::read_block(&*self.handle(kind.file(table))?, table, offset, guess_bytes)?;
             let entries = block::decode(kind, &block[BLOCK_HEAD_BYTES..]);
-            let entries = entries.ok_or_else(|| self.damage(kind, table, offset, "the block is malformed"))?;
+            let entries = entries.ok_or_else(|| self.damage(kind.file(table), offset, "the block is malformed"))?;
             let weight = block.len() + (entries.capacity() + 3) * size_of::<Stored>();
             Ok((entries, weight))
         })

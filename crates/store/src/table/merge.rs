@@ -182,7 +182,11 @@ impl Cursor<'_> {
         };
         match block.get(ordinal as usize).map(|entry| &entry.body) {
             Some(Body::Inline(payload)) => Ok(payload.clone()),
-            _ => Err(files.damage(kind, self.section.table, offset, "the block lacks a payload that it should share")),
+            _ => Err(files.damage(
+                kind.file(self.section.table),
+                offset,
+                "the block lacks a payload that it should share",
+            )),
         }
     }
 }

@@ -3,6 +3,7 @@
 mod block;
 mod files;
 mod merge;
+mod sink;
 mod writer;
 
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::files::Files;
 pub(crate) use self::merge::Merge;
+pub(crate) use self::sink::Sink;
 pub(crate) use self::writer::{Writer, Written};
 use crate::TimerKey;
 use crate::format::Name;

@@ -6,13 +6,9 @@ use roaring::RoaringTreemap;
 use rustc_hash::FxHashMap;
 
 use super::block::{Body, Coder, Lender};
-use super::{BlockPlace, Entry, Kind, Run, Section, Table};
-use crate::disk::{Access, Directory, Handle};
-use crate::format::{self, BLOCK_HEAD_BYTES};
-use crate::reserve::{Claim, Reserve};
-use crate::{Options, Result};
+use super::{BlockPlace, Entry, Kind, Run, Section, Sink, Table};
+use crate::{Result, format};
 
-const FLUSH_BYTES: usize = 256 << 10;
 /// What an entry counts towards a block's size beyond its bytes, which bounds the memory of a decoded block.
 const ENTRY_WEIGHT: u64 = 8;
 
@@ -30,16 +26,9 @@ struct OpenBlock {
     entries: u32,
 }
 
-/// Creates its file with the first bytes that it has to write. After an error, the caller deletes that.
 pub(crate) struct Writer<'a> {
-    directory: &'a Directory,
-    reserve: &'a Reserve,
-    options: &'a Options,
-    claim: Claim,
-    file: Option<Handle>,
+    sink: Sink<'a>,
     written: Written,
-    /// What follows the `written.table.bytes` that are in the file already.
-    buffer: Vec<u8>,
     block: Option<OpenBlock>,
     section: Option<Section>,
     index: Vec<BlockPlace>,
@@ -48,38 +37,20 @@ pub(crate) struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
-    pub(crate) fn new(
-        (directory, reserve, options): (&'a Directory, &'a Reserve, &'a Options),
-        claim: Claim,
-        kind: Kind,
-        number: u64,
-        run: Run,
-    ) -> Self {
-        Self {
-            directory,
-            reserve,
-            options,
-            claim,
-            file: None,
-            written: Written { number, table: Table { kind, bytes: 0, run }, sections: Vec::new() },
-            buffer: format::preamble(),
-            block: None,
-            section: None,
-            index: Vec::new(),
-            lenders: FxHashMap::default(),
-        }
+    pub(crate) fn new(sink: Sink<'a>, kind: Kind, run: Run) -> Self {
+        let written = Written { number: sink.number(), table: Table { kind, bytes: 0, run }, sections: Vec::new() };
+        Self { sink, written, block: None, section: None, index: Vec::new(), lenders: FxHashMap::default() }
     }
 
     /// The table's size so far.
     pub(crate) fn bytes(&self) -> u64 {
-        self.written.table.bytes + self.buffer.len() as u64
+        self.sink.bytes()
     }
 
     /// Adds an entry of `stream` above the last one. With `lend`, later streams can share its payload.
     pub(crate) fn push(&mut self, stream: u64, live: &RoaringTreemap, entry: Entry, lend: bool) -> Result<()> {
         let Entry { key, time_ms, payload } = entry;
         assert!(self.section.is_none_or(|section| section.last < key), "the entries of stream {stream} must ascend");
-        let offset = self.bytes();
         let section = self.section.get_or_insert(Section {
             table: self.written.number,
             index_offset: 0,
@@ -92,7 +63,7 @@ impl<'a> Writer<'a> {
         section.last = key;
         section.span = (section.span.0.min(key.position), section.span.1.max(key.position));
         let block = self.block.get_or_insert_with(|| {
-            self.buffer.extend([0; BLOCK_HEAD_BYTES]);
+            let offset = self.sink.begin_block();
             OpenBlock { place: BlockPlace { first: key, offset, bytes: 0 }, coder: Coder::default(), entries: 0 }
         });
         let address = payload.as_ref().map_or(0, |payload| payload.as_ptr().addr());
@@ -105,15 +76,14 @@ impl<'a> Writer<'a> {
             }
         };
         let inline = matches!(body, Body::Inline(_));
-        block.coder.encode(key, time_ms, body, &mut self.buffer);
+        block.coder.encode(key, time_ms, body, self.sink.content());
         if let Some(payload) = payload.filter(|payload| lend && inline && Arc::strong_count(payload) > 1) {
             self.lenders.insert(address, (Lender { offset: block.place.offset, ordinal: block.entries }, payload));
         }
         block.entries += 1;
-        let (start, overhead) = (block.place.offset, ENTRY_WEIGHT * u64::from(block.entries));
-        if self.bytes() - start + overhead >= self.options.block_bytes {
+        if self.sink.open_block_bytes() + ENTRY_WEIGHT * u64::from(block.entries) >= self.sink.options.block_bytes {
             self.end_block()?;
-            if self.index.len() >= self.options.section_blocks {
+            if self.index.len() >= self.sink.options.section_blocks {
                 self.end_section(stream, live)?;
             }
         }
@@ -124,40 +94,21 @@ impl<'a> Writer<'a> {
         let (Some(OpenBlock { place, .. }), Some(section)) = (self.block.take(), &mut self.section) else {
             return Ok(());
         };
-        let block = &mut self.buffer[(place.offset - self.written.table.bytes) as usize..];
-        let (head, content) = block.split_at_mut(BLOCK_HEAD_BYTES);
-        head.copy_from_slice(&format::block_head(self.written.number, place.offset, content));
-        section.bytes += block.len() as u64;
-        self.index.push(BlockPlace { bytes: block.len() as u64, ..place });
-        if self.buffer.len() >= FLUSH_BYTES { self.flush() } else { Ok(()) }
+        let bytes = self.sink.open_block_bytes();
+        section.bytes += bytes;
+        self.index.push(BlockPlace { bytes, ..place });
+        self.sink.end_block()
     }
 
     /// Closes the current section, if there is one. Call it after each stream's last entry.
     pub(crate) fn end_section(&mut self, stream: u64, live: &RoaringTreemap) -> Result<()> {
         self.end_block()?;
         let Some(mut section) = self.section.take() else { return Ok(()) };
-        section.index_offset = self.bytes();
-        let index = format::encode(&self.index);
+        section.index_offset = self.sink.push_block(&format::encode(&self.index))?;
         self.index.clear();
-        self.buffer.extend(format::block_head(self.written.number, section.index_offset, &index));
-        self.buffer.extend(index);
         section.bytes += self.bytes() - section.index_offset;
         section.span_live = live.range_cardinality(section.span.0..=section.span.1);
         self.written.sections.push((stream, section));
-        Ok(())
-    }
-
-    fn flush(&mut self) -> Result<()> {
-        let Written { number, table, .. } = &mut self.written;
-        self.reserve.spend(self.claim, || {
-            let file = match &mut self.file {
-                Some(file) => file,
-                empty => empty.insert(self.directory.open(table.kind.file(*number), Access::Write)?),
-            };
-            file.write(table.bytes, &self.buffer)
-        })?;
-        table.bytes += self.buffer.len() as u64;
-        self.buffer.clear();
         Ok(())
     }
 
@@ -166,8 +117,7 @@ impl<'a> Writer<'a> {
         if self.written.sections.is_empty() {
             return Ok(None);
         }
-        self.flush()?;
-        self.file.iter().try_for_each(Handle::sync)?;
+        self.written.table.bytes = self.sink.finish()?;
         Ok(Some(self.written))
     }
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use weirmq_store::fake::{FakeDisk, MemoryKeys};
-use weirmq_store::{Checkpoint, Item, KeyIndex, KeyWrite, Options, Stream, Timer, TimerKey};
+use weirmq_store::fake::FakeDisk;
+use weirmq_store::{Item, Options, Stream, Timer, TimerKey};
 
 use crate::harness::*;
 
@@ -46,7 +46,7 @@ fn spent_timers_stay_spent_when_an_earlier_one_arrives() {
 #[test]
 fn a_fanout_to_100_streams_writes_each_payload_once() {
     let disk = Arc::new(FakeDisk::new(1));
-    let (mut store, _) = open_with(disk, Arc::new(MemoryKeys::default()), Options::default()).unwrap();
+    let (mut store, _) = open_with(disk, Options::default()).unwrap();
     let shared: Vec<Item> = (0..500).map(|n| Item { payload: vec![n as u8; 1000].into(), ..item(n) }).collect();
     checkpoint(&mut store, (0..100).map(|id| stream(id, 0..500, shared.clone(), vec![])).collect());
     assert!(store.archive.usage().table_bytes < 650_000, "{:?}", store.archive.usage());
@@ -165,23 +165,4 @@ fn reads_stay_correct_while_files_are_replaced() {
         }
         done.store(true, Relaxed);
     });
-}
-
-#[test]
-fn expired_keys_and_those_of_a_lost_scope_are_swept_also_after_a_restart() {
-    let (disk, index) = (Arc::new(FakeDisk::new(1)), Arc::new(MemoryKeys::default()));
-    let reopen = || open_with(disk.clone(), index.clone(), Options::tiny()).unwrap().0;
-    let advance = |now_ms, keys, key_scopes| {
-        let mut store = reopen();
-        let checkpoint = Checkpoint { now_ms, keys, key_scopes, ..cut(&mut store, vec![]) };
-        store.archive.checkpoint(checkpoint).unwrap();
-        compact(&mut reopen());
-        index.scan(&[], 99).unwrap()
-    };
-    let mut keys: Vec<KeyWrite> = (0..10).map(|n| key(1, &n.to_string(), 100)).collect();
-    keys.extend([key(1, "kept", 1), key(2, "other", u64::MAX), key(1, "kept", 500)]);
-    assert_eq!(advance(100, keys, vec![2, 1]).len(), 12);
-    assert_eq!(advance(200, vec![], vec![1, 2]), [key(1, "kept", 500), key(2, "other", u64::MAX)]);
-    assert_eq!(advance(200, vec![], vec![1]), [key(1, "kept", 500)]);
-    assert_eq!(advance(501, vec![], vec![1]), []);
 }

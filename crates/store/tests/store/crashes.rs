@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use fastrand::Rng;
-use weirmq_store::fake::{Flaw, MemoryKeys};
+use weirmq_store::fake::Flaw;
 
 use crate::harness::compact;
 use crate::model::User;
@@ -57,7 +57,7 @@ fn rough_life(seed: u64, flaw: Option<Flaw>) {
     let mut store = user.recover().unwrap();
     compact(&mut store);
     user.verify(&store).unwrap();
-    assert_eq!(weirmq_store::check(Arc::new(disk), &MemoryKeys::default(), &mut |_, _| {}).unwrap().damage, []);
+    assert_eq!(weirmq_store::check(Arc::new(disk), &mut |_, _| {}).unwrap().damage, []);
 }
 
 #[test]
@@ -70,7 +70,7 @@ fn crashes_kills_faults_and_a_full_disk_in_any_mix_lose_nothing() {
 
 #[test]
 fn the_model_catches_a_removed_sync_and_an_early_delete() {
-    let syncs = ["journal", "segment", "timers", "manifest"].map(Flaw::IgnoreSync);
+    let syncs = ["journal", "segment", "timers", "keys", "manifest"].map(Flaw::IgnoreSync);
     for flaw in syncs.into_iter().chain([Flaw::DeleteEarly]) {
         let caught = (0..40).any(|seed| catch_unwind(AssertUnwindSafe(|| rough_life(seed, Some(flaw)))).is_err());
         assert!(caught, "{flaw:?} goes unnoticed");

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use weirmq_store::fake::{FakeDisk, MemoryKeys};
-use weirmq_store::{Damage, Disk, Error, Report, Result, TimerKey};
+use weirmq_store::fake::FakeDisk;
+use weirmq_store::{Checkpoint, Damage, Disk, Error, KeyWrite, Report, Result, TimerKey};
 
 use crate::harness::*;
 
@@ -15,19 +15,24 @@ fn damage<T>(outcome: Result<T>) -> Damage {
 }
 
 fn check(disk: &FakeDisk) -> Report {
-    weirmq_store::check(Arc::new(disk.clone()), &MemoryKeys::default(), &mut |done, all| assert!(done <= all)).unwrap()
+    weirmq_store::check(Arc::new(disk.clone()), &mut |done, all| assert!(done <= all)).unwrap()
 }
 
 fn salvage(disk: &FakeDisk, target: &FakeDisk) -> Result<Report> {
-    let (disk, target, keys) = (Arc::new(disk.clone()), Arc::new(target.clone()), Arc::new(MemoryKeys::default()));
-    weirmq_store::salvage(disk, &MemoryKeys::default(), target, keys, &mut |_, _| {})
+    weirmq_store::salvage(Arc::new(disk.clone()), Arc::new(target.clone()), &mut |_, _| {})
+}
+
+fn keys() -> Vec<KeyWrite> {
+    (10..40).map(|n| key(1, &format!("id {n}"), 9)).collect()
 }
 
 fn filled() -> FakeDisk {
     let disk = FakeDisk::new(1);
     let mut store = open(&disk);
     let timers = (50..70).map(|n| timer(n, n)).collect();
-    checkpoint(&mut store, vec![stream(7, 0..30, items(0..30), vec![]), stream(8, 30..70, items(30..50), timers)]);
+    let streams = vec![stream(7, 0..30, items(0..30), vec![]), stream(8, 30..70, items(30..50), timers)];
+    let checkpoint = Checkpoint { keys: keys(), key_scopes: vec![1], ..cut(&mut store, streams) };
+    store.archive.checkpoint(checkpoint).unwrap();
     ["first", "second", "third"].iter().for_each(|batch| write(&mut store, batch.as_bytes()));
     disk
 }
@@ -94,6 +99,29 @@ fn timers_before_a_bad_block_are_still_read() {
 }
 
 #[test]
+fn a_bad_block_of_keys_is_never_taken_for_an_absent_key_and_salvage_keeps_the_others() {
+    let (disk, target) = (filled(), FakeDisk::new(2));
+    let (name, _) = corrupt(&disk, "keys", b"id 25");
+    assert!(damage(open(&disk).reader.keys(&[key(1, "id 25", 0).key])).path.ends_with(name));
+    let report = salvage(&disk, &target).unwrap();
+    assert_eq!((report.keys, report.damage.len()), (27, 1));
+    assert_eq!(found(&open(&target), &keys()).len(), 27);
+}
+
+#[test]
+fn newer_keys_are_still_merged_after_a_damaged_table() {
+    let disk = filled();
+    let (name, _) = corrupt(&disk, "keys", b"id 25");
+    let mut store = open(&disk);
+    let newer = |round: u64| vec![key(1, "id 25", 10 + round)];
+    (0..3).for_each(|round| store_keys(&mut store, 0, newer(round)));
+    assert!(damage(store.archive.compact()).path.ends_with(&name));
+    compact(&mut store);
+    assert_eq!(names(&disk, "keys").len(), 2);
+    assert_eq!(found(&store, &newer(2)), newer(2));
+}
+
+#[test]
 fn compaction_reports_a_damaged_file_once_and_keeps_it() {
     let disk = FakeDisk::new(1);
     checkpoint(&mut open(&disk), vec![stream(1, 0..200, items(0..200), vec![])]);
@@ -109,7 +137,7 @@ fn compaction_reports_a_damaged_file_once_and_keeps_it() {
 fn check_finds_a_flipped_bit_anywhere_in_a_table_or_the_manifest() {
     let disk = filled();
     let report = check(&disk);
-    assert_eq!((report.items, report.timers, report.batches, report.damage), (50, 20, 3, vec![]));
+    assert_eq!((report.items, report.timers, report.keys, report.batches, report.damage), (50, 20, 30, 3, vec![]));
     for (name, bytes) in disk.files().into_iter().filter(|(name, _)| !name.starts_with(['j', 'r'])) {
         // Most of a small manifest is padding.
         for at in (0..bytes.len()).filter(|&at| name != "manifest" || at % 4096 < 400 || at % 97 == 0) {
@@ -125,7 +153,7 @@ fn check_finds_a_flipped_bit_anywhere_in_a_table_or_the_manifest() {
 
 #[test]
 fn a_missing_file_is_damage() {
-    for prefix in ["segment", "timers", "journal"] {
+    for prefix in ["segment", "timers", "keys", "journal"] {
         let disk = filled();
         let name = &names(&disk, prefix)[0];
         disk.remove(name).unwrap();

@@ -1,7 +1,7 @@
 //! A full disk shows early, loses nothing, and can be drained.
 
+use weirmq_store::Store;
 use weirmq_store::fake::FakeDisk;
-use weirmq_store::{Checkpoint, Store};
 
 use crate::harness::*;
 
@@ -59,16 +59,15 @@ fn a_checkpoint_too_large_for_the_reserve_fails_and_leaves_no_file() {
 }
 
 #[test]
-fn on_a_full_disk_keys_are_dropped_once_all_have_expired() {
-    let (_, mut store) = full();
-    let keys = [key(1, "early", 10), key(1, "late", 20)];
-    for (now_ms, new_keys, kept) in [(0, &keys[..], true), (15, &[], true), (21, &[], false)] {
-        let streams = vec![stream(1, 0..1000, vec![], vec![])];
-        let checkpoint =
-            Checkpoint { now_ms, keys: new_keys.to_vec(), key_scopes: vec![1], ..cut(&mut store, streams) };
-        store.archive.checkpoint(checkpoint).unwrap();
-        compact(&mut store);
-        let found = store.reader.keys(&keys.clone().map(|write| write.key)).unwrap();
-        assert_eq!([found[0].is_some(), found[1].is_some()], [kept; 2]);
-    }
+fn expired_keys_give_their_space_back_on_a_full_disk() {
+    let disk = FakeDisk::new(1);
+    let mut store = open(&disk);
+    let keys: Vec<_> = (0..2000).map(|n| key(1, &n.to_string(), if n < 100 { 20 } else { 10 })).collect();
+    store_keys(&mut store, 0, keys.clone());
+    disk.set_capacity(Some(disk.used_bytes()));
+    let before = store.archive.usage().key_bytes;
+    store_keys(&mut store, 15, vec![]);
+    compact(&mut store);
+    assert!(store.archive.usage().key_bytes < before / 10);
+    assert_eq!(found(&store, &keys), keys[..100]);
 }

@@ -3,17 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use weirmq_store::fake::{FakeDisk, MemoryKeys};
-use weirmq_store::{Checkpoint, Disk, Item, KeyIndex, KeyWrite, Options, Result, Store, Stream, Timer, TimerKey};
+use weirmq_store::fake::FakeDisk;
+use weirmq_store::{Checkpoint, Disk, Item, KeyWrite, Options, Result, Store, Stream, Timer, TimerKey};
 
 /// The store, and all that it replayed.
-pub(crate) fn open_with(
-    disk: Arc<dyn Disk>,
-    keys: Arc<dyn KeyIndex>,
-    options: Options,
-) -> Result<(Store, Vec<Vec<u8>>)> {
+pub(crate) fn open_with(disk: Arc<dyn Disk>, options: Options) -> Result<(Store, Vec<Vec<u8>>)> {
     let mut replayed = Vec::new();
-    let store = weirmq_store::open(disk, keys, options, &mut |bytes| {
+    let store = weirmq_store::open(disk, options, &mut |bytes| {
         replayed.push(bytes.to_vec());
         Ok(())
     })?;
@@ -21,7 +17,7 @@ pub(crate) fn open_with(
 }
 
 pub(crate) fn try_open(disk: &FakeDisk) -> Result<(Store, Vec<Vec<u8>>)> {
-    open_with(Arc::new(disk.clone()), Arc::new(MemoryKeys::default()), Options::tiny())
+    open_with(Arc::new(disk.clone()), Options::tiny())
 }
 
 pub(crate) fn open(disk: &FakeDisk) -> Store {
@@ -50,7 +46,7 @@ pub(crate) fn timer(due_ms: u64, position: u64) -> Timer {
 }
 
 pub(crate) fn key(scope: u64, id: &str, expires_ms: u64) -> KeyWrite {
-    KeyWrite { key: [&scope.to_be_bytes(), id.as_bytes()].concat(), value: Some(id.into()), expires_ms }
+    KeyWrite { key: [&scope.to_be_bytes(), id.as_bytes()].concat(), value: id.into(), expires_ms }
 }
 
 pub(crate) fn stream(id: u64, live: impl IntoIterator<Item = u64>, items: Vec<Item>, mut timers: Vec<Timer>) -> Stream {
@@ -68,6 +64,19 @@ pub(crate) fn cut(store: &mut Store, streams: Vec<Stream>) -> Checkpoint {
 pub(crate) fn checkpoint(store: &mut Store, streams: Vec<Stream>) {
     let checkpoint = cut(store, streams);
     store.archive.checkpoint(checkpoint).unwrap();
+}
+
+/// A checkpoint of keys alone, in the scopes 1 and 2.
+pub(crate) fn store_keys(store: &mut Store, now_ms: u64, keys: Vec<KeyWrite>) {
+    let checkpoint = Checkpoint { now_ms, keys, key_scopes: vec![2, 1], ..cut(store, vec![]) };
+    store.archive.checkpoint(checkpoint).unwrap();
+}
+
+/// Those of the writes that a lookup finds just so.
+pub(crate) fn found(store: &Store, writes: &[KeyWrite]) -> Vec<KeyWrite> {
+    let values = store.reader.keys(&writes.iter().map(|write| write.key.clone()).collect::<Vec<_>>()).unwrap();
+    let is_found = |(write, value): &(&KeyWrite, _)| *value == Some((write.value.clone(), write.expires_ms));
+    writes.iter().zip(values).filter(is_found).map(|(write, _)| write.clone()).collect()
 }
 
 pub(crate) fn compact(store: &mut Store) {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use weirmq_store::fake::{FakeDisk, MemoryKeys};
+use weirmq_store::fake::FakeDisk;
 use weirmq_store::{Error, Options};
 
 use crate::harness::*;
@@ -91,10 +91,26 @@ fn a_journal_goes_on_when_moved_to_a_disk_of_another_sector_size() {
 fn a_refused_batch_stops_the_start_and_is_named() {
     let disk = FakeDisk::new(1);
     write(&mut open(&disk), b"one");
-    let keys = Arc::new(MemoryKeys::default());
-    let opened = weirmq_store::open(Arc::new(disk), keys, Options::tiny(), &mut |_| Err("unknown record".into()));
+    let opened = weirmq_store::open(Arc::new(disk), Options::tiny(), &mut |_| Err("unknown record".into()));
     assert_eq!(
         opened.err().unwrap().to_string(),
         "cannot replay fake/journal-0000000001 at offset 4096: unknown record"
     );
+}
+
+#[test]
+fn a_still_journal_gets_room_for_a_burst_and_a_busy_one_does_not() {
+    let disk = FakeDisk::new(1);
+    let mut store = open(&disk);
+    let files_after_a_pause = |store: &mut weirmq_store::Store| {
+        store.allocator.note_pause();
+        while store.allocator.top_up().unwrap() {}
+        names(&disk, "journal").len()
+    };
+    files_after_a_pause(&mut store);
+    write(&mut store, b"busy");
+    let while_busy = files_after_a_pause(&mut store);
+    assert!(files_after_a_pause(&mut store) > while_busy);
+    (0..4).for_each(|_| write(&mut store, &[1; 900]));
+    assert!(!store.journal.wants_room());
 }

@@ -6,5 +6,6 @@ mod damage;
 mod full_disk;
 mod harness;
 mod journal;
+mod keys;
 mod model;
 mod real_disk;

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use fastrand::Rng;
-use weirmq_store::fake::{FakeDisk, MemoryKeys};
-use weirmq_store::{Checkpoint, Item, Options, Result, Store, Timer, TimerKey};
+use weirmq_store::fake::FakeDisk;
+use weirmq_store::{Checkpoint, Item, KeyWrite, Options, Result, Store, Timer, TimerKey};
 
 use crate::harness::{key, open_with, stream};
 
@@ -21,11 +21,12 @@ struct Lane {
 struct Cut {
     batches: usize,
     lanes: BTreeMap<u64, Lane>,
+    /// By id, the last write to each key that has not expired.
+    keys: BTreeMap<u64, KeyWrite>,
 }
 
 pub(crate) struct User {
     pub(crate) disk: FakeDisk,
-    keys: Arc<MemoryKeys>,
     rng: Rng,
     batches: Vec<Vec<u8>>,
     synced: usize,
@@ -36,17 +37,18 @@ pub(crate) struct User {
 }
 
 const STREAMS: u64 = 5;
+const KEYS: u64 = 300;
 
 impl User {
     pub(crate) fn new(seed: u64) -> Self {
         let disk = FakeDisk::new(seed);
-        let (keys, rng) = (Arc::new(MemoryKeys::on(&disk)), Rng::with_seed(seed));
-        Self { disk, keys, rng, batches: vec![], synced: 0, cuts: vec![Cut::default()], stored: 0, next_position: 0 }
+        let rng = Rng::with_seed(seed);
+        Self { disk, rng, batches: vec![], synced: 0, cuts: vec![Cut::default()], stored: 0, next_position: 0 }
     }
 
     /// Opens the store, and panics unless it holds all that was promised and nothing else.
     pub(crate) fn recover(&mut self) -> Result<Store> {
-        let (store, mut replayed) = open_with(Arc::new(self.disk.clone()), self.keys.clone(), Options::tiny())?;
+        let (store, mut replayed) = open_with(Arc::new(self.disk.clone()), Options::tiny())?;
         let state = replayed.first().and_then(|bytes| str::from_utf8(bytes.strip_prefix(b"cut ")?).ok()?.parse().ok());
         replayed.drain(..usize::from(state.is_some()));
         let stored = state.unwrap_or(0);
@@ -81,9 +83,10 @@ impl User {
             }
             assert_eq!(found, lane.timers.into_values().collect::<Vec<_>>());
         }
-        if self.stored > 0 {
-            let wanted = key(1, &self.stored.to_string(), u64::MAX);
-            assert_eq!(store.reader.keys(&[wanted.key])?, [Some((wanted.value.unwrap(), u64::MAX))]);
+        let keys: Vec<_> = (0..KEYS).map(|id| key(1, &id.to_string(), 0).key).collect();
+        for (id, value) in (0..).zip(store.reader.keys(&keys)?) {
+            let wanted = self.cuts[self.stored].keys.get(&id).map(|write| (write.value.clone(), write.expires_ms));
+            assert_eq!(value.filter(|(_, expires_ms)| *expires_ms >= self.stored as u64), wanted, "key {id}");
         }
         Ok(())
     }
@@ -148,13 +151,21 @@ impl User {
             streams.push(weirmq_store::Stream { timers_from, ..stream(id, lane.live.clone(), items, timers) });
             cut.lanes.insert(id, lane);
         }
+        let mut keys = Vec::new();
+        for _ in 0..rng.usize(..60) {
+            let id = rng.u64(..KEYS);
+            let expires_ms = cut.keys.get(&id).map_or(number as u64, |old| old.expires_ms) + rng.u64(..=id / 10);
+            keys.push(KeyWrite { value: rng.u32(..).to_le_bytes().into(), ..key(1, &id.to_string(), expires_ms) });
+            cut.keys.insert(id, keys[keys.len() - 1].clone());
+        }
+        cut.keys.retain(|_, write| write.expires_ms >= number as u64);
         self.cuts.push(cut);
         store.archive.checkpoint(Checkpoint {
             mark: store.journal.mark(),
             now_ms: number as u64,
             state: format!("cut {number}").into_bytes(),
             streams,
-            keys: vec![key(1, &number.to_string(), u64::MAX), key(1, &format!("brief {number}"), number as u64)],
+            keys,
             key_scopes: vec![1],
         })?;
         self.stored = number;

@@ -1,13 +1,13 @@
 //! `weirmq check`: verifies a stopped broker's data directory, and copies what is intact to a new one.
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 use weirmq_core::{StreamId, stream_names};
-use weirmq_store::{Damage, FjallKeys, OsDisk, Report};
+use weirmq_store::{Damage, OsDisk, Report};
 
 use super::output::safe;
 
@@ -53,14 +53,13 @@ pub(super) fn run(options: &Options) -> Result<()> {
 }
 
 fn read(options: &Options, progress: weirmq_store::Progress) -> Result<Report> {
-    let keys = |directory: &Path| FjallKeys::new(directory.join("keys"));
-    let (disk, index) = (Arc::new(OsDisk::open_existing(&options.data_dir)?), keys(&options.data_dir));
-    let Some(target) = &options.salvage else { return Ok(weirmq_store::check(disk, &index, progress)?) };
+    let disk = Arc::new(OsDisk::open_existing(&options.data_dir)?);
+    let Some(target) = &options.salvage else { return Ok(weirmq_store::check(disk, progress)?) };
     ensure!(
         target.canonicalize().ok() != Some(options.data_dir.canonicalize()?),
         "--salvage needs another directory than --data-dir"
     );
-    Ok(weirmq_store::salvage(disk, &index, Arc::new(OsDisk::open(target)?), Arc::new(keys(target)), progress)?)
+    Ok(weirmq_store::salvage(disk, Arc::new(OsDisk::open(target)?), progress)?)
 }
 
 fn describe(damage: &Damage, owner: Option<String>) -> String {

@@ -9,7 +9,7 @@ use weirmq_store::{Archive, Error, Mark};
 use super::{Checkpointing, Engine, bridge, die};
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
-/// The key index tidies itself in the background, so compaction looks again now and then.
+/// A step that has failed, or waits for room, is tried again after this.
 const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(10);
 
 pub(super) fn run(engine: &Engine, mut archive: Archive, cuts: &Receiver<(Cut, Mark)>) {

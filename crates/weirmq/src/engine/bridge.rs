@@ -3,17 +3,12 @@
 use std::sync::Arc;
 
 use weirmq_core::{Answer, Cut, Item, KeyEntry, Message, Options, Read, Recovering, StreamCut, TimerKey, Timestamp};
-use weirmq_store::{self as store, Checkpoint, Disk, KeyIndex, Mark, Reader, Store};
+use weirmq_store::{self as store, Checkpoint, Disk, Mark, Reader, Store};
 
 /// Opens the store, and replays it into a broker.
-pub fn recover(
-    disk: Arc<dyn Disk>,
-    keys: Arc<dyn KeyIndex>,
-    sizes: store::Options,
-    options: Options,
-) -> store::Result<(Recovering, Store)> {
+pub fn recover(disk: Arc<dyn Disk>, sizes: store::Options, options: Options) -> store::Result<(Recovering, Store)> {
     let mut broker = Recovering::new(options);
-    let store = store::open(disk, keys, sizes, &mut |bytes| broker.replay(bytes).map_err(|error| error.to_string()))?;
+    let store = store::open(disk, sizes, &mut |bytes| broker.replay(bytes).map_err(|error| error.to_string()))?;
     Ok((broker, store))
 }
 
@@ -45,9 +40,7 @@ pub fn answer(reader: &Reader, read: &Read) -> store::Result<Answer> {
         }),
     };
     match answer {
-        Ok(answer) => {
-            Ok(answer.unwrap_or_else(|| Answer::Damaged("a stored message is shorter than its head says".to_owned())))
-        }
+        Ok(answer) => Ok(answer.unwrap_or_else(|| Answer::Damaged("a stored message is malformed".to_owned()))),
         Err(error) if error.is_damage() => Ok(Answer::Damaged(error.to_string())),
         Err(error) => Err(error),
     }
@@ -71,9 +64,8 @@ pub fn checkpoint(cut: Cut, mark: Mark) -> Checkpoint {
                 payload: message.map(Message::into_stored),
             })),
         };
-    let keys = keys
-        .map(|(key, entry)| store::KeyWrite { key, value: Some(entry.value), expires_ms: entry.expires.0 })
-        .collect();
+    let keys =
+        keys.map(|(key, entry)| store::KeyWrite { key, value: entry.value, expires_ms: entry.expires.0 }).collect();
     Checkpoint { mark, now_ms: at.0, state, streams: streams.into_iter().map(stream).collect(), keys, key_scopes }
 }
 

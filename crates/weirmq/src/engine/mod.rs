@@ -21,7 +21,7 @@ use parking_lot::{Condvar, Mutex};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use tokio::sync::{Notify, watch};
 use weirmq_core::{BatchIndex, Broker, ConnectionId, Cut, Failure, Hub, Options, Read, Urgency, Wake};
-use weirmq_store::{FjallKeys, Mark, OsDisk, Reader, Store, Usage};
+use weirmq_store::{Mark, OsDisk, Reader, Store, Usage};
 
 use self::alarms::Gauges;
 pub(crate) use self::alarms::Resources;
@@ -80,8 +80,8 @@ impl Engine {
         options: Options,
         prepare: impl FnOnce(&mut Hub, bool) -> Result<()>,
     ) -> Result<Arc<Self>> {
-        let (disk, keys) = (OsDisk::open(&config.data_dir)?, FjallKeys::new(config.data_dir.join("keys")));
-        let (recovering, store) = bridge::recover(Arc::new(disk), Arc::new(keys), Default::default(), options)?;
+        let disk = OsDisk::open(&config.data_dir)?;
+        let (recovering, store) = bridge::recover(Arc::new(disk), Default::default(), options)?;
         let Store { journal, allocator, archive, reader } = store;
         let (clock, is_new) = (Clock::start(), recovering.is_empty());
         let mut broker = recovering.start(clock.now());

@@ -41,6 +41,8 @@ pub(super) fn run(engine: &Engine, mut allocator: Allocator, mut gauges: Gauges,
         if has_more.is_err() {
             std::thread::sleep(FULL_DISK_PAUSE);
         }
-        let _ = rings.recv_timeout(EVERY);
+        if rings.recv_timeout(EVERY).is_err() {
+            allocator.note_pause();
+        }
     }
 }

@@ -71,7 +71,17 @@ impl Server {
     /// The broker runs in `directory`, and keeps its data in `data` there.
     pub(crate) fn in_directory(directory: TempDir, config: &str) -> Self {
         std::fs::write(directory.path().join("weirmq.conf"), config).unwrap();
-        let (child, urls) = Self::launch(&directory);
+        let (child, urls) = Self::launch(&directory, Self::command(&directory));
+        Self { directory, child, urls }
+    }
+
+    /// A broker that may not open more than so many files and sockets.
+    pub(crate) fn with_file_limit(files: u32) -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        let mut shell = Command::new("sh");
+        shell.current_dir(&directory).args(["-c", &format!(r#"ulimit -n {files} && exec "$0" serve "$@""#)]);
+        shell.args([env!("CARGO_BIN_EXE_weirmq"), "--data-dir", "data"]);
+        let (child, urls) = Self::launch(&directory, shell);
         Self { directory, child, urls }
     }
 
@@ -81,9 +91,8 @@ impl Server {
         command
     }
 
-    fn launch(directory: &TempDir) -> (Child, Vec<String>) {
+    fn launch(directory: &TempDir, mut command: Command) -> (Child, Vec<String>) {
         let log = std::fs::File::options().create(true).append(true).open(directory.path().join("log")).unwrap();
-        let mut command = Self::command(directory);
         command
             .args(["--amqp-listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0"])
             .stdout(Stdio::piped())
@@ -121,7 +130,7 @@ impl Server {
     }
 
     pub(crate) fn start_again(&mut self) {
-        (self.child, self.urls) = Self::launch(&self.directory);
+        (self.child, self.urls) = Self::launch(&self.directory, Self::command(&self.directory));
     }
 
     /// `kill -9`, and a new start on other ports.

@@ -102,3 +102,16 @@ async fn connections_beyond_a_limit_are_refused_and_harm_no_other() {
     assert!(last_words(&converse(&server, &handshake(0))).contains("connection limit (1) is reached"));
     assert!(send(&channel, ("", "nowhere"), b"", persistent()).await.unwrap());
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_flood_of_sockets_leaves_the_store_its_file_descriptors() {
+    let server = Server::with_file_limit(100);
+    server.declare("q", json!({}));
+    let channel = server.channel().await;
+    let _flood: Vec<_> = (0..150).map(|_| TcpStream::connect(server.address("amqp")).unwrap()).collect();
+    eventually(|| server.log().contains("the limit on open files is reached").then_some(()));
+    // Enough for a checkpoint, which makes new files.
+    fill(&channel, ("", "q"), 500, 60_000).await;
+    eventually(|| server.path("data/manifest").exists().then_some(()));
+    assert!(take(&channel, "q").await.unwrap().data.starts_with(b"0 "));
+}

@@ -8,7 +8,7 @@ use weirmq_core::{
     Actor, Answer, BatchIndex, Broker, Cut, Now, Options, Patterns, Queue, Read, Timestamp, Uptime, Urgency, User,
     VhostSpec,
 };
-use weirmq_store::fake::{FakeDisk, MemoryKeys};
+use weirmq_store::fake::FakeDisk;
 use weirmq_store::{Checkpoint, Result, Store};
 
 const EPOCH_MS: u64 = 1_800_000_000_000;
@@ -17,7 +17,6 @@ const EPOCH_MS: u64 = 1_800_000_000_000;
 #[derive(Clone)]
 pub(crate) struct Hardware {
     pub(crate) disk: FakeDisk,
-    keys: Arc<MemoryKeys>,
     /// It runs on through restarts.
     pub(crate) elapsed: Duration,
     /// How far the calendar has been stepped.
@@ -30,7 +29,7 @@ impl Hardware {
     pub(crate) fn new(seed: u64) -> Self {
         let disk = FakeDisk::new(seed);
         let options = Options { fresh_budget_bytes: 8 << 10, cold_budget_bytes: 4 << 10, seed, ..Options::default() };
-        Self { keys: Arc::new(MemoryKeys::on(&disk)), disk, elapsed: Duration::ZERO, offset_ms: 0, options }
+        Self { disk, elapsed: Duration::ZERO, offset_ms: 0, options }
     }
 
     pub(crate) fn wall_ms(&self) -> u64 {
@@ -55,8 +54,7 @@ pub(crate) struct Machine {
 impl Machine {
     pub(crate) fn boot(hardware: Hardware) -> Result<Self> {
         let sizes = weirmq_store::Options::tiny();
-        let (recovering, store) =
-            bridge::recover(Arc::new(hardware.disk.clone()), hardware.keys.clone(), sizes, hardware.options.clone())?;
+        let (recovering, store) = bridge::recover(Arc::new(hardware.disk.clone()), sizes, hardware.options.clone())?;
         let is_new = recovering.is_empty();
         let mut broker = recovering.start(Now { wall: Timestamp(hardware.wall_ms()), uptime: Uptime(0) });
         if is_new {

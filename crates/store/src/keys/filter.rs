@@ -1,0 +1,62 @@
+//! A Bloom filter that sets one bit in each word of one line. Its layout is part of the storage format.
+
+use std::array;
+
+use crate::format::u32_at;
+
+const LINE_BITS: usize = 256;
+/// With these, about one in 250 absent keys passes.
+const BITS_PER_KEY: usize = 14;
+
+pub(super) struct Filter(Vec<[u32; 8]>);
+
+impl Filter {
+    pub(super) fn of(hashes: &[u64]) -> Self {
+        let mut filter = Self(vec![[0; 8]; (hashes.len() * BITS_PER_KEY).div_ceil(LINE_BITS).max(1)]);
+        for hash in hashes {
+            let (line, masks) = filter.place(*hash);
+            filter.0[line].iter_mut().zip(masks).for_each(|(word, mask)| *word |= mask);
+        }
+        filter
+    }
+
+    /// Returns `None` unless the bytes are whole lines.
+    pub(super) fn decode(bytes: &[u8]) -> Option<Self> {
+        let (lines @ [_, ..], []) = bytes.as_chunks::<{ LINE_BITS / 8 }>() else { return None };
+        Some(Self(lines.iter().map(|line| array::from_fn(|word| u32_at(line, 4 * word))).collect()))
+    }
+
+    pub(super) fn encode(&self) -> Vec<u8> {
+        self.0.as_flattened().iter().flat_map(|word| word.to_le_bytes()).collect()
+    }
+
+    /// It has no branch, so that the processor can wait for the lines of several keys at once.
+    #[inline(always)]
+    pub(super) fn may_hold(&self, hash: u64) -> bool {
+        let (line, masks) = self.place(hash);
+        self.0[line].iter().zip(masks).fold(0, |missing, (word, mask)| missing | mask & !word) == 0
+    }
+
+    /// The line is chosen by the hash's low half, since the keys of one table may agree in their highest bits.
+    #[inline(always)]
+    fn place(&self, hash: u64) -> (usize, [u32; 8]) {
+        let line = (u64::from(hash as u32) * self.0.len() as u64) >> 32;
+        let bits = hash.rotate_left(32).wrapping_mul(0x9e37_79b9_7f4a_7c15).to_le_bytes();
+        (line as usize, bits.map(|byte| 1 << (byte % 32)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn holds_every_member_and_few_others_also_in_a_narrow_range() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let hashes: Vec<u64> = (0..120_000).map(|_| random.u64(..) >> 12).collect();
+        let (members, others) = hashes.split_at(20_000);
+        let filter = Filter::decode(&Filter::of(members).encode()).unwrap();
+        assert!(members.iter().all(|hash| filter.may_hold(*hash)));
+        assert!(others.iter().filter(|hash| filter.may_hold(**hash)).count() < others.len() / 200);
+    }
+}

@@ -1,0 +1,188 @@
+//! Reading one table of keys: blocks of entries in order of hash, then the list of those blocks, then the filter.
+
+use std::ops::RangeInclusive;
+use std::sync::{Arc, OnceLock};
+
+use serde::{Deserialize, Serialize};
+
+use super::KeyIndex;
+use super::filter::Filter;
+use crate::format::{self, BLOCK_HEAD_BYTES, Name};
+use crate::table::Files;
+use crate::{Error, KeyValue, Result};
+
+/// A table, as the manifest lists it.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct KeyTable {
+    pub(crate) number: u64,
+    pub(crate) bytes: u64,
+    pub(super) index_offset: u64,
+    /// How many merges its keys have been through.
+    pub(crate) level: u8,
+    /// Its start rises as a merge copies the entries to other tables.
+    pub(crate) hashes: RangeInclusive<u64>,
+    /// When its last key expires.
+    pub(super) latest_ms: u64,
+    /// The scope and expiry time of a few keys, which tell how much is garbage.
+    pub(super) samples: Vec<(u64, u64)>,
+    /// Read by the first lookup.
+    #[serde(skip)]
+    pub(super) guide: Arc<OnceLock<Guide>>,
+}
+
+/// What memory holds of a table: about two bytes for each key.
+pub(super) struct Guide {
+    /// Each block's first hash, and its offset. Keys with the same hash share a block.
+    pub(super) blocks: Vec<(u64, u64)>,
+    pub(super) filter: Filter,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Entry<'a> {
+    #[serde(with = "serde_bytes")]
+    pub(super) key: &'a [u8],
+    #[serde(with = "serde_bytes")]
+    pub(super) value: &'a [u8],
+    pub(super) expires_ms: u64,
+}
+
+impl Entry<'_> {
+    pub(super) fn scope(&self) -> u64 {
+        self.key.first_chunk().copied().map_or(0, u64::from_be_bytes)
+    }
+}
+
+impl KeyTable {
+    pub(crate) fn name(&self) -> Name {
+        Name::Keys(self.number)
+    }
+
+    pub(super) fn guide(&self, files: &Files) -> Result<&Guide> {
+        if let Some(guide) = self.guide.get() {
+            return Ok(guide);
+        }
+        let file = files.handle(self.name())?;
+        let index = format::read_block(&file, self.number, self.index_offset, 0)?;
+        let filter = format::read_block(&file, self.number, self.index_offset + index.len() as u64, 0)?;
+        let is_sound = |blocks: &Vec<(u64, u64)>| !blocks.is_empty() && blocks.is_sorted_by(|a, b| a.0 < b.0);
+        let blocks = postcard::from_bytes(&index[BLOCK_HEAD_BYTES..]).ok().filter(is_sound);
+        let (blocks, filter) = blocks
+            .zip(Filter::decode(&filter[BLOCK_HEAD_BYTES..]))
+            .ok_or_else(|| file.damage(self.index_offset, "the index is malformed"))?;
+        Ok(self.guide.get_or_init(|| Guide { blocks, filter }))
+    }
+
+    pub(super) fn get(&self, files: &Files, hash: u64, key: &[u8]) -> Result<Option<KeyValue>> {
+        let guide = self.guide(files)?;
+        let block = self.read_block(files, guide, guide.block_of(hash))?;
+        let mut at = BLOCK_HEAD_BYTES;
+        while at < block.bytes.len() {
+            let entry = block.entry(&mut at).ok_or_else(|| self.malformed(files, &block))?;
+            if entry.key == key {
+                return Ok(Some((entry.value.to_vec(), entry.expires_ms)));
+            }
+        }
+        Ok(None)
+    }
+
+    fn read_block(&self, files: &Files, guide: &Guide, number: usize) -> Result<Block> {
+        let (offset, end) =
+            (guide.blocks[number].1, guide.blocks.get(number + 1).map_or(self.index_offset, |next| next.1));
+        let bytes = format::read_block(&*files.handle(self.name())?, self.number, offset, end.saturating_sub(offset))?;
+        Ok(Block { offset, bytes })
+    }
+
+    fn malformed(&self, files: &Files, block: &Block) -> Error {
+        files.damage(self.name(), block.offset, "the block is malformed")
+    }
+}
+
+impl Guide {
+    fn block_of(&self, hash: u64) -> usize {
+        self.blocks.partition_point(|(first, _)| *first <= hash).saturating_sub(1)
+    }
+}
+
+#[derive(Default)]
+struct Block {
+    offset: u64,
+    bytes: Vec<u8>,
+}
+
+impl Block {
+    /// The entry that begins `at`, which is moved past it.
+    #[inline]
+    fn entry(&self, at: &mut usize) -> Option<Entry<'_>> {
+        let (entry, rest) = postcard::take_from_bytes(&self.bytes[*at..]).ok()?;
+        *at = self.bytes.len() - rest.len();
+        Some(entry)
+    }
+}
+
+/// Walks a table's entries in order. After an error it can go on, with the next block.
+pub(crate) struct Cursor<'a> {
+    table: &'a KeyTable,
+    guide: &'a Guide,
+    index: &'a KeyIndex,
+    files: &'a Files,
+    next_block: usize,
+    block: Block,
+    /// Where the current entry begins in the block, and where the next does.
+    at: usize,
+    next_at: usize,
+    /// No later entry has a lower hash.
+    floor: u64,
+}
+
+impl<'a> Cursor<'a> {
+    /// It stands before the first entry.
+    pub(crate) fn new(table: &'a KeyTable, index: &'a KeyIndex, files: &'a Files) -> Result<Self> {
+        let (guide, floor) = (table.guide(files)?, *table.hashes.start());
+        Ok(Self {
+            table,
+            guide,
+            index,
+            files,
+            next_block: guide.block_of(floor),
+            block: Block::default(),
+            at: 0,
+            next_at: 0,
+            floor,
+        })
+    }
+
+    /// Moves to the next entry, and returns its hash.
+    pub(crate) fn advance(&mut self) -> Result<Option<u64>> {
+        loop {
+            if self.next_at >= self.block.bytes.len() {
+                if self.next_block == self.guide.blocks.len() {
+                    return Ok(None);
+                }
+                self.next_block += 1;
+                self.block = self.table.read_block(self.files, self.guide, self.next_block - 1)?;
+                self.next_at = BLOCK_HEAD_BYTES;
+                continue;
+            }
+            self.at = self.next_at;
+            let Some(entry) = self.block.entry(&mut self.next_at) else {
+                self.next_at = usize::MAX;
+                return Err(self.table.malformed(self.files, &self.block));
+            };
+            let hash = self.index.hash(entry.key);
+            if hash >= self.floor {
+                self.floor = hash;
+                return Ok(Some(hash));
+            }
+        }
+    }
+
+    /// The entry whose hash [`advance`](Self::advance) has just returned.
+    pub(crate) fn entry(&self) -> Entry<'_> {
+        self.block.entry(&mut { self.at }).expect("it has been read before")
+    }
+
+    /// How much of the file that entry takes.
+    pub(super) fn entry_bytes(&self) -> u64 {
+        (self.next_at - self.at) as u64
+    }
+}

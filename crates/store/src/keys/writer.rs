@@ -1,0 +1,72 @@
+//! Writes one table of keys.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use super::filter::Filter;
+use super::table::{Entry, Guide};
+use super::{KeyIndex, KeyTable};
+use crate::table::Sink;
+use crate::{Result, format};
+
+const SAMPLES: usize = 16;
+
+pub(crate) struct KeyWriter<'a> {
+    sink: Sink<'a>,
+    blocks: Vec<(u64, u64)>,
+    hashes: Vec<u64>,
+    /// The last hash that was offered, and the keys that came with it.
+    last_hash: Option<u64>,
+    last_keys: Vec<Vec<u8>>,
+    latest_ms: u64,
+    samples: Vec<(u64, u64)>,
+}
+
+impl<'a> KeyWriter<'a> {
+    pub(crate) fn new(sink: Sink<'a>) -> Self {
+        let (blocks, hashes, last_hash, last_keys, latest_ms, samples) = Default::default();
+        Self { sink, blocks, hashes, last_hash, last_keys, latest_ms, samples }
+    }
+
+    /// Adds an entry, unless it is garbage or its key has been offered before. Hashes must not fall.
+    pub(crate) fn offer(&mut self, hash: u64, entry: Entry<'_>, index: &KeyIndex) -> Result<()> {
+        if self.last_hash.replace(hash) != Some(hash) {
+            self.last_keys.clear();
+            if self.sink.open_block_bytes() >= self.sink.options.key_block_bytes {
+                self.sink.end_block()?;
+            }
+        } else if self.last_keys.iter().any(|key| key == entry.key) {
+            return Ok(());
+        }
+        self.last_keys.push(entry.key.to_vec());
+        if index.is_garbage(entry.scope(), entry.expires_ms) {
+            return Ok(());
+        }
+        if self.sink.open_block_bytes() == 0 {
+            self.blocks.push((hash, self.sink.begin_block()));
+        }
+        postcard::to_io(&entry, self.sink.content()).expect("plain data always encodes");
+        self.hashes.push(hash);
+        self.latest_ms = self.latest_ms.max(entry.expires_ms);
+        // The order of hashes is random, so the first few are a fair sample.
+        if self.samples.len() < SAMPLES {
+            self.samples.push((entry.scope(), entry.expires_ms));
+        }
+        Ok(())
+    }
+
+    /// Syncs the file, which stands for this range of `hashes`. A table without entries has none.
+    pub(crate) fn finish(self, level: u8, hashes: RangeInclusive<u64>) -> Result<Option<KeyTable>> {
+        let Self { mut sink, mut blocks, latest_ms, samples, .. } = self;
+        if blocks.is_empty() {
+            return Ok(None);
+        }
+        let filter = Filter::of(&self.hashes);
+        sink.end_block()?;
+        let index_offset = sink.push_block(&format::encode(&blocks))?;
+        sink.push_block(&filter.encode())?;
+        blocks.shrink_to_fit();
+        let (number, guide) = (sink.number(), Arc::new(Guide { blocks, filter }.into()));
+        Ok(Some(KeyTable { number, bytes: sink.finish()?, index_offset, level, hashes, latest_ms, samples, guide }))
+    }
+}
