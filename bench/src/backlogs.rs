@@ -105,7 +105,8 @@ pub(crate) fn transient() {
 
 pub(crate) fn idle() {
     let broker = Broker::start(json!({}));
-    sleep(Duration::from_secs(1));
+    // By then it has made its journal files.
+    sleep(Duration::from_secs(3));
     let before = broker.cpu_time();
     sleep(Duration::from_secs(10));
     println!(

@@ -104,7 +104,10 @@ fn repair(name: &str, bytes: &mut [u8]) {
     }
 }
 
-libfuzzer_sys::fuzz_target!(|input: (bool, Vec<(u8, u16, Option<Vec<u8>>)>)| {
+/// A file, an offset, and the bits to flip from there on. Without any, the file is cut off there.
+type Edit = (u8, u16, Option<Vec<u8>>);
+
+libfuzzer_sys::fuzz_target!(|input: (bool, Vec<Edit>)| {
     let (genuine, edits) = input;
     let disk = FakeDisk::new(1);
     for (number, (name, original)) in FILES.iter().enumerate() {
@@ -124,9 +127,7 @@ libfuzzer_sys::fuzz_target!(|input: (bool, Vec<(u8, u16, Option<Vec<u8>>)>)| {
     weirmq_store::check(Arc::new(disk.clone()), &mut |_, _| {}).ok();
     let target = FakeDisk::new(2);
     target.set_capacity(Some(1 << 20));
-    if weirmq_store::salvage(Arc::new(disk.clone()), Arc::new(target.clone()), &mut |_, _| {})
-        .is_ok()
-    {
+    if weirmq_store::salvage(Arc::new(disk.clone()), Arc::new(target.clone()), &mut |_, _| {}).is_ok() {
         assert_eq!(weirmq_store::check(Arc::new(target), &mut |_, _| {}).unwrap().damage, []);
     }
     let Ok(mut store) = open(&disk, genuine) else { return };

@@ -1,3 +1,5 @@
+//! Configuration files as people write them, and what is said of their mistakes.
+
 use std::path::Path;
 
 use super::*;

@@ -90,7 +90,7 @@ impl Part<'_> {
             let fate = if error.is::<Refusal>() { "was refused" } else { "may or may not have been stored" };
             error.context(format!(
                 "{imported} messages are imported; go on with --from-line {first}. \
-                 The part of {file} that counts from line {first} {fate}"
+                 The part of {file} whose line 1 is the file's line {first} {fate}"
             ))
         })?;
         self.imported += answer["imported"].as_u64().unwrap_or(0);
