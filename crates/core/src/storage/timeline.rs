@@ -62,7 +62,7 @@ impl Timeline {
             self.fresh_bytes -= footprint(&message);
             memory.free_fresh(footprint(&message));
         } else {
-            memory.add_garbage((TIMER_BYTES + self.message(key).map_or(0, Message::footprint)) as u64);
+            memory.add_garbage((TIMER_BYTES + self.older_message(key).map_or(0, Message::footprint)) as u64);
         }
         self.near.pop_front_if(|(first, _)| *first == key);
         if let Some(frozen) = self.frozen.as_mut().filter(|frozen| frozen.next == Some(key)) {
@@ -124,8 +124,12 @@ impl Timeline {
 
     /// The message of a timer that is in memory.
     pub(crate) fn message(&self, key: TimerKey) -> Option<&Message> {
+        self.fresh.get(&key).map_or_else(|| self.older_message(key), Option::as_ref)
+    }
+
+    fn older_message(&self, key: TimerKey) -> Option<&Message> {
         let near = || self.near.binary_search_by_key(&key, |(key, _)| *key).ok().map(|index| &self.near[index].1);
-        self.fresh.get(&key).or_else(|| self.frozen.as_ref()?.timers.get(&key)).or_else(near)?.as_ref()
+        self.frozen.as_ref().and_then(|frozen| frozen.timers.get(&key)).or_else(near)?.as_ref()
     }
 
     /// The fresh and the frozen timers from a key on.

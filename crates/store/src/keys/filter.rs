@@ -30,11 +30,12 @@ impl Filter {
         self.0.as_flattened().iter().flat_map(|word| word.to_le_bytes()).collect()
     }
 
-    /// It has no branch, so that the processor can wait for the lines of several keys at once.
-    #[inline(always)]
-    pub(super) fn may_hold(&self, hash: u64) -> bool {
-        let (line, masks) = self.place(hash);
-        self.0[line].iter().zip(masks).fold(0, |missing, (word, mask)| missing | mask & !word) == 0
+    /// Answers for many hashes in a loop without a branch, so that the processor waits for several lines at once.
+    pub(super) fn may_hold(&self, hashes: impl Iterator<Item = u64>, answers: &mut [bool]) {
+        for (hash, answer) in hashes.zip(answers) {
+            let (line, masks) = self.place(hash);
+            *answer = self.0[line].iter().zip(masks).fold(0, |missing, (word, mask)| missing | mask & !word) == 0;
+        }
     }
 
     /// The line is chosen by the hash's low half, since the keys of one table may agree in their highest bits.
@@ -54,9 +55,11 @@ mod tests {
     fn holds_every_member_and_few_others_also_in_a_narrow_range() {
         let mut random = fastrand::Rng::with_seed(1);
         let hashes: Vec<u64> = (0..120_000).map(|_| random.u64(..) >> 12).collect();
-        let (members, others) = hashes.split_at(20_000);
-        let filter = Filter::decode(&Filter::of(members).encode()).unwrap();
-        assert!(members.iter().all(|hash| filter.may_hold(*hash)));
-        assert!(others.iter().filter(|hash| filter.may_hold(**hash)).count() < others.len() / 200);
+        let (filter, mut answers) =
+            (Filter::decode(&Filter::of(&hashes[..20_000]).encode()).unwrap(), vec![false; hashes.len()]);
+        filter.may_hold(hashes.into_iter(), &mut answers);
+        let (members, others) = answers.split_at(20_000);
+        assert!(!members.contains(&false));
+        assert!(others.iter().filter(|passed| **passed).count() < others.len() / 200);
     }
 }

@@ -59,17 +59,16 @@ impl KeyIndex {
     pub(crate) fn get(&self, files: &Files, keys: &[Vec<u8>]) -> Result<Vec<Option<KeyValue>>> {
         let mut sought: Vec<(u64, usize)> = keys.iter().map(|key| self.hash(key)).zip(0..).collect();
         sought.sort_unstable();
-        let (mut found, mut suspects) = (vec![None; keys.len()], Vec::<(u64, usize)>::new());
+        let (mut found, mut passed) = (vec![None; keys.len()], vec![false; keys.len()]);
         for table in self.tables.iter().rev() {
             let from_start = &sought[sought.partition_point(|(hash, _)| hash < table.hashes.start())..];
             let in_range = &from_start[..from_start.partition_point(|(hash, _)| hash <= table.hashes.end())];
             if in_range.is_empty() {
                 continue;
             }
-            let filter = &table.guide(files)?.filter;
-            suspects.extend(in_range.iter().filter(|(hash, _)| filter.may_hold(*hash)));
-            for (hash, i) in suspects.drain(..) {
-                if found[i].is_none() {
+            table.guide(files)?.filter.may_hold(in_range.iter().map(|(hash, _)| *hash), &mut passed);
+            for (&(hash, i), has_passed) in in_range.iter().zip(&passed) {
+                if *has_passed && found[i].is_none() {
                     found[i] = table.get(files, hash, &keys[i])?;
                 }
             }

@@ -30,7 +30,7 @@ pub(crate) struct KeyTable {
     pub(super) guide: Arc<OnceLock<Guide>>,
 }
 
-/// What memory holds of a table: about two bytes for each key.
+/// What memory holds of a table: two to three bytes for each key.
 pub(super) struct Guide {
     /// Each block's first hash, and its offset. Keys with the same hash share a block.
     pub(super) blocks: Vec<(u64, u64)>,
