@@ -138,7 +138,7 @@ impl Client {
         let mut draft =
             Draft { exchange: "", key: "q".to_owned(), headers: TableBuf::new(), ttl_ms: None, delivery_mode: 2 };
         for number in 0..count {
-            draft.headers = TableBuf::new();
+            draft.headers.clear();
             shape(number, &mut draft);
             self.write(&draft, &mut scratch);
             if number % 250 == 249 {

@@ -10,8 +10,9 @@ use crate::client::{Client, Draft};
 use crate::scaled;
 
 /// As scattered as a UUID.
-pub(crate) fn id(number: u64) -> String {
-    format!("{:016x}", number.wrapping_mul(0x9e37_79b9_7f4a_7c15))
+pub(crate) fn id(number: u64) -> [u8; 16] {
+    let scattered = number.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    std::array::from_fn(|digit| b"0123456789abcdef"[(scattered >> (60 - 4 * digit)) as usize % 16])
 }
 
 pub(crate) fn median(figures: impl Iterator<Item = f64>) -> f64 {
@@ -36,14 +37,15 @@ pub(crate) fn schedule_ids() {
     let schedule = |number, draft: &mut Draft| {
         draft
             .header("x-opt-delivery-delay", Value::I64(fastrand::i64(7_200_000..86_400_000)))
-            .header("x-schedule-id", &*id(number));
+            .header("x-schedule-id", Value::Text(&id(number)));
     };
     let mut client = Client::connect(&broker);
     report(&format!("scheduling {count}"), client.publish(count, schedule), plain, &broker);
     report("a tenth more", client.publish(count / 10, |number, draft| schedule(count + number, draft)), plain, &broker);
     report(
         "cancelling a tenth",
-        client.publish(count / 10, |number, draft| _ = draft.header("x-schedule-cancel", &*id(number * 10))),
+        client
+            .publish(count / 10, |number, draft| _ = draft.header("x-schedule-cancel", Value::Text(&id(number * 10)))),
         plain,
         &broker,
     );
@@ -53,7 +55,7 @@ pub(crate) fn deduplication() {
     let (plain, count) = (plain_rate(), scaled(10_000_000));
     let broker = Broker::start(json!({"x-message-deduplication": true, "x-cache-ttl": 3_600_000}));
     let (mut client, mark) = (Client::connect(&broker), |number, draft: &mut Draft| {
-        _ = draft.header("x-deduplication-header", &*id(number))
+        _ = draft.header("x-deduplication-header", Value::Text(&id(number)))
     });
     report(&format!("{count} new ids"), client.publish(count, mark), plain, &broker);
     report("a tenth more", client.publish(count / 10, |number, draft| mark(count + number, draft)), plain, &broker);
@@ -76,7 +78,7 @@ pub(crate) fn end_to_end(broker: &Broker, count: u64, per_ack: u64, shape: impl 
 
 pub(crate) fn ordering() {
     let (count, keyed) =
-        (scaled(2_000_000), |number, draft: &mut Draft| _ = draft.header("key", &*id(number % 10_000)));
+        (scaled(2_000_000), |number, draft: &mut Draft| _ = draft.header("key", Value::Text(&id(number % 10_000))));
     let plain = end_to_end(&Broker::start(json!({})), count, 100, keyed);
     let broker = Broker::start(json!({"x-ordering-key": "header:key"}));
     report("10,000 keys", end_to_end(&broker, count, 100, keyed), plain, &broker);

@@ -35,8 +35,10 @@ pub(crate) fn bystander() {
     neighbour.publish(scaled(2_000_000), |number, draft| {
         "other".clone_into(&mut draft.key);
         match number % 2 {
-            0 => draft.header("x-deduplication-header", &*id(number)),
-            _ => draft.header("x-opt-delivery-delay", Value::I64(86_400_000)).header("x-schedule-id", &*id(number)),
+            0 => draft.header("x-deduplication-header", Value::Text(&id(number))),
+            _ => draft
+                .header("x-opt-delivery-delay", Value::I64(86_400_000))
+                .header("x-schedule-id", Value::Text(&id(number))),
         };
     });
     neighbour.subscribe("other", 0);

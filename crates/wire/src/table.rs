@@ -104,6 +104,11 @@ impl TableBuf {
         value.into().write(Writer::new(&mut self.0).write(Short(name.as_ref())));
     }
 
+    /// Removes every entry, and keeps the room.
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+
     /// [`push`](Self::push), for building a table in one expression.
     pub fn with<'a>(mut self, name: impl AsRef<[u8]>, value: impl Into<Value<'a>>) -> Self {
         self.push(name, value);
