@@ -233,7 +233,11 @@ impl History {
         };
         for seen in stretch.complete(items).0.iter().take(5) {
             if let Ok(Fate::Moved(_)) = self.machine.broker.hub_mut().obey(id, seen, Order::Replay(None), None) {
-                self.model.replay((number_of(seen.message.body())?, index), self.syncing.as_mut());
+                self.model.replay(
+                    (number_of(seen.message.body())?, index),
+                    self.machine.hardware.wall_ms(),
+                    self.syncing.as_mut(),
+                );
             }
         }
         Ok(())

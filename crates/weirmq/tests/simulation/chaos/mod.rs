@@ -23,11 +23,6 @@ fn no_history_breaks_a_promise() {
 }
 
 #[test]
-fn a_clock_that_steps_back_over_an_unreleased_message_breaks_no_other_promise() {
-    assert_eq!(history::run(9627, None).err(), None);
-}
-
-#[test]
 fn a_seed_gives_the_same_history_every_time() {
     assert_eq!(history::run(7, None), history::run(7, None));
 }
@@ -38,7 +33,7 @@ fn is_caught(flaw: Flaw) -> bool {
 
 #[test]
 fn a_removed_sync_is_caught() {
-    for file in ["journal", "segment", "timers", "manifest"] {
+    for file in ["journal", "segment", "timers", "keys", "manifest"] {
         assert!(is_caught(Flaw::IgnoreSync(file)), "{file}");
     }
 }

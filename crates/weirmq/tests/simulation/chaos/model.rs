@@ -49,7 +49,8 @@ pub(super) struct Sent {
     pub(super) confirmed_by_ms: Option<u64>,
     /// A cancellation or a replacement may have been in time.
     pub(super) is_optional: bool,
-    pub(super) is_replayed: bool,
+    /// The earliest time that the calendar showed at a replay of it.
+    pub(super) replayed_ms: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -145,6 +146,8 @@ impl Model {
         match death {
             Some(reason) => {
                 self.tally.dead_lettered += 1;
+                // A replay starts the time to live afresh, which after a step back of the clock is earlier.
+                let entered_ms = sent.replayed_ms.map_or(entered_ms, |ms| ms.min(entered_ms));
                 promise!(
                     reason != "expired" || ttl_ms.is_some_and(|ttl_ms| self.latest_ms >= entered_ms + ttl_ms),
                     "{copy:?} expired early"
@@ -155,7 +158,7 @@ impl Model {
                 let deadline_ms = sent
                     .confirmed_by_ms
                     .zip(ttl_ms)
-                    .filter(|_| sent.delay_ms.is_none() && !sent.is_replayed)
+                    .filter(|_| sent.delay_ms.is_none() && sent.replayed_ms.is_none())
                     .map(|(by, ttl)| by + ttl);
                 promise!(
                     deadline_ms.is_none_or(|deadline_ms| sighting.wall_ms <= deadline_ms),
@@ -193,7 +196,7 @@ impl Model {
         let (plan, sent, is_first) = (&self.plans[queue], &self.sent[number], self.delivered.insert(copy));
         // A crash can also take back the move that put a delivered message into its queue.
         promise!(
-            is_first || redelivered || sent.is_replayed || sent.delay_ms.is_some(),
+            is_first || redelivered || sent.replayed_ms.is_some() || sent.delay_ms.is_some(),
             "{copy:?} is delivered again without the flag"
         );
         let key = sent.key.filter(|_| plan.is_ordered);
@@ -201,7 +204,11 @@ impl Model {
             *other != copy && other.1 == queue && !is_dead && self.sent[other.0].key == key
         };
         promise!(key.is_none() || !self.out.iter().any(shares_key), "{copy:?} is out with another message of its key");
-        if !plan.has_priorities && sent.delay_ms.is_none() && !sent.is_replayed && (key.is_some() || !redelivered) {
+        if !plan.has_priorities
+            && sent.delay_ms.is_none()
+            && sent.replayed_ms.is_none()
+            && (key.is_some() || !redelivered)
+        {
             let line = (queue, sent.connection, key);
             let last = self.last_in_round.insert((line, consumer), number).max(self.last.get(&line).copied());
             promise!(last.is_none_or(|last| last <= number), "{copy:?} comes after {last:?}: {sent:?} in {plan:?}");
@@ -234,8 +241,9 @@ impl Model {
     }
 
     /// A replay may be durable before a sync says so, which is why the facts of the past give way too.
-    pub(super) fn replay(&mut self, copy: Copy, syncing: Option<&mut Facts>) {
-        self.sent[copy.0].is_replayed = true;
+    pub(super) fn replay(&mut self, copy: Copy, wall_ms: u64, syncing: Option<&mut Facts>) {
+        let replayed_ms = &mut self.sent[copy.0].replayed_ms;
+        *replayed_ms = Some(replayed_ms.map_or(wall_ms, |ms| ms.min(wall_ms)));
         for facts in [&mut self.facts, &mut self.durable].into_iter().chain(syncing) {
             facts.stages.remove(&copy);
             facts.retries.remove(&copy);
