@@ -83,19 +83,17 @@ impl Rig {
     }
 }
 
+/// A `*` in the key stands for each message's number, so that the router cannot reuse its last route.
 fn publishes((exchange, key): (&str, &str), properties: Properties<'_>, body_bytes: usize) -> Vec<u8> {
     let (mut bytes, mut encoded) = (Vec::new(), Vec::new());
     properties.encode(&mut encoded);
-    Method::BasicPublish {
-        exchange: Short(exchange.as_bytes()),
-        routing_key: Short(key.as_bytes()),
-        mandatory: false,
-        immediate: false,
+    for key in (0..MESSAGES).map(|number| key.replace('*', &number.to_string())) {
+        let (exchange, routing_key) = (Short(exchange.as_bytes()), Short(key.as_bytes()));
+        Method::BasicPublish { exchange, routing_key, mandatory: false, immediate: false }.write_frame(&mut bytes, 1);
+        write_content_header(&mut bytes, 1, body_bytes, &encoded);
+        write_body(&mut bytes, 1, &vec![7; body_bytes], 4096);
     }
-    .write_frame(&mut bytes, 1);
-    write_content_header(&mut bytes, 1, body_bytes, &encoded);
-    write_body(&mut bytes, 1, &vec![7; body_bytes], 4096);
-    bytes.repeat(MESSAGES as usize)
+    bytes
 }
 
 fn per_message(criterion: &mut Criterion) {
@@ -109,7 +107,7 @@ fn per_message(criterion: &mut Criterion) {
     for (name, topic_bindings, bytes) in [
         ("queue, transient 16 B", 0, small.clone()),
         ("queue, persistent 256 B", 0, publishes(("", "q"), Properties { delivery_mode: Some(2), ..plain }, 256)),
-        ("routing, 10,000 topic bindings", 10_000, publishes(("amq.topic", "shop.7777.paid"), plain, 16)),
+        ("routing, 10,000 topic bindings", 10_000, publishes(("amq.topic", "shop.*.paid"), plain, 16)),
         (
             "timers, schedule and release",
             0,
