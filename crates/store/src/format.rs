@@ -146,3 +146,8 @@ pub(crate) fn read_value<T: DeserializeOwned>(file: &Handle, file_number: u64, o
 pub(crate) fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
     postcard::to_stdvec(value).expect("plain data always encodes")
 }
+
+#[inline]
+pub(crate) fn append(value: &impl Serialize, out: &mut Vec<u8>) {
+    postcard::to_io(value, out).expect("plain data always encodes");
+}

@@ -82,7 +82,7 @@ impl Room {
     /// The size of a new file. It grows with the traffic, so that a quiet broker stays small.
     fn file_bytes(&self) -> u64 {
         let wanted = self.written_bytes.load(Relaxed).min(self.options.journal_file_bytes);
-        wanted.max(self.options.first_journal_file_bytes).next_multiple_of(PAGE).max(2 * PAGE)
+        whole_file_bytes(wanted.max(self.options.first_journal_file_bytes))
     }
 
     pub(super) fn is_low(&self) -> bool {
@@ -112,8 +112,9 @@ impl Room {
     fn allocate_urgently(&self, wanted_bytes: u64) -> Result<Spare> {
         let bytes = wanted_bytes.min(self.options.journal_file_bytes).next_multiple_of(PAGE).max(self.file_bytes());
         match self.allocate(bytes, Claim::None) {
-            Err(error) if error.is_full() => self
-                .allocate(self.options.first_journal_file_bytes.next_multiple_of(PAGE).max(2 * PAGE), Claim::Journal),
+            Err(error) if error.is_full() => {
+                self.allocate(whole_file_bytes(self.options.first_journal_file_bytes), Claim::Journal)
+            }
             spare => spare,
         }
     }
@@ -182,6 +183,11 @@ impl Room {
     }
 }
 
+/// A journal file is whole pages: its header, and at least one for frames.
+fn whole_file_bytes(bytes: u64) -> u64 {
+    bytes.next_multiple_of(PAGE).max(2 * PAGE)
+}
+
 /// A file on its way into the journal.
 struct Spare {
     name: Name,
@@ -224,7 +230,7 @@ impl Allocator {
 
     /// The size of the file that is wanted next, if any is.
     fn wanted_bytes(&self) -> Option<u64> {
-        let (room, largest) = (&self.room, self.room.options.journal_file_bytes.next_multiple_of(PAGE).max(2 * PAGE));
+        let (room, largest) = (&self.room, whole_file_bytes(self.room.options.journal_file_bytes));
         let is_still = self.written_at_pauses == [Some(room.written_bytes.load(Relaxed)); 2];
         match room.is_low() {
             true => Some(room.file_bytes()),

@@ -45,7 +45,7 @@ impl<'a> KeyWriter<'a> {
         if self.sink.open_block_bytes() == 0 {
             self.blocks.push((hash, self.sink.begin_block()));
         }
-        postcard::to_io(&entry, self.sink.content()).expect("plain data always encodes");
+        format::append(&entry, self.sink.content());
         self.hashes.push(hash);
         self.latest_ms = self.latest_ms.max(entry.expires_ms);
         // The order of hashes is random, so the first few are a fair sample.

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Kind;
 use crate::TimerKey;
+use crate::format::append;
 
 const NEXT_POSITION: u8 = 1;
 const SAME_TIME: u8 = 2;
@@ -56,23 +57,23 @@ impl Coder {
         out.push(0);
         match key.position.wrapping_sub(self.position) {
             1 => flags |= NEXT_POSITION,
-            step => put(&step.cast_signed(), out),
+            step => append(&step.cast_signed(), out),
         }
         match time_ms.wrapping_sub(self.time_ms) {
             0 => flags |= SAME_TIME,
-            step => put(&step.cast_signed(), out),
+            step => append(&step.cast_signed(), out),
         }
         if key.note == self.note {
             flags |= SAME_NOTE;
         } else {
-            put(&key.note, out);
+            append(&key.note, out);
         }
         (self.position, self.time_ms, self.note) = (key.position, time_ms, key.note);
         match body {
             Body::None => flags |= NO_PAYLOAD,
             Body::Inline(payload) => {
                 flags |= INLINE;
-                put(&payload.len(), out);
+                append(&payload.len(), out);
                 out.extend_from_slice(payload);
             }
             Body::Shared(lender) => {
@@ -80,7 +81,7 @@ impl Coder {
                     flags |= NEXT_SHARED;
                 } else {
                     flags |= SHARED;
-                    put(&lender, out);
+                    append(&lender, out);
                 }
                 self.lender = lender;
             }
@@ -119,10 +120,6 @@ pub(super) fn decode(kind: Kind, mut bytes: &[u8]) -> Option<Vec<Stored>> {
         entries.push(coder.decode(kind, &mut bytes)?);
     }
     entries.is_sorted_by(|a, b| a.key < b.key).then_some(entries)
-}
-
-fn put(value: &impl Serialize, out: &mut Vec<u8>) {
-    postcard::to_io(value, out).expect("plain data always encodes");
 }
 
 fn take<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8]) -> Option<T> {
