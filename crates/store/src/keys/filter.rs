@@ -1,6 +1,6 @@
 //! A Bloom filter that sets one bit in each word of one line. Its layout is part of the storage format.
 
-use std::array;
+use std::{array, hint};
 
 use crate::format::u32_at;
 
@@ -14,8 +14,8 @@ impl Filter {
     pub(super) fn of(hashes: &[u64]) -> Self {
         let mut filter = Self(vec![[0; 8]; (hashes.len() * BITS_PER_KEY).div_ceil(LINE_BITS).max(1)]);
         for hash in hashes {
-            let (line, masks) = filter.place(*hash);
-            filter.0[line].iter_mut().zip(masks).for_each(|(word, mask)| *word |= mask);
+            let line = filter.line_of(*hash);
+            filter.0[line].iter_mut().zip(masks(*hash)).for_each(|(word, mask)| *word |= mask);
         }
         filter
     }
@@ -30,21 +30,27 @@ impl Filter {
         self.0.as_flattened().iter().flat_map(|word| word.to_le_bytes()).collect()
     }
 
-    /// Answers for many hashes in a loop without a branch, so that the processor waits for several lines at once.
-    pub(super) fn may_hold(&self, hashes: impl Iterator<Item = u64>, answers: &mut [bool]) {
+    /// Answers for many hashes at once.
+    pub(super) fn may_hold(&self, hashes: impl Iterator<Item = u64> + Clone, answers: &mut [bool]) {
+        // Nearly every line misses the cache. In a loop this short, the processor waits for dozens of them together.
+        hint::black_box(hashes.clone().fold(0, |any, hash| any | self.0[self.line_of(hash)][0]));
         for (hash, answer) in hashes.zip(answers) {
-            let (line, masks) = self.place(hash);
-            *answer = self.0[line].iter().zip(masks).fold(0, |missing, (word, mask)| missing | mask & !word) == 0;
+            let words = self.0[self.line_of(hash)].iter().zip(masks(hash));
+            *answer = words.fold(0, |missing, (word, mask)| missing | mask & !word) == 0;
         }
     }
 
-    /// The line is chosen by the hash's low half, since the keys of one table may agree in their highest bits.
+    /// Chosen by the hash's low half, since the keys of one table may agree in their highest bits.
     #[inline(always)]
-    fn place(&self, hash: u64) -> (usize, [u32; 8]) {
-        let line = (u64::from(hash as u32) * self.0.len() as u64) >> 32;
-        let bits = hash.rotate_left(32).wrapping_mul(0x9e37_79b9_7f4a_7c15).to_le_bytes();
-        (line as usize, bits.map(|byte| 1 << (byte % 32)))
+    fn line_of(&self, hash: u64) -> usize {
+        ((u64::from(hash as u32) * self.0.len() as u64) >> 32) as usize
     }
+}
+
+/// The hash's bit in each word of its line.
+#[inline(always)]
+fn masks(hash: u64) -> [u32; 8] {
+    hash.rotate_left(32).wrapping_mul(0x9e37_79b9_7f4a_7c15).to_le_bytes().map(|byte| 1 << (byte % 32))
 }
 
 #[cfg(test)]
