@@ -3,7 +3,6 @@
 use super::Archive;
 use super::plan::{self, Job};
 use crate::format::Name;
-use crate::keys::KeyJob;
 use crate::manifest::{Catalog, Shelf};
 use crate::table::{Files, Kind, Merge, Writer};
 use crate::{Error, Result, TimerKey};
@@ -20,18 +19,23 @@ impl Archive {
         let has_room = !self.room.reserve.is_short();
         let catalog = self.reader.catalog().clone();
         // Keys go first: they are small, and every lookup pays for each run of them.
-        let key_job = self.key_job.take().filter(|_| has_room);
-        if let Some(job) = key_job.or_else(|| catalog.keys.next_job(&self.room.options, &self.damaged, has_room)) {
-            return self.merge_keys(&catalog, job).map(|()| true);
+        match self.compact_keys(&catalog, has_room) {
+            Ok(false) => self.compact_tables(&catalog, has_room),
+            // The room that they lack may be that of dead messages.
+            Err(error) if error.is_full() => self.compact_tables(&catalog, has_room)?.then_some(true).ok_or(error),
+            outcome => outcome,
         }
+    }
+
+    fn compact_tables(&mut self, catalog: &Catalog, has_room: bool) -> Result<bool> {
         let mut job = self.job.take().filter(|_| has_room);
         if job.is_none() && (self.changed || !has_room) {
-            job = plan::next_job(&catalog, &self.room.options, &self.damaged, self.next_table, has_room);
+            job = plan::next_job(catalog, &self.room.options, &self.damaged, self.next_table, has_room);
             self.changed = job.is_some() || !has_room;
         }
         let Some(job) = job else { return Ok(false) };
         let mut finished = false;
-        self.change(None, |archive| archive.rewrite(&catalog, &job, &mut finished))?;
+        self.change(None, |archive| archive.rewrite(catalog, &job, &mut finished))?;
         self.job = (!finished).then_some(job);
         Ok(true)
     }
@@ -63,7 +67,11 @@ impl Archive {
         Ok(catalog)
     }
 
-    fn merge_keys(&mut self, old: &Catalog, job: KeyJob) -> Result<()> {
+    fn compact_keys(&mut self, old: &Catalog, has_room: bool) -> Result<bool> {
+        let job = self.key_job.take().filter(|_| has_room);
+        let Some(job) = job.or_else(|| old.keys.next_job(&self.room.options, &self.damaged, has_room)) else {
+            return Ok(false);
+        };
         let (room, mut has_more) = (self.room(), false);
         self.change(None, |archive| {
             let (sink, mut catalog) = (archive.sink(&room, job.claim, Name::Keys), old.clone());
@@ -73,7 +81,7 @@ impl Archive {
             Ok(catalog)
         })?;
         self.key_job = has_more.then_some(job);
-        Ok(())
+        Ok(true)
     }
 
     fn note_damage(&mut self, error: &Error, inputs: impl Iterator<Item = Name>) {

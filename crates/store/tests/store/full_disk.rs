@@ -1,7 +1,7 @@
 //! A full disk shows early, loses nothing, and can be drained.
 
-use weirmq_store::Store;
 use weirmq_store::fake::FakeDisk;
+use weirmq_store::{Checkpoint, Store};
 
 use crate::harness::*;
 
@@ -70,4 +70,25 @@ fn expired_keys_give_their_space_back_on_a_full_disk() {
     compact(&mut store);
     assert!(store.archive.usage().key_bytes < before / 10);
     assert_eq!(found(&store, &keys), keys[..100]);
+}
+
+#[test]
+fn keys_that_lack_room_to_merge_do_not_hold_back_the_freeing_of_messages() {
+    let disk = FakeDisk::new(1);
+    let mut store = open(&disk);
+    let keys: Vec<_> = (0..600).map(|n| key(1, &n.to_string(), 10)).collect();
+    let streams = [
+        stream(1, 0..1000, items(0..1000), vec![]),
+        stream(1, 0..1000, vec![], vec![]),
+        stream(1, (0..1000).step_by(20), vec![], vec![]),
+    ];
+    for (stream, keys) in streams.into_iter().zip(keys.chunks(200)) {
+        let cut = Checkpoint { keys: keys.to_vec(), key_scopes: vec![1], ..cut(&mut store, vec![stream]) };
+        store.archive.checkpoint(cut).unwrap();
+    }
+    disk.set_capacity(Some(disk.used_bytes()));
+    let before = store.archive.usage().table_bytes;
+    compact(&mut store);
+    assert!(store.archive.usage().table_bytes < before / 10);
+    assert_eq!(found(&store, &keys), keys);
 }
