@@ -5,8 +5,8 @@ use std::{array, hint};
 use crate::format::u32_at;
 
 const LINE_BITS: usize = 256;
-/// With these, about one in 250 absent keys passes.
-const BITS_PER_KEY: usize = 14;
+/// With these, about one in 750 absent keys passes.
+const BITS_PER_KEY: usize = 16;
 
 pub(super) struct Filter(Vec<[u32; 8]>);
 
@@ -66,6 +66,6 @@ mod tests {
         filter.may_hold(hashes.into_iter(), &mut answers);
         let (members, others) = answers.split_at(20_000);
         assert!(!members.contains(&false));
-        assert!(others.iter().filter(|passed| **passed).count() < others.len() / 200);
+        assert!(others.iter().filter(|passed| **passed).count() < others.len() / 600);
     }
 }
