@@ -116,7 +116,14 @@ pub(crate) fn pacing() {
 pub(crate) fn topics() {
     let (count, broker) = (scaled(2_000_000), Broker::start(json!({})));
     let plain = end_to_end(&broker, count, 100, |_, _| {});
-    let bind = |number| json!({"source": "amq.topic", "destination": "q", "destination_type": "queue", "routing_key": format!("shop.{number}.#")});
+    let bind = |number| {
+        json!({
+            "source": "amq.topic",
+            "destination": "q",
+            "destination_type": "queue",
+            "routing_key": format!("shop.{number}.#"),
+        })
+    };
     broker.api("POST", "/definitions/%2F", json!({"bindings": (0..10_000).map(bind).collect::<Vec<_>>()}));
     let routed = end_to_end(&broker, count, 100, |number, draft| {
         (draft.exchange, draft.key) = ("amq.topic", format!("shop.{}.order.paid", number % 10_000))

@@ -49,7 +49,8 @@ impl Context {
         self.steps >= self.slice_end
     }
 
-    /// Whether clients that publish have to wait. If it is the broker's own moves that have filled memory, light traffic goes on.
+    /// Whether clients that publish have to wait.
+    /// If it is the broker's own moves that have filled memory, light traffic goes on.
     #[inline]
     pub(crate) fn holds_publishers(&self) -> bool {
         let budget = self.options.fresh_budget_bytes;

@@ -29,7 +29,10 @@ pub enum Error {
         cause: io::Error,
     },
     /// Another process holds the data directory.
-    #[error("the data directory {} is locked by another weirmq process; stop it or choose another directory", .0.display())]
+    #[error(
+        "the data directory {} is locked by another weirmq process; stop it or choose another directory",
+        .0.display()
+    )]
     Locked(PathBuf),
     /// A later release wrote this file.
     #[error(

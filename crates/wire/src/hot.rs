@@ -1,6 +1,7 @@
 //! The two methods that come with every message, coded by hand.
 //!
-//! [`Method`](crate::Method) covers them too, but going through that large enum took about a sixth of the broker's time.
+//! [`Method`](crate::Method) covers them too, but going through that large enum took about a sixth of
+//! the broker's time.
 
 use crate::frame::{FRAME_END, frame_head};
 use crate::{FrameKind, Short};

@@ -101,23 +101,34 @@ proptest! {
 
     #[test]
     fn properties_and_tables_mean_the_same_and_encode_to_the_same_bytes(
-        headers in any_table(any_value()), text in "[ -~]{0,40}", priority: u8, timestamp: u64, body_size: u64, present: [bool; 5],
+        headers in any_table(any_value()), text in "[ -~]{0,40}",
+        priority: u8, timestamp: u64, body_size: u64, present: [bool; 5],
     ) {
         let setters: [&dyn Fn(BasicProperties) -> BasicProperties; 5] = [
             &|all| all.with_headers(headers.clone()),
             &|all| all.with_priority(priority).with_delivery_mode(2),
             &|all| all.with_timestamp(timestamp).with_content_type("t".into()).with_content_encoding("e".into()),
             &|all| all.with_expiration(text.as_str().into()).with_reply_to("r".into()).with_correlation_id("c".into()),
-            &|all| all.with_message_id("m".into()).with_type("k".into()).with_user_id("u".into()).with_app_id("a".into()).with_cluster_id("x".into()),
+            &|all| {
+                let named = all.with_message_id("m".into()).with_type("k".into()).with_user_id("u".into());
+                named.with_app_id("a".into()).with_cluster_id("x".into())
+            },
         ];
-        let properties = setters.iter().zip(present).filter(|(_, present)| *present).fold(BasicProperties::default(), |all, (set, _)| set(all));
+        let chosen = setters.iter().zip(present).filter(|(_, present)| *present);
+        let properties = chosen.fold(BasicProperties::default(), |all, (set, _)| set(all));
         let bytes = encode(&AMQPFrame::Header(7, AMQPContentHeader { class_id: 60, body_size, properties }));
         let header = ContentHeader::decode(Frame::parse(&bytes, u32::MAX)?.unwrap().payload)?;
         let ours = Properties::decode(header.properties)?;
         prop_assert_eq!(ours.headers.map(translate_table), present[0].then_some(headers));
         prop_assert_eq!(Properties::headers_of(header.properties), ours.headers);
-        prop_assert_eq!((header.body_bytes, ours.priority, ours.timestamp), (body_size, present[1].then_some(priority), present[2].then_some(timestamp)));
-        prop_assert_eq!((ours.expiration, ours.user_id), (present[3].then_some(Short(text.as_bytes())), present[4].then_some(Short(b"u"))));
+        prop_assert_eq!(
+            (header.body_bytes, ours.priority, ours.timestamp),
+            (body_size, present[1].then_some(priority), present[2].then_some(timestamp))
+        );
+        prop_assert_eq!(
+            (ours.expiration, ours.user_id),
+            (present[3].then_some(Short(text.as_bytes())), present[4].then_some(Short(b"u")))
+        );
         let (mut encoded, mut frame) = (Vec::new(), Vec::new());
         ours.encode(&mut encoded);
         weirmq_wire::write_content_header(&mut frame, 7, body_size as usize, &encoded);
@@ -134,11 +145,14 @@ proptest! {
     }
 
     #[test]
-    fn the_hand_coded_deliver_agrees_with_the_table(names in vec(vec(any::<u8>(), 0..300), 3), delivery_tag: u64, redelivered: bool, channel: u16) {
+    fn the_hand_coded_deliver_agrees_with_the_table(
+        names in vec(vec(any::<u8>(), 0..300), 3), delivery_tag: u64, redelivered: bool, channel: u16,
+    ) {
         let [consumer_tag, exchange, routing_key] = [0, 1, 2].map(|index| Short(&names[index]));
         let (mut by_hand, mut by_table) = (Vec::new(), Vec::new());
         Deliver { consumer_tag, delivery_tag, redelivered, exchange, routing_key }.write_frame(&mut by_hand, channel);
-        Method::BasicDeliver { consumer_tag, delivery_tag, redelivered, exchange, routing_key }.write_frame(&mut by_table, channel);
+        Method::BasicDeliver { consumer_tag, delivery_tag, redelivered, exchange, routing_key }
+            .write_frame(&mut by_table, channel);
         prop_assert_eq!(by_hand, by_table);
     }
 
@@ -161,7 +175,8 @@ fn every_method_has_the_oracles_fields_and_bytes() {
         let arguments = vec(prop_oneof![8 => Just(0u8), 3 => 1u8..4, 1 => 4u8..32], 40);
         proptest!(config(250), |(arguments in arguments)| {
             let payload = [&id.class.to_be_bytes()[..], &id.method.to_be_bytes(), &arguments].concat();
-            let Some(ours) = (4..=payload.len()).find_map(|end| Method::decode(&payload[..end]).ok()) else { return Ok(()) };
+            let shortest = (4..=payload.len()).find_map(|end| Method::decode(&payload[..end]).ok());
+            let Some(ours) = shortest else { return Ok(()) };
             let mut bytes = Vec::new();
             ours.write_frame(&mut bytes, if id.class == 10 { 0 } else { 3 });
             let (rest, theirs) = parse_frame(&bytes[..]).unwrap();

@@ -147,7 +147,8 @@ impl Window {
                 alike.push(pending);
             }
         }
-        // Headers were added or removed on the way. A false "returned" costs a duplicate, a false "confirmed" a message.
+        // Headers were added or removed on the way.
+        // A false "returned" costs a duplicate, a false "confirmed" a message.
         alike.into_iter().for_each(|pending| pending.returned = true);
     }
 

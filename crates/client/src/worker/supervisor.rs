@@ -31,7 +31,12 @@ async fn supervise(job: Arc<Job>, mut session: Session, mut stop: oneshot::Recei
             backoff = Backoff::new();
         }
         session = loop {
-            tracing::warn!(queue = ?job.options.queue.name(), broker = %job.options.broker, ?reason, "the worker is reconnecting");
+            tracing::warn!(
+                queue = ?job.options.queue.name(),
+                broker = %job.options.broker,
+                ?reason,
+                "the worker is reconnecting"
+            );
             tokio::select! {
                 biased;
                 _ = &mut stop => return,

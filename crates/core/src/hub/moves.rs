@@ -110,7 +110,10 @@ impl Hub {
             exchange.counts.unroutable += u64::from(!outcome.routed);
             if (!outcome.routed || outcome.refused) && may_warn(&mut exchange.warned, context.now.uptime) {
                 let cause = if outcome.refused { "its queue is full" } else { "it has no route" };
-                tracing::warn!(exchange = ?exchange.spec.name, "dropped a scheduled message when it was due, because {cause}");
+                tracing::warn!(
+                    exchange = ?exchange.spec.name,
+                    "dropped a scheduled message when it was due, because {cause}"
+                );
             }
         }
     }

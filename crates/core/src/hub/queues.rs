@@ -42,8 +42,8 @@ pub struct Fetched {
 fn locked(named: Named<'_>) -> Error {
     refusal!(
         ResourceLocked,
-        "cannot obtain exclusive access to locked {named}. It could be originally declared on another connection or the \
-         exclusive property value does not match that of the original declaration."
+        "cannot obtain exclusive access to locked {named}. It could be originally declared on another connection or \
+         the exclusive property value does not match that of the original declaration."
     )
 }
 

@@ -42,7 +42,10 @@ impl Hub {
                     queue.backlog.lane(stream.lane()).timers_loaded(epoch, timers, next, now);
                 }
                 (_, Answer::Damaged(reason)) => {
-                    tracing::error!(queue = ?queue.spec.name, "a queue has stopped at messages that cannot be read: {reason}");
+                    tracing::error!(
+                        queue = ?queue.spec.name,
+                        "a queue has stopped at messages that cannot be read: {reason}"
+                    );
                     queue.fault = Some(reason);
                 }
                 (read, answer) => unreachable!("{answer:?} does not answer {read:?}"),
@@ -54,7 +57,10 @@ impl Hub {
                     exchange.schedule.timeline.loaded(epoch, timers, next, now)
                 }
                 (_, Answer::Damaged(reason)) => {
-                    tracing::error!(exchange = ?exchange.spec.name, "a schedule has stopped at messages that cannot be read: {reason}");
+                    tracing::error!(
+                        exchange = ?exchange.spec.name,
+                        "a schedule has stopped at messages that cannot be read: {reason}"
+                    );
                     exchange.schedule.fault = Some(reason);
                 }
                 (read, answer) => unreachable!("{answer:?} does not answer {read:?}"),

@@ -123,7 +123,8 @@ impl Hub {
         Ok(id)
     }
 
-    /// Moves one message, atomically. With `rehearsed`, nothing changes, and that holds what each queue would have taken.
+    /// Moves one message, atomically.
+    /// With `rehearsed`, nothing changes, and that holds what each queue would have taken.
     pub fn obey(
         &mut self,
         id: QueueId,

@@ -137,7 +137,11 @@ impl Queue {
         if missing.is_empty() {
             return;
         }
-        tracing::warn!(queue = ?self.spec.name, count = missing.len(), "messages are not in the store, as after a salvage");
+        tracing::warn!(
+            queue = ?self.spec.name,
+            count = missing.len(),
+            "messages are not in the store, as after a salvage"
+        );
         for sequence in missing {
             let (lane, position) = (self.backlog.lane(stream.lane()), stream.position(sequence));
             if lane.doomed().contains(sequence) {

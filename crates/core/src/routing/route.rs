@@ -263,7 +263,8 @@ impl Router {
                 let theirs = String::from_utf8_lossy(ticket.routing_key);
                 refuse!(
                     PreconditionFailed,
-                    "{SCHEDULE_ID} '{id}' is pending with another routing key, '{theirs}'; cancel that message or use another id"
+                    "{SCHEDULE_ID} '{id}' is pending with another routing key, '{theirs}'; cancel \
+                     that message or use another id"
                 );
             }
             self.route.extras().cancels.push((exchange.id, ticket.timer, key.clone()));

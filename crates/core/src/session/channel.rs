@@ -206,7 +206,13 @@ impl Channel {
 
     /// Closes the channel from the broker's side, after the confirms that it has earned.
     pub(super) fn fail(&mut self, error: &Error, at: MethodId, link: &mut Link, hub: &mut Hub) {
-        tracing::info!(user = ?link.client.user, peer = %link.peer.address, channel = self.number, error = ?error.to_string(), "closing a channel");
+        tracing::info!(
+            user = ?link.client.user,
+            peer = %link.peer.address,
+            channel = self.number,
+            error = ?error.to_string(),
+            "closing a channel"
+        );
         self.abandon(link, hub);
         self.closing = true;
         let close = Method::ChannelClose {

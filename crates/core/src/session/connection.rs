@@ -99,7 +99,8 @@ impl Connection {
         self.link.blocked
     }
 
-    /// Whether it only waits for the client's last word. Some clients take it for an error if the broker hangs up first.
+    /// Whether it only waits for the client's last word.
+    /// Some clients take it for an error if the broker hangs up first.
     pub fn is_closing(&self) -> bool {
         matches!(self.stage, Stage::Closing | Stage::Dismissed)
     }

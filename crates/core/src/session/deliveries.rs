@@ -91,7 +91,8 @@ impl Deliveries {
         self.prefetch_shared > 0 && self.held >= self.prefetch_shared.into()
     }
 
-    /// Whether a consumer that is in line can take a message. If not, it has to leave the line, and will be called back.
+    /// Whether a consumer that is in line can take a message.
+    /// If not, it has to leave the line, and will be called back.
     #[inline]
     pub(crate) fn can_take(&mut self, index: u32, link: &mut Link) -> bool {
         let at_shared_limit = self.is_at_shared_limit();

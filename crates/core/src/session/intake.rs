@@ -252,7 +252,8 @@ impl Intake {
         } else if self.unfinished_bytes + body_bytes > MAX_UNFINISHED_MESSAGES * max.max(1 << 20) {
             refuse!(
                 PreconditionFailed,
-                "the half-sent messages of this connection are over their limit of {MAX_UNFINISHED_MESSAGES} times max_message_size"
+                "the half-sent messages of this connection are over their limit of \
+                 {MAX_UNFINISHED_MESSAGES} times max_message_size"
             );
         }
         Ok(())

@@ -147,7 +147,8 @@ pub(crate) fn check_arguments(subject: Subject, arguments: Table<'_>, whose: imp
     Ok(())
 }
 
-/// Refuses a second declaration that differs in a known argument. The queue type has a default, and is not compared here.
+/// Refuses a second declaration that differs in a known argument.
+/// The queue type has a default, and is not compared here.
 pub(crate) fn check_equivalence(
     subject: Subject,
     received: Table<'_>,

@@ -18,6 +18,8 @@ pub enum Subject {
 pub enum Kind {
     /// An integer of any width, from the first bound to the second.
     Integer(i64, i64),
+    /// The same, and it counts milliseconds.
+    Milliseconds(i64, i64),
     /// An integer or a float, from the first bound to the second.
     Number(f64, f64),
     /// True or false.
@@ -66,8 +68,8 @@ const fn exchange(argument: &'static str, kind: Kind, combine: Combine) -> Setti
 
 const COUNT: Kind = Kind::Integer(0, i64::MAX);
 const POSITIVE: Kind = Kind::Integer(1, i64::MAX);
-const MS: Kind = Kind::Integer(0, MAX_DELAY_MS as i64);
-const POSITIVE_MS: Kind = Kind::Integer(1, MAX_DELAY_MS as i64);
+const MS: Kind = Kind::Milliseconds(0, MAX_DELAY_MS as i64);
+const POSITIVE_MS: Kind = Kind::Milliseconds(1, MAX_DELAY_MS as i64);
 const DEDUPLICATE_BY: Kind = Kind::Choice(&["header", "message-id"]);
 
 /// Every setting of a queue or an exchange.
@@ -85,7 +87,7 @@ pub static SETTINGS: &[Setting] = {
         queue("x-dead-letter-routing-key", Kind::Name, Argument),
         queue("x-dead-letter-strategy", Kind::Choice(&["at-most-once", "at-least-once"]), Argument),
         queue("x-single-active-consumer", Kind::Flag, Argument),
-        queue("x-consumer-timeout", POSITIVE, Lower),
+        queue("x-consumer-timeout", Kind::Milliseconds(1, i64::MAX), Lower),
         queue("x-delivery-limit", Kind::Integer(-1, i64::MAX), Lower),
         queue("x-delayed-retry-type", Kind::Choice(&["all", "failed", "returned", "disabled"]), Argument),
         queue("x-delayed-retry-min", MS, Argument),
@@ -137,7 +139,7 @@ impl Setting {
     /// Refuses a value with a phrase that starts with "must be".
     pub fn check(&self, value: Value<'_>) -> Result<(), String> {
         let (fits, wanted) = match self.kind {
-            Kind::Integer(low, high) => (
+            Kind::Integer(low, high) | Kind::Milliseconds(low, high) => (
                 value.as_integer().is_some_and(|n| (low..=high).contains(&n)),
                 match (low, high) {
                     (1, i64::MAX) => "a positive integer".to_owned(),

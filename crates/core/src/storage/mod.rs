@@ -92,7 +92,8 @@ pub enum Answer {
 pub struct Cut {
     /// When it was taken.
     pub at: Timestamp,
-    /// Records which, [replayed](crate::Recovering::replay), restore everything but the stored messages, timers and keys.
+    /// Records which, [replayed](crate::Recovering::replay), restore everything but the stored messages,
+    /// timers and keys.
     pub state: Vec<u8>,
     /// Every stream that holds something, by ascending id.
     pub streams: Vec<StreamCut>,

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use indicatif::{HumanCount, ProgressBar, ProgressStyle};
+use indicatif::HumanCount;
 use weirmq_core::{StreamId, stream_names};
 use weirmq_store::{Damage, OsDisk, Report};
 
-use super::output::safe;
+use super::output::{self, safe};
 
 #[derive(clap::Args)]
 pub(super) struct Options {
@@ -22,8 +22,7 @@ pub(super) struct Options {
 }
 
 pub(super) fn run(options: &Options) -> Result<()> {
-    let style = ProgressStyle::with_template("{wide_bar} {bytes} of {total_bytes}, {eta} left")?;
-    let bar = ProgressBar::no_length().with_style(style);
+    let bar = output::progress("{wide_bar} {bytes} of {total_bytes}, {eta} left")?;
     let report = read(options, &mut |done_bytes, total_bytes| {
         bar.set_length(total_bytes);
         bar.set_position(done_bytes);

@@ -4,6 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::Value;
+use weirmq_core::settings::{Kind, Setting};
 
 /// The present, in Unix milliseconds.
 pub(crate) fn now_ms() -> u64 {
@@ -48,19 +49,12 @@ pub(crate) fn pair(text: &str) -> Result<(String, Value)> {
 
 /// A pair that sets up a queue, where a setting that holds milliseconds also takes a [`duration`].
 pub(crate) fn setting(text: &str) -> Result<(String, Value)> {
-    const DURATIONS: [&str; 7] = [
-        "message-ttl",
-        "expires",
-        "consumer-timeout",
-        "delayed-retry-min",
-        "delayed-retry-max",
-        "rate-period",
-        "cache-ttl",
-    ];
+    let is_duration = |name: &str| {
+        let setting = Setting::for_policy_key(name.trim_start_matches("x-").as_bytes());
+        setting.is_some_and(|setting| matches!(setting.kind, Kind::Milliseconds(..)))
+    };
     match pair(text)? {
-        (name, Value::String(text)) if DURATIONS.contains(&name.trim_start_matches("x-")) => {
-            Ok((name, duration_ms(&text)?.into()))
-        }
+        (name, Value::String(text)) if is_duration(&name) => Ok((name, duration_ms(&text)?.into())),
         other => Ok(other),
     }
 }

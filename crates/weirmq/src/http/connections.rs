@@ -24,13 +24,31 @@ fn vhost_name<'a>(hub: &'a Hub, connection: &Connection) -> Option<&'a str> {
 fn connection(hub: &Hub, connection: &Connection) -> Value {
     let (peer, client, (received, sent)) = (connection.peer(), connection.client(), connection.traffic());
     let mut shown = json!({
-        "name": name(connection), "vhost": vhost_name(hub, connection), "user": client.user, "node": NODE, "type": "network",
-        "protocol": "AMQP 0-9-1", "state": if connection.is_blocked() { "blocked" } else { "running" },
-        "host": peer.local.ip(), "port": peer.local.port(), "peer_host": peer.address.ip(), "peer_port": peer.address.port(),
-        "auth_mechanism": client.mechanism, "channel_max": client.channel_max, "frame_max": client.frame_max, "timeout": client.heartbeat_s,
-        "channels": connection.channels().len(), "client_properties": json::table(&client.properties),
-        "connected_at": connection.since().0, "recv_oct": received, "send_oct": sent, "ssl": !peer.tls.is_empty(),
-        "ssl_protocol": null, "ssl_cipher": null, "peer_cert_subject": null, "peer_cert_issuer": null,
+        "name": name(connection),
+        "vhost": vhost_name(hub, connection),
+        "user": client.user,
+        "node": NODE,
+        "type": "network",
+        "protocol": "AMQP 0-9-1",
+        "state": if connection.is_blocked() { "blocked" } else { "running" },
+        "host": peer.local.ip(),
+        "port": peer.local.port(),
+        "peer_host": peer.address.ip(),
+        "peer_port": peer.address.port(),
+        "auth_mechanism": client.mechanism,
+        "channel_max": client.channel_max,
+        "frame_max": client.frame_max,
+        "timeout": client.heartbeat_s,
+        "channels": connection.channels().len(),
+        "client_properties": json::table(&client.properties),
+        "connected_at": connection.since().0,
+        "recv_oct": received,
+        "send_oct": sent,
+        "ssl": !peer.tls.is_empty(),
+        "ssl_protocol": null,
+        "ssl_cipher": null,
+        "peer_cert_subject": null,
+        "peer_cert_issuer": null,
     });
     peer.tls.iter().for_each(|(field, value)| shown[field] = value.as_str().into());
     if let Some(given) = shown["client_properties"].get("connection_name").cloned() {
@@ -42,15 +60,26 @@ fn connection(hub: &Hub, connection: &Connection) -> Value {
 fn channel(app: &App, hub: &Hub, connection: &Connection, channel: &Channel) -> Value {
     let before = app.monitor.counts_before(Counter::Channel(connection.id(), channel.number()), hub.now().uptime);
     let (address, (publishes, settlements)) = (connection.peer().address, channel.uncommitted().unwrap_or_default());
+    let mut stats = Sums::default();
+    stats.add_counts(PUBLISHING, channel.counts(), before).add_counts(DELIVERING, channel.counts(), before);
     json!({
-        "name": channel_name(connection, channel), "number": channel.number(), "vhost": vhost_name(hub, connection),
-        "user": connection.client().user, "node": NODE, "state": if channel.is_closing() { "closing" } else { "running" },
+        "name": channel_name(connection, channel),
+        "number": channel.number(),
+        "vhost": vhost_name(hub, connection),
+        "user": connection.client().user,
+        "node": NODE,
+        "state": if channel.is_closing() { "closing" } else { "running" },
         "connection_details": {"name": name(connection), "peer_host": address.ip(), "peer_port": address.port()},
-        "confirm": channel.confirms(), "transactional": channel.uncommitted().is_some(), "consumer_count": channel.consumers(hub).count(),
-        "prefetch_count": channel.prefetch().0, "global_prefetch_count": channel.prefetch().1,
-        "messages_unacknowledged": channel.unacknowledged(), "messages_unconfirmed": channel.unconfirmed(),
-        "messages_uncommitted": publishes, "acks_uncommitted": settlements,
-        "message_stats": Sums::default().add_counts(PUBLISHING, channel.counts(), before).add_counts(DELIVERING, channel.counts(), before).render(),
+        "confirm": channel.confirms(),
+        "transactional": channel.uncommitted().is_some(),
+        "consumer_count": channel.consumers(hub).count(),
+        "prefetch_count": channel.prefetch().0,
+        "global_prefetch_count": channel.prefetch().1,
+        "messages_unacknowledged": channel.unacknowledged(),
+        "messages_unconfirmed": channel.unconfirmed(),
+        "messages_uncommitted": publishes,
+        "acks_uncommitted": settlements,
+        "message_stats": stats.render(),
     })
 }
 
@@ -67,13 +96,24 @@ pub(super) fn consumer(
         false => "up",
     };
     json!({
-        "consumer_tag": consumer.tag, "ack_required": !consumer.no_ack, "exclusive": consumer.exclusive, "prefetch_count": consumer.prefetch,
-        "active": is_active, "activity_status": status, "arguments": json::table(&consumer.arguments), "messages_unacknowledged": consumer.unacked,
+        "consumer_tag": consumer.tag,
+        "ack_required": !consumer.no_ack,
+        "exclusive": consumer.exclusive,
+        "prefetch_count": consumer.prefetch,
+        "active": is_active,
+        "activity_status": status,
+        "arguments": json::table(&consumer.arguments),
+        "messages_unacknowledged": consumer.unacked,
         "consumer_timeout": queue.and_then(|queue| Some(queue.consumer_timeout()?.as_millis() as u64)),
         "queue": {"name": queue.map(|queue| &queue.spec().name), "vhost": vhost_name(hub, connection)},
         "channel_details": {
-            "name": channel_name(connection, channel), "number": channel.number(), "connection_name": name(connection), "node": NODE,
-            "user": connection.client().user, "peer_host": address.ip(), "peer_port": address.port(),
+            "name": channel_name(connection, channel),
+            "number": channel.number(),
+            "connection_name": name(connection),
+            "node": NODE,
+            "user": connection.client().user,
+            "peer_host": address.ip(),
+            "peer_port": address.port(),
         },
     })
 }

@@ -54,7 +54,12 @@ impl Row for Snapshot {
     fn render(&self) -> Value {
         let message_stats = Sums::default().add_counts(ROUTING, &self.counts, self.before).render();
         // `messages_delayed` is the name that RabbitMQ's plugin gives it.
-        let own = json!({"message_stats": message_stats, "messages_scheduled": self.scheduled, "messages_delayed": self.scheduled, "fault": self.fault});
+        let own = json!({
+            "message_stats": message_stats,
+            "messages_scheduled": self.scheduled,
+            "messages_delayed": self.scheduled,
+            "fault": self.fault,
+        });
         [own, self.governed.render()].into_iter().fold(define(&self.vhost, &self.spec), merged)
     }
 }

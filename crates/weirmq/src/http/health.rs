@@ -11,6 +11,9 @@ use super::error::ok;
 use super::json::merged;
 use super::overview::protocol;
 use super::{Call, NODE, Problem, Reply};
+use crate::server::Address;
+
+const UNIT_DAYS: [(&str, u64); 4] = [("days", 1), ("weeks", 7), ("months", 30), ("years", 365)];
 
 fn verdict(is_healthy: bool, reason: &str, details: Value) -> Reply {
     let failure =
@@ -65,25 +68,29 @@ pub(super) async fn check(call: Call) -> Reply {
                 argument.split(',').map(canonical).filter(|name| !protocols.contains(&name.as_str())).collect();
             verdict(missing.is_empty(), "No active listener", json!({"missing": missing, "protocols": protocols}))
         }
-        "certificate-expiration" => {
-            let units = [("days", 1), ("weeks", 7), ("months", 30), ("years", 365)];
-            let days = units
-                .iter()
-                .find(|(name, _)| *name == unit)
-                .zip(argument.parse::<u16>().ok())
-                .map(|((_, days), count)| days * u64::from(count));
-            let horizon = SystemTime::now()
-                + Duration::from_secs(
-                    86_400 * days.ok_or_else(|| Problem::bad("give a number, then days, weeks, months or years"))?,
-                );
-            let expiring = server.addresses.iter().filter_map(|address| {
-                let (file, expires) = address.tls.as_ref()?.expiry();
-                let expires_on = humantime::format_rfc3339_seconds(expires.filter(|expires| *expires < horizon)?).to_string();
-                Some(json!({"node": NODE, "protocol": protocol(address), "port": address.socket.port(), "certfile": file.to_string_lossy(), "certfile_expires_on": [expires_on]}))
-            });
-            let expired: Vec<_> = expiring.collect();
-            verdict(expired.is_empty(), "Certificates expiring", json!({"expired": expired}))
-        }
+        "certificate-expiration" => certificates(&server.addresses, argument, unit),
         _ => Err(Problem::missing()),
     }
+}
+
+/// Fails if a listener's certificate expires within `count` of `unit`.
+fn certificates(addresses: &[Address], count: &str, unit: &str) -> Reply {
+    let unit = UNIT_DAYS.into_iter().find(|(name, _)| *name == unit);
+    let (Some((_, days)), Ok(count)) = (unit, count.parse::<u16>()) else {
+        return Err(Problem::bad("give a number, then days, weeks, months or years"));
+    };
+    let horizon = SystemTime::now() + Duration::from_secs(86_400 * days * u64::from(count));
+    let expiring = addresses.iter().filter_map(|address| {
+        let (file, expires) = address.tls.as_ref()?.expiry();
+        let expires_on = humantime::format_rfc3339_seconds(expires.filter(|expires| *expires < horizon)?).to_string();
+        Some(json!({
+            "node": NODE,
+            "protocol": protocol(address),
+            "port": address.socket.port(),
+            "certfile": file.to_string_lossy(),
+            "certfile_expires_on": [expires_on],
+        }))
+    });
+    let expired: Vec<_> = expiring.collect();
+    verdict(expired.is_empty(), "Certificates expiring", json!({"expired": expired}))
 }

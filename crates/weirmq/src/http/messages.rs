@@ -65,8 +65,12 @@ impl Style {
             _ => (json::base64(&body[..body.len().min(limit)]), "base64"),
         };
         json!({
-            "exchange": form.text(message.exchange()), "routing_key": form.text(message.routing_key()), "properties": properties,
-            "payload": payload, "payload_encoding": encoding, "payload_bytes": body.len(),
+            "exchange": form.text(message.exchange()),
+            "routing_key": form.text(message.routing_key()),
+            "properties": properties,
+            "payload": payload,
+            "payload_encoding": encoding,
+            "payload_bytes": body.len(),
         })
     }
 }

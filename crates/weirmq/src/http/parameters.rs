@@ -11,7 +11,14 @@ use super::{Call, Problem, Reply, Tag, policies};
 
 /// RabbitMQ keeps a vhost's limits and operator policies as parameters. WeirMQ has no others.
 pub(super) fn define(vhost: &Vhost) -> Vec<Value> {
-    let one = |component: &str, name: &str, value: Value| json!({"vhost": vhost.spec().name, "component": component, "name": name, "value": value});
+    let one = |component: &str, name: &str, value: Value| {
+        json!({
+            "vhost": vhost.spec().name,
+            "component": component,
+            "name": name,
+            "value": value,
+        })
+    };
     let policies = vhost
         .policies(PolicyKind::Operator)
         .iter()

@@ -8,38 +8,59 @@ use super::error::{deleted, stored};
 use super::{Call, Problem, Reply, Tag};
 
 pub(super) fn define(vhost: &Vhost) -> Vec<Value> {
-    let one = |(user, Patterns { configure, write, read }): (&str, &Patterns)| json!({"user": user, "vhost": vhost.spec().name, "configure": configure, "write": write, "read": read});
+    let one = |(user, Patterns { configure, write, read }): (&str, &Patterns)| {
+        json!({
+            "user": user,
+            "vhost": vhost.spec().name,
+            "configure": configure,
+            "write": write,
+            "read": read,
+        })
+    };
     vhost.permissions().iter().map(one).collect()
 }
 
 pub(super) fn define_topics(vhost: &Vhost) -> Vec<Value> {
-    let one = |(user, exchange, Patterns { write, read, .. }): (&str, &str, &Patterns)| json!({"user": user, "vhost": vhost.spec().name, "exchange": exchange, "write": write, "read": read});
+    let one = |(user, exchange, Patterns { write, read, .. }): (&str, &str, &Patterns)| {
+        json!({
+            "user": user,
+            "vhost": vhost.spec().name,
+            "exchange": exchange,
+            "write": write,
+            "read": read,
+        })
+    };
     vhost.permissions().topics().map(one).collect()
 }
 
 /// Those that the path's vhost, user and exchange select.
-fn select(call: &Call, topics: bool) -> Result<Vec<Value>, Problem> {
+fn select(call: &Call, among: fn(&Vhost) -> Vec<Value>) -> Result<Vec<Value>, Problem> {
     call.require(Tag::Administrator)?;
     if call.given("user").is_some_and(|user| !call.app.engine.lock().hub().users().contains_key(user)) {
         return Err(Problem::missing());
     }
-    let mut all = call.in_each_vhost(if topics { define_topics } else { define })?;
+    let mut all = call.in_each_vhost(among)?;
     all.retain(|permission| {
         ["user", "exchange"].iter().all(|field| call.given(field).is_none_or(|given| permission[field] == given))
     });
     Ok(all)
 }
 
-pub(super) async fn list<const TOPICS: bool>(call: Call) -> Reply {
-    call.list(select(&call, TOPICS)?).await
+pub(super) async fn list(call: Call) -> Reply {
+    call.list(select(&call, define)?).await
+}
+
+pub(super) async fn list_topics(call: Call) -> Reply {
+    call.list(select(&call, define_topics)?).await
 }
 
 pub(super) async fn get(call: Call) -> Reply {
-    call.show(select(&call, false)?.pop())
+    call.show(select(&call, define)?.pop())
 }
 
 pub(super) async fn get_topics(call: Call) -> Reply {
-    call.list(Some(select(&call, true)?).filter(|found| !found.is_empty()).ok_or_else(Problem::missing)?).await
+    let found = select(&call, define_topics)?;
+    if found.is_empty() { Err(Problem::missing()) } else { call.list(found).await }
 }
 
 #[derive(Deserialize)]
@@ -106,9 +127,17 @@ pub(super) async fn put_topic(call: Call) -> Reply {
     stored(call.apply(|hub| body.apply(hub, call.path("vhost"), call.path("user"))).await??)
 }
 
-pub(super) async fn delete<const TOPICS: bool>(call: Call) -> Reply {
-    let (found, vhost, user) = (select(&call, TOPICS)?, call.vhost()?, call.path("user"));
-    for permission in &found {
+pub(super) async fn delete(call: Call) -> Reply {
+    withdraw(&call, &select(&call, define)?).await
+}
+
+pub(super) async fn delete_topics(call: Call) -> Reply {
+    withdraw(&call, &select(&call, define_topics)?).await
+}
+
+async fn withdraw(call: &Call, found: &[Value]) -> Reply {
+    let (vhost, user) = (call.vhost()?, call.path("user"));
+    for permission in found {
         call.change(|hub| match permission["exchange"].as_str() {
             Some(exchange) => hub.set_topic_permission(vhost, user, exchange, None),
             None => hub.set_permission(vhost, user, None),

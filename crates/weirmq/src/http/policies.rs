@@ -20,13 +20,14 @@ const TARGETS: [(&str, ApplyTo); 6] = [
     ("streams", ApplyTo::Streams),
 ];
 
-fn kind(is_operators: bool) -> PolicyKind {
-    if is_operators { PolicyKind::Operator } else { PolicyKind::User }
-}
-
 pub(super) fn define_spec(spec: &PolicySpec) -> Value {
     let target = TARGETS.iter().find(|(_, target)| *target == spec.apply_to).map(|(name, _)| name);
-    json!({"pattern": spec.pattern, "apply-to": target, "definition": json::table(&spec.definition), "priority": spec.priority})
+    json!({
+        "pattern": spec.pattern,
+        "apply-to": target,
+        "definition": json::table(&spec.definition),
+        "priority": spec.priority,
+    })
 }
 
 pub(super) fn define(vhost: &Vhost, kind: PolicyKind) -> Vec<Value> {
@@ -35,17 +36,14 @@ pub(super) fn define(vhost: &Vhost, kind: PolicyKind) -> Vec<Value> {
     vhost.policies(kind).iter().map(one).collect()
 }
 
-pub(super) async fn list<const OPERATORS: bool>(call: Call) -> Reply {
-    call.list(call.in_each_vhost(|vhost| define(vhost, kind(OPERATORS)))?).await
+pub(super) async fn list(call: Call, kind: PolicyKind) -> Reply {
+    call.list(call.in_each_vhost(|vhost| define(vhost, kind))?).await
 }
 
-pub(super) async fn get<const OPERATORS: bool>(call: Call) -> Reply {
+pub(super) async fn get(call: Call, kind: PolicyKind) -> Reply {
     call.governed_vhost()?;
-    call.show(
-        call.in_each_vhost(|vhost| define(vhost, kind(OPERATORS)))?
-            .into_iter()
-            .find(|policy| policy["name"] == call.path("name")),
-    )
+    let all = call.in_each_vhost(|vhost| define(vhost, kind))?;
+    call.show(all.into_iter().find(|policy| policy["name"] == call.path("name")))
 }
 
 #[derive(Deserialize)]
@@ -84,18 +82,18 @@ impl Body {
     }
 }
 
-fn vhost_to_change(call: &Call, is_operators: bool) -> Result<VhostId, Problem> {
-    call.require(if is_operators { Tag::Administrator } else { Tag::Policymaker })?;
+fn vhost_to_change(call: &Call, kind: PolicyKind) -> Result<VhostId, Problem> {
+    call.require(if kind == PolicyKind::Operator { Tag::Administrator } else { Tag::Policymaker })?;
     call.governed_vhost()
 }
 
-pub(super) async fn put<const OPERATORS: bool>(call: Call) -> Reply {
-    let (vhost, body) = (vhost_to_change(&call, OPERATORS)?, call.json::<Body>().await?);
-    stored(call.apply(|hub| body.apply(hub, vhost, kind(OPERATORS), call.path("name"))).await??)
+pub(super) async fn put(call: Call, kind: PolicyKind) -> Reply {
+    let (vhost, body) = (vhost_to_change(&call, kind)?, call.json::<Body>().await?);
+    stored(call.apply(|hub| body.apply(hub, vhost, kind, call.path("name"))).await??)
 }
 
-pub(super) async fn delete<const OPERATORS: bool>(call: Call) -> Reply {
-    let (vhost, kind, name) = (vhost_to_change(&call, OPERATORS)?, kind(OPERATORS), call.path("name"));
+pub(super) async fn delete(call: Call, kind: PolicyKind) -> Reply {
+    let (vhost, name) = (vhost_to_change(&call, kind)?, call.path("name"));
     let delete = |hub: &mut Hub| {
         let has_existed = hub.vhost(vhost)?.policies(kind).get(name).is_some();
         hub.set_policy(vhost, kind, name, None).map(|()| has_existed)

@@ -29,7 +29,11 @@ impl Governed {
     }
 
     pub(super) fn render(&self) -> Value {
-        json!({"policy": self.names[0], "operator_policy": self.names[1], "effective_policy_definition": json::table(&self.definition)})
+        json!({
+            "policy": self.names[0],
+            "operator_policy": self.names[1],
+            "effective_policy_definition": json::table(&self.definition),
+        })
     }
 }
 
@@ -70,7 +74,13 @@ fn snapshot(app: &App, broker: &Broker, id: QueueId) -> Option<Snapshot> {
 /// What a definitions file says of a queue too.
 pub(super) fn define(vhost: &str, spec: &QueueSpec) -> Value {
     let arguments = merged(json::table(&spec.arguments), json!({"x-queue-type": spec.kind.name()}));
-    json!({"name": spec.name, "vhost": vhost, "durable": spec.durable, "auto_delete": spec.auto_delete, "arguments": arguments})
+    json!({
+        "name": spec.name,
+        "vhost": vhost,
+        "durable": spec.durable,
+        "auto_delete": spec.auto_delete,
+        "arguments": arguments,
+    })
 }
 
 impl Row for Snapshot {
@@ -80,16 +90,26 @@ impl Row for Snapshot {
 
     fn render(&self) -> Value {
         let Self { spec, reading, depth, .. } = self;
-        let before = self.before.counts();
+        let (before, mut stats) = (self.before.counts(), Sums::default());
+        stats.add_counts(QUEUEING, &reading.counts, before).add_counts(DELIVERING, &reading.counts, before);
         let own = json!({
-            "type": spec.kind.name(), "exclusive": spec.exclusive, "node": NODE, "paused": self.paused,
-            "state": if self.fault.is_some() { "crashed" } else { "running" }, "fault": self.fault,
-            "consumers": reading.consumers, "exclusive_consumer_tag": self.tags[0], "single_active_consumer_tag": self.tags[1],
-            "messages_retrying": depth.retrying, "messages_dlx": depth.dead_letters_pending,
-            "message_bytes": depth.waiting_bytes + depth.unacknowledged_bytes, "message_bytes_ready": depth.waiting_bytes,
-            "message_bytes_unacknowledged": depth.unacknowledged_bytes, "message_bytes_persistent": depth.durable_bytes,
+            "type": spec.kind.name(),
+            "exclusive": spec.exclusive,
+            "node": NODE,
+            "paused": self.paused,
+            "state": if self.fault.is_some() { "crashed" } else { "running" },
+            "fault": self.fault,
+            "consumers": reading.consumers,
+            "exclusive_consumer_tag": self.tags[0],
+            "single_active_consumer_tag": self.tags[1],
+            "messages_retrying": depth.retrying,
+            "messages_dlx": depth.dead_letters_pending,
+            "message_bytes": depth.waiting_bytes + depth.unacknowledged_bytes,
+            "message_bytes_ready": depth.waiting_bytes,
+            "message_bytes_unacknowledged": depth.unacknowledged_bytes,
+            "message_bytes_persistent": depth.durable_bytes,
             "oldest_message_age_ms": self.age_ms,
-            "message_stats": Sums::default().add_counts(QUEUEING, &reading.counts, before).add_counts(DELIVERING, &reading.counts, before).render(),
+            "message_stats": stats.render(),
         });
         let parts =
             [own, Sums::default().add_depth(reading, depth.retrying, self.before).render(), self.governed.render()];
@@ -159,9 +179,17 @@ pub(super) async fn purge(call: Call) -> Reply {
     call.change(|hub| hub.purge_queue(actor, call.path("queue"))).await.and(done())
 }
 
-pub(super) async fn set_paused<const PAUSED: bool>(call: Call) -> Reply {
+pub(super) async fn pause(call: Call) -> Reply {
+    set_paused(&call, true).await
+}
+
+pub(super) async fn resume(call: Call) -> Reply {
+    set_paused(&call, false).await
+}
+
+async fn set_paused(call: &Call, paused: bool) -> Reply {
     let actor = Actor { connection: None, ..call.actor()? };
-    call.change(|hub| hub.control_queue(actor, call.path("queue"), |controls| controls.paused = PAUSED))
+    call.change(|hub| hub.control_queue(actor, call.path("queue"), |controls| controls.paused = paused))
         .await
         .and(done())
 }
@@ -171,7 +199,14 @@ pub(super) async fn settings(call: Call) -> Reply {
     let broker = call.app.engine.lock();
     let queue = broker.hub().queue(id).ok_or_else(Problem::missing)?;
     let resolved = broker.hub().vhost(queue.spec().vhost)?.queue_settings(queue.spec(), queue.controls());
-    let item = |key: &str, value: Value, source: &str, policy: Option<&str>| json!({"key": key, "value": value, "source": source, "policy": policy});
+    let item = |key: &str, value: Value, source: &str, policy: Option<&str>| {
+        json!({
+            "key": key,
+            "value": value,
+            "source": source,
+            "policy": policy,
+        })
+    };
     let given = resolved.in_force.iter().map(|entry| {
         let (source, policy) = match entry.source {
             Source::Argument => ("argument", None),

@@ -6,6 +6,7 @@ use axum::Router;
 use axum::http::{HeaderValue, header};
 use axum::response::Response;
 use axum::routing::{MethodRouter, delete, get, post, put};
+use weirmq_core::settings::PolicyKind;
 
 use super::inspect::{browse, diagnosis, jobs, scheduled, transfer};
 use super::{
@@ -57,13 +58,13 @@ fn table() -> Vec<Route> {
         ("/queues/{vhost}/{queue}/bindings", get(bindings::of_destination)),
         ("/queues/{vhost}/{queue}/contents", delete(queues::purge)),
         ("/queues/{vhost}/{queue}/get", post(messages::get)),
-        ("/queues/{vhost}/{queue}/pause", put(queues::set_paused::<true>)),
-        ("/queues/{vhost}/{queue}/resume", put(queues::set_paused::<false>)),
+        ("/queues/{vhost}/{queue}/pause", put(queues::pause)),
+        ("/queues/{vhost}/{queue}/resume", put(queues::resume)),
         ("/queues/{vhost}/{queue}/settings", get(queues::settings).put(queues::put_settings)),
         ("/queues/{vhost}/{queue}/messages", get(browse::messages)),
         ("/queues/{vhost}/{queue}/deaths", get(browse::deaths)),
-        ("/queues/{vhost}/{queue}/replay", post(jobs::start::<true>)),
-        ("/queues/{vhost}/{queue}/discard", post(jobs::start::<false>)),
+        ("/queues/{vhost}/{queue}/replay", post(jobs::replay)),
+        ("/queues/{vhost}/{queue}/discard", post(jobs::discard)),
         ("/queues/{vhost}/{queue}/export", get(transfer::export)),
         ("/queues/{vhost}/{queue}/import", post(transfer::import)),
         ("/queues/{vhost}/{queue}/diagnosis", get(diagnosis::one)),
@@ -77,7 +78,8 @@ fn table() -> Vec<Route> {
         ("/scheduled", get(scheduled::counts)),
         ("/scheduled/{vhost}", get(scheduled::counts)),
         ("/scheduled/{vhost}/{exchange}", get(scheduled::list).delete(scheduled::purge)),
-        ("/scheduled/{vhost}/{exchange}/{id}", get(scheduled::get).put(scheduled::reschedule).delete(scheduled::cancel)),
+        ("/scheduled/{vhost}/{exchange}/{id}",
+            get(scheduled::get).put(scheduled::reschedule).delete(scheduled::cancel)),
         ("/scheduled/{vhost}/{exchange}/{id}/release", post(scheduled::release)),
 
         ("/bindings", get(bindings::list)),
@@ -89,39 +91,52 @@ fn table() -> Vec<Route> {
         ("/vhosts/{vhost}", get(vhosts::get).put(vhosts::put).delete(vhosts::delete)),
         ("/vhosts/{vhost}/connections", get(connections::list)),
         ("/vhosts/{vhost}/channels", get(connections::channels)),
-        ("/vhosts/{vhost}/permissions", get(permissions::list::<false>)),
-        ("/vhosts/{vhost}/topic-permissions", get(permissions::list::<true>)),
+        ("/vhosts/{vhost}/permissions", get(permissions::list)),
+        ("/vhosts/{vhost}/topic-permissions", get(permissions::list_topics)),
         ("/vhost-limits", get(vhosts::limits)),
         ("/vhost-limits/{vhost}", get(vhosts::limits)),
-        ("/vhost-limits/{vhost}/{limit}", put(vhosts::put_limit::<true>).delete(vhosts::put_limit::<false>)),
+        ("/vhost-limits/{vhost}/{limit}", put(vhosts::put_limit).delete(vhosts::delete_limit)),
 
         ("/users", get(users::list)),
         ("/users/without-permissions", get(users::without_permissions)),
         ("/users/bulk-delete", post(users::delete_many)),
         ("/users/{user}", get(users::get).put(users::put).delete(users::delete)),
-        ("/users/{user}/permissions", get(permissions::list::<false>)),
-        ("/users/{user}/topic-permissions", get(permissions::list::<true>)),
+        ("/users/{user}/permissions", get(permissions::list)),
+        ("/users/{user}/topic-permissions", get(permissions::list_topics)),
         ("/user-limits", get(users::limits)),
         ("/user-limits/{user}", get(users::limits)),
-        ("/user-limits/{user}/{limit}", put(users::put_limit::<true>).delete(users::put_limit::<false>)),
-        ("/permissions", get(permissions::list::<false>)),
-        ("/permissions/{vhost}/{user}", get(permissions::get).put(permissions::put).delete(permissions::delete::<false>)),
-        ("/topic-permissions", get(permissions::list::<true>)),
-        ("/topic-permissions/{vhost}/{user}", get(permissions::get_topics).put(permissions::put_topic).delete(permissions::delete::<true>)),
-        ("/topic-permissions/{vhost}/{user}/{exchange}", get(permissions::get_topics).delete(permissions::delete::<true>)),
+        ("/user-limits/{user}/{limit}", put(users::put_limit).delete(users::delete_limit)),
+        ("/permissions", get(permissions::list)),
+        ("/permissions/{vhost}/{user}", get(permissions::get).put(permissions::put).delete(permissions::delete)),
+        ("/topic-permissions", get(permissions::list_topics)),
+        ("/topic-permissions/{vhost}/{user}",
+            get(permissions::get_topics).put(permissions::put_topic).delete(permissions::delete_topics)),
+        ("/topic-permissions/{vhost}/{user}/{exchange}",
+            get(permissions::get_topics).delete(permissions::delete_topics)),
 
-        ("/policies", get(policies::list::<false>)),
-        ("/policies/{vhost}", get(policies::list::<false>)),
-        ("/policies/{vhost}/{name}", get(policies::get::<false>).put(policies::put::<false>).delete(policies::delete::<false>)),
-        ("/operator-policies", get(policies::list::<true>)),
-        ("/operator-policies/{vhost}", get(policies::list::<true>)),
-        ("/operator-policies/{vhost}/{name}", get(policies::get::<true>).put(policies::put::<true>).delete(policies::delete::<true>)),
+        ("/policies", policy_list(PolicyKind::User)),
+        ("/policies/{vhost}", policy_list(PolicyKind::User)),
+        ("/policies/{vhost}/{name}", policy(PolicyKind::User)),
+        ("/operator-policies", policy_list(PolicyKind::Operator)),
+        ("/operator-policies/{vhost}", policy_list(PolicyKind::Operator)),
+        ("/operator-policies/{vhost}/{name}", policy(PolicyKind::Operator)),
         ("/parameters", get(parameters::list)),
         ("/parameters/{component}", get(parameters::list)),
         ("/parameters/{component}/{vhost}", get(parameters::list)),
         ("/global-parameters", get(parameters::list_global)),
-        ("/global-parameters/{name}", get(parameters::list_global).put(parameters::put_global).delete(parameters::delete_global)),
+        ("/global-parameters/{name}",
+            get(parameters::list_global).put(parameters::put_global).delete(parameters::delete_global)),
     ]
+}
+
+fn policy_list(kind: PolicyKind) -> MethodRouter<Arc<App>> {
+    get(move |call| policies::list(call, kind))
+}
+
+fn policy(kind: PolicyKind) -> MethodRouter<Arc<App>> {
+    get(move |call| policies::get(call, kind))
+        .put(move |call| policies::put(call, kind))
+        .delete(move |call| policies::delete(call, kind))
 }
 
 /// The paths under `/api`, for the test that tries each of them without the right to.

@@ -17,7 +17,13 @@ fn limits_of(user: &User) -> Map<String, Value> {
 
 pub(super) fn define((name, user): (&String, &User)) -> Value {
     let (algorithm, hash) = passwords::export(user.password_hash.as_deref());
-    json!({"name": name, "password_hash": hash, "hashing_algorithm": algorithm, "tags": user.tags, "limits": limits_of(user)})
+    json!({
+        "name": name,
+        "password_hash": hash,
+        "hashing_algorithm": algorithm,
+        "tags": user.tags,
+        "limits": limits_of(user),
+    })
 }
 
 /// Looks at the path's user, or at all of them.
@@ -134,9 +140,18 @@ fn set_limit(user: &mut User, name: &str, value: i64) -> Result<(), Problem> {
     Ok(())
 }
 
-pub(super) async fn put_limit<const SETS: bool>(call: Call) -> Reply {
+pub(super) async fn put_limit(call: Call) -> Reply {
     call.require(Tag::Administrator)?;
-    let (name, value) = (call.path("user"), if SETS { call.json::<Limit>().await?.value } else { -1 });
+    change_limit(&call, call.json::<Limit>().await?.value).await
+}
+
+pub(super) async fn delete_limit(call: Call) -> Reply {
+    call.require(Tag::Administrator)?;
+    change_limit(&call, -1).await
+}
+
+async fn change_limit(call: &Call, value: i64) -> Reply {
+    let name = call.path("user");
     let put = |hub: &mut Hub| {
         let mut user = hub.users().get(name).cloned().ok_or_else(Problem::missing)?;
         set_limit(&mut user, call.path("limit"), value)?;

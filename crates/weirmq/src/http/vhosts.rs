@@ -11,7 +11,11 @@ use super::{Call, NODE, Problem, Reply, Tag};
 
 /// What a definitions file says of a vhost too.
 pub(super) fn define(spec: &VhostSpec, default: QueueType) -> Value {
-    let metadata = json!({"description": spec.description, "tags": spec.tags, "default_queue_type": spec.default_queue_type.unwrap_or(default).name()});
+    let metadata = json!({
+        "description": spec.description,
+        "tags": spec.tags,
+        "default_queue_type": spec.default_queue_type.unwrap_or(default).name(),
+    });
     merged(json!({"name": spec.name, "metadata": metadata}), metadata)
 }
 
@@ -131,8 +135,16 @@ pub(super) struct Limit {
     pub(super) value: i64,
 }
 
-pub(super) async fn put_limit<const SETS: bool>(call: Call) -> Reply {
+pub(super) async fn put_limit(call: Call) -> Reply {
     call.require(Tag::Administrator)?;
-    let value = if SETS { call.json::<Limit>().await?.value } else { -1 };
+    change_limit(&call, call.json::<Limit>().await?.value).await
+}
+
+pub(super) async fn delete_limit(call: Call) -> Reply {
+    call.require(Tag::Administrator)?;
+    change_limit(&call, -1).await
+}
+
+async fn change_limit(call: &Call, value: i64) -> Reply {
     call.apply(|hub| set_limit(hub, call.path("vhost"), call.path("limit"), value)).await?.and(done())
 }

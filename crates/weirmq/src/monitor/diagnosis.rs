@@ -1,10 +1,11 @@
-//! From the evidence to one cause, and to the advice that the evidence supports.
+//! From the evidence to one cause, and to the figures that the evidence suggests.
 
 use std::time::Duration;
 
 use serde::Serialize;
 
 use super::evidence::Evidence;
+use super::wording;
 
 /// Messages that wait no longer than this are no backlog.
 const BRIEF_WAIT: Duration = Duration::from_secs(1);
@@ -123,51 +124,10 @@ impl Diagnosis {
         let suggested_consumers = evidence.missing_consumers().filter(|_| cause == Cause::ConsumersSlow);
         let suggested_prefetch = evidence.better_prefetch().filter(|_| cause == Cause::PrefetchTooLow);
         evidence.hot_key.take_if(|_| cause != Cause::HotKey);
-        let Evidence { messages_ready: ready, messages_unacknowledged: held, publish_rate, ack_rate, facts, .. } =
-            &evidence;
-        let (summary, advice) = match cause {
-            Cause::Healthy if *ready == 0 => ("No message is waiting.".to_owned(), None),
-            Cause::Healthy if evidence.consumers == 0 && facts.is_wait_queue => (format!("{ready} messages wait to expire into a working dead-letter exchange."), None),
-            Cause::Healthy => (format!("Consumers are keeping up with the {ready} waiting messages."), None),
-            Cause::Paused => (format!("The queue is paused, with {ready} messages waiting."), Some("Resume it when its consumers are ready.".to_owned())),
-            Cause::NoConsumers => (format!("{ready} messages wait, and nobody consumes."), Some("Start a consumer, or find out why it has disconnected.".to_owned())),
-            Cause::ConsumersStuck => (
-                format!("Consumers hold {held} messages, and have acknowledged none for {} s.", facts.held_for.as_secs()),
-                Some("Look at the unacknowledged messages and at the consumers. Closing their connections puts the messages back.".to_owned()),
-            ),
-            Cause::RedeliveryLoop => (
-                format!("{} of the last {} deliveries came back.", facts.counts.requeued.min(facts.counts.handed_out()), facts.counts.handed_out()),
-                Some("Find out why they fail. delayed-retry-min slows the loop, and delivery-limit with a dead-letter exchange ends it.".to_owned()),
-            ),
-            Cause::RateLimited => (
-                format!("The rate limit of {} a second holds back {ready} messages.", super::rounded(evidence.rate_limit.unwrap_or(0.0))),
-                (facts.shrink_rate < 0.0).then(|| format!("Keeping up takes a limit above {publish_rate} a second, if the receiver allows it.")),
-            ),
-            Cause::InFlightLimited => (
-                format!("The cap of {} unacknowledged messages holds back {ready} more.", evidence.max_in_flight.unwrap_or(0)),
-                (facts.shrink_rate < 0.0 && publish_rate > ack_rate && *ack_rate > 0.0)
-                    .then(|| format!("Keeping up takes a max-in-flight of about {}, if the receiver allows it.", (*held as f64 * publish_rate / ack_rate).ceil())),
-            ),
-            Cause::HotKey => (
-                format!("{} of the {ready} waiting messages are behind one ordering key.", facts.behind_hot_key),
-                Some("More consumers will not help. Look at that key's first message, or choose a finer key.".to_owned()),
-            ),
-            Cause::PrefetchTooLow => (
-                format!("With a prefetch of {}, consumers idle during a round trip of {} ms.", evidence.prefetch.unwrap_or(0), evidence.round_trip_ms.unwrap_or(0.0)),
-                suggested_prefetch.map(|prefetch| format!("Try a prefetch of {prefetch}.")),
-            ),
-            Cause::ConsumersSlow => (
-                format!("Consumers finish {ack_rate} messages a second, while {publish_rate} arrive and {ready} wait."),
-                match evidence.scaling_helped {
-                    Some(false) => Some("Added consumers did not raise the rate, which points at a back end that they share.".to_owned()),
-                    _ => suggested_consumers.map(|more| format!("{more} more consumers like these would keep up.")),
-                },
-            ),
-        };
         Self {
             cause,
-            summary,
-            advice,
+            summary: wording::summary(cause, &evidence),
+            advice: wording::advice(cause, &evidence, suggested_consumers.or(suggested_prefetch)),
             drain_ms: evidence.drain_ms(),
             suggested_consumers,
             suggested_prefetch,

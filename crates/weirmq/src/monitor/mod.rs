@@ -4,6 +4,7 @@ mod diagnosis;
 mod evidence;
 mod history;
 mod trail;
+mod wording;
 
 use std::collections::VecDeque;
 use std::hash::Hash;

@@ -116,7 +116,8 @@ impl Share {
 
     /// When this publisher's next message is due, after it has sent `sent`.
     fn time_of(&self, sent: u64, rate: u32) -> Duration {
-        Duration::from_micros((u128::from(sent * self.publishers + self.index) * 1_000_000).div_ceil(rate.into()) as u64)
+        let earlier_messages = u128::from(sent * self.publishers + self.index);
+        Duration::from_micros((earlier_messages * 1_000_000).div_ceil(rate.into()) as u64)
     }
 }
 

@@ -20,7 +20,8 @@ use crate::tls::Handshake;
 
 /// How long a client gets to agree to a close.
 const CLOSING_TIME: Duration = Duration::from_secs(3);
-/// Clients are written against RabbitMQ's pace: aiormq loses its reason for closing if the answer comes before it waits for one.
+/// Clients are written against RabbitMQ's pace: aiormq loses its reason for closing if the answer comes
+/// before it waits for one.
 const LAST_WORD_DELAY: Duration = Duration::from_millis(1);
 /// A tick is half the heartbeat timeout, and a client is dead after two timeouts of silence.
 const MAX_SILENT_TICKS: u32 = 4;

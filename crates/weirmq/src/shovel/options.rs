@@ -57,7 +57,12 @@ pub(crate) struct Options {
     #[arg(long)]
     pub(super) until_empty: bool,
     /// How many messages are under way at once, and so may be sent twice after a crash
-    #[arg(long, value_name = "MESSAGES", default_value_t = 500, value_parser = clap::value_parser!(u16).range(1..=10_000))]
+    #[arg(
+        long,
+        value_name = "MESSAGES",
+        default_value_t = 500,
+        value_parser = clap::value_parser!(u16).range(1..=10_000)
+    )]
     batch: u16,
     /// Trust the PEM certificates in this file for amqps:// and https://
     #[arg(long, value_name = "FILE")]

@@ -1,12 +1,13 @@
 //! What the shovel tells its operator: a running count, and each problem once.
 
 use std::collections::HashSet;
-use std::io::Write;
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 use tokio::sync::watch;
 use weirmq_client::Status;
+
+use crate::cli::output;
 
 /// How often the count is printed when there is no terminal to redraw it on.
 const LOG_INTERVAL: Duration = Duration::from_secs(5);
@@ -63,7 +64,7 @@ impl Progress {
         self.bar.finish_and_clear();
         let summary = format!("moved {} in {:.1} s", messages(self.moved()), self.bar.elapsed().as_secs_f64());
         // A closed pipe is no reason to call the move a failure.
-        drop(writeln!(std::io::stdout(), "{summary}"));
+        drop(output::line(summary));
     }
 }
 
@@ -73,8 +74,7 @@ pub(super) fn messages(count: u64) -> String {
 
 /// Names and reasons come from brokers and their users, and must not drive the terminal.
 fn say(bar: &ProgressBar, line: &str) {
-    let plain = line.replace(char::is_control, "\u{fffd}");
-    bar.suspend(|| drop(writeln!(std::io::stderr(), "{plain}")));
+    bar.suspend(|| output::note(output::safe(line)));
 }
 
 async fn follow_target(bar: ProgressBar, mut status: watch::Receiver<Status>) {

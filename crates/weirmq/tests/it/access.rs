@@ -26,7 +26,12 @@ async fn furnished() -> (Server, Vec<String>) {
     }
     server.must("POST", "/bindings/private/e/private/q/private", json!({"routing_key": "private"}));
     for headers in [json!({}), json!({"x-opt-delivery-delay": 3_600_000, "x-schedule-id": "private"})] {
-        let message = json!({"routing_key": "private", "payload": "private", "payload_encoding": "string", "properties": {"headers": headers}});
+        let message = json!({
+            "routing_key": "private",
+            "payload": "private",
+            "payload_encoding": "string",
+            "properties": {"headers": headers},
+        });
         server.must("POST", "/exchanges/private/private/publish", message);
     }
     server.must("POST", "/queues/private/private/discard", json!({"dry_run": true}));
@@ -51,9 +56,21 @@ fn plausible(path: &str) -> Value {
         Some("replay" | "discard" | "settings") => json!({}),
         _ if path.starts_with("/scheduled") => json!({"delay_ms": 0}),
         _ => json!({
-            "tags": "administrator", "password": "x", "configure": ".*", "write": ".*", "read": ".*", "exchange": "private",
-            "pattern": ".*", "definition": {"max-length": 0}, "value": 0, "name": "x", "users": [],
-            "routing_key": "private", "payload": "", "payload_encoding": "string", "properties": {},
+            "tags": "administrator",
+            "password": "x",
+            "configure": ".*",
+            "write": ".*",
+            "read": ".*",
+            "exchange": "private",
+            "pattern": ".*",
+            "definition": {"max-length": 0},
+            "value": 0,
+            "name": "x",
+            "users": [],
+            "routing_key": "private",
+            "payload": "",
+            "payload_encoding": "string",
+            "properties": {},
         }),
     }
 }

@@ -35,11 +35,25 @@ fn lists_are_filtered_sorted_paged_and_cut_to_columns() {
         server.declare(name, json!({}));
         (0..count).for_each(|_| server.publish(name, "x", json!({})));
     }
-    let page = server.get("/queues/?page=1&page_size=2&name=%5Ejobs&use_regex=true&sort=messages&sort_reverse=true&columns=name,message_stats.publish");
-    let items = json!([{"name": "jobs.b", "message_stats": {"publish": 3}}, {"name": "JOBS.c", "message_stats": {"publish": 2}}]);
+    let page = server.get(
+        "/queues/?page=1&page_size=2&name=%5Ejobs&use_regex=true&sort=messages&sort_reverse=true\
+         &columns=name,message_stats.publish",
+    );
+    let items = json!([
+        {"name": "jobs.b", "message_stats": {"publish": 3}},
+        {"name": "JOBS.c", "message_stats": {"publish": 2}},
+    ]);
     assert_eq!(
         page,
-        json!({"total_count": 4, "filtered_count": 3, "item_count": 2, "page": 1, "page_size": 2, "page_count": 2, "items": items})
+        json!({
+            "total_count": 4,
+            "filtered_count": 3,
+            "item_count": 2,
+            "page": 1,
+            "page_size": 2,
+            "page_count": 2,
+            "items": items,
+        })
     );
     assert_eq!(server.api("GET", "/queues?page=3", Value::Null).1["error"], "page_out_of_range");
     assert_eq!(server.get("/overview")["queue_totals"]["messages_ready"], 15);
@@ -89,7 +103,14 @@ fn policies_combine_with_arguments_and_reach_the_backlog() {
     (0..4).for_each(|number| server.publish("q", &number.to_string(), json!({})));
     server.must("PUT", "/policies/%2F/low", json!({"pattern": "^q", "definition": {"max-length": 1}, "priority": -1}));
     assert_eq!(server.bodies("q"), ["3"]);
-    server.must("PUT", "/policies/%2F/high", json!({"pattern": "^q", "definition": {"max-length": 9, "ordering-key": "routing-key", "message-ttl": 9_000_000}}));
+    server.must(
+        "PUT",
+        "/policies/%2F/high",
+        json!({
+            "pattern": "^q",
+            "definition": {"max-length": 9, "ordering-key": "routing-key", "message-ttl": 9_000_000},
+        }),
+    );
     server.must("PUT", "/operator-policies/%2F/cap", json!({"pattern": ".", "definition": {"message-ttl": 8_000_000}}));
     let settings = server.get("/queues/%2F/q/settings");
     let source = |key: &str| {

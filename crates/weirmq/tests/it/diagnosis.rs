@@ -62,7 +62,13 @@ async fn each_staged_trouble_gets_its_own_cause() {
     let server = Server::start();
     let (near, far) =
         (server.url("amqp"), &*Proxy::start(server.address("amqp"), Duration::from_millis(100), None).await.url);
-    let wait_queue = |target: &str| json!({"x-message-ttl": 600_000, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": target});
+    let wait_queue = |target: &str| {
+        json!({
+            "x-message-ttl": 600_000,
+            "x-dead-letter-exchange": "",
+            "x-dead-letter-routing-key": target,
+        })
+    };
     let stages = [
         ("healthy", "healthy", json!({}), Some((near, 50, Habit::AckAfter(0)))),
         ("waiting", "healthy", wait_queue("healthy"), None),

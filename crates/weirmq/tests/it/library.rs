@@ -96,10 +96,12 @@ async fn each_send_resolves_to_confirmed_returned_or_refused() {
         receipts.push(publisher.send(route, Message::new("")).await.unwrap());
     }
     let outcomes = futures_util::future::join_all(receipts).await;
-    assert!(
-        matches!(&outcomes[..], [Outcome::Confirmed, Outcome::Returned, Outcome::Refused(why), Outcome::Refused(_), Outcome::Returned] if why.contains("no exchange")),
-        "{outcomes:?}"
-    );
+    let [Outcome::Confirmed, Outcome::Returned, Outcome::Refused(why), Outcome::Refused(_), Outcome::Returned] =
+        &outcomes[..]
+    else {
+        panic!("{outcomes:?}")
+    };
+    assert!(why.contains("no exchange"), "{why}");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -19,7 +19,12 @@ fn with_dead_letters() -> Server {
     }
     for number in 0..3 {
         let properties = json!({"delivery_mode": 2, "headers": {"x-deduplication-header": number}});
-        let message = json!({"routing_key": "key", "payload": format!("m{number}"), "payload_encoding": "string", "properties": properties});
+        let message = json!({
+            "routing_key": "key",
+            "payload": format!("m{number}"),
+            "payload_encoding": "string",
+            "properties": properties,
+        });
         server.must("POST", "/exchanges/%2F/amq.fanout/publish", message);
     }
     for queue in ["a", "b"] {
@@ -94,7 +99,15 @@ fn what_has_no_single_target_with_room_stays_and_is_counted() {
     server.must("PUT", "/policies/%2F/small", json!({"pattern": "^b$", "definition": {"max-length": 1}}));
     server.publish("dead", "never died", json!({}));
     server.publish("dead", "ambiguous", json!({"x-original-exchange": "amq.fanout", "x-original-routingKey": ""}));
-    server.publish("dead", "parked", json!({"x-original-exchange": "", "x-original-routingKey": "a", "x-death": [{"queue": "b", "reason": "expired"}]}));
+    server.publish(
+        "dead",
+        "parked",
+        json!({
+            "x-original-exchange": "",
+            "x-original-routingKey": "a",
+            "x-death": [{"queue": "b", "reason": "expired"}],
+        }),
+    );
     let report = job(&server, "dead/replay", json!({}));
     assert_eq!(report["skipped_by"], json!({"no_target": 1, "several_targets": 1, "target_full": 2}));
     assert_eq!(server.bodies("a"), ["m0", "m1", "m2", "parked"]);

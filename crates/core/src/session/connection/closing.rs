@@ -30,7 +30,12 @@ impl Connection {
             Stage::Starting(_) | Stage::LoggingIn(_) => !self.link.client.hears_refused_login,
             Stage::Tuning(_) | Stage::Opening | Stage::Open => false,
         };
-        tracing::warn!(user = ?self.link.client.user, peer = %self.link.peer.address, error = ?error.to_string(), "closing a connection");
+        tracing::warn!(
+            user = ?self.link.client.user,
+            peer = %self.link.peer.address,
+            error = ?error.to_string(),
+            "closing a connection"
+        );
         self.flush(hub);
         self.abandon(hub);
         if !is_silent {

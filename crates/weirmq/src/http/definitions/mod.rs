@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::Context;
 use serde_json::{Value, json};
 use weirmq_core::settings::PolicyKind;
-use weirmq_core::{Hub, Vhost};
+use weirmq_core::{Destination, Hub, Vhost};
 
 pub(crate) use self::import::Import;
 use super::error::{done, ok};
@@ -27,7 +27,10 @@ fn contents(hub: &Hub, vhost: &Vhost) -> [(&'static str, Vec<Value>); 5] {
     let exchanges = || vhost.exchange_ids().into_iter().filter_map(|id| hub.exchange(id));
     let own_exchanges =
         exchanges().filter(|exchange| !exchange.spec().name.is_empty() && !exchange.spec().name.starts_with("amq."));
-    let is_exclusive = |destination| matches!(destination, weirmq_core::Destination::Queue(id) if hub.queue(id).is_some_and(|queue| queue.spec().exclusive));
+    let is_exclusive = |destination| match destination {
+        Destination::Queue(id) => hub.queue(id).is_some_and(|queue| queue.spec().exclusive),
+        Destination::Exchange(_) => false,
+    };
     let bindings = exchanges().flat_map(|source| {
         let shared = source.bindings().iter().filter(|binding| !is_exclusive(binding.destination));
         shared.filter_map(move |binding| Some(bindings::Named::new(hub, source, binding)?.define()))
@@ -43,7 +46,12 @@ fn contents(hub: &Hub, vhost: &Vhost) -> [(&'static str, Vec<Value>); 5] {
 
 fn describe(hub: &Hub, only: Option<&str>) -> Value {
     let default_type = hub.options().default_queue_type;
-    let mut file = json!({"rabbit_version": RABBITMQ_VERSION, "rabbitmq_version": RABBITMQ_VERSION, "product_name": "WeirMQ", "product_version": VERSION});
+    let mut file = json!({
+        "rabbit_version": RABBITMQ_VERSION,
+        "rabbitmq_version": RABBITMQ_VERSION,
+        "product_name": "WeirMQ",
+        "product_version": VERSION,
+    });
     if only.is_none() {
         let each = |define: fn(&Vhost) -> Vec<Value>| hub.vhosts().flat_map(define).collect::<Value>();
         let access = json!({

@@ -19,9 +19,14 @@ const MAX_GROUPS: usize = 10_000;
 fn show(found: &Found, style: Style) -> Value {
     let seen = &found.seen;
     let own = json!({
-        "position": seen.position.0, "state": state_name(seen.state), "enqueued_at": seen.enqueued.0, "deadline": seen.deadline.map(|deadline| deadline.0),
-        "delivery_count": seen.attempts, "redelivered": seen.redelivered,
-        "origin": found.origin(), "reason": Death::of(&seen.message).map(|death| death.reason),
+        "position": seen.position.0,
+        "state": state_name(seen.state),
+        "enqueued_at": seen.enqueued.0,
+        "deadline": seen.deadline.map(|deadline| deadline.0),
+        "delivery_count": seen.attempts,
+        "redelivered": seen.redelivered,
+        "origin": found.origin(),
+        "reason": Death::of(&seen.message).map(|death| death.reason),
     });
     merged(own, style.show(&seen.message))
 }
@@ -69,8 +74,18 @@ pub(in crate::http) async fn deaths(call: Call) -> Reply {
     }
     let mut groups: Vec<_> = groups.into_iter().collect();
     groups.sort_by_key(|(_, (count, ..))| std::cmp::Reverse(*count));
-    let show = |((origin, reason), (count, first, last))| json!({"origin": origin, "reason": reason, "count": count, "first": first, "last": last});
-    ok(
-        json!({"items": groups.into_iter().map(show).collect::<Value>(), "next": scan.cursor().await?, "scanned": scan.scanned}),
-    )
+    let show = |((origin, reason), (count, first, last))| {
+        json!({
+            "origin": origin,
+            "reason": reason,
+            "count": count,
+            "first": first,
+            "last": last,
+        })
+    };
+    ok(json!({
+        "items": groups.into_iter().map(show).collect::<Value>(),
+        "next": scan.cursor().await?,
+        "scanned": scan.scanned,
+    }))
 }

@@ -46,7 +46,11 @@ pub(in crate::http) async fn counts(call: Call) -> Reply {
     let ids = call.in_each_vhost(Vhost::exchange_ids)?;
     let counts = call.app.engine.gather(&ids, |broker, id| {
         let exchange = broker.hub().exchange(id).filter(|exchange| exchange.schedule().count() > 0)?;
-        Some(json!({"vhost": broker.hub().vhost(exchange.spec().vhost).ok()?.spec().name, "exchange": exchange.spec().name, "count": exchange.schedule().count()}))
+        Some(json!({
+            "vhost": broker.hub().vhost(exchange.spec().vhost).ok()?.spec().name,
+            "exchange": exchange.spec().name,
+            "count": exchange.schedule().count(),
+        }))
     });
     ok(counts.await)
 }

@@ -88,7 +88,15 @@ pub(super) fn deaths(session: &Session, route: &Route) -> Result<()> {
         }
     }
     drop(bar);
-    let group = |([origin, reason], (count, first, last)): ([_; 2], _)| json!({"origin": origin, "reason": reason, "count": count, "first": first, "last": last});
+    let group = |([origin, reason], (count, first, last)): ([_; 2], _)| {
+        json!({
+            "origin": origin,
+            "reason": reason,
+            "count": count,
+            "first": first,
+            "last": last,
+        })
+    };
     let mut groups: Vec<Value> = groups.into_iter().map(group).collect();
     groups.sort_by_key(|group| Reverse(group["count"].as_u64()));
     session.rows(groups, DEATHS)

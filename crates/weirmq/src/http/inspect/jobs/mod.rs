@@ -38,18 +38,26 @@ struct Request {
     filters: BTreeMap<String, Value>,
 }
 
-pub(in crate::http) async fn start<const REPLAYS: bool>(call: Call) -> Reply {
+pub(in crate::http) async fn replay(call: Call) -> Reply {
+    start(call, true).await
+}
+
+pub(in crate::http) async fn discard(call: Call) -> Reply {
+    start(call, false).await
+}
+
+async fn start(call: Call, replays: bool) -> Reply {
     call.allow_parameters(&[])?;
     let mut mandate = Mandate {
         vhost: call.vhost()?,
         user: call.name.clone(),
         queue: call.path("queue").to_owned(),
-        replays: REPLAYS,
+        replays,
         to: None,
     };
     call.ask(|hub| mandate.check(hub)).await?;
     let Request { positions, limit, rate, dry_run, to, filters } = call.json().await?;
-    if to.is_some() && !REPLAYS {
+    if to.is_some() && !replays {
         return Err(Problem::bad("only a replay takes the field `to`"));
     } else if positions.as_ref().is_some_and(|positions| positions.len() > MAX_POSITIONS) {
         return Err(Problem::bad(format!("positions is over the limit of {MAX_POSITIONS}")));
@@ -68,7 +76,7 @@ pub(in crate::http) async fn start<const REPLAYS: bool>(call: Call) -> Reply {
     let id = BASE64_URL_SAFE_NO_PAD.encode(crate::passwords::random::<9>()).replace('-', "_");
     let report = call.app.jobs.add(Report {
         id: id.clone(),
-        kind: if REPLAYS { "replay" } else { "discard" },
+        kind: if replays { "replay" } else { "discard" },
         vhost: call.path("vhost").to_owned(),
         queue: mandate.queue.clone(),
         user: call.name.clone(),
