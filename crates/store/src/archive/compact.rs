@@ -1,7 +1,7 @@
 //! Compaction, in steps that each leave a complete manifest, so that checkpoints can come between any two.
 
 use super::Archive;
-use super::plan::{self, Job};
+use super::plan::{self, Job, Pace};
 use crate::format::Name;
 use crate::manifest::{Catalog, Shelf};
 use crate::table::{Files, Kind, Merge, Writer};
@@ -15,23 +15,35 @@ impl Archive {
     ///
     /// A failure changes nothing. A damaged file is reported once, and then left as it is.
     pub fn compact(&mut self) -> Result<bool> {
+        self.compact_at(Pace::Quiet)
+    }
+
+    /// [`compact`](Self::compact) while the journal needs the disk. Timers that are far from `now_ms` stay unmerged,
+    /// up to a bound.
+    pub fn compact_under_load(&mut self, now_ms: u64) -> Result<bool> {
+        self.compact_at(Pace::Busy { now_ms })
+    }
+
+    fn compact_at(&mut self, pace: Pace) -> Result<bool> {
         self.delete_needless()?;
         let has_room = !self.room.reserve.is_short();
         let catalog = self.reader.catalog().clone();
         // Keys go first: they are small, and every lookup pays for each run of them.
         match self.compact_keys(&catalog, has_room) {
-            Ok(false) => self.compact_tables(&catalog, has_room),
+            Ok(false) => self.compact_tables(&catalog, has_room, pace),
             // The room that they lack may be that of dead messages.
-            Err(error) if error.is_full() => self.compact_tables(&catalog, has_room)?.then_some(true).ok_or(error),
+            Err(error) if error.is_full() => {
+                self.compact_tables(&catalog, has_room, pace)?.then_some(true).ok_or(error)
+            }
             outcome => outcome,
         }
     }
 
-    fn compact_tables(&mut self, catalog: &Catalog, has_room: bool) -> Result<bool> {
-        let mut job = self.job.take().filter(|_| has_room);
+    fn compact_tables(&mut self, catalog: &Catalog, has_room: bool, pace: Pace) -> Result<bool> {
+        let mut job = self.job.take().filter(|job| has_room && (pace == Pace::Quiet || !job.needs_quiet));
         if job.is_none() && (self.changed || !has_room) {
-            job = plan::next_job(catalog, &self.room.options, &self.damaged, self.next_table, has_room);
-            self.changed = job.is_some() || !has_room;
+            job = plan::next_job(catalog, &self.room.options, &self.damaged, self.next_table, has_room, pace);
+            self.changed = job.is_some() || !has_room || pace != Pace::Quiet;
         }
         let Some(job) = job else { return Ok(false) };
         let mut finished = false;

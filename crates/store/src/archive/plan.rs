@@ -8,6 +8,18 @@ use crate::reserve::Claim;
 use crate::table::{Kind, Run, Table};
 use crate::{Options, TimerKey};
 
+/// Time enough to merge all the runs that may have been put off, before their timers fire.
+const MERGE_AHEAD_MS: u64 = 10 * 60 * 1000;
+/// So many merges may be put off. Until they are done, listing timers reads a block of each run.
+const MAX_MERGES_OWED: usize = 16;
+
+/// Whether the disk has time to spare. What a merge writes delays the journal's syncs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Pace {
+    Quiet,
+    Busy { now_ms: u64 },
+}
+
 /// Tables whose live entries are to be merged into one run.
 pub(super) struct Job {
     pub(super) kind: Kind,
@@ -15,6 +27,8 @@ pub(super) struct Job {
     pub(super) run: Run,
     /// A job that frees space may borrow from the reserve.
     pub(super) claim: Claim,
+    /// It is given up when the disk gets busy, and what is left of it is planned anew.
+    pub(super) needs_quiet: bool,
 }
 
 struct Weighed {
@@ -40,6 +54,7 @@ pub(super) fn next_job(
     damaged: &BTreeSet<u64>,
     run_id: u64,
     has_room: bool,
+    pace: Pace,
 ) -> Option<Job> {
     let planners = [Kind::Timers, Kind::Items].map(|kind| {
         let mut tables = BTreeMap::new();
@@ -51,7 +66,8 @@ pub(super) fn next_job(
         }
         Planner { catalog, options, kind, tables: tables.into_values().collect(), run_id }
     });
-    let tidy = |planner: &Planner| planner.overlapping().or_else(|| planner.scattered()).or_else(|| planner.small());
+    let tidy =
+        |planner: &Planner| planner.overlapping(pace).or_else(|| planner.scattered()).or_else(|| planner.small());
     let allowed_bytes = if has_room { options.garbage_bytes } else { 0 };
     let freeing = planners.iter().find_map(|planner| planner.mostly_dead(allowed_bytes));
     freeing.or_else(|| planners.iter().filter(|_| has_room).find_map(tidy))
@@ -61,7 +77,7 @@ impl Planner<'_> {
     fn job<'w>(&self, inputs: impl IntoIterator<Item = &'w Weighed>, rise: u8, claim: Claim) -> Job {
         let (inputs, levels): (_, Vec<u8>) = inputs.into_iter().map(|w| (w.number, w.table.run.level)).unzip();
         let level = levels.into_iter().max().unwrap_or(0).saturating_add(rise);
-        Job { kind: self.kind, inputs, run: Run { level, id: self.run_id }, claim }
+        Job { kind: self.kind, inputs, run: Run { level, id: self.run_id }, claim, needs_quiet: false }
     }
 
     /// Some garbage is allowed, so that the file at the head of a draining queue is not copied just before it goes.
@@ -82,10 +98,15 @@ impl Planner<'_> {
     }
 
     /// Firing reads a block of each run that covers the moment. Runs that follow one another cost nothing, and stay.
-    fn overlapping(&self) -> Option<Job> {
+    fn overlapping(&self, pace: Pace) -> Option<Job> {
         if self.kind != Kind::Timers {
             return None;
         }
+        let merge_runs = self.options.merge_runs;
+        let too_many = |moment: TimerKey| match pace {
+            Pace::Busy { now_ms } if moment.due_ms > now_ms + MERGE_AHEAD_MS => MAX_MERGES_OWED * merge_runs,
+            _ => merge_runs,
+        };
         let runs: BTreeMap<u64, Run> = self.tables.iter().map(|w| (w.number, w.table.run)).collect();
         let crowd = self.catalog.streams.values().find_map(|shelf| {
             let sections = &shelf.sections[self.kind as usize];
@@ -96,10 +117,11 @@ impl Planner<'_> {
             spans.into_iter().find_map(|(run, first, last)| {
                 open.retain(|other, end| other.level == run.level && *end >= first);
                 open.insert(run, last);
-                (open.len() >= self.options.merge_runs).then(|| open.clone())
+                (open.len() >= too_many(first)).then(|| open.keys().copied().take(merge_runs).collect::<Vec<_>>())
             })
         })?;
-        Some(self.job(self.tables.iter().filter(|w| crowd.contains_key(&w.table.run)), 1, Claim::None))
+        let job = self.job(self.tables.iter().filter(|w| crowd.contains(&w.table.run)), 1, Claim::None);
+        Some(Job { needs_quiet: pace == Pace::Quiet, ..job })
     }
 
     /// A backlog over thousands of streams makes many small sections, each of which takes memory. Merging joins them.

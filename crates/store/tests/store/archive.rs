@@ -166,3 +166,34 @@ fn reads_stay_correct_while_files_are_replaced() {
         done.store(true, Relaxed);
     });
 }
+
+#[test]
+fn under_load_far_timers_stay_unmerged_until_they_are_near_or_too_many_or_the_disk_is_quiet() {
+    const FAR_MS: u64 = 3_600_000;
+    let with_runs = |runs: u64| {
+        let disk = FakeDisk::new(1);
+        let mut store = open(&disk);
+        for run in 0..runs {
+            let timers = (run * 40..run * 40 + 40).map(|n| timer(FAR_MS + n % 40, n)).collect();
+            checkpoint(&mut store, vec![stream(1, 0..run * 40 + 40, vec![], timers)]);
+        }
+        (names(&disk, "timers"), disk, store)
+    };
+    let rewritten = |runs: u64, now_ms: u64| {
+        let (files, disk, mut store) = with_runs(runs);
+        while store.archive.compact_under_load(now_ms).unwrap() {}
+        assert_eq!(read_timers(&store, 1).len() as u64, runs * 40);
+        files.iter().filter(|file| !names(&disk, "timers").contains(file)).count()
+    };
+    assert_eq!([rewritten(47, 0), rewritten(48, 0), rewritten(9, FAR_MS - 60_000)], [0, 3, 9]);
+
+    // A merge that the load interrupts goes on in the next quiet time.
+    let (files, disk, mut store) = with_runs(3);
+    let timers = read_timers(&store, 1);
+    assert!(store.archive.compact().unwrap());
+    assert!(!store.archive.compact_under_load(0).unwrap());
+    assert!(files.iter().all(|file| names(&disk, "timers").contains(file)));
+    compact(&mut store);
+    assert!(files.iter().all(|file| !names(&disk, "timers").contains(file)));
+    assert_eq!(read_timers(&store, 1), timers);
+}

@@ -105,7 +105,8 @@ impl User {
             }
             4..6 => self.sync(store),
             6 => store.allocator.top_up().map(drop),
-            7..9 => store.archive.compact().map(drop),
+            7 => store.archive.compact().map(drop),
+            8 => store.archive.compact_under_load(0).map(drop),
             _ => self.checkpoint(store),
         }
     }

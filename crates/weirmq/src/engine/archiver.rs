@@ -1,6 +1,6 @@
 //! The thread that writes checkpoints, and compacts between them.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::Receiver;
 use weirmq_core::Cut;
@@ -11,9 +11,11 @@ use super::{Checkpointing, Engine, bridge, die};
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// A step that has failed, or waits for room, is tried again after this.
 const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(10);
+/// The disk counts as busy for so long after a checkpoint. Under a heavy load, the next one comes sooner.
+const BUSY_FOR: Duration = Duration::from_secs(1);
 
 pub(super) fn run(engine: &Engine, mut archive: Archive, cuts: &Receiver<(Cut, Mark)>) {
-    let mut pause = RETRY_AFTER;
+    let (mut pause, mut busy_until) = (RETRY_AFTER, Instant::now());
     loop {
         if let Ok((cut, mark)) = cuts.recv_timeout(pause) {
             let is_written = survive(archive.checkpoint(bridge::checkpoint(cut, mark)), "a checkpoint").is_some();
@@ -25,9 +27,13 @@ pub(super) fn run(engine: &Engine, mut archive: Archive, cuts: &Receiver<(Cut, M
                 std::thread::sleep(RETRY_AFTER);
             }
             engine.lock().state().checkpoint = if is_written { Checkpointing::Idle } else { Checkpointing::Wanted };
+            busy_until = Instant::now() + BUSY_FOR;
         }
-        let has_more = survive(archive.compact(), "compaction") == Some(true);
-        pause = if has_more { Duration::ZERO } else { LOOK_AGAIN_AFTER };
+        let (step, idle_pause) = match busy_until.checked_duration_since(Instant::now()) {
+            Some(busy_for) => (archive.compact_under_load(engine.clock.now().wall.0), busy_for),
+            None => (archive.compact(), LOOK_AGAIN_AFTER),
+        };
+        pause = if survive(step, "compaction") == Some(true) { Duration::ZERO } else { idle_pause };
         *engine.usage.lock() = archive.usage();
     }
 }
