@@ -93,6 +93,17 @@ test("a queue is created, limited, paused and purged", async () => {
   assert.deepEqual([cause, evidence.rate_limit, evidence.messages_ready], ["paused", 5, 0]);
 });
 
+test("changing a user's tags keeps their password", async () => {
+  await broker.api("PUT", ["users", "ops"], { password: "secret", tags: "management" });
+  const before = await broker.api("GET", ["users", "ops"]);
+  await visit(page, broker, "users");
+  await button("Edit", page.getByRole("row", { name: "ops" })).click();
+  await dialog().getByLabel("monitoring").check();
+  await button("Save").click();
+  await shown("Saved.");
+  assert.deepEqual(await broker.api("GET", ["users", "ops"]), { ...before, tags: ["management", "monitoring"] });
+});
+
 test("names, headers and bodies that are HTML stay text", async () => {
   const html = "<img src=x onerror=alert(1)>";
   await broker.declare(html);

@@ -40,13 +40,9 @@ function editUser(user) {
     done: t("Saved."),
     async run(values) {
       const path = ["users", user?.name ?? values.name];
-      const existing = await get(path).catch(nullOn(404));
-      if (existing && !user) throw new Error(t("A user with this name exists already."));
-      // Without either a password or a hash, the API would clear the password.
-      const secret = values.password
-        ? { password: values.password }
-        : { password_hash: existing?.password_hash, hashing_algorithm: existing?.hashing_algorithm };
-      await put(path, { ...secret, tags: tags.filter((tag) => `tag:${tag}` in values).join(",") });
+      if (!user && (await get(path).catch(nullOn(404)))) throw new Error(t("A user with this name exists already."));
+      const chosen = tags.filter((tag) => `tag:${tag}` in values);
+      await put(path, { password: values.password || undefined, tags: chosen.join(",") });
     },
   });
 }
