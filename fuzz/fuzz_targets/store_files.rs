@@ -38,8 +38,7 @@ fn timer(item: &Item) -> Timer {
 }
 
 fn key(position: u64) -> KeyWrite {
-    let key = u128::from(position).to_be_bytes()[..].into();
-    KeyWrite { key, value: vec![position as u8].into(), expires_ms: 9 + position }
+    KeyWrite { key: u128::from(position).to_be_bytes().into(), value: vec![position as u8], expires_ms: 9 + position }
 }
 
 fn open(disk: &FakeDisk, genuine: bool) -> Result<Store> {

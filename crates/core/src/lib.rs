@@ -45,5 +45,5 @@ pub use queue::{
 pub use routing::{Binding, Destination, Exchange, ExchangeSpec};
 pub use schedule::{Listing, SCHEDULE_ID, Schedule};
 pub use session::{Channel, Client, Connection, Consumer, Intake, Login, Output, Peer};
-pub use storage::{Answer, BatchIndex, Cut, Item, KeyBytes, KeyEntry, Read, StreamCut, Timer, TimerKey, Urgency};
+pub use storage::{Answer, BatchIndex, Cut, Item, KeyEntry, Read, StreamCut, Timer, TimerKey, Urgency};
 pub use time::{MAX_DELAY_MS, Now, Timestamp, Uptime};

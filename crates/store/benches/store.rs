@@ -136,11 +136,10 @@ fn timers(path: &Path) {
 }
 
 fn keys(path: &Path) {
-    let id = |n: u64| format!("order-{:032x}", Rng::with_seed(n).u128(..));
-    let key = |n: u64| [&1u64.to_be_bytes(), id(n).as_bytes()].concat().into();
+    let key = |n: u64| [&1u64.to_be_bytes(), format!("order-{:032x}", Rng::with_seed(n).u128(..)).as_bytes()].concat();
     let (mut store, start, count) = (open(path), Instant::now(), MESSAGES / 2);
     for from in (0..count).step_by(PER_CHECKPOINT as usize) {
-        let write = |n| KeyWrite { key: key(n), value: vec![1; 16].into(), expires_ms: u64::MAX };
+        let write = |n| KeyWrite { key: key(n), value: vec![1; 16], expires_ms: u64::MAX };
         checkpoint(&mut store, vec![], (from..from + PER_CHECKPOINT).map(write).collect());
     }
     rate("keys stored", count, start);

@@ -28,7 +28,7 @@ pub use disk::{Access, Disk, DiskFile, OsDisk};
 pub use error::{Damage, Error, Result};
 pub use format::FORMAT_VERSION;
 pub use journal::{Allocator, Journal, Mark};
-pub use model::{Checkpoint, Item, KeyBytes, KeyValue, KeyWrite, Stream, Timer, TimerKey};
+pub use model::{Checkpoint, Item, KeyValue, KeyWrite, Stream, Timer, TimerKey};
 pub use options::Options;
 pub use reader::Reader;
 pub use recover::{Replay, Store, open};

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
 
 use crate::Mark;
 
@@ -66,18 +65,15 @@ pub struct Stream {
 }
 
 /// A key's value, and its expiry time in milliseconds.
-pub type KeyValue = (KeyBytes, u64);
-
-/// A key or its value. One that is made of a UUID needs no allocation.
-pub type KeyBytes = SmallVec<[u8; 48]>;
+pub type KeyValue = (Vec<u8>, u64);
 
 /// A change to the key index.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct KeyWrite {
     /// Eight bytes of scope, big-endian, then the id.
-    pub key: KeyBytes,
+    pub key: Vec<u8>,
     /// The new value.
-    pub value: KeyBytes,
+    pub value: Vec<u8>,
     /// After this time it is garbage, and an earlier value of the key that expires later may be found again.
     pub expires_ms: u64,
 }

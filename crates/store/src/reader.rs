@@ -5,7 +5,7 @@ use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
 use crate::manifest::Catalog;
 use crate::table::{Entry, Files, Kind, Merge};
-use crate::{Item, KeyBytes, KeyValue, Result, Timer, TimerKey};
+use crate::{Item, KeyValue, Result, Timer, TimerKey};
 
 /// Reads items, timers and keys as of the last checkpoint. Items and timers that were garbage then are left out.
 #[derive(Clone)]
@@ -89,7 +89,7 @@ impl Reader {
     }
 
     /// Each key's value and expiry time. A key that is garbage may still be found.
-    pub fn keys(&self, keys: &[KeyBytes]) -> Result<Vec<Option<KeyValue>>> {
+    pub fn keys(&self, keys: &[Vec<u8>]) -> Result<Vec<Option<KeyValue>>> {
         self.catalog().keys.get(&self.files, keys)
     }
 }

@@ -22,7 +22,7 @@ fn fill(directory: &Path) {
     let items = Box::new((0..1000).map(|position| Item { position, enqueued_ms: 0, payload: [7; 1000].into() }));
     let stream =
         Stream { id: 5, live: (0..1000).collect(), timers_from: None, items, timers: Box::new([].into_iter()) };
-    let keys = vec![KeyWrite { key: vec![0; 9].into(), value: vec![1].into(), expires_ms: u64::MAX }];
+    let keys = vec![KeyWrite { key: vec![0; 9], value: vec![1], expires_ms: u64::MAX }];
     let (mark, streams) = (store.journal.mark(), vec![stream]);
     store
         .archive

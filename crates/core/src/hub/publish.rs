@@ -9,7 +9,7 @@ use crate::queue::Room;
 use crate::routing::{Destination, Extras, Network, Origin};
 use crate::schedule::Ticket;
 use crate::settings::Subject;
-use crate::storage::{KeyBytes, KeyEntry};
+use crate::storage::KeyEntry;
 use crate::time::MAX_DELAY_MS;
 
 /// What became of a published message.
@@ -255,7 +255,7 @@ impl Hub {
         }
         for (place, key, expires) in ids {
             if matches!(place, Destination::Queue(_)) || (outcome.routed && !outcome.refused) {
-                self.keys.put(key, KeyEntry { value: KeyBytes::new(), expires }, context);
+                self.keys.put(key, KeyEntry { value: Vec::new(), expires }, context);
             }
         }
         for place in duplicates {

@@ -117,7 +117,7 @@ impl Hub {
             }
             Record::SchedulePurged { exchange } => exchanges.get_mut(&exchange)?.schedule.clear(context),
             Record::Key { key, value, expires } => {
-                self.keys.restore(key.into(), KeyEntry { value: value.into(), expires }, &mut context.memory)
+                self.keys.restore(key.to_vec(), KeyEntry { value: value.to_vec(), expires }, &mut context.memory)
             }
             Record::Changed(change) => self.apply(change.into_owned())?,
             Record::NextId(next) => self.next_id = self.next_id.max(next),

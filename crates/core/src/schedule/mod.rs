@@ -20,7 +20,7 @@ use crate::ids::ExchangeId;
 use crate::message::Message;
 use crate::positions::Positions;
 use crate::storage::record::Record;
-use crate::storage::{KeyBytes, KeyEntry, StreamCut, Timeline, TimerKey};
+use crate::storage::{KeyEntry, StreamCut, Timeline, TimerKey};
 use crate::time::Timestamp;
 
 /// The pending messages of one exchange.
@@ -52,9 +52,7 @@ pub(crate) struct Ticket<'a> {
 impl<'a> Ticket<'a> {
     /// The entry expires when the message is due, which is what makes a later cancellation too late.
     pub(crate) fn to_entry(&self) -> KeyEntry {
-        let mut value = KeyBytes::from_slice(&self.timer.sequence.to_le_bytes());
-        value.extend_from_slice(self.routing_key);
-        KeyEntry { value, expires: self.timer.due }
+        KeyEntry { value: [&self.timer.sequence.to_le_bytes(), self.routing_key].concat(), expires: self.timer.due }
     }
 
     pub(crate) fn from_entry(entry: &'a KeyEntry) -> Option<Self> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::{iter, mem};
 
 use super::record::Record;
-use super::{KeyBytes, KeyEntry, Memory, Read};
+use super::{KeyEntry, Memory, Read};
 use crate::context::Context;
 use crate::error::{Failure, refuse};
 use crate::ids::{ExchangeId, Map};
@@ -22,35 +22,28 @@ const MIN_KEYS_PER_READ: usize = 64;
 
 /// The id of the queue or exchange, a byte for the kind of id, and the id.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Key(KeyBytes);
+pub(crate) struct Key(Vec<u8>);
 
 impl Key {
     pub(crate) fn schedule(exchange: ExchangeId, id: &[u8]) -> Self {
-        Self::new(exchange.0, b's', id)
+        Self([&exchange.0.to_be_bytes()[..], b"s", id].concat())
     }
 
     pub(crate) fn deduplication(scope: u64, id: &[u8]) -> Self {
-        Self::new(scope, b'd', id)
-    }
-
-    fn new(scope: u64, kind: u8, id: &[u8]) -> Self {
-        let mut bytes = KeyBytes::from_slice(&scope.to_be_bytes());
-        bytes.push(kind);
-        bytes.extend_from_slice(id);
-        Self(bytes)
+        Self([&scope.to_be_bytes()[..], b"d", id].concat())
     }
 }
 
 #[derive(Default)]
 pub(crate) struct Keys {
-    fresh: Map<KeyBytes, KeyEntry>,
-    frozen: Arc<Map<KeyBytes, KeyEntry>>,
+    fresh: Map<Vec<u8>, KeyEntry>,
+    frozen: Arc<Map<Vec<u8>, KeyEntry>>,
     /// What the index has answered.
-    known: Map<KeyBytes, Option<KeyEntry>>,
+    known: Map<Vec<u8>, Option<KeyEntry>>,
     /// The keys that the last round could not read, and why.
-    unreadable: Map<KeyBytes, Arc<str>>,
+    unreadable: Map<Vec<u8>, Arc<str>>,
     /// Asked for, and not yet handed to the server.
-    wanted: Vec<KeyBytes>,
+    wanted: Vec<Vec<u8>>,
     /// How many reads are under way.
     reading: usize,
     /// How many keys they ask for, until the first is answered.
@@ -77,7 +70,7 @@ impl Keys {
                     }
                     // Whoever waits asks again after the reads that are under way.
                     if self.reading == 0 {
-                        self.wanted.push(KeyBytes::from_slice(&key.0));
+                        self.wanted.push(key.0.clone());
                     }
                     return Err(Failure::Stalled);
                 }
@@ -94,10 +87,10 @@ impl Keys {
 
     /// Writes over a schedule id that has expired, so that a step back of the clock cannot revive it.
     pub(crate) fn erase(&mut self, key: Key, context: &mut Context) {
-        self.put(key, KeyEntry { value: KeyBytes::new(), expires: context.now.wall.after(ERASED_FOR_MS) }, context);
+        self.put(key, KeyEntry { value: Vec::new(), expires: context.now.wall.after(ERASED_FOR_MS) }, context);
     }
 
-    pub(crate) fn restore(&mut self, key: KeyBytes, entry: KeyEntry, memory: &mut Memory) {
+    pub(crate) fn restore(&mut self, key: Vec<u8>, entry: KeyEntry, memory: &mut Memory) {
         memory.add_fresh(ENTRY_BYTES + key.len() + entry.value.len(), 0);
         self.written_until = self.written_until.max(entry.expires);
         self.fresh.insert(key, entry);
@@ -116,14 +109,14 @@ impl Keys {
     }
 
     /// Takes in the answer to a read that began in `epoch`.
-    pub(crate) fn loaded(&mut self, epoch: u64, keys: Vec<KeyBytes>, entries: Vec<Option<KeyEntry>>) {
+    pub(crate) fn loaded(&mut self, epoch: u64, keys: Vec<Vec<u8>>, entries: Vec<Option<KeyEntry>>) {
         self.end_read();
         if epoch == self.epoch {
             self.known.extend(keys.into_iter().zip(entries));
         }
     }
 
-    pub(crate) fn failed(&mut self, keys: Vec<KeyBytes>, reason: String) {
+    pub(crate) fn failed(&mut self, keys: Vec<Vec<u8>>, reason: String) {
         self.end_read();
         let reason: Arc<str> = reason.into();
         self.unreadable.extend(keys.into_iter().map(|key| (key, reason.clone())));
@@ -160,7 +153,7 @@ impl Keys {
     }
 
     /// Sets the fresh keys aside for a checkpoint.
-    pub(crate) fn freeze(&mut self, now: Timestamp) -> Box<dyn Iterator<Item = (KeyBytes, KeyEntry)> + Send> {
+    pub(crate) fn freeze(&mut self, now: Timestamp) -> Box<dyn Iterator<Item = (Vec<u8>, KeyEntry)> + Send> {
         self.swept_until = now;
         // Growing would hash every key again, and the next stretch is most likely like this one.
         let room = Map::with_capacity_and_hasher(self.fresh.len(), Default::default());

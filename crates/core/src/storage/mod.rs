@@ -13,7 +13,6 @@ mod timeline;
 use std::ops::Range;
 
 use roaring::RoaringTreemap;
-use smallvec::SmallVec;
 
 pub(crate) use journal::Journal;
 pub use journal::{BatchIndex, Urgency};
@@ -51,14 +50,11 @@ pub struct TimerKey {
 /// A deadline, and the message itself if it is a scheduled one.
 pub type Timer = (TimerKey, Option<Message>);
 
-/// A key of the key index, or its value. One that is made of a UUID needs no allocation.
-pub type KeyBytes = SmallVec<[u8; 48]>;
-
 /// What the key index holds under a schedule id or a deduplication id.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct KeyEntry {
     /// Empty for a deduplication id.
-    pub value: KeyBytes,
+    pub value: Vec<u8>,
     /// From then on the entry counts as absent.
     pub expires: Timestamp,
 }
@@ -72,7 +68,7 @@ pub enum Read {
     /// The first `max_bytes` of the stream's timers `from` a key on. A checkpoint changes the `epoch`.
     Timers { stream: StreamId, from: TimerKey, max_bytes: usize, epoch: u64 },
     /// The entries under `keys`.
-    Keys { keys: Vec<KeyBytes>, epoch: u64 },
+    Keys { keys: Vec<Vec<u8>>, epoch: u64 },
 }
 
 /// What a [`Read`] found.
@@ -98,7 +94,7 @@ pub struct Cut {
     /// Every stream that holds something, by ascending id.
     pub streams: Vec<StreamCut>,
     /// The keys written since the last checkpoint.
-    pub keys: Box<dyn Iterator<Item = (KeyBytes, KeyEntry)> + Send>,
+    pub keys: Box<dyn Iterator<Item = (Vec<u8>, KeyEntry)> + Send>,
     /// The queues and exchanges whose keys are still wanted.
     pub key_scopes: Vec<u64>,
 }

@@ -16,7 +16,7 @@ pub(crate) use self::merge::KeyJob;
 pub(crate) use self::table::{Cursor, Entry, KeyTable};
 pub(crate) use self::writer::KeyWriter;
 use crate::table::{Files, Sink};
-use crate::{KeyBytes, KeyValue, KeyWrite, Result};
+use crate::{KeyValue, KeyWrite, Result};
 
 /// What the manifest knows of the keys.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -56,7 +56,7 @@ impl KeyIndex {
     }
 
     /// Each key's latest value and expiry time.
-    pub(crate) fn get(&self, files: &Files, keys: &[KeyBytes]) -> Result<Vec<Option<KeyValue>>> {
+    pub(crate) fn get(&self, files: &Files, keys: &[Vec<u8>]) -> Result<Vec<Option<KeyValue>>> {
         let mut sought: Vec<(u64, usize)> = keys.iter().map(|key| self.hash(key)).zip(0..).collect();
         sought.sort_unstable();
         let (mut found, mut passed) = (vec![None; keys.len()], vec![false; keys.len()]);

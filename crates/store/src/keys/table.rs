@@ -9,7 +9,7 @@ use super::KeyIndex;
 use super::filter::Filter;
 use crate::format::{self, BLOCK_HEAD_BYTES, Name};
 use crate::table::Files;
-use crate::{Error, KeyBytes, KeyValue, Result};
+use crate::{Error, KeyValue, Result};
 
 /// A table, as the manifest lists it.
 #[derive(Clone, Serialize, Deserialize)]
@@ -79,7 +79,7 @@ impl KeyTable {
         while at < block.bytes.len() {
             let entry = block.entry(&mut at).ok_or_else(|| self.malformed(files, &block))?;
             if entry.key == key {
-                return Ok(Some((KeyBytes::from_slice(entry.value), entry.expires_ms)));
+                return Ok(Some((entry.value.to_vec(), entry.expires_ms)));
             }
         }
         Ok(None)

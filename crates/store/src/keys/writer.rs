@@ -7,7 +7,7 @@ use super::filter::Filter;
 use super::table::{Entry, Guide};
 use super::{KeyIndex, KeyTable};
 use crate::table::Sink;
-use crate::{KeyBytes, Result, format};
+use crate::{Result, format};
 
 const SAMPLES: usize = 16;
 
@@ -17,7 +17,7 @@ pub(crate) struct KeyWriter<'a> {
     hashes: Vec<u64>,
     /// The last hash that was offered, and the keys that came with it.
     last_hash: Option<u64>,
-    last_keys: Vec<KeyBytes>,
+    last_keys: Vec<Vec<u8>>,
     latest_ms: u64,
     samples: Vec<(u64, u64)>,
 }
@@ -35,10 +35,10 @@ impl<'a> KeyWriter<'a> {
             if self.sink.open_block_bytes() >= self.sink.options.key_block_bytes {
                 self.sink.end_block()?;
             }
-        } else if self.last_keys.iter().any(|key| **key == *entry.key) {
+        } else if self.last_keys.iter().any(|key| key == entry.key) {
             return Ok(());
         }
-        self.last_keys.push(KeyBytes::from_slice(entry.key));
+        self.last_keys.push(entry.key.to_vec());
         if index.is_garbage(entry.scope(), entry.expires_ms) {
             return Ok(());
         }

@@ -46,7 +46,7 @@ pub(crate) fn timer(due_ms: u64, position: u64) -> Timer {
 }
 
 pub(crate) fn key(scope: u64, id: &str, expires_ms: u64) -> KeyWrite {
-    KeyWrite { key: [&scope.to_be_bytes(), id.as_bytes()].concat().into(), value: id.as_bytes().into(), expires_ms }
+    KeyWrite { key: [&scope.to_be_bytes(), id.as_bytes()].concat(), value: id.into(), expires_ms }
 }
 
 pub(crate) fn stream(id: u64, live: impl IntoIterator<Item = u64>, items: Vec<Item>, mut timers: Vec<Timer>) -> Stream {

@@ -156,7 +156,7 @@ impl User {
         for _ in 0..rng.usize(..60) {
             let id = rng.u64(..KEYS);
             let expires_ms = cut.keys.get(&id).map_or(number as u64, |old| old.expires_ms) + rng.u64(..=id / 10);
-            keys.push(KeyWrite { value: rng.u32(..).to_le_bytes()[..].into(), ..key(1, &id.to_string(), expires_ms) });
+            keys.push(KeyWrite { value: rng.u32(..).to_le_bytes().into(), ..key(1, &id.to_string(), expires_ms) });
             cut.keys.insert(id, keys[keys.len() - 1].clone());
         }
         cut.keys.retain(|_, write| write.expires_ms >= number as u64);

@@ -30,7 +30,7 @@ fn everything_survives_a_reopening() {
     assert_eq!(read_timers(&store, 1), [timer(5, 5)]);
     assert_eq!(
         store.reader.keys(&[key(3, "id", 0).key, key(4, "id", 0).key]).unwrap(),
-        [Some((b"id"[..].into(), 9)), None]
+        [Some((b"id".into(), 9)), None]
     );
 }
 
