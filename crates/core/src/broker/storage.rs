@@ -53,6 +53,11 @@ impl Broker {
         self.hub.context.journal.batch_bytes()
     }
 
+    /// How many records have been journaled since the start, removals aside. It tells how heavy the load is.
+    pub fn journaled_records(&self) -> u64 {
+        self.hub.context.journal.records()
+    }
+
     /// Closes the open batch and swaps it into `batch`. Once it is on disk, say so with [`synced`](Self::synced).
     pub fn take_batch(&mut self, batch: &mut Vec<u8>) -> BatchIndex {
         if self.hub.context.journal.is_fuller_than(1) {

@@ -40,6 +40,8 @@ pub(crate) struct Journal {
     synced: BatchIndex,
     /// The batch that holds the latest change of definitions.
     definitions: BatchIndex,
+    /// Since the start, removals aside.
+    records: u64,
 }
 
 struct Removal {
@@ -54,6 +56,7 @@ impl Journal {
     pub(crate) fn write(&mut self, record: &Record<'_>) {
         self.finish_removal();
         record.append_to(&mut self.batch);
+        self.records += 1;
         if let Record::Changed(_) = record {
             self.definitions = self.head();
         }
@@ -123,6 +126,10 @@ impl Journal {
             true if self.awaited || self.batch.len() >= EAGER_BYTES => Urgency::Now,
             true => Urgency::Soon,
         }
+    }
+
+    pub(crate) fn records(&self) -> u64 {
+        self.records
     }
 
     pub(crate) fn batch_bytes(&self) -> usize {

@@ -11,11 +11,12 @@ use super::{Checkpointing, Engine, bridge, die};
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// A step that has failed, or waits for room, is tried again after this.
 const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(10);
-/// The disk counts as busy for so long after a checkpoint. Under a heavy load, the next one comes sooner.
-const BUSY_FOR: Duration = Duration::from_secs(1);
+/// From this load on, merges that can wait do.
+const HEAVY_RECORDS_PER_S: f64 = 20_000.0;
+const LOAD_WINDOW: Duration = Duration::from_millis(500);
 
 pub(super) fn run(engine: &Engine, mut archive: Archive, cuts: &Receiver<(Cut, Mark)>) {
-    let (mut pause, mut busy_until) = (RETRY_AFTER, Instant::now());
+    let (mut pause, mut load) = (RETRY_AFTER, Load { since: Instant::now(), records: 0, was_heavy: false });
     loop {
         if let Ok((cut, mark)) = cuts.recv_timeout(pause) {
             let is_written = survive(archive.checkpoint(bridge::checkpoint(cut, mark)), "a checkpoint").is_some();
@@ -27,14 +28,33 @@ pub(super) fn run(engine: &Engine, mut archive: Archive, cuts: &Receiver<(Cut, M
                 std::thread::sleep(RETRY_AFTER);
             }
             engine.lock().state().checkpoint = if is_written { Checkpointing::Idle } else { Checkpointing::Wanted };
-            busy_until = Instant::now() + BUSY_FOR;
         }
-        let (step, idle_pause) = match busy_until.checked_duration_since(Instant::now()) {
-            Some(busy_for) => (archive.compact_under_load(engine.clock.now().wall.0), busy_for),
-            None => (archive.compact(), LOOK_AGAIN_AFTER),
+        let (step, idle_pause) = match load.is_heavy(engine) {
+            true => (archive.compact_under_load(engine.clock.now().wall.0), LOAD_WINDOW),
+            false => (archive.compact(), LOOK_AGAIN_AFTER),
         };
         pause = if survive(step, "compaction") == Some(true) { Duration::ZERO } else { idle_pause };
         *engine.usage.lock() = archive.usage();
+    }
+}
+
+/// How fast the journal grows.
+struct Load {
+    /// When the present window began, and the count of records then.
+    since: Instant,
+    records: u64,
+    /// In the window before.
+    was_heavy: bool,
+}
+
+impl Load {
+    fn is_heavy(&mut self, engine: &Engine) -> bool {
+        if self.since.elapsed() >= LOAD_WINDOW {
+            let records = engine.lock().journaled_records();
+            let per_second = (records - self.records) as f64 / self.since.elapsed().as_secs_f64();
+            *self = Self { since: Instant::now(), records, was_heavy: per_second >= HEAVY_RECORDS_PER_S };
+        }
+        self.was_heavy
     }
 }
 
