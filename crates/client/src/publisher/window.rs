@@ -104,6 +104,11 @@ pub(super) struct Window {
     next_to_send: u64,
     /// Messages below this number were on a channel that the broker closed over one of them.
     suspects_end: u64,
+    /// How many are on the current channel.
+    out: usize,
+    /// Set by a lost channel, and raised by each outcome. Else a link that never outlives a whole window would never
+    /// bring a confirm.
+    max_out: Option<usize>,
 }
 
 impl Window {
@@ -120,12 +125,14 @@ impl Window {
     pub(super) fn can_send(&self) -> bool {
         let oldest_is_out_alone =
             self.pending.keys().next().is_some_and(|&oldest| oldest < self.suspects_end.min(self.next_to_send));
-        !oldest_is_out_alone && self.pending.range(self.next_to_send..).next().is_some()
+        let has_room = self.max_out.is_none_or(|max_out| self.out < max_out);
+        !oldest_is_out_alone && has_room && self.pending.range(self.next_to_send..).next().is_some()
     }
 
     pub(super) fn take_next(&mut self) -> Option<(u64, Envelope, Option<Due>)> {
         let (&number, pending) = self.pending.range_mut(self.next_to_send..).next()?;
         self.next_to_send = number + 1;
+        self.out += 1;
         pending.sends += 1;
         pending.returned = false;
         Some((number, pending.envelope.clone(), pending.due))
@@ -158,8 +165,10 @@ impl Window {
     }
 
     pub(super) fn resolve(&mut self, number: u64, outcome: Outcome) {
-        if let Some(pending) = self.pending.remove(&number)
-            && let Err(Answer { outcome, .. }) = pending.reply.send(Answer { outcome, resent: pending.sends > 1 })
+        let Some(pending) = self.pending.remove(&number) else { return };
+        self.out -= 1;
+        self.max_out = self.max_out.map(|max_out| max_out.saturating_add(1));
+        if let Err(Answer { outcome, .. }) = pending.reply.send(Answer { outcome, resent: pending.sends > 1 })
             && outcome != Outcome::Confirmed
         {
             tracing::warn!(routing_key = ?pending.envelope.routing_key, ?outcome, "nobody awaited a failed publish");
@@ -177,6 +186,9 @@ impl Window {
 
     /// Everything is to be sent again, on a new channel.
     pub(super) fn rewind(&mut self) {
-        self.next_to_send = 0;
+        if self.out > 0 {
+            self.max_out = Some(self.out.div_ceil(2));
+        }
+        (self.next_to_send, self.out) = (0, 0);
     }
 }
