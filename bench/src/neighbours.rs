@@ -13,18 +13,33 @@ use crate::scaled;
 
 /// The differences are smaller than a machine's noise, so the two sides take many short turns.
 const ROUNDS: usize = 41;
+/// One process can be a few percent faster than another for its whole life, so each trial starts its own.
+const TRIALS: usize = 7;
 
 fn plain_rate(broker: &Broker) -> f64 {
     end_to_end(broker, scaled(300_000), 100, |_, _| {})
 }
 
-fn compare(what: &str, alone: impl Fn() -> f64, disturbed: impl Fn() -> f64) {
+fn compare(alone: impl Fn() -> f64, disturbed: impl Fn() -> f64) -> f64 {
     let ratio =
         |round: usize| if round.is_multiple_of(2) { disturbed() / alone() } else { alone().recip() * disturbed() };
-    println!("  {what}: {:.3} of its rate alone", median((0..ROUNDS).map(ratio)));
+    median((0..ROUNDS).map(ratio))
+}
+
+fn report(what: &str, trial: fn() -> f64) {
+    let shares = [(); TRIALS].map(|()| trial());
+    println!("  {what}: {:.3} of its rate alone, the median of {shares:.3?}", median(shares.into_iter()));
 }
 
 pub(crate) fn bystander() {
+    report("beside a queue that uses every feature", beside_every_feature);
+}
+
+pub(crate) fn scrape() {
+    report("while the metrics of 1,000 queues are scraped four times a second", while_scraped);
+}
+
+fn beside_every_feature() -> f64 {
     let (empty, busy) = (Broker::start(json!({})), Broker::start(json!({})));
     let arguments = json!({
         "x-message-deduplication": true, "x-cache-ttl": 3_600_000, "x-ordering-key": "header:x-deduplication-header",
@@ -42,10 +57,10 @@ pub(crate) fn bystander() {
         };
     });
     neighbour.subscribe("other", 0);
-    compare("beside a queue that uses every feature", || plain_rate(&empty), || plain_rate(&busy));
+    compare(|| plain_rate(&empty), || plain_rate(&busy))
 }
 
-pub(crate) fn scrape() {
+fn while_scraped() -> f64 {
     let broker = Broker::start(json!({}));
     let queues: Vec<_> = (0..1000).map(|number| json!({"name": number.to_string(), "durable": true})).collect();
     broker.api("POST", "/definitions/%2F", json!({"queues": queues}));
@@ -63,5 +78,5 @@ pub(crate) fn scrape() {
             rate
         })
     };
-    compare("while the metrics of 1,000 queues are scraped four times a second", || plain_rate(&broker), scraped);
+    compare(|| plain_rate(&broker), scraped)
 }
