@@ -1,6 +1,7 @@
 //! One behaviour at a time, with a disk that never fails and a clock that moves only when told to.
 
 mod delivery;
+mod duplicates;
 mod expiry;
 mod pacing;
 mod retries;
@@ -66,6 +67,26 @@ impl Rig {
     fn new(arguments: &[(&str, Value<'_>)]) -> Self {
         let mut rig = Self::boot(Hardware::new(1));
         rig.declare("q", arguments);
+        rig
+    }
+
+    /// With the queue `q`, bound to the exchange `x`.
+    fn behind_exchange(kind: &str, arguments: &[(&str, Value<'_>)]) -> Self {
+        let (mut rig, arguments) = (Self::new(&[]), table(arguments));
+        rig.clients[0].send(Method::ExchangeDeclare {
+            exchange: "x",
+            kind,
+            passive: false,
+            durable: true,
+            auto_delete: false,
+            internal: false,
+            no_wait: true,
+            arguments: arguments.as_table(),
+        });
+        let (routing_key, arguments) = Default::default();
+        let events =
+            rig.call(0, Method::QueueBind { queue: "q", exchange: "x", routing_key, no_wait: false, arguments });
+        assert_eq!(events[0].method(), Method::QueueBindOk);
         rig
     }
 

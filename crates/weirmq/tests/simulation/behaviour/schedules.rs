@@ -1,4 +1,4 @@
-//! Delayed messages, their ids, and duplicates.
+//! Delayed messages and their ids.
 
 use super::*;
 
@@ -20,6 +20,19 @@ fn a_delayed_message_is_routed_when_due_with_its_header_spent() {
     assert_eq!(rig.depth("q").ready, 0);
     rig.wait(1);
     assert_eq!(rig.drain("q")[0].header(DELAY), None);
+}
+
+#[test]
+fn x_delayed_exchange_makes_a_plain_exchange_honour_x_delay() {
+    for (delays, ready_at_once) in [(true, 0), (false, 1)] {
+        let mut rig = Rig::behind_exchange("fanout", &[("x-delayed-exchange", Value::Bool(delays))]);
+        rig.send(0, ("x", ""), "later", &[("x-delay", int(500))]);
+        rig.settle();
+        rig.wait(500);
+        assert_eq!(rig.depth("q").ready, ready_at_once);
+        rig.wait(1);
+        assert_eq!(rig.depth("q").ready, 1);
+    }
 }
 
 #[test]
@@ -103,48 +116,4 @@ fn a_transaction_can_cancel_what_it_has_scheduled() {
     assert_eq!(rig.call(client, Method::TxCommit)[0].method(), Method::TxCommitOk);
     rig.wait(200);
     assert_eq!((rig.depth("q").ready, rig.depth("dead").ready), (0, 1));
-}
-
-#[test]
-fn a_duplicate_is_confirmed_and_dropped_until_its_id_expires() {
-    let mut rig = Rig::new(&[("x-message-deduplication", Value::Bool(true)), ("x-cache-ttl", int(1000))]);
-    let id = [("x-deduplication-header", "a".into())];
-    rig.publish("q", "first", &id);
-    rig.checkpoint();
-    rig.crash(0);
-    assert_eq!(rig.publish("q", "duplicate", &id), ["basic.ack"]);
-    rig.publish("q", "no id", &[]);
-    rig.wait(1001);
-    rig.publish("q", "anew", &id);
-    assert_eq!(texts(&rig.drain("q")), ["first", "no id", "anew"]);
-    assert_eq!(rig.queue("q").unwrap().counts().duplicates, 1);
-}
-
-#[test]
-fn a_refused_message_leaves_no_id_behind() {
-    let mut rig = Rig::new(&[
-        ("x-message-deduplication", Value::Bool(true)),
-        ("x-max-length", int(1)),
-        ("x-overflow", "reject-publish".into()),
-    ]);
-    let id = [("x-deduplication-header", "a".into())];
-    rig.publish("q", "filler", &[]);
-    assert_eq!(rig.publish("q", "resent", &id), ["basic.nack"]);
-    rig.drain("q");
-    rig.publish("q", "resent", &id);
-    assert_eq!(texts(&rig.drain("q")), ["resent"]);
-}
-
-#[test]
-fn a_return_from_a_dead_letter_loop_is_no_duplicate() {
-    let back =
-        |queue: &'static str| [("x-dead-letter-exchange", "".into()), ("x-dead-letter-routing-key", queue.into())];
-    let mut rig = Rig::new(&[&back("wait")[..], &[("x-message-deduplication", Value::Bool(true))]].concat());
-    rig.declare("wait", &[&back("q")[..], &[("x-message-ttl", int(50))]].concat());
-    rig.publish("q", "again", &[("x-deduplication-header", "a".into())]);
-    let consumer = rig.consume("q", 1);
-    let first = rig.events(consumer);
-    rig.nack(consumer, &first[0], false);
-    rig.wait(51);
-    assert_eq!(texts(&rig.events(consumer)), ["again"]);
 }

@@ -1,0 +1,80 @@
+//! Duplicates, at a queue or an exchange.
+
+use super::*;
+
+#[test]
+fn a_duplicate_is_confirmed_and_dropped_until_its_id_expires() {
+    let mut rig = Rig::new(&[("x-message-deduplication", Value::Bool(true)), ("x-cache-ttl", int(1000))]);
+    let id = [("x-deduplication-header", "a".into())];
+    rig.publish("q", "first", &id);
+    rig.checkpoint();
+    rig.crash(0);
+    assert_eq!(rig.publish("q", "duplicate", &id), ["basic.ack"]);
+    rig.publish("q", "no id", &[]);
+    rig.wait(1001);
+    rig.publish("q", "anew", &id);
+    assert_eq!(texts(&rig.drain("q")), ["first", "no id", "anew"]);
+    assert_eq!(rig.queue("q").unwrap().counts().duplicates, 1);
+}
+
+#[test]
+fn a_refused_message_leaves_no_id_behind() {
+    let mut rig = Rig::new(&[
+        ("x-message-deduplication", Value::Bool(true)),
+        ("x-max-length", int(1)),
+        ("x-overflow", "reject-publish".into()),
+    ]);
+    let id = [("x-deduplication-header", "a".into())];
+    rig.publish("q", "filler", &[]);
+    assert_eq!(rig.publish("q", "resent", &id), ["basic.nack"]);
+    rig.drain("q");
+    rig.publish("q", "resent", &id);
+    assert_eq!(texts(&rig.drain("q")), ["resent"]);
+}
+
+#[test]
+fn a_return_from_a_dead_letter_loop_is_no_duplicate() {
+    let back =
+        |queue: &'static str| [("x-dead-letter-exchange", "".into()), ("x-dead-letter-routing-key", queue.into())];
+    let mut rig = Rig::new(&[&back("wait")[..], &[("x-message-deduplication", Value::Bool(true))]].concat());
+    rig.declare("wait", &[&back("q")[..], &[("x-message-ttl", int(50))]].concat());
+    rig.publish("q", "again", &[("x-deduplication-header", "a".into())]);
+    let consumer = rig.consume("q", 1);
+    let first = rig.events(consumer);
+    rig.nack(consumer, &first[0], false);
+    rig.wait(51);
+    assert_eq!(texts(&rig.events(consumer)), ["again"]);
+}
+
+#[test]
+fn an_exchange_drops_duplicates_by_its_argument_or_its_type_whatever_the_cache_size() {
+    for (kind, argument) in [
+        ("fanout", ("x-message-deduplication", Value::Bool(true))),
+        ("x-message-deduplication", ("x-cache-size", int(1))),
+    ] {
+        let mut rig = Rig::behind_exchange(kind, &[argument]);
+        let send = |rig: &mut Rig, body, id: &str| {
+            rig.send(0, ("x", ""), body, &[("x-deduplication-header", id.into())]);
+            assert!(matches!(rig.events(0)[0].method(), Method::BasicAck { .. }));
+        };
+        send(&mut rig, "first", "a");
+        send(&mut rig, "second", "b");
+        rig.crash(0);
+        send(&mut rig, "duplicate", "a");
+        assert_eq!(texts(&rig.drain("q")), ["first", "second"], "{kind}");
+    }
+}
+
+#[test]
+fn the_message_id_can_take_the_place_of_the_header() {
+    let mut rig =
+        Rig::new(&[("x-message-deduplication", Value::Bool(true)), ("x-deduplicate-by", "message-id".into())]);
+    let headers = table(&[("x-deduplication-header", "the same for all".into())]);
+    for (body, id) in [("first", Some("a")), ("duplicate", Some("a")), ("second", Some("b")), ("no id", None)] {
+        let message_id = id.map(|id| Short(id.as_bytes()));
+        let properties = Properties { message_id, headers: Some(headers.as_table()), ..Properties::default() };
+        rig.clients[0].publish(("", "q"), true, properties, body.as_bytes());
+    }
+    rig.events(0);
+    assert_eq!(texts(&rig.drain("q")), ["first", "second", "no id"]);
+}
