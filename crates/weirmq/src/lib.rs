@@ -3,14 +3,10 @@
 //! This crate is the `weirmq` command. Its library exists for that binary and its tests, and is no stable API.
 
 pub mod cli;
-pub mod config;
-pub mod console;
-pub mod engine;
-pub mod http;
-pub mod logging;
-mod monitor;
-pub mod passwords;
+#[deprecated(note = "these are the broker's internals; run `weirmq serve`, and use `weirmq-client` or the HTTP API")]
+mod compat;
 mod perf;
-mod server;
 mod shovel;
-pub mod tls;
+
+#[allow(deprecated, reason = "the warning is for other crates")]
+pub use self::compat::{config, console, engine, http, logging, passwords, tls};

@@ -90,7 +90,7 @@ impl Api {
         );
         let roots = if url.scheme() == "https" { authorities(cacert)? } else { Vec::new() };
         let tls = TlsConfig::builder()
-            .unversioned_rustls_crypto_provider(crate::tls::provider())
+            .unversioned_rustls_crypto_provider(weirmq_server::tls::provider())
             .root_certs(RootCerts::from(roots.iter().map(|root| Certificate::from_der(root).to_owned())));
         // The login goes to the named host alone: through no proxy, and after no redirect.
         let config = Agent::config_builder()

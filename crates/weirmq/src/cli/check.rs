@@ -2,12 +2,10 @@
 
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use indicatif::HumanCount;
-use weirmq_core::{StreamId, stream_names};
-use weirmq_store::{Damage, OsDisk, Report};
+use weirmq_server::check::{self, Damage};
 
 use super::output::{self, safe};
 
@@ -23,19 +21,17 @@ pub(super) struct Options {
 
 pub(super) fn run(options: &Options) -> Result<()> {
     let bar = output::progress("{wide_bar} {bytes} of {total_bytes}, {eta} left")?;
-    let report = read(options, &mut |done_bytes, total_bytes| {
+    let report = check::run(&options.data_dir, options.salvage.as_deref(), &mut |done_bytes, total_bytes| {
         bar.set_length(total_bytes);
         bar.set_position(done_bytes);
     });
     bar.finish_and_clear();
     let (report, mut out) = (report?, io::stdout().lock());
 
-    let owner_of = stream_names(report.state.as_deref().unwrap_or_default());
     for damage in &report.damage {
-        let owner = damage.stream.and_then(|stream| owner_of(StreamId(stream)));
-        writeln!(out, "{}", safe(&describe(damage, owner)))?;
+        writeln!(out, "{}", safe(&describe(damage)))?;
     }
-    let [items, timers, batches, keys] = [report.items, report.timers, report.batches, report.keys].map(HumanCount);
+    let [items, timers, batches, keys] = [report.messages, report.timers, report.batches, report.ids].map(HumanCount);
     writeln!(out, "Intact: stored messages {items}, timers {timers}, ids {keys}, journal batches {batches}")?;
     let (directory, places) = (options.data_dir.display(), report.damage.len());
     if let Some(target) = &options.salvage {
@@ -51,24 +47,11 @@ pub(super) fn run(options: &Options) -> Result<()> {
     Ok(writeln!(out, "{directory} has no damage")?)
 }
 
-fn read(options: &Options, progress: weirmq_store::Progress) -> Result<Report> {
-    let disk = Arc::new(OsDisk::open_existing(&options.data_dir)?);
-    let Some(target) = &options.salvage else { return Ok(weirmq_store::check(disk, progress)?) };
-    ensure!(
-        target.canonicalize().ok() != Some(options.data_dir.canonicalize()?),
-        "--salvage needs another directory than --data-dir"
-    );
-    Ok(weirmq_store::salvage(disk, Arc::new(OsDisk::open(target)?), progress)?)
-}
-
-fn describe(damage: &Damage, owner: Option<String>) -> String {
-    let lost =
-        damage.positions.as_ref().map(|lost| format!("up to {} ", HumanCount(lost.end.saturating_sub(lost.start))));
-    match (lost, owner) {
-        (None, None) => damage.to_string(),
-        (lost, owner) => {
-            let owner = owner.map(|owner| format!(" of {owner}"));
-            format!("{damage}; {}messages{} are lost", lost.unwrap_or_default(), owner.unwrap_or_default())
-        }
+fn describe(Damage { description, owner, lost }: &Damage) -> String {
+    if lost.is_none() && owner.is_none() {
+        return description.clone();
     }
+    let lost = lost.map(|lost| format!("up to {} ", HumanCount(lost))).unwrap_or_default();
+    let owner = owner.as_ref().map(|owner| format!(" of {owner}")).unwrap_or_default();
+    format!("{description}; {lost}messages{owner} are lost")
 }

@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 use clap::Args;
+use weirmq_server::config::Loaded;
+use weirmq_server::logging;
 
 use super::output::safe;
 use super::settings::Flags;
-use crate::config::Loaded;
-use crate::{logging, server};
 
 #[derive(Args)]
 #[command(
@@ -27,5 +27,5 @@ pub(super) fn run(options: &Options) -> Result<()> {
     let Loaded { config, warnings, .. } = options.flags.load()?;
     logging::init(config.log);
     warnings.iter().for_each(|warning| tracing::warn!("{}", safe(warning)));
-    server::serve(config)
+    weirmq_server::serve(config)
 }

@@ -6,9 +6,9 @@ use std::{env, fs};
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use serde_json::json;
+use weirmq_server::config::{Loaded, Loader, Source};
 
 use super::output::{self, safe};
-use crate::config::{Loaded, Loader, Source};
 
 /// Variables without a flag, since a flag's value shows in the list of processes.
 const FIRST_START_VARIABLES: [(&str, &str); 3] = [

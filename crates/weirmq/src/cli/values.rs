@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::Value;
-use weirmq_core::settings::{Kind, Setting};
+use weirmq_server::takes_milliseconds;
 
 /// The present, in Unix milliseconds.
 pub(crate) fn now_ms() -> u64 {
@@ -49,10 +49,7 @@ pub(crate) fn pair(text: &str) -> Result<(String, Value)> {
 
 /// A pair that sets up a queue, where a setting that holds milliseconds also takes a [`duration`].
 pub(crate) fn setting(text: &str) -> Result<(String, Value)> {
-    let is_duration = |name: &str| {
-        let setting = Setting::for_policy_key(name.trim_start_matches("x-").as_bytes());
-        setting.is_some_and(|setting| matches!(setting.kind, Kind::Milliseconds(..)))
-    };
+    let is_duration = |name: &str| takes_milliseconds(name.trim_start_matches("x-"));
     match pair(text)? {
         (name, Value::String(text)) if is_duration(&name) => Ok((name, duration_ms(&text)?.into())),
         other => Ok(other),

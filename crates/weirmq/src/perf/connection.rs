@@ -39,7 +39,7 @@ impl Address {
                 roots.add_parsable_certificates(authorities(options.cacert.as_deref())?);
                 Some(
                     Arc::new(
-                        ClientConfig::builder_with_provider(crate::tls::provider())
+                        ClientConfig::builder_with_provider(weirmq_server::tls::provider())
                             .with_safe_default_protocol_versions()?
                             .with_root_certificates(roots)
                             .with_no_client_auth(),

@@ -45,7 +45,7 @@ async fn furnished() -> (Server, Vec<String>) {
         _ if segment.starts_with('{') => "private".to_owned(),
         _ => segment.to_owned(),
     };
-    let paths = weirmq::http::route_table().into_iter().filter(|path| *path != "/logout");
+    let paths = weirmq_server::http::route_table().into_iter().filter(|path| *path != "/logout");
     let paths = paths.map(|path| path.split('/').map(fill).collect::<Vec<_>>().join("/")).collect();
     (server, paths)
 }

@@ -82,7 +82,7 @@ fn a_client_certificate_logs_in_as_its_name_and_as_no_other() {
     for (name, is_let_in) in [(Some("app"), true), (Some("stranger"), false), (None, false)] {
         let mut roots = RootCertStore::empty();
         roots.add(authority.der().clone()).unwrap();
-        let config = ClientConfig::builder_with_provider(weirmq::tls::provider())
+        let config = ClientConfig::builder_with_provider(weirmq_server::tls::provider())
             .with_safe_default_protocol_versions()
             .unwrap()
             .with_root_certificates(roots);

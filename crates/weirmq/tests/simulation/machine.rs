@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use weirmq::engine::bridge;
 use weirmq_core::{
     Actor, Answer, BatchIndex, Broker, Cut, Now, Options, Patterns, Queue, Read, Timestamp, Uptime, Urgency, User,
     VhostSpec,
 };
+use weirmq_server::engine::bridge;
 use weirmq_store::fake::FakeDisk;
 use weirmq_store::{Checkpoint, Result, Store};
 

@@ -1,0 +1,75 @@
+//! A user and their limits.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+use weirmq_core::{Hub, User};
+
+use super::{Error, check_name, json, show_limits};
+use crate::passwords;
+
+pub(crate) fn limits_of(user: &User) -> Map<String, Value> {
+    show_limits([("max-connections", user.max_connections), ("max-channels", user.max_channels)])
+}
+
+pub(crate) fn define((name, user): (&String, &User)) -> Value {
+    let (algorithm, hash) = passwords::export(user.password_hash.as_deref());
+    json!({
+        "name": name,
+        "password_hash": hash,
+        "hashing_algorithm": algorithm,
+        "tags": user.tags,
+        "limits": limits_of(user),
+    })
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Body {
+    pub(crate) password: Option<String>,
+    pub(crate) password_hash: Option<String>,
+    pub(crate) hashing_algorithm: Option<String>,
+    #[serde(default, deserialize_with = "json::tags")]
+    tags: Option<Vec<String>>,
+    /// RabbitMQ writes `[]` for none.
+    #[serde(default)]
+    limits: Value,
+}
+
+impl Body {
+    /// Puts the hash of a plain password in its place.
+    pub(crate) fn set_hash(&mut self, stored: &str) {
+        let (algorithm, hash) = passwords::export(Some(stored));
+        (self.password, self.hashing_algorithm, self.password_hash) =
+            (None, Some(algorithm.to_owned()), Some(hash.to_owned()));
+    }
+
+    /// Creates or changes the user, and returns whether they are new. Without a hash, their password stays.
+    pub(crate) fn apply(&self, hub: &mut Hub, name: &str) -> Result<bool, Error> {
+        check_name("user", name)?;
+        let known = hub.users().get(name).cloned();
+        let (is_new, mut user) = (known.is_none(), known.unwrap_or_default());
+        user.tags = self.tags.clone().ok_or_else(|| Error::invalid("tags_not_present"))?;
+        if let Some(hash) = &self.password_hash {
+            let imported = (!hash.is_empty()).then(|| passwords::import(self.hashing_algorithm.as_deref(), hash));
+            user.password_hash = imported.transpose().map_err(Error::invalid)?;
+        }
+        if self.limits.is_object() {
+            let limits = BTreeMap::<String, i64>::deserialize(&self.limits)
+                .map_err(|error| Error::invalid(format!("limits: {error}")))?;
+            limits.iter().try_for_each(|(limit, value)| set_limit(&mut user, limit, *value))?;
+        }
+        hub.set_user(name, Some(user));
+        Ok(is_new)
+    }
+}
+
+/// A negative value lifts the limit.
+pub(crate) fn set_limit(user: &mut User, name: &str, value: i64) -> Result<(), Error> {
+    *match name {
+        "max-connections" => &mut user.max_connections,
+        "max-channels" => &mut user.max_channels,
+        _ => return Err(Error::invalid(format!("a user's limit is max-connections or max-channels, got {name:?}"))),
+    } = value.try_into().ok();
+    Ok(())
+}

@@ -1,0 +1,65 @@
+//! A vhost and its limits.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use weirmq_core::{Hub, QueueType, Vhost, VhostSpec};
+
+use super::json::{self, merged};
+use super::{Error, check_name, show_limits};
+
+pub(crate) fn define(spec: &VhostSpec, default: QueueType) -> Value {
+    let metadata = json!({
+        "description": spec.description,
+        "tags": spec.tags,
+        "default_queue_type": spec.default_queue_type.unwrap_or(default).name(),
+    });
+    merged(json!({"name": spec.name, "metadata": metadata}), metadata)
+}
+
+#[derive(Default, Deserialize)]
+pub(crate) struct Body {
+    description: Option<String>,
+    #[serde(default, deserialize_with = "json::tags")]
+    tags: Option<Vec<String>>,
+    #[serde(alias = "defaultqueuetype")]
+    pub(crate) default_queue_type: Option<String>,
+    pub(crate) metadata: Option<Box<Body>>,
+}
+
+impl Body {
+    /// Creates or changes the vhost. What the body leaves out stays as it is.
+    pub(crate) fn apply(&self, hub: &mut Hub, name: &str) -> Result<weirmq_core::VhostId, Error> {
+        check_name("vhost", name)?;
+        let mut spec = hub
+            .vhost_named(name)
+            .map_or(VhostSpec { name: name.to_owned(), ..VhostSpec::default() }, |vhost| vhost.spec().clone());
+        for body in self.metadata.as_deref().into_iter().chain([self]) {
+            spec.description = body.description.clone().unwrap_or(spec.description);
+            spec.tags = body.tags.clone().unwrap_or(spec.tags);
+            // RabbitMQ 3.13 exports "undefined" for a vhost without one.
+            if let Some(kind) = body.default_queue_type.as_deref().filter(|kind| *kind != "undefined") {
+                let unknown = || Error::invalid(format!("default_queue_type must be classic or quorum, got {kind:?}"));
+                spec.default_queue_type = Some(QueueType::parse(kind).ok_or_else(unknown)?);
+            }
+        }
+        Ok(hub.put_vhost(spec))
+    }
+}
+
+pub(crate) fn limits_of(vhost: &Vhost) -> Option<Value> {
+    let limits =
+        show_limits([("max-connections", vhost.spec().max_connections), ("max-queues", vhost.spec().max_queues)]);
+    (!limits.is_empty()).then(|| limits.into())
+}
+
+/// A negative value lifts the limit.
+pub(crate) fn set_limit(hub: &mut Hub, vhost: &str, name: &str, value: i64) -> Result<(), Error> {
+    let mut spec = hub.vhost_named(vhost)?.spec().clone();
+    *match name {
+        "max-connections" => &mut spec.max_connections,
+        "max-queues" => &mut spec.max_queues,
+        _ => return Err(Error::invalid(format!("a vhost's limit is max-connections or max-queues, got {name:?}"))),
+    } = value.try_into().ok();
+    hub.put_vhost(spec);
+    Ok(())
+}

@@ -1,0 +1,233 @@
+//! A request of a user who has logged in: its names, its parameters, its body, and what that user may see.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::{Body, Bytes};
+use axum::extract::{FromRequest, FromRequestParts, Query, RawPathParams, Request};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use weirmq_core::{Actor, ConnectionId, ExchangeId, Failure, Hub, QueueId, User, Vhost, VhostId};
+
+use super::{App, Problem, login};
+use crate::forms::parse;
+
+/// For a body that carries no message and no definitions.
+const SMALL_BODY_BYTES: usize = 1 << 20;
+const BODY_TIMEOUT: Duration = Duration::from_secs(120);
+/// How long a command may wait for the disk or for the end of an alarm.
+const STALL_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The tags that open the API.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Tag {
+    Management,
+    Policymaker,
+    Monitoring,
+    Administrator,
+}
+
+impl Tag {
+    pub(super) fn is_held_by(self, user: &User) -> bool {
+        let enough: &[&str] = match self {
+            Self::Management => &["management", "policymaker", "monitoring"],
+            Self::Policymaker => &["policymaker"],
+            Self::Monitoring => &["monitoring"],
+            Self::Administrator => &[],
+        };
+        user.has_tag("administrator") || enough.iter().any(|tag| user.has_tag(tag))
+    }
+}
+
+pub(super) struct Call {
+    pub(super) app: Arc<App>,
+    pub(super) name: String,
+    pub(super) user: User,
+    pub(super) headers: HeaderMap,
+    pub(super) query: BTreeMap<String, String>,
+    path: BTreeMap<String, String>,
+    /// Read only once the handler has checked the user's rights.
+    body: Mutex<Body>,
+}
+
+impl FromRequest<Arc<App>> for Call {
+    type Rejection = Response;
+
+    async fn from_request(request: Request, app: &Arc<App>) -> Result<Self, Response> {
+        let (mut parts, body) = request.into_parts();
+        let (name, user) = login::identify(app, &parts).await?;
+        let bad = |reason: String| Problem::bad(reason).into_response();
+        let path = RawPathParams::from_request_parts(&mut parts, app).await.map_err(|error| bad(error.body_text()))?;
+        let path = path.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+        let Query(query) = Query::try_from_uri(&parts.uri).map_err(|error| bad(error.body_text()))?;
+        Ok(Self { app: app.clone(), name, user, headers: parts.headers, query, path, body: Mutex::new(body) })
+    }
+}
+
+pub(super) async fn read_body(body: Body, limit_bytes: usize) -> Result<Bytes, Problem> {
+    let too_large = || {
+        Problem::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            "bad_request",
+            format!("the body is over this route's limit of {limit_bytes} bytes, or broke off"),
+        )
+    };
+    if hyper::body::Body::size_hint(&body).lower() > limit_bytes as u64 {
+        return Err(too_large());
+    }
+    match tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, limit_bytes)).await {
+        Ok(bytes) => bytes.map_err(|_| too_large()),
+        Err(_) => Err(Problem::new(StatusCode::REQUEST_TIMEOUT, "bad_request", "the body took too long to arrive")),
+    }
+}
+
+impl Call {
+    pub(super) fn has(&self, tag: Tag) -> bool {
+        tag.is_held_by(&self.user)
+    }
+
+    pub(super) fn require(&self, tag: Tag) -> Result<(), Problem> {
+        let refusal = match tag {
+            Tag::Administrator => "Not administrator user",
+            Tag::Monitoring => "Not monitor user",
+            Tag::Policymaker | Tag::Management => "User not authorised to access object",
+        };
+        if self.has(tag) { Ok(()) } else { Err(Problem::denied(refusal)) }
+    }
+
+    /// A name in the path, if this route has one there.
+    pub(super) fn given(&self, name: &str) -> Option<&str> {
+        self.path.get(name).map(String::as_str)
+    }
+
+    pub(super) fn path(&self, name: &str) -> &str {
+        self.given(name).unwrap_or_default()
+    }
+
+    /// An exchange's name in the path.
+    pub(super) fn exchange_name(&self, name: &str) -> &str {
+        Some(self.path(name)).filter(|name| *name != "amq.default").unwrap_or_default()
+    }
+
+    /// A query parameter.
+    pub(super) fn parameter<T: FromStr>(&self, name: &str) -> Result<Option<T>, Problem> {
+        let parse =
+            |text: &String| text.parse().map_err(|_| Problem::bad(format!("the parameter {name} cannot be {text:?}")));
+        self.query.get(name).map(parse).transpose()
+    }
+
+    pub(super) fn flag(&self, name: &str) -> bool {
+        self.query.get(name).is_some_and(|value| value == "true")
+    }
+
+    /// Refuses any other query parameter, since a mistyped filter would otherwise pass everything.
+    pub(super) fn allow_parameters(&self, known: &[&str]) -> Result<(), Problem> {
+        match self.query.keys().find(|name| !known.contains(&name.as_str())) {
+            Some(name) => {
+                Err(Problem::bad(format!("unknown parameter {name:?}; this route takes {}", known.join(", "))))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub(super) async fn bytes(&self, limit_bytes: usize) -> Result<Bytes, Problem> {
+        let body = std::mem::take(&mut *self.body.lock());
+        read_body(body, limit_bytes).await
+    }
+
+    pub(super) async fn json<T: DeserializeOwned>(&self) -> Result<T, Problem> {
+        Ok(parse(&self.bytes(SMALL_BODY_BYTES).await?)?)
+    }
+
+    /// The limit for a body that carries a message, which JSON makes longer.
+    pub(super) fn message_body_bytes(&self) -> usize {
+        self.app.node.config.max_message_size as usize * 2 + SMALL_BODY_BYTES
+    }
+
+    fn may_enter(&self, vhost: &Vhost) -> bool {
+        vhost.permissions().of(&self.name).is_some()
+    }
+
+    fn vhost_for(&self, enough: Tag) -> Result<VhostId, Problem> {
+        let broker = self.app.engine.lock();
+        let vhost = broker.hub().vhost_named(self.path("vhost")).map_err(|_| Problem::missing())?;
+        match self.has(enough) || self.may_enter(vhost) {
+            true => Ok(vhost.id()),
+            false => Err(Problem::denied("User not authorised to access virtual host")),
+        }
+    }
+
+    /// The path's vhost, if the user may look at it.
+    pub(super) fn vhost(&self) -> Result<VhostId, Problem> {
+        self.vhost_for(Tag::Monitoring)
+    }
+
+    /// The path's vhost, if the user may set its policies.
+    pub(super) fn governed_vhost(&self) -> Result<VhostId, Problem> {
+        self.require(Tag::Policymaker)?;
+        self.vhost_for(Tag::Administrator)
+    }
+
+    /// The user, in the path's vhost. They own no connection, so others' exclusive queues are closed to them.
+    pub(super) fn actor(&self) -> Result<Actor<'_>, Problem> {
+        Ok(Actor { vhost: self.vhost()?, user: Some(&self.name), connection: Some(ConnectionId(0)) })
+    }
+
+    /// Looks at the path's vhost, or at all that the user may see if the path names none.
+    pub(super) fn in_each_vhost<I: IntoIterator>(&self, look: impl Fn(&Vhost) -> I) -> Result<Vec<I::Item>, Problem> {
+        let only = self.given("vhost").map(|_| self.vhost()).transpose()?;
+        let broker = self.app.engine.lock();
+        let visible = broker.hub().vhosts().filter(|vhost| self.has(Tag::Monitoring) || self.may_enter(vhost));
+        Ok(visible.filter(|vhost| only.is_none_or(|id| id == vhost.id())).flat_map(look).collect())
+    }
+
+    /// The path's queue, to be looked at.
+    pub(super) fn queue(&self) -> Result<QueueId, Problem> {
+        let vhost = self.vhost()?;
+        self.app.engine.lock().hub().vhost(vhost)?.queue(self.path("queue")).map_err(|_| Problem::missing())
+    }
+
+    /// The path's exchange, to be looked at.
+    pub(super) fn exchange(&self) -> Result<ExchangeId, Problem> {
+        let vhost = self.vhost()?;
+        self.app
+            .engine
+            .lock()
+            .hub()
+            .vhost(vhost)?
+            .exchange(self.exchange_name("exchange"))
+            .map_err(|_| Problem::missing())
+    }
+
+    /// Gives the hub a command until it does not stall.
+    pub(super) async fn ask<T, E: Into<Failure>>(
+        &self,
+        mut command: impl FnMut(&mut Hub) -> Result<T, E>,
+    ) -> Result<T, Problem> {
+        let attempt = self.app.engine.attempt(|hub| command(hub).map_err(Into::into));
+        let Ok(result) = tokio::time::timeout(STALL_TIMEOUT, attempt).await else {
+            let cause = self.app.engine.lock().hub().alarm().map_or("waiting for the disk".to_owned(), str::to_owned);
+            return Err(Problem::unavailable(format!("the broker is {cause}; try again later")));
+        };
+        Ok(result?)
+    }
+
+    /// The same, and the answer, even a refusal, waits until what it rests on is on disk.
+    pub(super) async fn change<T, E: Into<Failure>>(
+        &self,
+        command: impl FnMut(&mut Hub) -> Result<T, E>,
+    ) -> Result<T, Problem> {
+        let result = self.ask(command).await;
+        self.app.engine.sync().await;
+        result
+    }
+
+    /// [`change`](Self::change), for a command that cannot fail.
+    pub(super) async fn apply<T>(&self, mut command: impl FnMut(&mut Hub) -> T) -> Result<T, Problem> {
+        self.change(|hub| Ok::<_, Failure>(command(hub))).await
+    }
+}

@@ -1,0 +1,94 @@
+//! Answers, and errors in RabbitMQ's form.
+
+use std::fmt::Display;
+
+use axum::Json;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+use serde_json::json;
+use weirmq_wire::ReplyCode;
+
+use crate::{definitions, forms};
+
+pub(super) type Reply = Result<Response, Problem>;
+
+/// Why a request was not carried out.
+#[derive(Debug, thiserror::Error)]
+#[error("{reason}")]
+pub(super) struct Problem {
+    pub(super) status: StatusCode,
+    pub(super) error: &'static str,
+    pub(super) reason: String,
+}
+
+impl Problem {
+    pub(super) fn new(status: StatusCode, error: &'static str, reason: impl Display) -> Self {
+        Self { status, error, reason: reason.to_string() }
+    }
+
+    pub(super) fn bad(reason: impl Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "bad_request", reason)
+    }
+
+    pub(super) fn denied(reason: impl Display) -> Self {
+        Self::new(StatusCode::UNAUTHORIZED, "not_authorised", reason)
+    }
+
+    pub(super) fn missing() -> Self {
+        Self::new(StatusCode::NOT_FOUND, "Object Not Found", "Not Found")
+    }
+
+    pub(super) fn unavailable(reason: impl Display) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", reason)
+    }
+}
+
+impl From<weirmq_core::Error> for Problem {
+    fn from(error: weirmq_core::Error) -> Self {
+        match error.code {
+            ReplyCode::AccessRefused => Self::denied(error),
+            ReplyCode::NotFound => Self::new(StatusCode::NOT_FOUND, "not_found", error.text),
+            _ => Self::bad(error.text),
+        }
+    }
+}
+
+impl From<forms::Error> for Problem {
+    fn from(error: forms::Error) -> Self {
+        match error {
+            forms::Error::Invalid(reason) => Self::bad(reason),
+            forms::Error::Refused(error) => error.into(),
+        }
+    }
+}
+
+impl From<definitions::Error> for Problem {
+    fn from(error: definitions::Error) -> Self {
+        Self::bad(error)
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        (self.status, Json(json!({"error": self.error, "reason": self.reason}))).into_response()
+    }
+}
+
+pub(super) fn ok(body: impl Serialize) -> Reply {
+    Ok(Json(body).into_response())
+}
+
+pub(super) fn done() -> Reply {
+    Ok(StatusCode::NO_CONTENT.into_response())
+}
+
+/// The answer to a `PUT`.
+pub(super) fn stored(is_new: bool) -> Reply {
+    if is_new { Ok(StatusCode::CREATED.into_response()) } else { done() }
+}
+
+/// The answer to a `DELETE`.
+pub(super) fn deleted(has_existed: bool) -> Reply {
+    if has_existed { done() } else { Err(Problem::missing()) }
+}

@@ -1,0 +1,79 @@
+//! `/api/exchanges`.
+
+use serde_json::{Value, json};
+use weirmq_core::{Counts, ExchangeId, ExchangeSpec, Hub, Vhost};
+
+use super::error::{deleted, stored};
+use super::listing::Row;
+use super::queues::Governed;
+use super::stats::{ROUTING, Sums};
+use super::{App, Call, Reply};
+use crate::forms::exchanges::{Body, define};
+use crate::forms::json::merged;
+use crate::monitor::{Before, Counter};
+
+/// What is copied of an exchange under the lock.
+struct Snapshot {
+    vhost: String,
+    spec: ExchangeSpec,
+    governed: Governed,
+    counts: Counts,
+    before: Before<Counts>,
+    scheduled: u64,
+    fault: Option<String>,
+}
+
+fn snapshot(app: &App, hub: &Hub, id: ExchangeId) -> Option<Snapshot> {
+    let exchange = hub.exchange(id)?;
+    let vhost = hub.vhost(exchange.spec().vhost).ok()?;
+    Some(Snapshot {
+        vhost: vhost.spec().name.clone(),
+        spec: exchange.spec().clone(),
+        governed: Governed::new(&vhost.policy_settings(&exchange.spec().name, None)),
+        counts: *exchange.counts(),
+        before: app.monitor.counts_before(Counter::Exchange(id), hub.now().uptime),
+        scheduled: exchange.schedule().count(),
+        fault: exchange.schedule().fault().map(str::to_owned),
+    })
+}
+
+impl Row for Snapshot {
+    fn vhost_and_name(&self) -> (&str, &str) {
+        (&self.vhost, &self.spec.name)
+    }
+
+    fn render(&self) -> Value {
+        let message_stats = Sums::default().add_counts(ROUTING, &self.counts, self.before).render();
+        // `messages_delayed` is the name that RabbitMQ's plugin gives it.
+        let own = json!({
+            "message_stats": message_stats,
+            "messages_scheduled": self.scheduled,
+            "messages_delayed": self.scheduled,
+            "fault": self.fault,
+        });
+        [own, self.governed.render()].into_iter().fold(define(&self.vhost, &self.spec), merged)
+    }
+}
+
+pub(super) async fn list(call: Call) -> Reply {
+    let ids = call.in_each_vhost(Vhost::exchange_ids)?;
+    call.list(call.app.engine.gather(&ids, |broker, id| snapshot(&call.app, broker.hub(), id)).await).await
+}
+
+pub(super) async fn get(call: Call) -> Reply {
+    let id = call.exchange()?;
+    let found = snapshot(&call.app, call.app.engine.lock().hub(), id);
+    call.show(found.map(|snapshot| snapshot.render()))
+}
+
+pub(super) async fn put(call: Call) -> Reply {
+    let (actor, body) = (call.actor()?, call.json::<Body>().await?);
+    stored(call.change(|hub| hub.declare_exchange(actor, body.declaration(call.exchange_name("exchange")))).await?)
+}
+
+pub(super) async fn delete(call: Call) -> Reply {
+    let actor = call.actor()?;
+    deleted(
+        call.change(|hub| hub.delete_exchange(actor, call.exchange_name("exchange"), call.flag("if-unused"))).await?,
+    )
+}

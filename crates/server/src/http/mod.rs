@@ -1,0 +1,136 @@
+//! The HTTP side: RabbitMQ's management API and WeirMQ's additions to it, the console, and metrics.
+
+mod bindings;
+mod call;
+mod connections;
+mod definitions;
+mod error;
+mod exchanges;
+mod health;
+mod inspect;
+mod listing;
+mod login;
+mod messages;
+mod metrics;
+mod overview;
+mod parameters;
+mod permissions;
+mod policies;
+mod queues;
+mod routes;
+mod stats;
+mod users;
+mod vhosts;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::{Extension, Router};
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::Semaphore;
+use tower_http::normalize_path::NormalizePath;
+use tower_layer::Layer;
+
+use self::call::{Call, Tag};
+use self::error::{Problem, Reply};
+use self::inspect::Jobs;
+use self::login::Sessions;
+pub use self::routes::route_table;
+use crate::engine::Engine;
+use crate::listener::{Accepted, Service};
+use crate::monitor::Monitor;
+use crate::node::Node;
+
+/// The one node's name, where RabbitMQ's API has one.
+const NODE: &str = "weirmq@localhost";
+const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_HEAD_BYTES: usize = 64 << 10;
+
+/// What every handler can reach.
+struct App {
+    node: Arc<Node>,
+    engine: Arc<Engine>,
+    monitor: Monitor,
+    sessions: Sessions,
+    jobs: Jobs,
+    /// Turns for work that takes much time or memory.
+    heavy: Arc<Semaphore>,
+}
+
+/// Where a request has come from.
+#[derive(Clone, Copy)]
+struct Visitor {
+    address: SocketAddr,
+    has_tls: bool,
+    service: Service,
+}
+
+/// Serves HTTP connections.
+#[derive(Clone)]
+pub(crate) struct Sites {
+    api: Router,
+    metrics: Router,
+}
+
+impl Sites {
+    pub(crate) fn new(node: &Arc<Node>) -> Self {
+        let (monitor, sessions, jobs) = Default::default();
+        let app = Arc::new(App {
+            node: node.clone(),
+            engine: node.engine.clone(),
+            monitor,
+            sessions,
+            jobs,
+            heavy: Arc::new(Semaphore::new(2)),
+        });
+        let watcher = app.clone();
+        tokio::spawn(async move { watcher.monitor.run(&watcher.engine).await });
+        Self {
+            api: routes::api().with_state(app.clone()).merge(crate::console::router()),
+            metrics: routes::metrics().with_state(app),
+        }
+    }
+
+    pub(crate) fn spawn(&self, service: Service, Accepted { stream, peer, tls, place }: Accepted) {
+        let router = if service == Service::Metrics { self.metrics.clone() } else { self.api.clone() };
+        let visitor = Visitor { address: peer, has_tls: tls.is_some(), service };
+        tokio::spawn(async move {
+            match tls {
+                None => serve(Box::new(stream), router, visitor).await,
+                Some(tls) => match tls.accept(stream).await {
+                    Ok((stream, _)) => serve(Box::new(stream), router, visitor).await,
+                    Err(error) => tracing::info!(%peer, "a TLS handshake has failed: {error}"),
+                },
+            }
+            drop(place);
+        });
+    }
+}
+
+trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
+impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
+
+async fn serve(stream: Box<dyn Stream>, router: Router, visitor: Visitor) {
+    let service = TowerToHyperService::new(Extension(visitor).layer(NormalizePath::trim_trailing_slash(router)));
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
+    if let Err(error) = builder.serve_connection(TokioIo::new(stream), service).await {
+        tracing::debug!(peer = %visitor.address, "an HTTP connection has ended: {error}");
+    }
+}
+
+impl App {
+    /// Runs work that takes much time or memory, away from the threads that move messages.
+    async fn in_turn<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        let turn = self.heavy.clone().acquire_owned().await;
+        match tokio::task::spawn_blocking(move || (work(), turn).0).await {
+            Ok(value) => value,
+            // The runtime is shutting down, and drops this task next.
+            Err(_) => std::future::pending().await,
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! `/api/queues`: listing, declaring, deleting, purging, pausing, and settings.
+
+use serde_json::{Map, Value, json};
+use weirmq_core::settings::{Resolved, Source};
+use weirmq_core::{Actor, Broker, Conditions, Depth, QueueId, QueueSpec, Vhost};
+use weirmq_wire::TableBuf;
+
+use super::error::{deleted, done, ok, stored};
+use super::listing::Row;
+use super::stats::{DELIVERING, QUEUEING, Sums};
+use super::{App, Call, NODE, Problem, Reply, connections};
+use crate::forms::json::{self, Form, merged};
+use crate::forms::queues::{Body, define};
+use crate::monitor::{Before, Reading};
+
+/// The policies that apply to a queue or an exchange.
+pub(super) struct Governed {
+    names: [Option<String>; 2],
+    definition: TableBuf,
+}
+
+impl Governed {
+    pub(super) fn new(by_policies: &Resolved<'_>) -> Self {
+        let names = [by_policies.policy, by_policies.operator_policy].map(|policy| Some(policy?.name.clone()));
+        Self {
+            names,
+            definition: by_policies.in_force.iter().map(|entry| (entry.setting.key(), entry.value)).collect(),
+        }
+    }
+
+    pub(super) fn render(&self) -> Value {
+        json!({
+            "policy": self.names[0],
+            "operator_policy": self.names[1],
+            "effective_policy_definition": json::table(&self.definition),
+        })
+    }
+}
+
+/// What is copied of a queue under the lock.
+struct Snapshot {
+    vhost: String,
+    spec: QueueSpec,
+    governed: Governed,
+    reading: Reading,
+    before: Before<Reading>,
+    depth: Depth,
+    age_ms: Option<u64>,
+    paused: bool,
+    fault: Option<String>,
+    /// Those of the exclusive and of the single active consumer.
+    tags: [Option<Box<str>>; 2],
+}
+
+fn snapshot(app: &App, broker: &Broker, id: QueueId) -> Option<Snapshot> {
+    let (hub, queue) = (broker.hub(), broker.hub().queue(id)?);
+    let (vhost, reading) = (hub.vhost(queue.spec().vhost).ok()?, Reading::of(queue));
+    let active = broker.consumers_of(queue).find(|(.., is_active)| *is_active).map(|(_, _, consumer, _)| consumer);
+    Some(Snapshot {
+        vhost: vhost.spec().name.clone(),
+        spec: queue.spec().clone(),
+        governed: Governed::new(&vhost.policy_settings(&queue.spec().name, Some(queue.spec().kind))),
+        reading,
+        before: app.monitor.queue_before(id, hub.now().uptime),
+        depth: queue.depth(),
+        age_ms: reading.oldest.map(|oldest| hub.now().wall.0.saturating_sub(oldest.0)),
+        paused: queue.controls().paused,
+        fault: queue.fault().map(str::to_owned),
+        tags: [active.filter(|consumer| consumer.exclusive), active.filter(|_| queue.has_single_active_consumer())]
+            .map(|consumer| Some(consumer?.tag.clone())),
+    })
+}
+
+impl Row for Snapshot {
+    fn vhost_and_name(&self) -> (&str, &str) {
+        (&self.vhost, &self.spec.name)
+    }
+
+    fn render(&self) -> Value {
+        let Self { spec, reading, depth, .. } = self;
+        let (before, mut stats) = (self.before.counts(), Sums::default());
+        stats.add_counts(QUEUEING, &reading.counts, before).add_counts(DELIVERING, &reading.counts, before);
+        let own = json!({
+            "type": spec.kind.name(),
+            "exclusive": spec.exclusive,
+            "node": NODE,
+            "paused": self.paused,
+            "state": if self.fault.is_some() { "crashed" } else { "running" },
+            "fault": self.fault,
+            "consumers": reading.consumers,
+            "exclusive_consumer_tag": self.tags[0],
+            "single_active_consumer_tag": self.tags[1],
+            "messages_retrying": depth.retrying,
+            "messages_dlx": depth.dead_letters_pending,
+            "message_bytes": depth.waiting_bytes + depth.unacknowledged_bytes,
+            "message_bytes_ready": depth.waiting_bytes,
+            "message_bytes_unacknowledged": depth.unacknowledged_bytes,
+            "message_bytes_persistent": depth.durable_bytes,
+            "oldest_message_age_ms": self.age_ms,
+            "message_stats": stats.render(),
+        });
+        let parts =
+            [own, Sums::default().add_depth(reading, depth.retrying, self.before).render(), self.governed.render()];
+        parts.into_iter().fold(define(&self.vhost, spec), merged)
+    }
+}
+
+pub(super) async fn list(call: Call) -> Reply {
+    let ids = call.in_each_vhost(Vhost::unordered_queue_ids)?;
+    call.list(call.app.engine.gather(&ids, |broker, id| snapshot(&call.app, broker, id)).await).await
+}
+
+pub(super) async fn get(call: Call) -> Reply {
+    let id = call.queue()?;
+    let look = |broker: &mut Broker, id| {
+        let consumers = broker.consumers_of(broker.hub().queue(id)?);
+        let details: Value = consumers
+            .map(|(connection, channel, consumer, is_active)| {
+                connections::consumer(broker.hub(), connection, channel, (consumer, is_active))
+            })
+            .collect();
+        Some((snapshot(&call.app, broker, id)?, details))
+    };
+    let found = call.app.engine.gather(&[id], look).await.pop();
+    call.show(found.map(|(snapshot, details)| merged(snapshot.render(), json!({"consumer_details": details}))))
+}
+
+pub(super) async fn put(call: Call) -> Reply {
+    let (actor, body) = (call.actor()?, call.json::<Body>().await?);
+    stored(
+        call.change(|hub| hub.declare_queue(actor, body.declaration(call.path("queue"))).map(|(_, is_new)| is_new))
+            .await?,
+    )
+}
+
+pub(super) async fn delete(call: Call) -> Reply {
+    // As in RabbitMQ, an operator can delete an exclusive queue.
+    let actor = Actor { connection: None, ..call.actor()? };
+    let conditions = Conditions { if_unused: call.flag("if-unused"), if_empty: call.flag("if-empty") };
+    deleted(call.change(|hub| hub.delete_queue(actor, call.path("queue"), conditions)).await?.is_some())
+}
+
+pub(super) async fn purge(call: Call) -> Reply {
+    let actor = call.actor()?;
+    call.change(|hub| hub.purge_queue(actor, call.path("queue"))).await.and(done())
+}
+
+pub(super) async fn pause(call: Call) -> Reply {
+    set_paused(&call, true).await
+}
+
+pub(super) async fn resume(call: Call) -> Reply {
+    set_paused(&call, false).await
+}
+
+async fn set_paused(call: &Call, paused: bool) -> Reply {
+    let actor = Actor { connection: None, ..call.actor()? };
+    call.change(|hub| hub.control_queue(actor, call.path("queue"), |controls| controls.paused = paused))
+        .await
+        .and(done())
+}
+
+pub(super) async fn settings(call: Call) -> Reply {
+    let id = call.queue()?;
+    let broker = call.app.engine.lock();
+    let queue = broker.hub().queue(id).ok_or_else(Problem::missing)?;
+    let resolved = broker.hub().vhost(queue.spec().vhost)?.queue_settings(queue.spec(), queue.controls());
+    let item = |key: &str, value: Value, source: &str, policy: Option<&str>| {
+        json!({
+            "key": key,
+            "value": value,
+            "source": source,
+            "policy": policy,
+        })
+    };
+    let given = resolved.in_force.iter().map(|entry| {
+        let (source, policy) = match entry.source {
+            Source::Argument => ("argument", None),
+            Source::Policy(name) => ("policy", Some(name)),
+            Source::OperatorPolicy(name) => ("operator_policy", Some(name)),
+            Source::Override => ("override", None),
+        };
+        item(entry.setting.key(), Form::Plain.value(entry.value), source, policy)
+    });
+    let defaults = [
+        ("delivery-limit", queue.delivery_limit()),
+        ("consumer-timeout", queue.consumer_timeout().map(|timeout| timeout.as_millis() as u64)),
+    ];
+    let defaults = defaults
+        .into_iter()
+        .filter(|(key, _)| resolved.get(key).is_none())
+        .filter_map(|(key, value)| Some(item(key, value?.into(), "default", None)));
+    let skipped = resolved
+        .skipped
+        .iter()
+        .map(|skipped| json!({"key": skipped.key, "policy": skipped.policy, "reason": skipped.reason}));
+    ok(json!({"items": given.chain(defaults).collect::<Value>(), "skipped": skipped.collect::<Value>()}))
+}
+
+pub(super) async fn put_settings(call: Call) -> Reply {
+    let actor = Actor { connection: None, ..call.actor()? };
+    let overrides = Form::Plain
+        .read_table(&call.json::<Map<_, _>>().await?.into())
+        .map_err(|problem| Problem::bad(format!("the body {problem}")))?;
+    call.change(|hub| hub.control_queue(actor, call.path("queue"), |controls| controls.overrides = overrides.clone()))
+        .await
+        .and(done())
+}

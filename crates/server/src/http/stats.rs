@@ -1,0 +1,143 @@
+//! Counters with their rates, under RabbitMQ's names.
+
+use serde_json::{Map, Value, json};
+use weirmq_core::{Counts, Vhost};
+
+use super::{Call, Problem};
+use crate::forms::json::merged;
+use crate::monitor::{Before, Counter, Reading};
+
+type Field = (&'static str, fn(&Counts) -> u64);
+
+pub(super) const PUBLISHING: &[Field] = &[
+    ("publish", |counts| counts.published),
+    ("confirm", |counts| counts.confirmed),
+    ("return_unroutable", |counts| counts.returned),
+    ("drop_unroutable", |counts| counts.unroutable),
+];
+
+pub(super) const DELIVERING: &[Field] = &[
+    ("deliver", |counts| counts.delivered),
+    ("deliver_no_ack", |counts| counts.delivered_no_ack),
+    ("get", |counts| counts.got),
+    ("get_no_ack", |counts| counts.got_no_ack),
+    ("get_empty", |counts| counts.got_empty),
+    ("deliver_get", Counts::handed_out),
+    ("redeliver", |counts| counts.redelivered),
+    ("ack", |counts| counts.acked),
+];
+
+pub(super) const QUEUEING: &[Field] = &[
+    ("publish", |counts| counts.published),
+    ("duplicate", |counts| counts.duplicates),
+    ("expire", |counts| counts.expired),
+    ("dead_letter", |counts| counts.dead_lettered),
+    ("drop_dead_letter", |counts| counts.dead_letters_dropped),
+];
+
+pub(super) const ROUTING: &[Field] = &[
+    ("publish_in", |counts| counts.published),
+    ("publish_out", |counts| counts.routed),
+    ("duplicate", |counts| counts.duplicates),
+    ("drop_unroutable", |counts| counts.unroutable),
+];
+
+/// Numbers with their rates, which add up over queues or exchanges.
+#[derive(Default)]
+pub(super) struct Sums(Vec<(&'static str, u64, f64)>);
+
+impl Sums {
+    fn add(&mut self, name: &'static str, count: u64, rate: f64) {
+        match self.0.iter_mut().find(|(known, ..)| *known == name) {
+            Some(sum) => *sum = (name, sum.1 + count, sum.2 + rate),
+            None => self.0.push((name, count, rate)),
+        }
+    }
+
+    pub(super) fn add_counts(&mut self, fields: &[Field], now: &Counts, before: Before<Counts>) -> &mut Self {
+        fields.iter().for_each(|(name, count)| self.add(name, count(now), before.rate(count(now), count)));
+        self
+    }
+
+    pub(super) fn add_depth(&mut self, now: &Reading, retrying: u64, before: Before<Reading>) -> &mut Self {
+        let both = |reading: &Reading| reading.ready + reading.unacknowledged;
+        self.add("messages", both(now) + retrying, before.rate(both(now), both));
+        self.add("messages_ready", now.ready, before.rate(now.ready, |then| then.ready));
+        self.add(
+            "messages_unacknowledged",
+            now.unacknowledged,
+            before.rate(now.unacknowledged, |then| then.unacknowledged),
+        );
+        self
+    }
+
+    pub(super) fn render(&self) -> Value {
+        let fields = self.0.iter().flat_map(|(name, count, rate)| {
+            [
+                ((*name).to_owned(), (*count).into()),
+                (format!("{name}_details"), json!({"rate": (rate * 100.0).round() / 100.0})),
+            ]
+        });
+        fields.collect::<Map<_, _>>().into()
+    }
+}
+
+impl Before<Reading> {
+    pub(super) fn counts(self) -> Before<Counts> {
+        Before { value: self.value.counts, seconds: self.seconds }
+    }
+}
+
+/// The sums over some vhosts.
+#[derive(Default)]
+pub(super) struct Totals {
+    pub(super) depth: Sums,
+    pub(super) message_stats: Sums,
+    pub(super) queues: usize,
+    pub(super) exchanges: usize,
+    pub(super) consumers: usize,
+    pub(super) scheduled: u64,
+}
+
+impl Totals {
+    /// Over the vhosts that the user may see and `is_wanted`.
+    pub(super) async fn gather(call: &Call, is_wanted: impl Fn(&Vhost) -> bool) -> Result<Self, Problem> {
+        let contents = |vhost: &Vhost| {
+            is_wanted(vhost).then(|| {
+                (vhost.unordered_queue_ids(), vhost.exchange_ids(), vhost.retired_queues, vhost.retired_exchanges)
+            })
+        };
+        let (mut totals, engine, monitor) = (Self::default(), &call.app.engine, &call.app.monitor);
+        for (queues, exchanges, retired_queues, retired_exchanges) in call.in_each_vhost(contents)? {
+            let still = |counts| Before { value: counts, seconds: 1.0 };
+            totals.depth.add_depth(&Reading::default(), 0, Before::default());
+            totals.message_stats.add_counts(DELIVERING, &retired_queues, still(retired_queues));
+            totals.message_stats.add_counts(PUBLISHING, &retired_exchanges, still(retired_exchanges));
+            (totals.queues, totals.exchanges) = (totals.queues + queues.len(), totals.exchanges + exchanges.len());
+            let now = engine.clock.now().uptime;
+            let read = engine.gather(&queues, |broker, id| {
+                broker.hub().queue(id).map(|queue| (id, Reading::of(queue), queue.depth().retrying))
+            });
+            for (id, reading, retrying) in read.await {
+                let before = monitor.queue_before(id, now);
+                totals.depth.add_depth(&reading, retrying, before);
+                totals.message_stats.add_counts(DELIVERING, &reading.counts, before.counts());
+                totals.consumers += reading.consumers;
+                tokio::task::coop::consume_budget().await;
+            }
+            let read = engine.gather(&exchanges, |broker, id| {
+                broker.hub().exchange(id).map(|exchange| (id, *exchange.counts(), exchange.schedule().count()))
+            });
+            for (id, counts, scheduled) in read.await {
+                totals.message_stats.add_counts(PUBLISHING, &counts, monitor.counts_before(Counter::Exchange(id), now));
+                totals.scheduled += scheduled;
+            }
+        }
+        Ok(totals)
+    }
+
+    /// As a vhost shows them.
+    pub(super) fn render(&self) -> Value {
+        merged(self.depth.render(), json!({"message_stats": self.message_stats.render()}))
+    }
+}

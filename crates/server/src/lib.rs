@@ -1,0 +1,31 @@
+//! The WeirMQ server: configuration, listeners, TLS, definitions, the HTTP API, metrics and the console.
+//!
+//! This crate is internal. All that it exports is for the `weirmq` command, and may change in any release.
+
+#[doc(hidden)]
+pub mod check;
+#[doc(hidden)]
+pub mod config;
+#[doc(hidden)]
+pub mod console;
+mod definitions;
+#[doc(hidden)]
+pub mod engine;
+mod forms;
+#[doc(hidden)]
+pub mod http;
+mod listener;
+#[doc(hidden)]
+pub mod logging;
+mod monitor;
+mod node;
+#[doc(hidden)]
+pub mod passwords;
+mod server;
+#[doc(hidden)]
+pub mod tls;
+
+#[doc(hidden)]
+pub use self::forms::policies::takes_milliseconds;
+#[doc(hidden)]
+pub use self::server::serve;

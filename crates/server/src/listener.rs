@@ -1,0 +1,165 @@
+//! Listening sockets, and how many connections they let in.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::net::{TcpSocket, TcpStream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::config::Config;
+use crate::tls::Tls;
+
+const BACKLOG: u32 = 4096;
+/// File descriptors that no connection may take, so that the store always has some.
+const STORE_FILES: u64 = 256;
+const MAX_HTTP_CONNECTIONS: u64 = 1024;
+/// What is asked for where the hard limit on open files is none.
+const PLENTY_OF_FILES: u64 = 1 << 20;
+const WARN_EVERY: Duration = Duration::from_secs(10);
+
+/// What a listener speaks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Service {
+    Amqp,
+    Http,
+    Metrics,
+}
+
+/// Where a service is offered.
+#[derive(Clone)]
+pub(crate) struct Address {
+    pub(crate) service: Service,
+    pub(crate) socket: SocketAddr,
+    pub(crate) tls: Option<Tls>,
+}
+
+/// As a URL.
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let scheme = if self.service == Service::Amqp { "amqp" } else { "http" };
+        let (secure, path) =
+            (if self.tls.is_some() { "s" } else { "" }, if self.service == Service::Metrics { "/metrics" } else { "" });
+        write!(f, "{scheme}{secure}://{}{path}", self.socket)
+    }
+}
+
+/// A connection that has been let in.
+pub(crate) struct Accepted {
+    pub(crate) stream: TcpStream,
+    pub(crate) peer: SocketAddr,
+    /// Its handshake is yet to be run.
+    pub(crate) tls: Option<Tls>,
+    /// Its place, for as long as it lasts.
+    pub(crate) place: OwnedSemaphorePermit,
+}
+
+/// The places for connections.
+#[derive(Clone)]
+pub(crate) struct Admission {
+    amqp: Arc<Semaphore>,
+    http: Arc<Semaphore>,
+    pub(crate) amqp_limit: usize,
+    pub(crate) file_limit: u64,
+}
+
+impl Admission {
+    /// Raises the limit on open files as far as it is allowed to, and shares it out.
+    pub(crate) fn new(config: &Config) -> Self {
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum.or(Some(PLENTY_OF_FILES)), maximum });
+        let file_limit = getrlimit(Resource::Nofile).current.unwrap_or(PLENTY_OF_FILES);
+        let sockets = file_limit - STORE_FILES.min(file_limit / 2);
+        let http = MAX_HTTP_CONNECTIONS.min(sockets / 8);
+        let amqp_limit = (sockets - http).min(config.connection_max.map_or(u64::MAX, u64::from)) as usize;
+        Self {
+            amqp: Arc::new(Semaphore::new(amqp_limit)),
+            http: Arc::new(Semaphore::new(http as usize)),
+            amqp_limit,
+            file_limit,
+        }
+    }
+
+    pub(crate) fn amqp_connections(&self) -> usize {
+        self.amqp_limit - self.amqp.available_permits()
+    }
+
+    fn admit(&self, service: Service) -> Result<OwnedSemaphorePermit, &'static str> {
+        match service {
+            Service::Amqp => {
+                self.amqp.clone().try_acquire_owned().or(Err("connection_max or the limit on open files is reached"))
+            }
+            _ => self.http.clone().try_acquire_owned().or(Err("the limit on HTTP connections is reached")),
+        }
+    }
+}
+
+/// A socket that is bound, and does not listen yet.
+pub(crate) struct Listener {
+    pub(crate) address: Address,
+    socket: TcpSocket,
+}
+
+impl Listener {
+    pub(crate) fn bind_all(config: &Config) -> Result<Vec<Self>> {
+        let mut all = Vec::new();
+        for (service, listeners) in
+            [(Service::Amqp, &config.amqp), (Service::Http, &config.http), (Service::Metrics, &config.prometheus)]
+        {
+            let tls = Tls::new(listeners, config)?;
+            let plain = listeners.plain.iter().map(|socket| Address { service, socket: *socket, tls: None });
+            for address in
+                plain.chain(listeners.tls.iter().map(|socket| Address { service, socket: *socket, tls: tls.clone() }))
+            {
+                all.push(Self::bind(address.clone()).with_context(|| format!("cannot listen on {address}"))?);
+            }
+        }
+        Ok(all)
+    }
+
+    fn bind(mut address: Address) -> std::io::Result<Self> {
+        let socket = if address.socket.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        // Accepted sockets inherit these.
+        socket.set_nodelay(true)?;
+        socket.set_keepalive(true)?;
+        socket.bind(address.socket)?;
+        address.socket = socket.local_addr()?;
+        Ok(Self { address, socket })
+    }
+
+    /// Listens at once. The future accepts for ever.
+    pub(crate) fn listen<F: FnMut(Accepted)>(
+        self,
+        admission: Admission,
+        mut serve: F,
+    ) -> Result<impl Future<Output = ()> + use<F>> {
+        let Self { address, socket } = self;
+        let listener = socket.listen(BACKLOG).with_context(|| format!("cannot listen on {address}"))?;
+        Ok(async move {
+            let mut warned: Option<Instant> = None;
+            loop {
+                let cause = match listener.accept().await {
+                    Ok((stream, peer)) => match admission.admit(address.service) {
+                        Ok(place) => {
+                            serve(Accepted { stream, peer, tls: address.tls.clone(), place });
+                            continue;
+                        }
+                        Err(cause) => cause.to_owned(),
+                    },
+                    Err(error) => {
+                        tokio::time::sleep(Duration::from_millis(10)).await;
+                        error.to_string()
+                    }
+                };
+                if warned.is_none_or(|warned| warned.elapsed() >= WARN_EVERY) {
+                    warned = Some(Instant::now());
+                    tracing::warn!("refusing connections to {address}: {cause}");
+                }
+            }
+        })
+    }
+}

@@ -1,0 +1,16 @@
+//! The parts of a running broker that every connection and request can reach.
+
+use std::sync::Arc;
+
+use crate::config::Config;
+use crate::engine::Engine;
+use crate::listener::{Address, Admission};
+use crate::passwords::Passwords;
+
+pub(crate) struct Node {
+    pub(crate) config: Config,
+    pub(crate) engine: Arc<Engine>,
+    pub(crate) passwords: Passwords,
+    pub(crate) addresses: Vec<Address>,
+    pub(crate) admission: Admission,
+}
