@@ -4,6 +4,7 @@
 //! With the others, whatever the store returns must be what was stored.
 
 #![no_main]
+#![allow(deprecated)]
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};

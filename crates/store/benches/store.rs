@@ -2,6 +2,8 @@
 //!
 //! `cargo bench -p weirmq-store -- [journal] [backlog] [streams] [timers] [keys]`. Run one at a time for its memory.
 
+#![allow(deprecated)]
+
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;

@@ -8,7 +8,7 @@ use crate::disk::Directory;
 use crate::format::Name;
 use crate::journal::Scan;
 use crate::keys::{Cursor, KeyTable, KeyWriter};
-use crate::manifest::{self, Catalog, Shelf};
+use crate::manifest::{self, Catalog, State, StoredSeries};
 use crate::reserve::Claim;
 use crate::table::{Files, Kind, Merge, Section, Table, Writer};
 use crate::{Damage, Disk, Error, Journal, Options, Result, Store, TimerKey};
@@ -30,7 +30,7 @@ pub struct Report {
     pub keys: u64,
     /// Each damaged place.
     pub damage: Vec<Damage>,
-    /// The last checkpoint's state, by which the caller can name streams.
+    /// The last checkpoint's state, by which the caller can name series.
     pub state: Option<Vec<u8>>,
 }
 
@@ -41,9 +41,11 @@ impl Report {
             Err(Error::Damage(damage)) => *damage,
             other => return other.map(Some),
         };
-        // One place can cost a stream many payloads, or many sections.
+        // One place can cost a series many payloads, or many sections.
         match self.damage.last_mut() {
-            Some(last) if (&last.path, last.offset, last.stream) == (&damage.path, damage.offset, damage.stream) => {
+            Some(last)
+                if (&last.path, last.offset, last.series()) == (&damage.path, damage.offset, damage.series()) =>
+            {
                 if let (Some(known), Some(more)) = (&mut last.positions, damage.positions) {
                     *known = known.start.min(more.start)..known.end.max(more.end);
                 }
@@ -78,20 +80,22 @@ pub fn salvage(disk: Arc<dyn Disk>, target: Arc<dyn Disk>, progress: Progress) -
     }
     let mut report = Report::default();
     let mut source = Source::open(disk, &mut report, progress)?;
-    let Store { mut journal, mut archive, .. } = crate::open(target, Options::default(), &mut |_| Ok(()))?;
-    if let Some(state) = report.state.clone() {
-        let (old, room) = (source.catalog.clone(), archive.room());
+    let Store { mut journal, mut archive, .. } = crate::recover(target, Options::default(), &mut |_| Ok(()))?;
+    if let Some(state) = source.state.take() {
+        let (old, pool) = (source.catalog.clone(), archive.pool());
         archive.change(Some(state), |archive| {
-            let emptied = |(&id, shelf): (_, &Shelf)| (id, Shelf { live: shelf.live.clone(), ..Shelf::default() });
-            let streams = old.streams.iter().map(emptied).collect();
-            let mut catalog = Catalog { streams, keys: old.keys.clone(), ..Catalog::default() };
+            let emptied = |(&id, stored): (_, &StoredSeries)| {
+                (id, StoredSeries { live: stored.live.clone(), ..StoredSeries::default() })
+            };
+            let series = old.series.iter().map(emptied).collect();
+            let mut catalog = Catalog { series, keys: old.keys.clone(), ..Catalog::default() };
             for (table, sections) in by_table(&old) {
-                let mut writer = archive.writer(&room, Claim::None, table.kind, Some(table.run));
+                let mut writer = archive.writer(&pool, Claim::None, table.kind, Some(table.run));
                 source.read_table(&mut report, table, &sections, Some(&mut writer))?;
                 catalog.add(writer.finish()?);
             }
             for table in std::mem::take(&mut catalog.keys.tables) {
-                let mut writer = KeyWriter::new(archive.sink(&room, Claim::None, Name::Keys));
+                let mut writer = KeyWriter::new(archive.sink(&pool, Claim::None, Name::Keys));
                 source.read_keys(&mut report, &table, Some(&mut writer))?;
                 catalog.keys.tables.extend(writer.finish(table.level, table.hashes)?);
             }
@@ -103,7 +107,7 @@ pub fn salvage(disk: Arc<dyn Disk>, target: Arc<dyn Disk>, progress: Progress) -
     Ok(report)
 }
 
-type Placed<'a> = (u64, &'a Shelf, &'a Section);
+type Placed<'a> = (u64, &'a StoredSeries, &'a Section);
 
 fn by_table(catalog: &Catalog) -> impl Iterator<Item = (Table, Vec<Placed<'_>>)> {
     let mut tables = BTreeMap::<u64, Vec<Placed>>::new();
@@ -115,6 +119,7 @@ fn by_table(catalog: &Catalog) -> impl Iterator<Item = (Table, Vec<Placed<'_>>)>
 
 struct Source<'a> {
     catalog: Arc<Catalog>,
+    state: Option<State>,
     files: Files,
     scan: Scan,
     progress: Progress<'a>,
@@ -131,7 +136,7 @@ impl<'a> Source<'a> {
             Some(first) => report.sift(manifest::read_spare(&directory)).map(|_| first)?,
             None => manifest::read_spare(&directory)?,
         };
-        report.state = state;
+        report.state = state.as_ref().map(State::joined);
         let scan = Scan::new(&directory, &names, catalog.mark);
         if report.state.is_none() && scan.numbers().is_empty() {
             let cause = io::Error::new(io::ErrorKind::NotFound, "it holds no WeirMQ data");
@@ -140,7 +145,7 @@ impl<'a> Source<'a> {
         let total_bytes =
             catalog.tables.values().map(|table| table.bytes).sum::<u64>() + catalog.keys.bytes() + scan.file_bytes();
         let files = Files::new(&directory, &Options::default());
-        Ok(Self { catalog: Arc::new(catalog), files, scan, progress, done_bytes: 0, total_bytes })
+        Ok(Self { catalog: Arc::new(catalog), state, files, scan, progress, done_bytes: 0, total_bytes })
     }
 
     fn advance(&mut self, bytes: u64) {
@@ -156,17 +161,17 @@ impl<'a> Source<'a> {
         mut copy: Option<&mut Writer>,
     ) -> Result<()> {
         let shares = sections.iter().map(|(.., section)| section.bytes).sum::<u64>() > table.bytes;
-        for &(id, shelf, section) in sections {
-            let mut merge = Merge::new(&self.files, table.kind, id, &shelf.live, [section]);
+        for &(id, stored, section) in sections {
+            let mut merge = Merge::new(&self.files, table.kind, id, &stored.live, [section]);
             while let found @ (None | Some(Some(_))) = report.sift(merge.peek(TimerKey::MAX))? {
                 let entry = if found.is_some() { report.sift(merge.take())?.flatten() } else { None };
                 let Some(entry) = entry else { continue };
                 *[&mut report.items, &mut report.timers][table.kind as usize] += 1;
                 if let Some(writer) = &mut copy {
-                    writer.push(id, &shelf.live, entry, shares)?;
+                    writer.push(id, &stored.live, entry, shares)?;
                 }
             }
-            copy.iter_mut().try_for_each(|writer| writer.end_section(id, &shelf.live))?;
+            copy.iter_mut().try_for_each(|writer| writer.end_section(id, &stored.live))?;
         }
         self.advance(table.bytes);
         Ok(())

@@ -78,15 +78,15 @@ impl Error {
     }
 
     pub(crate) fn damage(path: PathBuf, offset: u64, problem: impl Into<String>) -> Self {
-        Self::Damage(Box::new(Damage { path, offset, problem: problem.into(), stream: None, positions: None }))
+        Self::Damage(Box::new(Damage::new(path, offset, problem.into())))
     }
 
     /// Adds to a report of damage whose data it hit, unless it already says so.
-    pub(crate) fn in_stream(mut self, stream: u64, positions: Option<Range<u64>>) -> Self {
+    pub(crate) fn in_series(mut self, series: u64, positions: Option<Range<u64>>) -> Self {
         if let Self::Damage(damage) = &mut self
-            && damage.stream.is_none()
+            && damage.series().is_none()
         {
-            (damage.stream, damage.positions) = (Some(stream), positions);
+            damage.set_series(series, positions);
         }
         self
     }
@@ -101,17 +101,19 @@ pub struct Damage {
     pub offset: u64,
     /// What is wrong there.
     pub problem: String,
-    /// The stream whose data is hit, if known.
+    /// The series whose data is hit, if known.
+    #[deprecated(note = "use `series()`")]
     pub stream: Option<u64>,
-    /// The positions of that stream between which the lost ones lie, if known.
+    /// The positions of that series between which the lost ones lie, if known.
     pub positions: Option<Range<u64>>,
 }
 
 impl fmt::Display for Damage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} is damaged at offset {}", self.path.display(), self.offset)?;
-        if let Some(stream) = self.stream {
-            write!(f, " (stream {stream})")?;
+        if let Some(series) = self.series() {
+            // Scripts may match the first release's wording.
+            write!(f, " (stream {series})")?;
         }
         write!(f, ": {}", self.problem)
     }

@@ -7,7 +7,7 @@ use crate::disk::Handle;
 use crate::{Error, Result};
 
 /// The version of the storage format that this release writes, and the newest that it reads.
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 
 const MAGIC: &[u8; 8] = b"WeirMQ\r\n";
 /// The magic number, the version, and a checksum of the two, which tells a newer version from a damaged one.
@@ -74,8 +74,8 @@ pub(crate) fn preamble() -> Vec<u8> {
     bytes
 }
 
-/// Refuses a file that is not ours, or is of a newer format.
-pub(crate) fn check_preamble(file: &Handle, offset: u64) -> Result<()> {
+/// Refuses a file that is not ours, or is of a newer format. Returns its format version.
+pub(crate) fn check_preamble(file: &Handle, offset: u64) -> Result<u32> {
     let mut bytes = [0; PREAMBLE_BYTES as usize];
     file.read(offset, &mut bytes)?;
     if !bytes.starts_with(MAGIC) || crc32fast::hash(&bytes[..12]) != u32_at(&bytes, 12) {
@@ -83,7 +83,7 @@ pub(crate) fn check_preamble(file: &Handle, offset: u64) -> Result<()> {
     }
     match u32_at(&bytes, 8) {
         found if found > FORMAT_VERSION => Err(Error::NewerFormat { path: file.path(), found }),
-        _ => Ok(()),
+        found => Ok(found),
     }
 }
 

@@ -1,10 +1,11 @@
 //! The journal, segments, timer runs and key index of WeirMQ.
 //!
-//! The store knows ids, bytes and deadlines, not AMQP, and has no clock. [`open`] recovers a data directory and
+//! The store knows ids, bytes and deadlines, not AMQP, and has no clock. `recover` recovers a data directory and
 //! returns four parts, each for a thread of the caller's. `docs/storage.md` describes the files.
 
 mod archive;
 mod check;
+mod compat;
 mod disk;
 mod error;
 #[cfg(feature = "fake")]
@@ -24,14 +25,20 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use archive::{Archive, Usage};
 pub use check::{Progress, Report, check, salvage};
+#[allow(deprecated)]
+pub use compat::{Checkpoint, Replay, Stream, open};
 pub use disk::{Access, Disk, DiskFile, OsDisk};
 pub use error::{Damage, Error, Result};
 pub use format::FORMAT_VERSION;
 pub use journal::{Allocator, Journal, Mark};
-pub use model::{Checkpoint, Item, KeyValue, KeyWrite, Stream, Timer, TimerKey};
+#[doc(hidden)]
+pub use model::{Coverage, Series, StateEntry, Update};
+pub use model::{Item, KeyValue, KeyWrite, Timer, TimerKey};
 pub use options::Options;
 pub use reader::Reader;
-pub use recover::{Replay, Store, open};
+pub use recover::Store;
+#[doc(hidden)]
+pub use recover::{Recovered, recover};
 
 /// A panic ends the broker, so a poisoned lock needs no handling of its own.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -1,4 +1,4 @@
-//! The manifest: the last checkpoint's state, and the catalog of where each stream's entries are.
+//! The manifest: the last checkpoint's state, and the catalog of where each series' entries are.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -13,9 +13,9 @@ use crate::reserve::{Claim, Reserve};
 use crate::table::{Kind, Section, Table, Written};
 use crate::{Error, Mark, Result};
 
-/// What a stream has in tables.
+/// What a series has in tables.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Shelf {
+pub(crate) struct StoredSeries {
     #[serde(with = "positions")]
     pub(crate) live: Arc<RoaringTreemap>,
     /// By [`Kind`].
@@ -28,23 +28,23 @@ pub(crate) struct Catalog {
     pub(crate) mark: Mark,
     pub(crate) next_table: u64,
     pub(crate) tables: BTreeMap<u64, Table>,
-    pub(crate) streams: BTreeMap<u64, Shelf>,
+    pub(crate) series: BTreeMap<u64, StoredSeries>,
     pub(crate) keys: KeyIndex,
 }
 
 impl Default for Catalog {
     fn default() -> Self {
-        let (tables, streams, keys) = Default::default();
-        Self { mark: Mark::START, next_table: 1, tables, streams, keys }
+        let (tables, series, keys) = Default::default();
+        Self { mark: Mark::START, next_table: 1, tables, series, keys }
     }
 }
 
 impl Catalog {
-    /// The sections of one kind, each with its stream's id and shelf.
-    pub(crate) fn sections(&self, kind: Kind) -> impl Iterator<Item = (u64, &Shelf, &Section)> {
-        self.streams
+    /// The sections of one kind, each with its series' id and stored.
+    pub(crate) fn sections(&self, kind: Kind) -> impl Iterator<Item = (u64, &StoredSeries, &Section)> {
+        self.series
             .iter()
-            .flat_map(move |(&id, shelf)| shelf.sections[kind as usize].iter().map(move |s| (id, shelf, s)))
+            .flat_map(move |(&id, stored)| stored.sections[kind as usize].iter().map(move |s| (id, stored, s)))
     }
 
     /// Every table's file.
@@ -53,19 +53,19 @@ impl Catalog {
         self.tables.iter().map(|(number, table)| table.kind.file(*number)).chain(keys).collect()
     }
 
-    /// Lists a new table, whose streams are listed already.
+    /// Lists a new table, whose series are listed already.
     pub(crate) fn add(&mut self, written: Option<Written>) {
         let Some(Written { number, table, sections }) = written else { return };
         self.tables.insert(number, table);
-        for (stream, section) in sections {
-            self.streams.entry(stream).or_default().sections[table.kind as usize].push(section);
+        for (series, section) in sections {
+            self.series.entry(series).or_default().sections[table.kind as usize].push(section);
         }
     }
 
-    /// Forgets streams without sections, and tables without them.
+    /// Forgets series without sections, and tables without them.
     pub(crate) fn prune(&mut self) {
-        self.streams.retain(|_, shelf| shelf.sections.iter().any(|sections| !sections.is_empty()));
-        let sections = self.streams.values().flat_map(|shelf| shelf.sections.iter().flatten());
+        self.series.retain(|_, stored| stored.sections.iter().any(|sections| !sections.is_empty()));
+        let sections = self.series.values().flat_map(|stored| stored.sections.iter().flatten());
         let used: BTreeSet<u64> = sections.map(|section| section.table).collect();
         self.tables.retain(|number, _| used.contains(number));
     }
@@ -83,7 +83,21 @@ impl Catalog {
 }
 
 /// The catalog, and the caller's state if there has been a checkpoint.
-pub(crate) type Manifest = (Catalog, Option<Vec<u8>>);
+pub(crate) type Manifest = (Catalog, Option<State>);
+
+/// The caller's state.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct State {
+    /// In one piece, as format 1 kept it.
+    pub(crate) whole: Option<Vec<u8>>,
+    pub(crate) entries: BTreeMap<Vec<u8>, Vec<u8>>,
+}
+
+impl State {
+    pub(crate) fn joined(&self) -> Vec<u8> {
+        self.whole.iter().chain(self.entries.values()).flatten().copied().collect()
+    }
+}
 
 pub(crate) fn read(directory: &Directory, names: &[Name]) -> Result<Manifest> {
     if !names.contains(&Name::Manifest) {
@@ -106,7 +120,7 @@ pub(crate) fn read_spare(directory: &Directory) -> Result<Manifest> {
 }
 
 fn read_half(file: &Handle, start: u64) -> Result<Manifest> {
-    format::check_preamble(file, start)?;
+    let version = format::check_preamble(file, start)?;
     let mut state = format::read_block(file, 0, start + PREAMBLE_BYTES, 0)?;
     let catalog_offset = start + PREAMBLE_BYTES + state.len() as u64;
     let catalog: Catalog = format::read_value(file, 0, catalog_offset)?;
@@ -114,11 +128,16 @@ fn read_half(file: &Handle, start: u64) -> Result<Manifest> {
         return Err(file.damage(catalog_offset, "the catalog contradicts itself"));
     }
     state.drain(..BLOCK_HEAD_BYTES);
+    let state = match version {
+        1 => State { whole: Some(state), entries: BTreeMap::new() },
+        _ => postcard::from_bytes(&state).map_err(|_| file.damage(start + PREAMBLE_BYTES, "the block is malformed"))?,
+    };
     Ok((catalog, Some(state)))
 }
 
 /// Puts a new manifest in place. It is durable after the directory's next sync.
-pub(crate) fn write(directory: &Directory, reserve: &Reserve, catalog: &Catalog, state: &[u8]) -> Result<()> {
+pub(crate) fn write(directory: &Directory, reserve: &Reserve, catalog: &Catalog, state: &State) -> Result<()> {
+    let state = &format::encode(state);
     let mut catalog = format::encode(catalog);
     // Without a manifest no table can be read, so there are two copies, which share no sector.
     let before_catalog = PREAMBLE_BYTES as usize + 2 * BLOCK_HEAD_BYTES + state.len();

@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::Mark;
 
-/// A message at its place in a stream.
+/// A message at its place in a series.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Item {
-    /// Its place, which no other item of the stream ever has.
+    /// Its place, which no other item of the series ever has.
     pub position: u64,
-    /// When it entered the stream.
+    /// When it entered the series.
     pub enqueued_ms: u64,
     /// Its bytes. Items of one checkpoint that share this allocation share one copy on disk.
     pub payload: Arc<[u8]>,
@@ -50,9 +50,9 @@ pub struct Timer {
     pub payload: Option<Arc<[u8]>>,
 }
 
-/// One stream's part of a checkpoint.
-pub struct Stream {
-    /// The stream's id, which is never reused.
+/// One series' part of a checkpoint.
+pub struct Series {
+    /// The series' id, which is never reused.
     pub id: u64,
     /// Every position that is still wanted. Items and timers of other positions are garbage.
     pub live: RoaringTreemap,
@@ -78,18 +78,36 @@ pub struct KeyWrite {
     pub expires_ms: u64,
 }
 
-/// All that the journal said up to one point, in the form that replaces it.
-pub struct Checkpoint {
+/// A key of the caller's state, and its value. `None` deletes the key, which may be unknown.
+pub type StateEntry = (Vec<u8>, Option<Vec<u8>>);
+
+/// What becomes of the things that an [`Update`] does not list.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Coverage {
+    /// What is not listed stays as it is. A scope is live from its first key until it is dropped.
+    Changes {
+        /// Scopes whose keys are garbage, those of this update included. They may be unknown.
+        dropped_scopes: Vec<u64>,
+    },
+    /// Series, state entries and scopes that are not listed are gone, and so is a format-1 state.
+    Everything {
+        /// Keys of other scopes are garbage.
+        live_scopes: Vec<u64>,
+    },
+}
+
+/// A checkpoint: what the journal said up to one point, in the form that replaces it.
+pub struct Update {
     /// That point. The journal must be synced up to it.
     pub mark: Mark,
     /// The time, by which keys expire.
     pub now_ms: u64,
-    /// The caller's state, which recovery replays first.
-    pub state: Vec<u8>,
-    /// By ascending id. A stream that is not listed is gone.
-    pub streams: Vec<Stream>,
+    /// By ascending key, each key once. Recovery replays the state first.
+    pub state: Vec<StateEntry>,
+    /// By ascending id. One whose `live` is empty is gone, and may be unknown.
+    pub series: Vec<Series>,
     /// The changes to keys since the last checkpoint. Of two to one key, the later counts.
     pub keys: Vec<KeyWrite>,
-    /// Keys of other scopes are garbage.
-    pub key_scopes: Vec<u64>,
+    /// What becomes of the rest.
+    pub coverage: Coverage,
 }

@@ -31,15 +31,15 @@ impl Reader {
 
     /// The stored items within the ascending `ranges`, in order: about `max_bytes` of them, and at least one if there
     /// is any. A result ends before damage, which the next call then reports.
-    pub fn items(&self, stream: u64, ranges: &[Range<u64>], max_bytes: usize) -> Result<Vec<Item>> {
+    pub fn items(&self, series: u64, ranges: &[Range<u64>], max_bytes: usize) -> Result<Vec<Item>> {
         let catalog = self.catalog();
-        let (Some(shelf), Some(low), Some(high)) = (catalog.streams.get(&stream), ranges.first(), ranges.last()) else {
+        let (Some(stored), Some(low), Some(high)) = (catalog.series.get(&series), ranges.first(), ranges.last()) else {
             return Ok(Vec::new());
         };
-        let sections = shelf.sections[Kind::Items as usize].iter();
+        let sections = stored.sections[Kind::Items as usize].iter();
         let sections =
             sections.filter(|section| section.last.position >= low.start && section.first.position < high.end);
-        let mut merge = Merge::new(&self.files, Kind::Items, stream, &shelf.live, sections);
+        let mut merge = Merge::new(&self.files, Kind::Items, series, &stored.live, sections);
         let (mut items, mut bytes) = (Vec::new(), 0);
         let outcome = ranges.iter().filter(|range| !range.is_empty()).try_for_each(|range| {
             merge.seek(TimerKey::of_item(range.start));
@@ -59,16 +59,16 @@ impl Reader {
 
     /// About `max_bytes` of the stored timers from `from` on, in order, and the key of the first one not returned.
     /// With `max_bytes` 0, that key is all.
-    pub fn timers(&self, stream: u64, from: TimerKey, max_bytes: usize) -> Result<(Vec<Timer>, Option<TimerKey>)> {
+    pub fn timers(&self, series: u64, from: TimerKey, max_bytes: usize) -> Result<(Vec<Timer>, Option<TimerKey>)> {
         let catalog = self.catalog();
-        let Some(shelf) = catalog.streams.get(&stream) else { return Ok((Vec::new(), None)) };
-        let sections = shelf.sections[Kind::Timers as usize].iter().filter(|section| section.last >= from);
-        let mut merge = Merge::new(&self.files, Kind::Timers, stream, &shelf.live, sections);
+        let Some(stored) = catalog.series.get(&series) else { return Ok((Vec::new(), None)) };
+        let sections = stored.sections[Kind::Timers as usize].iter().filter(|section| section.last >= from);
+        let mut merge = Merge::new(&self.files, Kind::Timers, series, &stored.live, sections);
         merge.seek(from);
         let (mut timers, mut bytes) = (Vec::<Timer>::new(), 0);
         let mut read = || {
             while let Some(key) = merge.peek(TimerKey::MAX)? {
-                if bytes >= max_bytes && shelf.live.contains(key.position) {
+                if bytes >= max_bytes && stored.live.contains(key.position) {
                     return Ok(Some(key));
                 }
                 let Some(entry) = merge.take()? else { continue };

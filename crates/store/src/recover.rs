@@ -4,13 +4,33 @@ use std::sync::Arc;
 
 use crate::disk::Directory;
 use crate::format::{Name, PREAMBLE_BYTES};
-use crate::journal::{Room, Scan};
+use crate::journal::{JournalPool, Scan};
 use crate::reserve::Reserve;
 use crate::table::Files;
 use crate::{Allocator, Archive, Disk, Error, Journal, Options, Reader, Result, manifest};
 
-/// Takes the last checkpoint's state, then each later batch. An error stops the start.
-pub type Replay<'a> = &'a mut dyn FnMut(&[u8]) -> Result<(), String>;
+/// What recovery hands to the caller: the last checkpoint's state, then each later batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Recovered<'a> {
+    /// The latest value of a key of the state. The keys ascend.
+    Entry {
+        /// The key.
+        key: &'a [u8],
+        /// Its value.
+        value: &'a [u8],
+    },
+    /// A state that was stored in one piece, which comes before any entry, or a journal batch.
+    Records(&'a [u8]),
+}
+
+/// How the caller wants the state.
+#[derive(Clone, Copy)]
+pub(crate) enum StateForm {
+    Entries,
+    Joined,
+}
+
+type Replay<'a> = &'a mut dyn FnMut(Recovered<'_>) -> Result<(), String>;
 
 /// The parts of an open store. They can run on different threads at once.
 pub struct Store {
@@ -26,8 +46,12 @@ pub struct Store {
 
 /// Recovers the store on `disk`, or starts one. All that `replay` was given is durable when this returns.
 ///
-/// It works on a full disk. If it finds damage, it changes nothing.
-pub fn open(disk: Arc<dyn Disk>, options: Options, replay: Replay) -> Result<Store> {
+/// It works on a full disk. If it finds damage, it changes nothing. An error from `replay` stops the start.
+pub fn recover(disk: Arc<dyn Disk>, options: Options, replay: Replay) -> Result<Store> {
+    recover_as(StateForm::Entries, disk, options, replay)
+}
+
+pub(crate) fn recover_as(form: StateForm, disk: Arc<dyn Disk>, options: Options, replay: Replay) -> Result<Store> {
     let options = options.fitted_to(disk.capacity_bytes());
     let directory = Directory { disk };
     let names = directory.list()?;
@@ -35,14 +59,22 @@ pub fn open(disk: Arc<dyn Disk>, options: Options, replay: Replay) -> Result<Sto
 
     let (catalog, state) = manifest::read(&directory, &names)?;
     if let Some(state) = &state {
-        replay(state).map_err(|reason| refused(Name::Manifest, PREAMBLE_BYTES, reason))?;
+        let replayed = match form {
+            StateForm::Joined => replay(Recovered::Records(&state.joined())),
+            StateForm::Entries => {
+                let entries = state.entries.iter().map(|(key, value)| Recovered::Entry { key, value });
+                state.whole.as_deref().map(Recovered::Records).into_iter().chain(entries).try_for_each(&mut *replay)
+            }
+        };
+        replayed.map_err(|reason| refused(Name::Manifest, PREAMBLE_BYTES, reason))?;
     }
     let mut scan = Scan::new(&directory, &names, catalog.mark);
     if state.is_some() || !scan.numbers().is_empty() {
         let mut at = scan.end();
         while let Some(batch) = scan.next()? {
             if !batch.is_empty() {
-                replay(batch).map_err(|reason| refused(Name::Journal(at.file), at.offset, reason))?;
+                replay(Recovered::Records(batch))
+                    .map_err(|reason| refused(Name::Journal(at.file), at.offset, reason))?;
             }
             at = scan.end();
         }
@@ -64,16 +96,16 @@ pub fn open(disk: Arc<dyn Disk>, options: Options, replay: Replay) -> Result<Sto
     }
 
     let reserve = Arc::new(Reserve::open(&directory, options.reserve_bytes)?);
-    let room = Arc::new(Room::open(&directory, &reserve, &options, scan.numbers(), scan.end().file)?);
+    let pool = Arc::new(JournalPool::open(&directory, &reserve, &options, scan.numbers(), scan.end().file)?);
     match reserve.restore() {
         Err(error) if !error.is_full() => return Err(error),
         _ => {}
     }
     let reader = Reader::new(Files::new(&directory, &options), catalog);
     Ok(Store {
-        journal: Journal::resume(room.clone(), scan.end(), scan.bytes())?,
-        allocator: Allocator::new(room.clone()),
-        archive: Archive::new(room, reader.clone(), state),
+        journal: Journal::resume(pool.clone(), scan.end(), scan.bytes())?,
+        allocator: Allocator::new(pool.clone()),
+        archive: Archive::new(pool, reader.clone(), state),
         reader,
     })
 }

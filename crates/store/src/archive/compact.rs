@@ -3,7 +3,7 @@
 use super::Archive;
 use super::plan::{self, Job, Pace};
 use crate::format::Name;
-use crate::manifest::{Catalog, Shelf};
+use crate::manifest::{Catalog, StoredSeries};
 use crate::table::{Files, Kind, Merge, Writer};
 use crate::{Error, Result, TimerKey};
 
@@ -26,7 +26,7 @@ impl Archive {
 
     fn compact_at(&mut self, pace: Pace) -> Result<bool> {
         self.delete_needless()?;
-        let has_room = !self.room.reserve.is_short();
+        let has_room = !self.pool.reserve.is_short();
         let catalog = self.reader.catalog().clone();
         // Keys go first: they are small, and every lookup pays for each run of them.
         match self.compact_keys(&catalog, has_room) {
@@ -42,7 +42,7 @@ impl Archive {
     fn compact_tables(&mut self, catalog: &Catalog, has_room: bool, pace: Pace) -> Result<bool> {
         let mut job = self.job.take().filter(|job| has_room && (pace == Pace::Quiet || !job.needs_quiet));
         if job.is_none() && (self.changed || !has_room) {
-            job = plan::next_job(catalog, &self.room.options, &self.damaged, self.next_table, has_room, pace);
+            job = plan::next_job(catalog, &self.pool.options, &self.damaged, self.next_table, has_room, pace);
             self.changed = job.is_some() || !has_room || pace != Pace::Quiet;
         }
         let Some(job) = job else { return Ok(false) };
@@ -54,22 +54,22 @@ impl Archive {
 
     /// Moves the job's lowest entries to one new table.
     fn rewrite(&mut self, old: &Catalog, job: &Job, finished: &mut bool) -> Result<Catalog> {
-        let room = self.room.clone();
+        let pool = self.pool.clone();
         let files = self.reader.files.clone();
         let mut step = Step {
             job,
             files: &files,
-            writer: self.writer(&room, job.claim, job.kind, Some(job.run)),
-            max_bytes: room.options.step_bytes,
-            entries_left: (room.options.step_bytes >> 10).max(1) * ENTRIES_PER_KIB,
+            writer: self.writer(&pool, job.claim, job.kind, Some(job.run)),
+            max_bytes: pool.options.step_bytes,
+            entries_left: (pool.options.step_bytes >> 10).max(1) * ENTRIES_PER_KIB,
         };
         let mut catalog = old.clone();
         *finished = true;
-        for (&id, shelf) in &mut catalog.streams {
-            let rest = step.copy(id, shelf).inspect_err(|error| {
+        for (&id, stored) in &mut catalog.series {
+            let rest = step.copy(id, stored).inspect_err(|error| {
                 self.note_damage(error, job.inputs.iter().map(|number| job.kind.file(*number)));
             })?;
-            shelf.sections[job.kind as usize].retain_mut(|s| !job.inputs.contains(&s.table) || s.keep_from(rest));
+            stored.sections[job.kind as usize].retain_mut(|s| !job.inputs.contains(&s.table) || s.keep_from(rest));
             if rest.is_some() {
                 *finished = false;
                 break;
@@ -81,12 +81,12 @@ impl Archive {
 
     fn compact_keys(&mut self, old: &Catalog, has_room: bool) -> Result<bool> {
         let job = self.key_job.take().filter(|_| has_room);
-        let Some(job) = job.or_else(|| old.keys.next_job(&self.room.options, &self.damaged, has_room)) else {
+        let Some(job) = job.or_else(|| old.keys.next_job(&self.pool.options, &self.damaged, has_room)) else {
             return Ok(false);
         };
-        let (room, mut has_more) = (self.room(), false);
+        let (pool, mut has_more) = (self.pool(), false);
         self.change(None, |archive| {
-            let (sink, mut catalog) = (archive.sink(&room, job.claim, Name::Keys), old.clone());
+            let (sink, mut catalog) = (archive.sink(&pool, job.claim, Name::Keys), old.clone());
             (catalog.keys, has_more) = old.keys.merge_step(&job, &archive.reader.files, sink).inspect_err(|error| {
                 archive.note_damage(error, job.inputs.iter().copied().map(Name::Keys));
             })?;
@@ -97,7 +97,7 @@ impl Archive {
     }
 
     fn note_damage(&mut self, error: &Error, inputs: impl Iterator<Item = Name>) {
-        let hit = inputs.filter(|name| error.is_damage_to(&self.room.directory.path_of(*name)));
+        let hit = inputs.filter(|name| error.is_damage_to(&self.pool.directory.path_of(*name)));
         self.damaged.extend(hit.map(Name::number));
     }
 }
@@ -111,8 +111,8 @@ struct Step<'a> {
 }
 
 impl Step<'_> {
-    /// Copies a stream's live entries until the step is full, and returns the first key that is left.
-    fn copy(&mut self, id: u64, Shelf { live, sections }: &Shelf) -> Result<Option<TimerKey>> {
+    /// Copies a series' live entries until the step is full, and returns the first key that is left.
+    fn copy(&mut self, id: u64, StoredSeries { live, sections }: &StoredSeries) -> Result<Option<TimerKey>> {
         let kind = self.job.kind;
         let sections = sections[kind as usize].iter().filter(|section| self.job.inputs.contains(&section.table));
         let mut merge = Merge::new(self.files, kind, id, live, sections);

@@ -9,12 +9,12 @@ use std::sync::Arc;
 
 use self::plan::Job;
 use crate::format::Name;
-use crate::journal::Room;
+use crate::journal::JournalPool;
 use crate::keys::KeyJob;
-use crate::manifest::{self, Catalog, Shelf};
+use crate::manifest::{self, Catalog, State, StoredSeries};
 use crate::reserve::Claim;
 use crate::table::{Entry, Kind, Run, Sink, Writer};
-use crate::{Checkpoint, Error, Reader, Result, Stream, TimerKey};
+use crate::{Coverage, Error, Reader, Result, Series, TimerKey, Update};
 
 /// How much disk the store takes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -41,10 +41,10 @@ impl Usage {
 
 /// Writes checkpoints, and reclaims the space of garbage.
 pub struct Archive {
-    room: Arc<Room>,
+    pool: Arc<JournalPool>,
     reader: Reader,
     /// The last checkpoint's state, which each new manifest carries on.
-    state: Option<Vec<u8>>,
+    state: Option<State>,
     next_table: u64,
     job: Option<Job>,
     key_job: Option<KeyJob>,
@@ -61,40 +61,59 @@ pub struct Archive {
 }
 
 impl Archive {
-    pub(crate) fn new(room: Arc<Room>, reader: Reader, state: Option<Vec<u8>>) -> Self {
+    pub(crate) fn new(pool: Arc<JournalPool>, reader: Reader, state: Option<State>) -> Self {
         let next_table = reader.catalog().next_table;
         let (job, key_job, damaged, begun, needless) = Default::default();
-        Self { room, reader, state, next_table, job, key_job, changed: true, damaged, begun, needless, in_doubt: false }
+        Self { pool, reader, state, next_table, job, key_job, changed: true, damaged, begun, needless, in_doubt: false }
     }
 
     /// Stores a checkpoint, and frees the journal before its mark and the files that hold only garbage.
     ///
     /// After a failure the last checkpoint stands, and the next one must bring this one's entries and keys again.
-    pub fn checkpoint(&mut self, checkpoint: Checkpoint) -> Result<()> {
-        let Checkpoint { mark, now_ms, state, streams, keys, key_scopes } = checkpoint;
+    #[doc(hidden)]
+    pub fn update(&mut self, update: Update) -> Result<()> {
+        self.store(update, None)
+    }
+
+    pub(crate) fn store(&mut self, update: Update, whole: Option<Vec<u8>>) -> Result<()> {
+        let Update { mark, now_ms, state: entries, series, keys, coverage } = update;
         let old = self.reader.catalog().clone();
         assert!(mark.index() >= old.mark.index(), "checkpoints must follow the journal's order");
+        let (mut state, kept, scopes) = match coverage {
+            Coverage::Everything { live_scopes } => (State { whole, ..State::default() }, [].into(), live_scopes),
+            Coverage::Changes { dropped_scopes } => (
+                self.state.clone().unwrap_or_default(),
+                old.series.clone(),
+                old.keys.scopes_after(&keys, &dropped_scopes),
+            ),
+        };
+        for (key, value) in entries {
+            match value {
+                Some(value) => state.entries.insert(key, value),
+                None => state.entries.remove(&key),
+            };
+        }
         self.change(Some(state), |archive| {
-            let (room, index) = (archive.room(), old.keys.advanced(now_ms, key_scopes));
-            let mut catalog = Catalog { mark, keys: index, tables: old.tables.clone(), ..Catalog::default() };
-            archive.write_streams(&old, streams, &mut catalog)?;
+            let (pool, index) = (archive.pool(), old.keys.advanced(now_ms, scopes));
+            let mut catalog = Catalog { mark, keys: index, tables: old.tables.clone(), series: kept, next_table: 0 };
+            archive.write_series(&old, series, &mut catalog)?;
             if !keys.is_empty() {
-                let sink = archive.sink(&room, Claim::Table, Name::Keys);
-                catalog.keys.add(&keys, sink, || room.directory.disk.random())?;
+                let sink = archive.sink(&pool, Claim::Table, Name::Keys);
+                catalog.keys.add(&keys, sink, || pool.directory.disk.random())?;
             }
             Ok(catalog)
         })
     }
 
-    fn write_streams(&mut self, old: &Catalog, streams: Vec<Stream>, catalog: &mut Catalog) -> Result<()> {
-        let room = self.room.clone();
-        let [mut segment, mut run] = Kind::ALL.map(|kind| self.writer(&room, Claim::Table, kind, None));
-        let mut streams: Vec<_> =
-            streams.into_iter().map(|s| (s.id, s.live, s.timers_from, s.items.peekable(), s.timers)).collect();
-        // No stream after the last one with items could share a payload, so a lone backlog pays nothing for sharing.
-        let last_with_items = streams.iter_mut().rposition(|(.., items, _)| items.peek().is_some());
-        for (i, (id, mut live, timers_from, items, timers)) in streams.into_iter().enumerate() {
-            let mut sections = old.streams.get(&id).map(|shelf| shelf.sections.clone()).unwrap_or_default();
+    fn write_series(&mut self, old: &Catalog, series: Vec<Series>, catalog: &mut Catalog) -> Result<()> {
+        let pool = self.pool.clone();
+        let [mut segment, mut run] = Kind::ALL.map(|kind| self.writer(&pool, Claim::Table, kind, None));
+        let mut series: Vec<_> =
+            series.into_iter().map(|s| (s.id, s.live, s.timers_from, s.items.peekable(), s.timers)).collect();
+        // No series after the last one with items could share a payload, so a lone backlog pays nothing for sharing.
+        let last_with_items = series.iter_mut().rposition(|(.., items, _)| items.peek().is_some());
+        for (i, (id, mut live, timers_from, items, timers)) in series.into_iter().enumerate() {
+            let mut sections = old.series.get(&id).map(|stored| stored.sections.clone()).unwrap_or_default();
             sections[Kind::Timers as usize].retain_mut(|section| section.keep_from(timers_from));
             sections.iter_mut().for_each(|sections| sections.retain(|section| section.live_bytes(&live) > 0));
             for item in items.filter(|item| live.contains(item.position)) {
@@ -116,7 +135,7 @@ impl Archive {
             }
             run.end_section(id, &live)?;
             live.optimize();
-            catalog.streams.insert(id, Shelf { live: Arc::new(live), sections });
+            catalog.series.insert(id, StoredSeries { live: Arc::new(live), sections });
         }
         catalog.add(segment.finish()?);
         catalog.add(run.finish()?);
@@ -124,46 +143,53 @@ impl Archive {
     }
 
     /// Begins a table of `run`, or of a new run at the lowest level.
-    pub(crate) fn writer<'a>(&mut self, room: &'a Room, claim: Claim, kind: Kind, run: Option<Run>) -> Writer<'a> {
+    pub(crate) fn writer<'a>(
+        &mut self,
+        pool: &'a JournalPool,
+        claim: Claim,
+        kind: Kind,
+        run: Option<Run>,
+    ) -> Writer<'a> {
         let run = run.unwrap_or(Run { level: 0, id: self.next_table });
-        Writer::new(self.sink(room, claim, |number| kind.file(number)), kind, run)
+        Writer::new(self.sink(pool, claim, |number| kind.file(number)), kind, run)
     }
 
     /// Begins the file with the next number.
-    pub(crate) fn sink<'a>(&mut self, room: &'a Room, claim: Claim, name: impl FnOnce(u64) -> Name) -> Sink<'a> {
+    pub(crate) fn sink<'a>(&mut self, pool: &'a JournalPool, claim: Claim, name: impl FnOnce(u64) -> Name) -> Sink<'a> {
         let name = name(self.next_table);
         self.next_table += 1;
         self.begun.push(name);
-        Sink::new((&room.directory, &room.reserve, &room.options), claim, name)
+        Sink::new((&pool.directory, &pool.reserve, &pool.options), claim, name)
     }
 
     /// Stores a catalog of tables that `write` makes, with a new state or the old one.
     pub(crate) fn change(
         &mut self,
-        state: Option<Vec<u8>>,
+        state: Option<State>,
         write: impl FnOnce(&mut Self) -> Result<Catalog>,
     ) -> Result<()> {
-        let room = self.room.clone();
+        let pool = self.pool.clone();
         if self.in_doubt {
             let cause = io::Error::other("an earlier sync failed");
-            return Err(Error::Sync { path: room.directory.disk.path().into(), cause });
+            return Err(Error::Sync { path: pool.directory.disk.path().into(), cause });
         }
         self.begun.clear();
         let renamed = write(self).and_then(|mut catalog| {
             catalog.prune();
             catalog.next_table = self.next_table;
-            let state = state.as_deref().or(self.state.as_deref()).unwrap_or_default();
-            manifest::write(&room.directory, &room.reserve, &catalog, state).map(|()| catalog)
+            let empty = State::default();
+            let state = state.as_ref().or(self.state.as_ref()).unwrap_or(&empty);
+            manifest::write(&pool.directory, &pool.reserve, &catalog, state).map(|()| catalog)
         });
         let catalog = renamed.inspect_err(|_| {
             self.needless.append(&mut self.begun);
             self.needless.push(Name::NewManifest);
             self.delete_needless().ok();
         })?;
-        room.directory.sync().inspect_err(|_| self.in_doubt = true)?;
+        pool.directory.sync().inspect_err(|_| self.in_doubt = true)?;
 
         let dropped = &self.reader.catalog().files() - &catalog.files();
-        self.needless.extend(room.retire_before(catalog.mark.file));
+        self.needless.extend(pool.retire_before(catalog.mark.file));
         self.reader.publish(catalog);
         dropped.iter().for_each(|name| self.reader.files.close(name.number()));
         self.needless.extend(dropped);
@@ -176,7 +202,7 @@ impl Archive {
 
     fn delete_needless(&mut self) -> Result<()> {
         let mut outcome = Ok(());
-        self.needless.retain(|&name| self.room.directory.remove(name).map_err(|error| outcome = Err(error)).is_err());
+        self.needless.retain(|&name| self.pool.directory.remove(name).map_err(|error| outcome = Err(error)).is_err());
         outcome
     }
 
@@ -184,15 +210,15 @@ impl Archive {
     pub fn usage(&self) -> Usage {
         let catalog = self.reader.catalog();
         Usage {
-            journal_bytes: self.room.bytes(),
+            journal_bytes: self.pool.bytes(),
             table_bytes: catalog.tables.values().map(|table| table.bytes).sum(),
             tables: catalog.tables.len() as u64,
             key_bytes: catalog.keys.bytes(),
-            reserve_bytes: self.room.reserve.bytes(),
+            reserve_bytes: self.pool.reserve.bytes(),
         }
     }
 
-    pub(crate) fn room(&self) -> Arc<Room> {
-        self.room.clone()
+    pub(crate) fn pool(&self) -> Arc<JournalPool> {
+        self.pool.clone()
     }
 }

@@ -58,10 +58,10 @@ pub(super) fn next_job(
 ) -> Option<Job> {
     let planners = [Kind::Timers, Kind::Items].map(|kind| {
         let mut tables = BTreeMap::new();
-        for (_, shelf, section) in catalog.sections(kind).filter(|(.., section)| !damaged.contains(&section.table)) {
+        for (_, stored, section) in catalog.sections(kind).filter(|(.., section)| !damaged.contains(&section.table)) {
             let (number, table) = (section.table, catalog.tables[&section.table]);
             let weighed = tables.entry(number).or_insert(Weighed { number, table, live_bytes: 0, sections: 0 });
-            weighed.live_bytes += section.live_bytes(&shelf.live);
+            weighed.live_bytes += section.live_bytes(&stored.live);
             weighed.sections += 1;
         }
         Planner { catalog, options, kind, tables: tables.into_values().collect(), run_id }
@@ -108,8 +108,8 @@ impl Planner<'_> {
             _ => merge_runs,
         };
         let runs: BTreeMap<u64, Run> = self.tables.iter().map(|w| (w.number, w.table.run)).collect();
-        let crowd = self.catalog.streams.values().find_map(|shelf| {
-            let sections = &shelf.sections[self.kind as usize];
+        let crowd = self.catalog.series.values().find_map(|stored| {
+            let sections = &stored.sections[self.kind as usize];
             let mut spans: Vec<_> =
                 sections.iter().filter_map(|s| Some((*runs.get(&s.table)?, s.first, s.last))).collect();
             spans.sort_unstable_by_key(|&(run, first, _)| (run.level, first));
@@ -124,7 +124,7 @@ impl Planner<'_> {
         Some(Job { needs_quiet: pace == Pace::Quiet, ..job })
     }
 
-    /// A backlog over thousands of streams makes many small sections, each of which takes memory. Merging joins them.
+    /// A backlog over thousands of series makes many small sections, each of which takes memory. Merging joins them.
     fn scattered(&self) -> Option<Job> {
         let mut levels = BTreeMap::<u8, Vec<&Weighed>>::new();
         let small_bytes = self.options.block_bytes * (self.options.section_blocks as u64).div_ceil(32);

@@ -1,7 +1,7 @@
 //! The journal's writer: atomic batches, appended to files that were allocated ahead.
 
 mod frame;
-mod room;
+mod pool;
 mod scan;
 
 use std::collections::VecDeque;
@@ -11,8 +11,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use self::frame::{HEAD_BYTES, Head, JournalFile};
-pub use self::room::Allocator;
-pub(crate) use self::room::Room;
+pub use self::pool::Allocator;
+pub(crate) use self::pool::JournalPool;
 pub(crate) use self::scan::Scan;
 use crate::disk::{Aligned, PAGE};
 use crate::reserve::Claim;
@@ -48,7 +48,7 @@ impl Mark {
 
 /// Appends batches and syncs them.
 pub struct Journal {
-    room: Arc<Room>,
+    pool: Arc<JournalPool>,
     /// The files with unsynced frames, the one being written, and any taken ahead for a large batch.
     files: VecDeque<JournalFile>,
     end: Mark,
@@ -61,19 +61,19 @@ pub struct Journal {
 
 impl Journal {
     /// Continues after `end`, up to which all is synced and `tail_bytes` follow the last checkpoint.
-    pub(crate) fn resume(room: Arc<Room>, end: Mark, tail_bytes: u64) -> Result<Self> {
-        let file = room.take(0)?;
+    pub(crate) fn resume(pool: Arc<JournalPool>, end: Mark, tail_bytes: u64) -> Result<Self> {
+        let file = pool.take(0)?;
         let offset = end.offset.next_multiple_of(file.handle.sector_bytes());
-        room.consume(offset - PAGE, 0);
+        pool.consume(offset - PAGE, 0);
         Ok(Self {
             files: VecDeque::from([file]),
             end: Mark { offset, ..end },
             synced_index: end.index,
-            attempt: room.directory.disk.random() as u32,
+            attempt: pool.directory.disk.random() as u32,
             bytes_since_mark: tail_bytes,
             sync_failed: false,
             buffer: Aligned::default(),
-            room,
+            pool,
         })
     }
 
@@ -91,7 +91,7 @@ impl Journal {
         while first || !rest.is_empty() {
             if at.offset >= self.file(at.file).header.bytes {
                 if self.files.back().is_some_and(|file| file.number == at.file) {
-                    self.files.push_back(self.room.take(rest.len() as u64)?);
+                    self.files.push_back(self.pool.take(rest.len() as u64)?);
                 }
                 (at.file, at.offset) = (at.file + 1, PAGE);
             }
@@ -102,7 +102,7 @@ impl Journal {
         }
         self.end = at;
         self.bytes_since_mark += written_bytes;
-        self.room.consume(written_bytes, written_bytes);
+        self.pool.consume(written_bytes, written_bytes);
         Ok(())
     }
 
@@ -113,7 +113,7 @@ impl Journal {
     /// Writes as much of `records` as fits in one frame, moves `at` past it, and returns the rest.
     fn write_frame<'a>(&mut self, at: &mut Mark, records: &'a [u8], first: bool) -> Result<&'a [u8]> {
         let file = &self.files[(at.file - self.files[0].number) as usize];
-        let space = (file.header.bytes - at.offset).min(self.room.options.frame_bytes.next_multiple_of(PAGE));
+        let space = (file.header.bytes - at.offset).min(self.pool.options.frame_bytes.next_multiple_of(PAGE));
         let (payload, rest) = records.split_at(records.len().min(space as usize - HEAD_BYTES));
         let used = HEAD_BYTES + payload.len();
         // Padding means that no sector is written twice, so a torn write cannot reach a synced batch.
@@ -131,7 +131,7 @@ impl Journal {
             payload_checksum: crc32fast::hash(payload),
         };
         at.link = head.encode(file, frame);
-        self.room.reserve.spend(Claim::Journal, || file.handle.write(at.offset, frame))?;
+        self.pool.reserve.spend(Claim::Journal, || file.handle.write(at.offset, frame))?;
         at.offset += frame.len() as u64;
         Ok(rest)
     }
@@ -179,6 +179,6 @@ impl Journal {
 
     /// Whether it is time to call [`Allocator::top_up`].
     pub fn wants_room(&self) -> bool {
-        self.room.is_low() || self.room.reserve.is_short()
+        self.pool.is_low() || self.pool.reserve.is_short()
     }
 }

@@ -39,6 +39,15 @@ impl KeyIndex {
         Self { seed: self.seed, now_ms, scopes, tables }
     }
 
+    pub(crate) fn scopes_after(&self, writes: &[KeyWrite], dropped: &[u64]) -> Vec<u64> {
+        let mut scopes: std::collections::BTreeSet<u64> = self.scopes.iter().copied().collect();
+        scopes.extend(writes.iter().map(|write| Entry { key: &write.key, value: &[], expires_ms: 0 }.scope()));
+        for scope in dropped {
+            scopes.remove(scope);
+        }
+        scopes.into_iter().collect()
+    }
+
     /// Writes the newest table. Of two writes to one key, the later counts.
     pub(crate) fn add(&mut self, writes: &[KeyWrite], sink: Sink<'_>, new_seed: impl FnOnce() -> u64) -> Result<()> {
         if self.tables.is_empty() {

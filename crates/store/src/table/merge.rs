@@ -1,4 +1,4 @@
-//! Walks sections of one stream in key order. A block is read only once the walk has reached it.
+//! Walks sections of one series in key order. A block is read only once the walk has reached it.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -17,7 +17,7 @@ use crate::{Error, Result, TimerKey};
 struct Source<'a> {
     files: &'a Files,
     kind: Kind,
-    stream: u64,
+    series: u64,
     live: &'a RoaringTreemap,
 }
 
@@ -35,14 +35,14 @@ impl<'a> Merge<'a> {
     pub(crate) fn new(
         files: &'a Files,
         kind: Kind,
-        stream: u64,
+        series: u64,
         live: &'a RoaringTreemap,
         sections: impl IntoIterator<Item = &'a Section>,
     ) -> Self {
         let cursor = |section| Cursor { section, index: None, number: 0, block: None, at: 0, lender: None };
         let cursors: Vec<Cursor> = sections.into_iter().map(cursor).collect();
         let bounds = cursors.iter().enumerate().map(|(i, cursor)| Reverse((cursor.section.first, i))).collect();
-        Self { source: Source { files, kind, stream, live }, cursors, bounds, from: TimerKey::MIN, taken: None }
+        Self { source: Source { files, kind, series, live }, cursors, bounds, from: TimerKey::MIN, taken: None }
     }
 
     /// Passes over the entries below `key`.
@@ -193,6 +193,6 @@ impl Cursor<'_> {
 
 impl Source<'_> {
     fn blame(self, error: Error, positions: Range<u64>) -> Error {
-        error.in_stream(self.stream, (self.kind == Kind::Items).then_some(positions))
+        error.in_series(self.series, (self.kind == Kind::Items).then_some(positions))
     }
 }

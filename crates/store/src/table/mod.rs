@@ -1,4 +1,4 @@
-//! Tables: the immutable files that hold items (segments) and timers (runs), in sorted sections of one stream each.
+//! Tables: the immutable files that hold items (segments) and timers (runs), in sorted sections of one series each.
 
 mod block;
 mod files;
@@ -18,7 +18,7 @@ pub(crate) use self::writer::{Writer, Written};
 use crate::TimerKey;
 use crate::format::Name;
 
-/// What a table holds. The value indexes a stream's two lists of sections.
+/// What a table holds. The value indexes a series' two lists of sections.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Kind {
     Items,
@@ -68,7 +68,7 @@ pub(crate) struct Run {
     pub(crate) id: u64,
 }
 
-/// Blocks of one stream in one table, and the index block that lists them.
+/// Blocks of one series in one table, and the index block that lists them.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Section {
     pub(crate) table: u64,

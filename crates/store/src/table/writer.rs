@@ -1,4 +1,4 @@
-//! Writes one table, stream by stream.
+//! Writes one table, series by series.
 
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ const ENTRY_WEIGHT: u64 = 8;
 pub(crate) struct Written {
     pub(crate) number: u64,
     pub(crate) table: Table,
-    /// Each with its stream.
+    /// Each with its series.
     pub(crate) sections: Vec<(u64, Section)>,
 }
 
@@ -47,10 +47,10 @@ impl<'a> Writer<'a> {
         self.sink.bytes()
     }
 
-    /// Adds an entry of `stream` above the last one. With `lend`, later streams can share its payload.
-    pub(crate) fn push(&mut self, stream: u64, live: &RoaringTreemap, entry: Entry, lend: bool) -> Result<()> {
+    /// Adds an entry of `series` above the last one. With `lend`, later series can share its payload.
+    pub(crate) fn push(&mut self, series: u64, live: &RoaringTreemap, entry: Entry, lend: bool) -> Result<()> {
         let Entry { key, time_ms, payload } = entry;
-        assert!(self.section.is_none_or(|section| section.last < key), "the entries of stream {stream} must ascend");
+        assert!(self.section.is_none_or(|section| section.last < key), "the entries of series {series} must ascend");
         let section = self.section.get_or_insert(Section {
             table: self.written.number,
             index_offset: 0,
@@ -84,7 +84,7 @@ impl<'a> Writer<'a> {
         if self.sink.open_block_bytes() + ENTRY_WEIGHT * u64::from(block.entries) >= self.sink.options.block_bytes {
             self.end_block()?;
             if self.index.len() >= self.sink.options.section_blocks {
-                self.end_section(stream, live)?;
+                self.end_section(series, live)?;
             }
         }
         Ok(())
@@ -100,15 +100,15 @@ impl<'a> Writer<'a> {
         self.sink.end_block()
     }
 
-    /// Closes the current section, if there is one. Call it after each stream's last entry.
-    pub(crate) fn end_section(&mut self, stream: u64, live: &RoaringTreemap) -> Result<()> {
+    /// Closes the current section, if there is one. Call it after each series' last entry.
+    pub(crate) fn end_section(&mut self, series: u64, live: &RoaringTreemap) -> Result<()> {
         self.end_block()?;
         let Some(mut section) = self.section.take() else { return Ok(()) };
         section.index_offset = self.sink.push_block(&format::encode(&self.index))?;
         self.index.clear();
         section.bytes += self.bytes() - section.index_offset;
         section.span_live = live.range_cardinality(section.span.0..=section.span.1);
-        self.written.sections.push((stream, section));
+        self.written.sections.push((series, section));
         Ok(())
     }
 

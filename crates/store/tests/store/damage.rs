@@ -178,12 +178,12 @@ fn a_newer_format_is_refused_by_name() {
     for name in ["manifest", "journal-0000000001"] {
         let disk = filled();
         let mut bytes = disk.files()[name].clone();
-        bytes[8] = 2;
+        bytes[8] = 3;
         let checksum = crc32fast::hash(&bytes[..12]);
         bytes[12..16].copy_from_slice(&checksum.to_le_bytes());
         disk.put(name, bytes);
         let expected =
-            format!("fake/{name} has storage format 2, and this WeirMQ reads up to format 1; use a newer WeirMQ");
+            format!("fake/{name} has storage format 3, and this WeirMQ reads up to format 2; use a newer WeirMQ");
         assert_eq!(try_open(&disk).err().unwrap().to_string(), expected);
     }
 }

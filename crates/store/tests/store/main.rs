@@ -1,5 +1,7 @@
 //! The store through its public API, on a simulated disk and on a real one.
 
+#![allow(deprecated)]
+
 mod archive;
 mod crashes;
 mod damage;

@@ -16,7 +16,7 @@ const FILL_BYTES: u64 = 256 << 10;
 const MAX_RETIRED: u64 = 10;
 
 /// The journal's files, shared by the writer, the allocator and the archive.
-pub(crate) struct Room {
+pub(crate) struct JournalPool {
     pub(crate) directory: Directory,
     pub(crate) reserve: Arc<Reserve>,
     pub(crate) options: Options,
@@ -38,7 +38,7 @@ struct Files {
     retired: Vec<(u64, u64)>,
 }
 
-impl Room {
+impl JournalPool {
     /// Takes over the files `numbers`, of which the writer continues in `current`. With none, it makes the first.
     pub(crate) fn open(
         directory: &Directory,
@@ -61,7 +61,7 @@ impl Room {
                 files.ready.push_back(file);
             }
         }
-        let room = Self {
+        let pool = Self {
             directory: directory.clone(),
             reserve: reserve.clone(),
             options: options.clone(),
@@ -72,11 +72,11 @@ impl Room {
             written_bytes: AtomicU64::new(0),
         };
         if numbers.is_empty() {
-            let mut spare = room.allocate(room.file_bytes(), Claim::Journal)?;
+            let mut spare = pool.allocate(pool.file_bytes(), Claim::Journal)?;
             while spare.fill(&mut Aligned::default())? {}
-            room.enlist(&mut lock(&room.next_number), spare)?;
+            pool.enlist(&mut lock(&pool.next_number), spare)?;
         }
-        Ok(room)
+        Ok(pool)
     }
 
     /// The size of a new file. It grows with the traffic, so that a quiet broker stays small.
@@ -210,7 +210,7 @@ impl Spare {
 
 /// Keeps room ahead of the journal's writer, and the reserve whole.
 pub struct Allocator {
-    room: Arc<Room>,
+    pool: Arc<JournalPool>,
     filling: Option<Spare>,
     zeros: Aligned,
     /// How much the journal had written at the last [pause](Self::note_pause), and at the one before.
@@ -218,23 +218,23 @@ pub struct Allocator {
 }
 
 impl Allocator {
-    pub(crate) fn new(room: Arc<Room>) -> Self {
-        Self { room, filling: None, zeros: Aligned::default(), written_at_pauses: [None; 2] }
+    pub(crate) fn new(pool: Arc<JournalPool>) -> Self {
+        Self { pool, filling: None, zeros: Aligned::default(), written_at_pauses: [None; 2] }
     }
 
     /// Says that a while has passed. If the journal stays still between two such calls, [`top_up`](Self::top_up)
     /// makes all the room that a burst would call for, since zeros that are written during one slow its syncs.
     pub fn note_pause(&mut self) {
-        self.written_at_pauses = [Some(self.room.written_bytes.load(Relaxed)), self.written_at_pauses[0]];
+        self.written_at_pauses = [Some(self.pool.written_bytes.load(Relaxed)), self.written_at_pauses[0]];
     }
 
     /// The size of the file that is wanted next, if any is.
     fn wanted_bytes(&self) -> Option<u64> {
-        let (room, largest) = (&self.room, whole_file_bytes(self.room.options.journal_file_bytes));
-        let is_still = self.written_at_pauses == [Some(room.written_bytes.load(Relaxed)); 2];
-        match room.is_low() {
-            true => Some(room.file_bytes()),
-            false => (is_still && room.free_bytes.load(Relaxed) < largest / 2 * 5).then_some(largest),
+        let (pool, largest) = (&self.pool, whole_file_bytes(self.pool.options.journal_file_bytes));
+        let is_still = self.written_at_pauses == [Some(pool.written_bytes.load(Relaxed)); 2];
+        match pool.is_low() {
+            true => Some(pool.file_bytes()),
+            false => (is_still && pool.free_bytes.load(Relaxed) < largest / 2 * 5).then_some(largest),
         }
     }
 
@@ -243,27 +243,27 @@ impl Allocator {
     /// An error that [`is_full`](crate::Error::is_full) is the early sign of a full disk: the journal and checkpoints
     /// can go on for a while, on the room and the reserve. Once a call succeeds again, the reserve is whole.
     pub fn top_up(&mut self) -> Result<bool> {
-        self.room.reserve.restore()?;
+        self.pool.reserve.restore()?;
         match self.prepare_file() {
-            Err(error) if error.is_full() && !self.room.is_low() => Ok(false),
+            Err(error) if error.is_full() && !self.pool.is_low() => Ok(false),
             prepared => prepared.map(|()| self.filling.is_some() || self.wanted_bytes().is_some()),
         }
     }
 
     fn prepare_file(&mut self) -> Result<()> {
-        let room = &self.room;
+        let pool = &self.pool;
         let mut spare = match (self.filling.take(), self.wanted_bytes()) {
             (Some(spare), _) => spare,
-            (None, Some(bytes)) => room.recycle()?.map_or_else(|| room.allocate(bytes, Claim::None), Ok)?,
+            (None, Some(bytes)) => pool.recycle()?.map_or_else(|| pool.allocate(bytes, Claim::None), Ok)?,
             (None, None) => return Ok(()),
         };
         match spare.fill(&mut self.zeros) {
             Ok(true) => self.filling = Some(spare),
             Ok(false) => {
                 self.zeros = Aligned::default();
-                room.enlist(&mut lock(&room.next_number), spare)?;
+                pool.enlist(&mut lock(&pool.next_number), spare)?;
             }
-            Err(error) => return room.directory.remove(spare.name).and(Err(error)),
+            Err(error) => return pool.directory.remove(spare.name).and(Err(error)),
         }
         Ok(())
     }
