@@ -95,6 +95,25 @@ pub struct Wake {
     pub uptime: Option<Uptime>,
 }
 
+impl Wake {
+    /// Whether that time has come.
+    #[doc(hidden)]
+    #[inline]
+    pub fn has_come(self, now: Now) -> bool {
+        self.now || self.wall.is_some_and(|wall| wall <= now.wall) || self.uptime.is_some_and(|at| at <= now.uptime)
+    }
+
+    /// Whether it comes before `other`, on either clock.
+    #[doc(hidden)]
+    #[inline]
+    pub fn is_before(self, other: Self) -> bool {
+        fn is_before<T: Ord>(moment: Option<T>, other: Option<T>) -> bool {
+            moment.is_some_and(|moment| other.is_none_or(|other| moment < other))
+        }
+        !other.now && (self.now || is_before(self.wall, other.wall) || is_before(self.uptime, other.uptime))
+    }
+}
+
 /// Each task at most once, under its earliest time.
 #[derive(Default)]
 struct Timetable<T> {

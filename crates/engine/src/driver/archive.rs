@@ -1,0 +1,127 @@
+//! When checkpoints are cut and written, and when the store is compacted.
+
+use std::mem;
+use std::time::Duration;
+
+use weirmq_core::{Broker, Cut, Uptime};
+use weirmq_store::Mark;
+
+use crate::job::Job;
+
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+/// Garbage that stays for this long is worth a checkpoint of its own.
+const RECLAIM_AFTER: Duration = Duration::from_secs(10);
+/// A step of compaction that has failed, or waits for room, is tried again after this.
+const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(10);
+/// From this load on, merges that can wait do.
+const HEAVY_RECORDS_PER_S: f64 = 20_000.0;
+const LOAD_WINDOW: Duration = Duration::from_millis(500);
+
+/// How far the next checkpoint has come.
+#[derive(Default)]
+enum Checkpoint {
+    #[default]
+    Idle,
+    /// The first batch from this moment on brings a cut.
+    Wanted(Uptime),
+    /// It is cut, and waits for its batch to be synced.
+    Syncing,
+    Ready(Box<Cut>, Mark),
+    Writing,
+}
+
+#[derive(Default)]
+pub(super) struct ArchiveSchedule {
+    checkpoint: Checkpoint,
+    compact_at: Uptime,
+    garbage_since: Option<Uptime>,
+    load: Load,
+}
+
+impl ArchiveSchedule {
+    /// Asks for a checkpoint, unless one is on its way.
+    #[inline]
+    pub(super) fn want_checkpoint(&mut self) {
+        if matches!(self.checkpoint, Checkpoint::Idle) {
+            self.checkpoint = Checkpoint::Wanted(Uptime(0));
+        }
+    }
+
+    /// Asks for one if garbage has lain for a while, or at once if the disk `is_short`.
+    pub(super) fn reclaim(&mut self, broker: &Broker, is_short: bool) {
+        let now = broker.hub().now().uptime;
+        self.garbage_since = broker.has_garbage().then(|| self.garbage_since.unwrap_or(now));
+        if self.garbage_since.is_some_and(|since| is_short || now.since(since) >= RECLAIM_AFTER) {
+            self.want_checkpoint();
+        }
+    }
+
+    /// When a batch has to be taken for the sake of a cut.
+    #[inline]
+    pub(super) fn cut_at(&self) -> Option<Uptime> {
+        if let Checkpoint::Wanted(moment) = self.checkpoint { Some(moment) } else { None }
+    }
+
+    /// Cuts a checkpoint at the batch that has just been taken, if one is wanted.
+    pub(super) fn cut(&mut self, broker: &mut Broker) -> Option<Box<Cut>> {
+        self.cut_at().filter(|moment| *moment <= broker.hub().now().uptime)?;
+        (self.checkpoint, self.garbage_since) = (Checkpoint::Syncing, None);
+        Some(Box::new(broker.cut()))
+    }
+
+    pub(super) fn cut_is_synced(&mut self, cut: Box<Cut>, mark: Mark) {
+        self.checkpoint = Checkpoint::Ready(cut, mark);
+    }
+
+    #[inline]
+    pub(super) fn due(&self) -> Uptime {
+        if matches!(self.checkpoint, Checkpoint::Ready(..)) { Uptime(0) } else { self.compact_at }
+    }
+
+    /// A checkpoint if one is ready, and otherwise a step of compaction.
+    pub(super) fn begin(&mut self, broker: &Broker) -> Job {
+        match mem::replace(&mut self.checkpoint, Checkpoint::Writing) {
+            Checkpoint::Ready(cut, mark) => Job::Checkpoint(cut, mark),
+            unready => {
+                self.checkpoint = unready;
+                Job::Compact(self.load.is_heavy(broker).then_some(broker.hub().now().wall))
+            }
+        }
+    }
+
+    pub(super) fn checkpoint_ended(&mut self, is_written: bool, now: Uptime) {
+        self.checkpoint = if is_written { Checkpoint::Idle } else { Checkpoint::Wanted(now + RETRY_AFTER) };
+        self.compact_at = now;
+    }
+
+    pub(super) fn compaction_ended(&mut self, has_more: bool, now: Uptime) {
+        let pause = if self.load.was_heavy { LOAD_WINDOW } else { LOOK_AGAIN_AFTER };
+        self.compact_at = if has_more { now } else { now + pause };
+    }
+
+    pub(super) fn is_checkpointing(&self) -> bool {
+        !matches!(self.checkpoint, Checkpoint::Idle)
+    }
+}
+
+/// How fast the journal grows.
+#[derive(Default)]
+struct Load {
+    /// When the present window began, and the count of records then.
+    since: Uptime,
+    records: u64,
+    /// In the window before.
+    was_heavy: bool,
+}
+
+impl Load {
+    fn is_heavy(&mut self, broker: &Broker) -> bool {
+        let (now, records) = (broker.hub().now().uptime, broker.journaled_records());
+        let window = now.since(self.since);
+        if window >= LOAD_WINDOW {
+            let per_second = (records - self.records) as f64 / window.as_secs_f64();
+            *self = Self { since: now, records, was_heavy: per_second >= HEAVY_RECORDS_PER_S };
+        }
+        self.was_heavy
+    }
+}

@@ -1,0 +1,15 @@
+//! Joins the broker's state machine and its store. This crate is internal to WeirMQ, and is no stable API.
+//!
+//! The [`Driver`] decides what to write, sync, checkpoint and read next, and does no I/O. [`Storage`] carries out its
+//! jobs. The server gives each [`Worker`] a thread; the simulator runs the same workers one step at a time.
+
+#![doc(hidden)]
+
+pub mod bridge;
+mod driver;
+mod job;
+mod storage;
+
+pub use driver::{Driver, Next, Options, Resources, Status, Worker, Workers};
+pub use job::{Batch, Job, Measurement, Outcome, Written};
+pub use storage::{Host, Storage};
