@@ -1,12 +1,16 @@
 //! An AMQP client that talks to the core through bytes in memory.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
+use std::rc::Rc;
 
-use weirmq_core::{Broker, ConnectionId, Intake, Peer, Progress};
+use weirmq_core::ConnectionId;
 use weirmq_wire::{
     ContentHeader, Frame, FrameKind, Method, PROTOCOL_HEADER, Properties, Short, Table, TableBuf, Value,
 };
 use weirmq_wire::{write_body, write_content_header};
+
+use crate::machine::{Machine, Socket};
 
 const FRAME_MAX: u32 = 4096;
 
@@ -49,19 +53,23 @@ impl Event {
 /// One connection, with one channel.
 pub(crate) struct Client {
     pub(crate) id: ConnectionId,
-    intake: Intake,
-    unsent: Vec<u8>,
+    socket: Rc<RefCell<Socket>>,
+    is_open: bool,
+    /// What has come since the channel was opened.
     pub(crate) events: VecDeque<Event>,
-    /// Whether it takes its output, as a client does that reads its socket.
-    pub(crate) is_reading: bool,
 }
 
 impl Client {
-    pub(crate) fn connect(broker: &mut Broker) -> Self {
-        let address = ([127, 0, 0, 1], 5672).into();
-        let (id, intake) = broker.connect(Peer { address, local: address, tls: Vec::new(), certified_user: None });
-        let mut client =
-            Self { id, intake, unsent: PROTOCOL_HEADER.to_vec(), events: VecDeque::new(), is_reading: true };
+    /// Sends the whole handshake, and does not wait.
+    pub(crate) fn connect(machine: &mut Machine) -> Self {
+        let socket = Rc::new(RefCell::new(Socket {
+            inbound: PROTOCOL_HEADER.to_vec(),
+            read_bytes: usize::MAX,
+            outbound: Vec::new(),
+            is_fast: true,
+            is_writing: false,
+        }));
+        let mut client = Self { id: machine.connect(socket.clone()), socket, is_open: false, events: VecDeque::new() };
         let capabilities = TableBuf::new().with("connection.blocked", Value::Bool(true));
         let properties = TableBuf::new().with("capabilities", &capabilities);
         for method in [
@@ -74,16 +82,14 @@ impl Client {
             Method::ConnectionTuneOk { channel_max: 1, frame_max: FRAME_MAX, heartbeat: 0 },
             Method::ConnectionOpen { virtual_host: "/" },
         ] {
-            method.write_frame(&mut client.unsent, 0);
+            method.write_frame(&mut client.socket.borrow_mut().inbound, 0);
         }
         client.send(Method::ChannelOpen);
-        while client.turn(broker) {}
-        assert_eq!(client.events.drain(..).next_back().unwrap().method(), Method::ChannelOpenOk);
         client
     }
 
     pub(crate) fn send(&mut self, method: Method<'_>) {
-        method.write_frame(&mut self.unsent, 1);
+        method.write_frame(&mut self.socket.borrow_mut().inbound, 1);
     }
 
     pub(crate) fn publish(
@@ -101,51 +107,45 @@ impl Client {
         });
         let mut encoded = Vec::new();
         properties.encode(&mut encoded);
-        write_content_header(&mut self.unsent, 1, body.len(), &encoded);
-        write_body(&mut self.unsent, 1, body, FRAME_MAX);
+        write_content_header(&mut self.socket.borrow_mut().inbound, 1, body.len(), &encoded);
+        write_body(&mut self.socket.borrow_mut().inbound, 1, body, FRAME_MAX);
     }
 
-    pub(crate) fn consume(&mut self, queue: &str, prefetch_count: u16) {
-        self.send(Method::BasicQos { prefetch_size: 0, prefetch_count, global: false });
-        let arguments = Table::default();
+    pub(crate) fn set_prefetch(&mut self, prefetch_count: u16, global: bool) {
+        self.send(Method::BasicQos { prefetch_size: 0, prefetch_count, global });
+    }
+
+    pub(crate) fn subscribe(&mut self, queue: &str, consumer_tag: &str, no_ack: bool) {
         self.send(Method::BasicConsume {
             queue,
-            consumer_tag: queue,
+            consumer_tag,
             no_local: false,
-            no_ack: false,
+            no_ack,
             exclusive: false,
             no_wait: true,
-            arguments,
+            arguments: Table::default(),
         });
     }
 
-    /// Whether the broker has yet to carry out something that was sent.
-    pub(crate) fn is_waiting(&self) -> bool {
-        self.intake.has_commands() || !self.unsent.is_empty()
+    /// Makes the broker read in pieces of about so many frames.
+    pub(crate) fn limit_reads(&mut self, frames: usize) {
+        self.socket.borrow_mut().read_bytes = frames * FRAME_MAX as usize;
     }
 
-    /// One turn with the broker, as a connection's task takes it. Returns whether another may achieve more.
-    pub(crate) fn turn(&mut self, broker: &mut Broker) -> bool {
-        let taken = if self.intake.has_commands() { 0 } else { self.intake.feed(&self.unsent) };
-        self.unsent.drain(..taken);
-        let progress = broker.receive(self.id, &mut self.intake);
-        if let Progress::Login(_) = progress {
-            broker.log_in(self.id, true);
-        }
-        let is_unfinished = match progress {
-            Progress::Done => !self.unsent.is_empty(),
-            Progress::Parked => false,
-            Progress::More | Progress::Login(_) => true,
-        };
-        self.read(broker) || is_unfinished
+    /// While a socket is not fast, each write lasts until it is [finished](Self::finish_write).
+    pub(crate) fn set_fast(&mut self, is_fast: bool) {
+        let mut socket = self.socket.borrow_mut();
+        socket.is_fast = is_fast;
+        socket.is_writing &= !is_fast;
     }
 
-    /// Returns whether there was anything.
-    pub(crate) fn read(&mut self, broker: &mut Broker) -> bool {
-        if !self.is_reading {
-            return false;
-        }
-        let bytes = broker.take_output(self.id).0.slices().collect::<Vec<_>>().concat();
+    pub(crate) fn finish_write(&mut self) {
+        self.socket.borrow_mut().is_writing = false;
+    }
+
+    /// Turns what has arrived into events.
+    pub(crate) fn read(&mut self) {
+        let bytes = std::mem::take(&mut self.socket.borrow_mut().outbound);
         let mut rest = &bytes[..];
         while let Some(frame) = Frame::parse(rest, FRAME_MAX).unwrap() {
             rest = &rest[frame.wire_len()..];
@@ -171,6 +171,10 @@ impl Client {
             rest.is_empty() && self.events.back().is_none_or(|event| event.missing_bytes.unwrap_or(0) == 0),
             "output ends within a message"
         );
-        !bytes.is_empty()
+        while !self.is_open
+            && let Some(event) = self.events.pop_front()
+        {
+            self.is_open = event.method() == Method::ChannelOpenOk;
+        }
     }
 }

@@ -73,15 +73,12 @@ fn a_step_back_of_the_clock_does_not_take_back_too_late() {
     // The message falls due, and the read that would release it is still under way.
     rig.pass(Duration::from_millis(2000));
     rig.send(0, ("", ""), "", &[("x-schedule-cancel", "a".into())]);
-    rig.exchange();
-    rig.take_batch(false);
-    rig.write_batch().unwrap();
-    rig.exchange();
+    rig.run_with(&[Worker::Journal]);
     let answers: Vec<_> = rig.clients[0].events.drain(..).map(|event| event.method().name()).collect();
     assert_eq!(answers, ["basic.return", "basic.ack"]);
 
     rig.hardware.offset_ms -= 1500;
-    rig.crash(0);
+    rig.cut_power(0);
     assert_eq!(cancel(&mut rig, "a"), ["basic.return", "basic.ack"]);
     rig.wait(1000);
     assert_eq!(texts(&rig.drain("q")), ["due"]);

@@ -3,7 +3,9 @@
 mod delivery;
 mod duplicates;
 mod expiry;
+mod flags;
 mod pacing;
+mod prefetch;
 mod retries;
 mod schedules;
 mod storage;
@@ -12,10 +14,12 @@ use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
 use weirmq_core::Depth;
-use weirmq_wire::{Method, Properties, Short, TableBuf, Value};
+use weirmq_engine::Worker;
+use weirmq_wire::{Method, Properties, Short, Table, TableBuf, Value};
 
+use crate::EXPECTS_FIXED_CORE;
 use crate::client::{Client, Event};
-use crate::machine::{Hardware, Machine};
+use crate::machine::{Hardware, Machine, Runner};
 
 fn int(number: i64) -> Value<'static> {
     Value::I64(number)
@@ -72,26 +76,27 @@ impl Rig {
 
     /// With the queue `q`, bound to the exchange `x`.
     fn behind_exchange(kind: &str, arguments: &[(&str, Value<'_>)]) -> Self {
-        let (mut rig, arguments) = (Self::new(&[]), table(arguments));
-        rig.clients[0].send(Method::ExchangeDeclare {
-            exchange: "x",
-            kind,
-            passive: false,
-            durable: true,
-            auto_delete: false,
-            internal: false,
-            no_wait: true,
-            arguments: arguments.as_table(),
-        });
-        let (routing_key, arguments) = Default::default();
-        let events =
-            rig.call(0, Method::QueueBind { queue: "q", exchange: "x", routing_key, no_wait: false, arguments });
-        assert_eq!(events[0].method(), Method::QueueBindOk);
+        let mut rig = Self::new(&[]);
+        rig.declare_exchange("x", kind, table(arguments).as_table());
+        rig.bind_queue("q", "x", "");
         rig
     }
 
-    /// Cuts the power, and starts again some time later.
+    fn bind_queue(&mut self, queue: &str, exchange: &str, routing_key: &str) {
+        let arguments = Table::default();
+        let events = self.call(0, Method::QueueBind { queue, exchange, routing_key, no_wait: false, arguments });
+        assert_eq!(events[0].method(), Method::QueueBindOk);
+    }
+
+    /// Syncs what is journaled, cuts the power, and starts again some time later.
     fn crash(&mut self, down_ms: u64) {
+        self.want_sync();
+        self.settle();
+        self.cut_power(down_ms);
+    }
+
+    /// The same, with no sync.
+    fn cut_power(&mut self, down_ms: u64) {
         let mut hardware = self.hardware.clone();
         hardware.disk.crash();
         hardware.elapsed += Duration::from_millis(down_ms);
@@ -99,44 +104,43 @@ impl Rig {
     }
 
     fn connect(&mut self) -> usize {
-        self.clients.push(Client::connect(&mut self.machine.broker));
+        self.clients.push(Client::connect(&mut self.machine));
         self.clients.len() - 1
     }
 
-    /// Runs the broker and its clients, and leaves the disk alone.
-    fn exchange(&mut self) {
-        let broker = &mut self.machine.broker;
-        while self.clients.iter_mut().fold(broker.next_wake().now, |is_busy, client| client.turn(broker) | is_busy)
-            || broker.next_wake().now
-        {
-            broker.work();
-        }
+    /// Runs the connections, the timer, and of the other workers only these.
+    fn run_with(&mut self, workers: &[Worker]) {
+        let mut runners = self.runners();
+        runners.retain(|runner| match runner {
+            Runner::Connection(_) => true,
+            Runner::Worker(worker) => *worker == Worker::Timer || workers.contains(worker),
+        });
+        self.run(&runners);
+        self.clients.iter_mut().for_each(Client::read);
     }
 
     /// Runs everything but the clock.
     fn settle(&mut self) {
-        self.exchange();
-        while self.has_disk_work() {
-            self.take_batch(false);
-            self.write_batch().unwrap();
-            self.write_checkpoint().unwrap();
-            self.start_read(|_| 0).unwrap();
-            self.finish_read(|_| 0);
-            self.exchange();
-        }
+        self.run_with(&Worker::ALL);
     }
 
     /// Moves all that is in memory to disk.
     fn checkpoint(&mut self) {
-        self.take_batch(true);
+        self.want_checkpoint();
         self.settle();
+    }
+
+    /// Makes memory short or not, and waits for the gauge to see it.
+    fn set_memory_short(&mut self, is_short: bool) {
+        self.hardware.is_memory_short = is_short;
+        self.wait(1000);
     }
 
     /// Lets time pass, waking the broker exactly when it has asked to be woken.
     fn wait(&mut self, ms: u64) {
         let mut left = Duration::from_millis(ms);
         while !left.is_zero() {
-            let step = self.until_wake().map_or(left, |wait| wait.min(left));
+            let step = self.sleep_left(Worker::Timer).map_or(left, |wait| wait.min(left));
             self.pass(step);
             self.settle();
             left -= step;
@@ -204,7 +208,8 @@ impl Rig {
     /// A new client that consumes.
     fn consume(&mut self, queue: &str, prefetch: u16) -> usize {
         let client = self.connect();
-        self.clients[client].consume(queue, prefetch);
+        self.clients[client].set_prefetch(prefetch, false);
+        self.clients[client].subscribe(queue, queue, false);
         self.settle();
         self.clients[client].events.pop_front();
         client
@@ -219,7 +224,7 @@ impl Rig {
     }
 
     fn disconnect(&mut self, client: usize) {
-        self.machine.broker.disconnect(self.clients[client].id);
+        self.machine.disconnect(self.clients[client].id);
         self.settle();
     }
 

@@ -18,13 +18,13 @@ fn a_commit_that_one_full_queue_refuses_has_no_effect() {
 #[test]
 fn an_alarm_holds_publishers_and_nobody_else() {
     let mut rig = Rig::new(&[]);
-    rig.publish("q", "timed", &[("x-opt-delivery-delay", int(10))]);
-    rig.broker.set_alarm(Some("low on disk".to_owned()));
+    rig.publish("q", "timed", &[("x-opt-delivery-delay", int(1010))]);
+    rig.set_memory_short(true);
     assert_eq!(rig.publish("q", "held", &[]), ["connection.blocked"]);
     let consumer = rig.consume("q", 0);
     rig.wait(11);
     assert_eq!(texts(&rig.events(consumer)), ["timed"]);
-    rig.broker.set_alarm(None);
+    rig.set_memory_short(false);
     assert_eq!(
         rig.events(0).iter().map(|event| event.method().name()).collect::<Vec<_>>(),
         ["connection.unblocked", "basic.ack"]
@@ -35,10 +35,11 @@ fn an_alarm_holds_publishers_and_nobody_else() {
 fn a_consumer_that_stops_reading_leaves_the_backlog_in_the_queue() {
     let mut rig = Rig::new(&[]);
     let consumer = rig.consume("q", 0);
-    rig.clients[consumer].is_reading = false;
+    rig.clients[consumer].set_fast(false);
     (0..100).for_each(|_| _ = rig.publish("q", &"x".repeat(10_000), &[]));
-    assert_eq!(rig.depth("q").unacknowledged, 27);
-    rig.clients[consumer].is_reading = true;
+    // One is in the socket, and the others fill the connection's output.
+    assert_eq!(rig.depth("q").unacknowledged, 1 + 27);
+    rig.clients[consumer].set_fast(true);
     assert_eq!(rig.events(consumer).len(), 100);
 }
 
@@ -64,7 +65,7 @@ fn a_multiple_nack_of_everything_ends_although_the_messages_come_back() {
 #[test]
 fn an_oversized_message_costs_its_channel_after_the_confirms_that_were_earned() {
     let mut hardware = Hardware::new(1);
-    hardware.options.max_message_bytes = 100;
+    hardware.options.broker.max_message_bytes = 100;
     let mut rig = Rig::boot(hardware);
     rig.send(0, ("", "dead"), "fits", &[]);
     rig.send(0, ("", "dead"), &"x".repeat(10_000), &[]);

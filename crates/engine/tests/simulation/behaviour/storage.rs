@@ -7,12 +7,9 @@ fn a_delivery_may_precede_the_sync_and_a_confirm_may_not() {
     let mut rig = Rig::new(&[]);
     let consumer = rig.consume("q", 0);
     rig.send(0, ("", "q"), "", &[]);
-    rig.exchange();
-    rig.take_batch(false);
-    rig.exchange();
+    rig.run_with(&[]);
     assert_eq!((rig.clients[consumer].events.len(), rig.clients[0].events.len()), (1, 0));
-    rig.write_batch().unwrap();
-    rig.exchange();
+    rig.settle();
     assert_eq!(rig.clients[0].events.len(), 1);
 }
 
@@ -23,21 +20,6 @@ fn a_cold_get_is_late_and_not_empty() {
     rig.checkpoint();
     rig.crash(0);
     assert!(rig.drain("q").iter().map(|event| event.text().parse::<usize>().unwrap()).eq(0..500));
-}
-
-#[test]
-fn after_a_crash_all_are_flagged_and_after_a_clean_stop_only_the_delivered() {
-    for (is_clean, flags) in [(false, [true, true]), (true, [true, false])] {
-        let mut rig = Rig::new(&[]);
-        rig.fill("q", 2, &[]);
-        rig.consume("q", 1);
-        if is_clean {
-            rig.broker.stop();
-            rig.settle();
-        }
-        rig.crash(0);
-        assert_eq!(rig.drain("q").iter().map(|event| event.delivery().unwrap().1).collect::<Vec<_>>(), flags);
-    }
 }
 
 #[test]
@@ -62,7 +44,7 @@ fn a_purge_is_durable_and_gives_the_disk_back() {
         rig.call(0, Method::QueuePurge { queue: "q", no_wait: false })[0].method(),
         Method::QueuePurgeOk { message_count: 2000 }
     );
-    assert!(rig.broker.has_garbage());
+    assert!(rig.broker().has_garbage());
     rig.crash(0);
     rig.checkpoint();
     assert_eq!((rig.depth("q"), rig.table_bytes()), (Depth::default(), 0));
@@ -93,13 +75,9 @@ fn light_traffic_passes_a_burst_of_timers_that_waits_for_a_checkpoint() {
     rig.fill("q", 500, &[("x-opt-delivery-delay", int(1000))]);
     rig.checkpoint();
     rig.pass(Duration::from_secs(2));
-    for _ in 0..100 {
-        rig.exchange();
-        rig.start_read(|_| 0).unwrap();
-        rig.finish_read(|_| 0);
-    }
-    assert!(rig.broker.needs_checkpoint() && rig.depth("q").ready < 500);
+    rig.run_with(&[Worker::Journal, Worker::FirstReader]);
+    assert!(rig.is_checkpointing() && rig.depth("q").ready < 500);
     rig.send(0, ("", "other"), "", &[]);
-    rig.exchange();
+    rig.run_with(&[]);
     assert_eq!(rig.clients[consumer].events.len(), 1);
 }

@@ -78,3 +78,52 @@ fn the_message_id_can_take_the_place_of_the_header() {
     rig.events(0);
     assert_eq!(texts(&rig.drain("q")), ["first", "second", "no id"]);
 }
+
+#[test]
+fn an_unroutable_message_in_a_commit_does_not_use_up_its_id() {
+    if !EXPECTS_FIXED_CORE {
+        return;
+    }
+    let deduplicates = [("x-message-deduplication", Value::Bool(true))];
+    let mut rig = Rig::new(&deduplicates);
+    rig.declare_exchange("x", "direct", table(&deduplicates).as_table());
+    rig.bind_queue("q", "x", "routable");
+    rig.send(0, ("x", "routable"), "earlier", &[("x-deduplication-header", "on disk".into())]);
+    rig.settle();
+    rig.checkpoint();
+
+    let (client, id) = (rig.connect(), [("x-deduplication-header", "a".into())]);
+    rig.call(client, Method::TxSelect);
+    rig.send(client, ("x", "unroutable"), "first", &id);
+    rig.send(client, ("x", "routable"), "second", &id);
+    let answers: Vec<_> = rig.call(client, Method::TxCommit).iter().map(|event| event.method().name()).collect();
+    assert_eq!(answers, ["basic.return", "tx.commit_ok"]);
+    assert_eq!(texts(&rig.drain("q")), ["earlier", "second"]);
+}
+
+#[test]
+fn a_fanout_to_deduplicating_queues_confirms_a_deep_window() {
+    if !EXPECTS_FIXED_CORE {
+        return;
+    }
+    for (width, window) in [(6, 1000), (50, 100)] {
+        let mut hardware = Hardware::new(1);
+        hardware.options.broker.fresh_budget_bytes = 20 << 20;
+        let mut rig = Rig::boot(hardware);
+        let queues: Vec<String> = (0..width).map(|index| format!("q{index}")).collect();
+        for queue in &queues {
+            rig.declare(queue, &[("x-message-deduplication", Value::Bool(true))]);
+            rig.bind_queue(queue, "amq.fanout", "");
+        }
+        rig.send(0, ("amq.fanout", ""), "", &[("x-deduplication-header", "on disk".into())]);
+        rig.settle();
+        rig.checkpoint();
+
+        for id in 0..window {
+            rig.send(0, ("amq.fanout", ""), "", &[("x-deduplication-header", int(id as i64))]);
+        }
+        let last = rig.events(0).pop().unwrap();
+        assert!(matches!(last.method(), Method::BasicAck { delivery_tag, .. } if delivery_tag == 1 + window));
+        assert!(queues.iter().all(|queue| rig.depth(queue).ready == 1 + window), "{width} queues");
+    }
+}

@@ -1,6 +1,6 @@
 //! Rate limits, the cap on messages in flight, per-key order, and pauses.
 
-use weirmq_core::settings::{ApplyTo, PolicyKind, PolicySpec};
+use weirmq_core::settings::Subject;
 
 use super::*;
 
@@ -17,7 +17,7 @@ fn counts(rig: &mut Rig, consumer: usize, step_ms: u64, steps: usize) -> Vec<usi
 fn a_backlog_gets_97_percent_of_the_limit_and_no_window_gets_more_than_all() {
     for (limit, period_ms) in [(1, 60_000), (10, 1000), (1000, 1000), (10_000, 100)] {
         let mut hardware = Hardware::new(1);
-        hardware.options.fresh_budget_bytes = 64 << 20;
+        hardware.options.broker.fresh_budget_bytes = 64 << 20;
         let mut rig = Rig::boot(hardware);
         rig.declare(
             "q",
@@ -62,17 +62,10 @@ fn a_group_shares_its_lowest_limit_fairly() {
 fn a_policy_paces_a_live_queue() {
     let mut rig = Rig::new(&[]);
     rig.fill("q", 50, &[]);
-    let policy = PolicySpec {
-        pattern: "^q$".to_owned(),
-        apply_to: ApplyTo::Queues,
-        priority: 0,
-        definition: table(&[("rate-limit", int(5))]),
-    };
-    let vhost = rig.actor().vhost;
-    rig.broker.hub_mut().set_policy(vhost, PolicyKind::User, "slow", Some(policy)).unwrap();
+    rig.set_policy(Subject::Queue, "q", table(&[("rate-limit", int(5))]));
     let consumer = rig.consume("q", 0);
     assert_eq!(counts(&mut rig, consumer, 1000, 1), [5]);
-    rig.broker.hub_mut().set_policy(vhost, PolicyKind::User, "slow", None).unwrap();
+    rig.set_policy(Subject::Queue, "q", table(&[]));
     assert_eq!(rig.events(consumer).len(), 45);
 }
 
@@ -132,12 +125,11 @@ fn a_bad_setting_is_named() {
 #[test]
 fn a_pause_survives_a_crash_and_keeps_consumers() {
     let mut rig = Rig::new(&[]);
-    let actor = rig.actor();
-    rig.broker.hub_mut().control_queue(actor, "q", |controls| controls.paused = true).unwrap();
+    rig.set_paused("q", true);
     rig.publish("q", "held", &[]);
     rig.crash(0);
     let consumer = rig.consume("q", 0);
     assert!(rig.events(consumer).is_empty() && rig.drain("q").is_empty());
-    rig.broker.hub_mut().control_queue(actor, "q", |controls| controls.paused = false).unwrap();
+    rig.set_paused("q", false);
     assert_eq!(texts(&rig.events(consumer)), ["held"]);
 }

@@ -1,0 +1,99 @@
+//! Drawing messages, and putting them on the wire.
+
+use fastrand::Rng;
+use weirmq_wire::{Properties, Short, TableBuf, Value};
+
+use crate::chaos::model::Envelope;
+use crate::chaos::plan::{LABELS, Place, Plan, one_in, routing_key, sometimes};
+use crate::client::Client;
+
+/// So few that messages often share one.
+const SHARED_IDS: u64 = 40;
+
+/// A body says which message it is, and how long it has to be.
+fn body(number: usize) -> Vec<u8> {
+    let length = if number.is_multiple_of(97) { 6000 } else { number * 31 % 150 };
+    [number.to_le_bytes().to_vec(), vec![number as u8; length]].concat()
+}
+
+pub(super) fn number_of(bytes: &[u8]) -> Result<usize, String> {
+    let number = bytes.first_chunk().map(|head| usize::from_le_bytes(*head));
+    number
+        .filter(|number| *number < 1 << 20 && body(*number) == bytes)
+        .ok_or_else(|| format!("a body is damaged: {bytes:?}"))
+}
+
+/// A persistent message with an id of its own, and nothing else.
+pub(super) fn plain(to: Place, number: usize) -> Envelope {
+    let id = Some(SHARED_IDS + number as u64);
+    Envelope {
+        to,
+        label: 0,
+        is_persistent: true,
+        delay_ms: None,
+        ttl_ms: None,
+        priority: None,
+        key: None,
+        header_id: id,
+        message_id: id,
+    }
+}
+
+pub(super) fn draw(plan: &Plan, number: usize, random: &mut Rng) -> Envelope {
+    let mixed_exchanges = plan.wide_fanout.unwrap_or(plan.exchanges.len());
+    let to = match plan.wide_fanout {
+        Some(wide) if one_in(random, 30) => Place::Exchange(wide),
+        _ if random.bool() => Place::Exchange(random.usize(..mixed_exchanges)),
+        _ => Place::Queue(random.usize(..plan.mixed_queues)),
+    };
+    // A full queue drops a message that is released into it, and nobody is told.
+    let may_wait = !matches!(to, Place::Queue(queue) if plan.queues[queue].refuses());
+    let is_persistent = !one_in(random, 6);
+    let mut draw_id = || match random.u8(..4) {
+        0 if is_persistent => Some(random.u64(..SHARED_IDS)),
+        1 if is_persistent => Some(SHARED_IDS + number as u64),
+        _ => None,
+    };
+    let (header_id, message_id) = (draw_id(), draw_id());
+    Envelope {
+        to,
+        label: random.u8(..LABELS),
+        is_persistent,
+        delay_ms: sometimes(random, 4, 1..3000).filter(|_| may_wait),
+        ttl_ms: sometimes(random, 4, 1..2500),
+        priority: random.bool().then(|| random.u8(1..4)),
+        key: (!one_in(random, 5)).then(|| random.u8(1..5)),
+        header_id,
+        message_id,
+    }
+}
+
+/// It is mandatory, so an unroutable one comes back.
+pub(super) fn publish(client: &mut Client, plan: &Plan, number: usize, envelope: &Envelope, schedule_id: Option<&str>) {
+    let label_key = routing_key(envelope.label);
+    let (route, honours_x_delay) = match envelope.to {
+        Place::Queue(queue) => (("", &*plan.queues[queue].name), false),
+        Place::Exchange(index) => ((&*plan.exchanges[index].name, &*label_key), plan.exchanges[index].honours_x_delay),
+    };
+    let integer = |number: u64| Value::I64(number as i64);
+    let headers = [
+        (if honours_x_delay { "x-delay" } else { "x-opt-delivery-delay" }, envelope.delay_ms.map(integer)),
+        ("x-schedule-id", schedule_id.map(Value::from)),
+        ("label", Some(Value::U8(envelope.label))),
+        ("key", envelope.key.map(Value::U8)),
+        ("x-deduplication-header", envelope.header_id.map(integer)),
+    ];
+    let headers: TableBuf = headers.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
+    let [expiration, message_id] = [envelope.ttl_ms, envelope.message_id].map(|number| number.map(|n| n.to_string()));
+    let properties = Properties {
+        headers: Some(headers.as_table()),
+        delivery_mode: Some(if envelope.is_persistent { 2 } else { 1 }),
+        priority: envelope.priority,
+        expiration: expiration.as_ref().map(|text| Short(text.as_bytes())),
+        message_id: message_id.as_ref().map(|text| Short(text.as_bytes())),
+        correlation_id: Some(Short(label_key.as_bytes())),
+        timestamp: Some(envelope.label.into()),
+        ..Properties::default()
+    };
+    client.publish(route, true, properties, &body(number));
+}

@@ -1,0 +1,168 @@
+//! One history: random steps by clients, an operator, the server's threads and a faulty disk, and then a full drain.
+
+mod consumers;
+mod faults;
+mod messages;
+mod operator;
+mod progress;
+mod publishers;
+
+use std::mem;
+use std::time::Duration;
+
+use fastrand::Rng;
+use weirmq_engine::Status;
+use weirmq_store::fake::Flaw;
+
+use self::consumers::Consumer;
+use self::publishers::Publisher;
+use super::model::{Checked, Model};
+use super::plan::{Plan, one_in};
+use super::tally::{Counter, Tally};
+use crate::client::Client;
+use crate::machine::{Hardware, Machine, Runner};
+
+const STEPS: usize = 1500;
+
+struct History {
+    random: Rng,
+    machine: Machine,
+    model: Model,
+    tally: Tally,
+    publishers: Vec<Publisher>,
+    consumers: Vec<Consumer>,
+    /// The messages whose publishers have lost their connections before an answer.
+    unanswered: Vec<usize>,
+    /// How many deep windows of messages may yet go to the wide fanout.
+    bursts_left: u8,
+    /// Whether the next step is a rest, so that a burst is not always cut short by a crash.
+    wants_rest: bool,
+    /// Whether the disk has been faulty or the gauge alarming since the last rest.
+    is_troubled: bool,
+}
+
+pub(super) fn run(seed: u64, flaw: Option<Flaw>) -> Result<Tally, String> {
+    let mut random = Rng::with_seed(seed);
+    let plan = Plan::draw(&mut random);
+    let mut machine = Machine::boot(draw_hardware(seed, &plan, &mut random)).unwrap();
+    plan.declare(&mut machine);
+    // Some histories build backlogs, and some keep up.
+    let consuming = random.u32(20..300);
+    let slow_runner = random.choice(machine.runners()).filter(|_| random.bool());
+    let mut history = History {
+        random,
+        machine,
+        model: Model::new(plan),
+        tally: Tally::default(),
+        publishers: Vec::new(),
+        consumers: Vec::new(),
+        unanswered: Vec::new(),
+        bursts_left: 1,
+        wants_rest: false,
+        is_troubled: false,
+    };
+    history.rest()?;
+    history.machine.hardware.disk.set_flaw(flaw);
+    for _ in 0..STEPS {
+        history.step(consuming, slow_runner)?;
+        history.exchange()?;
+        // A failed engine lives on for a while, in which it must promise nothing more.
+        let has_ended = match history.machine.status() {
+            Status::Running | Status::Stopping => false,
+            Status::Stopped { .. } | Status::Failed(_) => one_in(&mut history.random, 4),
+        };
+        if has_ended || history.machine.hardware.disk.is_down() {
+            history.restart()?;
+        }
+    }
+    history.drain()?;
+    history.model.check_losses()?;
+    history.count_activity();
+    Ok(history.tally)
+}
+
+fn draw_hardware(seed: u64, plan: &Plan, random: &mut Rng) -> Hardware {
+    let mut hardware = Hardware::new(seed);
+    let options = &mut hardware.options;
+    // At the smallest sizes, each message to a wide fanout would take a checkpoint.
+    let scale = if plan.wide_fanout.is_some() { random.usize(8..64) } else { random.choice([1, 1, 1, 4]).unwrap() };
+    options.broker.fresh_budget_bytes *= scale;
+    options.broker.cold_budget_bytes *= scale;
+    options.store.cache_bytes = random.choice([1 << 10, 4 << 10, 64 << 10]).unwrap();
+    options.checkpoint_after_bytes = random.choice([16 << 10, 64 << 20]).unwrap() * scale as u64;
+    hardware
+}
+
+impl History {
+    fn step(&mut self, consuming: u32, slow_runner: Option<Runner>) -> Checked {
+        match self.random.u32(..1000 + consuming) {
+            _ if mem::take(&mut self.wants_rest) => return self.rest(),
+            0..280 => self.publish(),
+            280..400 => {
+                let most_us = if one_in(&mut self.random, 20) { 600_000 } else { 15_000 };
+                self.machine.pass(Duration::from_micros(self.random.u64(..most_us)));
+            }
+            400..910 => self.step_runners(slow_runner),
+            910..940 => self.disturb_socket(),
+            940..950 => self.machine.want_checkpoint(),
+            950..970 => self.operate(),
+            970..984 => return self.disturb(),
+            984..986 => return self.rest(),
+            986..989 => self.drop_publisher(),
+            989..1000 => return self.add_or_drop_consumer(),
+            _ => return self.consume(),
+        }
+        Ok(())
+    }
+
+    /// Lets a few of the workers and connections that have a reason to take a step.
+    fn step_runners(&mut self, slow_runner: Option<Runner>) {
+        let all = self.machine.runners();
+        for _ in 0..self.random.u8(1..8) {
+            let ready: Vec<Runner> = all.iter().copied().filter(|runner| self.machine.can_step(*runner)).collect();
+            let Some(runner) = self.random.choice(ready) else { return };
+            if Some(runner) != slow_runner || one_in(&mut self.random, 8) {
+                self.machine.step(runner);
+            }
+        }
+    }
+
+    fn clients(&mut self) -> impl Iterator<Item = &mut Client> {
+        let consumers = self.consumers.iter_mut().map(|consumer| &mut consumer.client);
+        consumers.chain(self.publishers.iter_mut().map(|publisher| &mut publisher.client))
+    }
+
+    /// Runs the consumers' connections at once, so that the model knows when a delivery was made, and hears everybody.
+    fn exchange(&mut self) -> Checked {
+        let runners: Vec<Runner> = self.consumers.iter().map(|each| Runner::Connection(each.client.id)).collect();
+        self.machine.run(&runners);
+        self.hear()
+    }
+
+    fn hear(&mut self) -> Checked {
+        // No fault of the disk causes damage.
+        if let Some(damage) = self.machine.damage.take() {
+            return Err(damage);
+        }
+        self.model.latest_ms = self.model.latest_ms.max(self.machine.hardware.wall_ms());
+        self.hear_consumers()?;
+        self.hear_publishers()?;
+        if self.has_acted_on_settlements() {
+            self.model.ledger.journaled(self.machine.activity.batches_taken);
+        }
+        self.model.ledger.synced(self.machine.activity.batches_synced);
+        Ok(())
+    }
+
+    fn has_acted_on_settlements(&self) -> bool {
+        self.machine.is_running()
+            && !self.machine.broker().next_wake().now
+            && self.consumers.iter().all(|consumer| !consumer.is_settling(&self.machine))
+    }
+
+    /// Once for each machine.
+    fn count_activity(&mut self) {
+        self.tally.add(Counter::Steps, self.machine.activity.steps);
+        self.tally.add(Counter::ClaimedSyncs, self.machine.activity.claimed_syncs);
+    }
+}

@@ -1,0 +1,254 @@
+//! Clients that publish: with confirms or in transactions, now or later, and that cancel and send again.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use weirmq_wire::{Method, Properties, TableBuf};
+
+use super::{History, messages};
+use crate::EXPECTS_FIXED_CORE;
+use crate::chaos::model::{Answer, Checked, Envelope, Sent, promise};
+use crate::chaos::plan::{LABELS, Place, one_in};
+use crate::chaos::tally::Counter;
+use crate::client::{Client, Event};
+
+const PUBLISHERS: usize = 3;
+const WINDOW: usize = 20;
+/// How many copies a burst to the wide fanout makes, at most.
+const BURST_COPIES: usize = if EXPECTS_FIXED_CORE { 7000 } else { 3000 };
+
+/// What an answer is awaited for.
+struct Request {
+    /// None for a cancellation.
+    messages: Vec<usize>,
+    /// The message that had the same schedule id.
+    displaced: Option<usize>,
+}
+
+pub(super) struct Publisher {
+    pub(super) client: Client,
+    /// Unlike the connection's id, it is not used again after a restart.
+    serial: u64,
+    is_transactional: bool,
+    requests: VecDeque<Request>,
+    answered: u64,
+    /// The cancellations that have been returned, by their place among the requests.
+    returned: Vec<u64>,
+    /// The last message under each of its schedule ids.
+    scheduled: BTreeMap<usize, usize>,
+}
+
+impl Publisher {
+    pub(super) fn awaits_answer(&self) -> bool {
+        !self.requests.is_empty()
+    }
+
+    pub(super) fn unanswered(self) -> impl Iterator<Item = usize> {
+        self.requests.into_iter().flat_map(|request| request.messages)
+    }
+
+    fn schedule_id(&self, queue: usize) -> String {
+        format!("{}-{queue}", self.serial)
+    }
+}
+
+impl History {
+    pub(super) fn publish(&mut self) {
+        if !self.machine.is_running() {
+            return;
+        } else if self.publishers.len() < PUBLISHERS {
+            self.add_publisher();
+        }
+        let index = self.random.usize(..self.publishers.len());
+        if self.publishers[index].requests.len() > WINDOW {
+            return;
+        } else if self.publishers[index].is_transactional {
+            return self.transact(index);
+        }
+        match self.random.u8(..120) {
+            0..10 => self.cancel(index),
+            10 => self.burst(index),
+            11..50 if !self.unanswered.is_empty() => self.resend(index),
+            _ => self.send_one(index),
+        }
+    }
+
+    fn add_publisher(&mut self) {
+        let (mut client, is_transactional) = (Client::connect(&mut self.machine), one_in(&mut self.random, 4));
+        client.send(if is_transactional { Method::TxSelect } else { Method::ConfirmSelect { no_wait: true } });
+        if one_in(&mut self.random, 3) {
+            client.limit_reads(self.random.usize(1..16));
+        }
+        self.publishers.push(Publisher {
+            client,
+            serial: self.random.u64(..),
+            is_transactional,
+            requests: VecDeque::new(),
+            answered: 0,
+            returned: Vec::new(),
+            scheduled: BTreeMap::new(),
+        });
+    }
+
+    pub(super) fn drop_publisher(&mut self) {
+        if let Some(index) = self.random.choice(0..self.publishers.len()) {
+            let publisher = self.publishers.remove(index);
+            self.machine.disconnect(publisher.client.id);
+            self.unanswered.extend(publisher.unanswered());
+        }
+    }
+
+    /// Returns the message's number.
+    fn send(&mut self, index: usize, envelope: Envelope, schedule_id: Option<&str>) -> usize {
+        let (publisher, model) = (&mut self.publishers[index], &mut self.model);
+        let number = model.sent.len();
+        messages::publish(&mut publisher.client, &model.plan, number, &envelope, schedule_id);
+        model.sent.push(Sent {
+            envelope,
+            publisher: publisher.serial,
+            targets: model.plan.route(envelope.to, envelope.label),
+            sent_ms: self.machine.hardware.wall_ms(),
+            original: number,
+            transaction: None,
+            answer: Answer::None,
+            confirmed_by_ms: None,
+            is_optional: false,
+        });
+        number
+    }
+
+    fn await_answer(&mut self, index: usize, messages: Vec<usize>, displaced: Option<usize>) {
+        if let Some(number) = displaced {
+            self.model.sent[number].is_optional = true;
+        }
+        self.publishers[index].requests.push_back(Request { messages, displaced });
+    }
+
+    fn send_one(&mut self, index: usize) {
+        let envelope = messages::draw(&self.model.plan, self.model.sent.len(), &mut self.random);
+        let named_queue = match envelope.to {
+            Place::Queue(queue) if envelope.delay_ms.is_some() && self.random.bool() => Some(queue),
+            _ => None,
+        };
+        let schedule_id = named_queue.map(|queue| self.publishers[index].schedule_id(queue));
+        let number = self.send(index, envelope, schedule_id.as_deref());
+        let displaced = named_queue.and_then(|queue| self.publishers[index].scheduled.insert(queue, number));
+        self.await_answer(index, vec![number], displaced);
+    }
+
+    fn resend(&mut self, index: usize) {
+        let Some(earlier) = self.unanswered.pop() else { return };
+        let number = self.send(index, self.model.sent[earlier].envelope, None);
+        self.model.sent[number].original = self.model.sent[earlier].original;
+        self.await_answer(index, vec![number], None);
+        self.tally.add(Counter::Resent, 1);
+    }
+
+    /// A deep window of messages to the wide fanout.
+    fn burst(&mut self, index: usize) {
+        let Some(wide) = self.model.plan.wide_fanout.filter(|_| self.bursts_left > 0) else { return };
+        let width = self.model.plan.queues.len() - self.model.plan.mixed_queues;
+        for _ in 0..self.random.usize(BURST_COPIES / 2..BURST_COPIES) / width {
+            let number = self.send(index, messages::plain(Place::Exchange(wide), self.model.sent.len()), None);
+            self.await_answer(index, vec![number], None);
+        }
+        self.bursts_left -= 1;
+        self.wants_rest = self.random.bool();
+        self.tally.add(Counter::Bursts, 1);
+    }
+
+    fn transact(&mut self, index: usize) {
+        let first = self.model.sent.len();
+        for number in first..first + self.random.usize(1..5) {
+            let mut envelope = messages::draw(&self.model.plan, number, &mut self.random);
+            if number > first && one_in(&mut self.random, 3) {
+                // The same ids again, perhaps by another route.
+                envelope = Envelope { label: self.random.u8(..LABELS), ..self.model.sent[number - 1].envelope };
+            }
+            if !EXPECTS_FIXED_CORE && self.model.plan.route(envelope.to, envelope.label).is_empty() {
+                (envelope.header_id, envelope.message_id) = (None, None);
+            }
+            self.send(index, envelope, None);
+            self.model.sent[number].transaction = Some(first);
+        }
+        if one_in(&mut self.random, 5) {
+            self.publishers[index].client.send(Method::TxRollback);
+            for sent in &mut self.model.sent[first..] {
+                sent.answer = Answer::Void;
+            }
+        } else {
+            self.publishers[index].client.send(Method::TxCommit);
+            self.await_answer(index, (first..self.model.sent.len()).collect(), None);
+        }
+    }
+
+    fn cancel(&mut self, index: usize) {
+        let (publisher, queue) = (&mut self.publishers[index], self.random.usize(..self.model.plan.mixed_queues));
+        let headers = TableBuf::new().with("x-schedule-cancel", &*publisher.schedule_id(queue));
+        let properties = Properties { headers: Some(headers.as_table()), ..Properties::default() };
+        let place = publisher.answered + publisher.requests.len() as u64;
+        publisher.client.publish(("", ""), true, properties, &place.to_le_bytes());
+        let displaced = publisher.scheduled.remove(&queue);
+        self.await_answer(index, Vec::new(), displaced);
+    }
+
+    pub(super) fn hear_publishers(&mut self) -> Checked {
+        for index in (0..self.publishers.len()).rev() {
+            self.publishers[index].client.read();
+            while let Some(event) = self.publishers[index].client.events.pop_front() {
+                match event.method() {
+                    Method::BasicAck { delivery_tag, .. } => {
+                        while self.publishers[index].answered < delivery_tag {
+                            self.answer(index, true)?;
+                        }
+                    }
+                    Method::BasicNack { .. } => self.answer(index, false)?,
+                    Method::TxCommitOk => self.answer(index, true)?,
+                    Method::BasicReturn { .. } => self.hear_return(index, &event)?,
+                    Method::ConnectionBlocked { .. } => self.tally.add(Counter::Blocked, 1),
+                    Method::TxSelectOk | Method::TxRollbackOk | Method::ConnectionUnblocked => {}
+                    Method::ConnectionClose { .. } if !self.machine.is_running() => {}
+                    Method::ChannelClose { reply_text: "PRECONDITION_FAILED - partial tx completion", .. } => {
+                        let publisher = self.publishers.remove(index);
+                        self.machine.disconnect(publisher.client.id);
+                        publisher.unanswered().try_for_each(|number| self.model.void(number))?;
+                        break;
+                    }
+                    other => return Err(format!("a publisher got {other:?}")),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn hear_return(&mut self, index: usize, event: &Event) -> Checked {
+        if event.header("x-schedule-cancel").is_some() {
+            self.publishers[index].returned.push(u64::from_le_bytes(event.body[..].try_into().unwrap()));
+            return Ok(());
+        }
+        let sent = &self.model.sent[messages::number_of(&event.body)?];
+        promise!(sent.targets.is_empty() && sent.envelope.delay_ms.is_none(), "{sent:?} is returned");
+        self.tally.add(Counter::Returned, 1);
+        Ok(())
+    }
+
+    fn answer(&mut self, index: usize, is_accepted: bool) -> Checked {
+        let (publisher, model) = (&mut self.publishers[index], &mut self.model);
+        let Request { messages, displaced } = publisher.requests.pop_front().ok_or("an answer to nothing")?;
+        let is_too_late = publisher.returned.contains(&publisher.answered);
+        publisher.answered += 1;
+        self.tally.add(if is_accepted { Counter::Confirmed } else { Counter::Refused }, messages.len() as u64);
+        for number in &messages {
+            if is_accepted { model.confirm(*number) } else { model.nack(*number)? }
+        }
+        let Some(number) = displaced else { return Ok(()) };
+        let was_not_due = model.latest_ms < model.sent[number].due_ms();
+        if is_too_late {
+            promise!(!was_not_due, "the cancellation of {number} was in time, and is said to be too late");
+            model.sent[number].is_optional = false;
+        } else if messages.is_empty() || was_not_due {
+            self.tally.add(Counter::Cancelled, 1);
+            model.void(number)?;
+        }
+        Ok(())
+    }
+}

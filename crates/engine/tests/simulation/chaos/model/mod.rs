@@ -1,0 +1,174 @@
+//! What clients have been told and shown, and the promises that this must not break.
+
+macro_rules! promise {
+    ($holds:expr, $($broken:tt)*) => {
+        let holds: bool = $holds;
+        if !holds {
+            return Err(format!($($broken)*));
+        }
+    };
+}
+pub(super) use promise;
+
+mod facts;
+mod flags;
+mod losses;
+mod order;
+mod pace;
+mod sent;
+mod sightings;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use self::facts::{Fact, Ledger, Stage};
+use self::flags::Flags;
+use self::order::Order;
+use self::pace::Pace;
+pub(super) use self::sent::{Answer, Envelope, Sent};
+pub(super) use self::sightings::Sighting;
+use super::plan::{Overflow, Place, Plan};
+
+pub(super) type Checked = Result<(), String>;
+
+/// A message's number, and the index of a queue that takes it.
+type Copy = (usize, usize);
+
+/// A queue of the plan, or its dead-letter queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Source {
+    pub(super) queue: usize,
+    pub(super) is_dead: bool,
+}
+
+impl Source {
+    pub(super) fn name(self, plan: &Plan) -> &str {
+        let queue = &plan.queues[self.queue];
+        if self.is_dead { &queue.dead_name } else { &queue.name }
+    }
+}
+
+/// A message in one queue, in one of its lives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Delivery {
+    pub(super) number: usize,
+    pub(super) source: Source,
+    pub(super) replays: u64,
+}
+
+impl Delivery {
+    fn copy(self) -> Copy {
+        (self.number, self.source.queue)
+    }
+}
+
+/// How a delivery ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Settlement {
+    Ack,
+    DeadLetter,
+    /// Put back by `basic.nack`.
+    Requeue,
+    /// Put back by `basic.reject`, or by the loss of its channel.
+    Fail,
+}
+
+pub(super) struct Model {
+    pub(super) plan: Plan,
+    pub(super) sent: Vec<Sent>,
+    pub(super) ledger: Ledger,
+    pub(super) flags: Flags,
+    pub(super) order: Order,
+    pub(super) pace: Pace,
+    /// The latest time that the calendar has shown.
+    pub(super) latest_ms: u64,
+    /// The sum of its steps back.
+    pub(super) stepped_back_ms: u64,
+    /// The queues whose dead letters an operator has replayed.
+    pub(super) replayed: BTreeSet<usize>,
+    /// By queue: dead letters with lower numbers may have been discarded.
+    pub(super) discarded_below: BTreeMap<usize, usize>,
+    /// The numbers of the messages that clients hold.
+    out: BTreeMap<Source, BTreeSet<usize>>,
+    /// Ever acknowledged.
+    finished: BTreeSet<Copy>,
+    /// The queue that each exchange has chosen for each value that it hashes.
+    hashes: BTreeMap<(usize, Option<u64>), usize>,
+}
+
+impl Model {
+    pub(super) fn new(plan: Plan) -> Self {
+        Self {
+            plan,
+            sent: Vec::new(),
+            ledger: Ledger::default(),
+            flags: Flags::default(),
+            order: Order::default(),
+            pace: Pace::default(),
+            latest_ms: 0,
+            stepped_back_ms: 0,
+            replayed: BTreeSet::new(),
+            discarded_below: BTreeMap::new(),
+            out: BTreeMap::new(),
+            finished: BTreeSet::new(),
+            hashes: BTreeMap::new(),
+        }
+    }
+
+    pub(super) fn settle(&mut self, delivery: Delivery, settlement: Settlement, wall_ms: u64) {
+        self.out.entry(delivery.source).or_default().remove(&delivery.number);
+        let fact = match settlement {
+            Settlement::Ack => {
+                self.finished.insert(delivery.copy());
+                Fact::Reached(delivery.copy(), Stage::Done)
+            }
+            Settlement::DeadLetter => {
+                Fact::Reached(delivery.copy(), Stage::Held { replays: delivery.replays, is_dead: true })
+            }
+            Settlement::Requeue | Settlement::Fail => {
+                let retry = self.plan.queues[delivery.source.queue].retry;
+                let is_nack = settlement == Settlement::Requeue;
+                let retry = retry.filter(|retry| if is_nack { retry.after_nack } else { retry.after_failure });
+                Fact::Returned { delivery, retry_ms: retry.map_or(0, |retry| wall_ms + retry.min_ms) }
+            }
+        };
+        self.ledger.record(fact);
+    }
+
+    /// The commit of its ack has been answered, so no crash brings it back.
+    pub(super) fn commit_ack(&mut self, delivery: Delivery) {
+        self.ledger.record_durable(Fact::Reached(delivery.copy(), Stage::Done));
+    }
+
+    pub(super) fn confirm(&mut self, number: usize) {
+        self.sent[number].answer = Answer::Confirmed;
+        self.sent[number].confirmed_by_ms = Some(self.latest_ms);
+    }
+
+    pub(super) fn nack(&mut self, number: usize) -> Checked {
+        let Place::Queue(queue) = self.sent[number].envelope.to else { return Err(format!("{number} is nacked")) };
+        match self.plan.queues[queue].overflow {
+            Some(Overflow::Reject) => self.void(number),
+            Some(Overflow::RejectAndDeadLetter) => {
+                self.sent[number].answer = Answer::TurnedAway;
+                Ok(())
+            }
+            _ => Err(format!("{number} is nacked by a queue that refuses nothing")),
+        }
+    }
+
+    pub(super) fn void(&mut self, number: usize) -> Checked {
+        self.sent[number].answer = Answer::Void;
+        let trace = self.ledger.now.stages.range((number, 0)..(number + 1, 0)).next();
+        promise!(trace.is_none(), "{number} has been delivered, and is now refused or cancelled");
+        Ok(())
+    }
+
+    pub(super) fn restart(&mut self, is_clean: bool) {
+        self.ledger.restart();
+        self.out.clear();
+        self.order = Order::default();
+        if !is_clean {
+            self.flags.crash(self.sent.len());
+        }
+    }
+}

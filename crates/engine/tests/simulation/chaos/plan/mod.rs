@@ -1,0 +1,100 @@
+//! The queues, exchanges and bindings of one history, and where they take a message.
+
+mod exchange;
+mod queue;
+mod settings;
+
+use std::collections::BTreeSet;
+
+use fastrand::Rng;
+use weirmq_core::settings::Setting;
+
+pub(super) use self::exchange::{ExchangePlan, LABELS, Place, Routing, routing_key};
+pub(super) use self::queue::{OrderBy, Overflow, QueuePlan, Temporary};
+pub(super) use self::settings::{Deduplication, one_in, sometimes};
+use crate::machine::Machine;
+
+#[derive(Debug)]
+pub(super) struct Plan {
+    /// Those with mixed settings, and then those of the wide fanout.
+    pub(super) queues: Vec<QueuePlan>,
+    pub(super) mixed_queues: usize,
+    /// An exchange leads only to earlier ones.
+    pub(super) exchanges: Vec<ExchangePlan>,
+    /// The last exchange, in some histories.
+    pub(super) wide_fanout: Option<usize>,
+}
+
+impl Plan {
+    pub(super) fn draw(random: &mut Rng) -> Self {
+        let queues: Vec<QueuePlan> = (0..random.usize(1..5)).map(|index| QueuePlan::draw(index, random)).collect();
+        let mut plan = Self { mixed_queues: queues.len(), queues, exchanges: Vec::new(), wide_fanout: None };
+        for _ in 0..random.usize(1..5) {
+            plan.add_exchange(random);
+        }
+        if one_in(random, 12) {
+            plan.add_wide_fanout(random);
+        }
+        plan
+    }
+
+    fn add_exchange(&mut self, random: &mut Rng) {
+        use Routing::{Direct, Fanout, HashOfLabel, HashOfMessageId, Headers, Topic};
+        let routing = random.choice([Direct, Direct, Fanout, Fanout, Topic, Headers, HashOfLabel, HashOfMessageId]);
+        let mut exchange = ExchangePlan::draw(self.exchanges.len(), routing.unwrap(), random);
+        // A nack would not tell which queues have taken the message, so those that refuse are sent to by name only.
+        for (index, _) in self.queues.iter().enumerate().filter(|(_, queue)| !queue.refuses()) {
+            for _ in 0..random.u8(..3) {
+                exchange.bind(Place::Queue(index), random);
+            }
+        }
+        for (index, earlier) in self.exchanges.iter().enumerate().filter(|(_, earlier)| earlier.only_routes()) {
+            match random.u8(..3) {
+                _ if exchange.hashes() => {}
+                0 => exchange.bind(Place::Exchange(index), random),
+                1 if exchange.alternate.is_none() => exchange.set_alternate(index, &earlier.name),
+                _ => {}
+            }
+        }
+        self.exchanges.push(exchange);
+    }
+
+    fn add_wide_fanout(&mut self, random: &mut Rng) {
+        let mut exchange = ExchangePlan::draw(self.exchanges.len(), Routing::Fanout, random);
+        let deduplicates = !one_in(random, 4);
+        for _ in 0..random.usize(6..=50) {
+            exchange.bind(Place::Queue(self.queues.len()), random);
+            self.queues.push(QueuePlan::plain(self.queues.len(), deduplicates, random));
+        }
+        self.wide_fanout = Some(self.exchanges.len());
+        self.exchanges.push(exchange);
+    }
+
+    pub(super) fn declare(&self, machine: &mut Machine) {
+        for queue in &self.queues {
+            queue.declare(machine);
+        }
+        for exchange in &self.exchanges {
+            exchange.declare(self, machine);
+        }
+    }
+
+    pub(super) fn gives(&self, row: &Setting) -> bool {
+        self.queues.iter().any(|queue| queue.given.has(row))
+            || self.exchanges.iter().any(|exchange| exchange.given.has(row))
+    }
+
+    /// The queues that a message with this label reaches, or that a hash chooses among.
+    pub(super) fn route(&self, from: Place, label: u8) -> BTreeSet<usize> {
+        let exchange = match from {
+            Place::Queue(index) => return BTreeSet::from([index]),
+            Place::Exchange(index) => &self.exchanges[index],
+        };
+        let matching = exchange.bindings.iter().filter(|binding| binding.label.is_none_or(|bound| bound == label));
+        let mut next: Vec<Place> = matching.map(|binding| binding.to).collect();
+        if next.is_empty() {
+            next.extend(exchange.alternate.map(Place::Exchange));
+        }
+        next.into_iter().flat_map(|place| self.route(place, label)).collect()
+    }
+}

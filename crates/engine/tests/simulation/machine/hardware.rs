@@ -1,0 +1,56 @@
+//! What outlasts a process: the disk, the clocks and the configuration.
+
+use std::time::Duration;
+
+use weirmq_engine::{Host, Measurement, Options};
+use weirmq_store::fake::FakeDisk;
+
+const EPOCH_MS: u64 = 1_800_000_000_000;
+
+#[derive(Clone)]
+pub(crate) struct Hardware {
+    pub(crate) disk: FakeDisk,
+    /// It runs on through restarts.
+    pub(crate) elapsed: Duration,
+    /// How far the calendar has been stepped.
+    pub(crate) offset_ms: i64,
+    pub(crate) options: Options,
+    /// What the gauge finds when it next looks.
+    pub(crate) is_memory_short: bool,
+    pub(crate) is_disk_short: bool,
+}
+
+impl Hardware {
+    /// With budgets so small that a few dozen messages need the disk.
+    pub(crate) fn new(seed: u64) -> Self {
+        let broker = weirmq_core::Options {
+            fresh_budget_bytes: 8 << 10,
+            cold_budget_bytes: 4 << 10,
+            seed,
+            ..weirmq_core::Options::default()
+        };
+        Self {
+            disk: FakeDisk::new(seed),
+            elapsed: Duration::ZERO,
+            offset_ms: 0,
+            options: Options { broker, store: weirmq_store::Options::tiny(), ..Options::default() },
+            is_memory_short: false,
+            is_disk_short: false,
+        }
+    }
+
+    pub(crate) fn wall_ms(&self) -> u64 {
+        (EPOCH_MS + self.elapsed.as_millis() as u64).saturating_add_signed(self.offset_ms)
+    }
+}
+
+impl Host for Hardware {
+    fn measure(&self) -> Measurement {
+        Measurement {
+            memory_bytes: if self.is_memory_short { 2 << 30 } else { 0 },
+            memory_limit_bytes: 1 << 30,
+            disk_free_bytes: if self.is_disk_short { 0 } else { 2 << 30 },
+            disk_limit_bytes: 1 << 30,
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! What an operator does and sees. Every command that does not come through a connection is in this file.
+
+use weirmq_core::settings::{ApplyTo, PolicyKind, PolicySpec, Subject};
+use weirmq_core::{
+    Actor, Answer, BindingRequest, Declaration, ExchangeDeclaration, Hub, Order, Patterns, Position, Queue, Urgency,
+    User, VhostSpec,
+};
+use weirmq_engine::Driver;
+use weirmq_wire::{Table, TableBuf};
+
+use super::Machine;
+
+const VHOST: &str = "/";
+
+impl Machine {
+    pub(super) fn add_guest(&mut self) {
+        let hub = self.driver.broker_mut().hub_mut();
+        let vhost = hub.put_vhost(VhostSpec { name: VHOST.to_owned(), ..VhostSpec::default() });
+        let [configure, write, read] = [".*"; 3].map(str::to_owned);
+        hub.set_user("guest", Some(User::default()));
+        hub.set_permission(vhost, "guest", Some(Patterns { configure, write, read })).unwrap();
+    }
+
+    pub(crate) fn queue(&self, name: &str) -> Option<&Queue> {
+        let hub = self.broker().hub();
+        hub.queue(hub.vhost_named(VHOST).ok()?.queue(name).ok()?)
+    }
+
+    pub(crate) fn declare_queue(&mut self, name: &str, arguments: Table<'_>) {
+        let declaration = Declaration { name, durable: true, arguments, ..Declaration::default() };
+        self.command(|hub, actor| hub.declare_queue(actor, declaration).map(drop)).unwrap();
+    }
+
+    pub(crate) fn declare_exchange(&mut self, name: &str, kind: &str, arguments: Table<'_>) {
+        let declaration =
+            ExchangeDeclaration { name, kind, durable: true, auto_delete: false, internal: false, arguments };
+        self.command(|hub, actor| hub.declare_exchange(actor, declaration)).unwrap();
+    }
+
+    pub(crate) fn bind(&mut self, request: BindingRequest<'_>) {
+        self.command(|hub, actor| hub.bind(actor, request)).unwrap();
+    }
+
+    /// Sets the policy for one queue or exchange, or removes it if the definition is empty.
+    pub(crate) fn set_policy(&mut self, subject: Subject, name: &str, definition: TableBuf) {
+        let apply_to = if subject == Subject::Queue { ApplyTo::Queues } else { ApplyTo::Exchanges };
+        let is_empty = definition.as_table().is_empty();
+        let policy =
+            (!is_empty).then(|| PolicySpec { pattern: format!("^{name}$"), apply_to, priority: 0, definition });
+        self.command(|hub, actor| hub.set_policy(actor.vhost, PolicyKind::User, name, policy)).unwrap();
+    }
+
+    /// The definition that [`set_policy`](Self::set_policy) has left for this name.
+    pub(crate) fn policy(&self, name: &str) -> Option<&TableBuf> {
+        let policies = self.broker().hub().vhost_named(VHOST).unwrap().policies(PolicyKind::User);
+        policies.get(name).map(|policy| &policy.spec.definition)
+    }
+
+    pub(crate) fn set_paused(&mut self, queue: &str, paused: bool) {
+        self.command(|hub, actor| hub.control_queue(actor, queue, |controls| controls.paused = paused)).unwrap();
+    }
+
+    /// Sends up to so many of a queue's first messages back to where they died.
+    pub(crate) fn replay(&mut self, queue: &str, limit: usize) {
+        self.move_messages(queue, limit, Order::Replay(None));
+    }
+
+    pub(crate) fn discard(&mut self, queue: &str, limit: usize) {
+        self.move_messages(queue, limit, Order::Discard);
+    }
+
+    fn move_messages(&mut self, name: &str, limit: usize, order: Order<'_>) {
+        let queue = self.queue(name).expect("the queue exists");
+        let (id, Some(stretch)) = (queue.id(), queue.stretch(Position::FRONT, &queue.extent())) else { return };
+        let items = match stretch.read.as_ref().map(|read| self.storage.read(read)) {
+            None => Vec::new(),
+            Some(Ok(Answer::Items(items))) => items,
+            Some(Ok(answer)) => panic!("{name} cannot be read: {answer:?}"),
+            Some(Err(_)) => return,
+        };
+        for seen in stretch.complete(items).0.iter().take(limit) {
+            // A move that has to wait is given up.
+            let _ = self.command(|hub, _| hub.obey(id, seen, order, None));
+        }
+    }
+
+    /// Has the open batch synced now, if it has any records. Returns whether it has.
+    pub(crate) fn want_sync(&mut self) -> bool {
+        let has_records = self.is_running() && self.broker().urgency() != Urgency::Never;
+        if has_records {
+            self.command(|hub, _| hub.await_sync());
+        }
+        has_records
+    }
+
+    pub(crate) fn want_checkpoint(&mut self) {
+        self.hold(Driver::want_checkpoint);
+    }
+
+    pub(crate) fn is_checkpointing(&self) -> bool {
+        self.driver.is_checkpointing()
+    }
+
+    /// Begins a clean stop.
+    pub(crate) fn stop(&mut self) {
+        self.hold(Driver::stop);
+    }
+
+    fn command<T>(&mut self, act: impl FnOnce(&mut Hub, Actor<'static>) -> T) -> T {
+        self.hold(|driver| {
+            let hub = driver.broker_mut().hub_mut();
+            let actor = Actor::system(hub.vhost_named(VHOST).unwrap().id());
+            act(hub, actor)
+        })
+    }
+}

@@ -1,0 +1,121 @@
+//! The engine's workers. Beginning a job, doing its I/O and reporting it are three steps.
+
+use std::time::Duration;
+
+use weirmq_core::{Answer, BatchIndex, Now, Wake};
+use weirmq_engine::{Job, Next, Outcome, Worker};
+
+use super::Machine;
+
+pub(super) enum WorkerState {
+    Awake,
+    Asleep(Wake),
+    Busy(Io),
+    Exited,
+}
+
+impl WorkerState {
+    pub(super) fn can_step(&self, now: Now) -> bool {
+        match self {
+            Self::Awake | Self::Busy(_) => true,
+            Self::Asleep(until) => until.has_come(now),
+            Self::Exited => false,
+        }
+    }
+}
+
+/// A job on its way.
+pub(super) enum Io {
+    Begun(Box<Job>),
+    Done(Box<Outcome>),
+}
+
+/// What the machine has done since it was booted.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Activity {
+    pub(crate) steps: u64,
+    pub(crate) reads: u64,
+    /// A batch that a full disk has refused counts once, however often it is tried.
+    pub(crate) batches_taken: u64,
+    pub(crate) batches_synced: u64,
+    pub(crate) claimed_syncs: u64,
+    last_batch: Option<BatchIndex>,
+}
+
+impl Machine {
+    pub(super) fn step_worker(&mut self, worker: Worker) {
+        if let Some(WorkerState::Busy(io)) = self.workers.insert(worker, WorkerState::Awake) {
+            let state = self.step_io(io).map_or(WorkerState::Awake, WorkerState::Busy);
+            self.workers.insert(worker, state);
+            return;
+        }
+        self.take_lock();
+        let state = match self.driver.next(worker) {
+            Next::Run(job) => WorkerState::Busy(self.begin_io(job)),
+            Next::Yield => WorkerState::Awake,
+            Next::Sleep(until) => WorkerState::Asleep(until),
+            Next::Exit => WorkerState::Exited,
+        };
+        self.workers.insert(worker, state);
+        self.release_lock();
+    }
+
+    pub(super) fn begin_io(&mut self, job: Job) -> Io {
+        match &job {
+            Job::Write(batch) if self.activity.last_batch != Some(batch.index()) => {
+                self.activity.last_batch = Some(batch.index());
+                self.activity.batches_taken += 1;
+            }
+            Job::Read { .. } => self.activity.reads += 1,
+            _ => {}
+        }
+        Io::Begun(Box::new(job))
+    }
+
+    /// Returns what is left to do.
+    pub(super) fn step_io(&mut self, io: Io) -> Option<Io> {
+        match io {
+            Io::Begun(job) => {
+                let outcome = self.storage.run(*job, &self.hardware);
+                if matches!(outcome, Outcome::Write(_, Ok(_))) {
+                    self.activity.batches_synced = self.activity.batches_taken;
+                }
+                self.damage = self.damage.take().or_else(|| damage_in(&outcome));
+                Some(Io::Done(Box::new(outcome)))
+            }
+            Io::Done(outcome) => {
+                self.hold(|driver| driver.finish(*outcome));
+                None
+            }
+        }
+    }
+
+    /// How long the worker goes on sleeping if nobody wakes it.
+    pub(crate) fn sleep_left(&self, worker: Worker) -> Option<Duration> {
+        let (state, now) = (&self.workers[&worker], self.now());
+        if state.can_step(now) {
+            return Some(Duration::ZERO);
+        }
+        let WorkerState::Asleep(until) = state else { return None };
+        let past_ms = Duration::from_nanos((self.hardware.elapsed.subsec_nanos() % 1_000_000).into());
+        let wall = until.wall.map(|deadline| Duration::from_millis(deadline.0 - now.wall.0) - past_ms);
+        wall.into_iter().chain(until.uptime.map(|moment| moment.since(now.uptime))).min()
+    }
+
+    pub(crate) fn have_workers_exited(&self) -> bool {
+        self.workers.values().all(|state| matches!(state, WorkerState::Exited))
+    }
+}
+
+fn damage_in(outcome: &Outcome) -> Option<String> {
+    let error = match outcome {
+        Outcome::Read { answer: Ok(Answer::Damaged(reason)), .. } => return Some(reason.clone()),
+        Outcome::Write(_, Err(error))
+        | Outcome::Seal(Err(error))
+        | Outcome::Checkpoint(Err(error), _)
+        | Outcome::Compact(Err(error), _)
+        | Outcome::Allocate(Err(error)) => error,
+        _ => return None,
+    };
+    error.is_damage().then(|| error.to_string())
+}

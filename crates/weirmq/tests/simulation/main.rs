@@ -1,6 +1,0 @@
-//! The core and the store on a fake disk and a virtual clock: stated behaviours, and random histories from a seed.
-
-mod behaviour;
-mod chaos;
-mod client;
-mod machine;
