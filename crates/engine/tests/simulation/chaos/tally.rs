@@ -16,7 +16,7 @@ macro_rules! counters {
 
 counters! {
     Confirmed, Refused, Returned, Cancelled, Resent, Blocked, Bursts,
-    Delivered, Redelivered, DeadLettered, Replayed, Fetched, CommittedAcks, ReadLate,
+    Delivered, Redelivered, DeadLettered, Replayed, Fetched, CommittedAcks, MixedCommits, ReadLate,
     Crashes, CleanStops, FailedSyncs, ClaimedSyncs, Rests, Steps,
 }
 

@@ -21,7 +21,7 @@ use self::sessions::Task;
 use self::workers::{Activity, WorkerState};
 
 /// A broker that needs more steps than this to come to rest is taken to spin.
-const MAX_STEPS_TO_REST: u64 = 200_000;
+const MAX_STEPS_TO_REST: u64 = 30_000;
 
 /// Something that takes steps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

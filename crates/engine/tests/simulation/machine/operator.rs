@@ -84,9 +84,13 @@ impl Machine {
         }
     }
 
+    pub(crate) fn has_open_records(&self) -> bool {
+        self.broker().urgency() != Urgency::Never
+    }
+
     /// Has the open batch synced now, if it has any records. Returns whether it has.
     pub(crate) fn want_sync(&mut self) -> bool {
-        let has_records = self.is_running() && self.broker().urgency() != Urgency::Never;
+        let has_records = self.is_running() && self.has_open_records();
         if has_records {
             self.command(|hub, _| hub.await_sync());
         }

@@ -38,6 +38,8 @@ pub(crate) struct Activity {
     /// A batch that a full disk has refused counts once, however often it is tried.
     pub(crate) batches_taken: u64,
     pub(crate) batches_synced: u64,
+    /// Of the synced ones, those that the driver has been told of.
+    pub(crate) batches_reported: u64,
     pub(crate) claimed_syncs: u64,
     last_batch: Option<BatchIndex>,
 }
@@ -84,6 +86,9 @@ impl Machine {
                 Some(Io::Done(Box::new(outcome)))
             }
             Io::Done(outcome) => {
+                if matches!(*outcome, Outcome::Write(_, Ok(_))) {
+                    self.activity.batches_reported = self.activity.batches_synced;
+                }
                 self.hold(|driver| driver.finish(*outcome));
                 None
             }

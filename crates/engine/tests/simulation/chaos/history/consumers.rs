@@ -5,10 +5,9 @@ use std::ops::Range;
 
 use weirmq_wire::Method;
 
-use super::History;
-use super::messages::number_of;
+use super::{History, messages};
 use crate::chaos::model::{Checked, Delivery, Settlement, Sighting, Source};
-use crate::chaos::plan::one_in;
+use crate::chaos::plan::{Place, one_in};
 use crate::chaos::tally::Counter;
 use crate::client::{Client, Event};
 use crate::machine::Machine;
@@ -26,6 +25,12 @@ struct Held {
     subscription: Option<usize>,
 }
 
+/// One that has yet to be answered.
+struct Commit {
+    acks: Vec<Delivery>,
+    published: Option<usize>,
+}
+
 pub(super) struct Consumer {
     pub(super) client: Client,
     /// The index of each is its consumer tag.
@@ -36,8 +41,7 @@ pub(super) struct Consumer {
     get: Option<Request>,
     held: Vec<Held>,
     is_transactional: bool,
-    /// The acks of each commit that has yet to be answered.
-    commits: VecDeque<Vec<Delivery>>,
+    commits: VecDeque<Commit>,
     /// Whether output has been left waiting for its socket or its task.
     is_behind: bool,
 }
@@ -203,9 +207,24 @@ impl History {
             self.model.settle(*delivery, settlement, self.machine.hardware.wall_ms());
         }
         if consumer.is_transactional {
-            consumer.client.send(Method::TxCommit);
-            consumer.commits.push_back(if settlement == Settlement::Ack { deliveries } else { Vec::new() });
+            self.commit(index, if settlement == Settlement::Ack { deliveries } else { Vec::new() });
         }
+    }
+
+    /// Some commits also publish, as a worker does that passes its result on.
+    fn commit(&mut self, index: usize, acks: Vec<Delivery>) {
+        let (consumer, model) = (&mut self.consumers[index], &mut self.model);
+        let queue = self.random.usize(..model.plan.mixed_queues);
+        let publishes = !acks.is_empty() && !model.plan.queues[queue].refuses() && one_in(&mut self.random, 3);
+        let published = publishes.then(|| {
+            let envelope = messages::plain(Place::Queue(queue), model.sent.len());
+            let number = model.send(envelope, consumer.client.id.0, self.machine.hardware.wall_ms());
+            messages::publish(&mut consumer.client, &model.plan, number, &envelope, None);
+            model.acknowledged_with.extend(acks.iter().map(|delivery| (*delivery, number)));
+            number
+        });
+        consumer.client.send(Method::TxCommit);
+        consumer.commits.push_back(Commit { acks, published });
     }
 
     /// Returns whether there was anything.
@@ -247,12 +266,18 @@ impl History {
             }
             Method::BasicGetEmpty => _ = consumer.get.take().ok_or("an answer to no get")?,
             Method::TxCommitOk => {
-                for delivery in consumer.commits.pop_front().ok_or("an answer to no commit")? {
+                let Commit { acks, published } = consumer.commits.pop_front().ok_or("an answer to no commit")?;
+                if let Some(number) = published {
+                    self.confirm(number);
+                    self.tally.add(Counter::MixedCommits, 1);
+                }
+                for delivery in acks {
                     self.model.commit_ack(delivery);
                     self.tally.add(Counter::CommittedAcks, 1);
                 }
             }
             Method::BasicQosOk | Method::TxSelectOk | Method::TxRollbackOk => {}
+            Method::ConnectionBlocked { .. } | Method::ConnectionUnblocked => {}
             Method::ConnectionClose { .. } if !self.machine.is_running() => {}
             other => return Err(format!("a consumer got {other:?}")),
         }
@@ -262,7 +287,7 @@ impl History {
     fn hear_delivery(&mut self, index: usize, request: Request, subscription: Option<usize>, event: &Event) -> Checked {
         let (consumer, (tag, redelivered)) = (&mut self.consumers[index], event.delivery().unwrap());
         let replays = event.header("x-replay-count").and_then(|count| count.as_integer()).unwrap_or(0) as u64;
-        let delivery = Delivery { number: number_of(&event.body)?, source: request.source, replays };
+        let delivery = Delivery { number: messages::number_of(&event.body)?, source: request.source, replays };
         if !request.no_ack {
             consumer.held.push(Held { tag, delivery, subscription });
         }

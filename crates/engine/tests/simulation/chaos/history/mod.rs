@@ -150,8 +150,16 @@ impl History {
         if self.has_acted_on_settlements() {
             self.model.ledger.journaled(self.machine.activity.batches_taken);
         }
+        if self.machine.is_running() && !self.machine.broker().next_wake().now {
+            self.model.end_arrivals(self.machine.activity.batches_reported);
+        }
         self.model.ledger.synced(self.machine.activity.batches_synced);
         Ok(())
+    }
+
+    fn confirm(&mut self, number: usize) {
+        self.model.confirm(number, self.machine.activity.batches_taken + u64::from(self.machine.has_open_records()));
+        self.tally.add(Counter::Confirmed, 1);
     }
 
     fn has_acted_on_settlements(&self) -> bool {

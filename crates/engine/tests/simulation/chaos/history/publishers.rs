@@ -6,7 +6,7 @@ use weirmq_wire::{Method, Properties, TableBuf};
 
 use super::{History, messages};
 use crate::EXPECTS_FIXED_CORE;
-use crate::chaos::model::{Answer, Checked, Envelope, Sent, promise};
+use crate::chaos::model::{Answer, Checked, Envelope, promise};
 use crate::chaos::plan::{LABELS, Place, one_in};
 use crate::chaos::tally::Counter;
 use crate::client::{Client, Event};
@@ -66,8 +66,8 @@ impl History {
         }
         match self.random.u8(..120) {
             0..10 => self.cancel(index),
-            10 => self.burst(index),
-            11..50 if !self.unanswered.is_empty() => self.resend(index),
+            10..12 => self.burst(index),
+            12..50 if !self.unanswered.is_empty() => self.resend(index),
             _ => self.send_one(index),
         }
     }
@@ -100,19 +100,8 @@ impl History {
     /// Returns the message's number.
     fn send(&mut self, index: usize, envelope: Envelope, schedule_id: Option<&str>) -> usize {
         let (publisher, model) = (&mut self.publishers[index], &mut self.model);
-        let number = model.sent.len();
+        let number = model.send(envelope, publisher.serial, self.machine.hardware.wall_ms());
         messages::publish(&mut publisher.client, &model.plan, number, &envelope, schedule_id);
-        model.sent.push(Sent {
-            envelope,
-            publisher: publisher.serial,
-            targets: model.plan.route(envelope.to, envelope.label),
-            sent_ms: self.machine.hardware.wall_ms(),
-            original: number,
-            transaction: None,
-            answer: Answer::None,
-            confirmed_by_ms: None,
-            is_optional: false,
-        });
         number
     }
 
@@ -147,7 +136,7 @@ impl History {
     fn burst(&mut self, index: usize) {
         let Some(wide) = self.model.plan.wide_fanout.filter(|_| self.bursts_left > 0) else { return };
         let width = self.model.plan.queues.len() - self.model.plan.mixed_queues;
-        for _ in 0..self.random.usize(BURST_COPIES / 2..BURST_COPIES) / width {
+        for _ in 0..self.random.usize(BURST_COPIES * 2 / 3..BURST_COPIES) / width {
             let number = self.send(index, messages::plain(Place::Exchange(wide), self.model.sent.len()), None);
             self.await_answer(index, vec![number], None);
         }
@@ -160,7 +149,7 @@ impl History {
         let first = self.model.sent.len();
         for number in first..first + self.random.usize(1..5) {
             let mut envelope = messages::draw(&self.model.plan, number, &mut self.random);
-            if number > first && one_in(&mut self.random, 3) {
+            if number > first && self.random.bool() {
                 // The same ids again, perhaps by another route.
                 envelope = Envelope { label: self.random.u8(..LABELS), ..self.model.sent[number - 1].envelope };
             }
@@ -232,14 +221,19 @@ impl History {
     }
 
     fn answer(&mut self, index: usize, is_accepted: bool) -> Checked {
-        let (publisher, model) = (&mut self.publishers[index], &mut self.model);
+        let publisher = &mut self.publishers[index];
         let Request { messages, displaced } = publisher.requests.pop_front().ok_or("an answer to nothing")?;
         let is_too_late = publisher.returned.contains(&publisher.answered);
         publisher.answered += 1;
-        self.tally.add(if is_accepted { Counter::Confirmed } else { Counter::Refused }, messages.len() as u64);
         for number in &messages {
-            if is_accepted { model.confirm(*number) } else { model.nack(*number)? }
+            if is_accepted {
+                self.confirm(*number);
+            } else {
+                self.tally.add(Counter::Refused, 1);
+                self.model.nack(*number)?;
+            }
         }
+        let model = &mut self.model;
         let Some(number) = displaced else { return Ok(()) };
         let was_not_due = model.latest_ms < model.sent[number].due_ms();
         if is_too_late {

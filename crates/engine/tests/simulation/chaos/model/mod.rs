@@ -87,6 +87,10 @@ pub(super) struct Model {
     pub(super) replayed: BTreeSet<usize>,
     /// By queue: dead letters with lower numbers may have been discarded.
     pub(super) discarded_below: BTreeMap<usize, usize>,
+    /// Confirmed messages that may still wait for a sync to be delivered, each with the count of batches that ends it.
+    arriving: BTreeMap<usize, u64>,
+    /// For each copy that a commit has acknowledged, the message that it has published with that.
+    pub(super) acknowledged_with: BTreeMap<Delivery, usize>,
     /// The numbers of the messages that clients hold.
     out: BTreeMap<Source, BTreeSet<usize>>,
     /// Ever acknowledged.
@@ -108,10 +112,29 @@ impl Model {
             stepped_back_ms: 0,
             replayed: BTreeSet::new(),
             discarded_below: BTreeMap::new(),
+            arriving: BTreeMap::new(),
+            acknowledged_with: BTreeMap::new(),
             out: BTreeMap::new(),
             finished: BTreeSet::new(),
             hashes: BTreeMap::new(),
         }
+    }
+
+    /// Returns the message's number.
+    pub(super) fn send(&mut self, envelope: Envelope, publisher: u64, wall_ms: u64) -> usize {
+        let number = self.sent.len();
+        self.sent.push(Sent {
+            envelope,
+            publisher,
+            targets: self.plan.route(envelope.to, envelope.label),
+            sent_ms: wall_ms,
+            original: number,
+            transaction: None,
+            answer: Answer::None,
+            confirmed_by_ms: None,
+            is_optional: false,
+        });
+        number
     }
 
     pub(super) fn settle(&mut self, delivery: Delivery, settlement: Settlement, wall_ms: u64) {
@@ -139,9 +162,17 @@ impl Model {
         self.ledger.record_durable(Fact::Reached(delivery.copy(), Stage::Done));
     }
 
-    pub(super) fn confirm(&mut self, number: usize) {
+    /// `batches` are those that hold all that the broker has journaled so far.
+    pub(super) fn confirm(&mut self, number: usize, batches: u64) {
+        // A persistent message is confirmed after its sync. A transient one may stand behind others that await theirs.
+        self.arriving.insert(number, if self.sent[number].envelope.is_persistent { 0 } else { batches });
         self.sent[number].answer = Answer::Confirmed;
         self.sent[number].confirmed_by_ms = Some(self.latest_ms);
+    }
+
+    /// The broker knows that so many batches are synced, and has delivered what waited for them.
+    pub(super) fn end_arrivals(&mut self, batches: u64) {
+        self.arriving.retain(|_, awaited| *awaited > batches);
     }
 
     pub(super) fn nack(&mut self, number: usize) -> Checked {
@@ -166,6 +197,7 @@ impl Model {
     pub(super) fn restart(&mut self, is_clean: bool) {
         self.ledger.restart();
         self.out.clear();
+        self.arriving.clear();
         self.order = Order::default();
         if !is_clean {
             self.flags.crash(self.sent.len());

@@ -68,7 +68,8 @@ impl Model {
         let known = self.ledger.now.stages.get(&delivery.copy());
         promise!(known.is_none_or(|known| *known <= stage), "{delivery:?} had come to {known:?}, and is back");
         self.ledger.record(Fact::Reached(delivery.copy(), stage));
-        Ok(())
+        // A crash that has taken back an ack has taken back its whole transaction.
+        self.acknowledged_with.remove(&delivery).map_or(Ok(()), |published| self.void(published))
     }
 
     /// Whether it may have been nacked and dead-lettered, which leaves no id behind.
@@ -138,7 +139,9 @@ impl Model {
         }
         let ttl_ms = sent.envelope.ttl_ms.into_iter().chain(plan.ttl_ms).min();
         let entered_by_ms = sent.confirmed_by_ms.filter(|_| sent.envelope.delay_ms.is_none() && delivery.replays == 0);
-        if let Some((entered_by_ms, ttl_ms)) = entered_by_ms.zip(ttl_ms) {
+        // Expiry waits for the sync that a first delivery waits for.
+        let is_spared = !sighting.redelivered && self.arriving.contains_key(&delivery.number);
+        if let Some((entered_by_ms, ttl_ms)) = entered_by_ms.zip(ttl_ms).filter(|_| !is_spared) {
             promise!(sighting.wall_ms <= entered_by_ms + ttl_ms, "{delivery:?} is delivered after its deadline");
         }
         self.pace.check(&self.plan, sighting, self.out[&delivery.source].len() as u64)
