@@ -4,22 +4,21 @@
 //! With the others, whatever the store returns must be what was stored.
 
 #![no_main]
-#![allow(deprecated)]
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
 use weirmq_store::fake::FakeDisk;
-use weirmq_store::{Checkpoint, Item, KeyWrite, Options, Result, Store, Stream, Timer, TimerKey};
+use weirmq_store::{Coverage, Item, KeyWrite, Options, Recovered, Result, Series, Store, Timer, TimerKey, Update};
 
-const STREAMS: u64 = 3;
-const BATCHES: [&[u8]; 4] = [b"state", b"first", &[7; 9000], b"last"];
+const SERIES: u64 = 3;
+const BATCHES: [&[u8]; 4] = [&[5; 5000], b"first", &[7; 9000], b"last"];
 
 static FILES: LazyLock<BTreeMap<String, Vec<u8>>> = LazyLock::new(|| {
     let disk = FakeDisk::new(1);
     let mut store = open(&disk, true).unwrap();
-    for round in 0..3 {
-        let items: Vec<Item> = (round * 12..round * 12 + 12).map(item).collect();
+    for round in 0..9 {
+        let items: Vec<Item> = (round * 4..round * 4 + 4).map(item).collect();
         checkpoint(&mut store, &items, 1).unwrap();
     }
     for batch in &BATCHES[1..] {
@@ -30,7 +29,8 @@ static FILES: LazyLock<BTreeMap<String, Vec<u8>>> = LazyLock::new(|| {
 });
 
 fn item(position: u64) -> Item {
-    Item { position, enqueued_ms: position / 2, payload: vec![position as u8; 30].into() }
+    let length = if position % 10 == 9 { 300 } else { 30 };
+    Item { position, enqueued_ms: position / 2, payload: vec![position as u8; length].into() }
 }
 
 fn timer(item: &Item) -> Timer {
@@ -45,28 +45,32 @@ fn key(position: u64) -> KeyWrite {
 fn open(disk: &FakeDisk, genuine: bool) -> Result<Store> {
     let options = Options { reserve_bytes: 16, garbage_bytes: 0, ..Options::tiny() };
     let mut expected = BATCHES.into_iter();
-    weirmq_store::open(Arc::new(disk.clone()), options, &mut |batch| {
+    weirmq_store::recover(Arc::new(disk.clone()), options, &mut |recovered| {
+        let (Recovered::Entry { value: batch, .. } | Recovered::Records(batch)) = recovered;
         assert!(!genuine || expected.next() == Some(batch));
         Ok(())
     })
 }
 
 fn checkpoint(store: &mut Store, items: &[Item], keep_every: usize) -> Result<()> {
-    let stream = |id| Stream {
+    let series = |id| Series {
         id,
         live: (0..36).step_by(keep_every).collect(),
         timers_from: Some(TimerKey::MIN),
         items: Box::new(Vec::from(items).into_iter()),
         timers: Box::new(items.iter().map(timer).collect::<Vec<_>>().into_iter()),
     };
-    let (mark, streams) = (store.journal.mark(), (0..STREAMS).map(stream).collect());
-    store.archive.checkpoint(Checkpoint {
-        mark,
+    let coverage = match items.len() {
+        0 => Coverage::Everything { live_scopes: vec![0] },
+        _ => Coverage::Changes { dropped_scopes: vec![] },
+    };
+    store.archive.update(Update {
+        mark: store.journal.mark(),
         now_ms: 9,
-        state: BATCHES[0].into(),
-        streams,
+        state: vec![(b"key".into(), Some(BATCHES[0].into()))],
+        series: (0..SERIES).map(series).collect(),
         keys: items.iter().map(|item| key(item.position)).collect(),
-        key_scopes: vec![0],
+        coverage,
     })
 }
 
@@ -75,7 +79,7 @@ fn read(store: &Store, genuine: bool) {
         let found = store.reader.keys(&[key]);
         assert!(!genuine || found.ok().is_none_or(|found| found == [Some((value, expires_ms))]));
     }
-    for id in 0..STREAMS {
+    for id in 0..SERIES {
         let items = store.reader.items(id, &[0..5, 9..u64::MAX], usize::MAX).unwrap_or_default();
         let (timers, _) = store.reader.timers(id, TimerKey::MIN, usize::MAX).unwrap_or_default();
         assert!(items.is_sorted_by(|a, b| a.position < b.position) && timers.is_sorted_by(|a, b| a.key < b.key));
@@ -86,7 +90,7 @@ fn read(store: &Store, genuine: bool) {
 
 /// Recomputes the checksums of a file's blocks and frames, as `docs/storage.md` defines them.
 fn repair(name: &str, bytes: &mut [u8]) {
-    let number = name.split_once('-').map_or(0u64, |(_, digits)| digits.parse().unwrap()).to_le_bytes();
+    let number = name.rsplit_once('-').map_or(0u64, |(_, digits)| digits.parse().unwrap()).to_le_bytes();
     let length_at = |bytes: &[u8], at: usize| Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?) as usize);
     let checksum = |parts: &[&[u8]]| crc32fast::hash(&parts.concat()).to_le_bytes();
     let mut at = 16;
@@ -131,7 +135,10 @@ libfuzzer_sys::fuzz_target!(|input: (bool, Vec<Edit>)| {
     if weirmq_store::salvage(Arc::new(disk.clone()), Arc::new(target.clone()), &mut |_, _| {}).is_ok() {
         assert_eq!(weirmq_store::check(Arc::new(target), &mut |_, _| {}).unwrap().damage, []);
     }
+    // A repaired header may claim any size for its journal file, which a start then fills up.
+    disk.set_capacity(Some(1 << 24));
     let Ok(mut store) = open(&disk, genuine) else { return };
+    disk.set_capacity(None);
     read(&store, genuine);
     store.journal.seal().unwrap();
     checkpoint(&mut store, &[], 5).unwrap();

@@ -4,14 +4,16 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
+use crate::archive::Draft;
+use crate::catalog::{Catalog, Edit, Positions};
 use crate::disk::Directory;
-use crate::format::Name;
+use crate::format::{Name, PREAMBLE_BYTES};
 use crate::journal::Scan;
 use crate::keys::{Cursor, KeyTable, KeyWriter};
-use crate::manifest::{self, Catalog, State, StoredSeries};
+use crate::manifest::{self, Copies, Loaded, StateChange, StateReader};
 use crate::reserve::Claim;
 use crate::table::{Files, Kind, Merge, Section, Table, Writer};
-use crate::{Damage, Disk, Error, Journal, Options, Result, Store, TimerKey};
+use crate::{Damage, Disk, Error, Journal, Options, Recovered, Result, Store, TimerKey};
 
 /// Told how many bytes are done, and of how many.
 pub type Progress<'a> = &'a mut dyn FnMut(u64, u64);
@@ -62,17 +64,17 @@ pub fn check(disk: Arc<dyn Disk>, progress: Progress) -> Result<Report> {
     let source = Source::open(disk, &mut report, progress);
     let Some(mut source) = report.sift(source)? else { return Ok(report) };
     let catalog = source.catalog.clone();
-    for (table, sections) in by_table(&catalog) {
-        source.read_table(&mut report, table, &sections, None)?;
+    for (number, table, placed) in source.by_table(&catalog, &mut report)? {
+        source.read_table(&mut report, (number, table), &placed, None)?;
     }
-    for table in &catalog.keys.tables {
+    for table in &catalog.keys().tables {
         source.read_keys(&mut report, table, None)?;
     }
     source.read_journal(&mut report, None)?;
     Ok(report)
 }
 
-/// Copies all that is intact to the empty `target`. It fails if both halves of the manifest are damaged.
+/// Copies all that is intact to the empty `target`. It fails if the same part of the manifest is damaged in both copies.
 pub fn salvage(disk: Arc<dyn Disk>, target: Arc<dyn Disk>, progress: Progress) -> Result<Report> {
     let refusal = |cause| Error::Io { action: "salvage into", path: target.path().into(), cause };
     if !target.list().map_err(refusal)?.is_empty() {
@@ -82,44 +84,22 @@ pub fn salvage(disk: Arc<dyn Disk>, target: Arc<dyn Disk>, progress: Progress) -
     let mut source = Source::open(disk, &mut report, progress)?;
     let Store { mut journal, mut archive, .. } = crate::recover(target, Options::default(), &mut |_| Ok(()))?;
     if let Some(state) = source.state.take() {
-        let (old, pool) = (source.catalog.clone(), archive.pool());
-        archive.change(Some(state), |archive| {
-            let emptied = |(&id, stored): (_, &StoredSeries)| {
-                (id, StoredSeries { live: stored.live.clone(), ..StoredSeries::default() })
-            };
-            let series = old.series.iter().map(emptied).collect();
-            let mut catalog = Catalog { series, keys: old.keys.clone(), ..Catalog::default() };
-            for (table, sections) in by_table(&old) {
-                let mut writer = archive.writer(&pool, Claim::None, table.kind, Some(table.run));
-                source.read_table(&mut report, table, &sections, Some(&mut writer))?;
-                catalog.add(writer.finish()?);
-            }
-            for table in std::mem::take(&mut catalog.keys.tables) {
-                let mut writer = KeyWriter::new(archive.sink(&pool, Claim::None, Name::Keys));
-                source.read_keys(&mut report, &table, Some(&mut writer))?;
-                catalog.keys.tables.extend(writer.finish(table.level, table.hashes)?);
-            }
-            Ok(catalog)
-        })?;
+        archive.change(state, |draft| source.copy_tables(&mut report, draft))?;
     }
     source.read_journal(&mut report, Some(&mut journal))?;
     journal.seal()?;
     Ok(report)
 }
 
-type Placed<'a> = (u64, &'a StoredSeries, &'a Section);
-
-fn by_table(catalog: &Catalog) -> impl Iterator<Item = (Table, Vec<Placed<'_>>)> {
-    let mut tables = BTreeMap::<u64, Vec<Placed>>::new();
-    for placed in Kind::ALL.into_iter().flat_map(|kind| catalog.sections(kind)) {
-        tables.entry(placed.2.table).or_default().push(placed);
-    }
-    tables.into_iter().map(|(number, sections)| (catalog.tables[&number], sections))
-}
+/// A section with its series' id and live positions.
+type Placed<'a> = (u64, &'a Positions, Section);
+/// Takes what a writer has been given of a series.
+type EndSection<'a> = &'a mut dyn FnMut(&mut Writer, u64, &Positions) -> Result<()>;
 
 struct Source<'a> {
     catalog: Arc<Catalog>,
-    state: Option<State>,
+    /// Unless there is no manifest yet.
+    state: Option<StateChange>,
     files: Files,
     scan: Scan,
     progress: Progress<'a>,
@@ -127,51 +107,132 @@ struct Source<'a> {
     total_bytes: u64,
 }
 
+fn read_state(reader: &mut StateReader, report: &mut Report) -> Result<StateChange> {
+    let mut state = StateChange::default();
+    while let Some(part) = reader.next()? {
+        let (Recovered::Records(bytes) | Recovered::Entry { value: bytes, .. }) = part;
+        report.state.get_or_insert_default().extend_from_slice(bytes);
+        match part {
+            Recovered::Records(whole) => state.whole = Some(whole.to_vec()),
+            Recovered::Entry { key, value } => state.entries.push((key.to_vec(), Some(value.to_vec()))),
+        }
+    }
+    Ok(state)
+}
+
 impl<'a> Source<'a> {
     fn open(disk: Arc<dyn Disk>, report: &mut Report, progress: Progress<'a>) -> Result<Self> {
         let directory = Directory { disk };
         let names = directory.list()?;
-        let (catalog, state) = match report.sift(manifest::read(&directory, &names))? {
-            Some((catalog, None)) => (catalog, None),
-            Some(first) => report.sift(manifest::read_spare(&directory)).map(|_| first)?,
-            None => manifest::read_spare(&directory)?,
-        };
-        report.state = state.as_ref().map(State::joined);
-        let scan = Scan::new(&directory, &names, catalog.mark);
-        if report.state.is_none() && scan.numbers().is_empty() {
+        let Loaded { version, catalog, state: mut reader, damage, .. } =
+            manifest::load(&directory, &names, Copies::Both)?;
+        let state = read_state(&mut reader, report)?;
+        report.damage.extend(damage.into_iter().chain(reader.take_damage()));
+        let scan = Scan::new(&directory, &names, catalog.header().mark);
+        if version.is_none() && scan.numbers().is_empty() {
             let cause = io::Error::new(io::ErrorKind::NotFound, "it holds no WeirMQ data");
             return Err(Error::Io { action: "check", path: directory.disk.path().into(), cause });
         }
         let total_bytes =
-            catalog.tables.values().map(|table| table.bytes).sum::<u64>() + catalog.keys.bytes() + scan.file_bytes();
-        let files = Files::new(&directory, &Options::default());
+            catalog.table_bytes().saturating_add(catalog.keys().bytes()).saturating_add(scan.file_bytes());
+        let (state, files) = (version.map(|_| state), Files::new(&directory, &Options::default()));
         Ok(Self { catalog: Arc::new(catalog), state, files, scan, progress, done_bytes: 0, total_bytes })
     }
 
+    /// Every table with its sections, those in lists included, by ascending series.
+    fn by_table<'c>(&self, catalog: &'c Catalog, report: &mut Report) -> Result<Vec<(u64, Table, Vec<Placed<'c>>)>> {
+        let mut placed = BTreeMap::<u64, Vec<Placed>>::new();
+        for (&id, stored) in catalog.series() {
+            let mut pending: Vec<Section> =
+                Kind::ALL.iter().flat_map(|&kind| stored.sections(kind)).rev().copied().collect();
+            while let Some(section) = pending.pop() {
+                if section.is_list()
+                    && let Some(members) = report.sift(self.files.list(id, &section))?
+                {
+                    pending.extend(members.iter().rev());
+                }
+                placed.entry(section.table).or_default().push((id, &stored.live, section));
+            }
+        }
+        let mut tables = Vec::new();
+        for (number, mut sections) in placed {
+            let table = catalog.tables().get(&number).copied();
+            // Such a table would be deleted too early.
+            if table.is_none_or(|table| table.sections < sections.len() as u64) {
+                let problem = format!("the catalog has more sections of table {number} than it counts");
+                report.sift::<()>(Err(self.files.damage(Name::Manifest, PREAMBLE_BYTES, &problem)))?;
+            }
+            sections.retain(|(.., section)| !section.is_list());
+            tables.extend(table.map(|table| (number, table, sections)));
+        }
+        Ok(tables)
+    }
+
+    fn copy_tables(&mut self, report: &mut Report, draft: &mut Draft) -> Result<()> {
+        let catalog = self.catalog.clone();
+        let mut copied = BTreeMap::<u64, [Vec<Section>; 2]>::new();
+        for (number, table, placed) in self.by_table(&catalog, report)? {
+            let mut writer = draft.begin_table(Claim::None, table.kind, Some(table.run));
+            let mut end_section = |writer: &mut Writer, id, live: &Positions| {
+                copied.entry(id).or_default()[table.kind as usize].extend(draft.end_series(writer, id, live)?);
+                Ok(())
+            };
+            self.read_table(report, (number, table), &placed, Some((&mut writer, &mut end_section)))?;
+            draft.finish_table(writer)?;
+        }
+        let mut lists = draft.begin_table(Claim::None, Kind::Items, None);
+        let all_sections = copied.values().map(|sections| sections[Kind::Items as usize].len() as u64).sum();
+        draft.expect_sections(all_sections);
+        for (id, mut sections) in copied {
+            draft.fold(&mut lists, id, &mut sections[Kind::Items as usize])?;
+            draft.set_series(id, catalog.series().get(&id).map(|stored| stored.live.clone()), sections);
+        }
+        draft.finish_table(lists)?;
+
+        let (index, mut tables) = (catalog.keys(), Vec::new());
+        (draft.header.key_seed, draft.header.now_ms) = (index.seed, index.now_ms);
+        for table in &index.tables {
+            let mut writer = KeyWriter::new(draft.sink(Claim::None, Name::Keys));
+            self.read_keys(report, table, Some(&mut writer))?;
+            tables.extend(writer.finish(table.level, table.hashes.clone())?);
+        }
+        draft.push(Edit::KeyTables(tables));
+        index.scopes.iter().for_each(|&scope| draft.push(Edit::AddScope(scope)));
+        Ok(())
+    }
+
     fn advance(&mut self, bytes: u64) {
-        self.done_bytes = (self.done_bytes + bytes).min(self.total_bytes);
+        self.done_bytes = self.done_bytes.saturating_add(bytes).min(self.total_bytes);
         (self.progress)(self.done_bytes, self.total_bytes);
     }
 
     fn read_table(
         &mut self,
         report: &mut Report,
-        table: Table,
+        (number, table): (u64, Table),
         sections: &[Placed],
-        mut copy: Option<&mut Writer>,
+        mut copy: Option<(&mut Writer, EndSection)>,
     ) -> Result<()> {
-        let shares = sections.iter().map(|(.., section)| section.bytes).sum::<u64>() > table.bytes;
-        for &(id, stored, section) in sections {
-            let mut merge = Merge::new(&self.files, table.kind, id, &stored.live, [section]);
+        let shares = sections.iter().map(|(.., section)| u128::from(section.bytes)).sum::<u128>() > table.bytes.into();
+        let known = report.damage.len();
+        for &(id, live, section) in sections {
+            let mut merge = Merge::new(&self.files, table.kind, id, live, [&section]);
             while let found @ (None | Some(Some(_))) = report.sift(merge.peek(TimerKey::MAX))? {
                 let entry = if found.is_some() { report.sift(merge.take())?.flatten() } else { None };
                 let Some(entry) = entry else { continue };
                 *[&mut report.items, &mut report.timers][table.kind as usize] += 1;
-                if let Some(writer) = &mut copy {
-                    writer.push(id, &stored.live, entry, shares)?;
+                if let Some((writer, _)) = &mut copy {
+                    writer.push(live, entry, shares)?;
                 }
             }
-            copy.iter_mut().try_for_each(|writer| writer.end_section(id, &stored.live))?;
+            if let Some((writer, end_section)) = &mut copy {
+                end_section(writer, id, live)?;
+            }
+        }
+        match self.files.series(number, &table) {
+            // A file that cannot be opened has been reported with its series.
+            Err(Error::Damage(damage)) if report.damage[known..].iter().any(|seen| seen.offset == damage.offset) => {}
+            series => _ = report.sift(series)?,
         }
         self.advance(table.bytes);
         Ok(())
@@ -200,7 +261,7 @@ impl<'a> Source<'a> {
     }
 
     fn read_keys(&mut self, report: &mut Report, table: &KeyTable, mut copy: Option<&mut KeyWriter>) -> Result<()> {
-        let index = &self.catalog.keys;
+        let index = self.catalog.keys();
         if let Some(mut cursor) = report.sift(Cursor::new(table, index, &self.files))? {
             while let found @ (None | Some(Some(_))) = report.sift(cursor.advance())? {
                 let Some(hash) = found.flatten() else { continue };

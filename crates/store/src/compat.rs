@@ -36,7 +36,8 @@ impl Archive {
     /// After a failure the last checkpoint stands, and the next one must bring this one's entries and keys again.
     #[deprecated(note = "use `update`, which costs only what has changed")]
     pub fn checkpoint(&mut self, checkpoint: Checkpoint) -> Result<()> {
-        let Checkpoint { mark, now_ms, state, streams: series, keys, key_scopes: live_scopes } = checkpoint;
+        let Checkpoint { mark, now_ms, state, streams: mut series, keys, key_scopes: live_scopes } = checkpoint;
+        series.sort_by_key(|series| series.id);
         let coverage = Coverage::Everything { live_scopes };
         self.store(Update { mark, now_ms, state: Vec::new(), series, keys, coverage }, Some(state))
     }

@@ -1,7 +1,9 @@
 //! What all of the store's files share: their names, their first bytes, and the checksummed block.
 
-use serde::Serialize;
+use std::sync::Arc;
+
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use crate::disk::Handle;
 use crate::{Error, Result};
@@ -15,11 +17,15 @@ pub(crate) const PREAMBLE_BYTES: u64 = 16;
 /// A block's checksum and length.
 pub(crate) const BLOCK_HEAD_BYTES: usize = 8;
 
+const PAST_THE_END: &str = "the block runs past the end of the file";
+
 /// A file of the data directory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Name {
     Manifest,
     NewManifest,
+    ManifestLog(u64),
+    ManifestCopy(u64),
     Reserve,
     Journal(u64),
     /// A journal file that is still being allocated.
@@ -32,18 +38,33 @@ pub(crate) enum Name {
 impl Name {
     /// Returns `None` for a file that is not ours, which is then left alone.
     pub(crate) fn parse(text: &str) -> Option<Self> {
-        let number = text.split_once('-').and_then(|(_, digits)| digits.parse::<u64>().ok());
-        let numbered =
-            number.map(|n| [Self::Journal(n), Self::Spare(n), Self::Segment(n), Self::Timers(n), Self::Keys(n)]);
+        let number = text.rsplit_once('-').and_then(|(_, digits)| digits.parse::<u64>().ok());
+        let kinds = [
+            Self::ManifestLog,
+            Self::ManifestCopy,
+            Self::Journal,
+            Self::Spare,
+            Self::Segment,
+            Self::Timers,
+            Self::Keys,
+        ];
+        let numbered = number.map(|number| kinds.map(|kind| kind(number)));
         let plain = [Self::Manifest, Self::NewManifest, Self::Reserve];
         plain.into_iter().chain(numbered.into_iter().flatten()).find(|name| name.to_string() == text)
+    }
+
+    /// Whether such a file shows that the store has been used.
+    pub(crate) fn holds_data(self) -> bool {
+        !matches!(self, Self::NewManifest | Self::Reserve | Self::Spare(_))
     }
 
     /// What the checksums of its blocks begin with.
     pub(crate) fn number(self) -> u64 {
         match self {
             Self::Manifest | Self::NewManifest | Self::Reserve => 0,
-            Self::Journal(number)
+            Self::ManifestLog(number)
+            | Self::ManifestCopy(number)
+            | Self::Journal(number)
             | Self::Spare(number)
             | Self::Segment(number)
             | Self::Timers(number)
@@ -57,6 +78,8 @@ impl std::fmt::Display for Name {
         match self {
             Self::Manifest => f.write_str("manifest"),
             Self::NewManifest => f.write_str("manifest.new"),
+            Self::ManifestLog(number) => write!(f, "manifest-log-{number:010}"),
+            Self::ManifestCopy(number) => write!(f, "manifest-copy-{number:010}"),
             Self::Reserve => f.write_str("reserve"),
             Self::Journal(number) => write!(f, "journal-{number:010}"),
             Self::Spare(number) => write!(f, "spare-{number:010}"),
@@ -125,22 +148,48 @@ pub(crate) fn read_block(file: &Handle, file_number: u64, offset: u64, guess_byt
     file.read(offset, &mut block)?;
     let (read, length) = (block.len(), BLOCK_HEAD_BYTES + u32_at(&block, 4) as usize);
     if length as u64 > available {
-        return Err(file.damage(offset, "the block runs past the end of the file"));
+        return Err(file.damage(offset, PAST_THE_END));
     }
     block.resize(length, 0);
     if length > read {
         file.read(offset + read as u64, &mut block[read..])?;
     }
-    if block_checksum(file_number, offset, &block[BLOCK_HEAD_BYTES..]) != u32_at(&block, 0) {
+    verify(file, file_number, offset, block.split_at(BLOCK_HEAD_BYTES))?;
+    Ok(block)
+}
+
+/// Reads and verifies the content of a block of this `length`, straight into the memory that it stays in.
+pub(crate) fn read_content(file: &Handle, file_number: u64, offset: u64, length: u32) -> Result<Arc<[u8]>> {
+    if BLOCK_HEAD_BYTES as u64 + u64::from(length) > file.opened_bytes().saturating_sub(offset) {
+        return Err(file.damage(offset, PAST_THE_END));
+    }
+    let mut head = [0; BLOCK_HEAD_BYTES];
+    let mut content: Arc<[u8]> = std::iter::repeat_n(0, length as usize).collect();
+    file.read(offset, &mut head)?;
+    file.read(offset + BLOCK_HEAD_BYTES as u64, Arc::make_mut(&mut content))?;
+    verify(file, file_number, offset, (&head, &content))?;
+    Ok(content)
+}
+
+fn verify(file: &Handle, file_number: u64, offset: u64, (head, content): (&[u8], &[u8])) -> Result<()> {
+    if block_head(file_number, offset, content) != head {
         return Err(file.damage(offset, "the block's checksum is wrong"));
     }
-    Ok(block)
+    Ok(())
 }
 
 /// Reads a block that holds one value.
 pub(crate) fn read_value<T: DeserializeOwned>(file: &Handle, file_number: u64, offset: u64) -> Result<T> {
     let block = read_block(file, file_number, offset, 4096)?;
     postcard::from_bytes(&block[BLOCK_HEAD_BYTES..]).map_err(|_| file.damage(offset, "the block is malformed"))
+}
+
+/// The value that `bytes` begin with, which are moved past it.
+#[inline]
+pub(crate) fn take<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8]) -> Option<T> {
+    let (value, rest) = postcard::take_from_bytes(bytes).ok()?;
+    *bytes = rest;
+    Some(value)
 }
 
 pub(crate) fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {

@@ -4,6 +4,7 @@
 //! returns four parts, each for a thread of the caller's. `docs/storage.md` describes the files.
 
 mod archive;
+mod catalog;
 mod check;
 mod compat;
 mod disk;
@@ -20,6 +21,7 @@ mod reader;
 mod recover;
 mod reserve;
 mod table;
+mod volume;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

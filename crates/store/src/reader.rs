@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
-use crate::manifest::Catalog;
+use crate::catalog::{Catalog, Edit, Header};
 use crate::table::{Entry, Files, Kind, Merge};
 use crate::{Item, KeyValue, Result, Timer, TimerKey};
 
@@ -12,31 +12,36 @@ use crate::{Item, KeyValue, Result, Timer, TimerKey};
 pub struct Reader {
     pub(crate) files: Arc<Files>,
     /// A read holds this throughout, so its files are not deleted under it.
-    catalog: Arc<RwLock<Arc<Catalog>>>,
+    catalog: Arc<RwLock<Catalog>>,
 }
 
 impl Reader {
     pub(crate) fn new(files: Files, catalog: Catalog) -> Self {
-        Self { files: Arc::new(files), catalog: Arc::new(RwLock::new(Arc::new(catalog))) }
+        Self { files: Arc::new(files), catalog: Arc::new(RwLock::new(catalog)) }
     }
 
-    pub(crate) fn catalog(&self) -> RwLockReadGuard<'_, Arc<Catalog>> {
+    pub(crate) fn catalog(&self) -> RwLockReadGuard<'_, Catalog> {
         self.catalog.read().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Once this returns, no read uses the old catalog.
-    pub(crate) fn publish(&self, catalog: Catalog) {
-        *self.catalog.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(catalog);
+    /// Once this returns, no read uses a table that the edits remove.
+    pub(crate) fn apply(&self, header: Header, edits: Vec<Edit>) {
+        let mut catalog = self.catalog.write().unwrap_or_else(PoisonError::into_inner);
+        catalog.set_header(header);
+        for edit in edits {
+            catalog.apply(edit).expect("the edits were drafted from this catalog");
+        }
     }
 
     /// The stored items within the ascending `ranges`, in order: about `max_bytes` of them, and at least one if there
     /// is any. A result ends before damage, which the next call then reports.
     pub fn items(&self, series: u64, ranges: &[Range<u64>], max_bytes: usize) -> Result<Vec<Item>> {
         let catalog = self.catalog();
-        let (Some(stored), Some(low), Some(high)) = (catalog.series.get(&series), ranges.first(), ranges.last()) else {
+        let (Some(stored), Some(low), Some(high)) = (catalog.series().get(&series), ranges.first(), ranges.last())
+        else {
             return Ok(Vec::new());
         };
-        let sections = stored.sections[Kind::Items as usize].iter();
+        let sections = stored.sections(Kind::Items).iter();
         let sections =
             sections.filter(|section| section.last.position >= low.start && section.first.position < high.end);
         let mut merge = Merge::new(&self.files, Kind::Items, series, &stored.live, sections);
@@ -46,7 +51,7 @@ impl Reader {
             while bytes < max_bytes.max(1) && merge.peek(TimerKey::of_item(range.end - 1))?.is_some() {
                 let Some(entry) = merge.take()? else { continue };
                 bytes += entry.weight();
-                let Entry { key, time_ms, payload } = entry;
+                let Entry { key, time_ms, payload, .. } = entry;
                 items.push(Item { position: key.position, enqueued_ms: time_ms, payload: payload.unwrap_or_default() });
             }
             Ok(())
@@ -61,8 +66,8 @@ impl Reader {
     /// With `max_bytes` 0, that key is all.
     pub fn timers(&self, series: u64, from: TimerKey, max_bytes: usize) -> Result<(Vec<Timer>, Option<TimerKey>)> {
         let catalog = self.catalog();
-        let Some(stored) = catalog.series.get(&series) else { return Ok((Vec::new(), None)) };
-        let sections = stored.sections[Kind::Timers as usize].iter().filter(|section| section.last >= from);
+        let Some(stored) = catalog.series().get(&series) else { return Ok((Vec::new(), None)) };
+        let sections = stored.sections(Kind::Timers).iter().filter(|section| section.last >= from);
         let mut merge = Merge::new(&self.files, Kind::Timers, series, &stored.live, sections);
         merge.seek(from);
         let (mut timers, mut bytes) = (Vec::<Timer>::new(), 0);
@@ -90,6 +95,6 @@ impl Reader {
 
     /// Each key's value and expiry time. A key that is garbage may still be found.
     pub fn keys(&self, keys: &[Vec<u8>]) -> Result<Vec<Option<KeyValue>>> {
-        self.catalog().keys.get(&self.files, keys)
+        self.catalog().keys().get(&self.files, keys)
     }
 }

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use crate::disk::Directory;
-use crate::format::{Name, PREAMBLE_BYTES};
+use crate::format::Name;
 use crate::journal::{JournalPool, Scan};
-use crate::reserve::Reserve;
+use crate::manifest::{self, Copies, Loaded, StateReader};
+use crate::reserve::{Claim, Reserve};
 use crate::table::Files;
-use crate::{Allocator, Archive, Disk, Error, Journal, Options, Reader, Result, manifest};
+use crate::volume::Volume;
+use crate::{Allocator, Archive, Disk, Error, FORMAT_VERSION, Journal, Options, Reader, Result};
 
 /// What recovery hands to the caller: the last checkpoint's state, then each later batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,57 +57,75 @@ pub(crate) fn recover_as(form: StateForm, disk: Arc<dyn Disk>, options: Options,
     let options = options.fitted_to(disk.capacity_bytes());
     let directory = Directory { disk };
     let names = directory.list()?;
-    let refused = |name, offset, reason| Error::Replay { path: directory.path_of(name), offset, reason };
-
-    let (catalog, state) = manifest::read(&directory, &names)?;
-    if let Some(state) = &state {
-        let replayed = match form {
-            StateForm::Joined => replay(Recovered::Records(&state.joined())),
-            StateForm::Entries => {
-                let entries = state.entries.iter().map(|(key, value)| Recovered::Entry { key, value });
-                state.whole.as_deref().map(Recovered::Records).into_iter().chain(entries).try_for_each(&mut *replay)
-            }
-        };
-        replayed.map_err(|reason| refused(Name::Manifest, PREAMBLE_BYTES, reason))?;
-    }
-    let mut scan = Scan::new(&directory, &names, catalog.mark);
-    if state.is_some() || !scan.numbers().is_empty() {
-        let mut at = scan.end();
-        while let Some(batch) = scan.next()? {
-            if !batch.is_empty() {
-                replay(Recovered::Records(batch))
-                    .map_err(|reason| refused(Name::Journal(at.file), at.offset, reason))?;
-            }
-            at = scan.end();
-        }
+    let Loaded { version, manifest, catalog, state, .. } = manifest::load(&directory, &names, Copies::First)?;
+    replay_state(state, form, replay)?;
+    let mark = catalog.header().mark;
+    let mut scan = Scan::new(&directory, &names, mark);
+    if version.is_some() || !scan.numbers().is_empty() {
+        replay_journal(&directory, &mut scan, replay)?;
         // A killed process may have renamed the manifest without making that durable.
         directory.sync()?;
     }
 
-    let tables = catalog.files();
+    let mut listed = catalog.files();
+    listed.extend(manifest.files());
     for &name in &names {
         let needed = match name {
             Name::Manifest | Name::Reserve => true,
-            Name::NewManifest | Name::Spare(_) => false,
-            Name::Journal(number) => number >= catalog.mark.file,
-            Name::Segment(_) | Name::Timers(_) | Name::Keys(_) => tables.contains(&name),
+            Name::Journal(number) => number >= mark.file,
+            _ => listed.contains(&name),
         };
         if !needed {
             directory.remove(name)?;
         }
     }
 
-    let reserve = Arc::new(Reserve::open(&directory, options.reserve_bytes)?);
-    let pool = Arc::new(JournalPool::open(&directory, &reserve, &options, scan.numbers(), scan.end().file)?);
-    match reserve.restore() {
+    let is_older = version.or(scan.first_version()?).is_some_and(|version| version < FORMAT_VERSION);
+    let reader = Reader::new(Files::new(&directory, &options), catalog);
+    let reserve = Reserve::open(&directory, options.reserve_bytes)?;
+    let volume = Arc::new(Volume { directory, reserve, options });
+    let pool = Arc::new(JournalPool::open(&volume, scan.numbers(), scan.end().file)?);
+    let mut archive = Archive::new(volume.clone(), pool.clone(), reader.clone(), manifest);
+    if is_older {
+        // An older release reads the manifest first, so from here on it never meets a batch that it cannot read.
+        archive.rewrite_manifest(Claim::Manifest)?;
+    }
+    match volume.reserve.restore() {
         Err(error) if !error.is_full() => return Err(error),
         _ => {}
     }
-    let reader = Reader::new(Files::new(&directory, &options), catalog);
-    Ok(Store {
-        journal: Journal::resume(pool.clone(), scan.end(), scan.bytes())?,
-        allocator: Allocator::new(pool.clone()),
-        archive: Archive::new(pool, reader.clone(), state),
-        reader,
-    })
+    let journal = Journal::resume(pool.clone(), scan.end(), scan.bytes())?;
+    Ok(Store { journal, allocator: Allocator::new(pool), archive, reader })
+}
+
+fn replay_state(mut state: StateReader, form: StateForm, replay: Replay) -> Result<()> {
+    match form {
+        StateForm::Entries => {
+            while let Some(part) = state.next()? {
+                replay(part).map_err(|reason| state.refusal(reason))?;
+            }
+        }
+        StateForm::Joined => {
+            if let Some(joined) = state.joined()? {
+                replay(Recovered::Records(&joined)).map_err(|reason| state.refusal(reason))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn replay_journal(directory: &Directory, scan: &mut Scan, replay: Replay) -> Result<()> {
+    let mut at = scan.end();
+    while let Some(batch) = scan.next()? {
+        if !batch.is_empty() {
+            let path = || directory.path_of(Name::Journal(at.file));
+            replay(Recovered::Records(batch)).map_err(|reason| Error::Replay {
+                path: path(),
+                offset: at.offset,
+                reason,
+            })?;
+        }
+        at = scan.end();
+    }
+    Ok(())
 }

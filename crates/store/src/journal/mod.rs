@@ -69,7 +69,7 @@ impl Journal {
             files: VecDeque::from([file]),
             end: Mark { offset, ..end },
             synced_index: end.index,
-            attempt: pool.directory.disk.random() as u32,
+            attempt: pool.volume.directory.disk.random() as u32,
             bytes_since_mark: tail_bytes,
             sync_failed: false,
             buffer: Aligned::default(),
@@ -113,7 +113,7 @@ impl Journal {
     /// Writes as much of `records` as fits in one frame, moves `at` past it, and returns the rest.
     fn write_frame<'a>(&mut self, at: &mut Mark, records: &'a [u8], first: bool) -> Result<&'a [u8]> {
         let file = &self.files[(at.file - self.files[0].number) as usize];
-        let space = (file.header.bytes - at.offset).min(self.pool.options.frame_bytes.next_multiple_of(PAGE));
+        let space = (file.header.bytes - at.offset).min(self.pool.volume.options.frame_bytes.next_multiple_of(PAGE));
         let (payload, rest) = records.split_at(records.len().min(space as usize - HEAD_BYTES));
         let used = HEAD_BYTES + payload.len();
         // Padding means that no sector is written twice, so a torn write cannot reach a synced batch.
@@ -131,7 +131,7 @@ impl Journal {
             payload_checksum: crc32fast::hash(payload),
         };
         at.link = head.encode(file, frame);
-        self.pool.reserve.spend(Claim::Journal, || file.handle.write(at.offset, frame))?;
+        self.pool.volume.reserve.spend(Claim::Journal, || file.handle.write(at.offset, frame))?;
         at.offset += frame.len() as u64;
         Ok(rest)
     }
@@ -179,6 +179,6 @@ impl Journal {
 
     /// Whether it is time to call [`Allocator::top_up`].
     pub fn wants_room(&self) -> bool {
-        self.pool.is_low() || self.pool.reserve.is_short()
+        self.pool.is_low() || self.pool.volume.reserve.is_short()
     }
 }

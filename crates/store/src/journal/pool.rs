@@ -5,10 +5,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use super::frame::{FileHeader, JournalFile};
-use crate::disk::{Access, Aligned, Directory, Handle, PAGE};
+use crate::disk::{Access, Aligned, Handle, PAGE};
 use crate::format::Name;
-use crate::reserve::{Claim, Reserve};
-use crate::{Options, Result, lock};
+use crate::reserve::Claim;
+use crate::volume::Volume;
+use crate::{Result, lock};
 
 /// Zeros written at once. The journal's own syncs queue behind them, so this is small.
 const FILL_BYTES: u64 = 256 << 10;
@@ -17,9 +18,7 @@ const MAX_RETIRED: u64 = 10;
 
 /// The journal's files, shared by the writer, the allocator and the archive.
 pub(crate) struct JournalPool {
-    pub(crate) directory: Directory,
-    pub(crate) reserve: Arc<Reserve>,
-    pub(crate) options: Options,
+    pub(super) volume: Arc<Volume>,
     files: Mutex<Files>,
     /// The next file's number. It is held while that file is made ready, so numbers become durable in order.
     next_number: Mutex<u64>,
@@ -40,37 +39,18 @@ struct Files {
 
 impl JournalPool {
     /// Takes over the files `numbers`, of which the writer continues in `current`. With none, it makes the first.
-    pub(crate) fn open(
-        directory: &Directory,
-        reserve: &Arc<Reserve>,
-        options: &Options,
-        numbers: &[u64],
-        current: u64,
-    ) -> Result<Self> {
-        let (mut files, mut free_bytes) = (Files::default(), 0);
-        for &number in numbers {
-            let mut file = JournalFile::open(directory, number)?;
-            file.handle = directory.open(Name::Journal(number), Access::Sectors)?;
-            if number <= current {
-                // After a killed process, recovery may have read batches that are not durable yet.
-                file.handle.sync()?;
-            }
-            files.active.push_back((number, file.header.bytes));
-            if number >= current {
-                free_bytes += file.header.bytes - PAGE;
-                files.ready.push_back(file);
-            }
-        }
+    pub(crate) fn open(volume: &Arc<Volume>, numbers: &[u64], current: u64) -> Result<Self> {
         let pool = Self {
-            directory: directory.clone(),
-            reserve: reserve.clone(),
-            options: options.clone(),
-            files: Mutex::new(files),
+            volume: volume.clone(),
+            files: Mutex::default(),
             next_number: Mutex::new(numbers.last().map_or(current, |last| last + 1)),
             next_spare: AtomicU64::new(1),
-            free_bytes: AtomicU64::new(free_bytes),
+            free_bytes: AtomicU64::new(0),
             written_bytes: AtomicU64::new(0),
         };
+        for &number in numbers {
+            pool.take_over(number, current)?;
+        }
         if numbers.is_empty() {
             let mut spare = pool.allocate(pool.file_bytes(), Claim::Journal)?;
             while spare.fill(&mut Aligned::default())? {}
@@ -79,10 +59,27 @@ impl JournalPool {
         Ok(pool)
     }
 
+    fn take_over(&self, number: u64, current: u64) -> Result<()> {
+        let directory = &self.volume.directory;
+        let mut file = JournalFile::open(directory, number)?;
+        file.handle = directory.open(Name::Journal(number), Access::Sectors)?;
+        // After a killed process, recovery may have read batches that are not durable yet.
+        if number <= current {
+            file.handle.sync()?;
+        }
+        let mut files = lock(&self.files);
+        files.active.push_back((number, file.header.bytes));
+        if number >= current {
+            self.free_bytes.fetch_add(file.header.bytes - PAGE, Relaxed);
+            files.ready.push_back(file);
+        }
+        Ok(())
+    }
+
     /// The size of a new file. It grows with the traffic, so that a quiet broker stays small.
     fn file_bytes(&self) -> u64 {
-        let wanted = self.written_bytes.load(Relaxed).min(self.options.journal_file_bytes);
-        whole_file_bytes(wanted.max(self.options.first_journal_file_bytes))
+        let wanted = self.written_bytes.load(Relaxed).min(self.volume.options.journal_file_bytes);
+        whole_file_bytes(wanted.max(self.volume.options.first_journal_file_bytes))
     }
 
     pub(super) fn is_low(&self) -> bool {
@@ -110,10 +107,11 @@ impl JournalPool {
     }
 
     fn allocate_urgently(&self, wanted_bytes: u64) -> Result<Spare> {
-        let bytes = wanted_bytes.min(self.options.journal_file_bytes).next_multiple_of(PAGE).max(self.file_bytes());
+        let bytes =
+            wanted_bytes.min(self.volume.options.journal_file_bytes).next_multiple_of(PAGE).max(self.file_bytes());
         match self.allocate(bytes, Claim::None) {
             Err(error) if error.is_full() => {
-                self.allocate(whole_file_bytes(self.options.first_journal_file_bytes), Claim::Journal)
+                self.allocate(whole_file_bytes(self.volume.options.first_journal_file_bytes), Claim::Journal)
             }
             spare => spare,
         }
@@ -121,37 +119,37 @@ impl JournalPool {
 
     fn allocate(&self, bytes: u64, claim: Claim) -> Result<Spare> {
         let name = Name::Spare(self.next_spare.fetch_add(1, Relaxed));
-        let allocated = self.reserve.spend(claim, || {
-            let handle = self.directory.open(name, Access::Sectors)?;
+        let allocated = self.volume.reserve.spend(claim, || {
+            let handle = self.volume.directory.open(name, Access::Sectors)?;
             handle.resize(bytes)?;
             Ok(Spare { name, handle, bytes, filled_bytes: 0 })
         });
-        allocated.or_else(|error| self.directory.remove(name).and(Err(error)))
+        allocated.or_else(|error| self.volume.directory.remove(name).and(Err(error)))
     }
 
     fn recycle(&self) -> Result<Option<Spare>> {
         let Some((number, bytes)) = lock(&self.files).retired.pop() else { return Ok(None) };
         let name = Name::Journal(number);
-        Ok(Some(Spare { name, handle: self.directory.open(name, Access::Sectors)?, bytes, filled_bytes: bytes }))
+        Ok(Some(Spare { name, handle: self.volume.directory.open(name, Access::Sectors)?, bytes, filled_bytes: bytes }))
     }
 
     /// Makes `spare` the journal's next file.
     fn enlist(&self, next_number: &mut u64, spare: Spare) -> Result<()> {
         let Spare { name, handle, bytes, .. } = spare;
-        let (number, header) = (*next_number, FileHeader { salt: self.directory.disk.random(), bytes });
+        let (number, header) = (*next_number, FileHeader { salt: self.volume.directory.disk.random(), bytes });
         let mut page = Aligned::default();
         let page = page.get(PAGE as usize);
         page.copy_from_slice(&header.encode(number));
-        let renamed = self.reserve.spend(Claim::Journal, || {
+        let renamed = self.volume.reserve.spend(Claim::Journal, || {
             handle.write(0, page)?;
             handle.sync()?;
-            self.directory.rename(name, Name::Journal(number))
+            self.volume.directory.rename(name, Name::Journal(number))
         });
-        renamed.or_else(|error| self.directory.remove(name).and(Err(error)))?;
-        self.directory.sync()?;
+        renamed.or_else(|error| self.volume.directory.remove(name).and(Err(error)))?;
+        self.volume.directory.sync()?;
         *next_number += 1;
         self.free_bytes.fetch_add(bytes - PAGE, Relaxed);
-        let handle = handle.renamed(self.directory.path_of(Name::Journal(number)));
+        let handle = handle.renamed(self.volume.directory.path_of(Name::Journal(number)));
         let mut files = lock(&self.files);
         files.active.push_back((number, bytes));
         files.ready.push_back(JournalFile { number, header, handle });
@@ -165,7 +163,7 @@ impl JournalPool {
         let mut candidates = std::mem::take(&mut files.retired);
         candidates.extend(files.active.drain(..count));
         // On a full disk, space is worth more to the reserve.
-        let keep = if self.reserve.is_short() { 1 } else { MAX_RETIRED.min(2 * count as u64) };
+        let keep = if self.volume.reserve.is_short() { 1 } else { MAX_RETIRED.min(2 * count as u64) };
         let mut needless = Vec::new();
         for (number, bytes) in candidates {
             if (files.retired.len() as u64) < keep && 2 * bytes > self.file_bytes() {
@@ -230,7 +228,7 @@ impl Allocator {
 
     /// The size of the file that is wanted next, if any is.
     fn wanted_bytes(&self) -> Option<u64> {
-        let (pool, largest) = (&self.pool, whole_file_bytes(self.pool.options.journal_file_bytes));
+        let (pool, largest) = (&self.pool, whole_file_bytes(self.pool.volume.options.journal_file_bytes));
         let is_still = self.written_at_pauses == [Some(pool.written_bytes.load(Relaxed)); 2];
         match pool.is_low() {
             true => Some(pool.file_bytes()),
@@ -243,7 +241,7 @@ impl Allocator {
     /// An error that [`is_full`](crate::Error::is_full) is the early sign of a full disk: the journal and checkpoints
     /// can go on for a while, on the room and the reserve. Once a call succeeds again, the reserve is whole.
     pub fn top_up(&mut self) -> Result<bool> {
-        self.pool.reserve.restore()?;
+        self.pool.volume.reserve.restore()?;
         match self.prepare_file() {
             Err(error) if error.is_full() && !self.pool.is_low() => Ok(false),
             prepared => prepared.map(|()| self.filling.is_some() || self.wanted_bytes().is_some()),
@@ -263,7 +261,7 @@ impl Allocator {
                 self.zeros = Aligned::default();
                 pool.enlist(&mut lock(&pool.next_number), spare)?;
             }
-            Err(error) => return pool.directory.remove(spare.name).and(Err(error)),
+            Err(error) => return pool.volume.directory.remove(spare.name).and(Err(error)),
         }
         Ok(())
     }

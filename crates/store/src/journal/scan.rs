@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use super::Mark;
 use super::frame::{HEAD_BYTES, Head, JournalFile};
-use crate::disk::{Directory, MIN_SECTOR, PAGE};
-use crate::format::Name;
+use crate::disk::{Access, Directory, MIN_SECTOR, PAGE};
+use crate::format::{self, Name};
 use crate::{Error, Result};
 
 const WINDOW_BYTES: u64 = 256 << 10;
@@ -48,6 +48,12 @@ impl Scan {
     pub(crate) fn file_bytes(&self) -> u64 {
         let files = self.numbers.iter().filter_map(|&number| JournalFile::open(&self.directory, number).ok());
         files.map(|file| file.header.bytes).sum()
+    }
+
+    /// The format version of the first file, if there is one.
+    pub(crate) fn first_version(&self) -> Result<Option<u32>> {
+        let version = |&number| format::check_preamble(&self.directory.open(Name::Journal(number), Access::Read)?, 0);
+        self.numbers.first().map(version).transpose()
     }
 
     /// The point after the last batch returned.

@@ -18,11 +18,11 @@ pub(crate) struct KeyJob {
 }
 
 impl KeyIndex {
-    /// The most urgent job. Unless the disk `has_room`, only one that frees space.
-    pub(crate) fn next_job(&self, options: &Options, damaged: &BTreeSet<u64>, has_room: bool) -> Option<KeyJob> {
+    /// The most urgent job. Unless the disk `has_space`, only one that frees space.
+    pub(crate) fn next_job(&self, options: &Options, damaged: &BTreeSet<u64>, has_space: bool) -> Option<KeyJob> {
         let is_sound = |table: &KeyTable| !damaged.contains(&table.number);
         let mut tiers = self.tables.chunk_by(|a, b| a.level == b.level && is_sound(a) && is_sound(b)).rev();
-        if let Some(tier) = tiers.find(|tier| has_room && depth(tier) >= options.merge_key_runs) {
+        if let Some(tier) = tiers.find(|tier| has_space && depth(tier) >= options.merge_key_runs) {
             let inputs = tier.iter().map(|table| table.number).collect();
             return Some(KeyJob { inputs, level: tier[0].level.saturating_add(1), claim: Claim::None });
         }
@@ -35,8 +35,8 @@ impl KeyIndex {
         wanted.count() <= table.samples.len() / 3
     }
 
-    /// The index once the job's lowest entries have moved to a new table, and whether any are left.
-    pub(crate) fn merge_step(&self, job: &KeyJob, files: &Files, sink: Sink<'_>) -> Result<(Self, bool)> {
+    /// All tables once the job's lowest entries have moved to a new table, and whether any are left.
+    pub(crate) fn merge_step(&self, job: &KeyJob, files: &Files, sink: Sink<'_>) -> Result<(Vec<KeyTable>, bool)> {
         let is_input = |table: &&KeyTable| job.inputs.contains(&table.number);
         let inputs: Vec<&KeyTable> = self.tables.iter().filter(is_input).collect();
         let mut cursors = inputs.iter().map(|table| Cursor::new(table, self, files)).collect::<Result<Vec<_>>>()?;
@@ -45,7 +45,7 @@ impl KeyIndex {
         for (age, cursor) in cursors.iter_mut().enumerate() {
             heads.extend(cursor.advance()?.map(|hash| (Reverse(hash), age)));
         }
-        let (mut budget_bytes, mut writer, mut last_hash) = (sink.options.step_bytes, KeyWriter::new(sink), None);
+        let (mut budget_bytes, mut writer, mut last_hash) = (sink.options().step_bytes, KeyWriter::new(sink), None);
         let rest = loop {
             let Some(mut head) = heads.peek_mut() else { break None };
             let (Reverse(hash), age) = *head;
@@ -72,7 +72,7 @@ impl KeyIndex {
             let left = rest.map(|rest| rest.max(*table.hashes.start())..=*table.hashes.end());
             tables.extend(left.filter(|hashes| !hashes.is_empty()).map(|hashes| KeyTable { hashes, ..table.clone() }));
         }
-        Ok((Self { tables, ..self.clone() }, rest.is_some()))
+        Ok((tables, rest.is_some()))
     }
 }
 

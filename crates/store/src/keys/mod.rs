@@ -9,7 +9,8 @@ mod merge;
 mod table;
 mod writer;
 
-use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
+
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 pub(crate) use self::merge::KeyJob;
@@ -18,41 +19,22 @@ pub(crate) use self::writer::KeyWriter;
 use crate::table::{Files, Sink};
 use crate::{KeyValue, KeyWrite, Result};
 
-/// What the manifest knows of the keys.
-#[derive(Clone, Default, Serialize, Deserialize)]
+/// What the catalog knows of the keys.
+#[derive(Default)]
 pub(crate) struct KeyIndex {
     /// Of the hash. It is secret, so that no client can choose ids that collide.
-    seed: u64,
+    pub(crate) seed: u64,
     /// The time of the last checkpoint. Keys that expired before it are garbage.
-    now_ms: u64,
-    /// Ascending. Keys of other scopes are garbage.
-    scopes: Vec<u64>,
+    pub(crate) now_ms: u64,
+    /// Keys of other scopes are garbage.
+    pub(crate) scopes: BTreeSet<u64>,
     /// The oldest first.
     pub(crate) tables: Vec<KeyTable>,
 }
 
 impl KeyIndex {
-    /// The index at a later checkpoint, before its keys are [added](Self::add).
-    pub(crate) fn advanced(&self, now_ms: u64, mut scopes: Vec<u64>) -> Self {
-        scopes.sort_unstable();
-        let tables = self.tables.iter().filter(|table| table.latest_ms >= now_ms).cloned().collect();
-        Self { seed: self.seed, now_ms, scopes, tables }
-    }
-
-    pub(crate) fn scopes_after(&self, writes: &[KeyWrite], dropped: &[u64]) -> Vec<u64> {
-        let mut scopes: std::collections::BTreeSet<u64> = self.scopes.iter().copied().collect();
-        scopes.extend(writes.iter().map(|write| Entry { key: &write.key, value: &[], expires_ms: 0 }.scope()));
-        for scope in dropped {
-            scopes.remove(scope);
-        }
-        scopes.into_iter().collect()
-    }
-
-    /// Writes the newest table. Of two writes to one key, the later counts.
-    pub(crate) fn add(&mut self, writes: &[KeyWrite], sink: Sink<'_>, new_seed: impl FnOnce() -> u64) -> Result<()> {
-        if self.tables.is_empty() {
-            self.seed = new_seed();
-        }
+    /// Writes a table of those `writes` that are no garbage. Of two writes to one key, the later counts.
+    pub(crate) fn write_table(&self, writes: &[KeyWrite], sink: Sink<'_>) -> Result<Option<KeyTable>> {
         let mut order: Vec<(u64, &KeyWrite)> =
             writes.iter().rev().map(|write| (self.hash(&write.key), write)).collect();
         order.sort_by_key(|(hash, _)| *hash);
@@ -60,8 +42,7 @@ impl KeyIndex {
         for (hash, KeyWrite { key, value, expires_ms }) in order {
             writer.offer(hash, Entry { key, value, expires_ms: *expires_ms }, self)?;
         }
-        self.tables.extend(writer.finish(0, 0..=u64::MAX)?);
-        Ok(())
+        writer.finish(0, 0..=u64::MAX)
     }
 
     /// Each key's latest value and expiry time.
@@ -94,6 +75,10 @@ impl KeyIndex {
     }
 
     fn is_garbage(&self, scope: u64, expires_ms: u64) -> bool {
-        expires_ms < self.now_ms || self.scopes.binary_search(&scope).is_err()
+        expires_ms < self.now_ms || !self.scopes.contains(&scope)
     }
+}
+
+pub(crate) fn scope_of(key: &[u8]) -> u64 {
+    key.first_chunk().copied().map_or(0, u64::from_be_bytes)
 }

@@ -11,7 +11,7 @@ use crate::format::{self, BLOCK_HEAD_BYTES, Name};
 use crate::table::Files;
 use crate::{Error, KeyValue, Result};
 
-/// A table, as the manifest lists it.
+/// A table, as the catalog lists it.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct KeyTable {
     pub(crate) number: u64,
@@ -48,13 +48,17 @@ pub(crate) struct Entry<'a> {
 
 impl Entry<'_> {
     pub(super) fn scope(&self) -> u64 {
-        self.key.first_chunk().copied().map_or(0, u64::from_be_bytes)
+        super::scope_of(self.key)
     }
 }
 
 impl KeyTable {
     pub(crate) fn name(&self) -> Name {
         Name::Keys(self.number)
+    }
+
+    pub(crate) fn has_expired(&self, now_ms: u64) -> bool {
+        self.latest_ms < now_ms
     }
 
     pub(super) fn guide(&self, files: &Files) -> Result<&Guide> {

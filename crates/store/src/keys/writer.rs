@@ -24,15 +24,22 @@ pub(crate) struct KeyWriter<'a> {
 
 impl<'a> KeyWriter<'a> {
     pub(crate) fn new(sink: Sink<'a>) -> Self {
-        let (blocks, hashes, last_hash, last_keys, latest_ms, samples) = Default::default();
-        Self { sink, blocks, hashes, last_hash, last_keys, latest_ms, samples }
+        Self {
+            sink,
+            blocks: Vec::new(),
+            hashes: Vec::new(),
+            last_hash: None,
+            last_keys: Vec::new(),
+            latest_ms: 0,
+            samples: Vec::new(),
+        }
     }
 
     /// Adds an entry, unless it is garbage or its key has been offered before. Hashes must not fall.
     pub(crate) fn offer(&mut self, hash: u64, entry: Entry<'_>, index: &KeyIndex) -> Result<()> {
         if self.last_hash.replace(hash) != Some(hash) {
             self.last_keys.clear();
-            if self.sink.open_block_bytes() >= self.sink.options.key_block_bytes {
+            if self.sink.open_block_bytes() >= self.sink.options().key_block_bytes {
                 self.sink.end_block()?;
             }
         } else if self.last_keys.iter().any(|key| key == entry.key) {

@@ -5,17 +5,19 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::Kind;
+use super::large::PayloadPlace;
 use crate::TimerKey;
-use crate::format::append;
+use crate::format::{append, take};
 
 const NEXT_POSITION: u8 = 1;
 const SAME_TIME: u8 = 2;
 const SAME_NOTE: u8 = 4;
-const PAYLOAD: u8 = 3 << 3;
+const PAYLOAD: u8 = 7 << 3;
 const NO_PAYLOAD: u8 = 0;
 const INLINE: u8 = 1 << 3;
 const SHARED: u8 = 2 << 3;
 const NEXT_SHARED: u8 = 3 << 3;
+const LARGE: u8 = 4 << 3;
 
 /// Where a payload stands inline: a block of the same file, and the entry's number in it.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,6 +36,7 @@ pub(super) enum Body<B> {
     None,
     Inline(B),
     Shared(Lender),
+    Large(PayloadPlace),
 }
 
 pub(super) struct Stored {
@@ -85,6 +88,10 @@ impl Coder {
                 }
                 self.lender = lender;
             }
+            Body::Large(place) => {
+                flags |= LARGE;
+                append(&place, out);
+            }
         }
         out[flags_at] = flags;
     }
@@ -100,10 +107,12 @@ impl Coder {
             NO_PAYLOAD if kind == Kind::Items => return None,
             NO_PAYLOAD => Body::None,
             INLINE => Body::Inline(take::<&[u8]>(bytes)?.into()),
-            shared => {
+            LARGE => Body::Large(take(bytes)?),
+            shared @ (SHARED | NEXT_SHARED) => {
                 self.lender = if shared == SHARED { take(bytes)? } else { self.lender.next() };
                 Body::Shared(self.lender)
             }
+            _ => return None,
         };
         let key = match kind {
             Kind::Items => TimerKey::of_item(self.position),
@@ -120,10 +129,4 @@ pub(super) fn decode(kind: Kind, mut bytes: &[u8]) -> Option<Vec<Stored>> {
         entries.push(coder.decode(kind, &mut bytes)?);
     }
     entries.is_sorted_by(|a, b| a.key < b.key).then_some(entries)
-}
-
-fn take<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8]) -> Option<T> {
-    let (value, rest) = postcard::take_from_bytes(bytes).ok()?;
-    *bytes = rest;
-    Some(value)
 }

@@ -1,4 +1,4 @@
-//! Reads blocks of tables, through a pool of open files and two small caches.
+//! Reads blocks of tables, through a pool of open files and small caches.
 
 use std::hash::Hash;
 use std::sync::{Arc, Mutex};
@@ -7,7 +7,8 @@ use lru::LruCache;
 use rustc_hash::FxBuildHasher;
 
 use super::block::{self, Stored};
-use super::{BlockPlace, Kind, Section};
+use super::large::PayloadPlace;
+use super::{BlockPlace, Kind, Section, Table};
 use crate::disk::{Access, Directory, Handle};
 use crate::format::{self, BLOCK_HEAD_BYTES, Name};
 use crate::{Error, Options, Result, lock};
@@ -19,6 +20,8 @@ pub(crate) struct Files {
     /// By table and offset. Table numbers are never reused, so nothing here goes stale.
     indexes: Cache<(u64, u64), Vec<BlockPlace>>,
     blocks: Cache<(u64, u64), Vec<Stored>>,
+    lists: Cache<(u64, u64), Vec<Section>>,
+    payloads: Cache<(u64, u64), Arc<[u8]>>,
 }
 
 impl Files {
@@ -27,8 +30,10 @@ impl Files {
             directory: directory.clone(),
             block_bytes: options.block_bytes,
             handles: Cache::new(options.open_files),
-            indexes: Cache::new(options.cache_bytes as usize / 2),
+            indexes: Cache::new(options.cache_bytes as usize / 4),
             blocks: Cache::new(options.cache_bytes as usize / 2),
+            lists: Cache::new(options.cache_bytes as usize / 8),
+            payloads: Cache::new(options.cache_bytes as usize / 8),
         }
     }
 
@@ -47,6 +52,45 @@ impl Files {
 
     pub(crate) fn damage(&self, table: Name, offset: u64, problem: &str) -> Error {
         Error::damage(self.directory.path_of(table), offset, problem)
+    }
+
+    /// The series that a table was written with, unless it is of format 1 and does not say.
+    pub(crate) fn series(&self, number: u64, table: &Table) -> Result<Option<Vec<u64>>> {
+        if table.series_offset == 0 {
+            return Ok(None);
+        }
+        let file = self.handle(table.kind.file(number))?;
+        let (mut ids, mut last): (Vec<u64>, u64) = (format::read_value(&file, number, table.series_offset)?, 0);
+        for id in &mut ids {
+            last = last.wrapping_add(*id);
+            *id = last;
+        }
+        Ok(Some(ids))
+    }
+
+    /// The members of a list of the series `id`.
+    pub(crate) fn list(&self, id: u64, list: &Section) -> Result<Arc<Vec<Section>>> {
+        let (name, offset) = (Kind::Items.file(list.table), list.index_offset);
+        let members = self.lists.get((list.table, offset), || {
+            let members: Vec<Section> = format::read_value(&*self.handle(name)?, list.table, offset)?;
+            let weight = (members.capacity() + 1) * size_of::<Section>();
+            Ok((members, weight))
+        });
+        // Since the depth falls, no list can lead back to itself.
+        let is_sound = |member: &Section| member.depth < list.depth && member.is_plausible(Kind::Items);
+        let members = members.and_then(|members| match members.iter().all(is_sound) {
+            true => Ok(members),
+            false => Err(self.damage(name, offset, "the list is malformed")),
+        });
+        members.map_err(|error| error.in_series(id, Some(list.positions())))
+    }
+
+    pub(super) fn payload(&self, kind: Kind, table: u64, place: PayloadPlace) -> Result<Arc<[u8]>> {
+        let payload = self.payloads.get((table, place.offset), || {
+            let payload = format::read_content(&*self.handle(kind.file(table))?, table, place.offset, place.length)?;
+            Ok((payload, place.length as usize + 3 * size_of::<Stored>()))
+        });
+        payload.map(Arc::unwrap_or_clone)
     }
 
     pub(super) fn index(&self, kind: Kind, section: &Section) -> Result<Arc<Vec<BlockPlace>>> {

@@ -6,10 +6,9 @@ use std::collections::binary_heap::PeekMut;
 use std::ops::Range;
 use std::sync::Arc;
 
-use roaring::RoaringTreemap;
-
 use super::block::{Body, Lender, Stored};
 use super::{BlockPlace, Entry, Files, Kind, Section};
+use crate::catalog::Positions;
 use crate::{Error, Result, TimerKey};
 
 /// What the cursors read from.
@@ -18,13 +17,13 @@ struct Source<'a> {
     files: &'a Files,
     kind: Kind,
     series: u64,
-    live: &'a RoaringTreemap,
+    live: &'a Positions,
 }
 
 /// After an error, the walk can go on: it has moved past what could not be read.
 pub(crate) struct Merge<'a> {
     source: Source<'a>,
-    cursors: Vec<Cursor<'a>>,
+    cursors: Vec<Cursor>,
     /// For each unfinished cursor, a key at or below its next entry.
     bounds: BinaryHeap<Reverse<(TimerKey, usize)>>,
     from: TimerKey,
@@ -32,17 +31,25 @@ pub(crate) struct Merge<'a> {
 }
 
 impl<'a> Merge<'a> {
-    pub(crate) fn new(
+    pub(crate) fn new<'s>(
         files: &'a Files,
         kind: Kind,
         series: u64,
-        live: &'a RoaringTreemap,
-        sections: impl IntoIterator<Item = &'a Section>,
+        live: &'a Positions,
+        sections: impl IntoIterator<Item = &'s Section>,
     ) -> Self {
-        let cursor = |section| Cursor { section, index: None, number: 0, block: None, at: 0, lender: None };
-        let cursors: Vec<Cursor> = sections.into_iter().map(cursor).collect();
-        let bounds = cursors.iter().enumerate().map(|(i, cursor)| Reverse((cursor.section.first, i))).collect();
-        Self { source: Source { files, kind, series, live }, cursors, bounds, from: TimerKey::MIN, taken: None }
+        let source = Source { files, kind, series, live };
+        let mut merge =
+            Self { source, cursors: Vec::new(), bounds: BinaryHeap::new(), from: TimerKey::MIN, taken: None };
+        merge.add(sections);
+        merge
+    }
+
+    fn add<'s>(&mut self, sections: impl IntoIterator<Item = &'s Section>) {
+        for &section in sections {
+            self.bounds.push(Reverse((section.first, self.cursors.len())));
+            self.cursors.push(Cursor { section, index: None, number: 0, block: None, at: 0, lender: None });
+        }
     }
 
     /// Passes over the entries below `key`.
@@ -52,11 +59,18 @@ impl<'a> Merge<'a> {
 
     /// The next entry's key, unless it is above `last`. Its position may be dead.
     pub(crate) fn peek(&mut self, last: TimerKey) -> Result<Option<TimerKey>> {
-        while let Some(mut top) = self.bounds.peek_mut() {
-            let Reverse((bound, i)) = *top;
+        while let Some(&Reverse((bound, i))) = self.bounds.peek() {
             let (cursor, from) = (&mut self.cursors[i], bound.max(self.from));
             if from > last {
                 break;
+            }
+            if cursor.section.is_list() {
+                let list = cursor.section;
+                self.bounds.pop();
+                if from <= list.last && list.count_live(self.source.live) > 0 {
+                    self.add(self.source.files.list(self.source.series, &list)?.iter());
+                }
+                continue;
             }
             if cursor.entry().is_some_and(|entry| entry.key == from) {
                 if self.taken != Some(from) {
@@ -66,11 +80,11 @@ impl<'a> Merge<'a> {
                 cursor.at += 1;
             }
             let advanced = cursor.advance(self.source, from);
-            match cursor.bound() {
-                Some(next) => top.0.0 = next.max(from),
-                None => {
+            match (cursor.bound(), self.bounds.peek_mut()) {
+                (Some(next), Some(mut top)) => top.0.0 = next.max(from),
+                (_, top) => {
                     cursor.release();
-                    PeekMut::pop(top);
+                    top.map(PeekMut::pop);
                 }
             }
             advanced?;
@@ -96,8 +110,8 @@ impl<'a> Merge<'a> {
     }
 }
 
-struct Cursor<'a> {
-    section: &'a Section,
+struct Cursor {
+    section: Section,
     index: Option<Arc<Vec<BlockPlace>>>,
     /// The current block's place in the index.
     number: usize,
@@ -107,7 +121,7 @@ struct Cursor<'a> {
     lender: Option<(u64, Arc<Vec<Stored>>)>,
 }
 
-impl Cursor<'_> {
+impl Cursor {
     fn entry(&self) -> Option<&Stored> {
         self.block.as_ref()?.get(self.at)
     }
@@ -140,12 +154,12 @@ impl Cursor<'_> {
     }
 
     fn load(&mut self, source: Source, from: TimerKey) -> Result<()> {
-        let Section { table, first, last, .. } = *self.section;
+        let Section { table, first, last, .. } = self.section;
         let end = last.position.saturating_add(1);
         let index = match &self.index {
             Some(index) => index,
             None => {
-                let index = source.files.index(source.kind, self.section);
+                let index = source.files.index(source.kind, &self.section);
                 self.index.insert(index.map_err(|error| source.blame(error, first.position..end))?)
             }
         };
@@ -154,7 +168,7 @@ impl Cursor<'_> {
         let Some(place) = index.get(number).filter(|place| place.first <= from) else { return Ok(()) };
         let positions = place.first.position..index.get(number + 1).map_or(end, |next| next.first.position);
         self.number += 1;
-        if source.kind == Kind::Timers || source.live.range_cardinality(positions.start..=positions.end) > 0 {
+        if source.kind == Kind::Timers || source.live.count(positions.start..=positions.end) > 0 {
             let block = source.files.block(source.kind, table, place.offset, Some(place.bytes));
             (self.block, self.number, self.at) =
                 (Some(block.map_err(|error| source.blame(error, positions))?), number, 0);
@@ -164,15 +178,18 @@ impl Cursor<'_> {
 
     fn read(&mut self, source: Source) -> Result<Entry> {
         let &Stored { key, time_ms, ref body } = self.entry().expect("the cursor is at an entry");
+        let (table, mut origin) = (self.section.table, None);
+        let blame = |error| source.blame(error, key.position..key.position.saturating_add(1));
         let payload = match *body {
             Body::None => None,
             Body::Inline(ref payload) => Some(payload.clone()),
-            Body::Shared(lender) => {
-                let positions = key.position..key.position.saturating_add(1);
-                Some(self.borrow(source, lender).map_err(|error| source.blame(error, positions))?)
+            Body::Shared(lender) => Some(self.borrow(source, lender).map_err(blame)?),
+            Body::Large(place) => {
+                origin = Some((table, place.offset));
+                Some(source.files.payload(source.kind, table, place).map_err(blame)?)
             }
         };
-        Ok(Entry { key, time_ms, payload })
+        Ok(Entry { key, time_ms, payload, origin })
     }
 
     fn borrow(&mut self, Source { files, kind, .. }: Source, Lender { offset, ordinal }: Lender) -> Result<Arc<[u8]>> {

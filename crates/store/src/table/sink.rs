@@ -1,19 +1,16 @@
 //! A new table's file, filled block by block.
 
-use crate::disk::{Access, Directory, Handle};
+use crate::disk::Handle;
 use crate::format::{self, BLOCK_HEAD_BYTES, Name};
-use crate::reserve::{Claim, Reserve};
+use crate::reserve::Claim;
+use crate::volume::Volume;
 use crate::{Options, Result};
 
 const FLUSH_BYTES: usize = 256 << 10;
-/// The disk is given this much at a time, between which the journal's syncs get their turn.
-const WRITE_BEHIND_BYTES: u64 = 1 << 20;
 
 /// Creates its file with the first bytes that it has to write. After an error, the caller deletes that.
 pub(crate) struct Sink<'a> {
-    directory: &'a Directory,
-    reserve: &'a Reserve,
-    pub(crate) options: &'a Options,
+    volume: &'a Volume,
     claim: Claim,
     name: Name,
     file: Option<Handle>,
@@ -25,22 +22,12 @@ pub(crate) struct Sink<'a> {
 }
 
 impl<'a> Sink<'a> {
-    pub(crate) fn new(
-        (directory, reserve, options): (&'a Directory, &'a Reserve, &'a Options),
-        claim: Claim,
-        name: Name,
-    ) -> Self {
-        Self {
-            directory,
-            reserve,
-            options,
-            claim,
-            name,
-            file: None,
-            written_bytes: 0,
-            buffer: format::preamble(),
-            block_start: None,
-        }
+    pub(crate) fn new(volume: &'a Volume, claim: Claim, name: Name) -> Self {
+        Self { volume, claim, name, file: None, written_bytes: 0, buffer: format::preamble(), block_start: None }
+    }
+
+    pub(crate) fn options(&self) -> &'a Options {
+        &self.volume.options
     }
 
     pub(crate) fn number(&self) -> u64 {
@@ -78,28 +65,26 @@ impl<'a> Sink<'a> {
         if self.buffer.len() >= FLUSH_BYTES { self.flush() } else { Ok(()) }
     }
 
-    /// Adds a whole block, and returns its offset.
+    /// Adds a whole block, and returns its offset. A large one is written from where it is, without a copy.
     pub(crate) fn push_block(&mut self, content: &[u8]) -> Result<u64> {
-        let offset = self.begin_block();
-        self.buffer.extend_from_slice(content);
-        self.end_block().map(|()| offset)
+        let offset = self.bytes();
+        self.buffer.extend(format::block_head(self.name.number(), offset, content));
+        if content.len() >= FLUSH_BYTES {
+            self.flush()?;
+            self.volume.write(self.claim, self.name, &mut self.file, self.written_bytes, content)?;
+            self.written_bytes += content.len() as u64;
+        } else {
+            self.buffer.extend_from_slice(content);
+            if self.buffer.len() >= FLUSH_BYTES {
+                self.flush()?;
+            }
+        }
+        Ok(offset)
     }
 
     fn flush(&mut self) -> Result<()> {
-        let (start, end) = (self.written_bytes, self.bytes());
-        self.reserve.spend(self.claim, || {
-            let file = match &mut self.file {
-                Some(file) => file,
-                empty => empty.insert(self.directory.open(self.name, Access::Write)?),
-            };
-            file.write(start, &self.buffer)?;
-            let [from, to] = [start, end].map(|offset| offset / WRITE_BEHIND_BYTES * WRITE_BEHIND_BYTES);
-            if to > from {
-                file.write_behind(from, to - from);
-            }
-            Ok(())
-        })?;
-        self.written_bytes = end;
+        self.volume.write(self.claim, self.name, &mut self.file, self.written_bytes, &self.buffer)?;
+        self.written_bytes = self.bytes();
         self.buffer.clear();
         Ok(())
     }

@@ -2,23 +2,17 @@
 
 use std::sync::Arc;
 
-use roaring::RoaringTreemap;
 use rustc_hash::FxHashMap;
 
 use super::block::{Body, Coder, Lender};
+use super::large::{Origin, PayloadPlace, WrittenPayloads};
 use super::{BlockPlace, Entry, Kind, Run, Section, Sink, Table};
-use crate::{Result, format};
+use crate::catalog::Positions;
+use crate::format::{self, BLOCK_HEAD_BYTES};
+use crate::{Result, TimerKey};
 
 /// What an entry counts towards a block's size beyond its bytes, which bounds the memory of a decoded block.
 const ENTRY_WEIGHT: u64 = 8;
-
-/// A table that is complete and synced.
-pub(crate) struct Written {
-    pub(crate) number: u64,
-    pub(crate) table: Table,
-    /// Each with its series.
-    pub(crate) sections: Vec<(u64, Section)>,
-}
 
 struct OpenBlock {
     place: BlockPlace,
@@ -28,18 +22,43 @@ struct OpenBlock {
 
 pub(crate) struct Writer<'a> {
     sink: Sink<'a>,
-    written: Written,
+    table: Table,
     block: Option<OpenBlock>,
     section: Option<Section>,
     index: Vec<BlockPlace>,
-    /// Payloads by address. Holding each keeps its address from being reused.
+    /// The closed sections of the current series.
+    sections: Vec<Section>,
+    /// The ids of the series so far, each as its distance from the one before.
+    series_steps: Vec<u64>,
+    last_series: Option<u64>,
+    /// Small payloads by address. Holding each keeps its address from being reused.
     lenders: FxHashMap<usize, (Lender, Arc<[u8]>)>,
+    large: WrittenPayloads,
 }
 
 impl<'a> Writer<'a> {
     pub(crate) fn new(sink: Sink<'a>, kind: Kind, run: Run) -> Self {
-        let written = Written { number: sink.number(), table: Table { kind, bytes: 0, run }, sections: Vec::new() };
-        Self { sink, written, block: None, section: None, index: Vec::new(), lenders: FxHashMap::default() }
+        Self {
+            sink,
+            table: Table::new(kind, run),
+            block: None,
+            section: None,
+            index: Vec::new(),
+            sections: Vec::new(),
+            series_steps: Vec::new(),
+            last_series: None,
+            lenders: FxHashMap::default(),
+            large: WrittenPayloads::default(),
+        }
+    }
+
+    pub(crate) fn number(&self) -> u64 {
+        self.sink.number()
+    }
+
+    /// The table as it is before any section counts.
+    pub(crate) fn table(&self) -> Table {
+        self.table
     }
 
     /// The table's size so far.
@@ -47,47 +66,65 @@ impl<'a> Writer<'a> {
         self.sink.bytes()
     }
 
-    /// Adds an entry of `series` above the last one. With `lend`, later series can share its payload.
-    pub(crate) fn push(&mut self, series: u64, live: &RoaringTreemap, entry: Entry, lend: bool) -> Result<()> {
-        let Entry { key, time_ms, payload } = entry;
-        assert!(self.section.is_none_or(|section| section.last < key), "the entries of series {series} must ascend");
-        let section = self.section.get_or_insert(Section {
-            table: self.written.number,
-            index_offset: 0,
-            first: key,
-            last: key,
-            span: (key.position, key.position),
-            span_live: 0,
-            bytes: 0,
-        });
-        section.last = key;
-        section.span = (section.span.0.min(key.position), section.span.1.max(key.position));
+    /// Adds an entry of the current series above the last one. With `lend`, later series can share its payload.
+    pub(crate) fn push(&mut self, live: &Positions, entry: Entry, lend: bool) -> Result<()> {
+        let Entry { key, time_ms, payload, origin } = entry;
+        assert!(self.section.is_none_or(|section| section.last < key), "the entries of a series must ascend");
+        let (body, outside_bytes) = match &payload {
+            None => (Body::None, 0),
+            Some(payload) if payload.len() as u64 >= self.sink.options().block_bytes => {
+                (Body::Large(self.place_large(live, payload, origin, lend)?), BLOCK_HEAD_BYTES + payload.len())
+            }
+            Some(payload) => match self.lenders.get(&payload.as_ptr().addr()) {
+                Some(&(lender, _)) => (Body::Shared(lender), payload.len()),
+                None => (Body::Inline(&payload[..]), 0),
+            },
+        };
+        self.extend_section(key, outside_bytes as u64);
         let block = self.block.get_or_insert_with(|| {
             let offset = self.sink.begin_block();
             OpenBlock { place: BlockPlace { first: key, offset, bytes: 0 }, coder: Coder::default(), entries: 0 }
         });
-        let address = payload.as_ref().map_or(0, |payload| payload.as_ptr().addr());
-        let body = match (&payload, self.lenders.get(&address)) {
-            (None, _) => Body::None,
-            (Some(payload), None) => Body::Inline(&payload[..]),
-            (Some(payload), Some(&(lender, _))) => {
-                section.bytes += payload.len() as u64;
-                Body::Shared(lender)
-            }
-        };
         let inline = matches!(body, Body::Inline(_));
         block.coder.encode(key, time_ms, body, self.sink.content());
         if let Some(payload) = payload.filter(|payload| lend && inline && Arc::strong_count(payload) > 1) {
-            self.lenders.insert(address, (Lender { offset: block.place.offset, ordinal: block.entries }, payload));
+            let lender = Lender { offset: block.place.offset, ordinal: block.entries };
+            self.lenders.insert(payload.as_ptr().addr(), (lender, payload));
         }
         block.entries += 1;
-        if self.sink.open_block_bytes() + ENTRY_WEIGHT * u64::from(block.entries) >= self.sink.options.block_bytes {
-            self.end_block()?;
-            if self.index.len() >= self.sink.options.section_blocks {
-                self.end_section(series, live)?;
-            }
+        if self.sink.open_block_bytes() + ENTRY_WEIGHT * u64::from(block.entries) >= self.sink.options().block_bytes {
+            self.end_block_or_section(live)?;
         }
         Ok(())
+    }
+
+    fn extend_section(&mut self, key: TimerKey, outside_bytes: u64) {
+        let section = self.section.get_or_insert_with(|| Section::at(self.sink.number(), key));
+        section.last = key;
+        section.span = (section.span.0.min(key.position), section.span.1.max(key.position));
+        section.bytes += outside_bytes;
+    }
+
+    /// Writes a large payload, unless the table has it already.
+    fn place_large(
+        &mut self,
+        live: &Positions,
+        payload: &Arc<[u8]>,
+        origin: Option<Origin>,
+        lend: bool,
+    ) -> Result<PayloadPlace> {
+        if let Some(place) = self.large.find(payload, origin) {
+            return Ok(place);
+        }
+        self.end_block_or_section(live)?;
+        let place = PayloadPlace { offset: self.sink.push_block(payload)?, length: payload.len() as u32 };
+        self.large.note(payload, origin, place, lend);
+        Ok(place)
+    }
+
+    fn end_block_or_section(&mut self, live: &Positions) -> Result<()> {
+        self.end_block()?;
+        if self.index.len() >= self.sink.options().section_blocks { self.end_section(live) } else { Ok(()) }
     }
 
     fn end_block(&mut self) -> Result<()> {
@@ -100,24 +137,47 @@ impl<'a> Writer<'a> {
         self.sink.end_block()
     }
 
-    /// Closes the current section, if there is one. Call it after each series' last entry.
-    pub(crate) fn end_section(&mut self, series: u64, live: &RoaringTreemap) -> Result<()> {
+    /// Closes the current section, if there is one.
+    pub(crate) fn end_section(&mut self, live: &Positions) -> Result<()> {
         self.end_block()?;
         let Some(mut section) = self.section.take() else { return Ok(()) };
         section.index_offset = self.sink.push_block(&format::encode(&self.index))?;
         self.index.clear();
         section.bytes += self.bytes() - section.index_offset;
-        section.span_live = live.range_cardinality(section.span.0..=section.span.1);
-        self.written.sections.push((series, section));
+        section.span_live = section.count_live(live);
+        self.sections.push(section);
         Ok(())
     }
 
-    /// Syncs the file. A table without entries has none.
-    pub(crate) fn finish(mut self) -> Result<Option<Written>> {
-        if self.written.sections.is_empty() {
+    /// Returns the sections of the entries since the last call, which were those of the series `id`.
+    pub(crate) fn end_series(&mut self, id: u64, live: &Positions) -> Result<Vec<Section>> {
+        self.end_section(live)?;
+        if !self.sections.is_empty() {
+            self.note_series(id);
+        }
+        Ok(std::mem::take(&mut self.sections))
+    }
+
+    /// Writes a list of sections of the series that has just ended, and returns the one that stands for them.
+    pub(crate) fn push_list(&mut self, id: u64, members: &[Section]) -> Result<Section> {
+        let offset = self.sink.push_block(&format::encode(members))?;
+        self.note_series(id);
+        Ok(Section::list_of(members, self.number(), offset, self.bytes() - offset))
+    }
+
+    fn note_series(&mut self, id: u64) {
+        let last = self.last_series.replace(id);
+        if last != Some(id) {
+            self.series_steps.push(id.wrapping_sub(last.unwrap_or(0)));
+        }
+    }
+
+    /// Syncs the file. A table without sections has none.
+    pub(crate) fn finish(mut self) -> Result<Option<Table>> {
+        if self.series_steps.is_empty() {
             return Ok(None);
         }
-        self.written.table.bytes = self.sink.finish()?;
-        Ok(Some(self.written))
+        let series_offset = self.sink.push_block(&format::encode(&self.series_steps))?;
+        Ok(Some(Table { series_offset, bytes: self.sink.finish()?, ..self.table }))
     }
 }

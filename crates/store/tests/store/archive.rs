@@ -4,15 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use weirmq_store::fake::FakeDisk;
-use weirmq_store::{Item, Options, Stream, Timer, TimerKey};
+use weirmq_store::{Item, Options, Series, Timer, TimerKey};
 
 use crate::harness::*;
 
 #[test]
 fn items_come_back_by_range_and_at_least_one_at_a_time() {
     let mut store = open(&FakeDisk::new(1));
-    checkpoint(&mut store, vec![stream(1, 0..100, items(0..100), vec![])]);
-    checkpoint(&mut store, vec![stream(1, (0..200).filter(|&n| n != 99), items(100..200), vec![])]);
+    checkpoint(&mut store, vec![series(1, 0..100, items(0..100), vec![])]);
+    checkpoint(&mut store, vec![series(1, (0..200).filter(|&n| n != 99), items(100..200), vec![])]);
     let read = |max_bytes| store.reader.items(1, &[3..5, 7..7, 98..101, 199..500], max_bytes).unwrap();
     assert_eq!(read(usize::MAX), items([3, 4, 98, 100, 199]));
     assert_eq!(read(0), items([3]));
@@ -22,8 +22,8 @@ fn items_come_back_by_range_and_at_least_one_at_a_time() {
 #[test]
 fn items_stored_out_of_order_or_twice_are_read_in_order_and_once() {
     let mut store = open(&FakeDisk::new(1));
-    checkpoint(&mut store, vec![stream(1, 0..60, items((0..60).step_by(2)), vec![])]);
-    checkpoint(&mut store, vec![stream(1, 0..60, items((0..60).filter(|n| n % 2 == 1 || n % 10 == 0)), vec![])]);
+    checkpoint(&mut store, vec![series(1, 0..60, items((0..60).step_by(2)), vec![])]);
+    checkpoint(&mut store, vec![series(1, 0..60, items((0..60).filter(|n| n % 2 == 1 || n % 10 == 0)), vec![])]);
     assert_eq!(read_items(&store, 1), items(0..60));
 }
 
@@ -31,27 +31,27 @@ fn items_stored_out_of_order_or_twice_are_read_in_order_and_once() {
 fn spent_timers_stay_spent_when_an_earlier_one_arrives() {
     let disk = FakeDisk::new(1);
     let mut store = open(&disk);
-    checkpoint(&mut store, vec![stream(1, 0..9, vec![], vec![timer(10, 0), timer(20, 1), timer(30, 2)])]);
-    let from = |timer: Timer, stream| Stream { timers_from: Some(timer.key), ..stream };
-    checkpoint(&mut store, vec![from(timer(30, 2), stream(1, 0..9, vec![], vec![timer(5, 3)]))]);
-    checkpoint(&mut store, vec![from(timer(5, 3), stream(1, 0..9, vec![], vec![]))]);
+    checkpoint(&mut store, vec![series(1, 0..9, vec![], vec![timer(10, 0), timer(20, 1), timer(30, 2)])]);
+    let from = |timer: Timer, rest| Series { timers_from: Some(timer.key), ..rest };
+    checkpoint(&mut store, vec![from(timer(30, 2), series(1, 0..9, vec![], vec![timer(5, 3)]))]);
+    checkpoint(&mut store, vec![from(timer(5, 3), series(1, 0..9, vec![], vec![]))]);
     let mut store = open(&disk);
     assert_eq!(read_timers(&store, 1), [timer(5, 3), timer(30, 2)]);
     assert_eq!(store.reader.timers(1, timer(6, 0).key, 0).unwrap(), (vec![], Some(timer(30, 2).key)));
-    checkpoint(&mut store, vec![Stream { timers_from: None, ..stream(1, 0..9, vec![], vec![]) }]);
+    checkpoint(&mut store, vec![Series { timers_from: None, ..series(1, 0..9, vec![], vec![]) }]);
     assert_eq!(store.reader.timers(1, TimerKey::MIN, 0).unwrap(), (vec![], None));
     assert_eq!(store.archive.usage().tables, 0);
 }
 
 #[test]
-fn a_fanout_to_100_streams_writes_each_payload_once() {
+fn a_fanout_to_100_series_writes_each_payload_once() {
     let disk = Arc::new(FakeDisk::new(1));
     let (mut store, _) = open_with(disk, Options::default()).unwrap();
     let shared: Vec<Item> = (0..500).map(|n| Item { payload: vec![n as u8; 1000].into(), ..item(n) }).collect();
-    checkpoint(&mut store, (0..100).map(|id| stream(id, 0..500, shared.clone(), vec![])).collect());
+    checkpoint(&mut store, (0..100).map(|id| series(id, 0..500, shared.clone(), vec![])).collect());
     assert!(store.archive.usage().table_bytes < 650_000, "{:?}", store.archive.usage());
-    // The stream that holds the payloads goes first.
-    checkpoint(&mut store, (1..100).map(|id| stream(id, 0..500, vec![], vec![])).collect());
+    // The series that holds the payloads goes first.
+    checkpoint(&mut store, (1..100).map(|id| series(id, 0..500, vec![], vec![])).collect());
     compact(&mut store);
     assert!(store.archive.usage().table_bytes < 650_000);
     assert_eq!(read_items(&store, 99), shared);
@@ -63,9 +63,9 @@ fn a_drain_deletes_every_table_and_one_old_item_pins_almost_nothing() {
     let mut store = open(&disk);
     for round in 0..10 {
         let end = (round + 1) * 100;
-        checkpoint(&mut store, vec![stream(1, 0..end, items(end - 100..end), vec![timer(end, end - 1)])]);
+        checkpoint(&mut store, vec![series(1, 0..end, items(end - 100..end), vec![timer(end, end - 1)])]);
     }
-    checkpoint(&mut store, vec![stream(1, [150], vec![], vec![])]);
+    checkpoint(&mut store, vec![series(1, [150], vec![], vec![])]);
     assert_eq!(store.archive.usage().tables, 1);
     compact(&mut store);
     assert!(store.archive.usage().table_bytes < 200);
@@ -78,9 +78,9 @@ fn a_drain_deletes_every_table_and_one_old_item_pins_almost_nothing() {
 fn cancelled_timers_are_compacted_away() {
     let mut store = open(&FakeDisk::new(1));
     let timers: Vec<Timer> = (0..400).map(|n| timer(n * 7919 % 400, n)).collect();
-    checkpoint(&mut store, vec![stream(1, 0..400, vec![], timers)]);
+    checkpoint(&mut store, vec![series(1, 0..400, vec![], timers)]);
     let before = store.archive.usage().table_bytes;
-    checkpoint(&mut store, vec![stream(1, (0..400).step_by(10), vec![], vec![])]);
+    checkpoint(&mut store, vec![series(1, (0..400).step_by(10), vec![], vec![])]);
     compact(&mut store);
     assert!(store.archive.usage().table_bytes < before / 8);
     assert_eq!(read_timers(&store, 1).len(), 40);
@@ -93,7 +93,7 @@ fn timer_runs_are_merged_only_when_they_overlap() {
         let mut store = open(&disk);
         for round in 0..9 {
             let timers = (round * 20..round * 20 + 20).map(|n| timer(if overlap { n % 20 } else { n }, n)).collect();
-            checkpoint(&mut store, vec![stream(1, 0..round * 20 + 20, vec![], timers)]);
+            checkpoint(&mut store, vec![series(1, 0..round * 20 + 20, vec![], timers)]);
         }
         let (timers, files) = (read_timers(&store, 1), names(&disk, "timers"));
         compact(&mut store);
@@ -106,14 +106,15 @@ fn timer_runs_are_merged_only_when_they_overlap() {
 }
 
 #[test]
-fn a_backlog_over_many_streams_keeps_the_manifest_small() {
+fn a_backlog_over_many_series_keeps_the_manifest_small() {
     let disk = FakeDisk::new(1);
     let mut store = open(&disk);
     for round in 0..64 {
-        checkpoint(&mut store, (0..20).map(|id| stream(id, 0..=round, items([round]), vec![])).collect());
+        checkpoint(&mut store, (0..20).map(|id| series(id, 0..=round, items([round]), vec![])).collect());
         compact(&mut store);
     }
-    assert!(disk.files()["manifest"].len() <= 2 * 4096, "a section for each item would take five pages");
+    assert!(store.archive.usage().tables < 64, "the tables are never joined");
+    assert!(store.archive.usage().manifest_bytes <= 2 * 4 * 4096);
     assert_eq!(read_items(&store, 19), items(0..64));
 }
 
@@ -121,7 +122,7 @@ fn a_backlog_over_many_streams_keeps_the_manifest_small() {
 fn small_files_are_joined() {
     let mut store = open(&FakeDisk::new(1));
     for round in 0..30 {
-        checkpoint(&mut store, vec![stream(1, 0..=round, items([round]), vec![])]);
+        checkpoint(&mut store, vec![series(1, 0..=round, items([round]), vec![])]);
         compact(&mut store);
     }
     assert!(store.archive.usage().tables <= 5);
@@ -131,12 +132,12 @@ fn small_files_are_joined() {
 fn a_failed_checkpoint_changes_nothing_and_can_be_repeated() {
     let disk = FakeDisk::new(1);
     let mut store = open(&disk);
-    checkpoint(&mut store, vec![stream(1, 0..50, items(0..50), vec![])]);
-    let next = |store: &mut _| cut(store, vec![stream(1, 50..99, items(50..99), vec![timer(1, 60)])]);
+    checkpoint(&mut store, vec![series(1, 0..50, items(0..50), vec![])]);
+    let next = |store: &mut _| cut(store, vec![series(1, 50..99, items(50..99), vec![timer(1, 60)])]);
     disk.fail_writes(0.4);
     let mut failures = 0;
     while let attempt = next(&mut store)
-        && store.archive.checkpoint(attempt).is_err()
+        && store.archive.update(attempt).is_err()
     {
         failures += 1;
         assert_eq!(read_items(&store, 1), items(0..50));
@@ -151,7 +152,7 @@ fn a_failed_checkpoint_changes_nothing_and_can_be_repeated() {
 #[test]
 fn reads_stay_correct_while_files_are_replaced() {
     let mut store = open(&FakeDisk::new(1));
-    checkpoint(&mut store, vec![stream(1, 0..2, items(0..2), vec![])]);
+    checkpoint(&mut store, vec![series(1, 0..2, items(0..2), vec![])]);
     let (reader, done) = (store.reader.clone(), AtomicBool::new(false));
     std::thread::scope(|scope| {
         scope.spawn(|| {
@@ -160,7 +161,7 @@ fn reads_stay_correct_while_files_are_replaced() {
             }
         });
         for round in 2..200 {
-            checkpoint(&mut store, vec![stream(1, (0..2).chain(round.max(9) - 7..=round), items([round]), vec![])]);
+            checkpoint(&mut store, vec![series(1, (0..2).chain(round.max(9) - 7..=round), items([round]), vec![])]);
             compact(&mut store);
         }
         done.store(true, Relaxed);
@@ -175,7 +176,7 @@ fn under_load_far_timers_stay_unmerged_until_they_are_near_or_too_many_or_the_di
         let mut store = open(&disk);
         for run in 0..runs {
             let timers = (run * 40..run * 40 + 40).map(|n| timer(FAR_MS + n % 40, n)).collect();
-            checkpoint(&mut store, vec![stream(1, 0..run * 40 + 40, vec![], timers)]);
+            checkpoint(&mut store, vec![series(1, 0..run * 40 + 40, vec![], timers)]);
         }
         (names(&disk, "timers"), disk, store)
     };

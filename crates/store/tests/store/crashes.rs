@@ -1,12 +1,11 @@
 //! Power cuts, kills and faults at every point, judged by the model.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 
 use fastrand::Rng;
 use weirmq_store::fake::Flaw;
 
-use crate::harness::compact;
+use crate::harness::{check, checkpoint, compact};
 use crate::model::User;
 
 /// Recovers and works until the steps are done or the disk fails. A full disk does not stop it.
@@ -57,7 +56,9 @@ fn rough_life(seed: u64, flaw: Option<Flaw>) {
     let mut store = user.recover().unwrap();
     compact(&mut store);
     user.verify(&store).unwrap();
-    assert_eq!(weirmq_store::check(Arc::new(disk), &mut |_, _| {}).unwrap().damage, []);
+    assert_eq!(check(&disk).damage, []);
+    checkpoint(&mut store, vec![]);
+    assert_eq!(store.archive.usage().tables, 0, "a table's sections are miscounted");
 }
 
 #[test]
@@ -70,7 +71,7 @@ fn crashes_kills_faults_and_a_full_disk_in_any_mix_lose_nothing() {
 
 #[test]
 fn the_model_catches_a_removed_sync_and_an_early_delete() {
-    let syncs = ["journal", "segment", "timers", "keys", "manifest"].map(Flaw::IgnoreSync);
+    let syncs = ["journal", "segment", "timers", "keys", "manifest.new", "manifest-log"].map(Flaw::IgnoreSync);
     for flaw in syncs.into_iter().chain([Flaw::DeleteEarly]) {
         let caught = (0..40).any(|seed| catch_unwind(AssertUnwindSafe(|| rough_life(seed, Some(flaw)))).is_err());
         assert!(caught, "{flaw:?} goes unnoticed");
@@ -85,4 +86,5 @@ fn a_long_life_without_faults_matches_the_model_after_every_step() {
         user.step(&mut store).unwrap();
         user.verify(&store).unwrap();
     }
+    assert_eq!(check(&user.disk).damage, []);
 }

@@ -1,26 +1,9 @@
 //! Damage is named, never taken for a torn tail, and never returned as data.
 
-use std::sync::Arc;
-
 use weirmq_store::fake::FakeDisk;
-use weirmq_store::{Checkpoint, Damage, Disk, Error, KeyWrite, Report, Result, TimerKey};
+use weirmq_store::{Disk, Item, KeyWrite, Store, TimerKey, Update};
 
 use crate::harness::*;
-
-fn damage<T>(outcome: Result<T>) -> Damage {
-    match outcome.err().expect("the damage goes unnoticed") {
-        Error::Damage(damage) => *damage,
-        other => panic!("not damage: {other}"),
-    }
-}
-
-fn check(disk: &FakeDisk) -> Report {
-    weirmq_store::check(Arc::new(disk.clone()), &mut |done, all| assert!(done <= all)).unwrap()
-}
-
-fn salvage(disk: &FakeDisk, target: &FakeDisk) -> Result<Report> {
-    weirmq_store::salvage(Arc::new(disk.clone()), Arc::new(target.clone()), &mut |_, _| {})
-}
 
 fn keys() -> Vec<KeyWrite> {
     (10..40).map(|n| key(1, &format!("id {n}"), 9)).collect()
@@ -30,9 +13,9 @@ fn filled() -> FakeDisk {
     let disk = FakeDisk::new(1);
     let mut store = open(&disk);
     let timers = (50..70).map(|n| timer(n, n)).collect();
-    let streams = vec![stream(7, 0..30, items(0..30), vec![]), stream(8, 30..70, items(30..50), timers)];
-    let checkpoint = Checkpoint { keys: keys(), key_scopes: vec![1], ..cut(&mut store, streams) };
-    store.archive.checkpoint(checkpoint).unwrap();
+    let listed = vec![series(7, 0..30, items(0..30), vec![]), series(8, 30..70, items(30..50), timers)];
+    let checkpoint = Update { keys: keys(), coverage: everything(&[1]), ..cut(&mut store, listed) };
+    store.archive.update(checkpoint).unwrap();
     ["first", "second", "third"].iter().for_each(|batch| write(&mut store, batch.as_bytes()));
     disk
 }
@@ -75,13 +58,13 @@ fn after_a_clean_stop_a_bad_last_batch_is_damage() {
 }
 
 #[test]
-fn a_bad_block_names_its_stream_and_positions_and_spares_the_rest() {
+fn a_bad_block_names_its_series_and_positions_and_spares_the_rest() {
     let disk = filled();
     let (name, offset) = corrupt(&disk, "segment", &item(12).payload);
     let store = open(&disk);
     assert_eq!(read_items(&store, 7), items(0..10));
     let found = damage(store.reader.items(7, &[10..20, 20..30], 1));
-    assert_eq!((found.stream, found.positions.clone()), (Some(7), Some(10..15)));
+    assert_eq!((found.series(), found.positions.clone()), (Some(7), Some(10..15)));
     assert!(found.path.ends_with(name) && (offset - 300..offset).contains(&found.offset));
     assert_eq!(store.reader.items(7, &[15..20, 20..30], usize::MAX).unwrap(), items(15..30));
     assert_eq!(read_items(&store, 8), items(30..50));
@@ -95,7 +78,7 @@ fn timers_before_a_bad_block_are_still_read() {
     let store = open(&disk);
     let (timers, next) = store.reader.timers(8, TimerKey::MIN, usize::MAX).unwrap();
     assert_eq!(timers.len(), 9);
-    assert_eq!(damage(store.reader.timers(8, next.unwrap(), usize::MAX)).stream, Some(8));
+    assert_eq!(damage(store.reader.timers(8, next.unwrap(), usize::MAX)).series(), Some(8));
 }
 
 #[test]
@@ -124,13 +107,26 @@ fn newer_keys_are_still_merged_after_a_damaged_table() {
 #[test]
 fn compaction_reports_a_damaged_file_once_and_keeps_it() {
     let disk = FakeDisk::new(1);
-    checkpoint(&mut open(&disk), vec![stream(1, 0..200, items(0..200), vec![])]);
+    checkpoint(&mut open(&disk), vec![series(1, 0..200, items(0..200), vec![])]);
     let (name, _) = corrupt(&disk, "segment", &item(12).payload);
     let mut store = open(&disk);
-    checkpoint(&mut store, vec![stream(1, [12, 100], vec![], vec![])]);
-    assert_eq!(damage(store.archive.compact()).stream, Some(1));
+    checkpoint(&mut store, vec![series(1, [12, 100], vec![], vec![])]);
+    assert_eq!(damage(store.archive.compact()).series(), Some(1));
     compact(&mut store);
     assert_eq!(names(&disk, "segment"), [name]);
+}
+
+fn assert_finds_any_flipped_bit(disk: &FakeDisk, is_tried: impl Fn(&str, usize) -> bool) {
+    for (name, bytes) in disk.files().into_iter().filter(|(name, _)| !name.starts_with(['j', 'r'])) {
+        for at in (0..bytes.len()).filter(|&at| is_tried(&name, at)) {
+            let mut changed = bytes.clone();
+            changed[at] ^= 1 << (at % 8);
+            disk.put(&name, changed);
+            let found = check(disk).damage;
+            assert!(!found.is_empty() && found.iter().all(|d| d.path.ends_with(&name)), "{name} at {at}");
+        }
+        disk.put(&name, bytes);
+    }
 }
 
 #[test]
@@ -138,17 +134,65 @@ fn check_finds_a_flipped_bit_anywhere_in_a_table_or_the_manifest() {
     let disk = filled();
     let report = check(&disk);
     assert_eq!((report.items, report.timers, report.keys, report.batches, report.damage), (50, 20, 30, 3, vec![]));
-    for (name, bytes) in disk.files().into_iter().filter(|(name, _)| !name.starts_with(['j', 'r'])) {
-        // Most of a small manifest is padding.
-        for at in (0..bytes.len()).filter(|&at| name != "manifest" || at % 4096 < 400 || at % 97 == 0) {
-            let mut changed = bytes.clone();
-            changed[at] ^= 1 << (at % 8);
-            disk.put(&name, changed);
-            let found = check(&disk).damage;
-            assert!(!found.is_empty() && found.iter().all(|d| d.path.ends_with(&name)), "{name} at {at}");
-        }
-        disk.put(&name, bytes);
+    // Most of a small manifest is padding.
+    assert_finds_any_flipped_bit(&disk, |name, at| name != "manifest" || at % 4096 < 400 || at % 97 == 0);
+}
+
+#[test]
+fn check_finds_a_flipped_bit_anywhere_in_the_log_a_list_or_a_large_payload() {
+    let disk = FakeDisk::new(1);
+    let mut store = with_lists(&disk);
+    let large = Item { payload: vec![7; 300].into(), ..item(0) };
+    let listed = vec![series(2, [0], vec![large], vec![])];
+    let update = Update { state: vec![entry("long", &"x".repeat(4000))], ..changes(&mut store, listed) };
+    store.archive.update(update).unwrap();
+    assert_eq!(names(&disk, "manifest").len(), 3);
+    assert_finds_any_flipped_bit(&disk, |name, at| !name.starts_with("manifest") || at < 50 || at % 97 == 0);
+}
+
+/// A series with an item from each of 18 checkpoints. The 17th has moved their sections into lists.
+fn with_lists(disk: &FakeDisk) -> Store {
+    let mut store = open(disk);
+    for round in 0..18 {
+        update(&mut store, vec![series(1, 0..=round, items([round]), vec![])]);
     }
+    store
+}
+
+#[test]
+fn a_bad_list_loses_its_members_is_reported_and_stops_no_checkpoint() {
+    let (disk, target) = (FakeDisk::new(1), FakeDisk::new(2));
+    drop(with_lists(&disk));
+    let (name, mut bytes) =
+        disk.files().into_iter().rfind(|(name, bytes)| name.starts_with('s') && bytes.len() > 400).unwrap();
+    // The first list follows the preamble, one item and its index.
+    bytes[110] ^= 1;
+    disk.put(&name, bytes);
+    let mut store = open(&disk);
+    let found = damage(store.reader.items(1, ALL, 1));
+    assert_eq!((found.series(), found.positions.clone()), (Some(1), Some(0..2)));
+    assert_eq!(store.reader.items(1, &[2..9, 9..18], usize::MAX).unwrap(), items(2..18));
+    assert_eq!(salvage(&disk, &target).unwrap().damage, std::slice::from_ref(&found));
+    assert_eq!(read_items(&open(&target), 1), items(2..18));
+    for head in [1, 5] {
+        update(&mut store, vec![series(1, head..18, vec![], vec![])]);
+    }
+    assert_eq!(damage(store.archive.compact()), found);
+    compact(&mut store);
+    assert_eq!((read_items(&store, 1), check(&disk).damage), (items(5..18), vec![]));
+}
+
+#[test]
+fn a_bad_large_payload_loses_only_itself_and_salvage_keeps_the_others_shared() {
+    let (disk, target) = (FakeDisk::new(1), FakeDisk::new(2));
+    let large: Vec<Item> = (0..3).map(|n| Item { payload: vec![b'a' + n as u8; 1 << 20].into(), ..item(n) }).collect();
+    update(&mut open(&disk), (0..4).map(|id| series(id, 0..3, large.clone(), vec![])).collect());
+    corrupt(&disk, "segment", b"bbbbbbbb");
+    assert_eq!(damage(open(&disk).reader.items(3, &[1..2, 2..3], 1)).positions, Some(1..2));
+    assert_eq!(salvage(&disk, &target).unwrap().items, 8);
+    let store = open(&target);
+    assert!(read_items(&store, 3) == [large[0].clone(), large[2].clone()]);
+    assert!(store.archive.usage().table_bytes < 3 << 20);
 }
 
 #[test]
@@ -167,7 +211,7 @@ fn a_missing_manifest_is_not_taken_for_an_empty_store() {
     let disk = filled();
     let mut store = open(&disk);
     write(&mut store, &[0; 30_000]);
-    checkpoint(&mut store, vec![stream(7, 0..30, vec![], vec![])]);
+    checkpoint(&mut store, vec![series(7, 0..30, vec![], vec![])]);
     disk.remove("manifest").unwrap();
     assert_eq!(damage(try_open(&disk)).to_string(), "fake/manifest is damaged at offset 0: the file is missing");
     assert_eq!(names(&disk, "segment").len(), 1);

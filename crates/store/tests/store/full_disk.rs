@@ -1,7 +1,7 @@
 //! A full disk shows early, loses nothing, and can be drained.
 
 use weirmq_store::fake::FakeDisk;
-use weirmq_store::{Checkpoint, Store};
+use weirmq_store::{Store, Update};
 
 use crate::harness::*;
 
@@ -9,7 +9,7 @@ use crate::harness::*;
 fn full() -> (FakeDisk, Store) {
     let disk = FakeDisk::new(1);
     let mut store = open(&disk);
-    checkpoint(&mut store, vec![stream(1, 0..1000, items(0..1000), vec![])]);
+    checkpoint(&mut store, vec![series(1, 0..1000, items(0..1000), vec![])]);
     disk.set_capacity(Some(disk.used_bytes()));
     (disk, store)
 }
@@ -43,7 +43,7 @@ fn the_store_starts_on_a_full_disk_and_compacts_its_way_out() {
     disk.crash();
     let mut store = open(&disk);
     assert_eq!(read_items(&store, 1).len(), 1000);
-    checkpoint(&mut store, vec![stream(1, (0..1000).step_by(20), vec![], vec![])]);
+    checkpoint(&mut store, vec![series(1, (0..1000).step_by(20), vec![], vec![])]);
     compact(&mut store);
     while store.allocator.top_up().unwrap() {}
     assert_eq!(read_items(&store, 1), items((0..1000).step_by(20)));
@@ -52,8 +52,8 @@ fn the_store_starts_on_a_full_disk_and_compacts_its_way_out() {
 #[test]
 fn a_checkpoint_too_large_for_the_reserve_fails_and_leaves_no_file() {
     let (disk, mut store) = full();
-    let large = cut(&mut store, vec![stream(1, 0..3000, items(1000..3000), vec![])]);
-    assert!(store.archive.checkpoint(large).unwrap_err().is_full());
+    let large = cut(&mut store, vec![series(1, 0..3000, items(1000..3000), vec![])]);
+    assert!(store.archive.update(large).unwrap_err().is_full());
     assert_eq!(names(&disk, "segment").len(), 1);
     assert_eq!(read_items(&store, 1).len(), 1000);
 }
@@ -77,14 +77,14 @@ fn keys_that_lack_room_to_merge_do_not_hold_back_the_freeing_of_messages() {
     let disk = FakeDisk::new(1);
     let mut store = open(&disk);
     let keys: Vec<_> = (0..600).map(|n| key(1, &n.to_string(), 10)).collect();
-    let streams = [
-        stream(1, 0..1000, items(0..1000), vec![]),
-        stream(1, 0..1000, vec![], vec![]),
-        stream(1, (0..1000).step_by(20), vec![], vec![]),
+    let listed = [
+        series(1, 0..1000, items(0..1000), vec![]),
+        series(1, 0..1000, vec![], vec![]),
+        series(1, (0..1000).step_by(20), vec![], vec![]),
     ];
-    for (stream, keys) in streams.into_iter().zip(keys.chunks(200)) {
-        let cut = Checkpoint { keys: keys.to_vec(), key_scopes: vec![1], ..cut(&mut store, vec![stream]) };
-        store.archive.checkpoint(cut).unwrap();
+    for (series, keys) in listed.into_iter().zip(keys.chunks(200)) {
+        let cut = Update { keys: keys.to_vec(), coverage: everything(&[1]), ..cut(&mut store, vec![series]) };
+        store.archive.update(cut).unwrap();
     }
     disk.set_capacity(Some(disk.used_bytes()));
     let before = store.archive.usage().table_bytes;

@@ -4,12 +4,16 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use weirmq_store::fake::FakeDisk;
-use weirmq_store::{Checkpoint, Disk, Item, KeyWrite, Options, Result, Store, Stream, Timer, TimerKey};
+use weirmq_store::{
+    Coverage, Damage, Disk, Error, Item, KeyWrite, Options, Recovered, Report, Result, Series, StateEntry, Store,
+    Timer, TimerKey, Update,
+};
 
 /// The store, and all that it replayed.
 pub(crate) fn open_with(disk: Arc<dyn Disk>, options: Options) -> Result<(Store, Vec<Vec<u8>>)> {
     let mut replayed = Vec::new();
-    let store = weirmq_store::open(disk, options, &mut |bytes| {
+    let store = weirmq_store::recover(disk, options, &mut |recovered| {
+        let (Recovered::Entry { value: bytes, .. } | Recovered::Records(bytes)) = recovered;
         replayed.push(bytes.to_vec());
         Ok(())
     })?;
@@ -49,27 +53,46 @@ pub(crate) fn key(scope: u64, id: &str, expires_ms: u64) -> KeyWrite {
     KeyWrite { key: [&scope.to_be_bytes(), id.as_bytes()].concat(), value: id.into(), expires_ms }
 }
 
-pub(crate) fn stream(id: u64, live: impl IntoIterator<Item = u64>, items: Vec<Item>, mut timers: Vec<Timer>) -> Stream {
+pub(crate) fn series(id: u64, live: impl IntoIterator<Item = u64>, items: Vec<Item>, mut timers: Vec<Timer>) -> Series {
     timers.sort_by_key(|timer| timer.key);
     let (items, timers) = (Box::new(items.into_iter()), Box::new(timers.into_iter()));
-    Stream { id, live: live.into_iter().collect(), timers_from: Some(TimerKey::MIN), items, timers }
+    Series { id, live: live.into_iter().collect(), timers_from: Some(TimerKey::MIN), items, timers }
 }
 
-pub(crate) fn cut(store: &mut Store, streams: Vec<Stream>) -> Checkpoint {
+pub(crate) fn entry(key: &str, value: &str) -> StateEntry {
+    (key.into(), Some(value.into()))
+}
+
+pub(crate) fn everything(live_scopes: &[u64]) -> Coverage {
+    Coverage::Everything { live_scopes: live_scopes.into() }
+}
+
+/// An update of these series alone.
+pub(crate) fn changes(store: &mut Store, series: Vec<Series>) -> Update {
     store.journal.sync().unwrap();
-    let mark = store.journal.mark();
-    Checkpoint { mark, now_ms: 0, state: b"state".to_vec(), streams, keys: Vec::new(), key_scopes: Vec::new() }
+    let (mark, coverage) = (store.journal.mark(), Coverage::Changes { dropped_scopes: vec![] });
+    Update { mark, now_ms: 0, state: vec![], series, keys: vec![], coverage }
 }
 
-pub(crate) fn checkpoint(store: &mut Store, streams: Vec<Stream>) {
-    let checkpoint = cut(store, streams);
-    store.archive.checkpoint(checkpoint).unwrap();
+pub(crate) fn update(store: &mut Store, series: Vec<Series>) {
+    let update = changes(store, series);
+    store.archive.update(update).unwrap();
+}
+
+/// An update that leaves nothing but these series, and the state "state".
+pub(crate) fn cut(store: &mut Store, series: Vec<Series>) -> Update {
+    Update { state: vec![entry("key", "state")], coverage: everything(&[]), ..changes(store, series) }
+}
+
+pub(crate) fn checkpoint(store: &mut Store, listed: Vec<Series>) {
+    let checkpoint = cut(store, listed);
+    store.archive.update(checkpoint).unwrap();
 }
 
 /// A checkpoint of keys alone, in the scopes 1 and 2.
 pub(crate) fn store_keys(store: &mut Store, now_ms: u64, keys: Vec<KeyWrite>) {
-    let checkpoint = Checkpoint { now_ms, keys, key_scopes: vec![2, 1], ..cut(store, vec![]) };
-    store.archive.checkpoint(checkpoint).unwrap();
+    let checkpoint = Update { now_ms, keys, coverage: everything(&[2, 1]), ..cut(store, vec![]) };
+    store.archive.update(checkpoint).unwrap();
 }
 
 /// Those of the writes that a lookup finds just so.
@@ -85,12 +108,12 @@ pub(crate) fn compact(store: &mut Store) {
 
 pub(crate) const ALL: &[Range<u64>] = &[Range { start: 0, end: u64::MAX }];
 
-pub(crate) fn read_items(store: &Store, stream: u64) -> Vec<Item> {
-    store.reader.items(stream, ALL, usize::MAX).unwrap()
+pub(crate) fn read_items(store: &Store, id: u64) -> Vec<Item> {
+    store.reader.items(id, ALL, usize::MAX).unwrap()
 }
 
-pub(crate) fn read_timers(store: &Store, stream: u64) -> Vec<Timer> {
-    store.reader.timers(stream, TimerKey::MIN, usize::MAX).unwrap().0
+pub(crate) fn read_timers(store: &Store, id: u64) -> Vec<Timer> {
+    store.reader.timers(id, TimerKey::MIN, usize::MAX).unwrap().0
 }
 
 /// The names of the files that start with `prefix`.
@@ -114,4 +137,19 @@ pub(crate) fn copy_of(disk: &FakeDisk) -> FakeDisk {
     let copy = FakeDisk::new(0);
     disk.files().into_iter().for_each(|(name, bytes)| copy.put(&name, bytes));
     copy
+}
+
+pub(crate) fn damage<T>(outcome: Result<T>) -> Damage {
+    match outcome.err().expect("the damage goes unnoticed") {
+        Error::Damage(damage) => *damage,
+        other => panic!("not damage: {other}"),
+    }
+}
+
+pub(crate) fn check(disk: &FakeDisk) -> Report {
+    weirmq_store::check(Arc::new(disk.clone()), &mut |done, all| assert!(done <= all)).unwrap()
+}
+
+pub(crate) fn salvage(disk: &FakeDisk, target: &FakeDisk) -> Result<Report> {
+    weirmq_store::salvage(Arc::new(disk.clone()), Arc::new(target.clone()), &mut |_, _| {})
 }

@@ -14,7 +14,7 @@ fn replay_gives_the_state_and_then_the_batches_after_its_mark() {
     write(&mut store, b"before");
     let checkpoint = cut(&mut store, vec![]);
     write(&mut store, b"during");
-    store.archive.checkpoint(checkpoint).unwrap();
+    store.archive.update(checkpoint).unwrap();
     write(&mut store, b"after");
     disk.crash();
     assert_eq!(replayed(&disk), [&b"state"[..], b"during", b"after"]);
@@ -91,7 +91,7 @@ fn a_journal_goes_on_when_moved_to_a_disk_of_another_sector_size() {
 fn a_refused_batch_stops_the_start_and_is_named() {
     let disk = FakeDisk::new(1);
     write(&mut open(&disk), b"one");
-    let opened = weirmq_store::open(Arc::new(disk), Options::tiny(), &mut |_| Err("unknown record".into()));
+    let opened = weirmq_store::recover(Arc::new(disk), Options::tiny(), &mut |_| Err("unknown record".into()));
     assert_eq!(
         opened.err().unwrap().to_string(),
         "cannot replay fake/journal-0000000001 at offset 4096: unknown record"

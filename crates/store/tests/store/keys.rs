@@ -1,7 +1,7 @@
 //! The key index: lookups, merges, and what becomes of garbage.
 
 use weirmq_store::fake::FakeDisk;
-use weirmq_store::{Checkpoint, KeyWrite};
+use weirmq_store::{KeyWrite, Update};
 
 use crate::harness::*;
 
@@ -56,8 +56,8 @@ fn the_keys_of_a_lost_scope_are_compacted_away_also_after_a_restart() {
     let (mut store, kept) = (open(&disk), vec![key(2, "kept", u64::MAX)]);
     let all = [numbered(0..1000, u64::MAX), kept.clone()].concat();
     store_keys(&mut store, 0, all.clone());
-    let checkpoint = Checkpoint { key_scopes: vec![2], ..cut(&mut store, vec![]) };
-    store.archive.checkpoint(checkpoint).unwrap();
+    let checkpoint = Update { coverage: everything(&[2]), ..cut(&mut store, vec![]) };
+    store.archive.update(checkpoint).unwrap();
     let mut store = open(&disk);
     compact(&mut store);
     assert_eq!(found(&store, &all), kept);

@@ -1,13 +1,15 @@
 //! The store through its public API, on a simulated disk and on a real one.
 
-#![allow(deprecated)]
-
 mod archive;
+mod compat;
+mod costs;
 mod crashes;
 mod damage;
 mod full_disk;
 mod harness;
 mod journal;
 mod keys;
+mod meter;
 mod model;
 mod real_disk;
+mod updates;

@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use weirmq_store::{Checkpoint, Options, OsDisk, Store};
+use weirmq_store::{Options, OsDisk, Store, Update};
 
 use crate::harness::*;
 
@@ -16,9 +16,9 @@ fn open_at(path: &Path) -> (Store, Vec<Vec<u8>>) {
 fn everything_survives_a_reopening() {
     let directory = tempfile::tempdir().unwrap();
     let (mut store, _) = open_at(directory.path());
-    let streams = vec![stream(1, 0..2000, items(0..2000), vec![timer(5, 5)])];
-    let checkpoint = Checkpoint { keys: vec![key(3, "id", 9)], key_scopes: vec![3], ..cut(&mut store, streams) };
-    store.archive.checkpoint(checkpoint).unwrap();
+    let listed = vec![series(1, 0..2000, items(0..2000), vec![timer(5, 5)])];
+    let checkpoint = Update { keys: vec![key(3, "id", 9)], coverage: everything(&[3]), ..cut(&mut store, listed) };
+    store.archive.update(checkpoint).unwrap();
     let large = vec![7; 3_000_000];
     write(&mut store, b"small");
     while store.allocator.top_up().unwrap() {}

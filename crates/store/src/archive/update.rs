@@ -1,0 +1,152 @@
+//! Checkpoints: the tables and the edits that an update comes to.
+
+use std::collections::BTreeSet;
+use std::io;
+
+use super::{Archive, Draft};
+use crate::catalog::{Edit, Positions, StoredSeries};
+use crate::format::Name;
+use crate::keys::{self, KeyTable};
+use crate::manifest::StateChange;
+use crate::reserve::Claim;
+use crate::table::{Entry, Kind, Writer};
+use crate::{Coverage, Error, Item, KeyWrite, Result, Series, Timer, TimerKey, Update};
+
+impl Archive {
+    /// Stores a checkpoint, and frees the journal before its mark and the files that hold only garbage.
+    ///
+    /// After a failure the last checkpoint stands, and the next one must bring all of this one's changes again.
+    #[doc(hidden)]
+    pub fn update(&mut self, update: Update) -> Result<()> {
+        self.store(update, None)
+    }
+
+    /// [`update`](Self::update), with a state in one piece that comes before the entries.
+    pub(crate) fn store(&mut self, update: Update, whole: Option<Vec<u8>>) -> Result<()> {
+        self.check_order(&update)?;
+        let Update { mark, now_ms, state, series, keys, coverage } = update;
+        let clears = matches!(coverage, Coverage::Everything { .. });
+        let timer_sections = self.reader.catalog().extra_sections(Kind::Timers);
+        self.change(StateChange { clears, whole, entries: state }, |draft| {
+            (draft.header.mark, draft.header.now_ms) = (mark, now_ms);
+            if clears {
+                drop_unlisted(draft, &series)?;
+            }
+            write_series(draft, series)?;
+            write_keys(draft, &keys, coverage)
+        })?;
+        self.keep_up_with_timers(timer_sections, now_ms);
+        Ok(())
+    }
+
+    fn check_order(&self, update: &Update) -> Result<()> {
+        let problem = if update.mark.index() < self.reader.catalog().header().mark.index() {
+            "its mark is before that of the last one"
+        } else if !update.series.is_sorted_by(|a, b| a.id < b.id) {
+            "its series do not ascend"
+        } else if !update.state.is_sorted_by(|a, b| a.0 < b.0) {
+            "the keys of its state do not ascend"
+        } else {
+            return Ok(());
+        };
+        let cause = io::Error::new(io::ErrorKind::InvalidInput, problem);
+        Err(Error::Io { action: "store a checkpoint in", path: self.volume.directory.disk.path().into(), cause })
+    }
+}
+
+fn drop_unlisted(draft: &mut Draft, listed: &[Series]) -> Result<()> {
+    let catalog = draft.catalog;
+    for (&id, old) in catalog.series() {
+        if listed.binary_search_by_key(&id, |series| series.id).is_err() {
+            for kind in Kind::ALL {
+                draft.surviving((id, old), kind, &Positions::default(), None)?;
+            }
+            draft.set_series(id, None, [Vec::new(), Vec::new()]);
+        }
+    }
+    Ok(())
+}
+
+fn write_series(draft: &mut Draft, mut listed: Vec<Series>) -> Result<()> {
+    let [mut segment, mut run] = Kind::ALL.map(|kind| draft.begin_table(Claim::Table, kind, None));
+    // No series after the last one with items could share a payload, so a lone backlog pays nothing for sharing.
+    let last_with_items = listed.iter_mut().rposition(has_items);
+    let (catalog, unknown) = (draft.catalog, StoredSeries::default());
+    for (i, series) in listed.into_iter().enumerate() {
+        let (id, live) = (series.id, Positions::from(series.live));
+        let old = (id, catalog.series().get(&id).unwrap_or(&unknown));
+
+        let mut items = draft.surviving(old, Kind::Items, &live, Some(TimerKey::MIN))?;
+        push_items(&mut segment, &live, series.items, Some(i) != last_with_items)?;
+        items.extend(draft.end_series(&mut segment, id, &live)?);
+        draft.fold(&mut segment, id, &mut items)?;
+
+        let mut timers = draft.surviving(old, Kind::Timers, &live, series.timers_from)?;
+        push_timers(&mut run, &live, series.timers)?;
+        timers.extend(draft.end_series(&mut run, id, &live)?);
+        draft.set_series(id, Some(live), [items, timers]);
+    }
+    draft.finish_table(segment)?;
+    draft.finish_table(run)
+}
+
+fn has_items(series: &mut Series) -> bool {
+    let mut items = std::mem::replace(&mut series.items, Box::new(std::iter::empty())).peekable();
+    let has_any = items.peek().is_some();
+    if has_any {
+        series.items = Box::new(items);
+    }
+    has_any
+}
+
+fn push_items(writer: &mut Writer, live: &Positions, items: impl Iterator<Item = Item>, lend: bool) -> Result<()> {
+    items.filter(|item| live.contains(item.position)).try_for_each(|item| {
+        let entry = Entry::new(TimerKey::of_item(item.position), item.enqueued_ms, Some(item.payload));
+        writer.push(live, entry, lend)
+    })
+}
+
+fn push_timers(writer: &mut Writer, live: &Positions, timers: impl Iterator<Item = Timer>) -> Result<()> {
+    let mut previous = None;
+    timers
+        .filter(|timer| live.contains(timer.key.position) && previous.replace(timer.key) != Some(timer.key))
+        .try_for_each(|timer| writer.push(live, Entry::new(timer.key, timer.key.due_ms, timer.payload), false))
+}
+
+fn write_keys(draft: &mut Draft, writes: &[KeyWrite], coverage: Coverage) -> Result<()> {
+    let (index, now_ms) = (draft.catalog.keys(), draft.header.now_ms);
+    let (added, dropped): (BTreeSet<u64>, BTreeSet<u64>) = match coverage {
+        Coverage::Changes { dropped_scopes } => {
+            let dropped = BTreeSet::from_iter(dropped_scopes);
+            let mut written = BTreeSet::new();
+            written.extend(writes.iter().map(|write| keys::scope_of(&write.key)));
+            (&written - &dropped, dropped)
+        }
+        Coverage::Everything { live_scopes } => {
+            let live = BTreeSet::from_iter(live_scopes);
+            let dropped = &index.scopes - &live;
+            (live, dropped)
+        }
+    };
+    for &scope in added.iter().filter(|scope| !index.scopes.contains(scope)) {
+        draft.push(Edit::AddScope(scope));
+    }
+    for &scope in dropped.iter().filter(|scope| index.scopes.contains(scope)) {
+        draft.push(Edit::RemoveScope(scope));
+    }
+
+    let unexpired = index.tables.iter().filter(|table| !table.has_expired(now_ms));
+    if writes.is_empty() && unexpired.clone().count() == index.tables.len() {
+        return Ok(());
+    }
+    let mut tables: Vec<KeyTable> = unexpired.cloned().collect();
+    if !writes.is_empty() {
+        if tables.is_empty() {
+            draft.header.key_seed = draft.volume.directory.disk.random();
+        }
+        let newest = keys::KeyIndex { seed: draft.header.key_seed, now_ms, scopes: added, tables: Vec::new() };
+        tables.extend(newest.write_table(writes, draft.sink(Claim::Table, Name::Keys))?);
+    }
+    draft.push(Edit::KeyTables(tables));
+    Ok(())
+}
