@@ -256,6 +256,11 @@ impl<'a> Source<'a> {
             }
             self.advance(self.scan.bytes() - before);
         }
+        for cut in self.scan.cut_files()? {
+            if !report.damage.contains(&cut) {
+                report.damage.push(cut);
+            }
+        }
         self.advance(self.total_bytes);
         Ok(())
     }

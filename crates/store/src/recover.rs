@@ -81,6 +81,7 @@ pub(crate) fn recover_as(form: StateForm, disk: Arc<dyn Disk>, options: Options,
     }
 
     let is_older = version.or(scan.first_version()?).is_some_and(|version| version < FORMAT_VERSION);
+    let repairs = scan.cut_files()?;
     let reader = Reader::new(Files::new(&directory, &options), catalog);
     let reserve = Reserve::open(&directory, options.reserve_bytes)?;
     let volume = Arc::new(Volume { directory, reserve, options });
@@ -94,7 +95,7 @@ pub(crate) fn recover_as(form: StateForm, disk: Arc<dyn Disk>, options: Options,
         Err(error) if !error.is_full() => return Err(error),
         _ => {}
     }
-    let journal = Journal::resume(pool.clone(), scan.end(), scan.bytes())?;
+    let journal = Journal::resume(pool.clone(), scan.end(), scan.bytes(), repairs)?;
     Ok(Store { journal, allocator: Allocator::new(pool), archive, reader })
 }
 

@@ -7,6 +7,9 @@ use crate::disk::{Access, Directory, Handle, PAGE};
 use crate::format::{self, Name, PREAMBLE_BYTES, u32_at, u64_at};
 
 pub(super) const HEAD_BYTES: usize = 56;
+/// A file that lacks more than this is not filled up again. No journal file comes near that size.
+const MAX_MISSING_BYTES: u64 = 1 << 30;
+pub(super) const CUT_SHORT: &str = "the file is cut short";
 
 /// The first page of a journal file.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -34,6 +37,7 @@ pub(super) struct JournalFile {
 }
 
 impl JournalFile {
+    /// The file may be [cut short](Self::is_cut_short) after its header.
     pub(super) fn open(directory: &Directory, number: u64) -> Result<Self> {
         let handle = directory.open(Name::Journal(number), Access::Read)?;
         format::check_preamble(&handle, 0)?;
@@ -41,10 +45,27 @@ impl JournalFile {
         if header.bytes <= PAGE || !header.bytes.is_multiple_of(PAGE) {
             return Err(handle.damage(PREAMBLE_BYTES, "the header is malformed"));
         }
-        if handle.opened_bytes() < header.bytes {
-            return Err(handle.damage(handle.opened_bytes(), "the file is cut short"));
+        if header.bytes.saturating_sub(handle.opened_bytes()) > MAX_MISSING_BYTES {
+            return Err(handle.damage(handle.opened_bytes(), CUT_SHORT));
         }
         Ok(Self { number, header, handle })
+    }
+
+    /// Whether the file lacks even its header.
+    pub(super) fn is_empty(directory: &Directory, number: u64) -> Result<bool> {
+        Ok(directory.open(Name::Journal(number), Access::Read)?.opened_bytes() == 0)
+    }
+
+    pub(super) fn is_cut_short(&self) -> bool {
+        self.handle.opened_bytes() < self.header.bytes
+    }
+
+    /// Fills `buffer`, with zeros for what has been cut off.
+    pub(super) fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        let held = self.handle.opened_bytes().saturating_sub(offset).min(buffer.len() as u64);
+        let (present, missing) = buffer.split_at_mut(held as usize);
+        missing.fill(0);
+        if present.is_empty() { Ok(()) } else { self.handle.read(offset, present) }
     }
 }
 

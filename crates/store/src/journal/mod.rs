@@ -16,7 +16,7 @@ pub(crate) use self::pool::JournalPool;
 pub(crate) use self::scan::Scan;
 use crate::disk::{Aligned, PAGE};
 use crate::reserve::Claim;
-use crate::{Error, Result};
+use crate::{Damage, Error, Result};
 
 /// Each stays open until it is synced.
 const MAX_UNSYNCED_FILES: usize = 32;
@@ -57,11 +57,12 @@ pub struct Journal {
     bytes_since_mark: u64,
     sync_failed: bool,
     buffer: Aligned,
+    repairs: Vec<Damage>,
 }
 
 impl Journal {
     /// Continues after `end`, up to which all is synced and `tail_bytes` follow the last checkpoint.
-    pub(crate) fn resume(pool: Arc<JournalPool>, end: Mark, tail_bytes: u64) -> Result<Self> {
+    pub(crate) fn resume(pool: Arc<JournalPool>, end: Mark, tail_bytes: u64, repairs: Vec<Damage>) -> Result<Self> {
         let file = pool.take(0)?;
         let offset = end.offset.next_multiple_of(file.handle.sector_bytes());
         pool.consume(offset - PAGE, 0);
@@ -73,8 +74,16 @@ impl Journal {
             bytes_since_mark: tail_bytes,
             sync_failed: false,
             buffer: Aligned::default(),
+            repairs,
             pool,
         })
+    }
+
+    /// The files that recovery found cut short, and has filled up. Batches at the journal's end may be lost with what
+    /// they lacked, so the caller should report them.
+    #[doc(hidden)]
+    pub fn repairs(&self) -> &[Damage] {
+        &self.repairs
     }
 
     /// Appends one batch, which recovery replays whole or not at all. An empty one is not replayed.

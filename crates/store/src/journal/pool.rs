@@ -49,7 +49,12 @@ impl JournalPool {
             written_bytes: AtomicU64::new(0),
         };
         for &number in numbers {
-            pool.take_over(number, current)?;
+            if number > current && JournalFile::is_empty(&volume.directory, number)? {
+                let spare = pool.allocate_urgently(0)?;
+                pool.enlist(&mut { number }, spare)?;
+            } else {
+                pool.take_over(number, current)?;
+            }
         }
         if numbers.is_empty() {
             let mut spare = pool.allocate(pool.file_bytes(), Claim::Journal)?;
@@ -60,11 +65,15 @@ impl JournalPool {
     }
 
     fn take_over(&self, number: u64, current: u64) -> Result<()> {
-        let directory = &self.volume.directory;
+        let Volume { directory, reserve, .. } = &*self.volume;
         let mut file = JournalFile::open(directory, number)?;
+        let is_cut_short = file.is_cut_short();
         file.handle = directory.open(Name::Journal(number), Access::Sectors)?;
+        if is_cut_short {
+            reserve.spend(Claim::Journal, || file.handle.resize(file.header.bytes))?;
+        }
         // After a killed process, recovery may have read batches that are not durable yet.
-        if number <= current {
+        if is_cut_short || number <= current {
             file.handle.sync()?;
         }
         let mut files = lock(&self.files);

@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use super::Mark;
-use super::frame::{HEAD_BYTES, Head, JournalFile};
+use super::frame::{CUT_SHORT, HEAD_BYTES, Head, JournalFile};
 use crate::disk::{Access, Directory, MIN_SECTOR, PAGE};
 use crate::format::{self, Name};
-use crate::{Error, Result};
+use crate::{Damage, Error, Result};
 
 const WINDOW_BYTES: u64 = 256 << 10;
 
@@ -48,6 +48,21 @@ impl Scan {
     pub(crate) fn file_bytes(&self) -> u64 {
         let files = self.numbers.iter().filter_map(|&number| JournalFile::open(&self.directory, number).ok());
         files.map(|file| file.header.bytes).sum()
+    }
+
+    /// The files that are shorter than they were made. What they lack is read as never written.
+    pub(crate) fn cut_files(&self) -> Result<Vec<Damage>> {
+        let mut cut = Vec::new();
+        for &number in &self.numbers {
+            let length = match JournalFile::open(&self.directory, number) {
+                Ok(file) => file.is_cut_short().then(|| file.handle.opened_bytes()),
+                Err(error) if error.is_damage() => JournalFile::is_empty(&self.directory, number)?.then_some(0),
+                Err(error) => return Err(error),
+            };
+            let path = self.directory.path_of(Name::Journal(number));
+            cut.extend(length.map(|length| Damage::new(path, length, CUT_SHORT.into())));
+        }
+        Ok(cut)
     }
 
     /// The format version of the first file, if there is one.
@@ -120,7 +135,7 @@ impl Scan {
         offsets.dedup();
         for offset in offsets {
             let (number, offset) = if offset < file_bytes { (at.file, offset) } else { (at.file + 1, PAGE) };
-            if !self.numbers.contains(&number) {
+            if !self.numbers.contains(&number) || number > at.file && JournalFile::is_empty(&self.directory, number)? {
                 break;
             }
             if self.sought.1 == file_bytes && self.sought.0 == at.file {
@@ -154,9 +169,12 @@ impl Scan {
     /// The first intact head after the last batch that `wanted` accepts, with its file and offset.
     fn find(&mut self, wanted: impl Fn(&Head) -> bool, skip_damage: bool) -> Result<Option<(u64, u64, Head)>> {
         for number in self.numbers.clone().into_iter().filter(|&number| number >= self.end.file).collect::<Vec<_>>() {
+            if JournalFile::is_empty(&self.directory, number)? {
+                continue;
+            }
             let file_bytes = match self.open(number) {
                 Err(error) if skip_damage && error.is_damage() => continue,
-                file => file?.header.bytes,
+                file => file.map(|file| file.header.bytes.min(file.handle.opened_bytes().max(PAGE)))?,
             };
             let start = if number == self.end.file { self.end.offset.clamp(PAGE, file_bytes) } else { PAGE };
             for offset in (start.next_multiple_of(MIN_SECTOR)..file_bytes).step_by(MIN_SECTOR as usize) {
@@ -190,7 +208,7 @@ impl Scan {
         if range.start < self.window.0 || range.end > self.window.0 + self.window.1.len() as u64 {
             let mut bytes = std::mem::take(&mut self.window.1);
             bytes.resize((end - range.start) as usize, 0);
-            self.open(number)?.handle.read(range.start, &mut bytes)?;
+            self.open(number)?.read(range.start, &mut bytes)?;
             self.window = (range.start, bytes);
         }
         Ok((range.start - self.window.0) as usize..(range.end - self.window.0) as usize)

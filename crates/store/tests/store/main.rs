@@ -4,6 +4,7 @@ mod archive;
 mod compat;
 mod costs;
 mod crashes;
+mod cut_journal;
 mod damage;
 mod full_disk;
 mod harness;
