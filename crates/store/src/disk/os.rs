@@ -13,11 +13,15 @@ use super::system::{physical_sector_bytes, write_behind, write_directly};
 use super::{Access, Disk, DiskFile, PAGE};
 use crate::{Error, Result};
 
+const LOCK_FILE: &str = "lock";
+
 /// A data directory on the machine's file system. It stays locked until this is dropped.
 #[derive(Debug)]
 pub struct OsDisk {
     path: PathBuf,
     directory: File,
+    /// Holds the lock that other hosts see.
+    _lock_file: Option<File>,
     sector_bytes: u64,
 }
 
@@ -30,21 +34,48 @@ impl OsDisk {
             path: path.into(),
             cause,
         })?;
-        Self::open_existing(path)
+        Self::lock(path, true)
     }
 
     /// Locks a directory that must exist already.
     pub fn open_existing(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
+        Self::lock(path.as_ref(), false)
+    }
+
+    fn lock(path: &Path, creates_file: bool) -> Result<Self> {
         let failure = |action, cause| Error::Io { action, path: path.into(), cause };
-        // The lock is on the directory itself, which needs no space on a full disk and cannot be deleted by mistake.
-        let directory = File::open(path).map_err(|cause| failure("open the data directory", cause))?;
-        directory.try_lock().map_err(|error| match error {
+        let refusal = |error| match error {
             TryLockError::WouldBlock => Error::Locked(path.into()),
             TryLockError::Error(cause) => failure("lock the data directory", cause),
-        })?;
+        };
+        // A lock on the directory itself needs no space on a full disk, and cannot be deleted by mistake.
+        let directory = File::open(path).map_err(|cause| failure("open the data directory", cause))?;
+        directory.try_lock().map_err(refusal)?;
+        let lock_file = lock_file(&path.join(LOCK_FILE), creates_file).map_err(refusal)?;
         let sector_bytes = physical_sector_bytes(&directory).unwrap_or(PAGE);
-        Ok(Self { path: path.into(), directory, sector_bytes })
+        Ok(Self { path: path.into(), directory, _lock_file: lock_file, sector_bytes })
+    }
+}
+
+/// NFS keeps the lock of a directory to one host, and passes that of a file on to the server.
+///
+/// A check creates no file, since it may run as another user than the broker, or on a directory that is not ours.
+fn lock_file(path: &Path, creates: bool) -> Result<Option<File>, TryLockError> {
+    use io::ErrorKind::{NotFound, PermissionDenied, QuotaExceeded, ReadOnlyFilesystem, StorageFull};
+    let opened = OpenOptions::new().read(true).write(true).create(creates).mode(0o600).open(path);
+    let (opened, is_writable) = match opened {
+        Err(cause) if !creates && matches!(cause.kind(), PermissionDenied | ReadOnlyFilesystem) => {
+            (File::open(path), false)
+        }
+        opened => (opened, true),
+    };
+    match opened {
+        Ok(file) if is_writable => file.try_lock().map(|()| Some(file)),
+        // NFS locks a file that is open only for reading in no other way. That still keeps a broker out.
+        Ok(file) => file.try_lock_shared().map(|()| Some(file)),
+        // Nobody holds a file that does not exist, and a full disk must not stop the start.
+        Err(cause) if matches!(cause.kind(), NotFound | StorageFull | QuotaExceeded) => Ok(None),
+        Err(cause) => Err(TryLockError::Error(cause)),
     }
 }
 
@@ -62,7 +93,8 @@ impl Disk for OsDisk {
     }
 
     fn list(&self) -> io::Result<Vec<String>> {
-        fs::read_dir(&self.path)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+        let names = fs::read_dir(&self.path)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
+        names.filter(|name| !name.as_ref().is_ok_and(|name| name == LOCK_FILE)).collect()
     }
 
     fn open(&self, name: &str, access: Access) -> io::Result<Box<dyn DiskFile>> {

@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use weirmq_store::{Options, OsDisk, Store, Update};
+use weirmq_store::{Disk, Error, Options, OsDisk, Store, Update};
 
 use crate::harness::*;
 
@@ -43,4 +43,20 @@ fn the_directory_is_private_and_locked() {
     assert!(OsDisk::open(&path).unwrap_err().to_string().contains("is locked by another weirmq process"));
     drop(first);
     OsDisk::open(&path).unwrap();
+}
+
+#[test]
+fn a_lock_on_the_file_alone_keeps_others_out_as_one_from_another_host_would() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("lock");
+    drop(OsDisk::open_existing(&directory).unwrap());
+    assert!(!path.exists(), "a check must create nothing");
+    let disk = OsDisk::open(&directory).unwrap();
+    assert_eq!(disk.list().unwrap(), [""; 0]);
+    let other_host = std::fs::File::open(path).unwrap();
+    assert!(other_host.try_lock().is_err());
+    drop(disk);
+    other_host.try_lock().unwrap();
+    assert!(matches!(OsDisk::open(&directory), Err(Error::Locked(_))));
+    assert!(matches!(OsDisk::open_existing(&directory), Err(Error::Locked(_))));
 }
