@@ -105,12 +105,17 @@ impl Archive {
         let written = write(&mut draft);
         let Change { header, edits, mut begun, damage } = draft.finish();
         let dropped: Vec<Name> = edits.iter().flat_map(|edit| catalog.files_dropped_by(edit)).collect();
-        drop(catalog);
         self.next_table = header.next_table;
-        let renamed = written
-            .and_then(|value| self.manifest.append(&self.volume, header, &edits, &state, &mut begun).map(|()| value));
+        let old_log = self.manifest.files();
+        let renamed = written.and_then(|value| {
+            self.manifest.append(&self.volume, &catalog, header, &edits, &state, &mut begun).map(|()| value)
+        });
+        drop(catalog);
         let value = self.make_durable(renamed, begun)?;
         drop(state);
+        if self.manifest.files() != old_log {
+            self.needless.extend(old_log);
+        }
 
         let touched = Touched::by(&edits);
         self.reader.apply(header, edits);

@@ -115,22 +115,26 @@ impl Manifest {
         2 * self.log.file_bytes
     }
 
-    /// Stores a change. The files that this may create are added to `begun`.
+    /// Stores a change to `catalog`. The files that this may create are added to `begun`.
     pub(crate) fn append(
         &mut self,
         volume: &Volume,
+        catalog: &Catalog,
         header: Header,
         edits: &[Edit],
         state: &StateChange,
         begun: &mut Vec<Name>,
     ) -> Result<()> {
-        let is_first = self.log.end_place() == 0;
-        let mut log = self.log.clone();
+        // Appending a large new state would only be followed by writing it again in a new log.
+        let starts_anew = state.clears && state.bytes() > self.allowed_growth_bytes(&volume.options);
+        let mut log = if starts_anew { Log::default() } else { self.log.clone() };
+        let is_first = log.end_place() == 0;
         if log.file_bytes == 0 {
             self.number(&mut log, begun);
         }
         let mut writer = LogWriter::new(volume, Claim::Manifest, log);
-        let written = write_edits(&mut writer, edits).and_then(|()| state.write(&mut writer));
+        let written = if starts_anew { write_edits(&mut writer, catalog.as_edits()) } else { Ok(()) };
+        let written = written.and_then(|()| write_edits(&mut writer, edits)).and_then(|()| state.write(&mut writer));
         let stored = written.and_then(|()| writer.finish()).and_then(|log| {
             let log = if is_first { as_base(log) } else { log };
             self.replace(volume, Claim::Manifest, Root { header, log })
@@ -140,7 +144,11 @@ impl Manifest {
 
     /// Whether the log is due to be [written anew](Self::rewrite). That costs at most three times what was added.
     pub(crate) fn is_outgrown(&self, options: &Options) -> bool {
-        self.log.added_bytes > (self.log.base_bytes / 2).max(32 * options.block_bytes).max(self.retry_at_bytes)
+        self.log.added_bytes > self.allowed_growth_bytes(options).max(self.retry_at_bytes)
+    }
+
+    fn allowed_growth_bytes(&self, options: &Options) -> u64 {
+        (self.log.base_bytes / 2).max(32 * options.block_bytes)
     }
 
     /// Replaces the log with one that says the same without its history. Returns the damage that this has healed.
@@ -163,7 +171,6 @@ impl Manifest {
             run.push(part)?;
         }
         self.replace(volume, claim, Root { header: catalog.header(), log: as_base(writer.finish()?) })?;
-        self.retry_at_bytes = 0;
         Ok(state.take_damage())
     }
 
@@ -193,6 +200,9 @@ impl Manifest {
             directory.sync()?;
             directory.rename(Name::NewManifest, Name::Manifest)
         })?;
+        if root.log.number != self.log.number {
+            self.retry_at_bytes = 0;
+        }
         self.log = root.log;
         Ok(())
     }

@@ -22,6 +22,11 @@ pub(crate) struct StateChange {
 }
 
 impl StateChange {
+    pub(super) fn bytes(&self) -> u64 {
+        let entries = self.entries.iter().map(|(key, value)| key.len() + value.as_ref().map_or(0, Vec::len));
+        (self.whole.as_ref().map_or(0, Vec::len) + entries.sum::<usize>()) as u64
+    }
+
     pub(super) fn write(&self, writer: &mut LogWriter) -> Result<()> {
         if self.clears {
             writer.push_block(tag::CLEAR_STATE, &[])?;

@@ -71,6 +71,22 @@ fn a_quiet_series_takes_under_300_bytes_and_its_state_none_even_during_recovery(
 }
 
 #[test]
+fn a_state_that_replaces_everything_is_written_once_to_each_copy_of_the_log() {
+    let (mut store, directory) = new_store(Options::default());
+    for round in 0..3 {
+        let state = (0..4u8).map(|key| (vec![key], Some(vec![round; MIB as usize / 4]))).collect();
+        let listed = vec![backlog(1, 3, items([round.into()]), vec![])];
+        let update = Update { state, ..cut(&mut store, listed) };
+        let cost = measure(|| store.archive.update(update).unwrap());
+        assert!(cost.written < 2 * MIB + MIB / 16 && cost.read == 0, "{cost:?}");
+        let files = directory.path().read_dir().unwrap().map(|file| file.unwrap().file_name());
+        assert_eq!(files.filter(|name| name.to_string_lossy().starts_with("manifest-")).count(), 2);
+    }
+    drop(store);
+    assert_eq!(read_items(&open_in(&directory, Options::default()), 1), items(0..3));
+}
+
+#[test]
 fn a_backlog_with_many_holes_writes_only_the_new_ones() {
     let (mut store, _directory) = new_store(Options::default());
     let mut holed = |hole, items| {

@@ -175,8 +175,9 @@ impl User {
 
     fn change_state(&mut self, cut: &mut Cut, number: usize, is_complete: bool) -> Vec<StateEntry> {
         let (rng, mut changes) = (&mut self.rng, BTreeMap::from([entry("cut", &number.to_string())]));
+        let longest = if rng.u8(..4) == 0 { 2000 } else { 400 };
         for _ in 0..rng.usize(..20) {
-            let value = (rng.u8(..4) > 0).then(|| vec![rng.u8(..); rng.usize(..400)]);
+            let value = (rng.u8(..4) > 0).then(|| vec![rng.u8(..); rng.usize(..longest)]);
             changes.insert(vec![rng.u8(..12); rng.usize(..4)], value);
         }
         for (key, value) in changes.clone() {
