@@ -47,7 +47,7 @@ pub fn run(data_dir: &Path, salvage: Option<&Path>, progress: &mut dyn FnMut(u64
     let owner_of = stream_names(report.state.as_deref().unwrap_or_default());
     let damage = report.damage.iter().map(|damage| Damage {
         description: damage.to_string(),
-        owner: damage.stream.and_then(|stream| owner_of(StreamId(stream))),
+        owner: damage.series().and_then(|stream| owner_of(StreamId(stream))),
         lost: damage.positions.as_ref().map(|lost| lost.end.saturating_sub(lost.start)),
     });
     Ok(Findings {

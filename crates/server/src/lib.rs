@@ -2,6 +2,7 @@
 //!
 //! This crate is internal. All that it exports is for the `weirmq` command, and may change in any release.
 
+mod binding_walk;
 #[doc(hidden)]
 pub mod check;
 #[doc(hidden)]
@@ -17,6 +18,7 @@ pub mod http;
 mod listener;
 #[doc(hidden)]
 pub mod logging;
+mod memory;
 mod monitor;
 mod node;
 #[doc(hidden)]
@@ -27,5 +29,13 @@ pub mod tls;
 
 #[doc(hidden)]
 pub use self::forms::policies::takes_milliseconds;
+
+/// Runs the broker until it is told to stop.
 #[doc(hidden)]
-pub use self::server::serve;
+pub fn serve(config: config::Config, limits: config::Limits) -> anyhow::Result<()> {
+    // The AMQP side and the HTTP side meet only here.
+    server::serve(config, limits, |node| {
+        let sites = http::Sites::new(node);
+        std::sync::Arc::new(move |service, accepted| sites.spawn(service, accepted))
+    })
+}

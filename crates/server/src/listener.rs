@@ -17,6 +17,8 @@ const BACKLOG: u32 = 4096;
 /// File descriptors that no connection may take, so that the store always has some.
 const STORE_FILES: u64 = 256;
 const MAX_HTTP_CONNECTIONS: u64 = 1024;
+/// A writer is woken once a third of the buffer is free. With one of megabytes, a slow reader would look stalled.
+const HTTP_SEND_BUFFER_BYTES: u32 = 256 << 10;
 /// What is asked for where the hard limit on open files is none.
 const PLENTY_OF_FILES: u64 = 1 << 20;
 const WARN_EVERY: Duration = Duration::from_secs(10);
@@ -126,6 +128,9 @@ impl Listener {
         // Accepted sockets inherit these.
         socket.set_nodelay(true)?;
         socket.set_keepalive(true)?;
+        if address.service != Service::Amqp {
+            socket.set_send_buffer_size(HTTP_SEND_BUFFER_BYTES)?;
+        }
         socket.bind(address.socket)?;
         address.socket = socket.local_addr()?;
         Ok(Self { address, socket })

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use crate::config::Config;
+use crate::config::{Config, Limits};
 use crate::engine::Engine;
 use crate::listener::{Address, Admission};
 use crate::passwords::Passwords;
 
 pub(crate) struct Node {
     pub(crate) config: Config,
+    pub(crate) limits: Limits,
     pub(crate) engine: Arc<Engine>,
     pub(crate) passwords: Passwords,
     pub(crate) addresses: Vec<Address>,

@@ -1,4 +1,4 @@
-//! Every key but those of listeners, and the field of [`Config`] that it sets.
+//! Every key but those of listeners, and the field of [`Config`] or [`Limits`] that it sets.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::sheet::{Sheet, Source};
 use super::values::{FrameSize, Integer, InternalBackend, Name, Nothing, Share, Size, Value};
-use super::{AuthMechanism, Config, FirstStart, Log, Threshold, listener_keys};
+use super::{AuthMechanism, Config, FirstStart, Limits, Log, Threshold, listener_keys};
 
 type Millis = Integer<1, { u32::MAX as u64 }>;
 type Short = Integer<0, { u16::MAX as u64 }>;
@@ -62,6 +62,17 @@ pub(super) fn read(sheet: &mut Sheet) -> Result<Config> {
             level: sheet.get("log.console.level", default.log.level)?,
             format: sheet.get("log.console.formatter", default.log.format)?,
         },
+    })
+}
+
+pub(super) fn limits(sheet: &mut Sheet) -> Result<Limits> {
+    type Cost = Integer<1, { u64::MAX }>;
+    let default = Limits::default();
+    let stall_ms = Integer(default.memory_stall_timeout.as_millis() as u64);
+    Ok(Limits {
+        total_memory_override: sheet.optional::<Size<1>>("total_memory_available_override_value")?.map(|size| size.0),
+        transaction_cost_limit: sheet.get::<Cost>("transaction_cost_limit", Integer(default.transaction_cost_limit))?.0,
+        memory_stall_timeout: Duration::from_millis(sheet.get::<Millis>("memory_stall_timeout", stall_ms)?.0),
     })
 }
 

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow};
 
 use super::sheet::{Setting, Sheet, Source};
 use super::values::Value;
-use super::{Config, keys, syntax, unknown};
+use super::{Config, Limits, keys, syntax, unknown};
 
 /// Collects settings. Each one given beats those given before it.
 #[derive(Default)]
@@ -79,9 +79,16 @@ impl Loader {
     }
 
     /// Checks everything that was given.
-    pub fn finish(mut self) -> Result<Loaded> {
+    pub fn finish(self) -> Result<Loaded> {
+        Ok(self.finish_with_limits()?.0)
+    }
+
+    /// The same, with the settings that are not in [`Config`].
+    #[doc(hidden)]
+    pub fn finish_with_limits(mut self) -> Result<(Loaded, Limits)> {
         let config = keys::read(&mut self.sheet)?;
+        let limits = keys::limits(&mut self.sheet)?;
         unknown::judge(&mut self.sheet)?;
-        Ok(Loaded { config, settings: self.sheet.settings, warnings: self.sheet.warnings })
+        Ok((Loaded { config, settings: self.sheet.settings, warnings: self.sheet.warnings }, limits))
     }
 }

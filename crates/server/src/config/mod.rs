@@ -2,6 +2,7 @@
 
 mod erlang;
 mod keys;
+mod limits;
 mod listener_keys;
 mod listeners;
 mod loader;
@@ -18,13 +19,14 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub use limits::Limits;
 pub use listeners::{Listeners, TlsOptions, TlsVersion};
 pub use loader::{Loaded, Loader};
 pub use secret::Secret;
 pub use sheet::{Setting, Source};
 pub use sizes::Threshold;
 
-/// Everything `weirmq serve` can be told. [`Config::default`] is a broker started with no flags.
+/// What `weirmq serve` can be told, besides its [`Limits`]. [`Config::default`] is a broker started with no flags.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     /// Where messages and definitions are stored.

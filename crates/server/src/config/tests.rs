@@ -291,3 +291,17 @@ fn flags_beat_the_file() {
         ["flag --x", "my.conf, line 28", "default"]
     );
 }
+
+#[test]
+fn the_limits_on_memory_are_read_and_must_be_positive() {
+    let limits = |text| loader(text).and_then(Loader::finish_with_limits).unwrap().1;
+    let values = |limits: Limits| {
+        (limits.total_memory_override, limits.transaction_cost_limit, limits.memory_stall_timeout.as_millis())
+    };
+    assert_eq!(values(limits("")), (None, 500_000, 20_000));
+    let given = "total_memory_available_override_value = 2GB\ntransaction_cost_limit = 7\nmemory_stall_timeout = 50";
+    assert_eq!(values(limits(given)), (Some(2_000_000_000), 7, 50));
+    for key in ["total_memory_available_override_value", "transaction_cost_limit", "memory_stall_timeout"] {
+        assert!(error(&format!("{key} = 0")).contains(key));
+    }
+}

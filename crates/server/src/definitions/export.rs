@@ -1,68 +1,169 @@
-//! Writing a definitions file.
+//! Writing a definitions file, a slice of the broker's lock at a time.
+//!
+//! The broker goes on changing meanwhile. So an entry is left out if it names something that the file does not have.
 
+use foldhash::HashSet;
 use serde_json::{Value, json};
 use weirmq_core::settings::PolicyKind;
-use weirmq_core::{Destination, Hub, Vhost};
+use weirmq_core::{Destination, ExchangeId, Hub, QueueId, Vhost, VhostId};
 
-use crate::forms::json::merged;
+use crate::binding_walk::{BindingWalk, Part};
+use crate::engine::Engine;
 use crate::forms::{
-    RABBITMQ_VERSION, VERSION, bindings, exchanges, parameters, permissions, policies, queues, users, vhosts,
+    Deferred, RABBITMQ_VERSION, VERSION, exchanges, parameters, permissions, policies, queues, users, vhosts,
 };
 
-/// The lists that each vhost has a share of.
-fn contents(hub: &Hub, vhost: &Vhost) -> [(&'static str, Vec<Value>); 5] {
-    let name = &vhost.spec().name;
-    let queues = vhost.queue_ids().into_iter().filter_map(|id| hub.queue(id)).filter(|queue| !queue.spec().exclusive);
-    let exchanges = || vhost.exchange_ids().into_iter().filter_map(|id| hub.exchange(id));
-    let own_exchanges =
-        exchanges().filter(|exchange| !exchange.spec().name.is_empty() && !exchange.spec().name.starts_with("amq."));
-    let is_exclusive = |destination| match destination {
-        Destination::Queue(id) => hub.queue(id).is_some_and(|queue| queue.spec().exclusive),
-        Destination::Exchange(_) => false,
-    };
-    let bindings = exchanges().flat_map(|source| {
-        let shared = source.bindings().iter().filter(|binding| !is_exclusive(binding.destination));
-        shared.filter_map(move |binding| Some(bindings::Named::new(hub, source, binding)?.define()))
-    });
-    [
-        ("parameters", parameters::define(vhost)),
-        ("policies", policies::define(vhost, PolicyKind::User)),
-        ("queues", queues.map(|queue| queues::define(name, queue.spec())).collect()),
-        ("exchanges", own_exchanges.map(|exchange| exchanges::define(name, exchange.spec())).collect()),
-        ("bindings", bindings.collect()),
-    ]
-}
+/// So many queues or exchanges are copied at once.
+const BATCH: usize = 16;
 
-/// The whole file, or the part of one vhost.
-pub(crate) fn describe(hub: &Hub, only: Option<&str>) -> Value {
-    let default_type = hub.options().default_queue_type;
-    let mut file = json!({
+/// The fields of a file that come before its lists.
+pub(crate) fn preamble() -> Value {
+    json!({
         "rabbit_version": RABBITMQ_VERSION,
         "rabbitmq_version": RABBITMQ_VERSION,
         "product_name": "WeirMQ",
         "product_version": VERSION,
-    });
+    })
+}
+
+/// Where the lists of a file go.
+pub(crate) trait Sink: Send {
+    type Error;
+
+    fn begin_list(&mut self, name: &str);
+    fn put(&mut self, entry: Value) -> impl Future<Output = Result<(), Self::Error>> + Send;
+}
+
+struct Export<'a, S> {
+    engine: &'a Engine,
+    sink: &'a mut S,
+    vhosts: Vec<VhostId>,
+    is_of_one_vhost: bool,
+    /// The queues and exchanges that whoever imports the file will have.
+    ends: HashSet<Destination>,
+}
+
+/// Writes the lists of the whole broker, or of one vhost.
+pub(crate) async fn export<S: Sink>(engine: &Engine, only: Option<VhostId>, sink: &mut S) -> Result<(), S::Error> {
+    let vhosts = only.map_or_else(|| engine.lock().hub().vhosts().map(Vhost::id).collect(), |id| vec![id]);
+    let mut export = Export { engine, sink, vhosts, is_of_one_vhost: only.is_some(), ends: HashSet::default() };
     if only.is_none() {
-        let each = |define: fn(&Vhost) -> Vec<Value>| hub.vhosts().flat_map(define).collect::<Value>();
-        let access = json!({
-            "users": hub.users().iter().map(users::define).collect::<Value>(),
-            "vhosts": hub.vhosts().map(|vhost| vhosts::define(vhost.spec(), default_type)).collect::<Value>(),
-            "permissions": each(permissions::define), "topic_permissions": each(permissions::define_topics),
-            "global_parameters": parameters::define_global(hub),
-        });
-        file = merged(file, access);
+        export.access().await?;
     }
-    let mut lists: [(&str, Vec<Value>); 5] =
-        ["parameters", "policies", "queues", "exchanges", "bindings"].map(|name| (name, Vec::new()));
-    for vhost in hub.vhosts().filter(|vhost| only.is_none_or(|name| name == vhost.spec().name)) {
-        lists.iter_mut().zip(contents(hub, vhost)).for_each(|((_, all), (_, own))| all.extend(own));
+    export.list("parameters", parameters::define, |_| true).await?;
+    export.list("policies", |vhost| policies::define(vhost, PolicyKind::User), |_| true).await?;
+    export.queues().await?;
+    let sources = export.exchanges().await?;
+    export.bindings(sources).await
+}
+
+impl<S: Sink> Export<'_, S> {
+    async fn put(&mut self, mut entry: Value) -> Result<(), S::Error> {
+        if self.is_of_one_vhost
+            && let Some(fields) = entry.as_object_mut()
+        {
+            fields.shift_remove("vhost");
+        }
+        self.sink.put(entry).await
     }
-    for (name, mut items) in lists {
-        items
-            .iter_mut()
-            .filter(|_| only.is_some())
-            .for_each(|item| _ = item.as_object_mut().map(|item| item.remove("vhost")));
-        file[name] = items.into();
+
+    fn in_vhost<T>(&self, id: VhostId, look: impl FnOnce(&Vhost) -> T) -> Option<T> {
+        self.engine.lock().hub().vhost(id).ok().map(look)
     }
-    file
+
+    /// A list that each vhost has a part of.
+    async fn list(
+        &mut self,
+        name: &str,
+        define: impl Fn(&Vhost) -> Deferred,
+        is_wanted: impl Fn(&Value) -> bool,
+    ) -> Result<(), S::Error> {
+        self.sink.begin_list(name);
+        for id in self.vhosts.clone() {
+            for entry in self.in_vhost(id, &define).into_iter().flatten() {
+                if is_wanted(&entry) {
+                    self.put(entry).await?;
+                }
+            }
+            tokio::task::coop::consume_budget().await;
+        }
+        Ok(())
+    }
+
+    async fn access(&mut self) -> Result<(), S::Error> {
+        let (users, default_type, globals) = {
+            let broker = self.engine.lock();
+            let hub = broker.hub();
+            (hub.users().clone(), hub.options().default_queue_type, parameters::define_global(hub))
+        };
+        self.sink.begin_list("users");
+        for user in &users {
+            self.put(users::define(user)).await?;
+        }
+        let vhost = |vhost: &Vhost| Box::new([vhosts::define(vhost.spec(), default_type)].into_iter()) as Deferred;
+        self.list("vhosts", vhost, |_| true).await?;
+        let has_user = |entry: &Value| entry["user"].as_str().is_some_and(|name| users.contains_key(name));
+        self.list("permissions", permissions::define, has_user).await?;
+        self.list("topic_permissions", permissions::define_topics, has_user).await?;
+        self.sink.begin_list("global_parameters");
+        for parameter in globals {
+            self.put(parameter).await?;
+        }
+        Ok(())
+    }
+
+    async fn queues(&mut self) -> Result<(), S::Error> {
+        let copy = |hub: &Hub, id: QueueId| {
+            let spec = Some(hub.queue(id)?.spec()).filter(|spec| !spec.exclusive)?;
+            Some((id, hub.vhost(spec.vhost).ok()?.spec().name.clone(), spec.clone()))
+        };
+        self.sink.begin_list("queues");
+        for vhost in self.vhosts.clone() {
+            let mut ids = self.in_vhost(vhost, Vhost::unordered_queue_ids).unwrap_or_default();
+            ids.sort_unstable();
+            for ids in ids.chunks(BATCH) {
+                for (id, vhost, spec) in self.engine.gather(ids, |broker, id| copy(broker.hub(), id)).await {
+                    self.ends.insert(Destination::Queue(id));
+                    self.put(queues::define(&vhost, &spec)).await?;
+                }
+                tokio::task::coop::consume_budget().await;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns their bindings, and those of the built-in exchanges.
+    async fn exchanges(&mut self) -> Result<BindingWalk, S::Error> {
+        let copy = |hub: &Hub, id: ExchangeId| {
+            let spec = hub.exchange(id)?.spec();
+            Some((id, hub.vhost(spec.vhost).ok()?.spec().name.clone(), spec.clone()))
+        };
+        let mut sources = Vec::new();
+        self.sink.begin_list("exchanges");
+        for vhost in self.vhosts.clone() {
+            for ids in self.in_vhost(vhost, Vhost::exchange_ids).unwrap_or_default().chunks(BATCH) {
+                for (id, vhost, spec) in self.engine.gather(ids, |broker, id| copy(broker.hub(), id)).await {
+                    self.ends.insert(Destination::Exchange(id));
+                    sources.push(Part::All(id));
+                    if !spec.name.is_empty() && !spec.name.starts_with("amq.") {
+                        self.put(exchanges::define(&vhost, &spec)).await?;
+                    }
+                }
+                tokio::task::coop::consume_budget().await;
+            }
+        }
+        Ok(BindingWalk::new(sources))
+    }
+
+    async fn bindings(&mut self, mut walk: BindingWalk) -> Result<(), S::Error> {
+        self.sink.begin_list("bindings");
+        while let Some(found) = walk.next_few(self.engine).await {
+            for (destination, binding) in found {
+                if self.ends.contains(&destination) {
+                    self.put(binding.define()).await?;
+                }
+            }
+        }
+        Ok(())
+    }
 }

@@ -1,13 +1,14 @@
-//! Importing a definitions file, whole or not at all.
+//! Importing a definitions file, which changes nothing unless all of it has passed a check.
 
 use std::collections::{BTreeMap, HashSet};
+use std::time::Instant;
 
 use serde::Deserialize;
 use serde_json::Value;
 use weirmq_core::settings::{PolicyKind, Subject};
 use weirmq_core::{Actor, BindingRequest, Hub, VhostId};
 
-use super::{Error, foreign};
+use super::{Error, Progress, foreign};
 use crate::forms::{self, bindings, exchanges, parameters, permissions, policies, queues, users, vhosts};
 use crate::passwords::Passwords;
 
@@ -193,12 +194,40 @@ impl Import {
         );
     }
 
-    /// Returns the warnings. It is tried on a copy first, so that a refusal changes nothing.
-    pub(crate) fn apply(&self, hub: &mut Hub) -> Result<Vec<String>, Error> {
-        self.apply_to(&mut hub.copy_definitions()())?;
-        let warnings = self.apply_to(hub)?;
-        warnings.iter().for_each(|warning| tracing::warn!(?warning, "importing definitions"));
-        Ok(warnings)
+    /// Applies the file to a copy of the broker's definitions, so that a refusal changes nothing.
+    pub(crate) fn check(&self, mut copy: Hub) -> Result<(), Error> {
+        self.apply_to(&mut copy, &mut Progress::default(), None)
+    }
+
+    /// Goes on applying a checked file until the deadline. At its end, returns the warnings.
+    pub(crate) fn apply_slice(
+        &self,
+        hub: &mut Hub,
+        progress: &mut Progress,
+        deadline: Instant,
+    ) -> Result<Option<Vec<String>>, Error> {
+        self.apply_to(hub, progress, Some(deadline)).map_err(|error| {
+            Error::within("the broker was changed during the import, which is applied only up to", error)
+        })?;
+        Ok(progress.is_done().then(|| std::mem::take(&mut progress.warnings)))
+    }
+
+    /// Checks and applies the file at once, for a broker that serves nobody yet.
+    pub(crate) fn apply(&self, hub: &mut Hub) -> Result<(), Error> {
+        self.check(hub.copy_definitions()())?;
+        let mut progress = Progress::default();
+        self.apply_to(hub, &mut progress, None)?;
+        self.report(progress.warnings);
+        Ok(())
+    }
+
+    /// Logs and returns all warnings, given those from applying the file.
+    pub(crate) fn report(&self, from_applying: Vec<String>) -> Vec<String> {
+        let warnings = [self.warnings.clone(), from_applying].concat();
+        for warning in &warnings {
+            tracing::warn!(?warning, "importing definitions");
+        }
+        warnings
     }
 
     fn vhost_name<'a, T>(&'a self, entry: &'a Entry<T>) -> Result<&'a str, forms::Error> {
@@ -212,37 +241,39 @@ impl Import {
     fn each<T>(
         &self,
         hub: &mut Hub,
+        progress: &mut Progress,
         subject: &str,
         entries: &[Entry<T>],
         mut apply: impl FnMut(&mut Hub, (VhostId, &str), &Entry<T>) -> Result<(), forms::Error>,
     ) -> Result<(), Error> {
-        entries.iter().try_for_each(|entry| {
+        progress.each(entries, |entry| {
             let mut within_vhost =
                 || apply(hub, (hub.vhost_named(self.vhost_name(entry)?)?.id(), self.vhost_name(entry)?), entry);
             within_vhost().map_err(|cause| Error::within(entry.title(subject), cause))
         })
     }
 
-    fn apply_to(&self, hub: &mut Hub) -> Result<Vec<String>, Error> {
-        let (file, mut warnings) = (&self.file, self.warnings.clone());
-        for user in &file.users {
-            user.body.apply(hub, &user.name).map_err(|cause| Error::within(user.title("user"), cause))?;
-        }
-        for vhost in &file.vhosts {
-            vhost.body.apply(hub, &vhost.name).map_err(|cause| Error::within(vhost.title("vhost"), cause))?;
-        }
-        for parameter in &file.global_parameters {
-            parameters::set_global(hub, &parameter.name, &parameter.body.value)
-                .map_err(|cause| Error::within(parameter.title("global parameter"), cause))?;
-        }
-        self.each(hub, "permission of", &file.permissions, |hub, (_, vhost), entry| {
+    fn apply_to(&self, hub: &mut Hub, progress: &mut Progress, deadline: Option<Instant>) -> Result<(), Error> {
+        let (file, mut warnings) = (&self.file, Vec::new());
+        progress.begin_slice(deadline);
+        progress.each(&file.users, |user| {
+            user.body.apply(hub, &user.name).map(drop).map_err(|cause| Error::within(user.title("user"), cause))
+        })?;
+        progress.each(&file.vhosts, |vhost| {
+            vhost.body.apply(hub, &vhost.name).map(drop).map_err(|cause| Error::within(vhost.title("vhost"), cause))
+        })?;
+        progress.each(&file.global_parameters, |parameter| {
+            let set = parameters::set_global(hub, &parameter.name, &parameter.body.value);
+            set.map(drop).map_err(|cause| Error::within(parameter.title("global parameter"), cause))
+        })?;
+        self.each(hub, progress, "permission of", &file.permissions, |hub, (_, vhost), entry| {
             entry.body.apply(hub, vhost, &entry.name).map(drop)
         })?;
-        self.each(hub, "topic permission of", &file.topic_permissions, |hub, (_, vhost), entry| {
+        self.each(hub, progress, "topic permission of", &file.topic_permissions, |hub, (_, vhost), entry| {
             entry.body.apply(hub, vhost, &entry.name).map(drop)
         })?;
         for (kind, policies) in [(PolicyKind::User, &file.policies), (PolicyKind::Operator, &self.operator_policies)] {
-            self.each(hub, "policy", policies, |hub, (vhost, _), entry| {
+            self.each(hub, progress, "policy", policies, |hub, (vhost, _), entry| {
                 entry.body.apply(hub, vhost, kind, &entry.name).map(drop)
             })?;
         }
@@ -254,17 +285,18 @@ impl Import {
             }
             result => Ok(result?),
         };
-        self.each(hub, "exchange", &file.exchanges, |hub, (vhost, _), Entry { name, body, .. }| {
+        self.each(hub, progress, "exchange", &file.exchanges, |hub, (vhost, _), Entry { name, body, .. }| {
             let is_known = hub.vhost(vhost)?.exchange(name).is_ok();
             unless_known(is_known, hub.declare_exchange(Actor::system(vhost), body.declaration(name)).map(drop))
         })?;
-        self.each(hub, "queue", &file.queues, |hub, (vhost, _), Entry { name, body, .. }| {
+        self.each(hub, progress, "queue", &file.queues, |hub, (vhost, _), Entry { name, body, .. }| {
             forms::check_name("queue", name)?;
             let is_known = hub.vhost(vhost)?.queue(name).is_ok();
             unless_known(is_known, hub.declare_queue(Actor::system(vhost), body.declaration(name)).map(drop))
         })?;
         self.each(
             hub,
+            progress,
             "binding",
             &file.bindings,
             |hub, (vhost, _), Entry { body: Binding { source, destination, destination_type, body }, .. }| {
@@ -282,10 +314,11 @@ impl Import {
             },
         )?;
         // Last, since a vhost may hold more queues than a limit that was set after they were declared.
-        self.each(hub, "parameter", &file.parameters, |hub, (_, vhost), entry| {
+        self.each(hub, progress, "parameter", &file.parameters, |hub, (_, vhost), entry| {
             let limits = BTreeMap::<String, i64>::deserialize(&entry.body.value).map_err(forms::Error::invalid)?;
             limits.iter().try_for_each(|(name, value)| vhosts::set_limit(hub, vhost, name, *value))
         })?;
-        Ok(warnings)
+        progress.warnings.append(&mut warnings);
+        Ok(())
     }
 }

@@ -3,14 +3,16 @@
 mod export;
 mod foreign;
 mod import;
+mod progress;
 
 use std::fmt::Display;
 use std::path::Path;
 
 use anyhow::Context;
 
-pub(crate) use self::export::describe;
+pub(crate) use self::export::{Sink, export, preamble};
 pub(crate) use self::import::Import;
+pub(crate) use self::progress::Progress;
 
 /// Why a file was not imported.
 #[derive(Debug, thiserror::Error)]

@@ -7,6 +7,7 @@ mod clock;
 mod hold;
 mod journal;
 mod reads;
+mod share;
 mod timer;
 mod upkeep;
 
@@ -27,6 +28,7 @@ use self::alarms::Gauges;
 pub(crate) use self::alarms::Resources;
 use self::clock::Clock;
 use self::journal::Scribe;
+pub(crate) use self::share::{Direction, MemoryShare};
 use crate::config::Config;
 
 const SLICE: Duration = Duration::from_micros(250);
@@ -44,6 +46,7 @@ pub(crate) struct Engine {
     cuts: Sender<(Cut, Mark)>,
     synced: watch::Sender<BatchIndex>,
     reader: Reader,
+    budget: Arc<share::Budget>,
     /// As last measured.
     pub(crate) resources: Mutex<Resources>,
     pub(crate) usage: Mutex<Usage>,
@@ -110,6 +113,7 @@ impl Engine {
             cuts,
             synced: watch::Sender::default(),
             reader,
+            budget: Arc::default(),
             resources: Mutex::default(),
             usage: Mutex::new(archive.usage()),
             sync_seconds: Histogram::new(exponential_buckets(0.000_1, 2.0, 15)),

@@ -9,6 +9,7 @@ use weirmq_wire::TableBuf;
 use super::json;
 
 /// A binding, by the names of its ends.
+#[derive(Clone)]
 pub(crate) struct Named {
     pub(crate) vhost: String,
     pub(crate) source: String,
@@ -40,6 +41,11 @@ impl Named {
         let spec = hub.queue(id)?.spec();
         let default = hub.exchange(hub.vhost(spec.vhost).ok()?.exchange("").ok()?)?;
         Self::new(hub, default, &Binding { destination, key: spec.name.clone(), arguments: TableBuf::new() })
+    }
+
+    pub(crate) fn heap_bytes(&self) -> usize {
+        let names = self.vhost.len() + self.source.len() + self.destination.len();
+        names + self.key.len() + self.arguments.as_table().as_bytes().len()
     }
 
     /// What a definitions file says of it.

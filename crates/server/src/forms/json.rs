@@ -5,6 +5,9 @@ use serde::{Deserialize, Deserializer, de};
 use serde_json::{Map, Value as Json, json};
 use weirmq_wire::{ArrayBuf, Table, TableBuf, Value};
 
+/// About what one parsed value takes, with its name and without its text.
+pub(crate) const VALUE_BYTES: usize = 128;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Form {
     Plain,
@@ -17,7 +20,9 @@ pub(crate) fn base64(bytes: &[u8]) -> String {
 }
 
 pub(crate) fn from_base64(text: &str) -> Result<Vec<u8>, String> {
-    BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")).map_err(|error| format!("is not base64: {error}"))
+    let has_breaks = memchr::memchr2(b'\r', b'\n', text.as_bytes()).is_some();
+    let joined = has_breaks.then(|| text.replace(['\r', '\n'], ""));
+    BASE64_STANDARD.decode(joined.as_deref().unwrap_or(text)).map_err(|error| format!("is not base64: {error}"))
 }
 
 impl Form {
@@ -193,4 +198,48 @@ pub(crate) fn merged(mut object: Json, more: Json) -> Json {
         object.extend(more);
     }
     object
+}
+
+/// About how many values are in JSON text, without parsing it. Each takes far more room once it is parsed.
+pub(crate) fn count_values(mut text: &[u8]) -> usize {
+    let mut count = 0;
+    while let Some(byte) = text.split_off_first() {
+        match byte {
+            b',' | b'[' | b'{' => count += 1,
+            b'"' => text = after_string(text),
+            _ => {}
+        }
+    }
+    count
+}
+
+fn after_string(mut text: &[u8]) -> &[u8] {
+    while let Some(index) = memchr::memchr2(b'"', b'\\', text) {
+        if text[index] == b'"' {
+            return &text[index + 1..];
+        }
+        text = text.get(index + 2..).unwrap_or_default();
+    }
+    &[]
+}
+
+/// About what a value takes beyond its own size.
+pub(crate) fn heap_bytes(value: &Json) -> usize {
+    match value {
+        Json::String(text) => text.len(),
+        Json::Array(items) => items.iter().map(|item| VALUE_BYTES + heap_bytes(item)).sum(),
+        Json::Object(fields) => fields.iter().map(|(name, field)| VALUE_BYTES + name.len() + heap_bytes(field)).sum(),
+        Json::Null | Json::Bool(_) | Json::Number(_) => 0,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_are_counted_outside_strings_only() {
+        let texts = [r#"{"a": [1, 2, 3]}"#, r#"["a,\",[{", "\\", 1]"#, r#"["open,\"#];
+        assert_eq!(texts.map(|text| count_values(text.as_bytes())), [4, 3, 1]);
+    }
 }

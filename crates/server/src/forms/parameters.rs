@@ -5,31 +5,26 @@ use weirmq_core::settings::PolicyKind;
 use weirmq_core::{CLUSTER_NAME, Hub, Vhost};
 
 use super::vhosts::limits_of;
-use super::{Error, check_name, policies};
+use super::{Deferred, Error, check_name, defer, policies};
 
 /// RabbitMQ keeps a vhost's limits and operator policies as parameters. WeirMQ has no others.
-pub(crate) fn define(vhost: &Vhost) -> Vec<Value> {
-    let one = |component: &str, name: &str, value: Value| {
-        json!({
-            "vhost": vhost.spec().name,
-            "component": component,
-            "name": name,
-            "value": value,
-        })
-    };
-    let policies = vhost
-        .policies(PolicyKind::Operator)
-        .iter()
-        .map(|policy| one("operator_policy", &policy.name, policies::define_spec(&policy.spec)));
-    limits_of(vhost).map(|limits| one("vhost-limits", "limits", limits)).into_iter().chain(policies).collect()
+pub(crate) fn define(vhost: &Vhost) -> Deferred {
+    fn one(vhost: &str, component: &str, name: &str, value: Value) -> Value {
+        json!({"vhost": vhost, "component": component, "name": name, "value": value})
+    }
+    let limits = limits_of(vhost).map(|limits| one(&vhost.spec().name, "vhost-limits", "limits", limits));
+    let copies = vhost.policies(PolicyKind::Operator).iter().map(policies::copy);
+    let policies =
+        defer(vhost, copies, |vhost, (name, spec)| one(vhost, "operator_policy", &name, policies::define_spec(&spec)));
+    Box::new(limits.into_iter().chain(policies))
 }
 
 /// The cluster's name is stored as it is, and any other value as JSON.
-pub(crate) fn define_global(hub: &Hub) -> Vec<Value> {
-    let value = |name: &str, text: &str| {
-        serde_json::from_str(text).ok().filter(|_| name != CLUSTER_NAME).unwrap_or(Value::from(text))
-    };
-    hub.parameters().iter().map(|(name, text)| json!({"name": name, "value": value(name, text)})).collect()
+pub(crate) fn define_global(hub: &Hub) -> Deferred {
+    Box::new(hub.parameters().clone().into_iter().map(|(name, text)| {
+        let value = serde_json::from_str(&text).ok().filter(|_| name != CLUSTER_NAME).unwrap_or(Value::from(text));
+        json!({"name": name, "value": value})
+    }))
 }
 
 /// Returns whether the parameter is new.

@@ -1,35 +1,28 @@
 //! Permissions and topic permissions.
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use weirmq_core::{Hub, Patterns, Vhost, VhostId};
 
-use super::Error;
+use super::{Deferred, Error, defer};
 
-pub(crate) fn define(vhost: &Vhost) -> Vec<Value> {
-    let one = |(user, Patterns { configure, write, read }): (&str, &Patterns)| {
-        json!({
-            "user": user,
-            "vhost": vhost.spec().name,
-            "configure": configure,
-            "write": write,
-            "read": read,
-        })
-    };
-    vhost.permissions().iter().map(one).collect()
+pub(crate) fn define(vhost: &Vhost) -> Deferred {
+    let copies = vhost.permissions().iter().map(|(user, patterns)| (user.to_owned(), patterns.clone()));
+    defer(
+        vhost,
+        copies,
+        |vhost, (user, Patterns { configure, write, read })| json!({"user": user, "vhost": vhost, "configure": configure, "write": write, "read": read}),
+    )
 }
 
-pub(crate) fn define_topics(vhost: &Vhost) -> Vec<Value> {
-    let one = |(user, exchange, Patterns { write, read, .. }): (&str, &str, &Patterns)| {
-        json!({
-            "user": user,
-            "vhost": vhost.spec().name,
-            "exchange": exchange,
-            "write": write,
-            "read": read,
-        })
-    };
-    vhost.permissions().topics().map(one).collect()
+pub(crate) fn define_topics(vhost: &Vhost) -> Deferred {
+    let topics = vhost.permissions().topics();
+    let copies = topics.map(|(user, exchange, patterns)| (user.to_owned(), exchange.to_owned(), patterns.clone()));
+    defer(
+        vhost,
+        copies,
+        |vhost, (user, exchange, Patterns { write, read, .. })| json!({"user": user, "vhost": vhost, "exchange": exchange, "write": write, "read": read}),
+    )
 }
 
 #[derive(Deserialize)]

@@ -7,7 +7,7 @@ use weirmq_core::{Hub, Vhost, VhostId};
 use weirmq_wire::TableBuf;
 
 use super::json::{self, merged};
-use super::{Error, check_name};
+use super::{Deferred, Error, check_name, defer};
 
 const TARGETS: [(&str, ApplyTo); 6] = [
     ("all", ApplyTo::All),
@@ -33,10 +33,16 @@ pub(crate) fn define_spec(spec: &PolicySpec) -> Value {
     })
 }
 
-pub(crate) fn define(vhost: &Vhost, kind: PolicyKind) -> Vec<Value> {
-    let one =
-        |policy: &Policy| merged(json!({"vhost": vhost.spec().name, "name": policy.name}), define_spec(&policy.spec));
-    vhost.policies(kind).iter().map(one).collect()
+pub(crate) fn define_one(vhost: &str, (name, spec): (String, PolicySpec)) -> Value {
+    merged(json!({"vhost": vhost, "name": name}), define_spec(&spec))
+}
+
+pub(crate) fn copy(policy: &Policy) -> (String, PolicySpec) {
+    (policy.name.clone(), policy.spec.clone())
+}
+
+pub(crate) fn define(vhost: &Vhost, kind: PolicyKind) -> Deferred {
+    defer(vhost, vhost.policies(kind).iter().map(copy), define_one)
 }
 
 #[derive(Deserialize)]

@@ -1,5 +1,7 @@
 //! `/api/bindings`, and the bindings of one queue or exchange.
 
+use std::future::ready;
+
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
@@ -7,16 +9,29 @@ use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
 use url::form_urlencoded::byte_serialize;
 use weirmq_core::settings::Subject;
-use weirmq_core::{BindingRequest, Destination, Exchange, Hub, Vhost};
+use weirmq_core::{BindingRequest, Destination, Hub, Vhost};
 use weirmq_wire::TableBuf;
 
+use super::columns::paths;
 use super::error::deleted;
-use super::listing::Row;
+use super::listing::{Row, write_rows};
+use super::order::Order;
+use super::share::Share;
+use super::writer::{self, JSON, buffer_bytes};
 use super::{Call, Problem, Reply};
+use crate::binding_walk::{BindingWalk, Part};
+use crate::engine::Direction;
 use crate::forms::bindings::{Body, Named};
 use crate::forms::json::merged;
 
+/// A guess at what it takes to put a [`Part`] in order.
+const PART_BYTES: usize = 64;
+
 impl Row for Named {
+    fn heap_bytes(&self) -> usize {
+        Named::heap_bytes(self)
+    }
+
     fn vhost_and_name(&self) -> (&str, &str) {
         (&self.vhost, &self.source)
     }
@@ -42,51 +57,88 @@ fn properties_key(key: &str, arguments: &TableBuf) -> String {
     }
 }
 
-fn from(hub: &Hub, source: Option<&Exchange>) -> Vec<Named> {
-    source
-        .into_iter()
-        .flat_map(|source| source.bindings().iter().filter_map(|binding| Named::new(hub, source, binding)))
-        .collect()
+/// Puts the parts of one vhost in the order of their exchanges' names, and leaves out exchanges without bindings.
+async fn by_source(call: &Call, parts: Vec<Part>) -> Vec<Part> {
+    let name = |hub: &Hub, part| match part {
+        Part::Implicit(_) => Some(Box::<str>::default()),
+        Part::All(id) | Part::To(id, _) => {
+            hub.exchange(id).filter(|source| !source.bindings().is_empty()).map(|source| source.spec().name[..].into())
+        }
+    };
+    let mut named = call.app.engine.gather(&parts, |broker, part| Some((name(broker.hub(), part)?, part))).await;
+    named.sort_by(|(a, _), (b, _)| a.cmp(b));
+    named.into_iter().map(|(_, part)| part).collect()
 }
 
-fn to(hub: &Hub, destination: Destination) -> Vec<Named> {
-    let bound = hub
-        .sources(destination)
-        .flat_map(|source| source.bindings_to(destination).filter_map(|binding| Named::new(hub, source, binding)));
-    Named::implicit(hub, destination).into_iter().chain(bound).collect()
+/// Answers with the bindings of `parts`, which are in the default order. In that order they are never held all at once.
+async fn answer(call: &Call, parts: Vec<Part>, mut share: Share) -> Reply {
+    let (app, mut walk) = (call.app.clone(), BindingWalk::new(parts));
+    share.resize(&app, Direction::Out, walk.heap_bytes() + buffer_bytes(usize::MAX)).await;
+    if Order::of(call)?.is_default() {
+        let columns = paths(call, "columns").into();
+        return writer::answer(JSON, async move |mut out| {
+            let _share = share;
+            out.open_list();
+            while let Some(found) = walk.next_few(&app.engine).await {
+                write_rows(&app, &mut out, found.into_iter().map(|(_, named)| named).collect(), &columns).await?;
+            }
+            out.text("]");
+            out.finish().await
+        })
+        .await;
+    }
+    let (mut counting, mut count, mut bytes) = (walk.clone(), 0, 0);
+    while let Some(found) = counting.next_few(&app.engine).await {
+        count += found.len();
+        bytes += found.iter().map(|(_, named)| named.heap_bytes()).sum::<usize>();
+    }
+    drop((counting, share));
+    let collect = async move {
+        let mut all = Vec::with_capacity(count);
+        while let Some(found) = walk.next_few(&app.engine).await {
+            all.extend(found.into_iter().map(|(_, named)| named));
+        }
+        Ok(all)
+    };
+    call.list_counted(count, bytes, collect).await
 }
 
 pub(super) async fn list(call: Call) -> Reply {
-    let ends = |vhost: &Vhost| {
-        vhost
-            .queue_ids()
-            .into_iter()
-            .map(Destination::Queue)
-            .chain(vhost.exchange_ids().into_iter().map(Destination::Exchange))
-    };
-    let destinations = call.in_each_vhost(ends)?;
-    call.list(call.app.engine.gather(&destinations, |broker, destination| to(broker.hub(), destination)).await).await
+    let vhosts = call.in_each_vhost(|vhost| [vhost.id()])?;
+    let (share, mut parts) = (call.app.share_for_ids(call.app.monitor.objects() * PART_BYTES).await, Vec::new());
+    for id in vhosts {
+        let ids = |vhost: &Vhost| (vhost.unordered_queue_ids(), vhost.exchange_ids());
+        let (mut queues, exchanges) = call.app.engine.lock().hub().vhost(id).map(ids).unwrap_or_default();
+        queues.sort_unstable();
+        parts.extend(queues.into_iter().map(Part::Implicit));
+        parts.extend(by_source(&call, exchanges.into_iter().map(Part::All).collect()).await);
+        tokio::task::coop::consume_budget().await;
+    }
+    answer(&call, parts, share).await
 }
 
 pub(super) async fn of_source(call: Call) -> Reply {
     let id = call.exchange()?;
-    let mut bindings = call.app.engine.gather(&[id], |broker, id| from(broker.hub(), broker.hub().exchange(id))).await;
-    if call.exchange_name("exchange").is_empty() {
-        let queues = call.in_each_vhost(Vhost::queue_ids)?;
-        bindings =
-            call.app.engine.gather(&queues, |broker, id| Named::implicit(broker.hub(), Destination::Queue(id))).await;
+    if !call.exchange_name("exchange").is_empty() {
+        return answer(&call, vec![Part::All(id)], Share::Free).await;
     }
-    call.list(bindings).await
+    let share = call.app.share_for_ids(call.app.monitor.objects() * PART_BYTES).await;
+    answer(&call, call.queue_ids()?.into_iter().map(Part::Implicit).collect(), share).await
 }
 
 pub(super) async fn of_destination(call: Call) -> Reply {
-    let destination = if call.given("queue").is_some() {
-        Destination::Queue(call.queue()?)
+    let (destination, implicit) = if call.given("queue").is_some() {
+        call.queue().map(|id| (Destination::Queue(id), Some(Part::Implicit(id))))?
     } else {
-        Destination::Exchange(call.exchange()?)
+        (Destination::Exchange(call.exchange()?), None)
     };
-    let bindings = to(call.app.engine.lock().hub(), destination);
-    call.list(bindings).await
+    let parts = || {
+        let broker = call.app.engine.lock();
+        let bound = broker.hub().sources(destination).map(|source| Part::To(source.id(), destination));
+        ready(Ok(implicit.into_iter().chain(bound).collect::<Vec<_>>()))
+    };
+    let (parts, share) = call.app.with_share(parts, |parts| parts.len() * PART_BYTES).await?;
+    answer(&call, by_source(&call, parts).await, share).await
 }
 
 /// The path's two ends.
@@ -105,8 +157,8 @@ fn request<'a>(call: &'a Call, key: &'a str, arguments: &'a TableBuf) -> Result<
     })
 }
 
-/// The bindings between the path's two ends, or the one that it names.
-fn between(call: &Call) -> Result<Vec<Named>, Problem> {
+/// The bindings between the path's two ends.
+fn between(call: &Call) -> Result<Vec<Part>, Problem> {
     let (vhost, none) = (call.vhost()?, TableBuf::new());
     let (ends, broker) = (request(call, "", &none)?, call.app.engine.lock());
     let vhost = broker.hub().vhost(vhost)?;
@@ -114,23 +166,35 @@ fn between(call: &Call) -> Result<Vec<Named>, Problem> {
         Subject::Queue => vhost.queue(ends.destination).map(Destination::Queue),
         Subject::Exchange => vhost.exchange(ends.destination).map(Destination::Exchange),
     };
+    Ok(match (vhost.exchange(ends.source), destination) {
+        (_, Ok(Destination::Queue(id))) if ends.source.is_empty() => vec![Part::Implicit(id)],
+        (Ok(source), Ok(destination)) => vec![Part::To(source, destination)],
+        _ => Vec::new(),
+    })
+}
+
+/// The one of those that the path names.
+async fn find(call: &Call) -> Result<Named, Problem> {
+    let (mut walk, given) = (BindingWalk::new(between(call)?), call.path("key"));
     // Clients encode the key once more for the path, or leave it as it is.
-    let is_named = |binding: &Named, given: &str| {
-        properties_key(&binding.key, &binding.arguments) == given || (binding.key == given && binding.arguments == none)
+    let is_named = |binding: &Named| {
+        properties_key(&binding.key, &binding.arguments) == given
+            || (binding.key == given && binding.arguments.as_table().is_empty())
     };
-    let mut bindings = destination.map(|destination| to(broker.hub(), destination)).unwrap_or_default();
-    bindings.retain(|binding| {
-        binding.source == ends.source && call.given("key").is_none_or(|given| is_named(binding, given))
-    });
-    Ok(bindings)
+    while let Some(found) = walk.next_few(&call.app.engine).await {
+        if let Some(binding) = found.into_iter().map(|(_, named)| named).find(is_named) {
+            return Ok(binding);
+        }
+    }
+    Err(Problem::missing())
 }
 
 pub(super) async fn list_between(call: Call) -> Reply {
-    call.list(between(&call)?).await
+    answer(&call, between(&call)?, Share::Free).await
 }
 
 pub(super) async fn get(call: Call) -> Reply {
-    call.show(between(&call)?.first().map(Row::render))
+    call.show(Some(find(&call).await?.render()))
 }
 
 pub(super) async fn post(call: Call) -> Reply {
@@ -144,7 +208,7 @@ pub(super) async fn post(call: Call) -> Reply {
 }
 
 pub(super) async fn delete(call: Call) -> Reply {
-    let (actor, binding) = (call.actor()?, between(&call)?.into_iter().next().ok_or_else(Problem::missing)?);
+    let (actor, binding) = (call.actor()?, find(&call).await?);
     let request = request(&call, &binding.key, &binding.arguments)?;
     deleted(call.change(|hub| hub.unbind(actor, request)).await?)
 }

@@ -5,20 +5,20 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::{Body, Bytes};
+use axum::body::Body;
 use axum::extract::{FromRequest, FromRequestParts, Query, RawPathParams, Request};
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Response};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use weirmq_core::{Actor, ConnectionId, ExchangeId, Failure, Hub, QueueId, User, Vhost, VhostId};
 
-use super::{App, Problem, login};
+use super::share::Share;
+use super::{App, Problem, body, login};
 use crate::forms::parse;
 
 /// For a body that carries no message and no definitions.
 const SMALL_BODY_BYTES: usize = 1 << 20;
-const BODY_TIMEOUT: Duration = Duration::from_secs(120);
 /// How long a command may wait for the disk or for the end of an alarm.
 const STALL_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -52,6 +52,8 @@ pub(super) struct Call {
     path: BTreeMap<String, String>,
     /// Read only once the handler has checked the user's rights.
     body: Mutex<Body>,
+    /// Covers the body and what is made of it.
+    body_share: Mutex<Share>,
 }
 
 impl FromRequest<Arc<App>> for Call {
@@ -64,24 +66,16 @@ impl FromRequest<Arc<App>> for Call {
         let path = RawPathParams::from_request_parts(&mut parts, app).await.map_err(|error| bad(error.body_text()))?;
         let path = path.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
         let Query(query) = Query::try_from_uri(&parts.uri).map_err(|error| bad(error.body_text()))?;
-        Ok(Self { app: app.clone(), name, user, headers: parts.headers, query, path, body: Mutex::new(body) })
-    }
-}
-
-pub(super) async fn read_body(body: Body, limit_bytes: usize) -> Result<Bytes, Problem> {
-    let too_large = || {
-        Problem::new(
-            StatusCode::PAYLOAD_TOO_LARGE,
-            "bad_request",
-            format!("the body is over this route's limit of {limit_bytes} bytes, or broke off"),
-        )
-    };
-    if hyper::body::Body::size_hint(&body).lower() > limit_bytes as u64 {
-        return Err(too_large());
-    }
-    match tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, limit_bytes)).await {
-        Ok(bytes) => bytes.map_err(|_| too_large()),
-        Err(_) => Err(Problem::new(StatusCode::REQUEST_TIMEOUT, "bad_request", "the body took too long to arrive")),
+        Ok(Self {
+            app: app.clone(),
+            name,
+            user,
+            headers: parts.headers,
+            query,
+            path,
+            body: Mutex::new(body),
+            body_share: Mutex::default(),
+        })
     }
 }
 
@@ -134,9 +128,11 @@ impl Call {
         }
     }
 
-    pub(super) async fn bytes(&self, limit_bytes: usize) -> Result<Bytes, Problem> {
+    pub(super) async fn bytes(&self, limit_bytes: usize) -> Result<Vec<u8>, Problem> {
         let body = std::mem::take(&mut *self.body.lock());
-        read_body(body, limit_bytes).await
+        let (bytes, share) = body::read(&self.app, body, limit_bytes).await?;
+        *self.body_share.lock() = share;
+        Ok(bytes)
     }
 
     pub(super) async fn json<T: DeserializeOwned>(&self) -> Result<T, Problem> {
@@ -177,12 +173,28 @@ impl Call {
         Ok(Actor { vhost: self.vhost()?, user: Some(&self.name), connection: Some(ConnectionId(0)) })
     }
 
-    /// Looks at the path's vhost, or at all that the user may see if the path names none.
+    /// Looks at the path's vhost, or at all that the user may see if the path names none. What `look` returns is
+    /// iterated once the lock is free.
     pub(super) fn in_each_vhost<I: IntoIterator>(&self, look: impl Fn(&Vhost) -> I) -> Result<Vec<I::Item>, Problem> {
         let only = self.given("vhost").map(|_| self.vhost()).transpose()?;
-        let broker = self.app.engine.lock();
-        let visible = broker.hub().vhosts().filter(|vhost| self.has(Tag::Monitoring) || self.may_enter(vhost));
-        Ok(visible.filter(|vhost| only.is_none_or(|id| id == vhost.id())).flat_map(look).collect())
+        let found: Vec<I> = {
+            let broker = self.app.engine.lock();
+            let is_visible = |vhost: &&Vhost| self.has(Tag::Monitoring) || self.may_enter(vhost);
+            match only {
+                Some(id) => broker.hub().vhost(id).into_iter().map(look).collect(),
+                None => broker.hub().vhosts().filter(is_visible).map(look).collect(),
+            }
+        };
+        Ok(found.into_iter().flatten().collect())
+    }
+
+    /// The queues of those vhosts, oldest first in each. They are sorted once the lock is free.
+    pub(super) fn queue_ids(&self) -> Result<Vec<QueueId>, Problem> {
+        let mut lists = self.in_each_vhost(|vhost| [vhost.unordered_queue_ids()])?;
+        for ids in &mut lists {
+            ids.sort_unstable();
+        }
+        Ok(lists.concat())
     }
 
     /// The path's queue, to be looked at.

@@ -1,15 +1,17 @@
-//! `/api/connections`, `/api/channels` and `/api/consumers`.
+//! `/api/connections` and `/api/channels`.
 
+use foldhash::HashSet;
 use serde_json::{Value, json};
-use weirmq_core::{Broker, Channel, Connection, Consumer, Hub};
+use weirmq_core::{Broker, Channel, Connection, ConnectionId, Hub};
 
 use super::error::{deleted, done};
+use super::listing::Item;
 use super::stats::{DELIVERING, PUBLISHING, Sums};
-use super::{App, Call, NODE, Problem, Reply, Tag};
-use crate::forms::json::{self, merged};
+use super::{App, Call, NODE, Problem, Reply, Tag, consumers};
+use crate::forms::json;
 use crate::monitor::Counter;
 
-fn name(connection: &Connection) -> String {
+pub(super) fn name(connection: &Connection) -> String {
     format!("{} -> {}", connection.peer().address, connection.peer().local)
 }
 
@@ -17,7 +19,7 @@ fn channel_name(connection: &Connection, channel: &Channel) -> String {
     format!("{} ({})", name(connection), channel.number())
 }
 
-fn vhost_name<'a>(hub: &'a Hub, connection: &Connection) -> Option<&'a str> {
+pub(super) fn vhost_name<'a>(hub: &'a Hub, connection: &Connection) -> Option<&'a str> {
     Some(&hub.vhost(connection.vhost()?).ok()?.spec().name)
 }
 
@@ -83,39 +85,44 @@ fn channel(app: &App, hub: &Hub, connection: &Connection, channel: &Channel) -> 
     })
 }
 
-pub(super) fn consumer(
-    hub: &Hub,
-    connection: &Connection,
-    channel: &Channel,
-    (consumer, is_active): (&Consumer, bool),
-) -> Value {
-    let (address, queue) = (connection.peer().address, hub.queue(consumer.queue));
-    let status = match queue.is_some_and(|queue| queue.has_single_active_consumer()) {
-        true if is_active => "single_active",
-        true => "waiting",
-        false => "up",
-    };
-    json!({
-        "consumer_tag": consumer.tag,
-        "ack_required": !consumer.no_ack,
-        "exclusive": consumer.exclusive,
-        "prefetch_count": consumer.prefetch,
-        "active": is_active,
-        "activity_status": status,
-        "arguments": json::table(&consumer.arguments),
-        "messages_unacknowledged": consumer.unacked,
-        "consumer_timeout": queue.and_then(|queue| Some(queue.consumer_timeout()?.as_millis() as u64)),
-        "queue": {"name": queue.map(|queue| &queue.spec().name), "vhost": vhost_name(hub, connection)},
-        "channel_details": {
-            "name": channel_name(connection, channel),
-            "number": channel.number(),
-            "connection_name": name(connection),
-            "node": NODE,
-            "user": connection.client().user,
-            "peer_host": address.ip(),
-            "peer_port": address.port(),
-        },
-    })
+impl Item for ConnectionId {
+    type Row = Value;
+
+    fn row(&self, _: &App, broker: &Broker) -> Option<Value> {
+        Some(connection(broker.hub(), broker.connection(*self)?))
+    }
+
+    fn names(&self, _: &App, broker: &Broker) -> Option<(String, String)> {
+        let connection = broker.connection(*self)?;
+        Some((vhost_name(broker.hub(), connection)?.to_owned(), name(connection)))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct ChannelId(ConnectionId, u16);
+
+impl ChannelId {
+    pub(super) fn all_of(_: &Hub, connection: &Connection) -> Vec<Self> {
+        connection.channels().map(|channel| Self(connection.id(), channel.number())).collect()
+    }
+
+    pub(super) fn find(self, broker: &Broker) -> Option<(&Connection, &Channel)> {
+        let connection = broker.connection(self.0)?;
+        Some((connection, connection.channel(self.1)?))
+    }
+}
+
+impl Item for ChannelId {
+    type Row = Value;
+
+    fn row(&self, app: &App, broker: &Broker) -> Option<Value> {
+        self.find(broker).map(|(connection, found)| channel(app, broker.hub(), connection, found))
+    }
+
+    fn names(&self, _: &App, broker: &Broker) -> Option<(String, String)> {
+        let (connection, channel) = self.find(broker)?;
+        Some((vhost_name(broker.hub(), connection)?.to_owned(), channel_name(connection, channel)))
+    }
 }
 
 /// Looks at each open connection that the path covers. Unless `of_everyone`, only a monitor sees those of other users.
@@ -124,7 +131,8 @@ pub(super) async fn each<I: IntoIterator<Item: Send>>(
     of_everyone: bool,
     look: impl Fn(&Hub, &Connection) -> I + Sync,
 ) -> Result<Vec<I::Item>, Problem> {
-    let (vhosts, ids) = (call.in_each_vhost(|vhost| [vhost.id()])?, call.app.engine.lock().connection_ids());
+    let vhosts: HashSet<_> = call.in_each_vhost(|vhost| [vhost.id()])?.into_iter().collect();
+    let ids = call.app.engine.lock().connection_ids();
     let is_covered = |connection: &&Connection| {
         let user = &connection.client().user;
         connection.vhost().is_some_and(|vhost| vhosts.contains(&vhost))
@@ -139,7 +147,8 @@ pub(super) async fn each<I: IntoIterator<Item: Send>>(
 }
 
 pub(super) async fn list(call: Call) -> Reply {
-    call.list(each(&call, false, |hub, found| [connection(hub, found)]).await?).await
+    let count = each(&call, false, |_, _| [()]).await?.len();
+    call.list_counted(count, 0, each(&call, false, |_, found| [found.id()])).await
 }
 
 pub(super) async fn get(call: Call) -> Reply {
@@ -154,32 +163,25 @@ pub(super) async fn close(call: Call) -> Reply {
     }
     let reason =
         call.headers.get("x-reason").and_then(|reason| reason.to_str().ok()).unwrap_or("Closed via management plugin");
-    found.iter().for_each(|(id, _)| call.app.engine.lock().close_connection(*id, reason));
+    for (id, _) in &found {
+        call.app.engine.lock().close_connection(*id, reason);
+        tokio::task::coop::consume_budget().await;
+    }
     if call.given("user").is_some() { done() } else { deleted(!found.is_empty()) }
 }
 
 pub(super) async fn channels(call: Call) -> Reply {
-    let channels = |hub: &Hub, connection: &Connection| -> Vec<Value> {
-        connection.channels().map(|found| channel(&call.app, hub, connection, found)).collect()
-    };
-    call.list(each(&call, false, channels).await?).await
+    let count = each(&call, false, |_, connection| [connection.channels().len()]).await?.into_iter().sum();
+    call.list_counted(count, 0, each(&call, false, ChannelId::all_of)).await
 }
 
 pub(super) async fn get_channel(call: Call) -> Reply {
+    let wanted = call.path("channel");
+    let number = wanted.rsplit_once('(').and_then(|(_, number)| number.strip_suffix(')')?.parse().ok());
     let found = each(&call, false, |hub, connection| {
-        let found = connection.channels().find(|found| channel_name(connection, found) == call.path("channel"))?;
-        let consumers: Value = found.consumers(hub).map(|one| consumer(hub, connection, found, one)).collect();
-        Some(merged(channel(&call.app, hub, connection, found), json!({"consumer_details": consumers})))
+        let found = connection.channel(number?).filter(|found| channel_name(connection, found) == wanted)?;
+        Some((ChannelId(connection.id(), found.number()), channel(&call.app, hub, connection, found)))
     });
-    call.show(found.await?.pop())
-}
-
-pub(super) async fn consumers(call: Call) -> Reply {
-    let consumers = |hub: &Hub, connection: &Connection| -> Vec<Value> {
-        connection
-            .channels()
-            .flat_map(|channel| channel.consumers(hub).map(|one| consumer(hub, connection, channel, one)))
-            .collect()
-    };
-    call.list(each(&call, true, consumers).await?).await
+    let (id, object) = found.await?.pop().ok_or_else(Problem::missing)?;
+    call.show_with_list(object, consumers::DETAILS, || consumers::of_channel(&call.app.engine.lock(), id)).await
 }

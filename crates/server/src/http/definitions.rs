@@ -1,25 +1,78 @@
 //! `/api/definitions`.
 
-use serde_json::json;
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+use weirmq_core::Failure;
 
 use super::error::{done, ok};
-use super::{Call, Reply, Tag};
-use crate::definitions::{Import, describe};
+use super::writer::{self, JSON, Writer, buffer_bytes};
+use super::{Call, Problem, Reply, Tag};
+use crate::definitions::{self, Import, Progress, Sink};
 
 const MAX_FILE_BYTES: usize = 64 << 20;
+const SLICE: Duration = Duration::from_millis(1);
+/// What an export keeps of each queue or exchange besides its id.
+const KEPT_BYTES: usize = 48;
+
+struct File {
+    out: Writer,
+    has_list: bool,
+}
+
+impl Sink for File {
+    type Error = Problem;
+
+    fn begin_list(&mut self, name: &str) {
+        let end_of_last = if std::mem::replace(&mut self.has_list, true) { "]," } else { "" };
+        self.out.text(&format!(r#"{end_of_last}"{name}":"#));
+        self.out.open_list();
+    }
+
+    async fn put(&mut self, entry: Value) -> Result<(), Problem> {
+        self.out.item(&entry.to_string()).await
+    }
+}
 
 pub(super) async fn export(call: Call) -> Reply {
     call.require(Tag::Administrator)?;
-    call.given("vhost").map(|_| call.vhost()).transpose()?;
-    let (copy, only) = (call.app.engine.lock().hub().copy_definitions(), call.given("vhost").map(str::to_owned));
-    call.app.in_turn(move || ok(describe(&copy(), only.as_deref()))).await
+    let only = call.given("vhost").map(|_| call.vhost()).transpose()?;
+    let app = call.app;
+    writer::answer(JSON, async move |mut out| {
+        let _share = app.share_for_ids(app.monitor.objects() * KEPT_BYTES + buffer_bytes(usize::MAX)).await;
+        out.text("{");
+        out.fields(&definitions::preamble());
+        let mut file = File { out, has_list: false };
+        definitions::export(&app.engine, only, &mut file).await?;
+        file.out.text("]}");
+        file.out.finish().await
+    })
+    .await
 }
 
 pub(super) async fn import(call: Call) -> Reply {
     call.require(Tag::Administrator)?;
     call.given("vhost").map(|_| call.vhost()).transpose()?;
-    let (bytes, only) = (call.bytes(MAX_FILE_BYTES).await?, call.given("vhost").map(str::to_owned));
-    let import = call.app.in_turn(move || Import::parse(&bytes, only)).await?;
-    let warnings = call.apply(|hub| import.apply(hub)).await??;
+    let bytes = call.bytes(MAX_FILE_BYTES).await?;
+    // A task of its own, so that a client which hangs up leaves no half of an import.
+    let warnings = tokio::spawn(async move { apply(&call, bytes).await }).await.map_err(Problem::unavailable)??;
     if warnings.is_empty() { done() } else { ok(json!({"warnings": warnings})) }
+}
+
+async fn apply(call: &Call, bytes: Vec<u8>) -> Result<Vec<String>, Problem> {
+    let (app, only) = (&call.app, call.given("vhost").map(str::to_owned));
+    let _only_import = app.importing.lock().await;
+    let import = app.in_turn(move || Import::parse(&bytes, only)).await?;
+    let copy = app.engine.lock().hub().copy_definitions();
+    let import = app.in_turn(move || import.check(copy()).map(|()| import)).await?;
+    let mut progress = Progress::default();
+    let outcome = loop {
+        let slice = call.ask(|hub| Ok::<_, Failure>(import.apply_slice(hub, &mut progress, Instant::now() + SLICE)));
+        match slice.await?.transpose() {
+            Some(outcome) => break outcome,
+            None => tokio::task::yield_now().await,
+        }
+    };
+    app.engine.sync().await;
+    Ok(import.report(outcome?))
 }

@@ -1,10 +1,10 @@
 //! `/api/exchanges`.
 
 use serde_json::{Value, json};
-use weirmq_core::{Counts, ExchangeId, ExchangeSpec, Hub, Vhost};
+use weirmq_core::{Broker, Counts, ExchangeId, ExchangeSpec, Hub, Vhost};
 
 use super::error::{deleted, stored};
-use super::listing::Row;
+use super::listing::{Item, Row};
 use super::queues::Governed;
 use super::stats::{ROUTING, Sums};
 use super::{App, Call, Reply};
@@ -13,7 +13,7 @@ use crate::forms::json::merged;
 use crate::monitor::{Before, Counter};
 
 /// What is copied of an exchange under the lock.
-struct Snapshot {
+pub(super) struct Snapshot {
     vhost: String,
     spec: ExchangeSpec,
     governed: Governed,
@@ -37,7 +37,19 @@ fn snapshot(app: &App, hub: &Hub, id: ExchangeId) -> Option<Snapshot> {
     })
 }
 
+impl Item for ExchangeId {
+    type Row = Snapshot;
+
+    fn row(&self, app: &App, broker: &Broker) -> Option<Snapshot> {
+        snapshot(app, broker.hub(), *self)
+    }
+}
+
 impl Row for Snapshot {
+    fn heap_bytes(&self) -> usize {
+        self.spec.arguments.as_table().as_bytes().len() + self.governed.heap_bytes()
+    }
+
     fn vhost_and_name(&self) -> (&str, &str) {
         (&self.vhost, &self.spec.name)
     }
@@ -56,8 +68,7 @@ impl Row for Snapshot {
 }
 
 pub(super) async fn list(call: Call) -> Reply {
-    let ids = call.in_each_vhost(Vhost::exchange_ids)?;
-    call.list(call.app.engine.gather(&ids, |broker, id| snapshot(&call.app, broker.hub(), id)).await).await
+    call.list(|| call.in_each_vhost(Vhost::exchange_ids)).await
 }
 
 pub(super) async fn get(call: Call) -> Reply {

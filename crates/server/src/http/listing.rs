@@ -1,24 +1,65 @@
-//! RabbitMQ's lists: filtered by name, sorted, paged, and cut to some columns.
+//! RabbitMQ's lists. Their items are put in order first, and each row is copied and rendered only as it is sent.
 
-use std::cmp::Ordering;
+use std::future::ready;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use axum::http::{StatusCode, header};
-use axum::response::IntoResponse;
-use fancy_regex::RegexBuilder;
-use serde::Serializer;
 use serde_json::{Value, json};
+use weirmq_core::Broker;
 
+use super::columns::{Path, cut, paths};
 use super::error::ok;
-use super::{Call, Problem, Reply};
+use super::order::{Order, Ranked};
+use super::share::Share;
+use super::writer::{self, JSON, Writer, buffer_bytes};
+use super::{App, Call, Problem, Reply};
+use crate::engine::Direction;
+use crate::forms::json::heap_bytes;
 
-const DEFAULT_PAGE_SIZE: usize = 100;
-const MAX_PAGE_SIZE: usize = 500;
-const MAX_BACKTRACKS: usize = 10_000;
+/// The rows that are held at once end at either of these.
+const BATCH_ROWS: usize = 64;
+const BATCH_BYTES: usize = 32 << 10;
+const BATCH_NAMES: usize = 1024;
+/// A guess at a row, as a copy and as text.
+const ROW_BYTES: usize = 2 << 10;
 
-/// Something in a list. Only the rows that are sent are rendered for good, so a long list takes little memory.
-pub(super) trait Row: Send + 'static {
+/// A copy of something, which is rendered once the broker's lock is free.
+pub(super) trait Row: Send + Sync + 'static {
     fn vhost_and_name(&self) -> (&str, &str);
     fn render(&self) -> Value;
+    /// About the size of those parts that a client can make long.
+    fn heap_bytes(&self) -> usize;
+}
+
+/// What stands for a row in a list: an id, or else the row itself.
+pub(super) trait Item: Send + Sync + 'static {
+    type Row: Row;
+
+    /// `None` if the thing has gone.
+    fn row(&self, app: &App, broker: &Broker) -> Option<Self::Row>;
+
+    fn names(&self, app: &App, broker: &Broker) -> Option<(String, String)> {
+        let row = self.row(app, broker)?;
+        let (vhost, name) = row.vhost_and_name();
+        Some((vhost.to_owned(), name.to_owned()))
+    }
+
+    /// What it holds beyond its own size.
+    fn held_bytes(&self) -> usize {
+        0
+    }
+}
+
+impl<R: Row + Clone> Item for R {
+    type Row = Self;
+
+    fn row(&self, _: &App, _: &Broker) -> Option<Self> {
+        Some(self.clone())
+    }
+
+    fn held_bytes(&self) -> usize {
+        self.heap_bytes()
+    }
 }
 
 impl Row for Value {
@@ -29,33 +70,81 @@ impl Row for Value {
     fn render(&self) -> Value {
         self.clone()
     }
-}
 
-/// Dotted paths, such as `message_stats.publish`.
-fn paths(call: &Call, parameter: &str) -> Vec<Vec<String>> {
-    let list = call.query.get(parameter).into_iter().flat_map(|list| list.split(',')).filter(|path| !path.is_empty());
-    list.take(100).map(|path| path.split('.').map(str::to_owned).collect()).collect()
-}
-
-fn field<'a>(object: &'a Value, path: &[String]) -> Option<&'a Value> {
-    path.iter().try_fold(object, |value, name| value.get(name))
-}
-
-fn cut(object: Value, columns: &[Vec<String>]) -> Value {
-    if columns.is_empty() {
-        return object;
+    fn heap_bytes(&self) -> usize {
+        heap_bytes(self)
     }
-    let mut kept = json!({});
-    for (path, value) in columns.iter().filter_map(|path| Some((path, field(&object, path)?))) {
-        *path.iter().fold(&mut kept, |parent, name| &mut parent[name]) = value.clone();
-    }
-    kept
 }
 
-fn compare(a: &Value, b: &Value) -> Ordering {
-    let key = |value: &Value| (value.as_bool(), value.as_str().map(str::to_lowercase));
-    let number = |value: &Value| value.as_f64().unwrap_or(f64::NEG_INFINITY);
-    number(a).total_cmp(&number(b)).then_with(|| key(a).cmp(&key(b)))
+/// What it takes to send these items.
+pub(super) fn sending_bytes<I: Item>(items: &[I]) -> usize {
+    size_of_val(items) + items.iter().map(I::held_bytes).sum::<usize>() + buffer_bytes(items.len() * ROW_BYTES)
+}
+
+/// The rows of the first few items.
+async fn next_rows<I: Item>(app: &App, items: &[I]) -> Vec<Option<I::Row>> {
+    let (batch, bytes) = (items.iter().take(BATCH_ROWS).collect::<Vec<_>>(), AtomicUsize::new(0));
+    let copy = |broker: &mut Broker, item: &I| {
+        (bytes.load(Ordering::Relaxed) < BATCH_BYTES)
+            .then(|| item.row(app, broker).inspect(|row| _ = bytes.fetch_add(row.heap_bytes(), Ordering::Relaxed)))
+    };
+    app.engine.gather(&batch, copy).await
+}
+
+async fn rank<I: Item>(app: &App, order: &Arc<Order>, items: Vec<I>) -> Vec<Ranked<I>> {
+    let (mut ranked, mut items) = (Vec::with_capacity(items.len()), items.into_iter());
+    while items.len() > 0 {
+        if order.needs_fields() {
+            let (rows, order) = (next_rows(app, items.as_slice()).await, order.clone());
+            let batch: Vec<_> =
+                rows.into_iter().zip(&mut items).filter_map(|(row, item)| row.zip(Some(item))).collect();
+            let rank = move |(row, item): (I::Row, I)| order.rank(item, row.vhost_and_name(), Some(&row.render()));
+            ranked.extend(app.in_turn(move || batch.into_iter().map(rank).collect::<Vec<_>>()).await);
+        } else {
+            let batch: Vec<_> = items.as_slice().iter().take(BATCH_NAMES).collect();
+            let names = app.engine.gather(&batch, |broker, item| [item.names(app, broker)]).await;
+            for (names, item) in names.into_iter().zip(&mut items) {
+                ranked.extend(names.map(|(vhost, name)| order.rank(item, (&vhost, &name), None)));
+            }
+            tokio::task::yield_now().await;
+        }
+    }
+    ranked
+}
+
+/// Writes rows into the open list.
+pub(super) async fn write_rows<R: Row>(
+    app: &App,
+    out: &mut Writer,
+    rows: Vec<R>,
+    columns: &Arc<[Path]>,
+) -> Result<(), Problem> {
+    let columns = columns.clone();
+    let render = move || rows.iter().map(|row| cut(row.render(), &columns).to_string()).collect::<Vec<_>>();
+    for text in app.in_turn(render).await {
+        out.item(&text).await?;
+    }
+    Ok(())
+}
+
+/// Writes a list of those items that still exist, and returns how many they are.
+async fn write_list<I: Item>(
+    app: &App,
+    out: &mut Writer,
+    mut items: &[I],
+    columns: &Arc<[Path]>,
+) -> Result<usize, Problem> {
+    let mut count = 0;
+    out.open_list();
+    while !items.is_empty() {
+        let rows = next_rows(app, items).await;
+        items = &items[rows.len()..];
+        let rows: Vec<_> = rows.into_iter().flatten().collect();
+        count += rows.len();
+        write_rows(app, out, rows, columns).await?;
+    }
+    out.text("]");
+    Ok(count)
 }
 
 impl Call {
@@ -64,63 +153,71 @@ impl Call {
         ok(cut(object.ok_or_else(Problem::missing)?, &paths(self, "columns")))
     }
 
-    /// Answers with a list.
-    pub(super) async fn list<R: Row>(&self, mut rows: Vec<R>) -> Reply {
-        let invalid = |_| Problem::bad("Pagination parameters are invalid");
-        let page: Option<usize> = self.parameter("page").map_err(invalid)?;
-        let page_size = self.parameter("page_size").map_err(invalid)?.unwrap_or(DEFAULT_PAGE_SIZE);
-        if let Some(page) = page.filter(|page| *page == 0 || !(1..=MAX_PAGE_SIZE).contains(&page_size)) {
-            let reason = format!("Invalid pagination parameters: page number {page}, page size {page_size}");
-            return Err(Problem::new(StatusCode::BAD_REQUEST, "invalid_pagination_parameters", reason));
+    /// The same for an object whose last field is a list, which may be long. `collect` gives its items.
+    pub(super) async fn show_with_list<I: Item>(
+        &self,
+        object: Value,
+        field: &'static str,
+        collect: impl Fn() -> Vec<I>,
+    ) -> Reply {
+        let columns = paths(self, "columns");
+        if !columns.is_empty() && !columns.iter().any(|path| *path == [field]) {
+            return self.show(Some(object));
         }
-        let name = self.query.get("name").filter(|name| !name.is_empty());
-        let pattern =
-            name.map(|name| if self.flag("use_regex") { name.clone() } else { fancy_regex::escape(name).into_owned() });
-        let (sort, is_reversed, columns) = (paths(self, "sort"), self.flag("sort_reverse"), paths(self, "columns"));
+        let (items, share) = self.app.with_share(|| ready(Ok(collect())), |items| sending_bytes(items)).await?;
+        let app = self.app.clone();
+        writer::answer(JSON, async move |mut out| {
+            let _share = share;
+            out.text("{");
+            out.fields(&cut(object, &columns));
+            out.text(&format!(r#""{field}":"#));
+            write_list(&app, &mut out, &items, &Arc::default()).await?;
+            out.text("}");
+            out.finish().await
+        })
+        .await
+    }
 
-        let work = move || {
-            let total_count = rows.len();
-            if let Some(pattern) = pattern {
-                let regex = RegexBuilder::new(&pattern).case_insensitive(true).backtrack_limit(MAX_BACKTRACKS).build();
-                let regex =
-                    regex.map_err(|error| Problem::bad(format!("name is not a regular expression: {error}")))?;
-                rows.retain(|row| regex.is_match(row.vhost_and_name().1).unwrap_or(false));
+    /// Answers with a list of what `collect` gives. It is called again if the answer has to wait for memory.
+    pub(super) async fn list<I: Item>(&self, collect: impl Fn() -> Result<Vec<I>, Problem>) -> Reply {
+        let bytes = |(items, order): &(Vec<I>, Order)| sending_bytes(items) + items.len() * order.bytes_per_item::<I>();
+        let make = || ready(collect().and_then(|items| Ok((items, Order::of(self)?))));
+        let ((items, order), share) = self.app.with_share(make, bytes).await?;
+        self.answer_list(items, order, share).await
+    }
+
+    /// The same where collecting takes a while, and gives about `count` items that hold `held_bytes` in all.
+    pub(super) async fn list_counted<I: Item>(
+        &self,
+        count: usize,
+        held_bytes: usize,
+        collect: impl Future<Output = Result<Vec<I>, Problem>>,
+    ) -> Reply {
+        let order = Order::of(self)?;
+        let bytes = count * order.bytes_per_item::<I>() + held_bytes + buffer_bytes(count * ROW_BYTES);
+        let share = self.app.share(Direction::Out, bytes).await;
+        self.answer_list(collect.await?, order, share).await
+    }
+
+    async fn answer_list<I: Item>(&self, items: Vec<I>, order: Order, mut share: Share) -> Reply {
+        let (app, order, columns) = (self.app.clone(), Arc::new(order), paths(self, "columns").into());
+        let ranked = rank(&app, &order, items).await;
+        let (items, page) = app.in_turn(move || order.select(ranked)).await?;
+        share.resize(&app, Direction::Out, sending_bytes(&items)).await;
+        writer::answer(JSON, async move |mut out| {
+            let _share = share;
+            if let Some(page) = &page {
+                out.text("{");
+                out.fields(page);
+                out.text(r#""items":"#);
             }
-            let keys = |row: &R| -> Vec<Value> {
-                match &sort[..] {
-                    [] => Vec::new(),
-                    [only] if only == &["name"] => vec![row.vhost_and_name().1.into()],
-                    _ => Some(row.render())
-                        .iter()
-                        .flat_map(|object| sort.iter().map(|path| field(object, path).cloned().unwrap_or_default()))
-                        .collect(),
-                }
-            };
-            let mut rows: Vec<_> = rows.into_iter().map(|row| (keys(&row), row)).collect();
-            rows.sort_by(|(a_keys, a), (b_keys, b)| {
-                let by_keys = a_keys.iter().zip(b_keys).map(|(a, b)| compare(a, b)).find(|order| order.is_ne());
-                by_keys.unwrap_or_else(|| a.vhost_and_name().cmp(&b.vhost_and_name()))
-            });
-            if is_reversed {
-                rows.reverse();
+            let count = write_list(&app, &mut out, &items, &columns).await?;
+            if page.is_some() {
+                out.text(",");
+                out.last_fields(&json!({"item_count": count}));
             }
-            let render = |(_, row): &(_, R)| cut(row.render(), &columns);
-            let Some(page) = page else {
-                let mut writer = serde_json::Serializer::new(Vec::new());
-                writer.collect_seq(rows.iter().map(render)).expect("a JSON value can be written to memory");
-                return Ok(([(header::CONTENT_TYPE, "application/json")], writer.into_inner()).into_response());
-            };
-            let page_count = rows.len().div_ceil(page_size);
-            if page > page_count.max(1) {
-                let reason = format!("Page out of range, page: {page} page size: {page_size}, len: {}", rows.len());
-                return Err(Problem::new(StatusCode::BAD_REQUEST, "page_out_of_range", reason));
-            }
-            let items: Vec<Value> = rows.iter().skip((page - 1) * page_size).take(page_size).map(render).collect();
-            ok(json!({
-                "total_count": total_count, "filtered_count": rows.len(), "item_count": items.len(),
-                "page": page, "page_size": page_size, "page_count": page_count, "items": items,
-            }))
-        };
-        self.app.in_turn(work).await
+            out.finish().await
+        })
+        .await
     }
 }

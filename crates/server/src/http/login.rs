@@ -16,9 +16,8 @@ use serde_json::{Value, json};
 use subtle::ConstantTimeEq;
 use weirmq_core::User;
 
-use super::call::read_body;
 use super::error::ok;
-use super::{App, Call, Problem, Reply, Tag, Visitor};
+use super::{App, Call, Problem, Reply, Tag, Visitor, body};
 use crate::forms::parse;
 
 const COOKIE: &str = "weirmq_session";
@@ -186,7 +185,7 @@ pub(super) async fn log_in(State(app): State<Arc<App>>, request: Request) -> Rep
     }
     let (parts, body) = request.into_parts();
     check_origin(&parts)?;
-    let Credentials { username, password } = parse(&read_body(body, MAX_LOGIN_BYTES).await?)?;
+    let Credentials { username, password } = parse(&body::read(&app, body, MAX_LOGIN_BYTES).await?.0)?;
     let user = verify(&app, &parts, &username, password.as_bytes()).await?;
     Ok((cookie(&parts, &app.sessions.open(&username, &user), SESSION_LIFE), ok(describe(&username, &user)))
         .into_response())

@@ -6,8 +6,11 @@ use weirmq_core::{Comeback, Fetched, Message, Parts, QueueId, Right, Settlement}
 use weirmq_wire::{FRAME_OVERHEAD_BYTES, Properties, Short};
 
 use super::error::ok;
+use super::share::{SMALL_BYTES, Share};
+use super::writer::{self, JSON, Writer, buffer_bytes};
 use super::{App, Call, Problem, Reply};
 use crate::config::Config;
+use crate::engine::Direction;
 use crate::forms::json::{self, Form, merged};
 use crate::forms::parse;
 
@@ -16,6 +19,23 @@ const MAX_GOT_MESSAGES: i64 = 50_000;
 const MAX_GOT_BYTES: usize = 64 << 20;
 /// What a content header holds before its properties.
 const CONTENT_HEAD_BYTES: usize = 12;
+
+/// A payload is encoded in pieces of this size, which base64 needs to be a multiple of three.
+const PIECE_BYTES: usize = 12 << 10;
+/// A longer request is parsed away from the threads that move messages.
+const INLINE_BYTES: usize = 32 << 10;
+/// A guess at what goes with a message in an answer, beyond its body and properties.
+const MESSAGE_BYTES: usize = 512;
+
+/// What it takes to hold these messages and write them out.
+pub(super) fn answer_bytes<'a>(messages: impl Iterator<Item = &'a Message>) -> usize {
+    let bytes = messages.map(held_bytes).sum();
+    bytes + buffer_bytes(bytes)
+}
+
+fn held_bytes(message: &Message) -> usize {
+    MESSAGE_BYTES + message.encoded_properties().len() + message.body().len()
+}
 
 /// The properties that are short strings, by name.
 fn texts<'a, 'b>(all: &'b mut Properties<'a>) -> [(&'static str, &'b mut Option<Short<'a>>); 10] {
@@ -46,7 +66,8 @@ impl Style {
         Self { form: Form::Plain, truncate, always_base64: false }
     }
 
-    pub(super) fn show(self, message: &Message) -> Json {
+    /// All but the payload.
+    fn envelope(self, message: &Message) -> Json {
         let (mut all, form) = (message.properties(), self.form);
         let numbers = [
             ("delivery_mode", all.delivery_mode.map(u64::from)),
@@ -59,19 +80,42 @@ impl Style {
         properties.extend(
             texts(&mut all).into_iter().filter_map(|(name, text)| Some((name.to_owned(), form.text(text.as_ref()?.0)))),
         );
-        let (body, limit) = (message.body(), self.truncate.unwrap_or(usize::MAX));
-        let (payload, encoding) = match str::from_utf8(body) {
-            Ok(text) if !self.always_base64 => (text[..text.floor_char_boundary(limit)].to_owned(), "string"),
-            _ => (json::base64(&body[..body.len().min(limit)]), "base64"),
-        };
         json!({
             "exchange": form.text(message.exchange()),
             "routing_key": form.text(message.routing_key()),
             "properties": properties,
-            "payload": payload,
-            "payload_encoding": encoding,
-            "payload_bytes": body.len(),
         })
+    }
+
+    /// Writes an object with the fields of `own`, then the message's. JSON can make a payload six times as long, so
+    /// it is encoded only as the client takes it.
+    pub(super) async fn write(self, out: &mut Writer, own: Json, message: &Message) -> Result<(), Problem> {
+        out.text("{");
+        out.fields(&merged(own, self.envelope(message)));
+        out.text(r#""payload":""#);
+        let (body, limit) = (message.body(), self.truncate.unwrap_or(usize::MAX));
+        let encoding = if !self.always_base64
+            && let Ok(text) = str::from_utf8(body)
+        {
+            let mut rest = &text[..text.floor_char_boundary(limit)];
+            while !rest.is_empty() {
+                let piece;
+                (piece, rest) = rest.split_at(rest.floor_char_boundary(PIECE_BYTES));
+                let quoted = Json::from(piece).to_string();
+                out.text(&quoted[1..quoted.len() - 1]);
+                out.pass_on().await?;
+            }
+            "string"
+        } else {
+            for piece in body[..body.len().min(limit)].chunks(PIECE_BYTES) {
+                out.text(&json::base64(piece));
+                out.pass_on().await?;
+            }
+            "base64"
+        };
+        out.text(r#"","#);
+        out.last_fields(&json!({"payload_encoding": encoding, "payload_bytes": body.len()}));
+        out.pass_on().await
     }
 }
 
@@ -94,7 +138,20 @@ enum Encoding {
     Base64,
 }
 
+fn too_wide(config: &Config) -> String {
+    format!("the properties do not fit frame_max, which is {}", config.frame_max)
+}
+
 impl Given {
+    /// Properties that no frame could hold are refused before they are parsed, which would take many times their size.
+    pub(super) fn parse(bytes: &[u8], config: &Config) -> Result<Self, String> {
+        // A value takes at least a byte of the frame, and counts twice in the typed form.
+        if json::count_values(bytes) > 2 * config.frame_max as usize {
+            return Err(too_wide(config));
+        }
+        parse(bytes).map_err(|error| error.to_string())
+    }
+
     pub(super) fn into_message(self, form: Form, config: &Config) -> Result<Message, String> {
         let given = |name: &str| self.properties.get(name).filter(|value| !value.is_null());
         let short = |name: &str, json: &Json| Form::read_short(json).map_err(|problem| format!("{name} {problem}"));
@@ -127,7 +184,10 @@ impl Given {
             .for_each(|((_, text), value)| *text = value.as_deref().map(Short));
         let body = match self.payload_encoding {
             Encoding::String => self.payload.into_bytes(),
-            Encoding::Base64 => json::from_base64(&self.payload).map_err(|problem| format!("payload {problem}"))?,
+            Encoding::Base64 => {
+                let payload = self.payload;
+                json::from_base64(&payload).map_err(|problem| format!("payload {problem}"))?
+            }
         };
         if body.len() as u64 > config.max_message_size {
             return Err(format!(
@@ -147,7 +207,7 @@ impl Given {
         .assemble();
         // No consumer could receive it.
         if message.encoded_properties().len() + CONTENT_HEAD_BYTES + FRAME_OVERHEAD_BYTES > config.frame_max as usize {
-            return Err(format!("the properties do not fit frame_max, which is {}", config.frame_max));
+            return Err(too_wide(config));
         }
         message.conceal_bcc().map_err(|error| error.text)
     }
@@ -156,11 +216,15 @@ impl Given {
 pub(super) async fn publish(call: Call) -> Reply {
     let actor = call.actor()?;
     call.exchange()?;
-    let given = Given {
-        exchange: Some(call.exchange_name("exchange").into()),
-        ..parse(&call.bytes(call.message_body_bytes()).await?)?
+    let bytes = call.bytes(call.message_body_bytes()).await?;
+    let (node, exchange, is_large) =
+        (call.app.node.clone(), Some(call.exchange_name("exchange").into()), bytes.len() > INLINE_BYTES);
+    let read = move || {
+        let given = Given { exchange, ..Given::parse(&bytes, &node.config)? };
+        drop(bytes);
+        given.into_message(Form::Plain, &node.config)
     };
-    let message = given.into_message(Form::Plain, &call.app.node.config).map_err(Problem::bad)?;
+    let message = if is_large { call.app.in_turn(read).await } else { read() }.map_err(Problem::bad)?;
     // This is the one route on which RabbitMQ answers a missing permission with 400.
     let as_bad =
         |problem: Problem| if problem.status == 401 { Problem::bad(format!("403 {problem}")) } else { problem };
@@ -208,6 +272,36 @@ impl Drop for Held<'_> {
     }
 }
 
+/// Takes up to `count` messages, within a share of memory for as much as they can be.
+async fn fetch(call: &Call, queue: QueueId, count: usize) -> Result<(Held<'_>, Share), Problem> {
+    let app = &*call.app;
+    let depth = app.engine.lock().hub().queue(queue).map(|queue| queue.depth()).unwrap_or_default();
+    let (expected, largest) = (count.min(depth.ready as usize), app.node.config.max_message_size as usize);
+    let bodies = (depth.waiting_bytes as usize).min(expected * largest).min(MAX_GOT_BYTES + largest);
+    let estimate = bodies + expected * MESSAGE_BYTES;
+
+    let mut held = Held { app, queue, messages: Vec::new(), settlement: Settlement::Back(Comeback::Nacked) };
+    let (mut share, mut turn, mut bytes) = (Share::Free, None, 0);
+    loop {
+        // The depth leaves properties out, so the estimate can fall far short. Only one at a time may overdraw.
+        let needed = estimate.max(bytes) + buffer_bytes(estimate.max(bytes));
+        if needed > SMALL_BYTES && turn.is_none() {
+            share = Share::Free;
+            turn = Some(app.large_gets.acquire().await);
+        }
+        share.resize(app, Direction::Out, needed).await;
+        if held.messages.len() == count || bytes - held.messages.len() * MESSAGE_BYTES >= MAX_GOT_BYTES {
+            break;
+        }
+        let Some(fetched) = call.ask(|hub| hub.fetch(queue, false)).await? else { break };
+        bytes += held_bytes(&fetched.message);
+        held.messages.push(fetched);
+        tokio::task::coop::consume_budget().await;
+    }
+    share.resize(app, Direction::Out, bytes + buffer_bytes(bytes)).await;
+    Ok((held, share))
+}
+
 pub(super) async fn get(call: Call) -> Reply {
     let (actor, name) = (call.actor()?, call.path("queue"));
     let queue = call.ask(|hub| hub.find_queue(actor, Some(Right::Read), name)).await?;
@@ -220,14 +314,7 @@ pub(super) async fn get(call: Call) -> Reply {
         ..Style::plain(truncate.and_then(|bytes| bytes.try_into().ok()))
     };
 
-    let (mut held, mut bytes) =
-        (Held { app: &call.app, queue, messages: Vec::new(), settlement: Settlement::Back(Comeback::Nacked) }, 0);
-    while (held.messages.len() as i64) < count.min(MAX_GOT_MESSAGES) && bytes < MAX_GOT_BYTES {
-        let Some(fetched) = call.ask(|hub| hub.fetch(queue, false)).await? else { break };
-        bytes += fetched.message.body().len();
-        held.messages.push(fetched);
-        tokio::task::coop::consume_budget().await;
-    }
+    let (mut held, share) = fetch(&call, queue, count.clamp(0, MAX_GOT_MESSAGES) as usize).await?;
     held.settlement = match ackmode {
         AckMode::AckRequeueTrue => Settlement::Back(Comeback::Nacked),
         AckMode::RejectRequeueTrue => Settlement::Back(Comeback::Rejected),
@@ -236,11 +323,15 @@ pub(super) async fn get(call: Call) -> Reply {
     };
     let messages = held.messages.clone();
     drop(held);
-    let show = move |fetched: &Fetched| {
-        merged(
-            style.show(&fetched.message),
-            json!({"redelivered": fetched.redelivered, "message_count": fetched.remaining}),
-        )
-    };
-    call.app.in_turn(move || ok(messages.iter().map(show).collect::<Json>())).await
+    writer::answer(JSON, async move |mut out| {
+        let _share = share;
+        out.open_list();
+        for Fetched { message, redelivered, remaining, .. } in &messages {
+            out.begin_item();
+            style.write(&mut out, json!({"redelivered": redelivered, "message_count": remaining}), message).await?;
+        }
+        out.text("]");
+        out.finish().await
+    })
+    .await
 }

@@ -1,8 +1,11 @@
 //! The HTTP side: RabbitMQ's management API and WeirMQ's additions to it, the console, and metrics.
 
 mod bindings;
+mod body;
 mod call;
+mod columns;
 mod connections;
+mod consumers;
 mod definitions;
 mod error;
 mod exchanges;
@@ -12,15 +15,19 @@ mod listing;
 mod login;
 mod messages;
 mod metrics;
+mod order;
 mod overview;
 mod parameters;
 mod permissions;
 mod policies;
 mod queues;
 mod routes;
+mod share;
+mod stall;
 mod stats;
 mod users;
 mod vhosts;
+mod writer;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -40,6 +47,8 @@ use self::error::{Problem, Reply};
 use self::inspect::Jobs;
 use self::login::Sessions;
 pub use self::routes::route_table;
+use self::share::SmallShares;
+use self::stall::WriteTimeout;
 use crate::engine::Engine;
 use crate::listener::{Accepted, Service};
 use crate::monitor::Monitor;
@@ -59,6 +68,11 @@ struct App {
     jobs: Jobs,
     /// Turns for work that takes much time or memory.
     heavy: Arc<Semaphore>,
+    small_shares: SmallShares,
+    /// Turns for `get`s that are not small, whose size shows only as they fetch.
+    large_gets: Semaphore,
+    /// Held from an import's check to its end, so that no other import comes between.
+    importing: tokio::sync::Mutex<()>,
 }
 
 /// Where a request has come from.
@@ -70,39 +84,43 @@ struct Visitor {
 }
 
 /// Serves HTTP connections.
-#[derive(Clone)]
 pub(crate) struct Sites {
     api: Router,
     metrics: Router,
+    stall_timeout: Duration,
 }
 
 impl Sites {
     pub(crate) fn new(node: &Arc<Node>) -> Self {
-        let (monitor, sessions, jobs) = Default::default();
         let app = Arc::new(App {
             node: node.clone(),
             engine: node.engine.clone(),
-            monitor,
-            sessions,
-            jobs,
+            monitor: Monitor::default(),
+            sessions: Sessions::default(),
+            jobs: Jobs::default(),
             heavy: Arc::new(Semaphore::new(2)),
+            small_shares: SmallShares::default(),
+            large_gets: Semaphore::new(1),
+            importing: tokio::sync::Mutex::default(),
         });
         let watcher = app.clone();
         tokio::spawn(async move { watcher.monitor.run(&watcher.engine).await });
         Self {
             api: routes::api().with_state(app.clone()).merge(crate::console::router()),
             metrics: routes::metrics().with_state(app),
+            stall_timeout: node.limits.memory_stall_timeout,
         }
     }
 
     pub(crate) fn spawn(&self, service: Service, Accepted { stream, peer, tls, place }: Accepted) {
         let router = if service == Service::Metrics { self.metrics.clone() } else { self.api.clone() };
         let visitor = Visitor { address: peer, has_tls: tls.is_some(), service };
+        let timeout = self.stall_timeout;
         tokio::spawn(async move {
             match tls {
-                None => serve(Box::new(stream), router, visitor).await,
+                None => serve(Box::new(WriteTimeout::new(stream, timeout)), router, visitor).await,
                 Some(tls) => match tls.accept(stream).await {
-                    Ok((stream, _)) => serve(Box::new(stream), router, visitor).await,
+                    Ok((stream, _)) => serve(Box::new(WriteTimeout::new(stream, timeout)), router, visitor).await,
                     Err(error) => tracing::info!(%peer, "a TLS handshake has failed: {error}"),
                 },
             }

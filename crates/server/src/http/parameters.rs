@@ -10,17 +10,20 @@ use crate::forms::parameters::{define, define_global, set_global};
 
 pub(super) async fn list(call: Call) -> Reply {
     call.require(Tag::Policymaker)?;
-    let mut all = call.in_each_vhost(define)?;
-    all.retain(|parameter| call.given("component").is_none_or(|given| parameter["component"] == given));
-    call.list(all).await
+    call.list(|| {
+        let mut all = call.in_each_vhost(define)?;
+        all.retain(|parameter| call.given("component").is_none_or(|given| parameter["component"] == given));
+        Ok(all)
+    })
+    .await
 }
 
 pub(super) async fn list_global(call: Call) -> Reply {
     call.require(Tag::Policymaker)?;
-    let all = define_global(call.app.engine.lock().hub());
+    let all = || define_global(call.app.engine.lock().hub());
     match call.given("name") {
-        Some(name) => call.show(all.into_iter().find(|parameter| parameter["name"] == name)),
-        None => call.list(all).await,
+        Some(name) => call.show(all().find(|parameter| parameter["name"] == name)),
+        None => call.list(|| Ok(all().collect())).await,
     }
 }
 

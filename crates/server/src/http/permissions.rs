@@ -5,10 +5,11 @@ use weirmq_core::Vhost;
 
 use super::error::{deleted, stored};
 use super::{Call, Problem, Reply, Tag};
+use crate::forms::Deferred;
 use crate::forms::permissions::{Body, TopicBody, define, define_topics};
 
 /// Those that the path's vhost, user and exchange select.
-fn select(call: &Call, among: fn(&Vhost) -> Vec<Value>) -> Result<Vec<Value>, Problem> {
+fn select(call: &Call, among: fn(&Vhost) -> Deferred) -> Result<Vec<Value>, Problem> {
     call.require(Tag::Administrator)?;
     if call.given("user").is_some_and(|user| !call.app.engine.lock().hub().users().contains_key(user)) {
         return Err(Problem::missing());
@@ -21,11 +22,11 @@ fn select(call: &Call, among: fn(&Vhost) -> Vec<Value>) -> Result<Vec<Value>, Pr
 }
 
 pub(super) async fn list(call: Call) -> Reply {
-    call.list(select(&call, define)?).await
+    call.list(|| select(&call, define)).await
 }
 
 pub(super) async fn list_topics(call: Call) -> Reply {
-    call.list(select(&call, define_topics)?).await
+    call.list(|| select(&call, define_topics)).await
 }
 
 pub(super) async fn get(call: Call) -> Reply {
@@ -33,8 +34,8 @@ pub(super) async fn get(call: Call) -> Reply {
 }
 
 pub(super) async fn get_topics(call: Call) -> Reply {
-    let found = select(&call, define_topics)?;
-    if found.is_empty() { Err(Problem::missing()) } else { call.list(found).await }
+    call.list(|| Some(select(&call, define_topics)?).filter(|found| !found.is_empty()).ok_or_else(Problem::missing))
+        .await
 }
 
 pub(super) async fn put(call: Call) -> Reply {

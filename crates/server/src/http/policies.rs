@@ -5,16 +5,16 @@ use weirmq_core::{Hub, VhostId};
 
 use super::error::{deleted, stored};
 use super::{Call, Problem, Reply, Tag};
-use crate::forms::policies::{Body, define};
+use crate::forms::policies::{Body, copy, define, define_one};
 
 pub(super) async fn list(call: Call, kind: PolicyKind) -> Reply {
-    call.list(call.in_each_vhost(|vhost| define(vhost, kind))?).await
+    call.list(|| call.in_each_vhost(|vhost| define(vhost, kind))).await
 }
 
 pub(super) async fn get(call: Call, kind: PolicyKind) -> Reply {
     call.governed_vhost()?;
-    let all = call.in_each_vhost(|vhost| define(vhost, kind))?;
-    call.show(all.into_iter().find(|policy| policy["name"] == call.path("name")))
+    let found = call.in_each_vhost(|vhost| vhost.policies(kind).get(call.path("name")).map(copy))?.pop();
+    call.show(found.map(|policy| define_one(call.path("vhost"), policy)))
 }
 
 fn vhost_to_change(call: &Call, kind: PolicyKind) -> Result<VhostId, Problem> {

@@ -6,9 +6,9 @@ use weirmq_core::{Actor, Broker, Conditions, Depth, QueueId, QueueSpec, Vhost};
 use weirmq_wire::TableBuf;
 
 use super::error::{deleted, done, ok, stored};
-use super::listing::Row;
+use super::listing::{Item, Row};
 use super::stats::{DELIVERING, QUEUEING, Sums};
-use super::{App, Call, NODE, Problem, Reply, connections};
+use super::{App, Call, NODE, Problem, Reply, consumers};
 use crate::forms::json::{self, Form, merged};
 use crate::forms::queues::{Body, define};
 use crate::monitor::{Before, Reading};
@@ -28,6 +28,10 @@ impl Governed {
         }
     }
 
+    pub(super) fn heap_bytes(&self) -> usize {
+        self.definition.as_table().as_bytes().len()
+    }
+
     pub(super) fn render(&self) -> Value {
         json!({
             "policy": self.names[0],
@@ -38,7 +42,7 @@ impl Governed {
 }
 
 /// What is copied of a queue under the lock.
-struct Snapshot {
+pub(super) struct Snapshot {
     vhost: String,
     spec: QueueSpec,
     governed: Governed,
@@ -71,7 +75,24 @@ fn snapshot(app: &App, broker: &Broker, id: QueueId) -> Option<Snapshot> {
     })
 }
 
+impl Item for QueueId {
+    type Row = Snapshot;
+
+    fn row(&self, app: &App, broker: &Broker) -> Option<Snapshot> {
+        snapshot(app, broker, *self)
+    }
+
+    fn names(&self, _: &App, broker: &Broker) -> Option<(String, String)> {
+        let spec = broker.hub().queue(*self)?.spec();
+        Some((broker.hub().vhost(spec.vhost).ok()?.spec().name.clone(), spec.name.clone()))
+    }
+}
+
 impl Row for Snapshot {
+    fn heap_bytes(&self) -> usize {
+        self.spec.arguments.as_table().as_bytes().len() + self.governed.heap_bytes()
+    }
+
     fn vhost_and_name(&self) -> (&str, &str) {
         (&self.vhost, &self.spec.name)
     }
@@ -106,23 +127,14 @@ impl Row for Snapshot {
 }
 
 pub(super) async fn list(call: Call) -> Reply {
-    let ids = call.in_each_vhost(Vhost::unordered_queue_ids)?;
-    call.list(call.app.engine.gather(&ids, |broker, id| snapshot(&call.app, broker, id)).await).await
+    call.list(|| call.in_each_vhost(Vhost::unordered_queue_ids)).await
 }
 
 pub(super) async fn get(call: Call) -> Reply {
     let id = call.queue()?;
-    let look = |broker: &mut Broker, id| {
-        let consumers = broker.consumers_of(broker.hub().queue(id)?);
-        let details: Value = consumers
-            .map(|(connection, channel, consumer, is_active)| {
-                connections::consumer(broker.hub(), connection, channel, (consumer, is_active))
-            })
-            .collect();
-        Some((snapshot(&call.app, broker, id)?, details))
-    };
-    let found = call.app.engine.gather(&[id], look).await.pop();
-    call.show(found.map(|(snapshot, details)| merged(snapshot.render(), json!({"consumer_details": details}))))
+    let found = call.app.engine.gather(&[id], |broker, id| snapshot(&call.app, broker, id)).await.pop();
+    let object = found.ok_or_else(Problem::missing)?.render();
+    call.show_with_list(object, consumers::DETAILS, || consumers::of_queue(&call.app.engine.lock(), id)).await
 }
 
 pub(super) async fn put(call: Call) -> Reply {

@@ -10,7 +10,7 @@ use weirmq_core::settings::PolicyKind;
 
 use super::inspect::{browse, diagnosis, jobs, scheduled, transfer};
 use super::{
-    App, Problem, bindings, connections, definitions, exchanges, health, login, messages, metrics, overview,
+    App, Problem, bindings, connections, consumers, definitions, exchanges, health, login, messages, metrics, overview,
     parameters, permissions, policies, queues, users, vhosts,
 };
 
@@ -41,8 +41,8 @@ fn table() -> Vec<Route> {
         ("/connections/username/{user}", get(connections::list).delete(connections::close)),
         ("/channels", get(connections::channels)),
         ("/channels/{channel}", get(connections::get_channel)),
-        ("/consumers", get(connections::consumers)),
-        ("/consumers/{vhost}", get(connections::consumers)),
+        ("/consumers", get(consumers::list)),
+        ("/consumers/{vhost}", get(consumers::list)),
 
         ("/exchanges", get(exchanges::list)),
         ("/exchanges/{vhost}", get(exchanges::list)),

@@ -1,11 +1,14 @@
 //! Counters with their rates, under RabbitMQ's names.
 
 use serde_json::{Map, Value, json};
-use weirmq_core::{Counts, Vhost};
+use weirmq_core::{Counts, Vhost, VhostId};
 
-use super::{Call, Problem};
+use super::App;
 use crate::forms::json::merged;
 use crate::monitor::{Before, Counter, Reading};
+
+/// So many readings are held at once.
+const BATCH: usize = 128;
 
 type Field = (&'static str, fn(&Counts) -> u64);
 
@@ -100,40 +103,46 @@ pub(super) struct Totals {
 }
 
 impl Totals {
-    /// Over the vhosts that the user may see and `is_wanted`.
-    pub(super) async fn gather(call: &Call, is_wanted: impl Fn(&Vhost) -> bool) -> Result<Self, Problem> {
+    pub(super) async fn gather(app: &App, vhosts: &[VhostId]) -> Self {
         let contents = |vhost: &Vhost| {
-            is_wanted(vhost).then(|| {
-                (vhost.unordered_queue_ids(), vhost.exchange_ids(), vhost.retired_queues, vhost.retired_exchanges)
-            })
+            (vhost.unordered_queue_ids(), vhost.exchange_ids(), vhost.retired_queues, vhost.retired_exchanges)
         };
-        let (mut totals, engine, monitor) = (Self::default(), &call.app.engine, &call.app.monitor);
-        for (queues, exchanges, retired_queues, retired_exchanges) in call.in_each_vhost(contents)? {
+        let (mut totals, engine, monitor) = (Self::default(), &app.engine, &app.monitor);
+        for id in vhosts {
+            let found = engine.lock().hub().vhost(*id).map(contents);
+            let Ok((queues, exchanges, retired_queues, retired_exchanges)) = found else { continue };
             let still = |counts| Before { value: counts, seconds: 1.0 };
             totals.depth.add_depth(&Reading::default(), 0, Before::default());
             totals.message_stats.add_counts(DELIVERING, &retired_queues, still(retired_queues));
             totals.message_stats.add_counts(PUBLISHING, &retired_exchanges, still(retired_exchanges));
             (totals.queues, totals.exchanges) = (totals.queues + queues.len(), totals.exchanges + exchanges.len());
-            let now = engine.clock.now().uptime;
-            let read = engine.gather(&queues, |broker, id| {
-                broker.hub().queue(id).map(|queue| (id, Reading::of(queue), queue.depth().retrying))
-            });
-            for (id, reading, retrying) in read.await {
-                let before = monitor.queue_before(id, now);
-                totals.depth.add_depth(&reading, retrying, before);
-                totals.message_stats.add_counts(DELIVERING, &reading.counts, before.counts());
-                totals.consumers += reading.consumers;
-                tokio::task::coop::consume_budget().await;
+            for ids in queues.chunks(BATCH) {
+                let read = engine.gather(ids, |broker, id| {
+                    broker.hub().queue(id).map(|queue| (id, Reading::of(queue), queue.depth().retrying))
+                });
+                let (read, now) = (read.await, engine.clock.now().uptime);
+                for (id, reading, retrying) in read {
+                    let before = monitor.queue_before(id, now);
+                    totals.depth.add_depth(&reading, retrying, before);
+                    totals.message_stats.add_counts(DELIVERING, &reading.counts, before.counts());
+                    totals.consumers += reading.consumers;
+                }
+                tokio::task::yield_now().await;
             }
-            let read = engine.gather(&exchanges, |broker, id| {
-                broker.hub().exchange(id).map(|exchange| (id, *exchange.counts(), exchange.schedule().count()))
-            });
-            for (id, counts, scheduled) in read.await {
-                totals.message_stats.add_counts(PUBLISHING, &counts, monitor.counts_before(Counter::Exchange(id), now));
-                totals.scheduled += scheduled;
+            for ids in exchanges.chunks(BATCH) {
+                let read = engine.gather(ids, |broker, id| {
+                    broker.hub().exchange(id).map(|exchange| (id, *exchange.counts(), exchange.schedule().count()))
+                });
+                let (read, now) = (read.await, engine.clock.now().uptime);
+                for (id, counts, scheduled) in read {
+                    let before = monitor.counts_before(Counter::Exchange(id), now);
+                    totals.message_stats.add_counts(PUBLISHING, &counts, before);
+                    totals.scheduled += scheduled;
+                }
+                tokio::task::yield_now().await;
             }
         }
-        Ok(totals)
+        totals
     }
 
     /// As a vhost shows them.

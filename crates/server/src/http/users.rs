@@ -1,35 +1,50 @@
 //! `/api/users` and `/api/user-limits`.
 
+use foldhash::HashSet;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use weirmq_core::{Hub, User};
+use weirmq_core::{Hub, User, Vhost};
 
 use super::error::{deleted, done, stored};
 use super::vhosts::Limit;
 use super::{Call, Problem, Reply, Tag};
 use crate::forms::users::{Body, define, limits_of, set_limit};
 
-/// Looks at the path's user, or at all of them.
-fn each(call: &Call, look: impl Fn(&Hub, (&String, &User)) -> Option<Value>) -> Result<Vec<Value>, Problem> {
+/// Looks at copies of the path's user, or of all of them.
+fn each(call: &Call, look: impl Fn((&String, &User)) -> Option<Value>) -> Result<Vec<Value>, Problem> {
     call.require(Tag::Administrator)?;
-    let broker = call.app.engine.lock();
-    let users = broker.hub().users().iter().filter(|(name, _)| call.given("user").is_none_or(|given| given == *name));
-    Ok(users.filter_map(|user| look(broker.hub(), user)).collect())
+    let users = match call.given("user") {
+        Some(name) => call
+            .app
+            .engine
+            .lock()
+            .hub()
+            .users()
+            .get(name)
+            .map(|user| (name.to_owned(), user.clone()))
+            .into_iter()
+            .collect(),
+        None => call.app.engine.lock().hub().users().clone(),
+    };
+    Ok(users.iter().filter_map(look).collect())
 }
 
 pub(super) async fn list(call: Call) -> Reply {
-    call.list(each(&call, |_, user| Some(define(user)))?).await
+    call.list(|| each(&call, |user| Some(define(user)))).await
 }
 
 pub(super) async fn without_permissions(call: Call) -> Reply {
-    call.list(each(&call, |hub, user| {
-        hub.vhosts().all(|vhost| vhost.permissions().of(user.0).is_none()).then(|| define(user))
-    })?)
+    call.require(Tag::Administrator)?;
+    let names = |vhost: &Vhost| vhost.permissions().iter().map(|(name, _)| name.to_owned()).collect::<Vec<_>>();
+    call.list(|| {
+        let permitted: HashSet<_> = call.in_each_vhost(names)?.into_iter().collect();
+        each(&call, |user| (!permitted.contains(user.0)).then(|| define(user)))
+    })
     .await
 }
 
 pub(super) async fn get(call: Call) -> Reply {
-    call.show(each(&call, |_, user| Some(define(user)))?.pop())
+    call.show(each(&call, |user| Some(define(user)))?.pop())
 }
 
 pub(super) async fn put(call: Call) -> Reply {
@@ -67,10 +82,10 @@ pub(super) async fn delete_many(call: Call) -> Reply {
 }
 
 pub(super) async fn limits(call: Call) -> Reply {
-    let shown = |_: &Hub, (name, user): (&String, &User)| {
+    let shown = |(name, user): (&String, &User)| {
         Some(limits_of(user)).filter(|limits| !limits.is_empty()).map(|limits| json!({"user": name, "value": limits}))
     };
-    call.list(each(&call, shown)?).await
+    call.list(|| each(&call, shown)).await
 }
 
 pub(super) async fn put_limit(call: Call) -> Reply {

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use weirmq_core::{Hub, Patterns};
+use weirmq_core::{Hub, Patterns, Vhost};
 
 use super::error::{done, stored};
 use super::stats::Totals;
@@ -10,23 +10,27 @@ use super::{Call, NODE, Problem, Reply, Tag};
 use crate::forms::json::{self, merged};
 use crate::forms::vhosts::{Body, define, limits_of, set_limit};
 
+/// A guess at a vhost with its totals, as JSON values.
+const SHOWN_BYTES: usize = 12 << 10;
+
 async fn show(call: &Call) -> Result<Vec<Value>, Problem> {
     let (default, mut shown) = (call.app.engine.lock().hub().options().default_queue_type, Vec::new());
-    for (id, defined) in call.in_each_vhost(|vhost| [(vhost.id(), define(vhost.spec(), default))])? {
-        let totals = Totals::gather(call, |vhost| vhost.id() == id).await?.render();
-        shown.push(
-            [totals, json!({"tracing": false, "cluster_state": {NODE: "running"}})].into_iter().fold(defined, merged),
-        );
+    for (id, spec) in call.in_each_vhost(|vhost| [(vhost.id(), vhost.spec().clone())])? {
+        let totals = Totals::gather(&call.app, &[id]).await.render();
+        let state = json!({"tracing": false, "cluster_state": {NODE: "running"}});
+        shown.push([totals, state].into_iter().fold(define(&spec, default), merged));
     }
     Ok(shown)
 }
 
 pub(super) async fn list(call: Call) -> Reply {
-    call.list(show(&call).await?).await
+    let count = call.in_each_vhost(|_| [()])?.len();
+    call.list_counted(count, count * SHOWN_BYTES + call.app.id_bytes(), show(&call)).await
 }
 
 pub(super) async fn get(call: Call) -> Reply {
     call.require(Tag::Administrator)?;
+    let _share = call.app.share_for_ids(0).await;
     call.show(show(&call).await?.pop())
 }
 
@@ -52,12 +56,8 @@ pub(super) async fn delete(call: Call) -> Reply {
 }
 
 pub(super) async fn limits(call: Call) -> Reply {
-    call.list(
-        call.in_each_vhost(|vhost| {
-            limits_of(vhost).map(|limits| json!({"vhost": vhost.spec().name, "value": limits}))
-        })?,
-    )
-    .await
+    let shown = |vhost: &Vhost| limits_of(vhost).map(|limits| json!({"vhost": vhost.spec().name, "value": limits}));
+    call.list(|| call.in_each_vhost(shown)).await
 }
 
 #[derive(Deserialize)]

@@ -11,6 +11,8 @@ use super::{Diagnosis, Monitor, Reading, WINDOW, Watched, rounded};
 const SETTLING_TIME: Duration = Duration::from_secs(4);
 /// After this long, a rate from before they came says nothing about the present.
 const SCALING_IS_STALE: Duration = Duration::from_secs(600);
+/// The means over a queue's consumers are taken from so many, since that holds the broker's lock.
+const SAMPLED_CONSUMERS: usize = 1000;
 
 /// The fields that are serialized are the API's `evidence`.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -62,7 +64,7 @@ pub(super) struct Scaling {
 impl Watched {
     /// Compares a new reading with the one from `before`, and that with the one from `start`.
     pub(super) fn note_scaling(&mut self, start: Uptime, before: Uptime, now: Uptime, reading: &Reading) {
-        let last = self.recent.at(before);
+        let last = self.recent.at(before.0);
         self.scaling.take_if(|scaling| reading.consumers < last.consumers || now.since(scaling.at) > SCALING_IS_STALE);
         if reading.consumers <= last.consumers {
             return;
@@ -75,21 +77,25 @@ impl Watched {
             .map(|seconds| start + Duration::from_secs(seconds))
             .take_while(|round| before.since(*round) >= Duration::from_millis(1500));
         let mut steady = rounds
-            .map(|round| (round, self.recent.at(round)))
+            .map(|round| (round, self.recent.at(round.0)))
             .filter(|(_, then)| then.consumers == last.consumers && then.ready > 0);
-        self.scaling = steady.next().filter(|_| last.consumers > 0).map(|(round, then)| Scaling {
-            consumers_before: last.consumers,
-            rate_before: (last.counts - then.counts).finished() as f64 / before.since(round).as_secs_f64(),
-            at: now,
+        self.scaling = steady.next().filter(|_| last.consumers > 0).map(|(round, then)| {
+            Box::new(Scaling {
+                consumers_before: last.consumers,
+                rate_before: (last.counts - then.counts).finished() as f64 / before.since(round).as_secs_f64(),
+                at: now,
+            })
         });
     }
 
     /// Whether the rate rose by at least a quarter of what the added consumers promised.
     fn scaling_helped(&self, window_start: Uptime, now: Uptime, reading: &Reading) -> Option<bool> {
-        let scaling =
-            self.scaling.filter(|scaling| now.since(scaling.at) >= SETTLING_TIME && scaling.rate_before > 0.0)?;
+        let scaling = self
+            .scaling
+            .as_ref()
+            .filter(|scaling| now.since(scaling.at) >= SETTLING_TIME && scaling.rate_before > 0.0)?;
         let start = scaling.at.max(window_start);
-        let rate = (reading.counts - self.recent.at(start).counts).finished() as f64 / now.since(start).as_secs_f64();
+        let rate = (reading.counts - self.recent.at(start.0).counts).finished() as f64 / now.since(start).as_secs_f64();
         let promised = reading.consumers as f64 / scaling.consumers_before as f64 - 1.0;
         (promised >= 0.25).then_some(rate / scaling.rate_before - 1.0 >= promised / 4.0)
     }
@@ -108,7 +114,10 @@ impl Monitor {
         let lately = records.queue_before(id, now.uptime, super::RATE_WINDOW);
 
         let (mut consumers, mut prefetch, mut round_trip) = (0, Some(0), Duration::ZERO);
-        for (connection, channel, consumer, _) in broker.consumers_of(queue).filter(|(.., is_active)| *is_active) {
+        let active = if queue.has_single_active_consumer() { 1 } else { queue.consumer_count() };
+        let sample =
+            broker.consumers_of(queue).filter(|(.., is_active)| *is_active).take(active.min(SAMPLED_CONSUMERS));
+        for (connection, channel, consumer, _) in sample {
             let limit = [consumer.prefetch, channel.prefetch().1]
                 .into_iter()
                 .filter(|limit| *limit > 0 && !consumer.no_ack)
@@ -121,12 +130,12 @@ impl Monitor {
             .rounds
             .iter()
             .rev()
-            .take_while(|round| watched.is_some_and(|watched| watched.recent.at(**round).unacknowledged > 0));
+            .take_while(|round| watched.is_some_and(|watched| watched.recent.at(round.0).unacknowledged > 0));
         let (allowance, hottest) = (hub.allowance(queue), queue.hottest_key());
         Some(Diagnosis::new(Evidence {
             messages_ready: reading.ready,
             messages_unacknowledged: reading.unacknowledged,
-            consumers,
+            consumers: if consumers == SAMPLED_CONSUMERS { active } else { consumers },
             prefetch: prefetch.and_then(|sum| sum.checked_div(consumers as u64)),
             publish_rate: per_second(counts.published),
             deliver_rate: per_second(counts.handed_out()),

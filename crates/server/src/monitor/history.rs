@@ -5,25 +5,39 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use weirmq_core::{Now, Timestamp, Uptime};
 
-use super::trail::Trail;
+use super::reading::{time_from_number, time_to_number};
+use super::trail::{Numbers, Trail};
 use super::{Reading, earlier};
 
 /// Seconds per step, and how many steps are kept.
 const TIERS: [(u64, u64); 3] = [(5, 120), (120, 60), (1200, 72)];
 
-/// The depth at the end of a step, and the rates during it.
+/// A queue at the end of a step.
 #[derive(Clone, Copy, Default, PartialEq)]
 struct Point {
     oldest: Option<Timestamp>,
-    /// Ready and unacknowledged, then publishes, deliveries, acknowledgements and redeliveries per second.
-    measures: [f32; 6],
+    /// Ready and unacknowledged.
+    depth: [u64; 2],
+    /// Publishes, deliveries, acknowledgements and redeliveries so far. Unlike rates, they stay put when a queue does.
+    totals: [u64; 4],
 }
 
-#[derive(Default)]
-pub(super) struct History {
-    /// Each with the counters at the end of its last step.
-    tiers: [(Trail<Point>, [u64; 4]); 3],
+impl Numbers for Point {
+    type Array = [u64; 7];
+
+    fn to_numbers(&self) -> Self::Array {
+        let Self { oldest, depth: [ready, unacknowledged], totals: [published, delivered, acked, redelivered] } = *self;
+        [time_to_number(oldest), ready, unacknowledged, published, delivered, acked, redelivered]
+    }
+
+    fn from_numbers([oldest, ready, unacknowledged, totals @ ..]: Self::Array) -> Self {
+        Self { oldest: time_from_number(oldest), depth: [ready, unacknowledged], totals }
+    }
 }
+
+/// A trail for each tier, whose moments are its steps.
+#[derive(Default)]
+pub(super) struct History([Trail<Point>; 3]);
 
 fn step_of(moment: Uptime, step_s: u64) -> u64 {
     moment.0 / (step_s * 1_000_000_000)
@@ -34,25 +48,24 @@ fn start_of(step: u64, step_s: u64) -> Uptime {
 }
 
 impl History {
-    /// Takes a reading. The one before it was taken at `before`.
+    /// Takes a reading that differs from the last. The round before this one began at `before`.
     pub(super) fn record(&mut self, before: Uptime, now: Uptime, reading: &Reading) {
         let counts = &reading.counts;
-        let totals = [counts.published, counts.handed_out(), counts.acked, counts.redelivered];
-        for ((trail, last), (step_s, kept)) in self.tiers.iter_mut().zip(TIERS) {
-            let step = step_of(now, step_s);
-            if step > step_of(before, step_s) {
-                let [published, delivered, acked, redelivered] =
-                    std::array::from_fn(|index| totals[index].saturating_sub(last[index]) as f32 / step_s as f32);
-                let measures =
-                    [reading.ready as f32, reading.unacknowledged as f32, published, delivered, acked, redelivered];
-                trail.push(
-                    start_of(step, step_s),
-                    Point { oldest: reading.oldest, measures },
-                    start_of(step.saturating_sub(kept), step_s),
-                );
-                *last = totals;
-            }
+        let point = Point {
+            oldest: reading.oldest,
+            depth: [reading.ready, reading.unacknowledged],
+            totals: [counts.published, counts.handed_out(), counts.acked, counts.redelivered],
+        };
+        for (trail, (step_s, kept)) in self.0.iter_mut().zip(TIERS) {
+            // A step shows what the first round after its start has read.
+            let step = step_of(now, step_s).max(step_of(before, step_s) + 1);
+            trail.set(step, point, step.saturating_sub(kept + 2));
         }
+    }
+
+    #[cfg(test)]
+    pub(super) fn stored_points(&self) -> [usize; 3] {
+        self.0.each_ref().map(|trail| trail.changes().count())
     }
 }
 
@@ -74,10 +87,26 @@ impl Chart {
     }
 
     pub(super) fn add(&mut self, history: &History) {
-        for (moment, oldest, sums) in &mut self.points {
-            let point = history.tiers[self.tier].0.at(*moment);
-            sums.iter_mut().zip(point.measures).for_each(|(sum, measure)| *sum += f64::from(measure));
+        let step_s = TIERS[self.tier].0;
+        let mut changes = history.0[self.tier].changes();
+        let (mut since, mut point) = changes.next().unwrap_or_default();
+        for (moment, oldest, sums) in self.points.iter_mut().rev() {
+            let step = step_of(*moment, step_s);
+            while since > step {
+                (since, point) = changes.next().unwrap_or_default();
+            }
+            let (depths, rates) = sums.split_at_mut(2);
+            for (sum, depth) in depths.iter_mut().zip(point.depth) {
+                *sum += depth as f64;
+            }
             *oldest = oldest.iter().copied().chain(point.oldest).min();
+            if since == step {
+                let totals = point.totals;
+                (since, point) = changes.next().unwrap_or_default();
+                for ((sum, total), earlier) in rates.iter_mut().zip(totals).zip(point.totals) {
+                    *sum += total.saturating_sub(earlier) as f64 / step_s as f64;
+                }
+            }
         }
     }
 

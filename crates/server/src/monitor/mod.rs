@@ -3,52 +3,35 @@
 mod diagnosis;
 mod evidence;
 mod history;
+mod reading;
+mod rounds;
+#[cfg(test)]
+mod tests;
 mod trail;
 mod wording;
 
 use std::collections::VecDeque;
-use std::hash::Hash;
+use std::ops::Range;
 use std::time::Duration;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use serde_json::Value;
-use weirmq_core::{Broker, ConnectionId, Counts, ExchangeId, Now, Queue, QueueId, Timestamp, Uptime};
+use weirmq_core::{ConnectionId, Counts, ExchangeId, Now, QueueId, Uptime};
 
 pub(crate) use self::diagnosis::{Cause, Diagnosis};
 use self::evidence::Scaling;
 use self::history::{Chart, History};
+pub(crate) use self::reading::Reading;
 use self::trail::Trail;
-use crate::engine::Engine;
 
 const EVERY: Duration = Duration::from_secs(1);
 /// What a diagnosis judges.
 const WINDOW: Duration = Duration::from_secs(10);
 /// What a rate is the average of, as in RabbitMQ.
 const RATE_WINDOW: Duration = Duration::from_secs(5);
-
-/// A queue at one moment.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) struct Reading {
-    pub(crate) counts: Counts,
-    pub(crate) ready: u64,
-    pub(crate) unacknowledged: u64,
-    pub(crate) consumers: usize,
-    pub(crate) oldest: Option<Timestamp>,
-}
-
-impl Reading {
-    pub(crate) fn of(queue: &Queue) -> Self {
-        let depth = queue.depth();
-        Self {
-            counts: *queue.counts(),
-            ready: depth.ready,
-            unacknowledged: depth.unacknowledged,
-            consumers: queue.consumer_count(),
-            oldest: queue.oldest(),
-        }
-    }
-}
+/// A queue that has not changed for this long need not be read in every round.
+const QUIET_AFTER: Duration = Duration::from_secs(2);
 
 /// Something as it was a few seconds ago.
 #[derive(Clone, Copy, Default)]
@@ -74,17 +57,42 @@ pub(crate) enum Counter {
 struct Watched {
     /// The last round that did not see the queue.
     since: Uptime,
+    /// The last round that has read it.
+    read_at: Uptime,
+    /// The two readings between which it last changed, at a time that is not known.
+    changed: Range<Uptime>,
     recent: Trail<Reading>,
     history: History,
-    scaling: Option<Scaling>,
+    scaling: Option<Box<Scaling>>,
+}
+
+impl Watched {
+    fn new(since: Uptime) -> Self {
+        Self {
+            since,
+            read_at: since,
+            changed: since..since,
+            recent: Trail::default(),
+            history: History::default(),
+            scaling: None,
+        }
+    }
+
+    /// The latest moment up to `wanted` for which the queue's state is known, or else its beginning.
+    fn known_moment(&self, wanted: Uptime) -> Uptime {
+        let moment = wanted.min(self.read_at);
+        if self.changed.contains(&moment) { self.changed.start } else { moment.max(self.since) }
+    }
 }
 
 #[derive(Default)]
 struct Records {
     /// When the recent rounds began.
     rounds: VecDeque<Uptime>,
+    objects: usize,
     queues: HashMap<QueueId, Box<Watched>>,
-    counters: HashMap<Counter, Trail<Counts>>,
+    /// Each with the last round that has seen it.
+    counters: HashMap<Counter, (Uptime, Trail<Counts>)>,
 }
 
 /// It may be locked while the broker is, but never the other way round.
@@ -100,12 +108,6 @@ fn rounded(number: f64) -> f64 {
     (number * 100.0).round() / 100.0 + 0.0
 }
 
-/// Keeps the entries that `keys` names, and makes those that are missing.
-fn renew<K: Copy + Eq + Hash, V>(map: &mut HashMap<K, V>, keys: impl Iterator<Item = K>, new: impl Fn() -> V) {
-    let mut old = std::mem::take(map);
-    map.extend(keys.map(|key| (key, old.remove(&key).unwrap_or_else(&new))));
-}
-
 impl Records {
     /// The latest round that is at least `window` ago.
     fn round_before(&self, now: Uptime, window: Duration) -> Uptime {
@@ -118,61 +120,50 @@ impl Records {
 
     fn queue_before(&self, id: QueueId, now: Uptime, window: Duration) -> Before<Reading> {
         let watched = self.queues.get(&id);
-        let start = watched.map_or(self.last_round(), |watched| watched.since.max(self.round_before(now, window)));
+        let start = watched.map_or(self.last_round(), |watched| watched.known_moment(self.round_before(now, window)));
         Before {
-            value: watched.map(|watched| watched.recent.at(start)).unwrap_or_default(),
+            value: watched.map(|watched| watched.recent.at(start.0)).unwrap_or_default(),
             seconds: now.since(start).max(EVERY).as_secs_f64(),
         }
     }
 
-    fn take_in(&mut self, now: Uptime, queues: Vec<(QueueId, Reading)>, counters: Vec<(Counter, Counts)>) {
+    /// Takes a reading of the round that began at `now`. Returns whether the queue has changed lately.
+    fn record_queue(&mut self, now: Uptime, id: QueueId, reading: &Reading) -> bool {
         let (before, horizon) = (self.last_round(), self.round_before(now, WINDOW));
-        let watched = || {
-            Box::new(Watched { since: before, recent: Trail::default(), history: History::default(), scaling: None })
-        };
-        renew(&mut self.queues, queues.iter().map(|(id, _)| *id), watched);
-        for (id, reading) in queues {
-            let rate_start = self.round_before(before, RATE_WINDOW);
-            let Some(watched) = self.queues.get_mut(&id) else { continue };
-            watched.note_scaling(rate_start.max(watched.since), before, now, &reading);
-            watched.recent.push(now, reading, horizon);
-            watched.history.record(before, now, &reading);
+        let rate_start = self.round_before(before, RATE_WINDOW);
+        let watched = self.queues.entry(id).or_insert_with(|| Box::new(Watched::new(before)));
+        watched.note_scaling(rate_start.max(watched.since), before, now, reading);
+        if watched.recent.set(now.0, *reading, horizon.0) {
+            watched.history.record(before, now, reading);
+            // A gap between readings is remembered for as long as a rate can begin in it.
+            if watched.read_at < before || watched.changed.end < horizon {
+                watched.changed = watched.read_at..now;
+            }
         }
-        renew(&mut self.counters, counters.iter().map(|(counter, _)| *counter), Trail::default);
-        for (counter, counts) in counters {
-            self.counters.entry(counter).or_default().push(now, counts, horizon);
-        }
+        watched.read_at = now;
+        watched.recent.at(earlier(now, QUIET_AFTER).0) != *reading
+    }
+
+    fn record_counter(&mut self, now: Uptime, counter: Counter, counts: Counts) {
+        let horizon = self.round_before(now, WINDOW);
+        let (seen, trail) = self.counters.entry(counter).or_default();
+        *seen = now;
+        trail.set(now.0, counts, horizon.0);
+    }
+
+    fn end_round(&mut self, now: Uptime) {
+        self.counters.retain(|_, (seen, _)| *seen == now);
+        self.counters.shrink_to(self.counters.len() * 2);
+        let horizon = self.round_before(now, WINDOW);
         self.rounds.retain(|round| *round >= horizon);
         self.rounds.push_back(now);
     }
 }
 
 impl Monitor {
-    /// Reads the counters for ever.
-    pub(crate) async fn run(&self, engine: &Engine) {
-        let mut rounds = tokio::time::interval(EVERY);
-        rounds.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
-        loop {
-            rounds.tick().await;
-            let (now, queues, exchanges, connections) = {
-                let broker = engine.lock();
-                let vhosts = || broker.hub().vhosts();
-                let queues: Vec<_> = vhosts().flat_map(|vhost| vhost.unordered_queue_ids()).collect();
-                let exchanges: Vec<_> = vhosts().flat_map(|vhost| vhost.exchange_ids()).collect();
-                (broker.hub().now().uptime, queues, exchanges, broker.connection_ids())
-            };
-            let queues = engine.gather(&queues, |broker, id| Some((id, Reading::of(broker.hub().queue(id)?)))).await;
-            let mut counters = engine
-                .gather(&exchanges, |broker, id| Some((Counter::Exchange(id), *broker.hub().exchange(id)?.counts())))
-                .await;
-            let channels = |broker: &mut Broker, id| -> Vec<_> {
-                let channels = broker.connection(id).into_iter().flat_map(|connection| connection.channels());
-                channels.map(|channel| (Counter::Channel(id, channel.number()), *channel.counts())).collect()
-            };
-            counters.extend(engine.gather(&connections, channels).await);
-            counters.retain(|(_, counts)| *counts != Counts::default());
-            self.0.lock().take_in(now, queues, counters);
-        }
+    /// How many vhosts, queues, exchanges and connections the last round found.
+    pub(crate) fn objects(&self) -> usize {
+        self.0.lock().objects
     }
 
     /// What a queue's rates are measured against.
@@ -185,7 +176,7 @@ impl Monitor {
         let records = self.0.lock();
         let start = records.round_before(now, RATE_WINDOW);
         Before {
-            value: records.counters.get(&counter).map(|trail| trail.at(start)).unwrap_or_default(),
+            value: records.counters.get(&counter).map(|(_, trail)| trail.at(start.0)).unwrap_or_default(),
             seconds: now.since(start).max(EVERY).as_secs_f64(),
         }
     }

@@ -11,25 +11,34 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::config::Config;
+use crate::config::{Config, Limits, Threshold};
 use crate::engine::Engine;
-use crate::listener::{Address, Admission, Listener, Service};
+use crate::listener::{Accepted, Address, Admission, Listener, Service};
 use crate::node::Node;
 use crate::passwords::Passwords;
-use crate::{http, tls};
+use crate::{memory, tls};
 
 /// How long clients get to answer the broker's `connection.close`.
 const GOODBYE_TIME: Duration = Duration::from_secs(1);
 
-/// Runs the broker until it is told to stop.
-pub fn serve(config: Config) -> Result<()> {
+/// Takes the connections of the listeners that do not speak AMQP.
+pub(crate) type HttpHandler = Arc<dyn Fn(Service, Accepted) + Send + Sync>;
+
+/// Runs the broker until it is told to stop. `start_http` is called once it has recovered.
+pub(crate) fn serve(mut config: Config, limits: Limits, start_http: fn(&Arc<Node>) -> HttpHandler) -> Result<()> {
+    let total_bytes = limits.total_memory_override.unwrap_or_else(memory::total_bytes);
+    let watermark_bytes = config.memory_high_watermark.bytes(total_bytes);
+    config.memory_high_watermark = Threshold::Absolute(watermark_bytes);
+    config.disk_free_limit = Threshold::Absolute(config.disk_free_limit.bytes(total_bytes));
+    memory::start_purging(watermark_bytes)?;
+
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_name("network").build()?;
-    let result = runtime.block_on(run(config));
+    let result = runtime.block_on(run(config, limits, start_http));
     runtime.shutdown_background();
     result
 }
 
-async fn run(config: Config) -> Result<()> {
+async fn run(config: Config, limits: Limits, start_http: fn(&Arc<Node>) -> HttpHandler) -> Result<()> {
     let admission = Admission::new(&config);
     // A taken port shows before a long recovery, yet no client gets in before its end.
     let listeners = Listener::bind_all(&config)?;
@@ -37,15 +46,15 @@ async fn run(config: Config) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let addresses: Vec<Address> = listeners.iter().map(|listener| listener.address.clone()).collect();
     tls::reload_on_hangup(addresses.iter().filter_map(|address| address.tls.clone()).collect())?;
-    let node = Arc::new(Node { config, engine, passwords: Passwords::new(), addresses, admission });
+    let node = Arc::new(Node { config, limits, engine, passwords: Passwords::new(), addresses, admission });
 
-    let sites = http::Sites::new(&node);
+    let serve_http = start_http(&node);
     let mut accepting = tokio::task::JoinSet::new();
     for listener in listeners {
-        let (service, node, sites) = (listener.address.service, node.clone(), sites.clone());
+        let (service, node, serve_http) = (listener.address.service, node.clone(), serve_http.clone());
         accepting.spawn(listener.listen(node.admission.clone(), move |accepted| match service {
             Service::Amqp => connection::spawn(node.clone(), accepted),
-            Service::Http | Service::Metrics => sites.spawn(service, accepted),
+            Service::Http | Service::Metrics => serve_http(service, accepted),
         })?);
     }
     let urls: String = node.addresses.iter().map(|address| format!("  {address}\n")).collect();

@@ -49,5 +49,5 @@ pub(super) fn prepare(hub: &mut Hub, is_new: bool, config: &Config) -> Result<()
         hub.set_user(&user, Some(User { password_hash, tags: tags.into_iter().collect(), ..User::default() }));
         hub.set_permission(vhost, &user, Some(Patterns { configure, write, read }))?;
     }
-    imports.iter().try_for_each(|import| import.apply(hub).map(drop)).context("cannot import definitions.local.path")
+    imports.iter().try_for_each(|import| import.apply(hub)).context("cannot import definitions.local.path")
 }

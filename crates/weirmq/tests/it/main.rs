@@ -10,6 +10,8 @@ mod format;
 mod harness;
 mod library;
 mod limits;
+mod long_answers;
+mod memory;
 mod on_call;
 mod process;
 mod proxy;

@@ -8,17 +8,18 @@ use weirmq_core::Death;
 use super::PAGE_BYTES;
 use super::filter::{Filter, state_name};
 use super::scan::{Found, Scan};
-use crate::forms::json::merged;
-use crate::http::error::ok;
 use crate::http::messages::Style;
-use crate::http::{Call, Reply};
+use crate::http::writer::{self, JSON, Writer};
+use crate::http::{Call, Problem, Reply};
 
 /// Clients can write any `x-death`, so a page of groups needs a bound of its own.
 const MAX_GROUPS: usize = 10_000;
+const MAX_NAME_BYTES: usize = 512 << 10;
 
-fn show(found: &Found, style: Style) -> Value {
+/// What the queue knows about a message.
+fn own_fields(found: &Found) -> Value {
     let seen = &found.seen;
-    let own = json!({
+    json!({
         "position": seen.position.0,
         "state": state_name(seen.state),
         "enqueued_at": seen.enqueued.0,
@@ -27,48 +28,58 @@ fn show(found: &Found, style: Style) -> Value {
         "redelivered": seen.redelivered,
         "origin": found.origin(),
         "reason": Death::of(&seen.message).map(|death| death.reason),
-    });
-    merged(own, style.show(&seen.message))
+    })
 }
 
 pub(in crate::http) async fn messages(call: Call) -> Reply {
-    let mut scan = Scan::begin(&call)?;
+    let mut scan = Scan::for_answer(&call)?;
     let (filter, limit, truncate) =
         (Filter::from_query(&call, &["cursor", "limit", "truncate"])?, call.page_limit()?, call.parameter("truncate")?);
-    let (mut items, mut bytes) = (Vec::new(), 0);
-    while items.len() < limit
-        && bytes < PAGE_BYTES
-        && !scan.is_spent()
-        && let Some(found) = scan.next().await?
-    {
-        if filter.passes(&found) {
-            let message = &found.seen.message;
-            bytes += message.encoded_properties().len() + message.body().len().min(truncate.unwrap_or(usize::MAX));
-            items.push(found);
+    writer::answer(JSON, async move |mut out| {
+        let (mut count, mut bytes) = (0, 0);
+        out.text(r#"{"items":"#);
+        out.open_list();
+        while count < limit
+            && bytes < PAGE_BYTES
+            && !scan.is_spent()
+            && let Some(found) = scan.next().await?
+        {
+            if filter.passes(&found) {
+                let message = &found.seen.message;
+                bytes += message.encoded_properties().len() + message.body().len().min(truncate.unwrap_or(usize::MAX));
+                count += 1;
+                out.begin_item();
+                Style::plain(truncate).write(&mut out, own_fields(&found), message).await?;
+            }
         }
-    }
-    let (next, scanned) = (scan.cursor().await?, scan.scanned);
-    let show = move |found| show(&found, Style::plain(truncate));
-    call.app
-        .in_turn(move || {
-            ok(json!({"items": items.into_iter().map(show).collect::<Value>(), "next": next, "scanned": scanned}))
-        })
-        .await
+        end_page(out, scan).await
+    })
+    .await
+}
+
+async fn end_page(mut out: Writer, mut scan: Scan) -> Result<(), Problem> {
+    let next = scan.cursor().await?;
+    out.text("],");
+    out.last_fields(&json!({"next": next, "scanned": scan.scanned}));
+    out.finish().await
 }
 
 pub(in crate::http) async fn deaths(call: Call) -> Reply {
-    let mut scan = Scan::begin(&call)?;
+    let mut scan = Scan::for_answer(&call)?;
     let filter = Filter::from_query(&call, &["cursor"])?;
-    let mut groups = BTreeMap::new();
+    let (mut groups, mut name_bytes) = (BTreeMap::new(), 0);
     while groups.len() < MAX_GROUPS
+        && name_bytes < MAX_NAME_BYTES
         && !scan.is_spent()
         && let Some(found) = scan.next().await?
     {
         if filter.passes(&found) {
             let (reason, time) =
                 (Death::of(&found.seen.message).map(|death| death.reason.to_owned()), found.seen.enqueued.0);
+            let bytes = found.origin().map_or(0, str::len) + reason.as_ref().map_or(0, String::len);
             let (count, first, last) =
                 groups.entry((found.origin().map(str::to_owned), reason)).or_insert((0u64, time, time));
+            name_bytes += if *count == 0 { bytes } else { 0 };
             (*count, *first, *last) = (*count + 1, time.min(*first), time.max(*last));
         }
     }
@@ -83,9 +94,13 @@ pub(in crate::http) async fn deaths(call: Call) -> Reply {
             "last": last,
         })
     };
-    ok(json!({
-        "items": groups.into_iter().map(show).collect::<Value>(),
-        "next": scan.cursor().await?,
-        "scanned": scan.scanned,
-    }))
+    writer::answer(JSON, async move |mut out| {
+        out.text(r#"{"items":"#);
+        out.open_list();
+        for group in groups {
+            out.item(&show(group).to_string()).await?;
+        }
+        end_page(out, scan).await
+    })
+    .await
 }

@@ -2,16 +2,20 @@
 
 use std::time::Duration;
 
-use serde_json::{Value, json};
-use weirmq_core::Vhost;
+use serde_json::json;
+use weirmq_core::{Broker, Vhost};
 
 use crate::forms::json::merged;
 use crate::http::error::ok;
+use crate::http::writer::{self, JSON};
 use crate::http::{Call, Problem, Reply};
 use crate::monitor::Cause;
 
 const DEFAULT_RANGE_MS: u64 = 600_000;
 const MAX_RANGE_MS: u64 = 86_400_000;
+const DIAGNOSED_AT_ONCE: usize = 128;
+/// A guess at one diagnosis.
+const DIAGNOSIS_BYTES: usize = 1 << 10;
 
 pub(in crate::http) async fn one(call: Call) -> Reply {
     let id = call.queue()?;
@@ -25,28 +29,43 @@ pub(in crate::http) async fn one(call: Call) -> Reply {
 }
 
 pub(in crate::http) async fn attention(call: Call) -> Reply {
-    let (ids, limit) = (call.in_each_vhost(Vhost::queue_ids)?, call.page_limit()?);
+    let (app, limit) = (&call.app, call.page_limit()?);
     call.allow_parameters(&["limit"])?;
-    let troubled = call.app.engine.gather(&ids, |broker, id| {
-        let diagnosis = call.app.monitor.diagnose(broker, id).filter(|diagnosis| diagnosis.cause != Cause::Healthy)?;
+    let share = app.share_for_ids(app.monitor.objects().min(limit + DIAGNOSED_AT_ONCE) * DIAGNOSIS_BYTES).await;
+    let troubled = |broker: &mut Broker, id| {
+        let diagnosis = app.monitor.diagnose(broker, id).filter(|diagnosis| diagnosis.cause != Cause::Healthy)?;
         let spec = broker.hub().queue(id)?.spec();
-        Some((broker.hub().vhost(spec.vhost).ok()?.spec().name.clone(), spec.name.clone(), diagnosis))
-    });
-    let mut troubled = troubled.await;
-    troubled.sort_by_key(|(.., diagnosis)| std::cmp::Reverse(diagnosis.evidence.messages_ready));
-    let items: Value = troubled
-        .iter()
-        .take(limit)
-        .map(|(vhost, name, diagnosis)| merged(json!({"vhost": vhost, "name": name}), json!(diagnosis)))
-        .collect();
-    ok(json!({"items": items, "total": troubled.len()}))
+        Some(Box::new((broker.hub().vhost(spec.vhost).ok()?.spec().name.clone(), spec.name.clone(), diagnosis)))
+    };
+    let (mut worst, mut total) = (Vec::new(), 0);
+    for ids in call.queue_ids()?.chunks(DIAGNOSED_AT_ONCE) {
+        let found = app.engine.gather(ids, troubled).await;
+        total += found.len();
+        worst.extend(found);
+        worst.sort_by_key(|found| std::cmp::Reverse(found.2.evidence.messages_ready));
+        worst.truncate(limit);
+        tokio::task::yield_now().await;
+    }
+    writer::answer(JSON, async move |mut out| {
+        let _share = share;
+        out.text(r#"{"items":"#);
+        out.open_list();
+        for found in worst {
+            let (vhost, name, diagnosis) = *found;
+            out.item(&merged(json!({"vhost": vhost, "name": name}), json!(diagnosis)).to_string()).await?;
+        }
+        out.text("],");
+        out.last_fields(&json!({"total": total}));
+        out.finish().await
+    })
+    .await
 }
 
 pub(in crate::http) async fn history(call: Call) -> Reply {
-    let ids = if call.given("queue").is_some() {
-        vec![call.queue()?]
+    let (_share, ids) = if call.given("queue").is_some() {
+        (None, vec![call.queue()?])
     } else {
-        call.in_each_vhost(Vhost::unordered_queue_ids)?
+        (Some(call.app.share_for_ids(0).await), call.in_each_vhost(Vhost::unordered_queue_ids)?)
     };
     call.allow_parameters(&["range_ms"])?;
     let range_ms = call.parameter("range_ms")?.unwrap_or(DEFAULT_RANGE_MS);

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use weirmq_core::{Answer, Death, Extent, Position, QueueId, Right, Seen, VhostId};
 
 use super::{SCAN_BYTES, SCAN_MESSAGES};
+use crate::http::messages::answer_bytes;
+use crate::http::share::Share;
 use crate::http::{App, Call, Problem};
 
 /// A message, and for one that Spring's recoverer has parked, the one queue that its headers lead to.
@@ -31,6 +33,8 @@ pub(super) struct Scan {
     ahead: VecDeque<Found>,
     pub(super) scanned: u64,
     scanned_bytes: u64,
+    /// In a scan for an answer, this covers the latest stretch.
+    share: Option<Share>,
 }
 
 impl Scan {
@@ -50,7 +54,13 @@ impl Scan {
             ahead: VecDeque::new(),
             scanned: 0,
             scanned_bytes: 0,
+            share: None,
         })
+    }
+
+    /// The same for an answer, which has to be done with each message before it asks for the next.
+    pub(super) fn for_answer(call: &Call) -> Result<Self, Problem> {
+        Ok(Self { share: Some(Share::Free), ..Self::begin(call)? })
     }
 
     /// Whether one request has examined all that it may.
@@ -89,23 +99,35 @@ impl Scan {
     async fn fill(&mut self) -> Result<(), Problem> {
         while self.ahead.is_empty() {
             tokio::task::yield_now().await;
-            let stretch =
-                self.app.engine.lock().hub().queue(self.queue).map(|queue| queue.stretch(self.from, &self.extent));
-            let Some(mut stretch) = stretch
-                .ok_or_else(|| Problem { reason: "the queue has been deleted".to_owned(), ..Problem::missing() })?
-            else {
-                break;
+            let stretch = if self.share.take().is_some() {
+                let messages = |stretch: &Option<(Vec<Seen>, _)>| {
+                    answer_bytes(stretch.iter().flat_map(|(seen, _)| seen).map(|seen| &seen.message))
+                };
+                let (stretch, share) = self.app.with_share(|| self.read(), messages).await?;
+                self.share = Some(share);
+                stretch
+            } else {
+                self.read().await?
             };
-            let items = match stretch.read.take() {
-                Some(read) if let Answer::Items(items) = self.app.read(read.clone()).await? => items,
-                _ => Vec::new(),
-            };
-            let (seen, from) = stretch.complete(items);
+            let Some((seen, from)) = stretch else { break };
             self.from = from;
             self.ahead =
                 seen.into_iter().map(|seen| Found { routed_origin: self.routed_origin(&seen), seen }).collect();
         }
         Ok(())
+    }
+
+    /// The next stretch and the position after it, or `None` at the end.
+    async fn read(&self) -> Result<Option<(Vec<Seen>, Position)>, Problem> {
+        let stretch =
+            self.app.engine.lock().hub().queue(self.queue).map(|queue| queue.stretch(self.from, &self.extent));
+        let deleted = || Problem { reason: "the queue has been deleted".to_owned(), ..Problem::missing() };
+        let Some(mut stretch) = stretch.ok_or_else(deleted)? else { return Ok(None) };
+        let items = match stretch.read.take() {
+            Some(read) if let Answer::Items(items) = self.app.read(read.clone()).await? => items,
+            _ => Vec::new(),
+        };
+        Ok(Some(stretch.complete(items)))
     }
 
     fn routed_origin(&self, seen: &Seen) -> Option<String> {

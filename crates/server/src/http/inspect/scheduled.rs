@@ -1,16 +1,21 @@
 //! `/api/scheduled`: listing, finding, cancelling and moving scheduled messages.
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use weirmq_core::{Answer, ExchangeId, Hub, Message, Right, SCHEDULE_ID, Schedule, TimerKey, Timestamp, Vhost};
 
 use super::{PAGE_BYTES, SCAN_BYTES};
-use crate::forms::json::merged;
+use crate::engine::Direction;
 use crate::http::error::{done, ok};
-use crate::http::messages::Style;
+use crate::http::messages::{Style, answer_bytes};
+use crate::http::share::Share;
+use crate::http::writer::{self, JSON, Writer, buffer_bytes};
 use crate::http::{Call, Problem, Reply};
 
 const READ_BYTES: usize = 256 << 10;
+const COUNTED_AT_ONCE: usize = 64;
+/// A guess at one exchange's count in an answer.
+const COUNT_BYTES: usize = 64;
 const MINUTE_MS: u64 = 60_000;
 const MAX_STEP_MS: u64 = 366 * 24 * 60 * MINUTE_MS;
 const MAX_STEPS: u64 = 1000;
@@ -21,38 +26,53 @@ fn schedule(hub: &Hub, id: ExchangeId) -> Result<&Schedule, Problem> {
     Ok(hub.exchange(id).ok_or_else(Problem::missing)?.schedule())
 }
 
-fn show((timer, message): &Pending, style: Style) -> Value {
-    merged(
-        json!({"id": message.headers().get(SCHEDULE_ID).and_then(|id| id.as_str()), "due": timer.due.0}),
-        style.show(message),
-    )
+async fn write(out: &mut Writer, (timer, message): &Pending, truncate: Option<usize>) -> Result<(), Problem> {
+    let own = json!({"id": message.headers().get(SCHEDULE_ID).and_then(|id| id.as_str()), "due": timer.due.0});
+    Style::plain(truncate).write(out, own, message).await
 }
 
 /// The next few pending messages, and the key to go on from.
-async fn stretch(
-    call: &Call,
-    id: ExchangeId,
-    from: TimerKey,
-    max_bytes: usize,
-) -> Result<(Vec<Pending>, Option<TimerKey>), Problem> {
-    let listing = schedule(call.app.engine.lock().hub(), id)?.list(from, max_bytes);
-    let Answer::Timers(timers, unread) = call.app.read(listing.read.clone()).await? else {
-        unreachable!("timers were asked for")
+struct Stretch {
+    pending: Vec<Pending>,
+    next: Option<TimerKey>,
+}
+
+async fn stretch(call: &Call, id: ExchangeId, from: TimerKey, max_bytes: usize) -> Result<(Stretch, Share), Problem> {
+    let read = || async move {
+        let listing = schedule(call.app.engine.lock().hub(), id)?.list(from, max_bytes);
+        let Answer::Timers(timers, unread) = call.app.read(listing.read.clone()).await? else {
+            unreachable!("timers were asked for")
+        };
+        let (pending, next) = schedule(call.app.engine.lock().hub(), id)?.complete(listing, timers, unread);
+        Ok(Stretch { pending, next })
     };
-    Ok(schedule(call.app.engine.lock().hub(), id)?.complete(listing, timers, unread))
+    call.app.with_share(read, |stretch| answer_bytes(stretch.pending.iter().map(|(_, message)| message))).await
 }
 
 pub(in crate::http) async fn counts(call: Call) -> Reply {
+    let share = call.app.share_for_ids(buffer_bytes(call.app.monitor.objects() * COUNT_BYTES)).await;
     let ids = call.in_each_vhost(Vhost::exchange_ids)?;
-    let counts = call.app.engine.gather(&ids, |broker, id| {
-        let exchange = broker.hub().exchange(id).filter(|exchange| exchange.schedule().count() > 0)?;
+    let count = |hub: &Hub, id| {
+        let exchange = hub.exchange(id).filter(|exchange| exchange.schedule().count() > 0)?;
         Some(json!({
-            "vhost": broker.hub().vhost(exchange.spec().vhost).ok()?.spec().name,
+            "vhost": hub.vhost(exchange.spec().vhost).ok()?.spec().name,
             "exchange": exchange.spec().name,
             "count": exchange.schedule().count(),
         }))
-    });
-    ok(counts.await)
+    };
+    writer::answer(JSON, async move |mut out| {
+        let _share = share;
+        out.open_list();
+        for ids in ids.chunks(COUNTED_AT_ONCE) {
+            for found in call.app.engine.gather(ids, |broker, id| count(broker.hub(), id)).await {
+                out.item(&found.to_string()).await?;
+            }
+            tokio::task::coop::consume_budget().await;
+        }
+        out.text("]");
+        out.finish().await
+    })
+    .await
 }
 
 pub(in crate::http) async fn list(call: Call) -> Reply {
@@ -67,36 +87,52 @@ pub(in crate::http) async fn list(call: Call) -> Reply {
             .ok_or_else(|| Problem::bad("the cursor is not one that this route gave"))?,
         None => (call.parameter("since")?.unwrap_or(0), 0),
     };
-    let (mut next, mut items, mut bytes, mut read_bytes) =
-        (Some(TimerKey { due: Timestamp(due), sequence, note: 0 }), Vec::new(), 0, 0);
-    'page: while let Some(from) = next.filter(|_| read_bytes < SCAN_BYTES) {
-        let (pending, after) = stretch(&call, id, from, READ_BYTES).await?;
-        (next, read_bytes) = (after, read_bytes + READ_BYTES as u64);
-        for (timer, message) in pending {
-            if items.len() == limit || bytes >= PAGE_BYTES {
-                next = Some(timer);
-                break 'page;
-            }
-            // A topic permission hides the keys that the user could not bind to either.
-            if call.app.engine.lock().hub().authorize_key(actor, Right::Read, id, message.routing_key()).is_ok() {
-                bytes += message.body().len().min(truncate.unwrap_or(usize::MAX));
-                items.push(show(&(timer, message), Style::plain(truncate)));
+    writer::answer(JSON, async move |mut out| {
+        let actor = call.actor()?;
+        let mut next = Some(TimerKey { due: Timestamp(due), sequence, note: 0 });
+        let (mut listed, mut bytes, mut read_bytes) = (0, 0, 0);
+        out.text(r#"{"items":"#);
+        out.open_list();
+        'page: while let Some(from) = next.filter(|_| read_bytes < SCAN_BYTES) {
+            let (stretch, _share) = stretch(&call, id, from, READ_BYTES).await?;
+            (next, read_bytes) = (stretch.next, read_bytes + READ_BYTES as u64);
+            for pending @ (timer, message) in &stretch.pending {
+                if listed == limit || bytes >= PAGE_BYTES {
+                    next = Some(*timer);
+                    break 'page;
+                }
+                // A topic permission hides the keys that the user could not bind to either.
+                if call.app.engine.lock().hub().authorize_key(actor, Right::Read, id, message.routing_key()).is_ok() {
+                    bytes += message.body().len().min(truncate.unwrap_or(usize::MAX));
+                    listed += 1;
+                    out.begin_item();
+                    write(&mut out, pending, truncate).await?;
+                }
             }
         }
-    }
-    let count = schedule(call.app.engine.lock().hub(), id)?.count();
-    ok(json!({"items": items, "next": next.map(|timer| format!("{}-{}", timer.due.0, timer.sequence)), "count": count}))
+        let count = schedule(call.app.engine.lock().hub(), id)?.count();
+        let next = next.map(|timer| format!("{}-{}", timer.due.0, timer.sequence));
+        out.text("],");
+        out.last_fields(&json!({"next": next, "count": count}));
+        out.finish().await
+    })
+    .await
 }
 
 /// The message with the path's id.
-async fn find(call: &Call, right: Right) -> Result<Pending, Problem> {
+async fn find(call: &Call, right: Right) -> Result<(Pending, Share), Problem> {
     let actor = call.actor()?;
     let mut last_tried = None;
     loop {
         let (id, timer) =
             call.ask(|hub| hub.find_scheduled(actor, right, call.exchange_name("exchange"), call.path("id"))).await?;
-        match stretch(call, id, timer, 1).await?.0.into_iter().next() {
-            Some(found) if found.0 == timer => return Ok(found),
+        let (stretch, mut share) = stretch(call, id, timer, 1).await?;
+        let first = { stretch.pending }.into_iter().next();
+        match first {
+            Some(found) if found.0 == timer => {
+                share.resize(&call.app, Direction::Out, answer_bytes([&found.1].into_iter())).await;
+                return Ok((found, share));
+            }
             _ if last_tried.replace(timer) == Some(timer) => return Err(Problem::missing()),
             // It was replaced while it was being read.
             _ => {}
@@ -105,7 +141,13 @@ async fn find(call: &Call, right: Right) -> Result<Pending, Problem> {
 }
 
 pub(in crate::http) async fn get(call: Call) -> Reply {
-    ok(show(&find(&call, Right::Read).await?, Style::plain(call.parameter("truncate")?)))
+    let ((pending, share), truncate) = (find(&call, Right::Read).await?, call.parameter("truncate")?);
+    writer::answer(JSON, async move |mut out| {
+        let _share = share;
+        write(&mut out, &pending, truncate).await?;
+        out.finish().await
+    })
+    .await
 }
 
 pub(in crate::http) async fn cancel(call: Call) -> Reply {
@@ -121,7 +163,7 @@ pub(in crate::http) async fn purge(call: Call) -> Reply {
 async fn move_to(call: &Call, due: impl Fn(Timestamp) -> Timestamp) -> Reply {
     let (actor, name, id) = (call.actor()?, call.exchange_name("exchange"), call.path("id"));
     loop {
-        let (timer, message) = find(call, Right::Write).await?;
+        let ((timer, message), _share) = find(call, Right::Write).await?;
         if call.change(|hub| hub.reschedule(actor, name, id, (timer, &message), due(hub.now().wall))).await? {
             return done();
         }

@@ -2,7 +2,7 @@
 
 use weirmq_core::Counts;
 
-use super::scrape::Object;
+use super::objects::Object;
 
 type Measure<T> = (&'static str, &'static str, fn(&T) -> u64);
 
@@ -25,6 +25,13 @@ pub(super) const QUEUE_GAUGES: &[Measure<Object>] = &[
         queue.depth.dead_letters_pending
     }),
 ];
+
+/// Read in milliseconds.
+pub(super) const OLDEST_AGE: Measure<Object> =
+    ("weirmq_queue_oldest_message_age_seconds", "How long the oldest waiting message has waited", |queue| queue.age_ms);
+
+pub(super) const SCHEDULED: Measure<Object> =
+    ("weirmq_scheduled_messages", "Pending scheduled messages", |exchange| exchange.scheduled);
 
 pub(super) const QUEUE_COUNTERS: &[Measure<Counts>] = &[
     ("rabbitmq_queue_messages_published", "Messages taken by a queue", |counts| counts.published),

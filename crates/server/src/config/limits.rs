@@ -1,0 +1,26 @@
+//! The settings that bound memory.
+
+use std::time::Duration;
+
+/// They stand beside [`Config`](super::Config), since a new field there would break programs that name all of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    /// The bytes that relative thresholds are a multiple of. `None` asks the machine and the cgroup.
+    pub total_memory_override: Option<u64>,
+    /// The most that one commit may do. Each copy of a message in a queue and each acknowledgement counts 1, and each
+    /// id or scheduled message 4.
+    pub transaction_cost_limit: u64,
+    /// How long a client may hold memory without progress.
+    pub memory_stall_timeout: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            total_memory_override: None,
+            transaction_cost_limit: 500_000,
+            memory_stall_timeout: Duration::from_secs(20),
+        }
+    }
+}

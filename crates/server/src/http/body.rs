@@ -1,0 +1,55 @@
+//! Reading a request's body, within a share of memory and a time.
+
+use std::time::Duration;
+
+use axum::body::{Body, HttpBody};
+use axum::http::StatusCode;
+use futures_util::StreamExt;
+use tokio::time::{Instant, timeout_at};
+
+use super::share::{FREE_BYTES, SMALL_BYTES, Share};
+use super::{App, Problem};
+use crate::engine::Direction;
+use crate::forms::json::{VALUE_BYTES, count_values};
+
+/// For the whole body, without the wait for its share.
+const TIMEOUT: Duration = Duration::from_secs(120);
+/// A body is held as it came, as it is parsed, and as what is made of that.
+const COPIES: usize = 3;
+
+pub(super) async fn read(app: &App, body: Body, limit_bytes: usize) -> Result<(Vec<u8>, Share), Problem> {
+    let too_large = || {
+        let reason = format!("the body is over this route's limit of {limit_bytes} bytes, or broke off");
+        Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "bad_request", reason)
+    };
+    let too_slow = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "bad_request", "the body took too long to arrive");
+    if body.size_hint().lower() > limit_bytes as u64 {
+        return Err(too_large());
+    }
+    let announced = body.size_hint().exact().map(|bytes| bytes as usize);
+    let (mut parts, mut bytes) = (body.into_data_stream(), Vec::new());
+    let (mut share, mut room_bytes, mut deadline) = (Share::Free, FREE_BYTES / COPIES, Instant::now() + TIMEOUT);
+    loop {
+        let patience = deadline.min(Instant::now() + app.node.limits.memory_stall_timeout);
+        let Some(part) = timeout_at(patience, parts.next()).await.map_err(too_slow)? else { break };
+        let part = part.map_err(|_| too_large())?;
+        let length = bytes.len() + part.len();
+        if length > limit_bytes {
+            return Err(too_large());
+        }
+        // Only now, so that a body which is announced and never sent keeps nobody waiting.
+        if length > room_bytes {
+            let (small_bytes, began) = (SMALL_BYTES / COPIES, Instant::now());
+            room_bytes = announced.unwrap_or(if length <= small_bytes { small_bytes } else { limit_bytes });
+            drop(share);
+            share = app.share(Direction::In, room_bytes * COPIES).await;
+            deadline += began.elapsed();
+            bytes.reserve_exact(room_bytes.saturating_sub(bytes.len()));
+        }
+        bytes.extend_from_slice(&part);
+    }
+    // Counting holds up this thread, and beside a long body the values matter less.
+    let values = if bytes.len() <= SMALL_BYTES { count_values(&bytes) } else { 0 };
+    share.resize(app, Direction::In, bytes.len() * COPIES + values * VALUE_BYTES).await;
+    Ok((bytes, share))
+}

@@ -1,0 +1,51 @@
+//! Gives freed memory back to the system.
+//!
+//! mimalloc only marks freed memory. It purges the marks in the course of later small allocations, a second after the
+//! free at the earliest, so an idle broker never does and a burst of large bodies outruns it. Purging at each free
+//! would make every reuse fault its pages in again. So a thread purges, and the paths of messages stay as they are.
+
+use std::time::{Duration, Instant};
+use std::{fs, io, thread};
+
+/// The same as mimalloc's own delay, within which freed memory is likely to be used again.
+const EVERY: Duration = Duration::from_secs(1);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+/// The pause near the watermark while the size does not change.
+const QUIET_PAUSE: Duration = Duration::from_millis(50);
+/// About the speed at which the kernel hands out pages. It says how long the thread can sleep and still be in time.
+const GROWTH_BYTES_PER_MS: u64 = 2_000_000;
+/// A process that grows by less is reusing what it frees.
+const GROWTH_BYTES: u64 = 4 << 20;
+
+/// Purges every second, and whenever the process grows while it is above half of the watermark.
+pub(crate) fn start_purging(watermark_bytes: u64) -> io::Result<()> {
+    thread::Builder::new().name("purger".to_owned()).spawn(move || run(watermark_bytes / 2)).map(drop)
+}
+
+fn run(eager_above_bytes: u64) {
+    let (mut purged_at, mut lowest_bytes, mut last_bytes) = (Instant::now(), 0, 0);
+    loop {
+        let bytes = resident_bytes().unwrap_or(0);
+        lowest_bytes = bytes.min(lowest_bytes);
+        if purged_at.elapsed() >= EVERY || bytes > eager_above_bytes.max(lowest_bytes + GROWTH_BYTES) {
+            purge();
+            (purged_at, lowest_bytes) = (Instant::now(), bytes);
+        }
+        let time_left = Duration::from_millis(eager_above_bytes.saturating_sub(bytes) / GROWTH_BYTES_PER_MS);
+        thread::sleep(time_left.clamp(if bytes == last_bytes { QUIET_PAUSE } else { SHORTEST_PAUSE }, EVERY));
+        last_bytes = bytes;
+    }
+}
+
+/// Known on Linux alone.
+fn resident_bytes() -> Option<u64> {
+    let pages: u64 = fs::read_to_string("/proc/self/statm").ok()?.split(' ').nth(1)?.parse().ok()?;
+    Some(pages * rustix::param::page_size() as u64)
+}
+
+/// Free pages belong to no thread, so one call covers those of all threads.
+#[allow(unsafe_code, reason = "mimalloc has no safe call for it")]
+fn purge() {
+    // SAFETY: `mi_collect` takes no pointer, may be called on any thread at any time, and touches only free memory.
+    unsafe { libmimalloc_sys::mi_collect(true) }
+}
