@@ -1,15 +1,17 @@
-//! Importing a definitions file, which changes nothing unless all of it has passed a check.
+//! Reading a definitions file into the steps that import it.
 
-use std::collections::{BTreeMap, HashSet};
-use std::time::Instant;
+use std::collections::HashSet;
 
 use serde::Deserialize;
 use serde_json::Value;
 use weirmq_core::settings::{PolicyKind, Subject};
-use weirmq_core::{Actor, BindingRequest, Hub, VhostId};
+use weirmq_core::{BindingRequest, Hub};
 
-use super::{Error, Progress, foreign};
-use crate::forms::{self, bindings, exchanges, parameters, permissions, policies, queues, users, vhosts};
+use super::check::{Target, check};
+use super::progress::Progress;
+use super::step::{Body, Step, title};
+use super::{Error, foreign};
+use crate::forms::{self, bindings, exchanges, permissions, policies, queues, users, vhosts};
 use crate::passwords::Passwords;
 
 /// An entry of one of the file's lists.
@@ -36,6 +38,18 @@ struct Binding {
     destination_type: End,
     #[serde(flatten)]
     body: bindings::Body,
+}
+
+impl Binding {
+    fn request(&self) -> BindingRequest<'_> {
+        BindingRequest {
+            source: &self.source,
+            subject: if self.destination_type == End::Queue { Subject::Queue } else { Subject::Exchange },
+            destination: &self.destination,
+            key: &self.body.routing_key,
+            arguments: self.body.arguments.as_table(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Deserialize, PartialEq, Eq, Hash)]
@@ -71,8 +85,7 @@ pub(crate) struct Import {
 
 impl<T> Entry<T> {
     fn title(&self, subject: &str) -> String {
-        let place = self.vhost.as_ref().map(|vhost| format!(" in vhost '{vhost}'")).unwrap_or_default();
-        format!("{subject} '{}'{place}", self.name)
+        title(subject, &self.name, self.vhost.as_deref())
     }
 }
 
@@ -194,131 +207,47 @@ impl Import {
         );
     }
 
-    /// Applies the file to a copy of the broker's definitions, so that a refusal changes nothing.
-    pub(crate) fn check(&self, mut copy: Hub) -> Result<(), Error> {
-        self.apply_to(&mut copy, &mut Progress::default(), None)
+    /// Finds any entry that the broker would refuse as it is now, and changes nothing. Blocks.
+    pub(crate) fn check(&self, target: &impl Target) -> Result<(), Error> {
+        check(target, self.steps())
     }
 
-    /// Goes on applying a checked file until the deadline. At its end, returns the warnings.
-    pub(crate) fn apply_slice(
-        &self,
-        hub: &mut Hub,
-        progress: &mut Progress,
-        deadline: Instant,
-    ) -> Result<Option<Vec<String>>, Error> {
-        self.apply_to(hub, progress, Some(deadline)).map_err(|error| {
-            Error::within("the broker was changed during the import, which is applied only up to", error)
-        })?;
-        Ok(progress.is_done().then(|| std::mem::take(&mut progress.warnings)))
+    /// For a file that has passed its check.
+    pub(crate) fn begin(&self) -> Progress<'_> {
+        Progress::new(self.steps(), self.warnings.clone())
     }
 
     /// Checks and applies the file at once, for a broker that serves nobody yet.
     pub(crate) fn apply(&self, hub: &mut Hub) -> Result<(), Error> {
-        self.check(hub.copy_definitions()())?;
-        let mut progress = Progress::default();
-        self.apply_to(hub, &mut progress, None)?;
-        self.report(progress.warnings);
+        self.check(hub)?;
+        let mut progress = self.begin();
+        progress.apply_until(hub, None)?;
+        progress.finish();
         Ok(())
     }
 
-    /// Logs and returns all warnings, given those from applying the file.
-    pub(crate) fn report(&self, from_applying: Vec<String>) -> Vec<String> {
-        let warnings = [self.warnings.clone(), from_applying].concat();
-        for warning in &warnings {
-            tracing::warn!(?warning, "importing definitions");
-        }
-        warnings
+    /// Each comes after those that it may refer to.
+    fn steps(&self) -> impl Iterator<Item = Step<'_>> + Send {
+        let file = &self.file;
+        self.each(&file.users, Body::User)
+            .chain(self.each(&file.vhosts, Body::Vhost))
+            .chain(self.each(&file.global_parameters, |parameter| Body::GlobalParameter(&parameter.value)))
+            .chain(self.each(&file.permissions, Body::Permission))
+            .chain(self.each(&file.topic_permissions, Body::TopicPermission))
+            .chain(self.each(&file.policies, |policy| Body::Policy(PolicyKind::User, policy)))
+            .chain(self.each(&self.operator_policies, |policy| Body::Policy(PolicyKind::Operator, policy)))
+            .chain(self.each(&file.exchanges, Body::Exchange))
+            .chain(self.each(&file.queues, Body::Queue))
+            .chain(self.each(&file.bindings, |binding| Body::Binding(binding.request())))
+            // Last, since a vhost may hold more queues than a limit that was set after they were declared.
+            .chain(self.each(&file.parameters, |parameter| Body::VhostLimits(&parameter.value)))
     }
 
-    fn vhost_name<'a, T>(&'a self, entry: &'a Entry<T>) -> Result<&'a str, forms::Error> {
-        self.only
-            .as_deref()
-            .or(entry.vhost.as_deref())
-            .ok_or_else(|| forms::Error::invalid("it names no vhost; import this file into one"))
-    }
-
-    /// Applies each entry of a list within its vhost.
-    fn each<T>(
-        &self,
-        hub: &mut Hub,
-        progress: &mut Progress,
-        subject: &str,
-        entries: &[Entry<T>],
-        mut apply: impl FnMut(&mut Hub, (VhostId, &str), &Entry<T>) -> Result<(), forms::Error>,
-    ) -> Result<(), Error> {
-        progress.each(entries, |entry| {
-            let mut within_vhost =
-                || apply(hub, (hub.vhost_named(self.vhost_name(entry)?)?.id(), self.vhost_name(entry)?), entry);
-            within_vhost().map_err(|cause| Error::within(entry.title(subject), cause))
+    fn each<'a, T>(&'a self, entries: &'a [Entry<T>], body: fn(&'a T) -> Body<'a>) -> impl Iterator<Item = Step<'a>> {
+        entries.iter().map(move |entry| Step {
+            name: &entry.name,
+            vhost: self.only.as_deref().or(entry.vhost.as_deref()),
+            body: body(&entry.body),
         })
-    }
-
-    fn apply_to(&self, hub: &mut Hub, progress: &mut Progress, deadline: Option<Instant>) -> Result<(), Error> {
-        let (file, mut warnings) = (&self.file, Vec::new());
-        progress.begin_slice(deadline);
-        progress.each(&file.users, |user| {
-            user.body.apply(hub, &user.name).map(drop).map_err(|cause| Error::within(user.title("user"), cause))
-        })?;
-        progress.each(&file.vhosts, |vhost| {
-            vhost.body.apply(hub, &vhost.name).map(drop).map_err(|cause| Error::within(vhost.title("vhost"), cause))
-        })?;
-        progress.each(&file.global_parameters, |parameter| {
-            let set = parameters::set_global(hub, &parameter.name, &parameter.body.value);
-            set.map(drop).map_err(|cause| Error::within(parameter.title("global parameter"), cause))
-        })?;
-        self.each(hub, progress, "permission of", &file.permissions, |hub, (_, vhost), entry| {
-            entry.body.apply(hub, vhost, &entry.name).map(drop)
-        })?;
-        self.each(hub, progress, "topic permission of", &file.topic_permissions, |hub, (_, vhost), entry| {
-            entry.body.apply(hub, vhost, &entry.name).map(drop)
-        })?;
-        for (kind, policies) in [(PolicyKind::User, &file.policies), (PolicyKind::Operator, &self.operator_policies)] {
-            self.each(hub, progress, "policy", policies, |hub, (vhost, _), entry| {
-                entry.body.apply(hub, vhost, kind, &entry.name).map(drop)
-            })?;
-        }
-        // As in RabbitMQ, a queue or an exchange that exists stays as it is.
-        let mut unless_known = |is_known: bool, result: Result<(), weirmq_core::Error>| match result {
-            Err(error) if is_known => {
-                warnings.push(format!("kept as it is: {}", error.text));
-                Ok(())
-            }
-            result => Ok(result?),
-        };
-        self.each(hub, progress, "exchange", &file.exchanges, |hub, (vhost, _), Entry { name, body, .. }| {
-            let is_known = hub.vhost(vhost)?.exchange(name).is_ok();
-            unless_known(is_known, hub.declare_exchange(Actor::system(vhost), body.declaration(name)).map(drop))
-        })?;
-        self.each(hub, progress, "queue", &file.queues, |hub, (vhost, _), Entry { name, body, .. }| {
-            forms::check_name("queue", name)?;
-            let is_known = hub.vhost(vhost)?.queue(name).is_ok();
-            unless_known(is_known, hub.declare_queue(Actor::system(vhost), body.declaration(name)).map(drop))
-        })?;
-        self.each(
-            hub,
-            progress,
-            "binding",
-            &file.bindings,
-            |hub, (vhost, _), Entry { body: Binding { source, destination, destination_type, body }, .. }| {
-                let subject = if *destination_type == End::Queue { Subject::Queue } else { Subject::Exchange };
-                Ok(hub.bind(
-                    Actor::system(vhost),
-                    BindingRequest {
-                        source,
-                        subject,
-                        destination,
-                        key: &body.routing_key,
-                        arguments: body.arguments.as_table(),
-                    },
-                )?)
-            },
-        )?;
-        // Last, since a vhost may hold more queues than a limit that was set after they were declared.
-        self.each(hub, progress, "parameter", &file.parameters, |hub, (_, vhost), entry| {
-            let limits = BTreeMap::<String, i64>::deserialize(&entry.body.value).map_err(forms::Error::invalid)?;
-            limits.iter().try_for_each(|(name, value)| vhosts::set_limit(hub, vhost, name, *value))
-        })?;
-        progress.warnings.append(&mut warnings);
-        Ok(())
     }
 }

@@ -1,9 +1,13 @@
 //! Definitions: all of a broker but its messages, as RabbitMQ's JSON file.
 
+mod check;
 mod export;
 mod foreign;
 mod import;
 mod progress;
+mod step;
+#[cfg(test)]
+mod tests;
 
 use std::fmt::Display;
 use std::path::Path;
@@ -12,7 +16,6 @@ use anyhow::Context;
 
 pub(crate) use self::export::{Sink, export, preamble};
 pub(crate) use self::import::Import;
-pub(crate) use self::progress::Progress;
 
 /// Why a file was not imported.
 #[derive(Debug, thiserror::Error)]

@@ -8,9 +8,10 @@ use weirmq_core::Failure;
 use super::error::{done, ok};
 use super::writer::{self, JSON, Writer, buffer_bytes};
 use super::{Call, Problem, Reply, Tag};
-use crate::definitions::{self, Import, Progress, Sink};
+use crate::definitions::{self, Import, Sink};
 
 const MAX_FILE_BYTES: usize = 64 << 20;
+/// An import holds the broker's lock for so long, then leaves it to others for as long.
 const SLICE: Duration = Duration::from_millis(1);
 /// What an export keeps of each queue or exchange besides its id.
 const KEPT_BYTES: usize = 48;
@@ -62,17 +63,21 @@ pub(super) async fn import(call: Call) -> Reply {
 async fn apply(call: &Call, bytes: Vec<u8>) -> Result<Vec<String>, Problem> {
     let (app, only) = (&call.app, call.given("vhost").map(str::to_owned));
     let _only_import = app.importing.lock().await;
-    let import = app.in_turn(move || Import::parse(&bytes, only)).await?;
-    let copy = app.engine.lock().hub().copy_definitions();
-    let import = app.in_turn(move || import.check(copy()).map(|()| import)).await?;
-    let mut progress = Progress::default();
+    let engine = app.engine.clone();
+    let read = move || {
+        let import = Import::parse(&bytes, only)?;
+        drop(bytes);
+        import.check(&*engine).map(|()| import)
+    };
+    let import = app.in_turn(read).await?;
+    let mut progress = import.begin();
     let outcome = loop {
-        let slice = call.ask(|hub| Ok::<_, Failure>(import.apply_slice(hub, &mut progress, Instant::now() + SLICE)));
-        match slice.await?.transpose() {
-            Some(outcome) => break outcome,
-            None => tokio::task::yield_now().await,
+        match call.ask(|hub| Ok::<_, Failure>(progress.apply_until(hub, Some(Instant::now() + SLICE)))).await? {
+            Ok(false) => tokio::time::sleep(SLICE).await,
+            outcome => break outcome,
         }
     };
     app.engine.sync().await;
-    Ok(import.report(outcome?))
+    outcome?;
+    Ok(progress.finish())
 }

@@ -1,0 +1,182 @@
+//! Finding the faults of a definitions file without changing the broker, and without copying it.
+//!
+//! Each entry is applied to a scratch broker, so the rules are the core's own. That broker is given only what the entry
+//! refers to, and is replaced after a few entries. So a check costs what the file holds, however large the real one is.
+
+use std::borrow::Cow;
+
+use foldhash::{HashMap, HashSet};
+use weirmq_core::settings::Subject;
+use weirmq_core::{
+    Actor, BindingRequest, Broker, Declaration, ExchangeDeclaration, Hub, Now, Recovering, User, Vhost, VhostId,
+    VhostSpec,
+};
+
+use super::Error;
+use super::step::{Body, Step, stored_name};
+use crate::engine::Engine;
+use crate::forms::{self, exchanges};
+
+const STEPS_PER_SCRATCH: usize = 64;
+
+/// The broker that a file is meant for.
+pub(crate) trait Target {
+    /// Each call is a hold of the broker's lock, if it has one yet.
+    fn look<T>(&self, look: impl FnOnce(&Hub) -> T) -> T;
+}
+
+impl Target for Hub {
+    fn look<T>(&self, look: impl FnOnce(&Hub) -> T) -> T {
+        look(self)
+    }
+}
+
+impl Target for Engine {
+    fn look<T>(&self, look: impl FnOnce(&Hub) -> T) -> T {
+        look(self.lock().hub())
+    }
+}
+
+/// What the entries so far would make. Queues and exchanges are keyed by vhost and name.
+#[derive(Default)]
+struct Made<'a> {
+    users: HashSet<&'a str>,
+    vhosts: HashMap<&'a str, VhostSpec>,
+    exchanges: HashMap<(&'a str, Cow<'a, str>), &'a exchanges::Body>,
+    queues: HashSet<(&'a str, Cow<'a, str>)>,
+    /// With those of the target, for the vhosts that have a limit.
+    queue_counts: HashMap<&'a str, u64>,
+}
+
+struct Check<'a, T> {
+    target: &'a T,
+    scratch: Broker,
+    made: Made<'a>,
+}
+
+pub(super) fn check<'a>(target: &'a impl Target, steps: impl Iterator<Item = Step<'a>>) -> Result<(), Error> {
+    let options = target.look(|hub| hub.options().clone());
+    let empty = || Recovering::new(options.clone()).start(Now::default());
+    let mut check = Check { target, scratch: empty(), made: Made::default() };
+    for (step, number) in steps.zip(1_usize..) {
+        check.try_out(step).map_err(|cause| step.blame(cause))?;
+        if number.is_multiple_of(STEPS_PER_SCRATCH) {
+            check.scratch = empty();
+        }
+    }
+    Ok(())
+}
+
+impl<'a, T: Target> Check<'a, T> {
+    fn try_out(&mut self, step: Step<'a>) -> Result<(), forms::Error> {
+        let name = step.name;
+        match step.body {
+            Body::User(_) => _ = self.made.users.insert(name),
+            Body::GlobalParameter(_) => {}
+            Body::Vhost(body) => {
+                self.copy_vhost(name);
+                let id = body.apply(self.scratch.hub_mut(), name)?;
+                self.made.vhosts.insert(name, self.scratch.hub().vhost(id)?.spec().clone());
+                return Ok(());
+            }
+            Body::Permission(_) | Body::TopicPermission(_) => {
+                self.enter(step)?;
+                if self.made.users.contains(name) || self.target.look(|hub| hub.users().contains_key(name)) {
+                    self.scratch.hub_mut().set_user(name, Some(User::default()));
+                }
+            }
+            Body::Policy(..) | Body::VhostLimits(_) => _ = self.enter(step)?,
+            Body::Exchange(body) => {
+                let (id, vhost) = self.enter(step)?;
+                self.copy_exchange(id, vhost, name)?;
+                self.made.exchanges.entry((vhost, stored_name(name))).or_insert(body);
+            }
+            Body::Queue(_) => return self.try_queue(step),
+            Body::Binding(request) => return self.try_binding(step, request),
+        }
+        step.apply(self.scratch.hub_mut()).map(drop)
+    }
+
+    fn try_queue(&mut self, step: Step<'a>) -> Result<(), forms::Error> {
+        let (_, vhost) = self.enter(step)?;
+        if self.has_queue(vhost, step.name) {
+            return forms::check_name("queue", step.name);
+        }
+        step.apply(self.scratch.hub_mut())?;
+        self.made.queues.insert((vhost, stored_name(step.name)));
+        let Some(limit) = self.in_target(vhost, |known| known.spec().max_queues) else { return Ok(()) };
+        let counted = self.made.queue_counts.get(vhost).copied();
+        let count = counted.or_else(|| self.in_target(vhost, |known| Some(known.unordered_queue_ids().len() as u64)));
+        let count = count.unwrap_or(0) + 1;
+        if count > limit {
+            return Err(forms::Error::invalid(format!("queue limit in vhost '{vhost}' ({limit}) is reached")));
+        }
+        self.made.queue_counts.insert(vhost, count);
+        Ok(())
+    }
+
+    fn try_binding(&mut self, step: Step<'a>, request: BindingRequest<'a>) -> Result<(), forms::Error> {
+        let (id, vhost) = self.enter(step)?;
+        self.copy_exchange(id, vhost, request.source)?;
+        let mut destination = request.destination.to_owned();
+        if request.subject == Subject::Exchange {
+            self.copy_exchange(id, vhost, request.destination)?;
+        } else if self.has_queue(vhost, request.destination) {
+            // Any queue can stand in for it. A generated name, which the real one may have, cannot be declared.
+            let (stand_in, _) = self.scratch.hub_mut().declare_queue(Actor::system(id), Declaration::default())?;
+            destination.clone_from(&stand_in.spec().name);
+        }
+        Ok(self.scratch.hub_mut().bind(Actor::system(id), BindingRequest { destination: &destination, ..request })?)
+    }
+
+    fn in_target<R>(&self, vhost: &str, look: impl FnOnce(&Vhost) -> Option<R>) -> Option<R> {
+        self.target.look(|hub| look(hub.vhost_named(vhost).ok()?))
+    }
+
+    fn has_queue(&self, vhost: &'a str, name: &'a str) -> bool {
+        let key = (vhost, stored_name(name));
+        self.made.queues.contains(&key) || self.in_target(vhost, |known| known.queue(&key.1).ok()).is_some()
+    }
+
+    /// The entry's vhost in the scratch broker.
+    fn enter(&mut self, step: Step<'a>) -> Result<(VhostId, &'a str), forms::Error> {
+        let vhost = step.vhost_name()?;
+        self.copy_vhost(vhost);
+        Ok((self.scratch.hub().vhost_named(vhost)?.id(), vhost))
+    }
+
+    fn copy_vhost(&mut self, name: &str) {
+        if self.scratch.hub().vhost_named(name).is_ok() {
+            return;
+        }
+        let made = self.made.vhosts.get(name).cloned();
+        if let Some(spec) = made.or_else(|| self.in_target(name, |known| Some(known.spec().clone()))) {
+            // The scratch broker's queues are not those that the limit counts.
+            self.scratch.hub_mut().put_vhost(VhostSpec { max_queues: None, ..spec });
+        }
+    }
+
+    fn copy_exchange(&mut self, id: VhostId, vhost: &'a str, name: &'a str) -> Result<(), forms::Error> {
+        let name = stored_name(name);
+        if self.scratch.hub().vhost(id)?.exchange(&name).is_ok() {
+            return Ok(());
+        }
+        let known = self.target.look(|hub| {
+            let id = hub.vhost_named(vhost).ok()?.exchange(&name).ok()?;
+            Some(hub.exchange(id)?.spec().clone())
+        });
+        let declaration = match (&known, self.made.exchanges.get(&(vhost, name.clone()))) {
+            (Some(spec), _) => ExchangeDeclaration {
+                name: &spec.name,
+                kind: &spec.kind,
+                durable: spec.durable,
+                auto_delete: spec.auto_delete,
+                internal: spec.internal,
+                arguments: spec.arguments.as_table(),
+            },
+            (None, Some(body)) => body.declaration(&name),
+            (None, None) => return Ok(()),
+        };
+        Ok(self.scratch.hub_mut().declare_exchange(Actor::system(id), declaration).map(drop)?)
+    }
+}
