@@ -50,8 +50,8 @@ pub(crate) async fn export<S: Sink>(engine: &Engine, only: Option<VhostId>, sink
     if only.is_none() {
         export.access().await?;
     }
-    export.list("parameters", parameters::define, |_| true).await?;
-    export.list("policies", |vhost| policies::define(vhost, PolicyKind::User), |_| true).await?;
+    export.list_by_key("parameters", parameters::keys, parameters::Key::define).await?;
+    export.list_by_key("policies", |vhost| policies::keys(vhost, PolicyKind::User), policies::Key::define).await?;
     export.queues().await?;
     let sources = export.exchanges().await?;
     export.bindings(sources).await
@@ -86,6 +86,27 @@ impl<S: Sink> Export<'_, S> {
                 }
             }
             tokio::task::coop::consume_budget().await;
+        }
+        Ok(())
+    }
+
+    /// The same for a list whose entries are copied one at a time.
+    async fn list_by_key<I: Iterator>(
+        &mut self,
+        name: &str,
+        keys: fn(&Vhost) -> I,
+        define: fn(&I::Item, &Hub) -> Option<Value>,
+    ) -> Result<(), S::Error> {
+        self.sink.begin_list(name);
+        for id in self.vhosts.clone() {
+            let Some(keys) = self.in_vhost(id, keys) else { continue };
+            for key in keys {
+                let entry = define(&key, self.engine.lock().hub());
+                if let Some(entry) = entry {
+                    self.put(entry).await?;
+                }
+                tokio::task::coop::consume_budget().await;
+            }
         }
         Ok(())
     }

@@ -2,21 +2,46 @@
 
 use serde_json::{Value, json};
 use weirmq_core::settings::PolicyKind;
-use weirmq_core::{CLUSTER_NAME, Hub, Vhost};
+use weirmq_core::{CLUSTER_NAME, Hub, Vhost, VhostId};
 
 use super::vhosts::limits_of;
-use super::{Deferred, Error, check_name, defer, policies};
+use super::{Deferred, Error, check_name, policies};
 
 /// RabbitMQ keeps a vhost's limits and operator policies as parameters. WeirMQ has no others.
-pub(crate) fn define(vhost: &Vhost) -> Deferred {
-    fn one(vhost: &str, component: &str, name: &str, value: Value) -> Value {
-        json!({"vhost": vhost, "component": component, "name": name, "value": value})
+pub(crate) enum Key {
+    Limits(VhostId),
+    OperatorPolicy(policies::Key),
+}
+
+pub(crate) fn keys(vhost: &Vhost) -> impl Iterator<Item = Key> + Send + use<> {
+    let limits = limits_of(vhost).map(|_| Key::Limits(vhost.id()));
+    limits.into_iter().chain(policies::keys(vhost, PolicyKind::Operator).map(Key::OperatorPolicy))
+}
+
+impl Key {
+    pub(crate) fn component(&self) -> &'static str {
+        match self {
+            Self::Limits(_) => "vhost-limits",
+            Self::OperatorPolicy(_) => "operator_policy",
+        }
     }
-    let limits = limits_of(vhost).map(|limits| one(&vhost.spec().name, "vhost-limits", "limits", limits));
-    let copies = vhost.policies(PolicyKind::Operator).iter().map(policies::copy);
-    let policies =
-        defer(vhost, copies, |vhost, (name, spec)| one(vhost, "operator_policy", &name, policies::define_spec(&spec)));
-    Box::new(limits.into_iter().chain(policies))
+
+    pub(crate) fn name(&self) -> &str {
+        match self {
+            Self::Limits(_) => "limits",
+            Self::OperatorPolicy(key) => &key.name,
+        }
+    }
+
+    pub(crate) fn define(&self, hub: &Hub) -> Option<Value> {
+        let (vhost, value) = match self {
+            Self::Limits(id) => hub.vhost(*id).ok().and_then(|vhost| Some((&*vhost.spec().name, limits_of(vhost)?))),
+            Self::OperatorPolicy(key) => {
+                key.find(hub).map(|(vhost, policy)| (vhost, policies::define_spec(&policy.spec)))
+            }
+        }?;
+        Some(json!({"vhost": vhost, "component": self.component(), "name": self.name(), "value": value}))
+    }
 }
 
 /// The cluster's name is stored as it is, and any other value as JSON.

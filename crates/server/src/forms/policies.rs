@@ -7,7 +7,7 @@ use weirmq_core::{Hub, Vhost, VhostId};
 use weirmq_wire::TableBuf;
 
 use super::json::{self, merged};
-use super::{Deferred, Error, check_name, defer};
+use super::{Error, check_name};
 
 const TARGETS: [(&str, ApplyTo); 6] = [
     ("all", ApplyTo::All),
@@ -33,16 +33,34 @@ pub(crate) fn define_spec(spec: &PolicySpec) -> Value {
     })
 }
 
-pub(crate) fn define_one(vhost: &str, (name, spec): (String, PolicySpec)) -> Value {
-    merged(json!({"vhost": vhost, "name": name}), define_spec(&spec))
+/// What stands for a policy in a list, so that each can be copied in a later hold of the broker's lock.
+pub(crate) struct Key {
+    pub(crate) vhost: VhostId,
+    pub(crate) kind: PolicyKind,
+    pub(crate) name: Box<str>,
 }
 
-pub(crate) fn copy(policy: &Policy) -> (String, PolicySpec) {
-    (policy.name.clone(), policy.spec.clone())
+/// Copies the names into one buffer now, and makes keys of them as they are iterated.
+pub(crate) fn keys(vhost: &Vhost, kind: PolicyKind) -> impl Iterator<Item = Key> + Send + use<> {
+    let (id, mut names, mut ranges) = (vhost.id(), String::new(), Vec::new());
+    for policy in vhost.policies(kind).iter() {
+        ranges.push(names.len()..names.len() + policy.name.len());
+        names.push_str(&policy.name);
+    }
+    ranges.into_iter().map(move |range| Key { vhost: id, kind, name: names[range].into() })
 }
 
-pub(crate) fn define(vhost: &Vhost, kind: PolicyKind) -> Deferred {
-    defer(vhost, vhost.policies(kind).iter().map(copy), define_one)
+impl Key {
+    /// The vhost's name and the policy, unless either has gone.
+    pub(super) fn find<'a>(&self, hub: &'a Hub) -> Option<(&'a str, &'a Policy)> {
+        let vhost = hub.vhost(self.vhost).ok()?;
+        Some((&vhost.spec().name, vhost.policies(self.kind).get(&self.name)?))
+    }
+
+    pub(crate) fn define(&self, hub: &Hub) -> Option<Value> {
+        let (vhost, policy) = self.find(hub)?;
+        Some(merged(json!({"vhost": vhost, "name": policy.name}), define_spec(&policy.spec)))
+    }
 }
 
 #[derive(Deserialize)]

@@ -173,19 +173,20 @@ impl Call {
         Ok(Actor { vhost: self.vhost()?, user: Some(&self.name), connection: Some(ConnectionId(0)) })
     }
 
-    /// Looks at the path's vhost, or at all that the user may see if the path names none. What `look` returns is
-    /// iterated once the lock is free.
+    /// Looks at the path's vhost, or at all that the user may see if the path names none. Each takes a hold of the
+    /// broker's lock, and what `look` returns is iterated once that is free.
     pub(super) fn in_each_vhost<I: IntoIterator>(&self, look: impl Fn(&Vhost) -> I) -> Result<Vec<I::Item>, Problem> {
-        let only = self.given("vhost").map(|_| self.vhost()).transpose()?;
-        let found: Vec<I> = {
-            let broker = self.app.engine.lock();
-            let is_visible = |vhost: &&Vhost| self.has(Tag::Monitoring) || self.may_enter(vhost);
-            match only {
-                Some(id) => broker.hub().vhost(id).into_iter().map(look).collect(),
-                None => broker.hub().vhosts().filter(is_visible).map(look).collect(),
-            }
+        let ids = match self.given("vhost") {
+            Some(_) => vec![self.vhost()?],
+            None => self.app.engine.lock().hub().vhosts().map(Vhost::id).collect(),
         };
-        Ok(found.into_iter().flatten().collect())
+        let is_visible = |vhost: &&Vhost| self.has(Tag::Monitoring) || self.may_enter(vhost);
+        let mut all = Vec::new();
+        for id in ids {
+            let found = self.app.engine.lock().hub().vhost(id).ok().filter(is_visible).map(&look);
+            all.extend(found.into_iter().flatten());
+        }
+        Ok(all)
     }
 
     /// The queues of those vhosts, oldest first in each. They are sorted once the lock is free.

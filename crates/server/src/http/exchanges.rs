@@ -43,6 +43,11 @@ impl Item for ExchangeId {
     fn row(&self, app: &App, broker: &Broker) -> Option<Snapshot> {
         snapshot(app, broker.hub(), *self)
     }
+
+    fn names(&self, _: &App, broker: &Broker) -> Option<(String, String)> {
+        let spec = broker.hub().exchange(*self)?.spec();
+        Some((broker.hub().vhost(spec.vhost).ok()?.spec().name.clone(), spec.name.clone()))
+    }
 }
 
 impl Row for Snapshot {

@@ -1,8 +1,9 @@
 //! RabbitMQ's lists. Their items are put in order first, and each row is copied and rendered only as it is sent.
 
 use std::future::ready;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use weirmq_core::Broker;
@@ -16,9 +17,11 @@ use super::{App, Call, Problem, Reply};
 use crate::engine::Direction;
 use crate::forms::json::heap_bytes;
 
-/// The rows that are held at once end at either of these.
+/// The rows that are held at once end at any of these.
 const BATCH_ROWS: usize = 64;
 const BATCH_BYTES: usize = 32 << 10;
+/// A row can be slow to copy, since each policy of its vhost is tried on its name.
+const BATCH_TIME: Duration = Duration::from_millis(1);
 const BATCH_NAMES: usize = 1024;
 /// A guess at a row, as a copy and as text.
 const ROW_BYTES: usize = 2 << 10;
@@ -84,8 +87,11 @@ pub(super) fn sending_bytes<I: Item>(items: &[I]) -> usize {
 /// The rows of the first few items.
 async fn next_rows<I: Item>(app: &App, items: &[I]) -> Vec<Option<I::Row>> {
     let (batch, bytes) = (items.iter().take(BATCH_ROWS).collect::<Vec<_>>(), AtomicUsize::new(0));
+    let began = OnceLock::new();
     let copy = |broker: &mut Broker, item: &I| {
-        (bytes.load(Ordering::Relaxed) < BATCH_BYTES)
+        let is_late = began.get().is_some_and(|began: &Instant| began.elapsed() >= BATCH_TIME);
+        began.get_or_init(Instant::now);
+        (!is_late && bytes.load(Ordering::Relaxed) < BATCH_BYTES)
             .then(|| item.row(app, broker).inspect(|row| _ = bytes.fetch_add(row.heap_bytes(), Ordering::Relaxed)))
     };
     app.engine.gather(&batch, copy).await

@@ -2,17 +2,30 @@
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use weirmq_core::CLUSTER_NAME;
+use weirmq_core::{Broker, CLUSTER_NAME};
 
 use super::error::{deleted, done, ok, stored};
-use super::{Call, Reply, Tag};
-use crate::forms::parameters::{define, define_global, set_global};
+use super::listing::Item;
+use super::{App, Call, Reply, Tag};
+use crate::forms::parameters::{Key, define_global, keys, set_global};
+
+impl Item for Key {
+    type Row = Value;
+
+    fn row(&self, _: &App, broker: &Broker) -> Option<Value> {
+        self.define(broker.hub())
+    }
+
+    fn held_bytes(&self) -> usize {
+        self.name().len()
+    }
+}
 
 pub(super) async fn list(call: Call) -> Reply {
     call.require(Tag::Policymaker)?;
     call.list(|| {
-        let mut all = call.in_each_vhost(define)?;
-        all.retain(|parameter| call.given("component").is_none_or(|given| parameter["component"] == given));
+        let mut all = call.in_each_vhost(keys)?;
+        all.retain(|key| call.given("component").is_none_or(|given| key.component() == given));
         Ok(all)
     })
     .await

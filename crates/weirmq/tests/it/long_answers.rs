@@ -77,6 +77,26 @@ fn a_long_file_with_a_bad_last_entry_changes_nothing_and_a_good_one_comes_back_w
     assert_eq!(server.get("/definitions"), exported);
 }
 
+#[test]
+fn many_policies_are_all_listed_and_exported() {
+    let (server, names) = (Server::start(), &names()[..100]);
+    let rule = json!({"pattern": "x", "apply-to": "queues", "definition": {"max-length": 1}, "priority": 0});
+    for (kind, name) in
+        ["policies", "operator-policies"].iter().flat_map(|kind| names.iter().map(move |name| (kind, name)))
+    {
+        server.must("PUT", &format!("/{kind}/%2F/{name}"), rule.clone());
+    }
+    server.must("PUT", "/vhost-limits/%2F/max-queues", json!({"value": 1}));
+    for path in ["/policies", "/operator-policies/%2F", "/parameters/operator_policy"] {
+        assert_eq!(column(&server.get(path), "name"), names);
+    }
+    let exported = server.get("/definitions");
+    assert_eq!(exported["policies"], server.get("/policies"));
+    assert_eq!(exported["parameters"], server.get("/parameters"));
+    assert_eq!(exported["parameters"][0]["value"], json!({"max-queues": 1}));
+    assert_eq!(exported["parameters"][100]["value"], rule);
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn many_consumers_are_all_listed_and_counted() {
     let server = Server::start();
