@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
 
-use weirmq_store::{Checkpoint, Item, KeyWrite, Options, OsDisk, Stream};
+use weirmq_store::{Coverage, Item, KeyWrite, Options, OsDisk, Series, Update};
 
 /// The exit code, and all that was printed.
 fn check(directory: &Path, arguments: &[&str]) -> (i32, String) {
@@ -18,16 +18,13 @@ fn check(directory: &Path, arguments: &[&str]) -> (i32, String) {
 fn fill(directory: &Path) {
     let path = directory.join("data");
     let disk = Arc::new(OsDisk::open(&path).unwrap());
-    let mut store = weirmq_store::open(disk, Options::default(), &mut |_| Ok(())).unwrap();
+    let mut store = weirmq_store::recover(disk, Options::default(), &mut |_| Ok(())).unwrap();
     let items = Box::new((0..1000).map(|position| Item { position, enqueued_ms: 0, payload: [7; 1000].into() }));
-    let stream =
-        Stream { id: 5, live: (0..1000).collect(), timers_from: None, items, timers: Box::new([].into_iter()) };
+    let series =
+        Series { id: 5, live: (0..1000).collect(), timers_from: None, items, timers: Box::new([].into_iter()) };
     let keys = vec![KeyWrite { key: vec![0; 9], value: vec![1], expires_ms: u64::MAX }];
-    let (mark, streams) = (store.journal.mark(), vec![stream]);
-    store
-        .archive
-        .checkpoint(Checkpoint { mark, now_ms: 0, state: vec![], streams, keys, key_scopes: vec![0] })
-        .unwrap();
+    let (mark, coverage) = (store.journal.mark(), Coverage::Everything { live_scopes: vec![0] });
+    store.archive.update(Update { mark, now_ms: 0, state: vec![], series: vec![series], keys, coverage }).unwrap();
     store.journal.append(b"batch").unwrap();
     store.journal.seal().unwrap();
 }

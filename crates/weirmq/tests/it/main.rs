@@ -4,6 +4,7 @@ mod access;
 mod amqp;
 mod api;
 mod command;
+mod compat;
 mod definitions;
 mod diagnosis;
 mod format;
