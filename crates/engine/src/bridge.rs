@@ -1,5 +1,7 @@
 //! Between the core's types and the store's. The server and the simulator both cross here.
 
+#![expect(deprecated, reason = "the core cuts its state in one piece, which only the first interface takes")]
+
 use std::sync::Arc;
 
 use weirmq_core::{Answer, Cut, Item, KeyEntry, Message, Options, Read, Recovering, StreamCut, TimerKey, Timestamp};

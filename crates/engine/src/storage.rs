@@ -34,6 +34,7 @@ impl Storage {
                 Outcome::Write(batch, written)
             }
             Job::Seal => Outcome::Seal(self.journal.lock().seal()),
+            #[expect(deprecated, reason = "the core cuts its state in one piece")]
             Job::Checkpoint(cut, mark) => {
                 let mut archive = self.archive.lock();
                 Outcome::Checkpoint(archive.checkpoint(bridge::checkpoint(*cut, mark)), archive.usage())

@@ -52,7 +52,15 @@ impl Resources {
     /// Raises or ends the broker's alarm to match.
     pub(super) fn announce(&self, broker: &mut Broker) {
         let alarm = self.alarm();
-        if alarm == broker.hub().alarm() {
+        if alarm != broker.hub().alarm() {
+            broker.set_alarm(alarm.map(str::to_owned));
+        }
+    }
+
+    /// Logs a change of the alarm. Call it without holding the driver, since the log may be on the disk that hangs.
+    pub(crate) fn log_change_from(&self, before: &Self) {
+        let alarm = self.alarm();
+        if alarm == before.alarm() {
             return;
         }
         let Measurement { memory_bytes, memory_limit_bytes, disk_free_bytes, disk_limit_bytes } = self.measured;
@@ -66,6 +74,5 @@ impl Resources {
             ),
             None => tracing::info!("publishers are no longer blocked"),
         }
-        broker.set_alarm(alarm.map(str::to_owned));
     }
 }

@@ -10,7 +10,7 @@ mod workers;
 use std::sync::Arc;
 use std::time::Duration;
 
-use weirmq_core::{Broker, Now, Uptime, Wake};
+use weirmq_core::{BatchIndex, Broker, Now, Uptime, Wake};
 use weirmq_store::{Disk, Error, Result, Usage};
 
 pub use self::alarms::Resources;
@@ -18,6 +18,7 @@ use self::allocation::AllocationSchedule;
 use self::archive::ArchiveSchedule;
 use self::journal::JournalSchedule;
 use self::reads::ReadSchedule;
+pub(crate) use self::reads::{READ_RETRY_AFTER, READ_TRIES};
 use self::workers::Sleepers;
 pub use self::workers::{Worker, Workers};
 use crate::job::{Batch, Job, Outcome, Written};
@@ -25,7 +26,7 @@ use crate::storage::{Host, Storage};
 
 const MEASURE_EVERY: Duration = Duration::from_secs(1);
 /// A sync that has taken this long raises an alarm.
-const STALLED_AFTER: Duration = Duration::from_secs(2);
+pub(crate) const STALLED_AFTER: Duration = Duration::from_secs(2);
 
 /// The settings of an engine.
 #[derive(Clone, Debug)]
@@ -83,6 +84,7 @@ pub enum Status {
 pub struct Driver {
     broker: Broker,
     status: Status,
+    synced: BatchIndex,
     journal: JournalSchedule,
     archive: ArchiveSchedule,
     reads: ReadSchedule,
@@ -102,6 +104,7 @@ impl Driver {
         let driver = Self {
             broker: recovering.start(now()),
             status: Status::Running,
+            synced: BatchIndex::default(),
             journal: JournalSchedule::default(),
             archive: ArchiveSchedule::default(),
             reads: ReadSchedule::default(),
@@ -137,6 +140,17 @@ impl Driver {
     /// Where it is in its life.
     pub fn status(&self) -> &Status {
         &self.status
+    }
+
+    /// The last batch that is on disk.
+    pub fn synced(&self) -> BatchIndex {
+        self.synced
+    }
+
+    /// Whether the broker has a sync, a read or a checkpoint coming.
+    pub fn awaits_disk(&mut self) -> bool {
+        self.observe();
+        !self.journal.is_caught_up(&self.broker) || self.reads.has_unanswered() || self.is_checkpointing()
     }
 
     /// Memory, disk and alarms.
@@ -327,6 +341,7 @@ impl Driver {
         match written {
             Ok(Written { mark, bytes_since_mark, wants_room }) => {
                 self.journal.written(batch.records, now);
+                self.synced = batch.index;
                 self.broker.synced(batch.index);
                 if let Some((cut, mark)) = batch.cut.zip(mark) {
                     self.archive.cut_is_synced(cut, mark);
