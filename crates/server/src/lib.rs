@@ -10,8 +10,6 @@ pub mod config;
 #[doc(hidden)]
 pub mod console;
 mod definitions;
-#[doc(hidden)]
-pub mod engine;
 mod forms;
 #[doc(hidden)]
 pub mod http;
@@ -28,14 +26,19 @@ mod server;
 pub mod tls;
 
 #[doc(hidden)]
+pub use weirmq_engine as engine;
+
+#[doc(hidden)]
 pub use self::forms::policies::takes_milliseconds;
 
 /// Runs the broker until it is told to stop.
 #[doc(hidden)]
 pub fn serve(config: config::Config, limits: config::Limits) -> anyhow::Result<()> {
-    // The AMQP side and the HTTP side meet only here.
-    server::serve(config, limits, |node| {
-        let sites = http::Sites::new(node);
-        std::sync::Arc::new(move |service, accepted| sites.spawn(service, accepted))
-    })
+    server::serve(config, limits, start_http)
+}
+
+/// The AMQP side and the HTTP side meet only here.
+fn start_http(node: &std::sync::Arc<node::Node>) -> server::HttpHandler {
+    let sites = http::Sites::new(node);
+    std::sync::Arc::new(move |service, accepted| sites.spawn(service, accepted))
 }

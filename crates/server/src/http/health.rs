@@ -1,15 +1,17 @@
 //! Health checks. One that fails is a 503 with its reason.
 
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use axum::Json;
+use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use serde_json::{Value, json};
 
 use super::error::ok;
 use super::overview::protocol;
-use super::{Call, NODE, Problem, Reply};
+use super::{App, Call, NODE, Problem, Reply};
 use crate::forms::json::merged;
 use crate::listener::Address;
 
@@ -22,16 +24,18 @@ fn verdict(is_healthy: bool, reason: &str, details: Value) -> Reply {
 }
 
 /// For a container's health check, which has no login. The broker listens only once it has recovered.
-pub(super) async fn alive() -> Reply {
-    verdict(true, "", Value::Null)
+/// Other alarms do not fail it, since consumers can end those and a restart would not.
+pub(super) async fn alive(State(app): State<Arc<App>>) -> Reply {
+    verdict(!app.engine.resources().is_disk_stalled(), "the disk has stalled", json!({}))
 }
 
 pub(super) async fn aliveness(call: Call) -> Reply {
-    call.vhost().and(alive().await)
+    call.vhost()?;
+    alive(State(call.app.clone())).await
 }
 
 pub(super) async fn check(call: Call) -> Reply {
-    let (node, resources) = (&call.app.node, *call.app.engine.resources.lock());
+    let (node, resources) = (&call.app.node, call.app.engine.resources());
     let (argument, unit) = (call.path("argument"), call.path("unit"));
     match call.path("check") {
         "alarms" | "local-alarms" => {
@@ -46,7 +50,9 @@ pub(super) async fn check(call: Call) -> Reply {
             };
             verdict(alarms.is_empty(), reason, json!({"alarms": alarms}))
         }
-        "virtual-hosts" | "node-is-quorum-critical" | "is-in-service" | "metadata-store" => alive().await,
+        "virtual-hosts" | "node-is-quorum-critical" | "is-in-service" | "metadata-store" => {
+            verdict(true, "", Value::Null)
+        }
         "below-node-connection-limit" | "ready-to-serve-clients" => {
             let (open, limit) = (node.admission.amqp_connections(), node.admission.amqp_limit);
             verdict(open < limit, "node connection limit is reached", json!({"connections": open, "limit": limit}))

@@ -77,7 +77,8 @@ pub(super) async fn overview(call: Call) -> Reply {
 pub(super) async fn nodes(call: Call) -> Reply {
     call.require(Tag::Monitoring)?;
     let (node, engine) = (&call.app.node, &call.app.engine);
-    let (resources, usage) = (*engine.resources.lock(), *engine.usage.lock());
+    let (resources, usage) = (engine.resources(), engine.usage());
+    let measured = resources.measured;
     let node = json!({
         "name": NODE,
         "type": "disc",
@@ -87,11 +88,11 @@ pub(super) async fn nodes(call: Call) -> Reply {
         "os_pid": std::process::id().to_string(),
         "uptime": engine.clock.now().uptime.0 / 1_000_000,
         "processors": std::thread::available_parallelism().ok(),
-        "mem_used": resources.memory_bytes,
-        "mem_limit": resources.memory_limit_bytes,
+        "mem_used": measured.memory_bytes,
+        "mem_limit": measured.memory_limit_bytes,
         "mem_alarm": resources.has_memory_alarm(),
-        "disk_free": resources.disk_free_bytes,
-        "disk_free_limit": resources.disk_limit_bytes,
+        "disk_free": measured.disk_free_bytes,
+        "disk_free_limit": measured.disk_limit_bytes,
         "disk_free_alarm": resources.has_disk_alarm(),
         "disk_used": usage.total_bytes(),
         "db_dir": node.config.data_dir.to_string_lossy(),

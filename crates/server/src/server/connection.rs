@@ -53,11 +53,11 @@ pub(super) fn spawn(node: Arc<Node>, Accepted { stream, peer: address, tls, plac
 }
 
 async fn run<S: AsyncRead + AsyncWrite + Unpin>(node: &Node, stream: S, peer: Peer) {
-    let (address, bell) = (peer.address, Arc::new(Notify::new()));
+    let (address, waker) = (peer.address, Arc::new(Notify::new()));
     let (id, intake) = {
         let mut broker = node.engine.lock();
         let (id, intake) = broker.connect(peer);
-        broker.set_bell(id, Some(bell.clone()));
+        broker.set_waker(id, Some(waker.clone()));
         (id, intake)
     };
     let mut task = Task {
@@ -70,10 +70,10 @@ async fn run<S: AsyncRead + AsyncWrite + Unpin>(node: &Node, stream: S, peer: Pe
         silent_ticks: 0,
         has_sent: false,
     };
-    let result = task.serve(&bell).await;
+    let result = task.serve(&waker).await;
     {
         let mut broker = node.engine.lock();
-        broker.set_bell(id, None);
+        broker.set_waker(id, None);
         broker.disconnect(id);
         broker.catch_up();
     }
@@ -129,12 +129,12 @@ struct Task<'a, S> {
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Task<'_, S> {
-    async fn serve(&mut self, bell: &Notify) -> io::Result<()> {
+    async fn serve(&mut self, waker: &Notify) -> io::Result<()> {
         let mut timer = pin!(tokio::time::sleep(self.node.config.handshake_timeout));
         let mut is_busy = false;
         while self.phase != Phase::Closed || self.has_more {
             // A task that never has to wait would keep those that it has woken from running.
-            if !self.wait(bell, timer.as_mut(), is_busy).await? {
+            if !self.wait(waker, timer.as_mut(), is_busy).await? {
                 tokio::task::yield_now().await;
             }
             let before = self.phase;
@@ -145,7 +145,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Task<'_, S> {
                 if has_woken_others {
                     tokio::task::yield_now().await;
                 }
-                self.node.engine.sync_here(self.id);
+                self.node.engine.sync_claimed(self.id);
                 if !matches!(progress, Progress::Login(_)) {
                     progress = self.take_turn(false).progress;
                 }
@@ -175,8 +175,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Task<'_, S> {
     }
 
     /// Moves bytes until there is a reason for a turn. Returns whether it had to wait for that.
-    async fn wait(&mut self, bell: &Notify, mut timer: Pin<&mut Sleep>, is_busy: bool) -> io::Result<bool> {
-        let (mut rung, mut has_waited) = (pin!(bell.notified()), false);
+    async fn wait(&mut self, waker: &Notify, mut timer: Pin<&mut Sleep>, is_busy: bool) -> io::Result<bool> {
+        let (mut woken, mut has_waited) = (pin!(waker.notified()), false);
         poll_fn(|context| {
             while self.phase != Phase::Open(None) && timer.as_mut().poll(context).is_ready() {
                 timer.as_mut().reset(Instant::now() + self.tick()?);
@@ -185,7 +185,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Task<'_, S> {
                 let _ = self.socket.poll_write(context)?;
             }
             let mut is_due =
-                is_busy || rung.as_mut().poll(context).is_ready() || (self.has_more && !self.socket.is_writing());
+                is_busy || woken.as_mut().poll(context).is_ready() || (self.has_more && !self.socket.is_writing());
             while !self.intake.has_commands() && self.socket.poll_read(context, &mut self.intake)?.is_ready() {
                 self.silent_ticks = 0;
                 is_due |= self.intake.has_commands();

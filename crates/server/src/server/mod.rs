@@ -1,18 +1,27 @@
 //! `weirmq serve`: from the settings to a broker that listens, and from a signal to a clean stop.
 
 mod connection;
+mod gauges;
+mod runtimes;
 mod setup;
 mod socket;
+#[cfg(test)]
+mod tests;
 
 use std::io::{self, Write};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
+use weirmq_store::{Disk, OsDisk};
 
+use self::gauges::Gauges;
+use self::runtimes::Runtimes;
 use crate::config::{Config, Limits, Threshold};
-use crate::engine::Engine;
+use crate::engine::{Engine, Environment, Options};
 use crate::listener::{Accepted, Address, Admission, Listener, Service};
 use crate::node::Node;
 use crate::passwords::Passwords;
@@ -23,40 +32,27 @@ const GOODBYE_TIME: Duration = Duration::from_secs(1);
 
 /// Takes the connections of the listeners that do not speak AMQP.
 pub(crate) type HttpHandler = Arc<dyn Fn(Service, Accepted) + Send + Sync>;
+type StartHttp = fn(&Arc<Node>) -> HttpHandler;
 
 /// Runs the broker until it is told to stop. `start_http` is called once it has recovered.
-pub(crate) fn serve(mut config: Config, limits: Limits, start_http: fn(&Arc<Node>) -> HttpHandler) -> Result<()> {
-    let total_bytes = limits.total_memory_override.unwrap_or_else(memory::total_bytes);
+pub(crate) fn serve(mut config: Config, limits: Limits, start_http: StartHttp) -> Result<()> {
+    let total_bytes = total_memory_bytes(&limits);
     let watermark_bytes = config.memory_high_watermark.bytes(total_bytes);
     config.memory_high_watermark = Threshold::Absolute(watermark_bytes);
     config.disk_free_limit = Threshold::Absolute(config.disk_free_limit.bytes(total_bytes));
     memory::start_purging(watermark_bytes)?;
 
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_name("network").build()?;
-    let result = runtime.block_on(run(config, limits, start_http));
-    runtime.shutdown_background();
+    let runtimes = Runtimes::start(None)?;
+    let result = runtimes.of(Service::Amqp).block_on(run(config, limits, &runtimes, start_http));
+    runtimes.shut_down();
     result
 }
 
-async fn run(config: Config, limits: Limits, start_http: fn(&Arc<Node>) -> HttpHandler) -> Result<()> {
-    let admission = Admission::new(&config);
-    // A taken port shows before a long recovery, yet no client gets in before its end.
-    let listeners = Listener::bind_all(&config)?;
-    let engine = Engine::start(&config, setup::options(&config), |hub, is_new| setup::prepare(hub, is_new, &config))?;
+async fn run(config: Config, limits: Limits, runtimes: &Runtimes, start_http: StartHttp) -> Result<()> {
+    let (node, listeners) = recover(config, limits, |path| Ok(Arc::new(OsDisk::open(path)?)))?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let addresses: Vec<Address> = listeners.iter().map(|listener| listener.address.clone()).collect();
-    tls::reload_on_hangup(addresses.iter().filter_map(|address| address.tls.clone()).collect())?;
-    let node = Arc::new(Node { config, limits, engine, passwords: Passwords::new(), addresses, admission });
-
-    let serve_http = start_http(&node);
-    let mut accepting = tokio::task::JoinSet::new();
-    for listener in listeners {
-        let (service, node, serve_http) = (listener.address.service, node.clone(), serve_http.clone());
-        accepting.spawn(listener.listen(node.admission.clone(), move |accepted| match service {
-            Service::Amqp => connection::spawn(node.clone(), accepted),
-            Service::Http | Service::Metrics => serve_http(service, accepted),
-        })?);
-    }
+    tls::reload_on_hangup(node.addresses.iter().filter_map(|address| address.tls.clone()).collect())?;
+    let mut accepting = accept(&node, listeners, runtimes, start_http)?;
     let urls: String = node.addresses.iter().map(|address| format!("  {address}\n")).collect();
     let (version, data_dir) = (env!("CARGO_PKG_VERSION"), node.config.data_dir.display());
     // In one write, for scripts that wait for it. That nobody reads it is no reason to stop.
@@ -78,4 +74,54 @@ async fn run(config: Config, limits: Limits, start_http: fn(&Arc<Node>) -> HttpH
     ensure!(is_synced, "the disk is too full for the last acknowledgements; those messages will be delivered again");
     tracing::info!("stopped");
     Ok(())
+}
+
+/// Binds the listeners, and starts the engine on the data directory.
+fn recover(
+    config: Config,
+    limits: Limits,
+    open_disk: impl FnOnce(&Path) -> Result<Arc<dyn Disk>>,
+) -> Result<(Arc<Node>, Vec<Listener>)> {
+    let admission = Admission::new(&config);
+    // A taken port shows before a long recovery, yet no client gets in before its end.
+    let listeners = Listener::bind_all(&config)?;
+    let disk = open_disk(&config.data_dir)?;
+    let gauges = Gauges::start(&config, total_memory_bytes(&limits))?;
+    let environment = Environment { disk, host: Box::new(gauges), on_failure: Box::new(exit_at_once) };
+    let options = Options { broker: setup::options(&config), ..Options::default() };
+    let engine = Engine::start(environment, options, |hub, is_new| setup::prepare(hub, is_new, &config))?;
+    let addresses: Vec<Address> = listeners.iter().map(|listener| listener.address.clone()).collect();
+    Ok((Arc::new(Node { config, limits, engine, passwords: Passwords::new(), addresses, admission }), listeners))
+}
+
+/// Lets clients in, until the returned tasks are ended.
+fn accept(
+    node: &Arc<Node>,
+    listeners: Vec<Listener>,
+    runtimes: &Runtimes,
+    start_http: StartHttp,
+) -> Result<JoinSet<()>> {
+    let _http = runtimes.of(Service::Http).enter();
+    let serve_http = start_http(node);
+    let mut accepting = JoinSet::new();
+    for listener in listeners {
+        let (service, node, serve_http) = (listener.address.service, node.clone(), serve_http.clone());
+        // A socket is polled by the runtime in which it begins to listen.
+        let _own = runtimes.of(service).enter();
+        accepting.spawn(listener.listen(node.admission.clone(), move |accepted| match service {
+            Service::Amqp => connection::spawn(node.clone(), accepted),
+            Service::Http | Service::Metrics => serve_http(service, accepted),
+        })?);
+    }
+    Ok(accepting)
+}
+
+fn total_memory_bytes(limits: &Limits) -> u64 {
+    limits.total_memory_override.unwrap_or_else(memory::total_bytes)
+}
+
+/// After a failed sync nobody knows what is on disk, so only a recovery can go on.
+fn exit_at_once(cause: &str) {
+    tracing::error!("stopping at once, so that nothing is confirmed that may be lost: {cause}");
+    std::process::exit(1)
 }

@@ -54,16 +54,17 @@ impl Scrape {
                 broker.connection(id).filter(|it| it.vhost().is_some()).map(|it| it.channels().len() as u64)
             })
             .await;
-        let (resources, usage) = (*app.engine.resources.lock(), *app.engine.usage.lock());
+        let (resources, usage) = (app.engine.resources(), app.engine.usage());
+        let measured = resources.measured;
         let gauges = vec![
             ("rabbitmq_connections", "Open connections", channels.len() as u64),
             ("rabbitmq_channels", "Open channels", channels.iter().sum()),
             ("rabbitmq_consumers", "Consumers", queues.sum.consumers),
             ("rabbitmq_queues", "Queues", queues.ids.len() as u64),
-            ("rabbitmq_process_resident_memory_bytes", "Memory in use", resources.memory_bytes),
-            ("rabbitmq_resident_memory_limit_bytes", "The memory high watermark", resources.memory_limit_bytes),
-            ("rabbitmq_disk_space_available_bytes", "Free space for the data directory", resources.disk_free_bytes),
-            ("rabbitmq_disk_space_available_limit_bytes", "The limit on free space", resources.disk_limit_bytes),
+            ("rabbitmq_process_resident_memory_bytes", "Memory in use", measured.memory_bytes),
+            ("rabbitmq_resident_memory_limit_bytes", "The memory high watermark", measured.memory_limit_bytes),
+            ("rabbitmq_disk_space_available_bytes", "Free space for the data directory", measured.disk_free_bytes),
+            ("rabbitmq_disk_space_available_limit_bytes", "The limit on free space", measured.disk_limit_bytes),
             ("rabbitmq_alarms_memory_used_watermark", "1 during a memory alarm", resources.has_memory_alarm().into()),
             ("rabbitmq_alarms_free_disk_space_watermark", "1 during a disk alarm", resources.has_disk_alarm().into()),
             ("rabbitmq_process_max_fds", "The limit on open files", app.node.admission.file_limit),

@@ -1,0 +1,58 @@
+//! The threads that serve sockets.
+//!
+//! A connection that syncs the journal itself blocks its thread for as long as the disk takes. So HTTP has threads of
+//! its own, and answers health checks while the disk hangs.
+
+use std::io;
+use std::num::NonZero;
+use std::time::Duration;
+
+use tokio::runtime::{Builder, Handle, Runtime};
+
+use crate::listener::Service;
+
+const MAX_HTTP_THREADS: usize = 4;
+const WAKE_EVERY: Duration = Duration::from_secs(1);
+
+pub(super) struct Runtimes {
+    amqp: Runtime,
+    http: Runtime,
+}
+
+impl Runtimes {
+    /// Without a number, AMQP gets a thread for each core.
+    pub(super) fn start(amqp_threads: Option<NonZero<usize>>) -> io::Result<Self> {
+        let mut builder = Builder::new_multi_thread();
+        if let Some(threads) = amqp_threads {
+            builder.worker_threads(threads.get());
+        }
+        let amqp = builder.enable_all().thread_name("network").build()?;
+        let http_threads = amqp.metrics().num_workers().min(MAX_HTTP_THREADS);
+        let http = Builder::new_multi_thread().worker_threads(http_threads).enable_all().thread_name("http").build()?;
+        http.spawn(keep_polling(amqp.handle().clone()));
+        Ok(Self { amqp, http })
+    }
+
+    /// The one that serves this.
+    pub(super) fn of(&self, service: Service) -> &Handle {
+        match service {
+            Service::Amqp => self.amqp.handle(),
+            Service::Http | Service::Metrics => self.http.handle(),
+        }
+    }
+
+    /// Ends every task, and waits for no thread.
+    pub(super) fn shut_down(self) {
+        self.amqp.shutdown_background();
+        self.http.shutdown_background();
+    }
+}
+
+/// One thread of a runtime polls the sockets while the idle ones sleep. If that one blocks in a sync, no other takes
+/// over until a task wakes it.
+async fn keep_polling(runtime: Handle) {
+    loop {
+        tokio::time::sleep(WAKE_EVERY).await;
+        runtime.spawn(async {});
+    }
+}
