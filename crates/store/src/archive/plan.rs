@@ -229,10 +229,12 @@ impl<'a> Choice<'a> {
         for (number, table) in self.matching(|table| is_scattered(table, self.options)) {
             levels.entry(table.run.level).or_default().push((number, table));
         }
+        // With fewer, each series might have only one section there, and the merge would join nothing.
+        let too_many = self.options.small_sections.max(2 * self.catalog.series().len() as u64);
         let tables = levels.into_values().find(|tables| {
             let runs: BTreeSet<Run> = tables.iter().map(|(_, table)| table.run).collect();
             runs.len() > self.options.merge_runs / 2
-                && tables.iter().map(|(_, table)| table.sections).sum::<u64>() > self.options.small_sections
+                && tables.iter().map(|(_, table)| table.sections).sum::<u64>() > too_many
         })?;
         Some(self.job(tables, 1, Claim::None))
     }

@@ -119,6 +119,18 @@ fn a_backlog_over_many_series_keeps_the_manifest_small() {
 }
 
 #[test]
+fn series_with_one_section_each_are_not_merged() {
+    let disk = FakeDisk::new(1);
+    let mut store = open(&disk);
+    for first in (0..100).step_by(20) {
+        update(&mut store, (first..first + 20).map(|id| series(id, [0], items([0]), vec![])).collect());
+    }
+    let segments = names(&disk, "segment");
+    compact(&mut store);
+    assert_eq!((segments.len(), names(&disk, "segment")), (5, segments));
+}
+
+#[test]
 fn small_files_are_joined() {
     let mut store = open(&FakeDisk::new(1));
     for round in 0..30 {
