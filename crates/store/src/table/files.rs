@@ -76,8 +76,10 @@ impl Files {
             let weight = (members.capacity() + 1) * size_of::<Section>();
             Ok((members, weight))
         });
-        // Since the depth falls, no list can lead back to itself.
-        let is_sound = |member: &Section| member.depth < list.depth && member.is_plausible(Kind::Items);
+        // Since the depth falls, no list can lead back to itself. An earlier member would take a read backwards.
+        let is_sound = |member: &Section| {
+            member.depth < list.depth && member.first >= list.first && member.is_plausible(Kind::Items)
+        };
         let members = members.and_then(|members| match members.iter().all(is_sound) {
             true => Ok(members),
             false => Err(self.damage(name, offset, "the list is malformed")),

@@ -183,6 +183,26 @@ fn a_bad_list_loses_its_members_is_reported_and_stops_no_checkpoint() {
 }
 
 #[test]
+fn a_list_with_the_right_checksum_and_the_members_of_another_is_damage() {
+    let disk = FakeDisk::new(1);
+    drop(with_lists(&disk));
+    let (name, mut bytes) =
+        disk.files().into_iter().rfind(|(name, bytes)| name.starts_with('s') && bytes.len() > 400).unwrap();
+    let next = |&at: &usize| Some(at + 8 + u32::from_le_bytes(*bytes.get(at + 4..)?.first_chunk()?) as usize);
+    let blocks: Vec<usize> = std::iter::successors(Some(16), next).collect();
+    // The lists follow one item and its index.
+    let (members, second) = (bytes[blocks[2] + 8..blocks[3]].to_vec(), blocks[3]);
+    let number: u64 = name.strip_prefix("segment-").unwrap().parse().unwrap();
+    let checksum = crc32fast::hash(&[&number.to_le_bytes()[..], &(second as u64).to_le_bytes(), &members].concat());
+    bytes[second..second + 4].copy_from_slice(&checksum.to_le_bytes());
+    bytes[second + 8..blocks[4]].copy_from_slice(&members);
+    disk.put(&name, bytes);
+    let store = open(&disk);
+    assert_eq!(read_items(&store, 1), items(0..2));
+    assert_eq!(damage(store.reader.items(1, &[2..9, 9..18], 1)).problem, "the list is malformed");
+}
+
+#[test]
 fn a_bad_large_payload_loses_only_itself_and_salvage_keeps_the_others_shared() {
     let (disk, target) = (FakeDisk::new(1), FakeDisk::new(2));
     let large: Vec<Item> = (0..3).map(|n| Item { payload: vec![b'a' + n as u8; 1 << 20].into(), ..item(n) }).collect();
