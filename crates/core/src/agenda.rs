@@ -3,32 +3,44 @@
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, VecDeque};
 
-use crate::ids::{ConnectionId, ExchangeId, Map, QueueId};
+use crate::ids::{ConnectionId, ExchangeId, JobId, Map, QueueId};
 use crate::time::{Now, Timestamp, Uptime};
+
+const IDLE_CAPACITY: usize = 4096;
 
 /// Something to look at again. Running a task needlessly is harmless.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Task {
     /// Expire, dead-letter and deliver.
     Serve(QueueId),
+    /// See whether the dead letters that the queue has kept can leave now.
+    RetryDeadLetters(QueueId),
     /// Route the scheduled messages that are due.
     Release(ExchangeId),
     /// Let the next queue that waits for this rate allowance deliver.
     Pace(u64),
     /// Delete the queue if its `x-expires` has run out.
     DeleteUnused(QueueId),
-    /// Close the channel if it has held a delivery for too long.
-    TimeOut(ConnectionId, u16),
-    /// Put back what closed channels held.
-    Requeue,
+    /// Close the channel if it has held a delivery for too long, or its user may no longer read from its queues.
+    Review(ConnectionId, u16),
+    /// Let this consumer of the channel share its fate with other messages again.
+    EndIsolation(ConnectionId, u16, u32),
+    /// Call back more of the consumers that wait for the channel's prefetch, or with channel zero for the socket.
+    CallBack(ConnectionId, u16),
+    /// Take back what the connection's closed channels had.
+    CleanUp(ConnectionId),
+    /// Carry changes of definitions to everything that they concern.
+    Sweep,
+    /// Go on with a replay or a discard.
+    Job(JobId),
+    /// Close the connections that hold memory without progress while others wait for it.
+    CheckMemory,
 }
 
 #[derive(Default)]
 pub(crate) struct Agenda {
     soon: VecDeque<Task>,
     listed: foldhash::HashSet<Task>,
-    /// Tasks that wait for the disk to catch up.
-    postponed: BTreeSet<Task>,
     deadlines: Timetable<Timestamp>,
     waits: Timetable<Uptime>,
 }
@@ -52,17 +64,6 @@ impl Agenda {
         self.waits.add(moment, task);
     }
 
-    /// Lists the task to run after the next [`resume`](Self::resume).
-    pub(crate) fn postpone(&mut self, task: Task) {
-        self.postponed.insert(task);
-    }
-
-    pub(crate) fn resume(&mut self) {
-        while let Some(task) = self.postponed.pop_first() {
-            self.soon(task);
-        }
-    }
-
     pub(crate) fn forget(&mut self, task: Task) {
         self.deadlines.remove(task);
         self.waits.remove(task);
@@ -76,9 +77,17 @@ impl Agenda {
     }
 
     pub(crate) fn pop(&mut self) -> Option<Task> {
-        self.soon.pop_front().inspect(|task| _ = self.listed.remove(task))
+        let task = self.soon.pop_front()?;
+        self.listed.remove(&task);
+        // A sweep over many queues must not leave its buffers behind.
+        if self.soon.is_empty() && self.soon.capacity() > IDLE_CAPACITY {
+            self.soon.shrink_to(IDLE_CAPACITY);
+            self.listed.shrink_to(IDLE_CAPACITY);
+        }
+        Some(task)
     }
 
+    #[inline]
     pub(crate) fn next(&self) -> Wake {
         Wake { now: !self.soon.is_empty(), wall: self.deadlines.first(), uptime: self.waits.first() }
     }
@@ -125,8 +134,13 @@ impl<T: Copy + Ord> Timetable<T> {
     fn add(&mut self, time: T, task: Task) {
         match self.times.entry(task) {
             Entry::Occupied(known) if *known.get() <= time => return,
-            Entry::Occupied(mut known) => _ = self.order.remove(&(known.insert(time), task)),
-            Entry::Vacant(slot) => _ = slot.insert(time),
+            Entry::Occupied(mut known) => {
+                let later = known.insert(time);
+                self.order.remove(&(later, task));
+            }
+            Entry::Vacant(slot) => {
+                slot.insert(time);
+            }
         }
         self.order.insert((time, task));
     }

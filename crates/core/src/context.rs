@@ -1,37 +1,88 @@
-//! What every part of the broker may use to have an effect: the time, the journal, the agenda and the disk.
+//! What every part of the broker may use to have an effect: the time, the journal, the agenda, the disk and waits.
 
-use crate::agenda::Agenda;
+use std::collections::VecDeque;
+use std::ops::RangeInclusive;
+
+use crate::agenda::{Agenda, Task};
+use crate::budget::{Direction, Holder, MemoryBudget};
 use crate::counts::Lateness;
-use crate::ids::ConnectionId;
-use crate::options::Options;
-use crate::storage::{Journal, Memory, Read};
+use crate::ids::{ConnectionId, ConsumerId, QueueId, RequestId, SeriesId};
+use crate::message::Message;
+use crate::options::{Limits, Options};
+use crate::storage::{Changes, Journal, Memory, ReadRequest};
 use crate::time::Now;
+use crate::wait::{Traffic, Wait, Waiter, Waiters};
 
 /// How many steps make a slice of about 250 µs. A step is what it takes to move one small message.
-pub(crate) const SLICE_STEPS: u64 = 2048;
+#[doc(hidden)]
+pub const SLICE_STEPS: u64 = 2048;
+
+/// Something that concerns connections, to be seen to before the next command.
+pub(crate) enum Notice {
+    /// The consumer's queue has been deleted.
+    Cancelled(ConsumerId),
+    /// A direct reply for this channel.
+    Reply(ConnectionId, u16, Message),
+    /// The fate of the queue's newest message depends on whether a consumer takes it at once.
+    Dispatch(QueueId),
+    /// Users, vhosts, permissions or policies have changed, perhaps for this connection.
+    Review(ConnectionId),
+    /// Answers of this connection have what they waited for.
+    Replies(ConnectionId),
+}
 
 pub(crate) struct Context {
     pub(crate) now: Now,
     pub(crate) options: Options,
+    pub(crate) limits: Limits,
     pub(crate) agenda: Agenda,
     pub(crate) journal: Journal,
+    pub(crate) changes: Changes,
     pub(crate) memory: Memory,
-    /// Reads that the server has yet to pick up.
-    pub(crate) reads: Vec<Read>,
+    pub(crate) budget: MemoryBudget,
+    pub(crate) waiters: Waiters,
+    /// Reads that the engine has yet to pick up.
+    pub(crate) reads: VecDeque<ReadRequest>,
+    pub(crate) notices: VecDeque<Notice>,
     /// Connections that have something to send, or a reason to try again.
     pub(crate) woken: Vec<ConnectionId>,
+    pub(crate) woken_requests: Vec<RequestId>,
     pub(crate) random: fastrand::Rng,
     pub(crate) lateness: Lateness,
+    /// Why publishers are blocked, if they are.
+    pub(crate) alarm: Option<String>,
     /// The core has no clock, so it measures its work in steps.
     pub(crate) steps: u64,
     slice_end: u64,
+    last_request: u64,
+    /// By [`Traffic`], whether anybody may be waiting for room.
+    awaits_room: [bool; 3],
 }
 
 impl Context {
-    pub(crate) fn new(options: Options) -> Self {
-        let (now, agenda, journal, reads, woken, lateness) = Default::default();
-        let (memory, random) = (Memory::new(options.cold_budget_bytes), fastrand::Rng::with_seed(options.seed));
-        Self { now, options, agenda, journal, memory, reads, woken, random, lateness, steps: 0, slice_end: 0 }
+    pub(crate) fn new(options: Options, limits: Limits) -> Self {
+        Self {
+            now: Now::default(),
+            agenda: Agenda::default(),
+            journal: Journal::default(),
+            changes: Changes::default(),
+            memory: Memory::new(options.cold_budget_bytes),
+            budget: MemoryBudget::new(limits.memory_budget_bytes),
+            waiters: Waiters::default(),
+            reads: VecDeque::new(),
+            notices: VecDeque::new(),
+            woken: Vec::new(),
+            woken_requests: Vec::new(),
+            random: fastrand::Rng::with_seed(options.seed),
+            lateness: Lateness::default(),
+            alarm: None,
+            steps: 0,
+            slice_end: 0,
+            last_request: 0,
+            awaits_room: [false; 3],
+            options,
+            limits,
+        }
     }
 
     /// A name that nobody has chosen, such as `amq.gen-…`.
@@ -39,9 +90,15 @@ impl Context {
         prefix.chars().chain((0..22).map(|_| self.random.alphanumeric())).collect()
     }
 
+    pub(crate) fn next_request(&mut self) -> RequestId {
+        self.last_request += 1;
+        RequestId(self.last_request)
+    }
+
+    /// Allows so many steps from now on.
     #[inline]
-    pub(crate) fn begin_slice(&mut self) {
-        self.slice_end = self.steps + SLICE_STEPS;
+    pub(crate) fn begin_slice(&mut self, steps: u64) {
+        self.slice_end = self.steps + steps;
     }
 
     #[inline]
@@ -49,26 +106,156 @@ impl Context {
         self.steps >= self.slice_end
     }
 
-    /// Whether clients that publish have to wait.
-    /// If it is the broker's own moves that have filled memory, light traffic goes on.
     #[inline]
-    pub(crate) fn holds_publishers(&self) -> bool {
-        let budget = self.options.fresh_budget_bytes;
-        self.is_congested()
-            && (self.journal.is_fuller_than(3)
-                || self.memory.published_bytes() > budget / 16
-                || self.memory.fresh_bytes() > budget / 2 * 3)
+    pub(crate) fn require_slice(&self) -> Result<(), Wait> {
+        if self.slice_is_over() { Err(Wait::Slice) } else { Ok(()) }
     }
 
-    /// Whether the disk has to catch up.
+    /// Fails also while a notice waits, since that has to be seen to before the next message moves.
     #[inline]
-    pub(crate) fn is_congested(&self) -> bool {
-        self.journal.is_fuller_than(1) || self.memory.fresh_bytes() > self.options.fresh_budget_bytes
+    pub(crate) fn require_quiet_slice(&self) -> Result<(), Wait> {
+        if self.notices.is_empty() { self.require_slice() } else { Err(Wait::Slice) }
     }
 
-    /// Whether the broker's own moves have to wait too. They have more room, so that publishers make no timer late.
+    /// Whether the disk is close enough behind for more of this traffic.
     #[inline]
-    pub(crate) fn is_swamped(&self) -> bool {
-        self.journal.is_fuller_than(2) || self.memory.fresh_bytes() > self.options.fresh_budget_bytes / 4 * 5
+    pub(crate) fn has_room(&self, traffic: Traffic) -> bool {
+        let (budget_bytes, fresh_bytes) = (self.options.fresh_budget_bytes, self.memory.fresh_bytes());
+        let is_congested = self.journal.is_fuller_than(1) || fresh_bytes > budget_bytes;
+        match traffic {
+            _ if !is_congested => true,
+            Traffic::Bulk => false,
+            // If it is the broker's own moves that have filled memory, light traffic goes on.
+            Traffic::Publish => {
+                !self.journal.is_fuller_than(3)
+                    && self.memory.published_bytes() <= budget_bytes / 16
+                    && fresh_bytes <= budget_bytes / 2 * 3
+            }
+            Traffic::Move => !self.journal.is_fuller_than(2) && fresh_bytes <= budget_bytes / 4 * 5,
+        }
+    }
+
+    /// Fails while the disk is behind, and for anything but the broker's own moves during an alarm.
+    #[inline]
+    pub(crate) fn require_room(&self, traffic: Traffic) -> Result<(), Wait> {
+        if self.alarm.is_some() && traffic != Traffic::Move {
+            Err(Wait::Alarm)
+        } else if self.has_room(traffic) {
+            Ok(())
+        } else {
+            Err(Wait::Room(traffic))
+        }
+    }
+
+    /// Whether a message of this size can be sent whatever the budget says.
+    #[inline]
+    pub(crate) fn is_small(&self, bytes: usize) -> bool {
+        bytes <= self.limits.unshared_bytes / 2
+    }
+
+    /// Makes the holder's share of the budget at least this large.
+    pub(crate) fn reserve(&mut self, holder: Holder, bytes: usize) -> Result<(), Wait> {
+        let is_granted = self.budget.reserve(holder, bytes, self.now.uptime);
+        self.wake_granted();
+        if is_granted {
+            return Ok(());
+        }
+        self.agenda.by_uptime(self.now.uptime + self.limits.memory_stall_timeout / 4, Task::CheckMemory);
+        Err(Wait::Memory)
+    }
+
+    /// Makes sure of memory for so much output. A share that it takes lasts until [released](Self::release_share).
+    #[inline]
+    pub(crate) fn reserve_output(&mut self, waiter: Waiter, bytes: usize) -> Result<(), Wait> {
+        if self.is_small(bytes) || self.budget.fits(bytes) {
+            return Ok(());
+        }
+        self.reserve(Holder::Step(waiter, Direction::Out), bytes)
+    }
+
+    pub(crate) fn set_share(&mut self, holder: Holder, bytes: usize) {
+        self.budget.set(holder, bytes, self.now.uptime);
+        self.wake_granted();
+    }
+
+    #[inline]
+    pub(crate) fn release_share(&mut self, holder: Holder) {
+        if self.budget.used_bytes() > 0 {
+            self.budget.release(holder, self.now.uptime);
+            self.wake_granted();
+        }
+    }
+
+    fn wake_granted(&mut self) {
+        while let Some(holder) = self.budget.pop_granted() {
+            self.wake_waiter(holder.waiter());
+        }
+    }
+
+    /// Sees to it that the waiter is woken when what it waits for has happened.
+    pub(crate) fn wait(&mut self, waiter: Waiter, wait: Wait) {
+        match wait {
+            Wait::Slice => self.wake_waiter(waiter),
+            // The budget keeps its own line, and a connection's task sees for itself when its output has gone.
+            Wait::Memory | Wait::Output => {}
+            Wait::Room(traffic) => {
+                self.awaits_room[traffic as usize] = true;
+                self.waiters.add(waiter, wait);
+            }
+            _ => self.waiters.add(waiter, wait),
+        }
+    }
+
+    /// This has happened.
+    #[inline]
+    pub(crate) fn wake(&mut self, reason: Wait) {
+        self.wake_all(reason..=reason);
+    }
+
+    #[inline]
+    pub(crate) fn wake_all(&mut self, reasons: RangeInclusive<Wait>) {
+        while let Some(waiter) = self.waiters.pop(&reasons) {
+            self.steps += 1;
+            self.wake_waiter(waiter);
+        }
+    }
+
+    /// Messages of a queue have been read. They stay in memory until all who waited for them have had their turn.
+    pub(crate) fn wake_readers(&mut self, series: SeriesId) {
+        while let Some(waiter) = self.waiters.pop(&(Wait::Read(series)..=Wait::Read(series))) {
+            self.memory.pin(waiter, series.queue());
+            self.wake_waiter(waiter);
+        }
+    }
+
+    /// Wakes those for whom there is room again.
+    #[inline]
+    pub(crate) fn wake_for_room(&mut self) {
+        for traffic in [Traffic::Move, Traffic::Publish, Traffic::Bulk] {
+            if self.awaits_room[traffic as usize] && self.has_room(traffic) {
+                self.awaits_room[traffic as usize] = false;
+                self.wake(Wait::Room(traffic));
+            }
+        }
+    }
+
+    fn wake_waiter(&mut self, waiter: Waiter) {
+        match waiter {
+            Waiter::Command(connection) => self.woken.push(connection),
+            Waiter::Replies(connection) => self.notices.push_back(Notice::Replies(connection)),
+            Waiter::Request(request) => self.woken_requests.push(request),
+            Waiter::Task(task) => self.agenda.soon(task),
+        }
+    }
+
+    /// The waiter has gone, and with it its waits and what was set aside for it.
+    pub(crate) fn forget(&mut self, waiter: Waiter) {
+        self.waiters.forget(waiter);
+        self.memory.unpin(waiter);
+        self.release_share(Holder::Step(waiter, Direction::In));
+        self.release_share(Holder::Step(waiter, Direction::Out));
+        if let Waiter::Task(task) = waiter {
+            self.agenda.forget(task);
+        }
     }
 }

@@ -13,7 +13,7 @@ use crate::storage::Key;
 const DEFAULT_TTL_MS: u64 = 10 * 60 * 1000;
 
 /// The deduplication settings of a queue or an exchange.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Deduplication {
     by_message_id: bool,
     pub(crate) ttl_ms: u64,

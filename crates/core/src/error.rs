@@ -2,6 +2,8 @@
 
 use weirmq_wire::ReplyCode;
 
+use crate::wait::Wait;
+
 /// A refusal, in the words and with the code that a client receives.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{} - {text}", code.name())]
@@ -28,27 +30,24 @@ macro_rules! refuse {
 
 pub(crate) use {refusal, refuse};
 
-/// An answer from the disk, or room on it, is needed first. Nothing has changed: try again when woken.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stall;
-
-/// How a command that may need the disk falls short.
+/// How a command that may have to wait falls short. Either way it has changed nothing.
+#[doc(hidden)]
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Failure {
+pub enum CommandError {
     /// It will not work.
     Refused(Error),
-    /// It cannot work yet.
-    Stalled,
+    /// It cannot work before this has happened.
+    Wait(Wait),
 }
 
-impl From<Error> for Failure {
+impl From<Error> for CommandError {
     fn from(error: Error) -> Self {
         Self::Refused(error)
     }
 }
 
-impl From<Stall> for Failure {
-    fn from(_: Stall) -> Self {
-        Self::Stalled
+impl From<Wait> for CommandError {
+    fn from(wait: Wait) -> Self {
+        Self::Wait(wait)
     }
 }

@@ -29,26 +29,43 @@ ids! {
     QueueId
     /// An AMQP connection.
     ConnectionId
+    /// A command that does not come over AMQP, for as long as it is being tried.
+    #[doc(hidden)]
+    RequestId
+    /// A replay or a discard.
+    #[doc(hidden)]
+    JobId
     /// What the store knows a lane of a queue by, or the scheduled messages of an exchange.
-    StreamId
+    #[doc(hidden)]
+    SeriesId
     /// A message within its queue.
     Position
 }
 
+/// A consumer. Its queue treats this as a name, and the sessions as an address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct ConsumerId {
+    /// Rises with each new consumer of the broker.
+    pub(crate) serial: u64,
+    pub(crate) connection: ConnectionId,
+    pub(crate) channel: u16,
+    pub(crate) index: u32,
+}
+
 impl QueueId {
-    pub(crate) fn stream(self, lane: u8) -> StreamId {
-        StreamId(self.0 << 8 | u64::from(lane))
+    pub(crate) fn series(self, lane: u8) -> SeriesId {
+        SeriesId(self.0 << 8 | u64::from(lane))
     }
 }
 
 impl ExchangeId {
-    pub(crate) fn stream(self) -> StreamId {
-        StreamId(self.0 << 8)
+    pub(crate) fn series(self) -> SeriesId {
+        SeriesId(self.0 << 8)
     }
 }
 
 // Queues and exchanges draw from one counter, so at most one of the two owners exists.
-impl StreamId {
+impl SeriesId {
     pub(crate) fn queue(self) -> QueueId {
         QueueId(self.0 >> 8)
     }

@@ -3,17 +3,26 @@
 //! Commands and the time go in; frames, journal batches and read requests come out. This crate opens no socket or
 //! file, starts no thread and reads no clock, so a test can drive it through any history. Start at [`Broker`].
 
+// No input may reach a panic.
+#![cfg_attr(not(test), deny(clippy::expect_used, clippy::unwrap_used, clippy::panic, clippy::unreachable))]
+
 mod access;
 mod agenda;
 mod broker;
+mod budget;
+mod compat;
 mod context;
 mod counts;
 mod deduplication;
+mod definitions;
 mod error;
 mod hub;
 mod ids;
+mod invariants;
+mod jobs;
 mod message;
 mod options;
+mod pace;
 mod positions;
 mod queue;
 mod routing;
@@ -22,28 +31,34 @@ mod session;
 pub mod settings;
 mod storage;
 mod time;
+mod wait;
 
 pub use access::{Actor, Named, Patterns, Permissions, Right, User, Vhost, VhostSpec};
 pub use agenda::Wake;
 pub use broker::{Broker, Progress, Recovering};
+pub use budget::Direction;
+pub use compat::*;
+pub use context::SLICE_STEPS;
 pub use counts::{Counts, Lateness};
-pub use error::{Error, Failure, Stall};
-pub use hub::{
-    BadRecord, BindingRequest, CLUSTER_NAME, Conditions, Death, ExchangeDeclaration, Fate, Fetched, Hub, Order,
-    Outcome, Rehearsed, Skip, stream_names,
-};
-pub use ids::{ConnectionId, ExchangeId, Position, QueueId, StreamId, VhostId};
+pub use error::{CommandError, Error};
+pub use hub::{Barrier, BindingRequest, CLUSTER_NAME, Conditions, ExchangeDeclaration, Fetched, Hub, ScheduledName};
+pub use ids::{ConnectionId, ExchangeId, JobId, Position, QueueId, RequestId, SeriesId, VhostId};
+pub use jobs::{Death, DryRun, JobAction, JobFilter, JobReport, JobRequest, JobState, MoveOutcome, Skip};
 pub use message::{Message, Parts};
 pub use options::{
-    MAX_CONSUMERS_PER_CHANNEL, MAX_DEDUPLICATION_ID_BYTES, MAX_TRANSACTION_BYTES, MAX_TRANSACTION_STEPS,
+    Limits, MAX_CONSUMERS_PER_CHANNEL, MAX_DEDUPLICATION_ID_BYTES, MAX_TRANSACTION_BYTES, MAX_TRANSACTION_STEPS,
     MAX_UNFINISHED_MESSAGES, Options,
 };
 pub use queue::{
-    Comeback, Controls, Declaration, Depth, Extent, MAX_BUSY_KEYS, Queue, QueueSpec, QueueType, Reason, Seen,
-    Settlement, State, Stretch,
+    Controls, Declaration, Depth, Extent, MAX_BUSY_KEYS, MAX_DELIVERY_MARGIN, Page, Queue, QueueSpec, QueueType,
+    Reason, RequeueCause, Seen, Settlement, State,
 };
-pub use routing::{Binding, Destination, Exchange, ExchangeSpec};
-pub use schedule::{Listing, SCHEDULE_ID, Schedule};
-pub use session::{Channel, Client, Connection, Consumer, Intake, Login, Output, Peer};
-pub use storage::{Answer, BatchIndex, Cut, Item, KeyEntry, Read, StreamCut, Timer, TimerKey, Urgency};
+pub use routing::{Binding, Destination, Exchange, ExchangeSpec, Outcome};
+pub use schedule::{SCHEDULE_ID, Schedule, SchedulePage};
+pub use session::{Channel, Client, Connection, Consumer, Intake, Login, Outgoing, Output, Peer};
+pub use storage::{
+    Answer, BadRecord, BatchIndex, Checkpoint, Coverage, Item, KeyEntry, ReadRequest, SeriesCut, Timer, TimerKey,
+    Urgency, series_names,
+};
 pub use time::{MAX_DELAY_MS, Now, Timestamp, Uptime};
+pub use wait::{Traffic, Wait};

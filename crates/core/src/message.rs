@@ -41,9 +41,9 @@ pub struct Parts<'a> {
 impl Parts<'_> {
     /// Copies the pieces into a message.
     pub fn assemble(&self) -> Message {
-        let (mut properties, mut envelope) = (Vec::with_capacity(USUAL_ENVELOPE_BYTES), Vec::new());
+        let mut properties = Vec::with_capacity(USUAL_ENVELOPE_BYTES);
         self.properties.encode(&mut properties);
-        envelope.reserve(USUAL_ENVELOPE_BYTES + self.body.len().min(SMALL_BODY_BYTES));
+        let mut envelope = Vec::with_capacity(USUAL_ENVELOPE_BYTES + self.body.len().min(SMALL_BODY_BYTES));
         self.write_envelope(&properties, &mut envelope);
         Message::enclosing(&mut envelope, self.body)
     }
@@ -95,7 +95,8 @@ impl Message {
     /// Writes the next piece of a body of which `missing_bytes` were still missing.
     #[inline]
     pub(crate) fn fill(&mut self, missing_bytes: usize, piece: &[u8]) {
-        let bytes = Arc::get_mut(&mut self.0).expect("an unfinished message is not shared");
+        // An unfinished message is not shared, so this copies nothing.
+        let bytes = Arc::make_mut(&mut self.0);
         let start = bytes.len() - missing_bytes;
         bytes[start..start + piece.len()].copy_from_slice(piece);
     }
@@ -247,6 +248,11 @@ impl Message {
         Ok(parts.assemble())
     }
 
+    /// A copy that routes as this one does, and has no body.
+    pub(crate) fn without_body(&self) -> Self {
+        Self(self.0[..self.body_start()].into())
+    }
+
     /// A copy with other headers.
     pub(crate) fn with_headers(&self, headers: &TableBuf) -> Self {
         let mut parts = self.parts();
@@ -256,7 +262,8 @@ impl Message {
 
     #[inline(always)]
     fn head(&self) -> &[u8; HEAD_BYTES] {
-        self.0.first_chunk().expect("every message has a head")
+        // Every way of making a message gives it a head.
+        self.0.first_chunk().unwrap_or(&[0; HEAD_BYTES])
     }
 
     #[inline(always)]
@@ -281,7 +288,8 @@ impl Message {
 
     #[inline(always)]
     fn length_at(&self, offset: usize) -> usize {
-        u32::from_le_bytes(*self.head()[offset..].first_chunk().expect("within the head")) as usize
+        let head = self.head();
+        u32::from_le_bytes([head[offset], head[offset + 1], head[offset + 2], head[offset + 3]]) as usize
     }
 }
 

@@ -60,3 +60,45 @@ impl Default for Options {
         }
     }
 }
+
+/// What keeps one client from taking the broker for itself.
+#[doc(hidden)]
+#[derive(Clone, Debug)]
+pub struct Limits {
+    /// The memory for bodies on their way in and out, in transactions, and in HTTP answers.
+    pub memory_budget_bytes: usize,
+    /// The most that one message, or the transactions of one connection, may take of that.
+    pub max_share_bytes: usize,
+    /// What a connection may hold in each direction without a share. Messages of up to half of it are small.
+    pub unshared_bytes: usize,
+    /// How long a connection may hold a share without progress, while others wait for one.
+    pub memory_stall_timeout: Duration,
+    /// The most that one commit may do. A copy in a queue and an acknowledgement cost 1, and an id 4.
+    pub transaction_cost: u64,
+}
+
+/// What an id or a scheduled message costs a transaction.
+pub(crate) const ID_COST: u64 = 4;
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            memory_budget_bytes: 64 << 20,
+            max_share_bytes: usize::MAX,
+            unshared_bytes: 32 << 10,
+            memory_stall_timeout: Duration::from_secs(20),
+            transaction_cost: 500_000,
+        }
+    }
+}
+
+impl Limits {
+    /// Shrinks the budget so that a broker stays below this much memory, with its caches and its journal's buffers.
+    pub fn within_watermark(mut self, watermark_bytes: u64) -> Self {
+        let fifth = usize::try_from(watermark_bytes / 5).unwrap_or(usize::MAX);
+        self.memory_budget_bytes = self.memory_budget_bytes.min(fifth);
+        // A very low watermark is meant to block publishers, not to refuse them.
+        self.max_share_bytes = fifth.max(32 << 20);
+        self
+    }
+}

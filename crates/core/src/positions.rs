@@ -1,15 +1,18 @@
 //! A compressed set of sequence numbers, fastest when they come in order and leave in order.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
+use crate::ids::Position;
+
 /// A queue in its ordinary state touches only `run`, which costs an addition. Everything in `rest` is below it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(from = "RoaringTreemap", into = "RoaringTreemap")]
 pub(crate) struct Positions {
-    rest: RoaringTreemap,
+    rest: Option<Box<RoaringTreemap>>,
     run: Range<u64>,
     /// Counting `rest` walks all of it.
     rest_len: u64,
@@ -27,17 +30,25 @@ impl Positions {
     }
 
     #[inline]
+    fn rest(&self) -> Option<&RoaringTreemap> {
+        self.rest.as_deref().filter(|_| self.rest_len > 0)
+    }
+
+    #[inline]
     pub(crate) fn contains(&self, sequence: u64) -> bool {
         if sequence >= self.run.start {
             sequence < self.run.end
         } else {
-            self.rest_len > 0 && self.rest.contains(sequence)
+            self.rest().is_some_and(|rest| rest.contains(sequence))
         }
     }
 
     #[inline]
     pub(crate) fn first(&self) -> Option<u64> {
-        if self.rest_len > 0 { self.rest.min() } else { self.run.clone().next() }
+        match self.rest() {
+            Some(rest) => rest.min(),
+            None => self.run.clone().next(),
+        }
     }
 
     #[inline]
@@ -53,8 +64,12 @@ impl Positions {
         } else if sequence + 1 == self.run.start && self.rest_len == 0 {
             self.run.start = sequence;
         } else if sequence < self.run.start {
-            self.rest_len += u64::from(self.rest.insert(sequence));
+            self.insert_in_rest(sequence);
         }
+    }
+
+    fn insert_in_rest(&mut self, sequence: u64) {
+        self.rest_len += u64::from(self.rest.get_or_insert_default().insert(sequence));
     }
 
     /// Returns whether it was there.
@@ -77,7 +92,7 @@ impl Positions {
             self.run.start = sequence + 1;
             return true;
         }
-        let removed = self.rest_len > 0 && self.rest.remove(sequence);
+        let removed = self.rest.as_mut().is_some_and(|rest| rest.remove(sequence));
         self.rest_len -= u64::from(removed);
         removed
     }
@@ -88,16 +103,19 @@ impl Positions {
         match end - self.run.start {
             0 => {}
             // Single inserts let scattered members settle in an array or a bitmap, which is smaller than many runs.
-            1..16 => (self.run.start..end).for_each(|sequence| self.rest_len += u64::from(self.rest.insert(sequence))),
-            _ => self.rest_len += self.rest.insert_range(self.run.start..end),
+            1..16 => (self.run.start..end).for_each(|sequence| self.insert_in_rest(sequence)),
+            _ => self.rest_len += self.rest.get_or_insert_default().insert_range(self.run.start..end),
         }
     }
 
     /// The members from `start` on, in order.
     pub(crate) fn iter_from(&self, start: u64) -> impl Iterator<Item = u64> {
-        let mut rest = self.rest.iter();
-        rest.advance_to(start);
-        rest.chain(self.run.start.max(start)..self.run.end)
+        let rest = self.rest().map(|rest| {
+            let mut members = rest.iter();
+            members.advance_to(start);
+            members
+        });
+        rest.into_iter().flatten().chain(self.run.start.max(start)..self.run.end)
     }
 
     /// The first stretches of members within `bounds`: enough for one read from disk.
@@ -118,7 +136,7 @@ impl Positions {
     }
 
     pub(crate) fn to_set(&self) -> RoaringTreemap {
-        let mut set = self.rest.clone();
+        let mut set = self.rest().cloned().unwrap_or_default();
         set.insert_range(self.run.clone());
         set
     }
@@ -131,8 +149,10 @@ impl Positions {
 
     /// Gives each stretch its smallest form. Holes punched into a long run make it larger than a bitmap.
     pub(crate) fn shrink(&mut self) {
-        if self.rest_len > 0 {
-            self.rest.optimize();
+        if self.rest_len == 0 {
+            self.rest = None;
+        } else if let Some(rest) = &mut self.rest {
+            rest.optimize();
         }
     }
 }
@@ -150,7 +170,9 @@ impl Numbers {
     /// Makes the number zero.
     #[inline]
     pub(crate) fn clear(&mut self, sequence: u64) {
-        self.0.iter_mut().for_each(|digit| _ = digit.remove(sequence));
+        for digit in &mut self.0 {
+            digit.remove(sequence);
+        }
     }
 
     pub(crate) fn set(&mut self, sequence: u64, number: u32) {
@@ -159,12 +181,61 @@ impl Numbers {
             self.0.resize_with(digits, Positions::default);
         }
         for (place, digit) in self.0.iter_mut().enumerate() {
-            if number >> place & 1 == 1 { digit.insert(sequence) } else { _ = digit.remove(sequence) }
+            if number >> place & 1 == 1 {
+                digit.insert(sequence);
+            } else {
+                digit.remove(sequence);
+            }
         }
     }
 
     pub(crate) fn subtract(&mut self, sequences: &RoaringTreemap) {
         self.0.iter_mut().for_each(|digit| digit.subtract(sequences));
+    }
+}
+
+/// A set of positions in several lanes of one queue.
+#[derive(Default)]
+pub(crate) struct PositionSet {
+    /// By priority. None is empty.
+    lanes: BTreeMap<u8, Positions>,
+}
+
+impl PositionSet {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.lanes.is_empty()
+    }
+
+    pub(crate) fn len(&self) -> u64 {
+        self.lanes.values().map(Positions::len).sum()
+    }
+
+    pub(crate) fn insert(&mut self, position: Position) {
+        self.lanes.entry(position.lane()).or_default().insert(position.sequence());
+    }
+
+    /// Replaces the members of one lane.
+    pub(crate) fn set_lane(&mut self, priority: u8, sequences: Positions) {
+        if sequences.is_empty() {
+            self.lanes.remove(&priority);
+        } else {
+            self.lanes.insert(priority, sequences);
+        }
+    }
+
+    pub(crate) fn remove(&mut self, position: Position) {
+        if let Some(lane) = self.lanes.get_mut(&position.lane())
+            && lane.remove(position.sequence())
+            && lane.is_empty()
+        {
+            self.lanes.remove(&position.lane());
+        }
+    }
+
+    /// The first in queue order, with the members of its lane.
+    pub(crate) fn first(&self) -> Option<(Position, &Positions)> {
+        let (priority, lane) = self.lanes.last_key_value()?;
+        Some((Position::new(*priority, lane.first()?), lane))
     }
 }
 
@@ -186,7 +257,7 @@ impl From<RoaringTreemap> for Positions {
             if is_whole_from(middle) { high = middle } else { low = middle + 1 }
         }
         let rest_len = len - rest.remove_range(low..);
-        Self { rest, run: low..last + 1, rest_len }
+        Self { rest: (rest_len > 0).then(|| Box::new(rest)), run: low..last + 1, rest_len }
     }
 }
 

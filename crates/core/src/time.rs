@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 /// The longest delay or time to live: ten years, leap days included.
 pub const MAX_DELAY_MS: u64 = 3653 * 24 * 3600 * 1000;
 
+const WARN_EVERY: Duration = Duration::from_secs(60);
+
 /// Milliseconds since 1970, UTC. Deadlines use this clock, because they outlive the process.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Timestamp(pub u64);
@@ -30,6 +32,15 @@ impl Uptime {
     /// The time that has passed since `earlier`, or zero.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))
+    }
+
+    /// Whether a warning that was `last` logged may be logged again. If so, that is noted.
+    pub(crate) fn is_time_to_warn(self, last: &mut Option<Self>) -> bool {
+        let is_time = last.is_none_or(|last| self.since(last) >= WARN_EVERY);
+        if is_time {
+            *last = Some(self);
+        }
+        is_time
     }
 }
 

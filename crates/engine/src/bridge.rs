@@ -1,23 +1,27 @@
 //! Between the core's types and the store's. The server and the simulator both cross here.
 
-#![expect(deprecated, reason = "the core cuts its state in one piece, which only the first interface takes")]
-
 use std::sync::Arc;
 
-use weirmq_core::{Answer, Cut, Item, KeyEntry, Message, Options, Read, Recovering, StreamCut, TimerKey, Timestamp};
-use weirmq_store::{self as store, Checkpoint, Disk, Mark, Reader, Store};
+use weirmq_core::{
+    Answer, Checkpoint, Coverage, Item, KeyEntry, Message, ReadRequest, Recovering, SeriesCut, TimerKey, Timestamp,
+};
+use weirmq_store::{self as store, Disk, Mark, Reader, Recovered, Store, Update};
 
 /// Opens the store, and replays it into a broker.
-pub fn recover(disk: Arc<dyn Disk>, sizes: store::Options, options: Options) -> store::Result<(Recovering, Store)> {
-    let mut broker = Recovering::new(options);
-    let store = store::open(disk, sizes, &mut |bytes| broker.replay(bytes).map_err(|error| error.to_string()))?;
-    Ok((broker, store))
+pub fn recover(disk: Arc<dyn Disk>, sizes: store::Options, broker: &mut Recovering) -> store::Result<Store> {
+    store::recover(disk, sizes, &mut |recovered| {
+        let applied = match recovered {
+            Recovered::Entry { key, value } => broker.restore(key, value),
+            Recovered::Records(records) => broker.replay(records),
+        };
+        applied.map_err(|error| error.to_string())
+    })
 }
 
 /// Answers a read. Damage is an answer; after any other error the read may be tried again.
-pub fn answer(reader: &Reader, read: &Read) -> store::Result<Answer> {
+pub fn answer(reader: &Reader, read: &ReadRequest) -> store::Result<Answer> {
     let answer = match read {
-        Read::Items { stream, ranges, max_bytes } => reader.items(stream.0, ranges, *max_bytes).map(|items| {
+        ReadRequest::Items { series, ranges, max_bytes } => reader.items(series.0, ranges, *max_bytes).map(|items| {
             let item = |item: store::Item| {
                 Some(Item {
                     sequence: item.position,
@@ -27,8 +31,8 @@ pub fn answer(reader: &Reader, read: &Read) -> store::Result<Answer> {
             };
             items.into_iter().map(item).collect::<Option<_>>().map(Answer::Items)
         }),
-        Read::Timers { stream, from, max_bytes, .. } => {
-            reader.timers(stream.0, stored_key(*from), *max_bytes).map(|(timers, next)| {
+        ReadRequest::Timers { series, from, max_bytes, .. } => {
+            reader.timers(series.0, stored_key(*from), *max_bytes).map(|(timers, next)| {
                 let timer = |timer: store::Timer| match timer.payload {
                     Some(payload) => Some((core_key(timer.key), Some(Message::from_stored(payload)?))),
                     None => Some((core_key(timer.key), None)),
@@ -36,7 +40,7 @@ pub fn answer(reader: &Reader, read: &Read) -> store::Result<Answer> {
                 Some(Answer::Timers(timers.into_iter().map(timer).collect::<Option<_>>()?, next.map(core_key)))
             })
         }
-        Read::Keys { keys, .. } => reader.keys(keys).map(|values| {
+        ReadRequest::Keys { keys, .. } => reader.keys(keys).map(|values| {
             let entry = |(value, expires_ms)| KeyEntry { value, expires: Timestamp(expires_ms) };
             Some(Answer::Keys(values.into_iter().map(|value| value.map(entry)).collect()))
         }),
@@ -48,27 +52,40 @@ pub fn answer(reader: &Reader, read: &Read) -> store::Result<Answer> {
     }
 }
 
-/// The checkpoint for a cut, whose last batch ends at `mark`.
-pub fn checkpoint(cut: Cut, mark: Mark) -> Checkpoint {
-    let Cut { at, state, streams, keys, key_scopes } = cut;
-    let stream =
-        |StreamCut { id, live, timers_from, items, timers }| store::Stream {
-            id: id.0,
-            live,
-            timers_from: timers_from.map(stored_key),
-            items: Box::new(items.map(|item| store::Item {
-                position: item.sequence,
-                enqueued_ms: item.enqueued.0,
-                payload: item.message.into_stored(),
-            })),
-            timers: Box::new(timers.map(|(key, message)| store::Timer {
-                key: stored_key(key),
-                payload: message.map(Message::into_stored),
-            })),
-        };
-    let keys =
-        keys.map(|(key, entry)| store::KeyWrite { key, value: entry.value, expires_ms: entry.expires.0 }).collect();
-    Checkpoint { mark, now_ms: at.0, state, streams: streams.into_iter().map(stream).collect(), keys, key_scopes }
+/// What the store makes of a checkpoint whose last batch ends at `mark`.
+pub fn update(Checkpoint { at, state, series, keys, coverage }: Checkpoint, mark: Mark) -> Update {
+    let keys = keys.map(|(key, entry)| store::KeyWrite { key, value: entry.value, expires_ms: entry.expires.0 });
+    Update {
+        mark,
+        now_ms: at.0,
+        state: state.collect(),
+        series: series.into_iter().map(stored_series).collect(),
+        keys: keys.collect(),
+        coverage: match coverage {
+            Coverage::Changes { dropped_scopes } => store::Coverage::Changes { dropped_scopes },
+            Coverage::Everything { live_scopes } => store::Coverage::Everything { live_scopes },
+        },
+    }
+}
+
+/// One series' share of an update.
+pub fn stored_series(SeriesCut { id, live, timers_from, items, timers }: SeriesCut) -> store::Series {
+    let item = |item: Item| store::Item {
+        position: item.sequence,
+        enqueued_ms: item.enqueued.0,
+        payload: item.message.into_stored(),
+    };
+    let timer = |(key, message): (TimerKey, Option<Message>)| store::Timer {
+        key: stored_key(key),
+        payload: message.map(Message::into_stored),
+    };
+    store::Series {
+        id: id.0,
+        live,
+        timers_from: timers_from.map(stored_key),
+        items: Box::new(items.map(item)),
+        timers: Box::new(timers.map(timer)),
+    }
 }
 
 fn stored_key(key: TimerKey) -> store::TimerKey {

@@ -1,6 +1,6 @@
 //! What the driver asks of the disk, and what comes of it.
 
-use weirmq_core::{Answer, BatchIndex, Cut, Read, Timestamp};
+use weirmq_core::{Answer, BatchIndex, Checkpoint, ReadRequest, Timestamp};
 use weirmq_store::{Mark, Result, Usage};
 
 /// One step of I/O. Give it to [`Storage::run`](crate::Storage::run), without holding the driver.
@@ -10,13 +10,13 @@ pub enum Job {
     /// End the journal after a clean stop.
     Seal,
     /// Write a checkpoint, whose last batch ends at the mark.
-    Checkpoint(Box<Cut>, Mark),
+    Checkpoint(Box<Checkpoint>, Mark),
     /// Do one step of compaction. With a time, the journal is busy, and merges of timers that are far from then wait.
     Compact(Option<Timestamp>),
     /// Read for the broker.
     Read {
         /// What it has asked for.
-        read: Read,
+        read: ReadRequest,
         /// How often this has failed before.
         failures: u32,
     },
@@ -34,7 +34,7 @@ pub struct Batch {
     pub(crate) index: BatchIndex,
     pub(crate) records: Vec<u8>,
     /// The checkpoint that was cut right after them.
-    pub(crate) cut: Option<Box<Cut>>,
+    pub(crate) cut: Option<Box<Checkpoint>>,
 }
 
 impl Batch {
@@ -58,7 +58,7 @@ pub enum Outcome {
     /// With whether there is more to do.
     Compact(Result<bool>, Usage),
     Read {
-        read: Read,
+        read: ReadRequest,
         failures: u32,
         answer: Result<Answer>,
     },

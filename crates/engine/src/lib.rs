@@ -17,4 +17,4 @@ pub use driver::{Driver, Next, Options, Resources, Status, Worker, Workers};
 pub use job::{Batch, Job, Measurement, Outcome, Written};
 pub use storage::{Host, Storage};
 #[doc(hidden)]
-pub use threads::{BrokerGuard, Clock, Direction, Engine, Environment, MemoryShare, StartError};
+pub use threads::{BrokerGuard, Clock, Engine, Environment, MemoryShare, StartError};

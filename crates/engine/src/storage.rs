@@ -1,7 +1,7 @@
 //! Carries out the driver's jobs on the store.
 
 use parking_lot::Mutex;
-use weirmq_core::{Answer, Read};
+use weirmq_core::{Answer, ReadRequest};
 use weirmq_store::{Allocator, Archive, Journal, Reader, Result, Store};
 
 use crate::bridge;
@@ -34,10 +34,9 @@ impl Storage {
                 Outcome::Write(batch, written)
             }
             Job::Seal => Outcome::Seal(self.journal.lock().seal()),
-            #[expect(deprecated, reason = "the core cuts its state in one piece")]
             Job::Checkpoint(cut, mark) => {
                 let mut archive = self.archive.lock();
-                Outcome::Checkpoint(archive.checkpoint(bridge::checkpoint(*cut, mark)), archive.usage())
+                Outcome::Checkpoint(archive.update(bridge::update(*cut, mark)), archive.usage())
             }
             Job::Compact(busy_at) => {
                 let mut archive = self.archive.lock();
@@ -60,7 +59,7 @@ impl Storage {
     }
 
     /// Reads past the broker. Damage is an answer; after any other error the read may be tried again.
-    pub fn read(&self, read: &Read) -> Result<Answer> {
+    pub fn read(&self, read: &ReadRequest) -> Result<Answer> {
         bridge::answer(&self.reader, read)
     }
 

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use weirmq_core::{StreamId, stream_names};
+use weirmq_core::{SeriesId, series_names};
 use weirmq_store::OsDisk;
 
 /// What is intact, and what is not.
@@ -44,10 +44,10 @@ pub fn run(data_dir: &Path, salvage: Option<&Path>, progress: &mut dyn FnMut(u64
             weirmq_store::salvage(disk, Arc::new(OsDisk::open(target)?), progress)?
         }
     };
-    let owner_of = stream_names(report.state.as_deref().unwrap_or_default());
+    let owner_of = series_names(report.state.as_deref().unwrap_or_default());
     let damage = report.damage.iter().map(|damage| Damage {
         description: damage.to_string(),
-        owner: damage.series().and_then(|stream| owner_of(StreamId(stream))),
+        owner: damage.series().and_then(|series| owner_of(SeriesId(series))),
         lost: damage.positions.as_ref().map(|lost| lost.end.saturating_sub(lost.start)),
     });
     Ok(Findings {

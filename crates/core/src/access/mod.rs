@@ -1,14 +1,18 @@
 //! Who may do what: users, vhosts and permissions.
 
+mod directory;
 mod pattern;
 mod permissions;
 mod user;
 mod vhost;
+mod visitors;
 
+pub(crate) use directory::Access;
 pub(crate) use pattern::Pattern;
 pub use permissions::{Patterns, Permissions, Right};
 pub use user::User;
 pub use vhost::{Named, Vhost, VhostSpec};
+pub(crate) use visitors::Visitors;
 
 use crate::ids::{ConnectionId, VhostId};
 

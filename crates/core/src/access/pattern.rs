@@ -34,6 +34,12 @@ impl Pattern {
         Self::new(text).unwrap_or(Self::Nothing)
     }
 
+    /// What a match may cost, where a short plain pattern costs 1. Look-around and references may backtrack.
+    pub(crate) fn weight(text: &str) -> u64 {
+        let may_backtrack = ["(?=", "(?!", "(?<", "(?>", "\\1", "\\k"].iter().any(|syntax| text.contains(syntax));
+        1 + text.len() as u64 / 64 + if may_backtrack { 256 } else { 0 }
+    }
+
     pub(crate) fn matches(&self, name: &str) -> bool {
         match self {
             Self::Everything => true,

@@ -98,14 +98,14 @@ impl Permissions {
         Some(&self.topics.get(user)?.get(exchange)?.compiled[right as usize])
     }
 
-    pub(crate) fn set(&mut self, vhost: &str, user: &str, patterns: Option<Patterns>) {
+    pub(super) fn set(&mut self, vhost: &str, user: &str, patterns: Option<Patterns>) {
         match patterns {
             Some(patterns) => self.names.insert(user.to_owned(), Grant::new(patterns, user, vhost)),
             None => self.names.remove(user),
         };
     }
 
-    pub(crate) fn set_topic(&mut self, vhost: &str, user: &str, exchange: String, patterns: Option<Patterns>) {
+    pub(super) fn set_topic(&mut self, vhost: &str, user: &str, exchange: String, patterns: Option<Patterns>) {
         let grants = self.topics.entry(user.to_owned()).or_default();
         match patterns {
             Some(patterns) => grants.insert(exchange, Grant::new(patterns, user, vhost)),
@@ -113,8 +113,9 @@ impl Permissions {
         };
     }
 
-    pub(crate) fn forget(&mut self, user: &str) {
+    /// Returns the exchanges on which the user had topic permissions.
+    pub(super) fn forget(&mut self, user: &str) -> impl Iterator<Item = String> + use<> {
         self.names.remove(user);
-        self.topics.remove(user);
+        self.topics.remove(user).unwrap_or_default().into_keys()
     }
 }

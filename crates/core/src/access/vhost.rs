@@ -5,13 +5,15 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use weirmq_wire::Table;
 
-use super::{Actor, Permissions, Right};
+use super::{Actor, Patterns, Permissions, Right};
 use crate::counts::Counts;
 use crate::error::{Error, refusal, refuse};
 use crate::ids::{ConnectionId, ExchangeId, Map, QueueId, VhostId, sorted};
 use crate::queue::{Controls, QueueSpec, QueueType};
-use crate::routing::ExchangeSpec;
-use crate::settings::{ApplyTo, Policies, PolicyKind, Resolved, Sources, Subject};
+use crate::routing::{Destination, ExchangeSpec};
+use crate::settings::{ApplyTo, Policies, PolicyKind, PolicySpec, Resolved, Sources, Subject};
+use crate::storage::Changes;
+use crate::storage::record::{Change, StateKey};
 
 /// A vhost as it is given.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,15 +34,14 @@ pub struct VhostSpec {
 
 /// A vhost that exists.
 pub struct Vhost {
-    pub(crate) id: VhostId,
-    pub(crate) spec: VhostSpec,
-    pub(crate) exchanges: Map<Box<[u8]>, ExchangeId>,
-    pub(crate) queues: Map<Box<[u8]>, QueueId>,
+    id: VhostId,
+    spec: VhostSpec,
+    exchanges: Map<Box<[u8]>, ExchangeId>,
+    queues: Map<Box<[u8]>, QueueId>,
     /// The channels that await direct replies, by the name that stands for each.
-    pub(crate) requesters: Map<Box<[u8]>, (ConnectionId, u16)>,
-    pub(crate) permissions: Permissions,
-    pub(crate) policies: [Policies; 2],
-    pub(crate) connections: u64,
+    requesters: Map<Box<[u8]>, (ConnectionId, u16)>,
+    permissions: Permissions,
+    policies: [Policies; 2],
     /// What its deleted queues had counted, so that its totals never fall.
     pub retired_queues: Counts,
     /// The same for its exchanges.
@@ -63,20 +64,17 @@ impl fmt::Display for Named<'_> {
 }
 
 impl Vhost {
-    pub(crate) fn new(id: VhostId, spec: VhostSpec) -> Self {
-        let (exchanges, queues, requesters, permissions, policies, connections, retired_queues, retired_exchanges) =
-            Default::default();
+    pub(super) fn new(id: VhostId, spec: VhostSpec) -> Self {
         Self {
             id,
             spec,
-            exchanges,
-            queues,
-            requesters,
-            permissions,
-            policies,
-            connections,
-            retired_queues,
-            retired_exchanges,
+            exchanges: Map::default(),
+            queues: Map::default(),
+            requesters: Map::default(),
+            permissions: Permissions::default(),
+            policies: Default::default(),
+            retired_queues: Counts::default(),
+            retired_exchanges: Counts::default(),
         }
     }
 
@@ -188,6 +186,122 @@ impl Vhost {
         let subject = if class == ApplyTo::Exchanges { Subject::Exchange } else { Subject::Queue };
         let [policy, operator_policy] = self.policies.each_ref().map(|policies| policies.matching(name, class));
         Sources { subject, arguments, overrides, policy, operator_policy }.resolve()
+    }
+}
+
+/// Its names and rules, as the broker changes them.
+impl Vhost {
+    #[inline]
+    pub(crate) fn queue_named(&self, name: &[u8]) -> Option<QueueId> {
+        self.queues.get(name).copied()
+    }
+
+    #[inline]
+    pub(crate) fn exchange_named(&self, name: &[u8]) -> Option<ExchangeId> {
+        self.exchanges.get(name).copied()
+    }
+
+    pub(crate) fn requester_named(&self, name: &[u8]) -> Option<(ConnectionId, u16)> {
+        self.requesters.get(name).copied()
+    }
+
+    pub(crate) fn queue_count(&self) -> u64 {
+        self.queues.len() as u64
+    }
+
+    /// Whether it has no queue and no exchange yet, as while it is being restored.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.queues.is_empty() && self.exchanges.is_empty()
+    }
+
+    /// Its queues, then its exchanges, each the newest first.
+    pub(crate) fn members(&self) -> Vec<Destination> {
+        let queues = self.queue_ids().into_iter().rev().map(Destination::Queue);
+        queues.chain(self.exchange_ids().into_iter().rev().map(Destination::Exchange)).collect()
+    }
+
+    /// The steps that it takes to find the policies for one name.
+    pub(crate) fn policy_steps(&self) -> u64 {
+        self.policies.iter().map(Policies::matching_steps).sum()
+    }
+
+    pub(crate) fn add_name(&mut self, name: &str, member: Destination) {
+        match member {
+            Destination::Queue(id) => _ = self.queues.insert(name.as_bytes().into(), id),
+            Destination::Exchange(id) => _ = self.exchanges.insert(name.as_bytes().into(), id),
+        }
+    }
+
+    pub(crate) fn retire_queue(&mut self, name: &str, counts: &Counts) {
+        self.retired_queues += counts;
+        self.queues.remove(name.as_bytes());
+        if self.queues.capacity() > 8 * self.queues.len() + 1024 {
+            self.queues.shrink_to(2 * self.queues.len());
+        }
+    }
+
+    pub(crate) fn retire_exchange(&mut self, name: &str, counts: &Counts) {
+        self.retired_exchanges += counts;
+        self.exchanges.remove(name.as_bytes());
+    }
+
+    /// Has direct replies under this name go to a channel, or nowhere.
+    pub(crate) fn set_requester(&mut self, name: &str, channel: Option<(ConnectionId, u16)>) {
+        match channel {
+            Some(channel) => self.requesters.insert(name.as_bytes().into(), channel),
+            None => self.requesters.remove(name.as_bytes()),
+        };
+    }
+
+    pub(super) fn set_spec(&mut self, spec: VhostSpec) {
+        self.spec = spec;
+    }
+
+    pub(crate) fn set_policy(&mut self, kind: PolicyKind, name: String, spec: Option<PolicySpec>) {
+        self.policies[kind as usize].set(name, spec);
+    }
+
+    pub(crate) fn set_permission(&mut self, user: &str, patterns: Option<Patterns>) {
+        self.permissions.set(&self.spec.name, user, patterns);
+    }
+
+    pub(crate) fn set_topic_permission(&mut self, user: &str, exchange: String, patterns: Option<Patterns>) {
+        self.permissions.set_topic(&self.spec.name, user, exchange, patterns);
+    }
+
+    /// Takes all of a user's permissions away, here and from the next checkpoint.
+    pub(super) fn forget_user(&mut self, user: &str, changes: &mut Changes) {
+        if self.permissions.of(user).is_some() {
+            changes.delete(&StateKey::Permission(self.id, user));
+        }
+        for exchange in self.permissions.forget(user) {
+            changes.delete(&StateKey::TopicPermission(self.id, user, &exchange));
+        }
+    }
+
+    /// The changes that give it its permissions and policies.
+    pub(crate) fn rules(&self) -> impl Iterator<Item = Change> {
+        let vhost = self.id;
+        let permissions = self.permissions.iter().map(move |(user, patterns)| Change::Permission {
+            vhost,
+            user: user.to_owned(),
+            patterns: Some(patterns.clone()),
+        });
+        let topics = self.permissions.topics().map(move |(user, exchange, patterns)| Change::TopicPermission {
+            vhost,
+            user: user.to_owned(),
+            exchange: exchange.to_owned(),
+            patterns: Some(patterns.clone()),
+        });
+        let policies = [PolicyKind::User, PolicyKind::Operator].into_iter().flat_map(move |kind| {
+            self.policies(kind).iter().map(move |policy| Change::Policy {
+                vhost,
+                kind,
+                name: policy.name.clone(),
+                spec: Some(policy.spec.clone()),
+            })
+        });
+        permissions.chain(topics).chain(policies)
     }
 }
 

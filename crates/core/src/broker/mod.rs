@@ -1,21 +1,21 @@
 //! The whole broker, as the server drives it: connections on one side, the store on the other.
 
-mod dispatch;
+mod check;
 mod storage;
 mod work;
-
-use std::collections::BTreeSet;
 
 use weirmq_wire::MethodId;
 
 pub use self::storage::Recovering;
 use crate::context::SLICE_STEPS;
-use crate::error::refusal;
+use crate::error::{Error, refusal};
 use crate::hub::Hub;
-use crate::ids::{ConnectionId, Map, sorted};
+use crate::ids::{ConnectionId, JobId, Map, RequestId, sorted};
+use crate::jobs::{JobReport, JobRequest, JobState, Jobs};
 use crate::queue::Queue;
-use crate::session::{Channel, Connection, Consumer, Intake, Login, Output, Peer, Step};
+use crate::session::{Channel, Connection, Connections, Consumer, Intake, Leftovers, Login, Outgoing, Peer, Step};
 use crate::time::Now;
+use crate::wait::Wait;
 
 /// How far [`Broker::receive`] has come.
 pub enum Progress {
@@ -32,20 +32,30 @@ pub enum Progress {
 /// The broker as a state machine.
 ///
 /// Whoever holds it [gives it the time](Self::advance), gives it commands, lets it [`work`](Self::work), and then
-/// collects what has come of them: [woken connections](Self::take_woken), [reads](Self::take_reads) and a
+/// collects what has come of them: [woken connections](Self::take_woken), [reads](Self::take_read) and a
 /// [batch for the journal](Self::take_batch).
 pub struct Broker {
     hub: Hub,
-    connections: Map<ConnectionId, Box<Connection>>,
+    connections: Connections,
+    /// Those of the connections that have ended.
+    leftovers: Map<ConnectionId, Leftovers>,
     next_connection: u64,
-    /// The connections whose next command waits for the disk.
-    parked: BTreeSet<ConnectionId>,
-    /// Those whose replies wait for a sync.
-    replying: BTreeSet<ConnectionId>,
+    jobs: Jobs,
     stopped: bool,
 }
 
 impl Broker {
+    fn new(hub: Hub) -> Self {
+        Self {
+            hub,
+            connections: Connections::default(),
+            leftovers: Map::default(),
+            next_connection: 0,
+            jobs: Jobs::default(),
+            stopped: false,
+        }
+    }
+
     /// Users, vhosts, exchanges and queues.
     pub fn hub(&self) -> &Hub {
         &self.hub
@@ -83,10 +93,10 @@ impl Broker {
         &'a self,
         queue: &'a Queue,
     ) -> impl Iterator<Item = (&'a Connection, &'a Channel, &'a Consumer, bool)> {
-        queue.consumers.seats().filter_map(move |seat| {
-            let connection = self.connection(seat.connection)?;
-            let channel = connection.channel(seat.channel)?;
-            Some((connection, channel, channel.deliveries.consumer(seat.index), queue.is_active(seat)))
+        queue.consumer_ids().filter_map(move |id| {
+            let connection = self.connection(id.connection)?;
+            let channel = connection.channel(id.channel)?;
+            Some((connection, channel, channel.deliveries.consumer(id)?, queue.is_active(id)))
         })
     }
 
@@ -101,7 +111,9 @@ impl Broker {
 
     /// Carries out a connection's commands, for one slice.
     pub fn receive(&mut self, id: ConnectionId, intake: &mut Intake) -> Progress {
-        let end = self.hub.context.steps + SLICE_STEPS;
+        let Some(connection) = self.connections.get_mut(&id) else { return Progress::Done };
+        connection.begin_turn(intake, &mut self.hub);
+        let (end, mut parked) = (self.hub.context.steps + SLICE_STEPS, None);
         let progress = loop {
             // A method sees the effects of what came before it, as if that had been finished.
             if intake.has_method_next() {
@@ -115,18 +127,21 @@ impl Broker {
             } else if self.stopped && !connection.is_closing() {
                 break Progress::Parked;
             }
+            self.hub.context.begin_slice(SLICE_STEPS);
             match connection.run(intake, &mut self.hub) {
                 Step::Paused if self.hub.context.steps >= end && intake.has_commands() => break Progress::More,
                 Step::Paused => {}
-                Step::Stalled if connection.is_blocked() => break Progress::Parked,
-                Step::Stalled => {
-                    self.parked.insert(id);
+                Step::Parked(wait) => {
+                    parked = Some(wait);
                     break Progress::Parked;
                 }
                 Step::Login(login) => break Progress::Login(login),
             }
         };
-        self.with_connection(id, Connection::resume);
+        if let Some(connection) = self.connections.get_mut(&id) {
+            connection.end_turn(parked, intake, &mut self.hub);
+        }
+        self.hub.context.wake_for_room();
         progress
     }
 
@@ -135,9 +150,34 @@ impl Broker {
         self.with_connection(id, |connection, hub| connection.log_in(verified, hub));
     }
 
-    /// What a connection has to send, and whether to call [`receive`](Self::receive) again once that is sent.
-    pub fn take_output(&mut self, id: ConnectionId) -> (Output, bool) {
-        self.connections.get_mut(&id).map(|connection| connection.link.take_output()).unwrap_or_default()
+    /// A connection's socket has taken so many bytes in all, and `is_writing` unless that is all that it was given.
+    /// Say so before each turn, and every second or so while a long write goes on.
+    #[doc(hidden)]
+    #[inline]
+    pub fn note_written(&mut self, id: ConnectionId, total_bytes: u64, is_writing: bool) {
+        if let Some(connection) = self.connections.get_mut(&id) {
+            connection.note_written(total_bytes, is_writing, &mut self.hub.context);
+        }
+    }
+
+    /// What a connection has to send after all that it was given before, and whether it needs a turn once that is sent.
+    #[doc(hidden)]
+    pub fn take_outgoing(&mut self, id: ConnectionId) -> (Outgoing, bool) {
+        let context = &mut self.hub.context;
+        self.connections.get_mut(&id).map(|connection| connection.take_outgoing(context)).unwrap_or_default()
+    }
+
+    /// Whether the memory budget is used up, so that sockets are best read in small pieces.
+    #[doc(hidden)]
+    #[inline]
+    pub fn is_short_of_memory(&self) -> bool {
+        self.hub.context.budget.is_full()
+    }
+
+    /// The requests that have a reason to try again.
+    #[doc(hidden)]
+    pub fn take_woken_requests(&mut self) -> impl Iterator<Item = RequestId> {
+        self.hub.context.woken_requests.drain(..)
     }
 
     /// The connections that have output, or a reason to try a parked command again.
@@ -158,38 +198,51 @@ impl Broker {
     /// Closes a connection from the broker's side.
     pub fn close_connection(&mut self, id: ConnectionId, reason: &str) {
         let error = refusal!(ConnectionForced, "{reason}");
+        self.hub.context.begin_slice(SLICE_STEPS);
         self.with_connection(id, |connection, hub| connection.fail(0, &error, MethodId::default(), hub));
         self.hub.context.woken.push(id);
     }
 
     /// A socket has been closed.
     pub fn disconnect(&mut self, id: ConnectionId) {
-        if let Some(mut connection) = self.connections.remove(&id).filter(|_| !self.stopped) {
-            connection.abandon(&mut self.hub);
+        let Some(connection) = self.connections.remove(&id) else { return };
+        self.hub.context.begin_slice(SLICE_STEPS);
+        let leftovers = connection.disconnect(self.stopped, &mut self.hub);
+        if !leftovers.is_empty() {
+            self.leftovers.insert(id, leftovers);
         }
-        self.parked.remove(&id);
-        self.replying.remove(&id);
     }
 
     /// Raises an alarm, which holds every connection that publishes, or ends it.
     pub fn set_alarm(&mut self, reason: Option<String>) {
-        if std::mem::replace(&mut self.hub.alarm, reason).is_none() || self.hub.alarm.is_some() {
-            return;
+        self.hub.context.alarm = reason;
+        if self.hub.context.alarm.is_none() {
+            self.hub.context.wake(Wait::Alarm);
         }
-        for id in self.connection_ids() {
-            self.with_connection(id, |connection, hub| {
-                if connection.is_blocked() {
-                    connection.link.set_blocked(None);
-                    hub.context.woken.push(id);
-                }
-            });
-        }
+    }
+
+    /// Starts a replay or a discard.
+    #[doc(hidden)]
+    pub fn start_job(&mut self, request: JobRequest) -> Result<JobId, Error> {
+        self.jobs.start(request, &mut self.hub)
+    }
+
+    /// The running and the recent jobs, newest first.
+    #[doc(hidden)]
+    pub fn jobs(&self) -> impl Iterator<Item = &JobReport> {
+        self.jobs.reports()
+    }
+
+    /// Stops a job, unless it has ended.
+    #[doc(hidden)]
+    pub fn cancel_job(&mut self, id: JobId) {
+        self.jobs.end(id, JobState::Cancelled, &mut self.hub);
     }
 
     /// Takes no more commands and delivers nothing more. Sync the journal, then [say goodbye](Self::say_goodbye).
     pub fn stop(&mut self) {
         self.stopped = true;
-        self.hub.stop();
+        self.hub.queues.stop(&mut self.hub.context);
     }
 
     /// Closes every connection. What they hold is left as it is, so that no attempt is counted and no queue deleted.
@@ -210,16 +263,6 @@ impl Broker {
     fn with_connection(&mut self, id: ConnectionId, act: impl FnOnce(&mut Connection, &mut Hub)) {
         let Some(connection) = self.connections.get_mut(&id) else { return };
         act(connection, &mut self.hub);
-        connection.flush(&self.hub);
-        connection.link.signal(&mut self.hub.context);
-        if connection.is_replying() {
-            self.replying.insert(id);
-        }
-    }
-
-    /// Something has happened that a parked command or a postponed task may have waited for.
-    fn wake_waiters(&mut self) {
-        self.hub.context.woken.extend(std::mem::take(&mut self.parked));
-        self.hub.context.agenda.resume();
+        connection.send(&mut self.hub);
     }
 }

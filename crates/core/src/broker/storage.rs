@@ -3,10 +3,13 @@
 use std::sync::Arc;
 
 use super::Broker;
-use crate::hub::{BadRecord, Hub, Recovery};
-use crate::options::Options;
-use crate::storage::{Answer, BatchIndex, Cut, Read, Urgency};
+use crate::hub::Hub;
+use crate::options::{Limits, Options};
+use crate::storage::{
+    Answer, BadRecord, BatchIndex, Checkpoint, ReadRequest, Recovery, Urgency, checkpoint, take_answer,
+};
 use crate::time::Now;
+use crate::wait::Wait;
 
 /// A broker that is reading what was stored. The same replay could keep a follower up to date.
 pub struct Recovering {
@@ -18,13 +21,26 @@ pub struct Recovering {
 impl Recovering {
     /// An empty broker.
     pub fn new(options: Options) -> Self {
-        Self { hub: Hub::new(options), recovery: Recovery::default(), is_empty: true }
+        Self::with_limits(options, Limits::default())
     }
 
-    /// Applies the state of a checkpoint, or the next batch after it.
+    /// The same, with other limits than the usual.
+    #[doc(hidden)]
+    pub fn with_limits(options: Options, limits: Limits) -> Self {
+        Self { hub: Hub::new(options, limits), recovery: Recovery::default(), is_empty: true }
+    }
+
+    /// Applies the next entry of a checkpoint's state.
+    #[doc(hidden)]
+    pub fn restore(&mut self, key: &[u8], value: &[u8]) -> Result<(), BadRecord> {
+        self.is_empty = false;
+        self.recovery.restore(&mut self.hub, key, value)
+    }
+
+    /// Applies the next batch of the journal, or a state that was stored in one piece.
     pub fn replay(&mut self, bytes: &[u8]) -> Result<(), BadRecord> {
         self.is_empty = false;
-        self.hub.replay(bytes, &mut self.recovery)
+        self.recovery.replay(&mut self.hub, bytes)
     }
 
     /// Whether nothing has been stored yet.
@@ -35,9 +51,8 @@ impl Recovering {
     /// Ends the recovery. Sync the broker's first batch before serving.
     pub fn start(mut self, now: Now) -> Broker {
         self.hub.context.now = now;
-        self.hub.start(&self.recovery);
-        let (connections, next_connection, parked, replying, stopped) = Default::default();
-        Broker { hub: self.hub, connections, next_connection, parked, replying, stopped }
+        self.recovery.finish(&mut self.hub);
+        Broker::new(self.hub)
     }
 }
 
@@ -60,55 +75,61 @@ impl Broker {
 
     /// Closes the open batch and swaps it into `batch`. Once it is on disk, say so with [`synced`](Self::synced).
     pub fn take_batch(&mut self, batch: &mut Vec<u8>) -> BatchIndex {
-        if self.hub.context.journal.is_fuller_than(1) {
-            self.wake_waiters();
-        }
-        self.hub.context.journal.take(batch)
+        let index = self.hub.context.journal.take(batch);
+        self.hub.context.wake_for_room();
+        index
     }
 
     /// Every batch up to this one is on disk.
     pub fn synced(&mut self, index: BatchIndex) {
         self.hub.context.journal.mark_synced(index);
-        for id in std::mem::take(&mut self.replying) {
-            self.with_connection(id, |_, _| {});
-        }
-        self.wake_waiters();
+        self.hub.context.wake_all(Wait::Sync(BatchIndex::default())..=Wait::Sync(index));
+        self.attend();
     }
 
-    /// What the broker needs from the store. Give it each [`answer`](Self::answer), in any order.
-    pub fn take_reads(&mut self) -> impl Iterator<Item = Read> {
-        self.hub.take_reads()
+    /// Whether [`take_read`](Self::take_read) has something.
+    #[doc(hidden)]
+    #[inline]
+    pub fn has_reads(&self) -> bool {
+        !self.hub.context.reads.is_empty() && self.hub.context.memory.may_read()
+    }
+
+    /// The next thing that the broker needs from the store. [Finish](Self::finish_read) each, in any order.
+    #[doc(hidden)]
+    pub fn take_read(&mut self) -> Option<ReadRequest> {
+        let may_read = self.has_reads();
+        self.hub.context.reads.pop_front_if(|_| may_read)
     }
 
     /// The store has answered.
-    pub fn answer(&mut self, read: Read, answer: Answer) {
-        self.hub.answer(read, answer);
-        self.wake_waiters();
+    #[doc(hidden)]
+    pub fn finish_read(&mut self, read: ReadRequest, answer: Answer) {
+        take_answer(&mut self.hub, read, answer);
     }
 
     /// Whether memory is filling with what only a checkpoint can move to disk.
     #[inline]
     pub fn needs_checkpoint(&self) -> bool {
-        self.hub.needs_checkpoint()
+        checkpoint::is_needed(&self.hub)
     }
 
     /// Whether a checkpoint would let the store free space.
     pub fn has_garbage(&self) -> bool {
-        self.hub.has_garbage()
+        checkpoint::would_free_space(&self.hub)
     }
 
     /// Cuts a checkpoint at the batch that has just been taken. The last one must have [ended](Self::end_checkpoint).
-    pub fn cut(&mut self) -> Cut {
-        self.wake_waiters();
-        self.hub.cut()
+    #[doc(hidden)]
+    pub fn begin_checkpoint(&mut self) -> Checkpoint {
+        checkpoint::cut(&mut self.hub)
     }
 
     /// The last cut has been written, or could not be. Returns what is best freed after letting go of the broker.
     pub fn end_checkpoint(&mut self, written: bool) -> Vec<Arc<dyn Send + Sync>> {
         if written {
-            return self.hub.commit();
+            return checkpoint::written(&mut self.hub);
         }
-        self.hub.thaw();
+        checkpoint::failed(&mut self.hub);
         Vec::new()
     }
 }

@@ -1,12 +1,17 @@
 //! Working through the agenda, a slice at a time.
 
+use weirmq_wire::MethodId;
+
 use super::Broker;
-use super::dispatch::dispatch;
 use crate::agenda::{Task, Wake};
-use crate::context::SLICE_STEPS;
-use crate::hub::{Hub, Notice};
-use crate::ids::QueueId;
-use crate::session::{Connection, Orphans};
+use crate::budget::Holder;
+use crate::context::{Notice, SLICE_STEPS};
+use crate::definitions::Mode;
+use crate::error::refusal;
+use crate::ids::{ConnectionId, QueueId};
+use crate::routing::{release_scheduled, send_dead_letters};
+use crate::session::Connection;
+use crate::wait::Waiter;
 
 impl Broker {
     /// Does one slice of what is due: deliveries, expiry, dead letters, scheduled messages.
@@ -18,92 +23,148 @@ impl Broker {
             && let Some(task) = self.hub.context.agenda.pop()
         {
             self.hub.context.steps += 2;
-            self.hub.context.begin_slice();
+            self.hub.context.begin_slice(SLICE_STEPS);
             self.perform(task);
+            self.hub.context.memory.unpin(Waiter::Task(task));
             self.attend();
         }
+        self.hub.context.wake_for_room();
     }
 
     /// When [`work`](Self::work) next has something to do.
+    #[inline]
     pub fn next_wake(&self) -> Wake {
-        if self.stopped { Wake::default() } else { self.hub.context.agenda.next() }
+        if self.stopped {
+            return Wake::default();
+        }
+        let planned = self.hub.context.agenda.next();
+        Wake { now: planned.now || !self.hub.context.notices.is_empty(), ..planned }
     }
 
     fn perform(&mut self, task: Task) {
+        let hub = &mut self.hub;
         match task {
             Task::Serve(queue) => self.serve(queue),
-            Task::Release(exchange) => self.hub.release(exchange),
-            Task::Pace(pacer) => {
-                let now = self.hub.context.now.uptime;
-                let turn = self.hub.pacers.get_mut(Some(pacer)).and_then(|pacer| pacer.next_turn(now));
-                turn.into_iter().for_each(|queue| self.serve(queue));
-                self.hub.pacers.get_mut(Some(pacer)).into_iter().for_each(|pacer| pacer.plan(&mut self.hub.context));
-            }
-            Task::DeleteUnused(queue) => self.hub.delete_if_unused(queue),
-            Task::TimeOut(id, channel) => {
-                self.with_connection(id, |connection, hub| connection.review_channel(channel, hub))
-            }
-            Task::Requeue => {
-                Orphans::requeue(&mut self.hub);
-                if self.hub.orphans.is_empty() {
-                    self.wake_waiters();
+            Task::RetryDeadLetters(id) => {
+                if let Some(queue) = hub.queues.get_mut(id) {
+                    queue.retry_dead_letters(&mut hub.context);
                 }
             }
+            Task::Release(exchange) => {
+                if let Err(wait) = release_scheduled(&mut hub.sender(), exchange) {
+                    hub.context.wait(Waiter::Task(task), wait);
+                }
+            }
+            Task::Pace(pacer) => {
+                if let Some(queue) = hub.queues.begin_paced_turn(pacer, &hub.context) {
+                    self.serve(queue);
+                }
+                self.hub.queues.end_paced_turn(pacer, &mut self.hub.context);
+            }
+            Task::DeleteUnused(queue) => hub.delete_if_unused(queue),
+            Task::Review(id, channel) => {
+                self.with_connection(id, |connection, hub| connection.review_channel(channel, hub))
+            }
+            Task::EndIsolation(id, channel, index) => self.with_connection(id, |connection, hub| {
+                if let Some((deliveries, _)) = connection.deliveries(channel) {
+                    deliveries.end_isolation(index, hub);
+                }
+            }),
+            Task::CallBack(id, channel) => {
+                self.with_connection(id, |connection, hub| connection.call_back(channel, hub))
+            }
+            Task::CleanUp(id) => self.clean_up(id),
+            Task::Sweep => hub.editor(Mode::Command).sweep(),
+            Task::Job(id) => self.jobs.run(id, hub),
+            Task::CheckMemory => self.close_obstacles(),
         }
     }
 
     /// Brings a queue up to date.
+    #[inline]
     fn serve(&mut self, id: QueueId) {
-        let Hub { queues, pacers, context, .. } = &mut self.hub;
-        let Some(queue) = queues.get_mut(&id) else { return };
-        queue.stirred = false;
-        let mut expiry = queue.expire(context);
-        if dispatch(queue, pacers, &mut self.connections, context) {
-            // The head is another message now, with another deadline.
-            expiry = queue.expire(context);
+        let hub = &mut self.hub;
+        let Some(queue) = hub.queues.serve(id, &mut self.connections, &mut hub.context) else { return };
+        queue.wake_if_shrunk(&mut hub.context);
+        if !queue.has_dead_letters() {
+            return;
         }
-        queue.trim(context);
-        queue.read_ahead(context);
-        // Expiry also stalls when too many dead letters are lined up.
-        let has_made_room = queue.has_doomed() && self.hub.dead_letter(id);
-        if self.hub.context.slice_is_over() || (expiry.is_err() && has_made_room) {
-            self.hub.context.agenda.soon(Task::Serve(id));
+        let held_up_expiry = !queue.has_room_for_dead_letters();
+        if let Err(wait) = send_dead_letters(&mut hub.sender(), id) {
+            hub.context.wait(Waiter::Task(Task::Serve(id)), wait);
+        }
+        let Some(queue) = hub.queues.get_mut(id) else { return };
+        queue.wake_if_shrunk(&mut hub.context);
+        if held_up_expiry && queue.has_room_for_dead_letters() {
+            hub.context.agenda.soon(Task::Serve(id));
+        }
+    }
+
+    fn clean_up(&mut self, id: ConnectionId) {
+        let Some(leftovers) = self.leftovers.get_mut(&id) else {
+            return self.with_connection(id, Connection::clean_up);
+        };
+        leftovers.clean_up(&mut self.hub);
+        if leftovers.is_empty() {
+            self.leftovers.remove(&id);
+        }
+    }
+
+    /// Closes the connections that have kept others waiting for memory for too long, without progress of their own.
+    fn close_obstacles(&mut self) {
+        let context = &mut self.hub.context;
+        let (now, timeout) = (context.now.uptime, context.limits.memory_stall_timeout);
+        if context.budget.is_contended() {
+            context.agenda.by_uptime(now + timeout / 4, Task::CheckMemory);
+        }
+        let stalled: Vec<_> = context.budget.obstacles().filter(|(_, since)| now.since(*since) >= timeout).collect();
+        context.begin_slice(0);
+        for (holder, _) in stalled {
+            let (id, fault) = match holder {
+                Holder::Input(id) if !self.connection(id).is_some_and(Connection::is_held_up) => {
+                    (id, "finished neither its message nor its transaction")
+                }
+                Holder::Output(id) => (id, "not read what it was sent"),
+                Holder::Input(_) | Holder::Step(..) => continue,
+            };
+            let error = refusal!(
+                ResourceError,
+                "this connection has {fault} for {} ms, while others waited for the memory (memory_stall_timeout)",
+                timeout.as_millis()
+            );
+            self.with_connection(id, |connection, hub| connection.fail(0, &error, MethodId::default(), hub));
+            self.hub.context.woken.push(id);
         }
     }
 
     /// Sees to the hub's notices.
     #[inline]
     pub(super) fn attend(&mut self) {
-        while let Some(notice) = self.hub.notices.pop_front() {
+        if !self.hub.context.notices.is_empty() {
+            self.attend_to_notices();
+        }
+    }
+
+    fn attend_to_notices(&mut self) {
+        // However many queues a message has gone to, those beyond this are served in their turn.
+        let end = self.hub.context.steps + 8 * SLICE_STEPS;
+        while let Some(notice) = self.hub.context.notices.pop_front() {
+            self.hub.context.begin_slice(SLICE_STEPS.min(end.saturating_sub(self.hub.context.steps)));
             match notice {
+                Notice::Replies(id) => self.with_connection(id, |_, _| {}),
                 _ if self.stopped => {}
-                Notice::Cancelled(seat) => self.with_connection(seat.connection, |connection, hub| {
-                    connection
-                        .deliveries(seat.channel)
-                        .into_iter()
-                        .for_each(|(deliveries, link)| deliveries.lose_queue(seat.index, link, hub));
+                Notice::Cancelled(consumer) => self.with_connection(consumer.connection, |connection, hub| {
+                    if let Some((deliveries, link)) = connection.deliveries(consumer.channel) {
+                        deliveries.lose_queue(consumer, link, hub);
+                    }
                 }),
                 Notice::Reply(id, channel, message) => self.with_connection(id, |connection, _| {
-                    connection
-                        .deliveries(channel)
-                        .into_iter()
-                        .for_each(|(deliveries, link)| deliveries.deliver_reply(&message, link));
-                }),
-                Notice::Urgent(id) => {
-                    let Hub { queues, pacers, context, .. } = &mut self.hub;
-                    let Some(queue) = queues.get_mut(&id) else { continue };
-                    context.begin_slice();
-                    dispatch(queue, pacers, &mut self.connections, context);
-                    let _ = queue.expire(context);
-                    queue.trim(context);
-                    context.agenda.soon(Task::Serve(id));
-                }
-                Notice::Review => {
-                    for id in self.connection_ids() {
-                        self.with_connection(id, Connection::review);
+                    if let Some((deliveries, link)) = connection.deliveries(channel) {
+                        deliveries.deliver_reply(message, link);
                     }
-                    self.wake_waiters();
-                }
+                }),
+                Notice::Dispatch(id) => self.hub.queues.dispatch_now(id, &mut self.connections, &mut self.hub.context),
+                Notice::Review(id) => self.with_connection(id, Connection::review),
             }
         }
     }

@@ -30,8 +30,8 @@ impl Hub {
     /// Adds a binding, unless it exists.
     pub fn bind(&mut self, actor: Actor<'_>, request: BindingRequest<'_>) -> Result<(), Error> {
         let (source, binding) = self.resolve(actor, request)?;
-        let exchange = &self.exchanges[&source];
-        exchange.spec.check_binding(&binding)?;
+        let exchange = self.topology.require(source)?;
+        exchange.spec().check_binding(&binding)?;
         if !exchange.bindings().contains(&binding) {
             self.change(Change::Bound(source, binding));
         }
@@ -44,12 +44,12 @@ impl Hub {
             Err(error) if error.code == ReplyCode::NotFound => return Ok(false),
             resolved => resolved?,
         };
-        if !self.exchanges[&source].bindings().contains(&binding) {
+        if !self.topology.require(source)?.bindings().contains(&binding) {
             return Ok(false);
         }
         self.change(Change::Unbound(source, binding));
-        if self.is_abandoned(source) {
-            self.delete(Destination::Exchange(source));
+        if self.topology.is_abandoned(source) {
+            self.change(Change::Exchange(source, None));
         }
         Ok(true)
     }
@@ -67,7 +67,7 @@ impl Hub {
             refuse!(PreconditionFailed, "a binding's routing key is longer than the limit of 255 bytes");
         }
         let id = vhost.exchange(&source)?;
-        if self.exchanges[&id].is_topic() {
+        if self.topology.require(id)?.is_topic() {
             vhost.authorize_topic(actor, Right::Read, &source, request.key.as_bytes())?;
         }
         let destination = match request.subject {

@@ -6,7 +6,7 @@ use super::{Hub, clean};
 use crate::access::{Actor, Right};
 use crate::error::{Error, refuse};
 use crate::ids::{ExchangeId, VhostId};
-use crate::routing::{Destination, ExchangeSpec};
+use crate::routing::ExchangeSpec;
 use crate::settings::Subject;
 use crate::storage::record::Change;
 
@@ -62,8 +62,8 @@ impl Hub {
         check_not_default(&spec.name)?;
         vhost.authorize(actor, Right::Configure, Subject::Exchange, &spec.name)?;
         spec.check(named)?;
-        if let Some(id) = vhost.exchanges.get(spec.name.as_bytes()) {
-            return spec.check_equivalent(&self.exchanges[id].spec, named).map(|()| false);
+        if let Some(id) = vhost.exchange_named(spec.name.as_bytes()) {
+            return spec.check_equivalent(self.topology.require(id)?.spec(), named).map(|()| false);
         }
         check_name("exchange", &spec.name)?;
         if let Some(alternate) = declaration.arguments.get("alternate-exchange").and_then(|name| name.as_str()) {
@@ -91,27 +91,29 @@ impl Hub {
         }
         vhost.authorize(actor, Right::Configure, Subject::Exchange, &name)?;
         let Ok(id) = vhost.exchange(&name) else { return Ok(false) };
-        if if_unused && !self.exchanges[&id].bindings().is_empty() {
+        if if_unused && !self.topology.require(id)?.bindings().is_empty() {
             refuse!(PreconditionFailed, "{named} in use");
         }
-        self.delete(Destination::Exchange(id));
+        self.change(Change::Exchange(id, None));
         Ok(true)
     }
 
-    /// Deletes a queue or an exchange, and the auto-delete exchanges that this leaves without a binding.
-    pub(super) fn delete(&mut self, first: Destination) {
-        let mut doomed = vec![first];
-        while let Some(next) = doomed.pop() {
-            let sources: Vec<ExchangeId> = self.sources(next).map(|source| source.id).collect();
-            self.change(match next {
-                Destination::Queue(id) => Change::Queue(id, None),
-                Destination::Exchange(id) => Change::Exchange(id, None),
-            });
-            doomed.extend(sources.into_iter().filter(|id| self.is_abandoned(*id)).map(Destination::Exchange));
-        }
+    /// The exchange of this name, if the actor has `right` on it.
+    pub fn find_exchange(&self, actor: Actor<'_>, right: Right, name: &str) -> Result<ExchangeId, Error> {
+        let vhost = self.vhost(actor.vhost)?;
+        vhost.authorize(actor, right, Subject::Exchange, name)?;
+        vhost.exchange(name)
     }
 
-    pub(super) fn is_abandoned(&self, id: ExchangeId) -> bool {
-        self.exchanges.get(&id).is_some_and(|exchange| exchange.spec.auto_delete && exchange.bindings().is_empty())
+    /// Refuses an actor whose topic permission on the exchange does not cover the routing key.
+    pub fn authorize_key(
+        &self,
+        actor: Actor<'_>,
+        right: Right,
+        id: ExchangeId,
+        routing_key: &[u8],
+    ) -> Result<(), Error> {
+        let Some(exchange) = self.exchange(id).filter(|exchange| exchange.is_topic()) else { return Ok(()) };
+        self.vhost(actor.vhost)?.authorize_topic(actor, right, &exchange.spec().name, routing_key)
     }
 }

@@ -1,126 +1,133 @@
-//! Everything but the connections: users, vhosts, exchanges and queues, and the commands that AMQP and HTTP share.
+//! Everything but the connections, and the commands that AMQP and HTTP share.
+//!
+//! The hub keeps no rule of its own. It looks up names, checks permissions, and hands each command to an owner.
 
-mod access;
+mod admin;
 mod bindings;
-mod change;
-mod checkpoint;
 mod exchanges;
-mod moves;
-mod publish;
+mod messages;
 mod queues;
-mod reads;
-mod recovery;
-mod replay;
 mod scheduled;
-mod visitors;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::BTreeMap;
 
 pub use self::bindings::BindingRequest;
 pub use self::exchanges::ExchangeDeclaration;
-pub use self::publish::Outcome;
-pub(crate) use self::publish::{Asked, Target};
-pub use self::queues::{Conditions, Fetched};
-pub(crate) use self::recovery::Recovery;
-pub use self::recovery::{BadRecord, stream_names};
-pub use self::replay::{Death, Fate, Order, Rehearsed, Skip};
-use self::visitors::Visits;
-use crate::access::{User, Vhost};
-use crate::context::Context;
+pub use self::messages::Fetched;
+pub(crate) use self::messages::{Asked, Target};
+pub use self::queues::Conditions;
+pub use self::scheduled::ScheduledName;
+use crate::access::{Access, User, Vhost, Visitors};
+use crate::budget::{Direction, Holder};
+use crate::context::{Context, SLICE_STEPS};
 use crate::counts::Lateness;
-use crate::error::{Error, refusal};
-use crate::ids::{ConnectionId, ExchangeId, Map, QueueId, StreamId, VhostId};
-use crate::message::Message;
-use crate::options::Options;
-use crate::queue::{Pacers, Queue, Seat};
-use crate::routing::{Destination, Exchange, Router};
-use crate::session::Orphans;
-use crate::storage::record::Record;
-use crate::storage::{BatchIndex, Keys};
+use crate::definitions::{Editor, IdCounter, Mode, Sweeps};
+use crate::error::Error;
+use crate::ids::{ExchangeId, QueueId, RequestId, VhostId};
+use crate::options::{Limits, Options};
+use crate::queue::{Controls, Queue, Queues};
+use crate::routing::{Destination, Exchange, Router, Sender, Topology};
+use crate::storage::record::Change;
+use crate::storage::{BatchIndex, KeyCache};
 use crate::time::Now;
+use crate::wait::{Wait, Waiter};
 
 /// The [parameter](Hub::parameters) that names the broker.
 pub const CLUSTER_NAME: &str = "cluster_name";
-/// Ids of things that are not journaled are taken too, so the journal hears of the counter this often.
-const IDS_PER_RECORD: u64 = 1 << 16;
 
 /// The state of a broker that does not depend on who is connected.
 pub struct Hub {
     pub(crate) context: Context,
-    users: BTreeMap<String, User>,
-    parameters: BTreeMap<String, String>,
-    vhosts: BTreeMap<VhostId, Vhost>,
-    vhost_ids: BTreeMap<String, VhostId>,
-    exchanges: Map<ExchangeId, Box<Exchange>>,
-    pub(crate) queues: Map<QueueId, Box<Queue>>,
-    /// Each destination with the exchanges that have a binding to it.
-    sources: BTreeSet<(Destination, ExchangeId)>,
-    /// The exclusive queues.
-    owned: BTreeSet<(ConnectionId, QueueId)>,
-    keys: Keys,
-    pub(crate) pacers: Pacers,
+    pub(crate) access: Access,
+    pub(crate) visitors: Visitors,
+    pub(crate) topology: Topology,
+    pub(crate) queues: Queues,
+    pub(crate) keys: KeyCache,
+    pub(crate) sweeps: Sweeps,
+    pub(crate) ids: IdCounter,
     router: Router,
-    /// The lanes that have taken the message being published. It only saves an allocation.
-    streams: Vec<StreamId>,
-    pub(crate) notices: VecDeque<Notice>,
-    /// What closed channels held, and is yet to be put back.
-    pub(crate) orphans: VecDeque<Orphans>,
-    visits: BTreeMap<String, Visits>,
-    /// Why publishers are held, if they are.
-    pub(crate) alarm: Option<String>,
-    next_id: u64,
-    /// Changes whenever a [`Target`] may have become wrong.
-    epoch: u64,
-    /// The definitions as a checkpoint stores them, until they change.
-    encoded: Option<Vec<u8>>,
 }
 
-/// Something that concerns connections, to be seen to before the next command.
-pub(crate) enum Notice {
-    /// The consumer's queue has been deleted.
-    Cancelled(Seat),
-    /// A direct reply for this channel.
-    Reply(ConnectionId, u16, Message),
-    /// The fate of the queue's newest message depends on whether a consumer takes it at once.
-    Urgent(QueueId),
-    /// Users, vhosts, permissions or policies have changed.
-    Review,
+/// All that has been made up to one moment, so that an answer can wait until it is safe and seen everywhere.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug)]
+pub struct Barrier {
+    batch: BatchIndex,
+    sweep: u64,
 }
 
 impl Hub {
-    pub(crate) fn new(options: Options) -> Self {
+    pub(crate) fn new(options: Options, limits: Limits) -> Self {
         Self {
-            context: Context::new(options),
-            users: BTreeMap::new(),
-            parameters: BTreeMap::new(),
-            vhosts: BTreeMap::new(),
-            vhost_ids: BTreeMap::new(),
-            exchanges: Map::default(),
-            queues: Map::default(),
-            sources: BTreeSet::new(),
-            owned: BTreeSet::new(),
-            keys: Keys::default(),
-            pacers: Pacers::default(),
+            context: Context::new(options, limits),
+            access: Access::default(),
+            visitors: Visitors::default(),
+            topology: Topology::default(),
+            queues: Queues::default(),
+            keys: KeyCache::default(),
+            sweeps: Sweeps::default(),
+            ids: IdCounter::default(),
             router: Router::default(),
-            streams: Vec::new(),
-            notices: VecDeque::new(),
-            orphans: VecDeque::new(),
-            visits: BTreeMap::new(),
-            alarm: None,
-            next_id: 1,
-            epoch: 0,
-            encoded: None,
         }
+    }
+
+    pub(crate) fn editor(&mut self, mode: Mode) -> Editor<'_> {
+        let Self { context, access, visitors, topology, queues, sweeps, ids, router, .. } = self;
+        Editor { mode, access, visitors, topology, queues, router, sweeps, ids, context }
+    }
+
+    #[inline]
+    pub(crate) fn sender(&mut self) -> Sender<'_> {
+        let Self { context, access, topology, queues, keys, router, .. } = self;
+        Sender { access, topology, queues, keys, router, context }
+    }
+
+    /// Makes a change that has been checked.
+    pub(crate) fn change(&mut self, change: Change) {
+        self.editor(Mode::Command).change(change);
     }
 
     fn new_id(&mut self) -> u64 {
-        self.next_id += 1;
-        if self.next_id.is_multiple_of(IDS_PER_RECORD) {
-            self.context.journal.write(&Record::NextId(self.next_id));
-        }
-        self.next_id - 1
+        self.ids.draw(&mut self.context.journal)
     }
 
+    /// The waiter has gone, or has nothing more to wait for.
+    pub(crate) fn forget(&mut self, waiter: Waiter) {
+        self.context.forget(waiter);
+        self.keys.release(waiter);
+    }
+
+    /// The changes that make the present definitions out of none, each after those that it refers to.
+    pub(crate) fn definitions(&self) -> impl Iterator<Item = Change> {
+        let exchanges = || self.topology.ids().into_iter().filter_map(|id| self.exchange(id));
+        let declared = exchanges().map(|exchange| Change::Exchange(exchange.id(), Some(exchange.spec().clone())));
+        let queues = self.queues.ids().into_iter().filter_map(|id| self.queue(id)).flat_map(|queue| {
+            let controls = Some(queue.controls()).filter(|controls| **controls != Controls::default());
+            let controlled = controls.map(|controls| Change::Controls(queue.id(), controls.clone()));
+            [Change::Queue(queue.id(), Some(queue.spec().clone()))].into_iter().chain(controlled)
+        });
+        let bound = exchanges().flat_map(|exchange| {
+            exchange.bindings().iter().map(|binding| Change::Bound(exchange.id(), binding.clone()))
+        });
+        self.access.definitions().chain(declared).chain(queues).chain(bound)
+    }
+
+    /// Makes a hub with the same definitions and no messages. The slow half of that needs no access to this one.
+    pub fn copy_definitions(&self) -> impl FnOnce() -> Self + Send + use<> {
+        let (options, limits) = (self.context.options.clone(), self.context.limits.clone());
+        let definitions: Vec<Change> = self.definitions().collect();
+        move || {
+            let mut copy = Self::new(options, limits);
+            for change in definitions {
+                copy.editor(Mode::Restore).change(change);
+            }
+            copy
+        }
+    }
+}
+
+/// What it tells about itself.
+impl Hub {
     /// The time that the broker was last given.
     pub fn now(&self) -> Now {
         self.context.now
@@ -133,20 +140,12 @@ impl Hub {
 
     /// The name that clients are told.
     pub fn cluster_name(&self) -> &str {
-        self.parameters.get(CLUSTER_NAME).map_or("weirmq", String::as_str)
+        self.parameters().get(CLUSTER_NAME).map_or("weirmq", String::as_str)
     }
 
     /// Why publishers are held, if they are.
     pub fn alarm(&self) -> Option<&str> {
-        self.alarm.as_deref()
-    }
-
-    /// Has the journal synced at once, and returns the batch that holds everything so far.
-    #[inline]
-    pub fn await_sync(&mut self) -> BatchIndex {
-        let head = self.context.journal.head();
-        self.context.journal.wait_for(head);
-        head
+        self.context.alarm.as_deref()
     }
 
     /// How late timers have fired.
@@ -156,53 +155,115 @@ impl Hub {
 
     /// The users, by name.
     pub fn users(&self) -> &BTreeMap<String, User> {
-        &self.users
+        self.access.users()
     }
 
     /// The broker-wide values, by name.
     pub fn parameters(&self) -> &BTreeMap<String, String> {
-        &self.parameters
+        self.access.parameters()
     }
 
     /// The vhosts, in order of name.
     pub fn vhosts(&self) -> impl Iterator<Item = &Vhost> {
-        self.vhost_ids.values().map(|id| &self.vhosts[id])
+        self.access.vhosts()
     }
 
     /// The vhost of this name, or a 404.
     pub fn vhost_named(&self, name: &str) -> Result<&Vhost, Error> {
-        self.vhost(*self.vhost_ids.get(name).ok_or_else(|| refusal!(NotFound, "vhost {name} not found"))?)
+        self.access.vhost_named(name)
     }
 
     /// The vhost with this id, or a 404.
     #[inline]
     pub fn vhost(&self, id: VhostId) -> Result<&Vhost, Error> {
-        self.vhosts.get(&id).ok_or_else(|| refusal!(NotFound, "the vhost has been deleted"))
-    }
-
-    pub(crate) fn vhost_mut(&mut self, id: VhostId) -> Option<&mut Vhost> {
-        self.vhosts.get_mut(&id)
+        self.access.vhost(id)
     }
 
     /// The queue with this id, unless it has been deleted.
     pub fn queue(&self, id: QueueId) -> Option<&Queue> {
-        self.queues.get(&id).map(Box::as_ref)
+        self.queues.get(id)
     }
 
     /// The deliveries per second that a queue's rate limit allows, and whether it holds a message back now.
     pub fn allowance(&self, queue: &Queue) -> Option<(f64, bool)> {
-        self.pacers.allowance(queue.pacer, queue.id)
+        self.queues.allowance(queue)
     }
 
     /// The exchange with this id, unless it has been deleted.
     pub fn exchange(&self, id: ExchangeId) -> Option<&Exchange> {
-        self.exchanges.get(&id).map(Box::as_ref)
+        self.topology.get(id)
     }
 
     /// The exchanges that have a binding to `destination`.
     pub fn sources(&self, destination: Destination) -> impl Iterator<Item = &Exchange> {
-        let sources = self.sources.range((destination, ExchangeId(0))..=(destination, ExchangeId(u64::MAX)));
-        sources.map(|(_, source)| &*self.exchanges[source])
+        self.topology.sources(destination)
+    }
+
+    /// The name of a queue or an exchange, unless it has been deleted.
+    pub fn name_of(&self, destination: Destination) -> Option<&str> {
+        Some(match destination {
+            Destination::Queue(id) => &self.queue(id)?.spec().name,
+            Destination::Exchange(id) => &self.exchange(id)?.spec().name,
+        })
+    }
+}
+
+/// Commands that come from outside a connection, and may have to wait.
+impl Hub {
+    /// Names a command for as long as it is being tried. [Close](Self::close_request) it afterwards.
+    #[doc(hidden)]
+    pub fn open_request(&mut self) -> RequestId {
+        self.context.next_request()
+    }
+
+    /// Gives a request a slice for its next try.
+    #[doc(hidden)]
+    pub fn begin_try(&mut self, request: RequestId) {
+        self.context.memory.unpin(Waiter::Request(request));
+        self.context.begin_slice(SLICE_STEPS);
+    }
+
+    /// Has the request [woken](crate::Broker::take_woken_requests) when what it waits for has happened.
+    #[doc(hidden)]
+    pub fn wait(&mut self, request: RequestId, wait: Wait) {
+        self.context.wait(Waiter::Request(request), wait);
+    }
+
+    /// Gives up all that was set aside for a request.
+    #[doc(hidden)]
+    pub fn close_request(&mut self, request: RequestId) {
+        self.forget(Waiter::Request(request));
+    }
+
+    /// Makes the request's share of the memory budget at least this large.
+    #[doc(hidden)]
+    pub fn try_reserve(&mut self, request: RequestId, direction: Direction, bytes: usize) -> Result<(), Wait> {
+        self.context.reserve(Holder::Step(Waiter::Request(request), direction), bytes)
+    }
+
+    /// Says how much memory the request really holds. It never waits.
+    #[doc(hidden)]
+    pub fn resize_share(&mut self, request: RequestId, direction: Direction, bytes: usize) {
+        self.context.set_share(Holder::Step(Waiter::Request(request), direction), bytes);
+    }
+
+    /// Has the journal synced at once, and returns the batch that holds everything so far.
+    #[inline]
+    pub fn await_sync(&mut self) -> BatchIndex {
+        self.context.journal.hurry_all()
+    }
+
+    /// Stands for everything so far.
+    #[doc(hidden)]
+    pub fn barrier(&mut self) -> Barrier {
+        Barrier { batch: self.await_sync(), sweep: self.sweeps.last_number() }
+    }
+
+    /// Fails until all before the barrier is synced, and its changes have reached all that they concern.
+    #[doc(hidden)]
+    pub fn try_pass(&mut self, barrier: Barrier) -> Result<(), Wait> {
+        self.context.journal.require_synced(barrier.batch)?;
+        self.sweeps.require_ended(barrier.sweep)
     }
 }
 

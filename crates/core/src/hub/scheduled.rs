@@ -2,96 +2,110 @@
 
 use super::Hub;
 use crate::access::{Actor, Right};
-use crate::error::{Error, Failure, refuse};
-use crate::ids::ExchangeId;
+use crate::error::{CommandError, Error, refuse};
+use crate::ids::{ExchangeId, RequestId};
 use crate::message::Message;
-use crate::schedule::Ticket;
-use crate::settings::Subject;
-use crate::storage::{Key, TimerKey};
+use crate::routing::{Extras, Needs, Route};
+use crate::schedule::{self, ScheduleEntry};
+use crate::storage::{Key, KeyCache, KeyEntry, Lookup, TimerKey};
 use crate::time::{MAX_DELAY_MS, Timestamp};
+use crate::wait::{Traffic, Wait, Waiter};
+
+const MAX_ID_BYTES: usize = 255;
+
+/// A scheduled message, by the names that an operator knows.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug)]
+pub struct ScheduledName<'a> {
+    /// The exchange that holds it.
+    pub exchange: &'a str,
+    /// Its `x-schedule-id`.
+    pub id: &'a str,
+}
 
 impl Hub {
-    /// The exchange of this name, if the actor has `right` on it.
-    pub fn find_exchange(&self, actor: Actor<'_>, right: Right, name: &str) -> Result<ExchangeId, Error> {
-        let vhost = self.vhost(actor.vhost)?;
-        vhost.authorize(actor, right, Subject::Exchange, name)?;
-        vhost.exchange(name)
-    }
-
-    /// The exchange and the timer of the pending message with this id. One that is already due is a 404: too late.
-    pub fn find_scheduled(
+    /// The exchange and the timer of a pending message. One that is already due is a 404: too late.
+    #[doc(hidden)]
+    pub fn try_find_scheduled(
         &mut self,
+        request: RequestId,
         actor: Actor<'_>,
         right: Right,
-        name: &str,
-        id: &str,
-    ) -> Result<(ExchangeId, TimerKey), Failure> {
-        let exchange = &self.exchanges[&self.find_exchange(actor, right, name)?];
-        let (key, now) = (Key::schedule(exchange.id, id.as_bytes()), self.context.now.wall);
-        let entry = if id.len() <= 255 { self.keys.get(&key, now)? } else { None };
-        let ticket = entry.and_then(Ticket::from_entry).filter(|ticket| exchange.schedule.is_pending(ticket.timer));
-        let Some(ticket) = ticket else {
-            if right == Right::Write && id.len() <= 255 && exchange.schedule.is_behind(now) {
-                self.keys.erase(key, &mut self.context);
+        ScheduledName { exchange, id }: ScheduledName<'_>,
+    ) -> Result<(ExchangeId, TimerKey), CommandError> {
+        let exchange = self.topology.require(self.find_exchange(actor, right, exchange)?)?;
+        let (key, waiter, now) =
+            (Key::schedule(exchange.id(), id.as_bytes()), Waiter::Request(request), self.now().wall);
+        let entry = match self.keys.get(waiter, &key, now) {
+            _ if id.len() > MAX_ID_BYTES => refuse!(NotFound, "no message with the id '{id}' is pending"),
+            Lookup::Known(entry) => entry.and_then(ScheduleEntry::from_entry),
+            Lookup::Unreadable(reason) => return Err(KeyCache::unreadable(reason).into()),
+            Lookup::Reading(lookup) => return Err(Wait::Keys(lookup).into()),
+            Lookup::Unknown => {
+                return Err(self.sender().request(waiter, Needs { keys: vec![key], lookup: None }).into());
+            }
+        };
+        let Some(entry) = entry.filter(|entry| exchange.schedule().is_pending(entry.timer)) else {
+            if right == Right::Write && exchange.schedule().is_behind(now) {
+                self.keys.put(key, KeyEntry::erased(now), &mut self.context);
             }
             refuse!(NotFound, "no message with the id '{id}' is pending");
         };
-        let (found, routing_key) = ((exchange.id, ticket.timer), ticket.routing_key.to_vec());
-        self.authorize_key(actor, right, found.0, &routing_key)?;
-        Ok(found)
+        self.authorize_key(actor, right, exchange.id(), entry.routing_key)?;
+        Ok((exchange.id(), entry.timer))
     }
 
-    /// Refuses an actor whose topic permission on the exchange does not cover the routing key.
-    pub fn authorize_key(
-        &self,
+    /// Cancels a pending message.
+    #[doc(hidden)]
+    pub fn try_cancel_scheduled(
+        &mut self,
+        request: RequestId,
         actor: Actor<'_>,
-        right: Right,
-        id: ExchangeId,
-        routing_key: &[u8],
-    ) -> Result<(), Error> {
-        let Some(exchange) = self.exchanges.get(&id).filter(|exchange| exchange.is_topic()) else { return Ok(()) };
-        self.vhost(actor.vhost)?.authorize_topic(actor, right, &exchange.spec.name, routing_key)
-    }
-
-    /// Cancels the pending message with this id.
-    pub fn cancel_scheduled(&mut self, actor: Actor<'_>, name: &str, id: &str) -> Result<(), Failure> {
-        let (exchange, timer) = self.find_scheduled(actor, Right::Write, name, id)?;
-        self.exchanges.get_mut(&exchange).expect("it has just been found").schedule.remove(timer, &mut self.context);
+        name: ScheduledName<'_>,
+    ) -> Result<(), CommandError> {
+        let (id, timer) = self.try_find_scheduled(request, actor, Right::Write, name)?;
+        if let Some(exchange) = self.topology.get_mut(id) {
+            exchange.schedule_mut().remove(timer, &mut self.context);
+        }
         Ok(())
     }
 
     /// Gives a message that has been read another due time. Returns false if its id has come to name another since.
-    pub fn reschedule(
+    #[doc(hidden)]
+    pub fn try_reschedule(
         &mut self,
+        request: RequestId,
         actor: Actor<'_>,
-        name: &str,
-        id: &str,
+        name: ScheduledName<'_>,
         (read, message): (TimerKey, &Message),
         due: Timestamp,
-    ) -> Result<bool, Failure> {
-        let (exchange, timer) = self.find_scheduled(actor, Right::Write, name, id)?;
-        let now = self.context.now.wall;
+    ) -> Result<bool, CommandError> {
+        let (exchange, old_timer) = self.try_find_scheduled(request, actor, Right::Write, name)?;
+        let now = self.now().wall;
         if due > now.after(MAX_DELAY_MS) {
             refuse!(PreconditionFailed, "the due time is beyond the limit of 10 years");
-        } else if timer != read {
+        } else if old_timer != read {
             return Ok(false);
-        } else if self.context.is_swamped() {
-            return Err(Failure::Stalled);
         }
-        let schedule = &mut self.exchanges.get_mut(&exchange).expect("it has just been found").schedule;
-        schedule.remove(timer, &mut self.context);
-        let ticket = Ticket {
-            timer: schedule.add(due.max(now), message.clone(), &mut self.context),
-            routing_key: message.routing_key(),
+        self.context.require_room(Traffic::Move)?;
+        let timer = schedule::timer(due.max(now), self.topology.require(exchange)?.schedule().next_sequence());
+        let entry = ScheduleEntry { timer, routing_key: message.routing_key() }.to_entry();
+        let extras = Extras {
+            cancels: vec![(exchange, old_timer)],
+            holds: vec![(exchange, timer, message.clone())],
+            keys: vec![(Key::schedule(exchange, name.id.as_bytes()), entry)],
+            ..Extras::default()
         };
-        self.keys.put(Key::schedule(exchange, id.as_bytes()), ticket.to_entry(), &mut self.context);
+        self.sender().apply(Route { extras: Some(Box::new(extras)), ..Route::default() }, message);
         Ok(true)
     }
 
     /// Cancels all the pending messages of an exchange.
     pub fn purge_scheduled(&mut self, actor: Actor<'_>, name: &str) -> Result<(), Error> {
-        let exchange = self.find_exchange(actor, Right::Write, name)?;
-        self.exchanges.get_mut(&exchange).expect("it has just been found").schedule.purge(&mut self.context);
+        let id = self.find_exchange(actor, Right::Write, name)?;
+        if let Some(exchange) = self.topology.get_mut(id) {
+            exchange.schedule_mut().purge(&mut self.context);
+        }
         Ok(())
     }
 }

@@ -3,60 +3,81 @@
 use roaring::RoaringTreemap;
 
 use super::Reason;
-use super::expiry::Outline;
-use super::lane::{Lane, LaneState};
+use super::lane::{Arrival, Lane, LaneState, Return};
 use crate::context::Context;
-use crate::error::Stall;
-use crate::ids::{Position, QueueId, StreamId};
-use crate::message::Message;
+use crate::ids::{Position, QueueId, SeriesId};
+use crate::invariants::{Checked, invariant};
+use crate::routing::Destination;
 use crate::storage::record::Record;
-use crate::time::Timestamp;
+use crate::storage::{Frozen, SeriesCut};
+use crate::wait::Wait;
 
 /// A message that is being taken from its place.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Leaving {
-    pub(crate) position: Position,
-    pub(crate) bytes: u32,
+pub(super) struct Leaving {
+    pub(super) position: Position,
+    pub(super) bytes: u32,
     /// Whether it is out with a consumer, as opposed to waiting.
-    pub(crate) is_out: bool,
+    pub(super) is_out: bool,
+}
+
+/// What time has done to a queue.
+pub(super) enum Fired {
+    /// Nothing is due.
+    Nothing,
+    /// A retry wait has ended, or a timer no longer applied.
+    Timer,
+    Expired(Leaving),
+    /// What is due is the expiry of a message that has yet to be offered.
+    Spared,
 }
 
 /// A sum of bodies.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Weight {
-    pub(super) bytes: u64,
+struct BodyBytes {
+    all: u64,
     /// Of those messages that survive a restart.
-    pub(super) durable_bytes: u64,
+    durable: u64,
 }
 
-impl Weight {
+impl BodyBytes {
     #[inline]
-    fn add(&mut self, bytes: u64, durable: bool) {
-        self.bytes += bytes;
-        self.durable_bytes += if durable { bytes } else { 0 };
+    fn add(&mut self, bytes: u64, is_durable: bool) {
+        self.all += bytes;
+        self.durable += if is_durable { bytes } else { 0 };
     }
 
     /// It saturates because a salvage may have lost the record that added the bytes.
     #[inline]
-    fn subtract(&mut self, bytes: u64, durable: bool) {
-        self.bytes = self.bytes.saturating_sub(bytes);
-        self.durable_bytes = self.durable_bytes.saturating_sub(if durable { bytes } else { 0 });
+    fn subtract(&mut self, bytes: u64, is_durable: bool) {
+        self.all = self.all.saturating_sub(bytes);
+        self.durable = self.durable.saturating_sub(if is_durable { bytes } else { 0 });
     }
 }
 
 pub(crate) struct Backlog {
     queue: QueueId,
     durable: bool,
-    /// By priority, up to the highest that has been used.
+    /// Whether the next checkpoint has it on its list.
+    is_changed: bool,
+    /// One for each priority that has been used, the lowest first.
     lanes: Vec<Lane>,
-    pub(super) waiting: Weight,
-    pub(super) out: Weight,
-    pub(super) out_count: u64,
+    waiting: BodyBytes,
+    out: BodyBytes,
+    out_count: u64,
 }
 
 impl Backlog {
     pub(super) fn new(queue: QueueId, durable: bool) -> Self {
-        Self { queue, durable, lanes: Vec::new(), waiting: Weight::default(), out: Weight::default(), out_count: 0 }
+        Self {
+            queue,
+            durable,
+            is_changed: false,
+            lanes: Vec::new(),
+            waiting: BodyBytes::default(),
+            out: BodyBytes::default(),
+            out_count: 0,
+        }
     }
 
     #[inline]
@@ -69,19 +90,27 @@ impl Backlog {
         &mut self.lanes
     }
 
-    #[inline]
-    pub(crate) fn lane(&mut self, priority: u8) -> &mut Lane {
-        if self.lanes.len() <= priority.into() {
-            self.add_lanes(priority);
-        }
-        &mut self.lanes[usize::from(priority)]
+    pub(crate) fn find_lane(&self, priority: u8) -> Option<&Lane> {
+        self.lanes.get(self.lanes.binary_search_by_key(&priority, Lane::priority).ok()?)
     }
 
-    #[cold]
-    fn add_lanes(&mut self, highest: u8) {
-        let lanes = (self.lanes.len() as u8..=highest).map(|priority| self.queue.stream(priority));
-        self.lanes.reserve_exact(lanes.len());
-        self.lanes.extend(lanes.map(|stream| Lane::new(stream, self.durable)));
+    /// The lane of this priority, which is made if it is missing.
+    #[inline]
+    pub(crate) fn lane(&mut self, priority: u8) -> &mut Lane {
+        let index = match self.lanes.first() {
+            Some(first) if first.priority() == priority => 0,
+            _ => self.find_or_add_lane(priority),
+        };
+        &mut self.lanes[index]
+    }
+
+    #[inline(never)]
+    fn find_or_add_lane(&mut self, priority: u8) -> usize {
+        self.lanes.binary_search_by_key(&priority, Lane::priority).unwrap_or_else(|index| {
+            self.lanes.reserve_exact(1);
+            self.lanes.insert(index, Lane::new(self.queue.series(priority), self.durable));
+            index
+        })
     }
 
     /// The sum of `count` over the lanes.
@@ -90,169 +119,247 @@ impl Backlog {
         self.lanes.iter().map(count).sum()
     }
 
-    /// Appends a message. If it is `durable`, the caller journals it next.
     #[inline]
-    pub(crate) fn push(
-        &mut self,
-        priority: u8,
-        message: Message,
-        at: Timestamp,
-        durable: bool,
-        shared: bool,
-        context: &mut Context,
-    ) -> Position {
-        self.waiting.add(message.body().len() as u64, durable);
-        Position::new(priority, self.lane(priority).push(message, at, durable, shared, context))
+    pub(super) fn waiting_count(&self) -> u64 {
+        self.sum(Lane::waiting)
+    }
+
+    #[inline]
+    pub(super) fn dead_count(&self) -> u64 {
+        self.sum(|lane| lane.dead().len())
+    }
+
+    #[inline]
+    pub(super) fn out_count(&self) -> u64 {
+        self.out_count
+    }
+
+    #[inline]
+    pub(super) fn waiting_bytes(&self) -> u64 {
+        self.waiting.all
+    }
+
+    pub(super) fn out_bytes(&self) -> u64 {
+        self.out.all
+    }
+
+    /// The sum of the bodies that a restart finds in the queue.
+    pub(super) fn durable_bytes(&self) -> u64 {
+        self.waiting.durable + self.out.durable
+    }
+
+    /// Lists the queue for the next checkpoint.
+    #[inline]
+    pub(crate) fn note_change(&mut self, context: &mut Context) {
+        if !self.is_changed {
+            self.is_changed = true;
+            context.changes.list_contents(Destination::Queue(self.queue));
+        }
+    }
+
+    /// Appends a message.
+    #[inline]
+    pub(crate) fn push(&mut self, priority: u8, arrival: Arrival, context: &mut Context) -> Position {
+        self.note_change(context);
+        self.waiting.add(arrival.message.body().len() as u64, arrival.is_durable);
+        Position::new(priority, self.lane(priority).push(arrival, context))
+    }
+
+    /// Fails unless a recovery would know that the message may have been delivered.
+    #[inline]
+    pub(super) fn prepare_delivery(&mut self, position: Position, context: &mut Context) -> Result<(), Wait> {
+        self.note_change(context);
+        self.lane(position.lane()).prepare_delivery(position.sequence(), context)
     }
 
     #[inline]
     pub(super) fn hand_out(&mut self, position: Position, bytes: u32, context: &mut Context) {
         let lane = self.lane(position.lane());
-        let durable = lane.is_durable(position.sequence());
+        let is_durable = lane.is_durable(position.sequence());
         lane.hand_out(position.sequence(), context);
-        self.waiting.subtract(bytes.into(), durable);
-        self.out.add(bytes.into(), durable);
+        self.waiting.subtract(bytes.into(), is_durable);
+        self.out.add(bytes.into(), is_durable);
         self.out_count += 1;
     }
 
     /// Takes the message out of the sums, and returns whether the journal knows of it.
     #[inline]
-    fn take(&mut self, Leaving { position, bytes, is_out }: Leaving) -> bool {
-        let durable = self.lane(position.lane()).is_durable(position.sequence());
-        self.out_count -= u64::from(is_out);
-        if is_out { &mut self.out } else { &mut self.waiting }.subtract(bytes.into(), durable);
-        durable
+    fn take(&mut self, Leaving { position, bytes, is_out }: Leaving, context: &mut Context) -> bool {
+        self.note_change(context);
+        let is_durable = self.lane(position.lane()).is_durable(position.sequence());
+        if is_out {
+            self.out_count -= 1;
+            self.out.subtract(bytes.into(), is_durable);
+        } else {
+            self.waiting.subtract(bytes.into(), is_durable);
+        }
+        is_durable
     }
 
-    /// A message that was out counts as waiting again. Returns whether the journal knows of it.
-    pub(super) fn take_back(&mut self, leaving: Leaving) -> bool {
-        let durable = self.take(leaving);
-        self.waiting.add(leaving.bytes.into(), durable);
-        durable
+    /// A message that was out waits again. `is_counted` says whether its queue keeps the attempts across a restart.
+    pub(super) fn put_back(&mut self, leaving: Leaving, how: Return, is_counted: bool, context: &mut Context) {
+        let (series, sequence) = (self.queue.series(leaving.position.lane()), leaving.position.sequence());
+        let is_durable = self.take(leaving, context);
+        self.waiting.add(leaving.bytes.into(), is_durable);
+        self.lane(series.lane()).put_back(sequence, how, context);
+        if is_durable && is_counted {
+            let Return { attempts, is_lost, retry_at } = how;
+            context.journal.write(&Record::Returned { series, sequence, attempts, lost: is_lost, retry_at });
+        }
     }
 
     #[inline]
     pub(super) fn remove(&mut self, leaving: Leaving, context: &mut Context) {
         let (sequence, bytes) = (leaving.position.sequence(), leaving.bytes.into());
-        if self.take(leaving) {
-            context.journal.removed(self.queue.stream(leaving.position.lane()), sequence, bytes);
+        if self.take(leaving, context) {
+            context.journal.removed(self.queue.series(leaving.position.lane()), sequence, bytes);
         }
         self.lane(leaving.position.lane()).remove(sequence, bytes, context);
     }
 
-    pub(super) fn doom(&mut self, leaving: Leaving, reason: Reason, context: &mut Context) {
-        let (stream, sequence) = (self.queue.stream(leaving.position.lane()), leaving.position.sequence());
-        if self.take(leaving) {
-            context.journal.write(&Record::Doomed { stream, sequence, reason, bytes: leaving.bytes.into() });
+    pub(super) fn mark_dead(&mut self, leaving: Leaving, reason: Reason, context: &mut Context) {
+        let (series, sequence) = (self.queue.series(leaving.position.lane()), leaving.position.sequence());
+        if self.take(leaving, context) {
+            context.journal.write(&Record::Died { series, sequence, reason, bytes: leaving.bytes.into() });
         }
-        self.lane(stream.lane()).doom(sequence, reason);
+        self.lane(series.lane()).mark_dead(sequence, reason);
     }
 
-    /// Removes a doomed message of this size, which the sums no longer include.
-    pub(super) fn bury(&mut self, position: Position, bytes: u64, context: &mut Context) {
+    /// Removes a dead message of this size, which the sums no longer include.
+    pub(super) fn remove_dead(&mut self, position: Position, bytes: u64, context: &mut Context) {
+        self.note_change(context);
         let lane = self.lane(position.lane());
         if lane.is_durable(position.sequence()) {
-            context.journal.removed(lane.stream(), position.sequence(), 0);
+            context.journal.removed(lane.series(), position.sequence(), 0);
         }
         lane.remove(position.sequence(), bytes, context);
     }
 
     pub(super) fn purge(&mut self, context: &mut Context) {
-        let mut durable_bytes = std::mem::take(&mut self.waiting).durable_bytes;
+        self.note_change(context);
+        let mut durable_bytes = std::mem::take(&mut self.waiting).durable;
         for lane in self.lanes.iter_mut().filter(|lane| lane.waiting() > 0) {
             lane.purge(std::mem::take(&mut durable_bytes), context);
         }
     }
 
     /// The message that a length limit drops next: the oldest of the lowest priority.
-    pub(super) fn least(&mut self, context: &mut Context) -> Result<Option<Leaving>, Stall> {
+    pub(super) fn least(&mut self, context: &mut Context) -> Result<Option<Leaving>, Wait> {
         let Some(lane) = self.lanes.iter_mut().find(|lane| lane.waiting() > 0) else { return Ok(None) };
-        let head = lane.head(context)?;
-        Ok(head.map(|Outline { sequence, bytes, .. }| Leaving {
-            position: lane.position(sequence),
-            bytes,
-            is_out: false,
-        }))
+        let Some(head) = lane.head(context)? else { return Ok(None) };
+        Ok(Some(Leaving { position: lane.position(head.sequence), bytes: head.bytes, is_out: false }))
     }
 
-    /// Fires the earliest timer or deadline that has come, over all lanes. The inner value is a message that expired.
+    /// Fires the earliest timer or deadline that has come, over all lanes.
     #[inline]
     pub(super) fn fire(
         &mut self,
         ttl_ms: Option<u64>,
+        spares_arriving: bool,
         context: &mut Context,
-    ) -> Result<Option<Option<Leaving>>, Stall> {
-        // Every lane is asked, even after one has stalled, so that their reads run together.
-        let mut earliest = Ok(None);
-        for (index, lane) in self.lanes.iter_mut().enumerate() {
-            match (lane.due(ttl_ms, context), earliest) {
-                (Err(Stall), _) => earliest = Err(Stall),
-                (Ok(Some((at, due))), Ok(known)) if known.is_none_or(|(known_at, _, _)| at < known_at) => {
-                    earliest = Ok(Some((at, due, index)));
+    ) -> Result<Fired, Wait> {
+        // Every lane is asked, even after one has to wait, so that their reads run together.
+        let (mut earliest, mut wait) = (None, None);
+        context.steps += self.lanes.len() as u64 / 8;
+        for lane in &mut self.lanes {
+            match lane.due(ttl_ms, context) {
+                Err(reason) => wait = Some(reason),
+                Ok(Some((at, due))) if earliest.as_ref().is_none_or(|(known_at, _, _)| at < *known_at) => {
+                    earliest = Some((at, due, lane));
                 }
-                _ => {}
+                Ok(_) => {}
             }
         }
-        let Some((at, due, index)) = earliest? else { return Ok(None) };
+        if let Some(wait) = wait {
+            return Err(wait);
+        }
+        let Some((at, due, lane)) = earliest else { return Ok(Fired::Nothing) };
+        if spares_arriving && lane.expires_arriving(due) {
+            return Ok(Fired::Spared);
+        }
         context.lateness.record(at, context.now.wall);
-        let lane = &mut self.lanes[index];
-        let expired = lane.fire(due, context);
-        Ok(Some(expired.map(|(sequence, bytes)| Leaving { position: lane.position(sequence), bytes, is_out: false })))
+        let fired = match lane.fire(due, context) {
+            Some((sequence, bytes)) => {
+                Fired::Expired(Leaving { position: lane.position(sequence), bytes, is_out: false })
+            }
+            None => Fired::Timer,
+        };
+        self.note_change(context);
+        Ok(fired)
     }
 
-    /// The first doomed message from `start` on, lane by lane.
-    pub(super) fn doomed_from(&self, start: Position) -> Option<Position> {
-        self.lanes.iter().enumerate().skip(start.lane().into()).find_map(|(index, lane)| {
-            let from = if index == start.lane().into() { start.sequence() } else { 0 };
-            lane.doomed().iter_from(from).next().map(|sequence| lane.position(sequence))
-        })
+    pub(super) fn check(&self) -> Checked {
+        self.lanes.iter().try_for_each(Lane::check)?;
+        let (queue, out) = (self.queue, self.sum(Lane::out));
+        invariant!(out == self.out_count, "{queue:?} has {out} messages out, and counts {}", self.out_count);
+        invariant!(out > 0 || self.out.all == 0, "{queue:?} has bytes out without a message");
+        invariant!(self.waiting_count() > 0 || self.waiting.all == 0, "{queue:?} has bytes waiting without a message");
+        Ok(())
+    }
+}
+
+/// Checkpoints.
+impl Backlog {
+    /// Appends the records that a restart needs, and sets what is fresh aside.
+    pub(crate) fn freeze(&mut self, records: &mut Vec<u8>, series: &mut Vec<SeriesCut>) {
+        self.is_changed = false;
+        series.extend(self.lanes.iter_mut().map(|lane| lane.freeze(records)));
+        if self.durable_bytes() > 0 {
+            Record::QueueBytes { queue: self.queue, bytes: self.durable_bytes() }.append_to(records);
+        }
     }
 
-    /// The sum of the bodies that a restart finds in the queue.
-    pub(crate) fn durable_bytes(&self) -> u64 {
-        self.waiting.durable_bytes + self.out.durable_bytes
+    /// The checkpoint is on disk. Returns whether timers have gone there.
+    pub(crate) fn checkpoint_written(&mut self, frozen: &mut Frozen) -> bool {
+        self.lanes.iter_mut().fold(false, |had_timers, lane| lane.checkpoint_written(frozen) | had_timers)
+    }
+
+    pub(crate) fn thaw(&mut self, context: &mut Context) {
+        self.note_change(context);
+        for lane in &mut self.lanes {
+            lane.thaw(context);
+        }
+    }
+
+    /// Lets go of everything, because the queue is being deleted.
+    pub(super) fn abandon(&mut self, context: &mut Context) {
+        if !self.lanes.is_empty() {
+            context.changes.drop_contents(Destination::Queue(self.queue), self.lanes.iter().map(Lane::series));
+        }
+        for lane in &mut self.lanes {
+            lane.abandon(context);
+        }
     }
 }
 
 /// Replay. Nothing is out then, every message is durable, and nothing is journaled.
 impl Backlog {
-    pub(crate) fn restore_lane(&mut self, stream: StreamId, state: LaneState) {
-        *self.lane(stream.lane()) = Lane::restored(stream, true, state);
+    pub(crate) fn restore_lane(&mut self, series: SeriesId, state: LaneState) {
+        *self.lane(series.lane()) = Lane::restored(series, true, state);
     }
 
     pub(crate) fn restore_bytes(&mut self, bytes: u64) {
-        self.waiting = Weight { bytes, durable_bytes: bytes };
+        self.waiting = BodyBytes { all: bytes, durable: bytes };
     }
 
-    pub(crate) fn replay_removal(
-        &mut self,
-        stream: StreamId,
-        first: u64,
-        count: u64,
-        bytes: u64,
-        context: &mut Context,
-    ) {
+    pub(crate) fn replay_removal(&mut self, first: Position, count: u64, bytes: u64, context: &mut Context) {
         self.waiting.subtract(bytes, true);
-        let lane = self.lane(stream.lane());
-        (first..first.saturating_add(count)).for_each(|sequence| lane.remove(sequence, bytes / count, context));
+        let lane = self.lane(first.lane());
+        for sequence in first.sequence()..first.sequence().saturating_add(count).min(lane.next()) {
+            lane.remove(sequence, bytes / count, context);
+        }
     }
 
-    pub(crate) fn replay_purge(
-        &mut self,
-        stream: StreamId,
-        sequences: &RoaringTreemap,
-        bytes: u64,
-        context: &mut Context,
-    ) {
+    pub(crate) fn replay_purge(&mut self, priority: u8, sequences: &RoaringTreemap, bytes: u64, context: &mut Context) {
         self.waiting.subtract(bytes, true);
-        self.lane(stream.lane()).remove_all(sequences, context);
+        self.lane(priority).remove_all(sequences, context);
     }
 
-    pub(crate) fn replay_doom(&mut self, stream: StreamId, sequence: u64, reason: Reason, bytes: u64) {
+    pub(crate) fn replay_death(&mut self, position: Position, reason: Reason, bytes: u64) {
         self.waiting.subtract(bytes, true);
-        let lane = self.lane(stream.lane());
-        if lane.is_live(sequence) {
-            lane.doom(sequence, reason);
+        let lane = self.lane(position.lane());
+        if lane.members().contains(position.sequence()) {
+            lane.mark_dead(position.sequence(), reason);
         }
     }
 }

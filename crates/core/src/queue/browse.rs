@@ -2,16 +2,20 @@
 
 use std::ops::Range;
 
-use super::{Leaving, Queue};
+use super::{Lane, Leaving, Queue};
 use crate::agenda::Task;
 use crate::context::Context;
 use crate::ids::Position;
 use crate::message::Message;
-use crate::storage::{Item, Read};
+use crate::positions::Positions;
+use crate::storage::{Item, ReadRequest};
 use crate::time::Timestamp;
+use crate::wait::Wait;
 
-const STRETCH_MESSAGES: usize = 512;
-const STRETCH_READ_BYTES: usize = 1 << 20;
+const PAGE_MESSAGES: usize = 512;
+/// A page ends after so many dead messages too, which it leaves out.
+const PAGE_PLACES: usize = 4096;
+const PAGE_READ_BYTES: usize = 1 << 20;
 
 /// What a message is doing in its queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,14 +49,17 @@ pub struct Seen {
 
 /// Where a queue ended at one moment.
 #[derive(Clone, Debug)]
-pub struct Extent(Vec<u64>);
+pub struct Extent(Vec<Position>);
 
 /// The next few messages of a queue, some of which may have to be read first.
-pub struct Stretch {
+#[doc(hidden)]
+pub struct Page {
     places: Vec<Place>,
+    /// The position after the last place that was looked at.
+    end: Position,
     ttl_ms: Option<u64>,
     /// What has to be read for [`complete`](Self::complete).
-    pub read: Option<Read>,
+    pub read: Option<ReadRequest>,
 }
 
 struct Place {
@@ -63,80 +70,132 @@ struct Place {
     at_hand: Option<(Timestamp, Message)>,
 }
 
-impl Stretch {
+impl Place {
+    fn new(lane: &Lane, sequence: u64) -> Option<Self> {
+        let attempts = lane.attempts(sequence);
+        Some(Self {
+            position: lane.position(sequence),
+            state: lane.state_of(sequence)?,
+            attempts,
+            redelivered: attempts > 0 || lane.was_delivered_before_restart(sequence),
+            at_hand: lane.get(sequence).map(|entry| (entry.enqueued, entry.message.clone())),
+        })
+    }
+
+    fn into_seen(self, queue_ttl_ms: Option<u64>) -> Option<Seen> {
+        let Self { position, state, attempts, redelivered, at_hand } = self;
+        let (enqueued, message) = at_hand?;
+        let ttl_ms = message.ttl_ms().into_iter().chain(queue_ttl_ms).min();
+        let deadline = ttl_ms.map(|ttl_ms| Timestamp(enqueued.0.saturating_add(ttl_ms)));
+        Some(Seen { position, state, attempts, redelivered, enqueued, deadline, message })
+    }
+}
+
+impl Page {
     /// The messages, given the answer to the read, and the position to go on from.
     pub fn complete(self, read: Vec<Item>) -> (Vec<Seen>, Position) {
         // What is missing before the last message read has left the queue meanwhile. What is after it did not fit.
-        let end = read.last().map_or(u64::MAX, |item| item.sequence);
-        let (mut seen, mut next) = (Vec::new(), Position(0));
-        for Place { position, state, attempts, redelivered, at_hand } in
-            self.places.into_iter().take_while(|place| place.position.sequence() <= end)
-        {
-            next = position.successor();
-            let stored =
-                || read.binary_search_by_key(&position.sequence(), |item| item.sequence).ok().map(|index| &read[index]);
-            let Some((enqueued, message)) =
-                at_hand.or_else(|| stored().map(|item| (item.enqueued, item.message.clone())))
-            else {
-                continue;
-            };
-            let deadline =
-                message.ttl_ms().into_iter().chain(self.ttl_ms).min().map(|ttl_ms| Timestamp(enqueued.0 + ttl_ms));
-            seen.push(Seen { position, state, attempts, redelivered, enqueued, deadline, message });
+        let last_read = read.last().map_or(u64::MAX, |item| item.sequence);
+        let (mut read, mut seen) = (read.into_iter().peekable(), Vec::new());
+        for mut place in self.places {
+            let sequence = place.position.sequence();
+            if place.at_hand.is_none() {
+                if sequence > last_read {
+                    return (seen, place.position);
+                }
+                while read.next_if(|item| item.sequence < sequence).is_some() {}
+                place.at_hand =
+                    read.next_if(|item| item.sequence == sequence).map(|item| (item.enqueued, item.message));
+            }
+            seen.extend(place.into_seen(self.ttl_ms));
         }
-        (seen, next)
+        (seen, self.end)
     }
 }
 
 impl Queue {
     /// Where it ends now.
     pub fn extent(&self) -> Extent {
-        Extent(self.backlog.lanes().iter().map(|lane| lane.next()).collect())
+        Extent(self.backlog.lanes().iter().map(|lane| lane.position(lane.next())).collect())
+    }
+
+    /// The first lane with messages within `extent` from a position on, and their sequence numbers.
+    fn next_in_extent(&self, from: Position, extent: &Extent) -> Option<(&Lane, impl Iterator<Item = u64>)> {
+        extent.0.iter().rev().filter(|end| end.lane() <= from.lane()).find_map(|end| {
+            let (lane, end) = (self.backlog.find_lane(end.lane())?, end.sequence());
+            let start = if lane.priority() == from.lane() { from.sequence() } else { 0 };
+            let mut sequences = lane.members().iter_from(start).take_while(move |sequence| *sequence < end).peekable();
+            sequences.peek().is_some().then_some((lane, sequences))
+        })
     }
 
     /// The messages within `extent` from a position on, in queue order. `None` at the end.
-    pub fn stretch(&self, from: Position, extent: &Extent) -> Option<Stretch> {
-        let lanes = self.backlog.lanes().iter().zip(&extent.0).take(usize::from(from.lane()) + 1);
-        lanes.rev().find_map(|(lane, end)| {
-            let start = if lane.stream().lane() == from.lane() { from.sequence() } else { 0 };
-            let states = lane.states_from(start).take_while(|(sequence, _)| sequence < end).take(STRETCH_MESSAGES);
-            let places: Vec<Place> = states
-                .map(|(sequence, state)| Place {
-                    position: lane.position(sequence),
-                    state,
-                    attempts: lane.attempts(sequence),
-                    redelivered: lane.attempts(sequence) > 0 || lane.was_delivered_before_restart(sequence),
-                    at_hand: lane.get(sequence).map(|entry| (entry.enqueued, entry.message.clone())),
-                })
-                .collect();
-            let mut ranges: Vec<Range<u64>> = Vec::new();
-            for sequence in places.iter().filter(|place| place.at_hand.is_none()).map(|place| place.position.sequence())
-            {
-                match ranges.last_mut() {
-                    Some(last) if last.end == sequence => last.end += 1,
-                    _ => ranges.push(sequence..sequence + 1),
-                }
+    #[doc(hidden)]
+    pub fn page(&self, from: Position, extent: &Extent) -> Option<Page> {
+        let (lane, sequences) = self.next_in_extent(from, extent)?;
+        let (mut places, mut ranges, mut end) = (Vec::new(), Vec::<Range<u64>>::new(), from);
+        let mut bytes_at_hand = 0;
+        for sequence in sequences.take(PAGE_PLACES) {
+            end = lane.position(sequence).successor();
+            let Some(place) = Place::new(lane, sequence) else { continue };
+            match (&place.at_hand, ranges.last_mut()) {
+                (Some((_, message)), _) => bytes_at_hand += message.body().len(),
+                (None, Some(last)) if last.end == sequence => last.end += 1,
+                (None, _) => ranges.push(sequence..sequence + 1),
             }
-            let read = (!ranges.is_empty()).then(|| Read::Items {
-                stream: lane.stream(),
-                ranges,
-                max_bytes: STRETCH_READ_BYTES,
-            });
-            (!places.is_empty()).then_some(Stretch { places, ttl_ms: self.settings.ttl_ms, read })
-        })
+            places.push(place);
+            if places.len() == PAGE_MESSAGES || bytes_at_hand >= PAGE_READ_BYTES {
+                break;
+            }
+        }
+        let read = (!ranges.is_empty()).then(|| ReadRequest::Items {
+            series: lane.series(),
+            ranges,
+            max_bytes: PAGE_READ_BYTES,
+        });
+        Some(Page { places, end, ttl_ms: self.settings.ttl_ms, read })
+    }
+
+    /// The first position within `extent` from one on. Its message may be dead.
+    pub(crate) fn next_position(&self, from: Position, extent: &Extent) -> Option<Position> {
+        let (lane, mut sequences) = self.next_in_extent(from, extent)?;
+        Some(lane.position(sequences.next()?))
+    }
+
+    /// Whether a message at this position was in the queue when it had this extent.
+    pub(crate) fn is_within(position: Position, extent: &Extent) -> bool {
+        extent.0.iter().any(|end| end.lane() == position.lane() && position.sequence() < end.sequence())
+    }
+
+    /// The message at a position, unless it has left. It is read with those of `wanted`, or else with its neighbours.
+    pub(crate) fn look_at(
+        &mut self,
+        position: Position,
+        wanted: Option<&Positions>,
+        context: &mut Context,
+    ) -> Result<Option<Seen>, Wait> {
+        if self.state_of(position).is_none() {
+            return Ok(None);
+        }
+        let lane = self.backlog.lane(position.lane());
+        lane.need_among(position.sequence(), wanted, context)?;
+        Ok(Place::new(lane, position.sequence()).and_then(|place| place.into_seen(self.settings.ttl_ms)))
+    }
+
+    /// The message that was looked at stays, and need not be in memory.
+    pub(crate) fn look_away(&mut self, position: Position, context: &mut Context) {
+        self.backlog.lane(position.lane()).release(position.sequence(), context);
     }
 
     /// What the message at this position is doing, unless it has left.
     pub fn state_of(&self, position: Position) -> Option<State> {
-        self.backlog.lanes().get(usize::from(position.lane()))?.state_of(position.sequence())
+        self.backlog.find_lane(position.lane())?.state_of(position.sequence())
     }
 
     /// Removes a message that is waiting.
     pub(crate) fn extract(&mut self, seen: &Seen, context: &mut Context) {
-        self.remove(
-            Leaving { position: seen.position, bytes: seen.message.body().len() as u32, is_out: false },
-            context,
-        );
+        let bytes = seen.message.body().len() as u32;
+        self.remove(Leaving { position: seen.position, bytes, is_out: false }, context);
         context.agenda.soon(Task::Serve(self.id));
         context.steps += 2;
     }

@@ -1,134 +1,132 @@
 //! A queue's consumers, and whose turn it is.
 
 use std::cmp::Reverse;
-use std::collections::VecDeque;
-use std::time::Duration;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use crate::ids::ConnectionId;
-use crate::time::Uptime;
+use crate::ids::ConsumerId;
+use crate::invariants::{Checked, invariant};
 
-/// How long a message that may have crashed its consumer is kept apart, and how long it waits to be.
-pub(crate) const ALONE_FOR: Duration = Duration::from_secs(10);
-
-/// Where to find a consumer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Seat {
-    pub(crate) connection: ConnectionId,
-    pub(crate) channel: u16,
-    pub(crate) index: u32,
-}
-
-#[derive(Clone, Copy)]
 struct Member {
-    seat: Seat,
+    id: ConsumerId,
     priority: i64,
+    is_in_line: bool,
 }
 
 #[derive(Default)]
-pub(crate) struct Consumers {
-    /// In order of arrival.
-    members: Vec<Member>,
-    /// Those that could take a message when last asked, highest priority first.
-    line: VecDeque<Member>,
-    exclusive: bool,
+pub(super) struct Consumers {
+    /// By serial number, which is the order of arrival.
+    members: BTreeMap<u64, Member>,
+    by_priority: BTreeSet<(Reverse<i64>, u64)>,
+    /// Those that had credit when last asked, highest priority first. One that has left stays until its turn.
+    line: VecDeque<(i64, ConsumerId)>,
+    is_exclusive: bool,
     /// The one that counts if the queue has a single active consumer.
-    active: Option<Seat>,
-    /// Consumers that hold a message alone, and until when.
-    secluded: VecDeque<(Uptime, Seat)>,
-    /// Since when the next message has waited for a consumer that holds nothing.
-    pub(crate) seeking_since: Option<Uptime>,
-    /// How many messages of closed channels are yet to be put back. Nothing may overtake them.
-    pub(crate) orphaned: u64,
+    active: Option<ConsumerId>,
 }
 
 impl Consumers {
-    pub(crate) fn len(&self) -> usize {
+    #[inline]
+    pub(super) fn len(&self) -> usize {
         self.members.len()
     }
 
-    pub(crate) fn seats(&self) -> impl Iterator<Item = Seat> {
-        self.members.iter().map(|member| member.seat)
+    pub(super) fn ids(&self) -> impl Iterator<Item = ConsumerId> {
+        self.members.values().map(|member| member.id)
     }
 
-    pub(crate) fn admits(&self, exclusive: bool) -> bool {
-        self.members.is_empty() || !(exclusive || self.exclusive)
+    pub(super) fn admits(&self, is_exclusive: bool) -> bool {
+        self.members.is_empty() || !(is_exclusive || self.is_exclusive)
     }
 
-    pub(crate) fn add(&mut self, seat: Seat, priority: i64, exclusive: bool) {
-        self.members.push(Member { seat, priority });
-        self.exclusive = exclusive;
-        self.active.get_or_insert(seat);
+    pub(super) fn add(&mut self, id: ConsumerId, priority: i64, is_exclusive: bool) {
+        self.members.insert(id.serial, Member { id, priority, is_in_line: false });
+        self.by_priority.insert((Reverse(priority), id.serial));
+        self.is_exclusive = is_exclusive;
+        self.active.get_or_insert(id);
     }
 
-    pub(crate) fn remove(&mut self, seat: Seat) {
-        self.members.retain(|member| member.seat != seat);
-        self.leave_line(seat);
-        self.secluded.retain(|(_, secluded)| *secluded != seat);
-        if self.active == Some(seat) {
-            self.active = self.members.first().map(|member| member.seat);
+    pub(super) fn remove(&mut self, id: ConsumerId) {
+        let Some(member) = self.members.remove(&id.serial) else { return };
+        self.by_priority.remove(&(Reverse(member.priority), id.serial));
+        if self.active == Some(id) {
+            self.active = self.members.values().next().map(|member| member.id);
+        }
+        if self.members.is_empty() {
+            *self = Self::default();
+        } else if self.line.len() > 2 * self.members.len() {
+            self.line.retain(|(_, id)| self.members.contains_key(&id.serial));
         }
     }
 
-    /// The consumer, which is not in line, can take a message.
+    /// The consumer has credit.
     #[inline]
-    pub(crate) fn join_line(&mut self, seat: Seat, priority: i64) {
-        let place = self.line.partition_point(|member| member.priority >= priority);
-        self.line.insert(place, Member { seat, priority });
+    pub(super) fn join_line(&mut self, id: ConsumerId) {
+        if let Some(member) = self.members.get_mut(&id.serial).filter(|member| !member.is_in_line) {
+            member.is_in_line = true;
+            let priority = member.priority;
+            self.insert_in_line(priority, id);
+        }
     }
 
     #[inline]
-    pub(crate) fn leave_line(&mut self, seat: Seat) {
-        if let Some(place) = self.line.iter().position(|member| member.seat == seat) {
-            self.line.remove(place);
+    fn insert_in_line(&mut self, priority: i64, id: ConsumerId) {
+        if self.line.back().is_none_or(|(last, _)| *last >= priority) {
+            self.line.push_back((priority, id));
+        } else {
+            self.line.insert(self.line.partition_point(|(other, _)| *other >= priority), (priority, id));
+        }
+    }
+
+    /// The first in line has no credit, or has left.
+    #[inline]
+    pub(super) fn drop_first(&mut self) {
+        if let Some(member) = self.line.pop_front().and_then(|(_, id)| self.members.get_mut(&id.serial)) {
+            member.is_in_line = false;
         }
     }
 
     /// Those who may be offered the next message, in turn.
     #[inline]
-    pub(crate) fn candidates(&self, single_active: bool) -> impl Iterator<Item = Seat> {
-        self.line.iter().map(|member| member.seat).filter(move |seat| !single_active || self.active == Some(*seat))
+    pub(super) fn line(&self) -> impl Iterator<Item = ConsumerId> {
+        self.line.iter().map(|(_, id)| *id)
     }
 
     /// Sends a consumer that has had a message behind its equals. Returns false if it is still in front.
     #[inline]
-    pub(crate) fn rotate(&mut self, seat: Seat) -> bool {
+    pub(super) fn rotate(&mut self, id: ConsumerId) -> bool {
         if self.line.len() > 1
-            && let Some(first) = self.line.pop_front_if(|first| first.seat == seat)
+            && let Some((priority, _)) = self.line.pop_front_if(|(_, first)| *first == id)
         {
-            self.join_line(first.seat, first.priority);
+            self.insert_in_line(priority, id);
         }
-        self.line.front().is_none_or(|first| first.seat != seat)
+        self.line.front().is_none_or(|(_, first)| *first != id)
     }
 
-    pub(super) fn active(&self) -> Option<Seat> {
+    #[inline]
+    pub(super) fn active(&self) -> Option<ConsumerId> {
         self.active
     }
 
     /// Makes the consumer of the highest priority the active one, if nothing is out. Returns false while that waits.
-    pub(crate) fn promote(&mut self, nothing_is_out: bool) -> bool {
-        let best =
-            self.members.iter().min_by_key(|member| (Reverse(member.priority), Some(member.seat) != self.active));
-        let best = best.map(|member| member.seat);
-        if nothing_is_out {
-            self.active = best;
+    pub(super) fn promote(&mut self, nothing_is_out: bool) -> bool {
+        let member = |serial: u64| self.members.get(&serial);
+        let best = self.by_priority.first().and_then(|(_, serial)| member(*serial));
+        let Some((best, active)) = best.zip(self.active.and_then(|id| member(id.serial))) else { return true };
+        if best.priority > active.priority {
+            if !nothing_is_out {
+                return false;
+            }
+            self.active = Some(best.id);
         }
-        self.active == best
+        true
     }
 
-    pub(crate) fn seclude(&mut self, seat: Seat, until: Uptime) {
-        self.secluded.retain(|(_, secluded)| *secluded != seat);
-        self.secluded.push_back((until, seat));
-    }
-
-    /// A consumer whose time alone is over.
-    #[inline]
-    pub(crate) fn pop_secluded(&mut self, now: Uptime) -> Option<Seat> {
-        self.secluded.pop_front_if(|(until, _)| *until <= now).map(|(_, seat)| seat)
-    }
-
-    /// The next end of a time alone, or of the wait for one.
-    pub(crate) fn wake_at(&self, now: Uptime) -> Option<Uptime> {
-        let seeking_until = self.seeking_since.map(|since| since + ALONE_FOR).filter(|until| *until > now);
-        self.secluded.front().map(|(until, _)| *until).into_iter().chain(seeking_until).min()
+    pub(super) fn check(&self) -> Checked {
+        let in_line = self.line().filter(|id| self.members.contains_key(&id.serial)).count();
+        let expected = self.members.values().filter(|member| member.is_in_line).count();
+        invariant!(in_line == expected, "{in_line} consumers are in line, and {expected} should be");
+        invariant!(self.by_priority.len() == self.members.len(), "a consumer has no priority");
+        invariant!(self.active.is_some() != self.members.is_empty(), "a queue with consumers has no active one");
+        Ok(())
     }
 }

@@ -12,12 +12,12 @@ use crate::time::Timestamp;
 const RETRY_NOTE: u32 = 1 << 31;
 
 /// What a lane's timer is for.
-pub(super) enum Alarm {
+pub(super) enum TimerKind {
     Expiry { bytes: u32 },
     Retry { attempts: u32 },
 }
 
-impl Alarm {
+impl TimerKind {
     pub(super) fn key(self, due: Timestamp, sequence: u64) -> TimerKey {
         let note = match self {
             Self::Expiry { bytes } => bytes,
@@ -36,14 +36,14 @@ impl Alarm {
 
 /// What it takes to expire or drop a message without having it at hand.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct Outline {
+pub(super) struct Summary {
     pub(super) sequence: u64,
     pub(super) enqueued: Timestamp,
     pub(super) bytes: u32,
     ttl_ms: Option<u64>,
 }
 
-impl Outline {
+impl Summary {
     #[inline]
     pub(super) fn new(sequence: u64, Entry { enqueued, message }: Entry<'_>) -> Self {
         Self { sequence, enqueued, bytes: message.body().len() as u32, ttl_ms: message.ttl_ms() }
@@ -59,7 +59,7 @@ impl Outline {
 
 /// A bound on the own deadlines in a lane, which falls again once the message that set it has left.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Horizon {
+pub(super) struct DeadlineBound {
     latest: Timestamp,
     /// No message after this one has the `latest` deadline.
     set_by: u64,
@@ -67,7 +67,7 @@ pub(super) struct Horizon {
     latest_since: Timestamp,
 }
 
-impl Horizon {
+impl DeadlineBound {
     /// Notes a new message, and returns whether it needs a timer.
     #[inline]
     pub(super) fn admit(&mut self, sequence: u64, deadline: Timestamp, oldest: impl FnOnce() -> Option<u64>) -> bool {

@@ -1,33 +1,59 @@
 //! The messages of one priority in one queue, as sets of sequence numbers.
 //!
-//! A live message is in one of five states: ready, passed over for its key, retrying, doomed, or, if it is in none of
+//! A live message is in one of five states: ready, passed over for its key, retrying, dead, or, if it is in none of
 //! those sets, out with a consumer.
 
+mod delivery_mark;
 mod stored;
+mod sync_gate;
 
 use roaring::RoaringTreemap;
 
+use self::delivery_mark::DeliveryMark;
+pub use self::delivery_mark::MAX_DELIVERY_MARGIN;
 pub(crate) use self::stored::LaneState;
-use super::expiry::{Alarm, Horizon, Outline};
+use self::sync_gate::SyncGate;
+use super::expiry::{DeadlineBound, Summary, TimerKind};
 use super::{Reason, State};
 use crate::context::Context;
-use crate::error::Stall;
-use crate::ids::{Position, StreamId};
+use crate::ids::{Position, SeriesId};
 use crate::message::Message;
 use crate::positions::{Numbers, Positions};
 use crate::storage::record::Record;
-use crate::storage::{Entry, Item, Shelf, Timeline};
+use crate::storage::{BatchIndex, Entry, Item, MessageCache, Timeline, TimerKey};
 use crate::time::Timestamp;
+use crate::wait::Wait;
 
 /// The next thing that time does to a lane.
 #[derive(Clone, Copy)]
 pub(super) enum Due {
-    Head(Outline),
-    Timer(crate::storage::TimerKey),
+    Head(Summary),
+    Timer(TimerKey),
+}
+
+/// A message on its way into a lane.
+pub(crate) struct Arrival {
+    pub(crate) message: Message,
+    pub(crate) at: Timestamp,
+    /// Whether the journal has it, or gets it next.
+    pub(crate) is_durable: bool,
+    /// Whether another queue has just taken the same message.
+    pub(crate) is_shared: bool,
+    /// Whether a crash before the open batch is synced would make it arrive again.
+    pub(crate) awaits_sync: bool,
+}
+
+/// A delivery that has come back.
+#[derive(Clone, Copy)]
+pub(crate) struct Return {
+    pub(crate) attempts: u32,
+    /// Whether its channel was lost.
+    pub(crate) is_lost: bool,
+    pub(crate) retry_at: Option<Timestamp>,
 }
 
 pub(crate) struct Lane {
-    stream: StreamId,
+    series: SeriesId,
     /// Whether its queue is.
     durable: bool,
     next: u64,
@@ -35,20 +61,18 @@ pub(crate) struct Lane {
     journaled_next: u64,
     live: Positions,
     ready: Positions,
-    shelf: Shelf,
-    horizon: Horizon,
+    messages: MessageCache,
+    deadlines: DeadlineBound,
     /// In a durable queue, the messages that a restart drops.
     transient: Positions,
-    /// Nothing from here on has ever been delivered.
-    delivered_below: u64,
-    /// Everything below may have been, before the last restart.
-    redelivered_below: u64,
+    gate: SyncGate,
+    mark: DeliveryMark,
     /// The waiting message that was first when last looked at.
-    head: Option<Outline>,
+    head: Option<Summary>,
     passed: Positions,
     retrying: Positions,
     /// No longer in the queue, and yet to be dead-lettered.
-    doomed: Positions,
+    dead: Positions,
     reasons: Numbers,
     /// How often each message has come back.
     attempts: Numbers,
@@ -56,17 +80,28 @@ pub(crate) struct Lane {
     suspect: Positions,
     /// Its timer fired while it was out.
     overdue: Positions,
-    timeline: Timeline,
+    /// Most lanes never have a timer.
+    timeline: Option<Box<Timeline>>,
 }
 
 impl Lane {
-    pub(super) fn new(stream: StreamId, durable: bool) -> Self {
-        Self::restored(stream, durable, LaneState::default())
+    pub(super) fn new(series: SeriesId, durable: bool) -> Self {
+        Self::restored(series, durable, LaneState::default())
+    }
+
+    #[inline]
+    pub(crate) fn series(&self) -> SeriesId {
+        self.series
+    }
+
+    #[inline]
+    pub(super) fn priority(&self) -> u8 {
+        self.series.lane()
     }
 
     #[inline]
     pub(super) fn position(&self, sequence: u64) -> Position {
-        self.stream.position(sequence)
+        self.series.position(sequence)
     }
 
     /// How many messages are in the queue and not out.
@@ -83,9 +118,13 @@ impl Lane {
         self.passed.len()
     }
 
+    pub(super) fn out(&self) -> u64 {
+        self.live.len() - self.waiting() - self.dead.len()
+    }
+
     #[inline]
-    pub(super) fn doomed(&self) -> &Positions {
-        &self.doomed
+    pub(super) fn dead(&self) -> &Positions {
+        &self.dead
     }
 
     #[inline]
@@ -100,7 +139,7 @@ impl Lane {
 
     #[inline]
     pub(super) fn was_delivered_before_restart(&self, sequence: u64) -> bool {
-        sequence < self.redelivered_below
+        self.mark.is_flagged(sequence)
     }
 
     pub(super) fn is_suspect(&self, sequence: u64) -> bool {
@@ -112,7 +151,7 @@ impl Lane {
     }
 
     pub(super) fn reason(&self, sequence: u64) -> Reason {
-        Reason::ALL[self.reasons.get(sequence) as usize % Reason::ALL.len()]
+        Reason::ALL.get(self.reasons.get(sequence) as usize).copied().unwrap_or(Reason::Expired)
     }
 
     /// Whether the journal knows of the message.
@@ -130,16 +169,20 @@ impl Lane {
     }
 
     pub(super) fn state_of(&self, sequence: u64) -> Option<State> {
-        match self.live.contains(sequence) && !self.doomed.contains(sequence) {
-            true if self.retrying.contains(sequence) => Some(State::Retrying),
-            true if self.is_waiting(sequence) => Some(State::Ready),
-            true => Some(State::Unacknowledged),
-            false => None,
+        if !self.live.contains(sequence) || self.dead.contains(sequence) {
+            None
+        } else if self.retrying.contains(sequence) {
+            Some(State::Retrying)
+        } else if self.is_waiting(sequence) {
+            Some(State::Ready)
+        } else {
+            Some(State::Unacknowledged)
         }
     }
 
-    pub(super) fn states_from(&self, start: u64) -> impl Iterator<Item = (u64, State)> {
-        self.live.iter_from(start).filter_map(|sequence| Some((sequence, self.state_of(sequence)?)))
+    /// Its messages, in any state.
+    pub(super) fn members(&self) -> &Positions {
+        &self.live
     }
 
     /// Whether its first waiting message has a time to live of its own.
@@ -149,99 +192,126 @@ impl Lane {
 
     /// The messages that are out or retrying.
     pub(super) fn under_way(&self) -> RoaringTreemap {
-        self.live.to_set() - self.ready.to_set() - self.passed.to_set() - self.doomed.to_set()
+        self.live.to_set() - self.ready.to_set() - self.passed.to_set() - self.dead.to_set()
     }
 
-    /// Appends a message. If it is `durable`, the caller journals it next.
+    /// Appends a message.
     #[inline]
-    pub(super) fn push(
-        &mut self,
-        message: Message,
-        at: Timestamp,
-        durable: bool,
-        shared: bool,
-        context: &mut Context,
-    ) -> u64 {
+    pub(super) fn push(&mut self, arrival: Arrival, context: &mut Context) -> u64 {
+        let Arrival { message, at, is_durable, is_shared, awaits_sync } = arrival;
         let sequence = self.next;
         self.next += 1;
-        if durable {
+        if is_durable {
             if self.journaled_next != sequence {
-                context.journal.write(&Record::Skipped { stream: self.stream, next: sequence });
+                context.journal.write(&Record::Skipped { series: self.series, next: sequence });
             }
             self.journaled_next = self.next;
+            self.mark.note_enqueued(context.journal.open_batch(), sequence);
         } else if self.durable {
             self.transient.insert(sequence);
         }
+        if awaits_sync {
+            self.gate.close(context.journal.open_batch(), sequence);
+        }
         let deadline = message.ttl_ms().map_or(Timestamp::NEVER, |ttl_ms| at.after(ttl_ms));
-        if self.horizon.admit(sequence, deadline, || self.live.first()) {
-            let alarm = Alarm::Expiry { bytes: message.body().len() as u32 };
-            self.timeline.add(alarm.key(deadline, sequence), None, &mut context.memory);
+        if self.deadlines.admit(sequence, deadline, || self.live.first()) {
+            self.add_timer(TimerKind::Expiry { bytes: message.body().len() as u32 }.key(deadline, sequence), context);
         }
         self.live.insert(sequence);
         self.ready.insert(sequence);
-        self.shelf.push(Item { sequence, enqueued: at, message }, shared, &mut context.memory);
+        self.messages.push(Item { sequence, enqueued: at, message }, is_shared, &mut context.memory);
         sequence
+    }
+
+    fn add_timer(&mut self, key: TimerKey, context: &mut Context) {
+        self.timeline.get_or_insert_default().add(key, None, &mut context.memory);
+        context.steps += 1;
     }
 
     #[inline]
     pub(super) fn get(&self, sequence: u64) -> Option<Entry<'_>> {
-        self.shelf.get(sequence)
+        self.messages.get(sequence)
     }
 
     /// The message if it is at hand. Otherwise it is read, with those after it that are in the same state.
     #[inline]
-    pub(super) fn need(&mut self, sequence: u64, context: &mut Context) -> Result<Entry<'_>, Stall> {
-        let states = [&self.ready, &self.doomed, &self.passed, &self.retrying];
+    pub(super) fn need(&mut self, sequence: u64, context: &mut Context) -> Result<Entry<'_>, Wait> {
+        let states = [&self.ready, &self.dead, &self.passed, &self.retrying];
         let alike = || states.into_iter().find(|state| state.contains(sequence)).unwrap_or(&self.live);
-        self.shelf.need(self.stream, alike, sequence, context)
+        self.messages.need(self.series, alike, sequence, context)
     }
 
+    /// The same, reading the members of `wanted`, or else every message.
     pub(super) fn need_among(
         &mut self,
         sequence: u64,
-        wanted: &Positions,
+        wanted: Option<&Positions>,
         context: &mut Context,
-    ) -> Result<Entry<'_>, Stall> {
-        self.shelf.need(self.stream, || wanted, sequence, context)
+    ) -> Result<Entry<'_>, Wait> {
+        self.messages.need(self.series, || wanted.unwrap_or(&self.live), sequence, context)
     }
 
     /// The message will not be needed soon.
     pub(super) fn release(&mut self, sequence: u64, context: &mut Context) {
-        self.shelf.release(sequence, &mut context.memory);
+        self.messages.release(sequence, &mut context.memory);
     }
 
     #[inline]
     pub(super) fn read_ahead(&mut self, context: &mut Context) {
-        self.shelf.read_ahead(self.stream, &self.ready, context);
+        self.messages.read_ahead(self.series, &self.ready, context);
+    }
+
+    /// The batch that has to be synced before consumers may see the message.
+    #[inline]
+    pub(super) fn awaited_sync(&self, sequence: u64, context: &Context) -> Option<BatchIndex> {
+        self.gate.awaited(sequence, context.journal.synced())
+    }
+
+    /// Whether the message has had no chance to be delivered, because it waited for its sync.
+    #[inline]
+    pub(super) fn is_arriving(&self, sequence: u64) -> bool {
+        self.gate.is_arriving(sequence)
+    }
+
+    /// What is synced has had its chance.
+    #[inline]
+    pub(super) fn open_gate(&mut self, context: &Context) {
+        self.gate.open(context.journal.synced());
+    }
+
+    /// Fails unless a recovery would know that the message may have been delivered.
+    #[inline]
+    pub(super) fn prepare_delivery(&mut self, sequence: u64, context: &mut Context) -> Result<(), Wait> {
+        if !self.is_durable(sequence) {
+            return Ok(());
+        }
+        if self.mark.is_near(sequence) {
+            self.mark.raise(self.series, sequence, self.next, context);
+        }
+        self.mark.require_covered(sequence, context)?;
+        self.mark.note_delivered(sequence);
+        Ok(())
     }
 
     /// A ready message goes to a consumer.
     #[inline]
     pub(super) fn hand_out(&mut self, sequence: u64, context: &mut Context) {
         self.ready.remove(sequence);
-        self.delivered_below = self.delivered_below.max(sequence + 1);
-        self.shelf.release(sequence, &mut context.memory);
+        self.messages.release(sequence, &mut context.memory);
     }
 
-    /// A message that was out waits again, until `retry_at` if there is one.
-    pub(super) fn put_back(
-        &mut self,
-        sequence: u64,
-        attempts: u32,
-        lost: bool,
-        retry_at: Option<Timestamp>,
-        context: &mut Context,
-    ) {
-        self.attempts.set(sequence, attempts);
-        if lost {
-            self.suspect.insert(sequence)
+    /// A message that was out waits again.
+    pub(super) fn put_back(&mut self, sequence: u64, how: Return, context: &mut Context) {
+        self.attempts.set(sequence, how.attempts);
+        if how.is_lost {
+            self.suspect.insert(sequence);
         } else {
-            _ = self.suspect.remove(sequence)
+            self.suspect.remove(sequence);
         }
-        match retry_at {
+        match how.retry_at {
             Some(due) => {
                 self.retrying.insert(sequence);
-                self.timeline.add(Alarm::Retry { attempts }.key(due, sequence), None, &mut context.memory);
+                self.add_timer(TimerKind::Retry { attempts: how.attempts }.key(due, sequence), context);
             }
             None => self.ready.insert(sequence),
         }
@@ -257,7 +327,7 @@ impl Lane {
         if self.passed.remove(sequence) {
             self.ready.insert(sequence);
         }
-        self.live.contains(sequence) && !self.doomed.contains(sequence)
+        self.live.contains(sequence) && !self.dead.contains(sequence)
     }
 
     pub(super) fn recall_all(&mut self) {
@@ -268,12 +338,14 @@ impl Lane {
 
     #[inline(always)]
     fn stop_waiting(&mut self, sequence: u64) {
-        let _ = self.ready.remove(sequence) || self.passed.remove(sequence) || self.retrying.remove(sequence);
+        if !self.ready.remove(sequence) && !self.passed.remove(sequence) {
+            self.retrying.remove(sequence);
+        }
     }
 
-    pub(super) fn doom(&mut self, sequence: u64, reason: Reason) {
+    pub(super) fn mark_dead(&mut self, sequence: u64, reason: Reason) {
         self.stop_waiting(sequence);
-        self.doomed.insert(sequence);
+        self.dead.insert(sequence);
         self.reasons.set(sequence, reason as u32);
     }
 
@@ -282,31 +354,37 @@ impl Lane {
     pub(super) fn remove(&mut self, sequence: u64, bytes: u64, context: &mut Context) {
         self.live.remove(sequence);
         self.stop_waiting(sequence);
-        self.shelf.remove(sequence, bytes, &mut context.memory);
+        self.messages.remove(sequence, bytes, &mut context.memory);
         self.transient.remove(sequence);
         self.suspect.remove(sequence);
         self.overdue.remove(sequence);
         self.attempts.clear(sequence);
-        if self.doomed.remove(sequence) {
+        if self.dead.remove(sequence) {
             self.reasons.clear(sequence);
         }
-        if self.live.is_empty() && !self.timeline.is_empty() {
-            self.timeline.clear(&mut context.memory);
+        self.drop_timers_if_empty(context);
+    }
+
+    #[inline]
+    fn drop_timers_if_empty(&mut self, context: &mut Context) {
+        if let Some(timeline) = &mut self.timeline
+            && self.live.is_empty()
+            && !timeline.is_empty()
+        {
+            timeline.clear(&mut context.memory);
         }
     }
 
     /// The same for many.
     pub(super) fn remove_all(&mut self, sequences: &RoaringTreemap, context: &mut Context) {
-        let Self { live, ready, passed, retrying, doomed, transient, suspect, overdue, .. } = self;
-        for set in [live, ready, passed, retrying, doomed, transient, suspect, overdue] {
+        let Self { live, ready, passed, retrying, dead, transient, suspect, overdue, .. } = self;
+        for set in [live, ready, passed, retrying, dead, transient, suspect, overdue] {
             set.subtract(sequences);
         }
         self.attempts.subtract(sequences);
         self.reasons.subtract(sequences);
-        self.shelf.retain(&self.live, &mut context.memory);
-        if self.live.is_empty() {
-            self.timeline.clear(&mut context.memory);
-        }
+        self.messages.retain(&self.live, &mut context.memory);
+        self.drop_timers_if_empty(context);
     }
 
     /// Removes every waiting message. The record that says so takes `durable_bytes` off the queue.
@@ -314,18 +392,18 @@ impl Lane {
         let sequences = self.ready.to_set() | self.passed.to_set() | self.retrying.to_set();
         self.remove_all(&sequences, context);
         if self.durable {
-            context.journal.write(&Record::Purged { stream: self.stream, sequences, bytes: durable_bytes });
+            context.journal.write(&Record::Purged { series: self.series, sequences, bytes: durable_bytes });
         }
     }
 
     /// The first waiting message.
     #[inline]
-    pub(super) fn head(&mut self, context: &mut Context) -> Result<Option<Outline>, Stall> {
+    pub(super) fn head(&mut self, context: &mut Context) -> Result<Option<Summary>, Wait> {
         let firsts = [self.ready.first(), self.passed.first(), self.retrying.first()];
         match firsts.into_iter().flatten().min() {
             None => self.head = None,
             Some(first) if self.head.is_some_and(|head| head.sequence == first) => {}
-            Some(first) => self.head = Some(Outline::new(first, self.need(first, context)?)),
+            Some(first) => self.head = Some(Summary::new(first, self.need(first, context)?)),
         }
         Ok(self.head)
     }
@@ -337,15 +415,19 @@ impl Lane {
 
     /// The earlier of the head's deadline and the first timer, if that has come.
     #[inline]
-    pub(super) fn due(
-        &mut self,
-        ttl_ms: Option<u64>,
-        context: &mut Context,
-    ) -> Result<Option<(Timestamp, Due)>, Stall> {
-        let timer = self.timeline.due(self.stream, context);
+    pub(super) fn due(&mut self, ttl_ms: Option<u64>, context: &mut Context) -> Result<Option<(Timestamp, Due)>, Wait> {
+        let timer = self.timeline.as_mut().map_or(Ok(None), |timeline| timeline.due(self.series, context));
         let head = self.head(context)?.map(|head| (head.deadline(ttl_ms), Due::Head(head)));
         let timer = timer?.map(|key| (key.due, Due::Timer(key)));
         Ok(timer.into_iter().chain(head).filter(|(at, _)| *at <= context.now.wall).min_by_key(|(at, _)| *at))
+    }
+
+    /// Whether it is the expiry of a message that [is arriving](Self::is_arriving).
+    pub(super) fn expires_arriving(&self, due: Due) -> bool {
+        match due {
+            Due::Head(head) => self.is_arriving(head.sequence),
+            Due::Timer(key) => matches!(TimerKind::of(key), TimerKind::Expiry { .. }) && self.is_arriving(key.sequence),
+        }
     }
 
     /// Acts on what is due. If that is an expiry, returns the message's sequence number and size.
@@ -354,11 +436,11 @@ impl Lane {
             Due::Head(head) => return Some((head.sequence, head.bytes)),
             Due::Timer(key) => key,
         };
-        self.timeline.remove(key, &mut context.memory);
-        match Alarm::of(key) {
-            Alarm::Expiry { bytes } if self.is_waiting(key.sequence) => return Some((key.sequence, bytes)),
-            Alarm::Expiry { .. } if self.live.contains(key.sequence) => self.overdue.insert(key.sequence),
-            Alarm::Retry { attempts }
+        self.timeline.as_mut()?.remove(key, &mut context.memory);
+        match TimerKind::of(key) {
+            TimerKind::Expiry { bytes } if self.is_waiting(key.sequence) => return Some((key.sequence, bytes)),
+            TimerKind::Expiry { .. } if self.live.contains(key.sequence) => self.overdue.insert(key.sequence),
+            TimerKind::Retry { attempts }
                 if attempts == self.attempts(key.sequence) && self.retrying.remove(key.sequence) =>
             {
                 self.ready.insert(key.sequence);
@@ -372,6 +454,6 @@ impl Lane {
     #[inline]
     pub(super) fn wake_at(&self, ttl_ms: Option<u64>) -> Timestamp {
         let head = self.head.map_or(Timestamp::NEVER, |head| head.deadline(ttl_ms));
-        self.timeline.wake_at().map_or(head, |timer| timer.min(head))
+        self.timeline.as_ref().and_then(|timeline| timeline.wake_at()).map_or(head, |timer| timer.min(head))
     }
 }

@@ -6,13 +6,14 @@ use std::hash::BuildHasher;
 
 use weirmq_wire::Value;
 
+use super::key_line::KeyLine;
 use super::lane::Lane;
 use crate::context::Context;
 use crate::deduplication::identity;
-use crate::error::Stall;
 use crate::ids::Map;
 use crate::message::Message;
 use crate::positions::Positions;
+use crate::wait::Wait;
 
 /// With this many keys out or waiting to retry, no further key starts.
 pub const MAX_BUSY_KEYS: usize = 500_000;
@@ -52,7 +53,7 @@ pub(super) enum Claim {
 pub(super) struct Ordering {
     by: OrderBy,
     /// The messages behind each busy key.
-    waiters: Map<u64, Option<Box<Positions>>>,
+    waiters: Map<u64, Option<Box<KeyLine>>>,
     /// The key that each of these messages holds.
     holders: Map<u64, u64>,
     /// Messages that were out or retrying before their keys were tracked.
@@ -70,13 +71,11 @@ impl Ordering {
 
     /// Learns which keys are busy. No message may be claimed before this succeeds.
     #[inline]
-    pub(super) fn catch_up(&mut self, lane: &mut Lane, context: &mut Context) -> Result<(), Stall> {
+    pub(super) fn catch_up(&mut self, lane: &mut Lane, context: &mut Context) -> Result<(), Wait> {
         while let Some(sequence) = self.unkeyed.first() {
-            if context.slice_is_over() {
-                return Err(Stall);
-            }
+            context.require_slice()?;
             context.steps += 2;
-            let message = lane.need_among(sequence, &self.unkeyed, context)?.message;
+            let message = lane.need_among(sequence, Some(&self.unkeyed), context)?.message;
             if let Some(hash) = self.by.key(message).map(|key| self.waiters.hasher().hash_one(key)) {
                 self.line_up(sequence, hash);
             }
@@ -92,6 +91,7 @@ impl Ordering {
         if self.holders.contains_key(&sequence) {
             return Claim::Granted;
         }
+        context.steps += 1;
         let hash = self.waiters.hasher().hash_one(&key);
         if self.waiters.len() >= MAX_BUSY_KEYS && !self.waiters.contains_key(&hash) {
             return Claim::TooManyKeys;
@@ -101,7 +101,7 @@ impl Ordering {
             return Claim::Granted;
         }
         if hash != self.hottest.0 && place > self.line_length(self.hottest.0) {
-            self.hottest = (hash, key[..key.len().min(255)].to_vec());
+            self.hottest = (hash, key.iter().copied().take(255).collect());
         }
         lane.pass_over(sequence);
         if place > NEAR_WAITERS {
@@ -127,14 +127,14 @@ impl Ordering {
     }
 
     /// The message has left the queue. If it held a key, the next in line gets it.
-    pub(super) fn free(&mut self, sequence: u64, lane: &mut Lane) {
+    pub(super) fn free(&mut self, sequence: u64, lane: &mut Lane, context: &mut Context) {
         self.unkeyed.remove(sequence);
         let Some(hash) = self.holders.remove(&sequence) else { return };
         let Entry::Occupied(mut busy) = self.waiters.entry(hash) else { return };
         while let Some(line) = busy.get_mut()
-            && let Some(next) = line.first()
+            && let Some(next) = line.pop()
         {
-            line.remove(next);
+            context.steps += 1;
             if lane.recall(next) {
                 self.holders.insert(next, hash);
                 return;

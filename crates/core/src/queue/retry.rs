@@ -1,8 +1,5 @@
 //! How long a message that came back waits before its next delivery.
 
-use weirmq_wire::Value;
-
-use crate::message::{Message, without};
 use crate::settings::Resolved;
 
 const DEFAULT_MAX_MS: u64 = 3600 * 1000;
@@ -10,8 +7,9 @@ const DEFAULT_MAX_MS: u64 = 3600 * 1000;
 pub(super) const MAX_ATTEMPTS: u32 = u32::MAX >> 1;
 
 /// How a delivery came back.
+#[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Comeback {
+pub enum RequeueCause {
     /// By `basic.nack` or `basic.recover`.
     Nacked,
     /// By `basic.reject`.
@@ -20,7 +18,7 @@ pub enum Comeback {
     Lost,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Retry {
     after_nack: bool,
     after_failure: bool,
@@ -45,17 +43,11 @@ impl Retry {
     }
 
     /// The wait after a message has come back for the `attempt`th time, if there is one.
-    pub(super) fn wait_ms(&self, attempt: u32, how: Comeback, random: &mut fastrand::Rng) -> Option<u64> {
-        let applies = if how == Comeback::Nacked { self.after_nack } else { self.after_failure };
+    pub(super) fn wait_ms(&self, attempt: u32, how: RequeueCause, random: &mut fastrand::Rng) -> Option<u64> {
+        let applies = if how == RequeueCause::Nacked { self.after_nack } else { self.after_failure };
         let factor = self.multiplier.map_or(attempt.into(), |multiplier| multiplier.powf(f64::from(attempt) - 1.0));
         let wait_ms = (self.min_ms as f64 * factor).min(self.max_ms as f64);
         let jittered_ms = (wait_ms * (1.0 + random.f64() * self.jitter_percent / 100.0)).ceil() as u64;
         (applies && self.min_ms > 0 && jittered_ms > 0).then_some(jittered_ms)
     }
-}
-
-/// A copy that tells its consumer how often it has come back.
-pub(super) fn with_delivery_count(message: &Message, attempts: u32) -> Message {
-    const NAME: &str = "x-delivery-count";
-    message.with_headers(&without(message.headers(), &[NAME]).with(NAME, Value::I64(attempts.into())))
 }

@@ -22,7 +22,7 @@ pub(crate) enum Overflow {
     RejectAndDeadLetter,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq)]
 pub(crate) struct Settings {
     pub(crate) max_priority: u8,
     pub(crate) ttl_ms: Option<u64>,

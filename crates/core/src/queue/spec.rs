@@ -20,7 +20,10 @@ pub enum QueueType {
 impl QueueType {
     /// Its name in `x-queue-type`.
     pub fn name(self) -> &'static str {
-        ["classic", "quorum"][self as usize]
+        match self {
+            Self::Classic => "classic",
+            Self::Quorum => "quorum",
+        }
     }
 
     /// The type of this name.

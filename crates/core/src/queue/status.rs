@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use super::{Controls, Lane, Queue, QueueSpec, Seat};
+use super::{Backlog, Controls, Lane, Queue, QueueSpec};
 use crate::counts::Counts;
-use crate::ids::{ConnectionId, QueueId};
+use crate::deduplication::Deduplication;
+use crate::ids::{ConnectionId, ConsumerId, QueueId};
 use crate::time::Timestamp;
 
 /// How much is in a queue. Bytes are those of bodies.
@@ -65,8 +66,21 @@ impl Queue {
     }
 
     /// Whether it delivers to this consumer, which it does unless another is its single active one.
-    pub(crate) fn is_active(&self, seat: Seat) -> bool {
-        !self.settings.single_active || self.consumers.active() == Some(seat)
+    pub(crate) fn is_active(&self, id: ConsumerId) -> bool {
+        !self.settings.single_active || self.consumers.active() == Some(id)
+    }
+
+    /// Its consumers, in the order of their arrival.
+    pub(crate) fn consumer_ids(&self) -> impl Iterator<Item = ConsumerId> {
+        self.consumers.ids()
+    }
+
+    pub(crate) fn deduplication(&self) -> Option<Deduplication> {
+        self.settings.deduplication
+    }
+
+    pub(crate) fn backlog(&self) -> &Backlog {
+        &self.backlog
     }
 
     /// How much is in it now.
@@ -74,13 +88,13 @@ impl Queue {
         let backlog = &self.backlog;
         let retrying = backlog.sum(Lane::retrying);
         Depth {
-            ready: backlog.sum(Lane::waiting) - retrying,
+            ready: backlog.waiting_count() - retrying,
             behind_keys: backlog.sum(Lane::passed),
             retrying,
-            unacknowledged: backlog.out_count,
-            dead_letters_pending: backlog.sum(|lane| lane.doomed().len()),
-            waiting_bytes: backlog.waiting.bytes,
-            unacknowledged_bytes: backlog.out.bytes,
+            unacknowledged: backlog.out_count(),
+            dead_letters_pending: backlog.dead_count(),
+            waiting_bytes: backlog.waiting_bytes(),
+            unacknowledged_bytes: backlog.out_bytes(),
             durable_bytes: backlog.durable_bytes(),
         }
     }

@@ -1,22 +1,22 @@
-//! What a queue does without a consumer: follow its settings, expire, trim, and give up its dead.
+//! What a queue does by itself: follow its settings, expire, deliver and trim.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use super::{Lane, Leaving, Ordering, Overflow, Pacers, Queue, Reason, Settings};
-use crate::access::Vhost;
+use super::backlog::Fired;
+use super::dead_letter_cursor::DeadLetterCursor;
+use super::rate::Pacer;
+use super::{Leaving, Ordering, Overflow, Queue, Reason, Recipients, Settings};
 use crate::agenda::Task;
 use crate::context::Context;
-use crate::error::Stall;
-use crate::ids::{Position, StreamId};
-use crate::message::Message;
+use crate::ids::SeriesId;
+use crate::invariants::{Checked, invariant};
 use crate::storage::Item;
 use crate::time::Timestamp;
+use crate::wait::{Wait, Waiter};
 
 impl Queue {
-    /// Follows its arguments, its controls and the policies of its vhost.
-    pub(crate) fn configure(&mut self, vhost: &Vhost, pacers: &mut Pacers, context: &mut Context) {
-        let settings =
-            Settings::new(&vhost.queue_settings(&self.spec, &self.controls), self.spec.kind, &context.options);
+    pub(super) fn set_settings(&mut self, settings: Arc<Settings>, context: &mut Context) {
         let old = std::mem::replace(&mut self.settings, settings);
         if old.order_by != self.settings.order_by {
             self.restart_ordering();
@@ -24,15 +24,48 @@ impl Queue {
         if old.expires != self.settings.expires {
             self.touch(context);
         }
-        self.pacer = pacers.assign((vhost.id, self.id), self.pacer, self.settings.rate.as_ref(), context);
-        context.agenda.soon(Task::Serve(self.id));
+        if old.dead_lettering != self.settings.dead_lettering {
+            self.restart_dead_letters();
+        }
+        self.serve_soon(context);
+    }
+
+    /// Puts it on the agenda, unless it has nothing that could need serving.
+    fn serve_soon(&self, context: &mut Context) {
+        if !self.backlog.lanes().is_empty() {
+            context.agenda.soon(Task::Serve(self.id));
+        }
+    }
+
+    /// Recovery has ended.
+    pub(super) fn start(&mut self, context: &mut Context) {
+        for lane in self.backlog.lanes_mut() {
+            lane.start();
+        }
+        self.restart_ordering();
+        self.restart_dead_letters();
+        self.touch(context);
+        self.serve_soon(context);
+    }
+
+    /// The broker stops, and delivers nothing more.
+    pub(super) fn stop(&mut self, context: &mut Context) {
+        for lane in self.backlog.lanes_mut() {
+            lane.stop(context);
+        }
     }
 
     /// Forgets which keys are busy. They are learnt again from the messages that are under way.
-    pub(crate) fn restart_ordering(&mut self) {
-        self.backlog.lanes_mut().iter_mut().for_each(Lane::recall_all);
+    fn restart_ordering(&mut self) {
+        for lane in self.backlog.lanes_mut() {
+            lane.recall_all();
+        }
         let lane = self.backlog.lanes().first();
         self.ordering = self.settings.order_by.clone().map(|by| Box::new(Ordering::new(by, lane)));
+    }
+
+    fn restart_dead_letters(&mut self) {
+        self.dead_letters = (self.backlog.dead_count() > 0).then(|| Box::new(DeadLetterCursor::new(&self.backlog)));
     }
 
     /// Its `x-expires` starts afresh.
@@ -43,42 +76,122 @@ impl Queue {
         }
     }
 
+    /// Whether its `x-expires` has run out. If that is yet to come, it is put on the agenda for then.
+    pub(crate) fn is_unused(&self, context: &mut Context) -> bool {
+        let Some(expires) = self.settings.expires.filter(|_| self.consumers.len() == 0) else { return false };
+        let end = self.last_used + expires;
+        if end > context.now.uptime {
+            context.agenda.by_uptime(end, Task::DeleteUnused(self.id));
+        }
+        end <= context.now.uptime
+    }
+
     /// Removes every waiting message, and returns how many there were.
     pub(crate) fn purge(&mut self, context: &mut Context) -> u64 {
-        let count = self.backlog.sum(Lane::waiting);
+        let count = self.backlog.waiting_count();
         self.backlog.purge(context);
         self.restart_ordering();
         if self.fault.take().is_some() {
-            self.backlog.lanes_mut().iter_mut().for_each(Lane::give_up_reads);
+            for lane in self.backlog.lanes_mut() {
+                lane.give_up_reads();
+            }
         }
         context.agenda.soon(Task::Serve(self.id));
         count
     }
 
-    /// Ends the retry waits and the lives that are over, and sees to it that the next one is noticed.
+    /// Expires, delivers and trims, for one slice.
     #[inline]
-    pub(crate) fn expire(&mut self, context: &mut Context) -> Result<(), Stall> {
-        while self.procession.has_room() && !context.slice_is_over() {
-            let Some(fired) = self.backlog.fire(self.settings.ttl_ms, context)? else {
-                let wakes = self.backlog.lanes().iter().map(|lane| lane.wake_at(self.settings.ttl_ms));
-                if let Some(deadline) = wakes.min().filter(|deadline| *deadline < Timestamp::NEVER) {
-                    context.agenda.by(deadline, Task::Serve(self.id));
-                }
-                return Ok(());
-            };
-            context.steps += 2;
-            if let Some(expired) = fired {
-                self.kill(expired, Reason::Expired, context);
-            }
+    pub(super) fn serve(&mut self, pacer: Option<&mut Pacer>, recipients: &mut impl Recipients, context: &mut Context) {
+        self.is_on_agenda = false;
+        let has_consumers = self.consumers.len() > 0;
+        let was_spared = self.expire(has_consumers, context);
+        let waiting_before = self.backlog.waiting_count();
+        let dispatched = if has_consumers { self.dispatch(pacer, recipients, context) } else { Ok(()) };
+        self.after_dispatch(dispatched, context);
+        // The head may be another message now, with another deadline.
+        if was_spared || self.backlog.waiting_count() != waiting_before {
+            self.expire(self.awaited_sync.is_some() || dispatched == Err(Wait::Slice), context);
         }
-        Err(Stall)
+        self.trim(context);
+        for lane in self.backlog.lanes_mut() {
+            lane.read_ahead(context);
+        }
+        if context.slice_is_over() {
+            context.agenda.soon(Task::Serve(self.id));
+        }
     }
 
-    /// Drops from the head while the queue is over a limit.
+    /// Gives a consumer the chance to take the newest message, before that expires or pushes another out.
+    pub(super) fn dispatch_now(
+        &mut self,
+        pacer: Option<&mut Pacer>,
+        recipients: &mut impl Recipients,
+        context: &mut Context,
+    ) {
+        self.needs_immediate_dispatch = false;
+        let dispatched = self.dispatch(pacer, recipients, context);
+        self.after_dispatch(dispatched, context);
+        self.expire(self.awaited_sync.is_some(), context);
+        self.trim(context);
+        context.agenda.soon(Task::Serve(self.id));
+    }
+
     #[inline]
-    pub(crate) fn trim(&mut self, context: &mut Context) {
+    fn after_dispatch(&mut self, dispatched: Result<(), Wait>, context: &mut Context) {
+        let awaited_sync = match dispatched {
+            Err(Wait::Slice) => return,
+            Err(wait @ Wait::Sync(batch)) => {
+                context.wait(Waiter::Task(Task::Serve(self.id)), wait);
+                Some(batch)
+            }
+            // An answer to a read, and a share of memory, put the queue on the agenda by themselves.
+            Err(_) => None,
+            Ok(()) => {
+                self.release_output_share(context);
+                None
+            }
+        };
+        for lane in self.backlog.lanes_mut() {
+            lane.open_gate(context);
+        }
+        if self.awaited_sync.is_some() && self.awaited_sync != awaited_sync {
+            context.wake(Wait::Dispatch(self.id));
+        }
+        self.awaited_sync = awaited_sync;
+    }
+
+    /// Ends the retry waits and the lives that are over, and sees to it that the next one is noticed.
+    /// Returns whether it has stopped at a message that it spares, because that has had no chance to be delivered.
+    #[inline]
+    pub(super) fn expire(&mut self, spares_arriving: bool, context: &mut Context) -> bool {
+        while self.has_room_for_dead_letters() && !context.slice_is_over() {
+            match self.backlog.fire(self.settings.ttl_ms, spares_arriving, context) {
+                Ok(Fired::Timer) => {}
+                Ok(Fired::Expired(leaving)) => self.kill(leaving, Reason::Expired, context),
+                Ok(Fired::Spared) => return true,
+                Ok(Fired::Nothing) => {
+                    let wakes = self.backlog.lanes().iter().map(|lane| lane.wake_at(self.settings.ttl_ms));
+                    if let Some(deadline) = wakes.min().filter(|deadline| *deadline < Timestamp::NEVER) {
+                        context.agenda.by(deadline, Task::Serve(self.id));
+                    }
+                    break;
+                }
+                // The answer to the read puts the queue on the agenda.
+                Err(_) => break,
+            }
+            context.steps += 2;
+        }
+        false
+    }
+
+    /// Drops from the head while the queue is over a limit, unless a consumer only waits for a sync to take from it.
+    #[inline]
+    fn trim(&mut self, context: &mut Context) {
         while self.settings.overflow == Overflow::DropHead
-            && self.settings.is_exceeded_by(self.backlog.sum(Lane::waiting), self.backlog.waiting.bytes)
+            && self.settings.is_limited()
+            && self.awaited_sync.is_none()
+            && self.is_overrun_by(0, 0)
             && !context.slice_is_over()
             && let Ok(Some(least)) = self.backlog.least(context)
         {
@@ -87,53 +200,33 @@ impl Queue {
         }
     }
 
-    #[inline]
-    pub(crate) fn read_ahead(&mut self, context: &mut Context) {
-        self.backlog.lanes_mut().iter_mut().for_each(|lane| lane.read_ahead(context));
+    /// Has those who wait for space in it woken once it has shrunk.
+    pub(crate) fn watch_size(&mut self) {
+        self.watched_size.get_or_insert(self.limited_size());
     }
 
     #[inline]
-    pub(crate) fn has_doomed(&self) -> bool {
-        self.procession.retry_at.is_some() || self.backlog.sum(|lane| lane.doomed().len()) > 0
-    }
-
-    /// The next doomed message as a dead letter. It stays doomed until it is [buried](Self::bury) or kept.
-    pub(crate) fn next_dead_letter(&mut self, context: &mut Context) -> Result<Option<(Position, Message)>, Stall> {
-        while let Some(position) = self.procession.next(&self.backlog, context.now.uptime) {
-            if context.slice_is_over() {
-                return Err(Stall);
-            }
-            context.steps += 12;
-            let Some(dead_lettering) = &self.settings.dead_lettering else {
-                self.bury(position, 0, context);
-                continue;
-            };
-            let lane = self.backlog.lane(position.lane());
-            let reason = lane.reason(position.sequence());
-            let message = lane.need(position.sequence(), context)?.message;
-            context.steps += message.body().len() as u64 / 1024;
-            return Ok(Some((position, dead_lettering.letter(message, &self.spec.name, reason, context.now.wall))));
+    pub(crate) fn wake_if_shrunk(&mut self, context: &mut Context) {
+        let Some((count, bytes)) = self.watched_size else { return };
+        let size = self.limited_size();
+        if size.0 < count || size.1 < bytes {
+            self.watched_size = None;
+            context.wake(Wait::Space(self.id));
+        } else {
+            self.watched_size = Some(size);
         }
-        if let Some(moment) = self.procession.retry_at {
-            context.agenda.by_uptime(moment, Task::Serve(self.id));
-        }
-        Ok(None)
-    }
-
-    pub(crate) fn bury(&mut self, position: Position, bytes: u64, context: &mut Context) {
-        self.backlog.bury(position, bytes, context);
-        self.procession.moved();
     }
 
     /// Takes in the answer to a read of `ranges`.
     pub(crate) fn items_loaded(
         &mut self,
-        stream: StreamId,
+        series: SeriesId,
         ranges: &[Range<u64>],
         items: Vec<Item>,
         context: &mut Context,
     ) {
-        let missing = self.backlog.lane(stream.lane()).items_loaded(ranges, items, context);
+        context.steps += items.len() as u64 / 2;
+        let missing = self.backlog.lane(series.lane()).items_loaded(ranges, items, context);
         if missing.is_empty() {
             return;
         }
@@ -143,16 +236,32 @@ impl Queue {
             "messages are not in the store, as after a salvage"
         );
         for sequence in missing {
-            let (lane, position) = (self.backlog.lane(stream.lane()), stream.position(sequence));
-            if lane.doomed().contains(sequence) {
-                self.bury(position, 0, context);
+            let (lane, position) = (self.backlog.lane(series.lane()), series.position(sequence));
+            if lane.dead().contains(sequence) {
+                self.backlog.remove_dead(position, 0, context);
             } else if lane.is_waiting(sequence) {
                 // Its size is unknown, so it takes an even share.
-                let bytes = self.backlog.waiting.bytes / self.backlog.sum(Lane::waiting);
+                let bytes = self.backlog.waiting_bytes() / self.backlog.waiting_count().max(1);
                 self.remove(Leaving { position, bytes: bytes.try_into().unwrap_or(u32::MAX), is_out: false }, context);
             } else {
-                self.free_key(position);
+                self.free_key(position, context);
             }
         }
+        self.restart_dead_letters();
+    }
+
+    /// Some of its messages cannot be read.
+    pub(crate) fn set_fault(&mut self, reason: String) {
+        tracing::error!(queue = ?self.spec.name, "a queue has stopped at messages that cannot be read: {reason}");
+        self.fault = Some(reason);
+    }
+
+    pub(super) fn check(&self) -> Checked {
+        self.backlog.check()?;
+        self.consumers.check()?;
+        let (id, listed) = (self.id, self.dead_letters.as_ref().map_or(0, |cursor| cursor.len()));
+        invariant!(listed == self.backlog.dead_count(), "{id:?} has listed {listed} of its dead letters, not all");
+        invariant!(self.returning <= self.backlog.out_count(), "{id:?} expects more back than is out");
+        Ok(())
     }
 }

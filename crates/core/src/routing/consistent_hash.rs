@@ -6,6 +6,7 @@
 use weirmq_wire::Short;
 
 use super::Destination;
+use super::bag::Bag;
 use crate::deduplication::identity;
 use crate::error::{Error, refuse};
 use crate::message::Message;
@@ -54,9 +55,14 @@ pub(super) fn weight(key: &str) -> Result<u32, Error> {
     }
 }
 
-pub(super) fn choose(shares: &[(Destination, u32)], on: &HashOn, message: &Message, key: &[u8]) -> Option<Destination> {
+pub(super) fn choose(
+    shares: &Bag<(Destination, u32)>,
+    on: &HashOn,
+    message: &Message,
+    key: &[u8],
+) -> Option<Destination> {
     let hash = mix(on.hash(message, key));
-    let score = |&(destination, weight): &(Destination, u32)| {
+    let score = |(destination, weight): (Destination, u32)| {
         let uniform = ((mix(hash ^ mix(destination.number())) >> 11) as f64 + 0.5) / (1u64 << 53) as f64;
         (f64::from(weight) / -uniform.ln(), destination)
     };

@@ -85,26 +85,26 @@ impl ExchangeSpec {
 
 /// An exchange that exists.
 pub struct Exchange {
-    pub(crate) id: ExchangeId,
-    pub(crate) spec: ExchangeSpec,
+    id: ExchangeId,
+    spec: ExchangeSpec,
     bindings: BTreeSet<Binding>,
-    pub(super) matcher: Matcher,
-    pub(super) alternate: Option<String>,
+    matcher: Matcher,
+    alternate: Option<String>,
     /// Whether it honours `x-delay`.
-    pub(crate) delays: bool,
-    pub(super) deduplication: Option<Deduplication>,
-    pub(crate) schedule: Schedule,
-    pub(crate) counts: Counts,
+    delays: bool,
+    deduplication: Option<Deduplication>,
+    schedule: Schedule,
+    counts: Counts,
     /// When it last logged a dropped message.
-    pub(crate) warned: Option<Uptime>,
+    warned: Option<Uptime>,
 }
 
 impl Exchange {
-    pub(crate) fn new(id: ExchangeId, spec: ExchangeSpec) -> Self {
+    pub(super) fn new(id: ExchangeId, spec: ExchangeSpec) -> Self {
         Self {
             id,
             bindings: BTreeSet::new(),
-            matcher: Matcher::new(spec.routing_kind()).unwrap_or(Matcher::Fanout(Vec::new())),
+            matcher: Matcher::new(spec.routing_kind()).unwrap_or(Matcher::Fanout(Default::default())),
             alternate: None,
             delays: false,
             deduplication: None,
@@ -146,6 +146,38 @@ impl Exchange {
         self.bindings.range(first..).take_while(move |binding| binding.destination == destination)
     }
 
+    pub(super) fn matcher(&self) -> &Matcher {
+        &self.matcher
+    }
+
+    pub(super) fn alternate(&self) -> Option<&str> {
+        self.alternate.as_deref()
+    }
+
+    pub(super) fn honours_x_delay(&self) -> bool {
+        self.delays
+    }
+
+    pub(super) fn deduplication(&self) -> Option<Deduplication> {
+        self.deduplication
+    }
+
+    pub(crate) fn schedule_mut(&mut self) -> &mut Schedule {
+        &mut self.schedule
+    }
+
+    #[inline]
+    pub(crate) fn counts_mut(&mut self) -> &mut Counts {
+        &mut self.counts
+    }
+
+    /// Logs, now and then, that a message which was due has been dropped.
+    pub(crate) fn warn_of_drop(&mut self, cause: &str, now: Uptime) {
+        if now.is_time_to_warn(&mut self.warned) {
+            tracing::warn!(exchange = ?self.spec.name, "dropped a scheduled message when it was due, because {cause}");
+        }
+    }
+
     pub(crate) fn is_topic(&self) -> bool {
         matches!(self.matcher, Matcher::Topic(_))
     }
@@ -161,14 +193,14 @@ impl Exchange {
         }
     }
 
-    pub(crate) fn bind(&mut self, binding: Binding) {
+    pub(super) fn bind(&mut self, binding: Binding) {
         if !self.bindings.contains(&binding) {
             self.matcher.add(&binding);
             self.bindings.insert(binding);
         }
     }
 
-    pub(crate) fn unbind(&mut self, binding: &Binding) {
+    pub(super) fn unbind(&mut self, binding: &Binding) {
         if self.bindings.remove(binding) {
             self.matcher.remove(binding);
         }

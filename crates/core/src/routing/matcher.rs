@@ -1,20 +1,20 @@
 //! An exchange's bindings, arranged for its way of matching.
 
-use weirmq_wire::TableBuf;
-
+use super::bag::Bag;
 use super::consistent_hash::{self, HashOn};
+use super::headers::{self, HeaderIndex};
 use super::topic::Topics;
-use super::{Binding, Destination, headers, remove_one};
+use super::{Binding, Destination};
 use crate::error::Error;
 use crate::ids::Map;
 use crate::message::Message;
 
 pub(super) enum Matcher {
-    Direct(Map<Box<[u8]>, Vec<Destination>>),
-    Fanout(Vec<Destination>),
+    Direct(Map<Box<[u8]>, Bag<Destination>>),
+    Fanout(Bag<Destination>),
     Topic(Topics),
-    Headers(Vec<(Destination, TableBuf)>),
-    ConsistentHash(Vec<(Destination, u32)>, HashOn),
+    Headers(HeaderIndex),
+    ConsistentHash(Bag<(Destination, u32)>, HashOn),
 }
 
 impl Matcher {
@@ -22,10 +22,10 @@ impl Matcher {
     pub(super) fn new(kind: &str) -> Option<Self> {
         Some(match kind {
             "direct" => Self::Direct(Map::default()),
-            "fanout" | "x-message-deduplication" => Self::Fanout(Vec::new()),
+            "fanout" | "x-message-deduplication" => Self::Fanout(Bag::default()),
             "topic" => Self::Topic(Topics::new()),
-            "headers" => Self::Headers(Vec::new()),
-            "x-consistent-hash" => Self::ConsistentHash(Vec::new(), HashOn::default()),
+            "headers" => Self::Headers(HeaderIndex::default()),
+            "x-consistent-hash" => Self::ConsistentHash(Bag::default(), HashOn::default()),
             _ => return None,
         })
     }
@@ -38,36 +38,36 @@ impl Matcher {
         }
     }
 
-    pub(super) fn add(&mut self, Binding { destination, key, arguments }: &Binding) {
+    pub(super) fn add(&mut self, binding: &Binding) {
+        let Binding { destination, key, .. } = binding;
         match self {
-            Self::Direct(keys) => keys.entry(key.as_bytes().into()).or_default().push(*destination),
-            Self::Fanout(all) => all.push(*destination),
+            Self::Direct(keys) => keys.entry(key.as_bytes().into()).or_default().insert(*destination),
+            Self::Fanout(all) => all.insert(*destination),
             Self::Topic(topics) => topics.add(key.as_bytes(), *destination),
-            Self::Headers(all) => all.push((*destination, arguments.clone())),
-            Self::ConsistentHash(shares, _) => shares.push((*destination, consistent_hash::weight(key).unwrap_or(1))),
+            Self::Headers(index) => index.add(binding),
+            Self::ConsistentHash(shares, _) => shares.insert((*destination, consistent_hash::weight(key).unwrap_or(1))),
         }
     }
 
-    pub(super) fn remove(&mut self, Binding { destination, key, arguments }: &Binding) {
+    pub(super) fn remove(&mut self, binding: &Binding) {
+        let Binding { destination, key, .. } = binding;
         match self {
             Self::Direct(keys) => {
                 let Some(destinations) = keys.get_mut(key.as_bytes()) else { return };
-                remove_one(destinations, *destination);
+                destinations.remove(*destination);
                 if destinations.is_empty() {
                     keys.remove(key.as_bytes());
                 }
             }
-            Self::Fanout(all) => remove_one(all, *destination),
+            Self::Fanout(all) => all.remove(*destination),
             Self::Topic(topics) => topics.remove(key.as_bytes(), *destination),
-            Self::Headers(all) => all.retain(|known| (&known.0, &known.1) != (destination, arguments)),
-            Self::ConsistentHash(shares, _) => {
-                let share = (*destination, consistent_hash::weight(key).unwrap_or(1));
-                shares.iter().position(|known| *known == share).map(|index| shares.remove(index));
-            }
+            Self::Headers(index) => index.remove(binding),
+            Self::ConsistentHash(shares, _) => shares.remove((*destination, consistent_hash::weight(key).unwrap_or(1))),
         }
     }
 
     /// Appends the destinations for one of the message's routing keys, perhaps with repeats.
+    /// Returns the steps that the search has taken.
     #[inline]
     pub(super) fn matches(
         &self,
@@ -75,17 +75,24 @@ impl Matcher {
         key: &[u8],
         scratch: &mut [Vec<usize>; 2],
         found: &mut Vec<Destination>,
-    ) {
+    ) -> usize {
         match self {
-            Self::Direct(keys) => found.extend(keys.get(key).into_iter().flatten()),
-            Self::Fanout(all) => found.extend_from_slice(all),
-            Self::Topic(topics) => topics.matches(key, scratch, found),
-            Self::Headers(all) => {
-                let headers = message.headers();
-                let matching = all.iter().filter(|(_, arguments)| headers::matches(arguments.as_table(), headers));
-                found.extend(matching.map(|(destination, _)| *destination));
+            Self::Direct(keys) => {
+                if let Some(destinations) = keys.get(key) {
+                    destinations.append_to(found);
+                }
+                0
             }
-            Self::ConsistentHash(shares, on) => found.extend(consistent_hash::choose(shares, on, message, key)),
+            Self::Fanout(all) => {
+                all.append_to(found);
+                0
+            }
+            Self::Topic(topics) => topics.matches(key, scratch, found) / 16,
+            Self::Headers(index) => index.matches(message.headers(), found),
+            Self::ConsistentHash(shares, on) => {
+                found.extend(consistent_hash::choose(shares, on, message, key));
+                shares.len() / 8
+            }
         }
     }
 

@@ -1,17 +1,31 @@
 //! From an exchange and a message to the queues that take it.
 
+mod bag;
 mod consistent_hash;
 mod exchange;
 mod headers;
 mod matcher;
+mod moves;
+mod planner;
 mod route;
+mod router;
+mod sender;
 mod topic;
+mod topology;
+mod uncommitted;
 
 use serde::{Deserialize, Serialize};
 use weirmq_wire::{Table, TableBuf};
 
 pub use exchange::{Exchange, ExchangeSpec};
-pub(crate) use route::{Extras, Network, Origin, Router};
+pub(crate) use moves::{release_scheduled, send_dead_letters};
+pub(crate) use planner::{Network, Origin, Sending};
+pub(crate) use route::{Extras, Needs, Plan, Route};
+pub(crate) use router::Router;
+pub use sender::Outcome;
+pub(crate) use sender::Sender;
+pub(crate) use topology::Topology;
+pub(crate) use uncommitted::Uncommitted;
 
 use crate::ids::{ExchangeId, QueueId};
 
@@ -49,12 +63,5 @@ impl Binding {
         let mut entries: Vec<_> = arguments.iter().collect();
         entries.sort_by_key(|(name, _)| *name);
         Self { destination, key: key.to_owned(), arguments: entries.into_iter().collect() }
-    }
-}
-
-/// Removes one occurrence. Two bindings may lead to the same destination, and each has its own entry.
-fn remove_one(destinations: &mut Vec<Destination>, destination: Destination) {
-    if let Some(index) = destinations.iter().rposition(|known| *known == destination) {
-        destinations.remove(index);
     }
 }

@@ -2,7 +2,8 @@
 
 use slab::Slab;
 
-use super::{Destination, remove_one};
+use super::Destination;
+use super::bag::Bag;
 use crate::ids::Map;
 
 const ROOT: usize = 0;
@@ -20,7 +21,7 @@ struct Node {
     any: Option<usize>,
     /// Reached by `#`, so it can take more words and stay where it is.
     repeats: bool,
-    destinations: Vec<Destination>,
+    destinations: Bag<Destination>,
 }
 
 impl Node {
@@ -64,7 +65,7 @@ impl Topics {
                 child
             })
         });
-        self.nodes[end].destinations.push(destination);
+        self.nodes[end].destinations.insert(destination);
     }
 
     pub(super) fn remove(&mut self, pattern: &[u8], destination: Destination) {
@@ -74,7 +75,7 @@ impl Topics {
             path.push((node, word));
             node = child;
         }
-        remove_one(&mut self.nodes[node].destinations, destination);
+        self.nodes[node].destinations.remove(destination);
         while let Some((parent, word)) = path.pop().filter(|_| self.nodes[node].is_useless()) {
             self.nodes.remove(node);
             self.nodes[parent].set_child(word, None);
@@ -82,9 +83,10 @@ impl Topics {
         }
     }
 
-    /// `scratch` only saves allocations.
-    pub(super) fn matches(&self, key: &[u8], scratch: &mut [Vec<usize>; 2], found: &mut Vec<Destination>) {
+    /// Returns how many nodes it has visited. `scratch` only saves allocations.
+    pub(super) fn matches(&self, key: &[u8], scratch: &mut [Vec<usize>; 2], found: &mut Vec<Destination>) -> usize {
         let [current, next] = scratch;
+        let mut visited = 0;
         current.clear();
         self.enter(ROOT, current);
         for word in words(key) {
@@ -92,13 +94,19 @@ impl Topics {
             for &index in current.iter() {
                 let node = &self.nodes[index];
                 let steps = [node.words.get(word).copied(), node.one, node.repeats.then_some(index)];
-                steps.into_iter().flatten().for_each(|step| self.enter(step, next));
+                for step in steps.into_iter().flatten() {
+                    self.enter(step, next);
+                }
             }
+            visited += next.len();
             next.sort_unstable();
             next.dedup();
             std::mem::swap(current, next);
         }
-        current.iter().for_each(|&index| found.extend_from_slice(&self.nodes[index].destinations));
+        for &index in current.iter() {
+            self.nodes[index].destinations.append_to(found);
+        }
+        visited
     }
 
     /// A `#` also matches no word at all.

@@ -23,7 +23,7 @@ pub(crate) struct Delays {
 
 /// The values of those headers, found in one pass.
 #[derive(Default)]
-pub(crate) struct Wishes<'a> {
+pub(crate) struct ScheduleHeaders<'a> {
     id: Option<Value<'a>>,
     cancel: Option<Value<'a>>,
     time: Option<Value<'a>>,
@@ -39,22 +39,22 @@ pub(crate) struct Delay {
     spends: Delays,
 }
 
-impl<'a> Wishes<'a> {
+impl<'a> ScheduleHeaders<'a> {
     #[inline]
     pub(crate) fn of(headers: Table<'a>) -> Self {
-        let mut wishes = Self::default();
+        let mut asked = Self::default();
         for (name, value) in headers.iter() {
             let slot = match name {
-                _ if name == SCHEDULE_ID.as_bytes() => &mut wishes.id,
-                _ if name == SCHEDULE_CANCEL.as_bytes() => &mut wishes.cancel,
-                _ if name == DELIVERY_TIME.as_bytes() => &mut wishes.time,
-                _ if name == DELIVERY_DELAY.as_bytes() => &mut wishes.delay,
-                _ if name == DELAY.as_bytes() => &mut wishes.x_delay,
+                _ if name == SCHEDULE_ID.as_bytes() => &mut asked.id,
+                _ if name == SCHEDULE_CANCEL.as_bytes() => &mut asked.cancel,
+                _ if name == DELIVERY_TIME.as_bytes() => &mut asked.time,
+                _ if name == DELIVERY_DELAY.as_bytes() => &mut asked.delay,
+                _ if name == DELAY.as_bytes() => &mut asked.x_delay,
                 _ => continue,
             };
             slot.get_or_insert(value);
         }
-        wishes
+        asked
     }
 
     /// The id that the message is to have.

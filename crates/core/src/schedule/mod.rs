@@ -4,24 +4,23 @@ mod dues;
 mod headers;
 mod listing;
 
-use std::sync::Arc;
-
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
 use self::dues::Dues;
 pub use self::headers::SCHEDULE_ID;
-pub(crate) use self::headers::{Delays, SCHEDULE_CANCEL, Wishes};
-pub use self::listing::Listing;
+pub(crate) use self::headers::{Delays, SCHEDULE_CANCEL, ScheduleHeaders};
+pub use self::listing::SchedulePage;
 use crate::agenda::Task;
 use crate::context::Context;
-use crate::error::Stall;
 use crate::ids::ExchangeId;
 use crate::message::Message;
 use crate::positions::Positions;
+use crate::routing::Destination;
 use crate::storage::record::Record;
-use crate::storage::{KeyEntry, StreamCut, Timeline, TimerKey};
+use crate::storage::{Frozen, KeyEntry, SeriesCut, Timeline, Timer, TimerKey};
 use crate::time::Timestamp;
+use crate::wait::Wait;
 
 /// The pending messages of one exchange.
 pub struct Schedule {
@@ -30,8 +29,10 @@ pub struct Schedule {
     /// A timer whose sequence number is not here has been cancelled, replaced or released.
     live: Positions,
     dues: Dues,
-    pub(crate) timeline: Timeline,
-    pub(crate) fault: Option<String>,
+    timeline: Timeline,
+    /// Whether the next checkpoint has it on its list.
+    is_changed: bool,
+    fault: Option<String>,
 }
 
 /// What a checkpoint keeps of a schedule.
@@ -44,12 +45,12 @@ pub(crate) struct ScheduleState {
 }
 
 /// What the key index holds under a schedule id: the message's timer, and the routing key that the id belongs to.
-pub(crate) struct Ticket<'a> {
+pub(crate) struct ScheduleEntry<'a> {
     pub(crate) timer: TimerKey,
     pub(crate) routing_key: &'a [u8],
 }
 
-impl<'a> Ticket<'a> {
+impl<'a> ScheduleEntry<'a> {
     /// The entry expires when the message is due, which is what makes a later cancellation too late.
     pub(crate) fn to_entry(&self) -> KeyEntry {
         KeyEntry { value: [&self.timer.sequence.to_le_bytes(), self.routing_key].concat(), expires: self.timer.due }
@@ -68,7 +69,8 @@ pub(crate) fn timer(due: Timestamp, sequence: u64) -> TimerKey {
 impl Schedule {
     pub(crate) fn restored(exchange: ExchangeId, state: ScheduleState) -> Self {
         let ScheduleState { next, live, dues, first_timer } = state;
-        Self { exchange, next, live: live.into(), dues, timeline: Timeline::restored(first_timer), fault: None }
+        let timeline = Timeline::restored(first_timer);
+        Self { exchange, next, live: live.into(), dues, timeline, is_changed: false, fault: None }
     }
 
     /// How many messages are pending.
@@ -95,13 +97,19 @@ impl Schedule {
         self.timeline.first().is_some_and(|first| first.due <= now)
     }
 
-    pub(crate) fn add(&mut self, due: Timestamp, message: Message, context: &mut Context) -> TimerKey {
-        let (exchange, sequence) = (self.exchange, self.next);
-        context.journal.write(&Record::Scheduled { exchange, sequence, due, message: message.as_stored() });
+    /// The sequence number of the next message.
+    pub(crate) fn next_sequence(&self) -> u64 {
+        self.next
+    }
+
+    /// Holds a message, whose timer has the [next sequence number](Self::next_sequence).
+    pub(crate) fn add(&mut self, timer: TimerKey, message: Message, context: &mut Context) {
+        let (exchange, TimerKey { due, sequence, .. }, stored) = (self.exchange, timer, message.as_stored());
+        context.journal.make_room(stored.len());
+        context.journal.write(&Record::Scheduled { exchange, sequence, due, message: stored });
         context.agenda.by(due, Task::Release(exchange));
-        context.steps += 4;
-        self.insert(timer(due, sequence), message, context);
-        timer(due, sequence)
+        context.steps += 4 + stored.len() as u64 / 1024;
+        self.insert(timer, message, context);
     }
 
     pub(crate) fn remove(&mut self, timer: TimerKey, context: &mut Context) {
@@ -118,7 +126,8 @@ impl Schedule {
 
     /// [`add`](Self::add) without a record.
     pub(crate) fn insert(&mut self, timer: TimerKey, message: Message, context: &mut Context) {
-        self.next = timer.sequence + 1;
+        self.note_change(context);
+        self.next = timer.sequence.saturating_add(1);
         self.live.insert(timer.sequence);
         self.dues.add(timer.due);
         self.timeline.add(timer, Some(message), &mut context.memory);
@@ -126,6 +135,7 @@ impl Schedule {
 
     /// [`remove`](Self::remove) without a record.
     pub(crate) fn forget(&mut self, timer: TimerKey, context: &mut Context) {
+        self.note_change(context);
         if self.live.remove(timer.sequence) {
             self.dues.remove(timer.due);
         }
@@ -137,7 +147,9 @@ impl Schedule {
 
     /// [`purge`](Self::purge) without a record.
     pub(crate) fn clear(&mut self, context: &mut Context) {
-        (self.live, self.dues) = Default::default();
+        self.note_change(context);
+        self.live = Positions::default();
+        self.dues = Dues::default();
         self.timeline.clear(&mut context.memory);
         if self.fault.take().is_some() {
             self.timeline.give_up_read();
@@ -145,11 +157,11 @@ impl Schedule {
     }
 
     /// The earliest message if it is due. Otherwise the exchange is put on the agenda for when it will be.
-    pub(crate) fn due(&mut self, context: &mut Context) -> Result<Option<(TimerKey, Message)>, Stall> {
-        while let Some(timer) = self.timeline.due(self.exchange.stream(), context)? {
+    pub(crate) fn due(&mut self, context: &mut Context) -> Result<Option<(TimerKey, Message)>, Wait> {
+        while let Some(timer) = self.timeline.due(self.exchange.series(), context)? {
             match self.timeline.message(timer).filter(|_| self.is_pending(timer)) {
                 Some(message) => return Ok(Some((timer, message.clone()))),
-                None if context.slice_is_over() => return Err(Stall),
+                None if context.slice_is_over() => return Err(Wait::Slice),
                 None => self.timeline.remove(timer, &mut context.memory),
             }
             context.steps += 1;
@@ -163,26 +175,69 @@ impl Schedule {
         Ok(None)
     }
 
-    /// What a restart needs, unless the exchange has never held anything.
-    pub(crate) fn state(&self) -> Option<ScheduleState> {
-        let (next, first_timer) = (self.next, self.timeline.first());
-        (next > 0).then(|| ScheduleState { next, live: self.live.to_set(), dues: self.dues.clone(), first_timer })
+    /// Takes in the answer to a read that began in `epoch`.
+    pub(crate) fn timers_loaded(&mut self, epoch: u64, timers: Vec<Timer>, next: Option<TimerKey>, now: Timestamp) {
+        self.timeline.loaded(epoch, timers, next, now);
     }
 
-    /// Sets what is fresh aside for a checkpoint.
-    pub(crate) fn freeze(&mut self) -> Option<StreamCut> {
+    /// Some of its messages cannot be read.
+    pub(crate) fn set_fault(&mut self, reason: String) {
+        self.fault = Some(reason);
+    }
+
+    /// What its messages add to the account as fresh.
+    pub(crate) fn fresh_bytes(&self) -> usize {
+        self.timeline.fresh_bytes()
+    }
+
+    pub(crate) fn is_reading(&self) -> bool {
+        self.timeline.is_reading()
+    }
+}
+
+/// Checkpoints.
+impl Schedule {
+    /// Lists the exchange for the next checkpoint.
+    pub(crate) fn note_change(&mut self, context: &mut Context) {
+        if !self.is_changed {
+            self.is_changed = true;
+            context.changes.list_contents(Destination::Exchange(self.exchange));
+        }
+    }
+
+    /// Appends the record that a restart needs, and sets what is fresh aside.
+    pub(crate) fn freeze(&mut self, records: &mut Vec<u8>) -> SeriesCut {
+        self.is_changed = false;
         self.live.shrink();
-        (!self.live.is_empty()).then(|| StreamCut {
-            id: self.exchange.stream(),
-            live: self.live.to_set(),
-            timers_from: self.timeline.stored_from(),
-            items: Box::new(std::iter::empty()),
-            timers: self.timeline.freeze(),
-        })
+        let (live, first_timer) = (self.live.to_set(), self.timeline.first());
+        let state = ScheduleState { next: self.next, live: live.clone(), dues: self.dues.clone(), first_timer };
+        Record::Schedule { exchange: self.exchange, state: Box::new(state) }.append_to(records);
+        let mut cut = SeriesCut::gone(self.exchange.series());
+        if !live.is_empty() {
+            cut.live = live;
+            cut.timers_from = self.timeline.stored_from();
+            cut.timers = self.timeline.freeze();
+        }
+        cut
     }
 
-    /// The checkpoint is on disk. Returns what was frozen.
-    pub(crate) fn commit(&mut self, context: &mut Context) -> Option<Arc<dyn Send + Sync>> {
-        self.timeline.commit().inspect(|_| context.agenda.soon(Task::Release(self.exchange)))
+    /// The checkpoint is on disk.
+    pub(crate) fn checkpoint_written(&mut self, frozen: &mut Frozen, context: &mut Context) {
+        if let Some(timers) = self.timeline.checkpoint_written() {
+            frozen.push(timers);
+            context.agenda.soon(Task::Release(self.exchange));
+        }
+    }
+
+    /// The checkpoint has failed.
+    pub(crate) fn thaw(&mut self, context: &mut Context) {
+        self.note_change(context);
+        self.timeline.thaw(&mut context.memory);
+    }
+
+    /// Lets go of everything, because the exchange is being deleted.
+    pub(crate) fn abandon(&mut self, context: &mut Context) {
+        self.timeline.clear(&mut context.memory);
+        context.changes.drop_contents(Destination::Exchange(self.exchange), [self.exchange.series()]);
     }
 }

@@ -2,18 +2,20 @@
 
 use weirmq_wire::{Method, MethodId};
 
+use super::deliveries::Subscription;
 use super::intake::{Command, PUBLISH};
-use super::publisher::{Mode, Publisher};
+use super::publisher::{Mode, Publisher, Sides};
 use super::replies::Replies;
 use super::topology::{self, LastQueue};
 use super::{Consumer, Deliveries, Link};
 use crate::access::Right;
 use crate::counts::Counts;
-use crate::error::{Error, Failure, Stall, refuse};
+use crate::error::{CommandError, Error, refuse};
 use crate::hub::Hub;
 use crate::ids::ConnectionId;
-use crate::queue::{Comeback, Settlement};
+use crate::queue::{RequeueCause, Settlement};
 use crate::storage::BatchIndex;
+use crate::wait::Wait;
 
 /// A channel that is open, or that the broker has asked to close.
 pub struct Channel {
@@ -29,15 +31,14 @@ pub struct Channel {
 
 impl Channel {
     pub(super) fn new(connection: ConnectionId, number: u16) -> Self {
-        let (closing, publisher, replies, last_queue, settling) = Default::default();
         Self {
             number,
-            closing,
+            closing: false,
             deliveries: Deliveries::new(connection, number),
-            publisher,
-            replies,
-            last_queue,
-            settling,
+            publisher: Publisher::default(),
+            replies: Replies::default(),
+            last_queue: LastQueue::default(),
+            settling: None,
         }
     }
 
@@ -60,7 +61,7 @@ impl Channel {
     pub fn consumers<'a>(&'a self, hub: &'a Hub) -> impl Iterator<Item = (&'a Consumer, bool)> {
         self.deliveries
             .subscribed()
-            .filter_map(|(seat, consumer)| Some((consumer, hub.queue(consumer.queue)?.is_active(seat))))
+            .filter_map(|(id, consumer)| Some((consumer, hub.queue(consumer.queue)?.is_active(id))))
     }
 
     /// How many deliveries it holds.
@@ -75,7 +76,7 @@ impl Channel {
 
     /// The prefetch of each new consumer, and that of the whole channel.
     pub fn prefetch(&self) -> (u16, u16) {
-        (self.deliveries.prefetch_each, self.deliveries.prefetch_shared)
+        self.deliveries.prefetch()
     }
 
     /// Whether it is in confirm mode.
@@ -96,50 +97,64 @@ impl Channel {
         command: &mut Command,
         link: &mut Link,
         hub: &mut Hub,
-    ) -> Result<(), (Failure, MethodId)> {
+    ) -> Result<(), (CommandError, MethodId)> {
         match command {
             _ if self.closing => Ok(()),
             Command::Publish { message, mandatory } => {
-                let sides = (&mut self.deliveries, &mut self.replies);
-                self.publisher
-                    .publish((self.number, message, *mandatory), sides, link, hub)
-                    .map_err(|failure| (failure, PUBLISH))
+                let sides =
+                    Sides { channel: self.number, deliveries: &mut self.deliveries, replies: &mut self.replies, link };
+                self.publisher.publish(message, *mandatory, sides, hub).map_err(|failure| (failure, PUBLISH))
             }
             Command::Settle { tag, multiple, settlement, method } => {
                 self.settle(*tag, *multiple, *settlement, hub).map_err(|failure| (failure, *method))
             }
             Command::Method(payload) => self.decode_method(payload, link, hub),
             Command::Refuse(refusal) => Err((refusal.0.clone().into(), refusal.1)),
-            Command::Greet(_) => unreachable!("the greeting comes on channel zero"),
+            // These come on channel zero.
+            Command::Greet(_) | Command::Reserve => Ok(()),
         }
     }
 
     #[inline]
-    fn settle(&mut self, tag: u64, multiple: bool, settlement: Settlement, hub: &mut Hub) -> Result<(), Failure> {
+    fn settle(&mut self, tag: u64, multiple: bool, settlement: Settlement, hub: &mut Hub) -> Result<(), CommandError> {
         let last = self.settling.map_or_else(|| self.deliveries.check_tag(tag, multiple), Ok)?;
         match &mut self.publisher.mode {
-            Mode::Transaction(transaction) => transaction.settle(last, multiple, settlement, &mut self.deliveries)?,
+            Mode::Transaction(transaction) => {
+                transaction.settle(last, multiple, settlement, &mut self.deliveries, &mut hub.context)?
+            }
             _ if multiple => self.settle_up_to(last, settlement, hub)?,
             _ => self.deliveries.settle(last, settlement, hub),
         }
         Ok(())
     }
 
-    fn settle_up_to(&mut self, last: u64, settlement: Settlement, hub: &mut Hub) -> Result<(), Stall> {
+    fn settle_up_to(&mut self, last: u64, settlement: Settlement, hub: &mut Hub) -> Result<(), Wait> {
         let result = self.deliveries.settle_up_to(last, settlement, hub);
         self.settling = result.is_err().then_some(last);
         result
     }
 
     #[inline(never)]
-    fn decode_method(&mut self, payload: &[u8], link: &mut Link, hub: &mut Hub) -> Result<(), (Failure, MethodId)> {
-        let method = Method::decode(payload).expect("the intake has decoded it");
+    fn decode_method(
+        &mut self,
+        payload: &[u8],
+        link: &mut Link,
+        hub: &mut Hub,
+    ) -> Result<(), (CommandError, MethodId)> {
+        let method = Method::decode(payload).map_err(|error| (Error::from(error).into(), MethodId::default()))?;
         self.method(method, link, hub).map_err(|failure| (failure, method.id()))
     }
 
-    fn method(&mut self, method: Method<'_>, link: &mut Link, hub: &mut Hub) -> Result<(), Failure> {
+    /// Fails while an answer waits. Those that need not have been sent.
+    pub(super) fn require_replies_sent(&self, link: &Link, hub: &Hub) -> Result<(), Wait> {
+        let Some(batch) = self.replies.awaited() else { return Ok(()) };
+        link.awaited_sweep.map_or(Ok(()), |last| hub.sweeps.require_ended(last))?;
+        Err(Wait::Sync(batch))
+    }
+
+    fn method(&mut self, method: Method<'_>, link: &mut Link, hub: &mut Hub) -> Result<(), CommandError> {
         if self.replies.has_method() {
-            return Err(Failure::Stalled);
+            self.require_replies_sent(link, hub)?;
         }
         let tag;
         let answer = match method {
@@ -149,22 +164,13 @@ impl Channel {
             Method::AccessRequest { .. } => Some(Method::AccessRequestOk { ticket: 1 }),
             Method::BasicQos { prefetch_size: size @ 1.., .. } => refuse!(NotImplemented, "prefetch_size!=0 ({size})"),
             Method::BasicQos { prefetch_count, global, .. } => {
-                let is_shared = global || link.client.shares_prefetch;
-                self.deliveries.prefetch_shared = if is_shared { prefetch_count } else { 0 };
-                if !is_shared {
-                    self.deliveries.prefetch_each = prefetch_count;
-                }
-                self.deliveries.follow_shared_limit(hub);
+                self.deliveries.set_prefetch(prefetch_count, global, link, hub);
                 Some(Method::BasicQosOk)
             }
             Method::BasicConsume { queue, consumer_tag, no_ack, exclusive, no_wait, arguments, .. } => {
-                tag = self.deliveries.subscribe(
-                    (self.last_queue.or(queue)?, consumer_tag),
-                    (no_ack, exclusive),
-                    arguments,
-                    link,
-                    hub,
-                )?;
+                let queue = self.last_queue.or(queue)?;
+                let subscription = Subscription { queue, tag: consumer_tag, no_ack, exclusive, arguments };
+                tag = self.deliveries.subscribe(subscription, link, hub)?;
                 (!no_wait).then_some(Method::BasicConsumeOk { consumer_tag: &tag })
             }
             Method::BasicCancel { consumer_tag, no_wait } => {
@@ -181,7 +187,7 @@ impl Channel {
                     refuse!(NotImplemented, "requeue=false");
                 }
                 let last = self.settling.map_or_else(|| self.deliveries.check_tag(0, true), Ok)?;
-                self.settle_up_to(last, Settlement::Back(Comeback::Nacked), hub)?;
+                self.settle_up_to(last, Settlement::Back(RequeueCause::Nacked), hub)?;
                 matches!(method, Method::BasicRecover { .. }).then_some(Method::BasicRecoverOk)
             }
             Method::ConfirmSelect { no_wait } => {
@@ -194,13 +200,17 @@ impl Channel {
                 Some(Method::TxRollbackOk)
             }
             Method::TxCommit => {
-                let after = self.publisher.commit(self.number, &mut self.deliveries, &mut self.replies, link, hub)?;
+                let sides =
+                    Sides { channel: self.number, deliveries: &mut self.deliveries, replies: &mut self.replies, link };
+                let after = self.publisher.commit_transaction(sides, hub)?;
                 self.replies.method(after, self.number, Method::TxCommitOk);
                 None
             }
             _ => return Ok(topology::handle(self.number, method, &mut self.last_queue, &mut self.replies, link, hub)?),
         };
-        answer.into_iter().for_each(|answer| link.outbox.method(self.number, answer));
+        if let Some(answer) = answer {
+            link.outbox.method(self.number, answer);
+        }
         Ok(())
     }
 
@@ -214,6 +224,7 @@ impl Channel {
             "closing a channel"
         );
         self.abandon(link, hub);
+        link.leftovers.clean_up(hub);
         self.closing = true;
         let close = Method::ChannelClose {
             reply_code: error.code as u16,

@@ -1,22 +1,27 @@
-//! A connection: its channels, and the commands that it runs.
+//! A connection: its stages, its channels, and the answers that they owe.
 
 mod closing;
+mod commands;
 mod opening;
 
 use std::collections::BTreeMap;
 
-use weirmq_wire::{Method, MethodId};
+use weirmq_wire::MethodId;
 
-use super::handshake::{Client, Login, Peer};
-use super::intake::Command;
-use super::{Channel, Deliveries, Intake, Link};
-use crate::error::{Error, Failure, refusal, refuse};
+pub(crate) use self::commands::Step;
+use super::consumer::Standing;
+use super::handshake::{Client, Peer};
+use super::{Channel, Deliveries, Intake, Link, Outgoing};
+use crate::access::Visitors;
+use crate::agenda::Task;
+use crate::context::Context;
 use crate::hub::Hub;
 use crate::ids::{ConnectionId, VhostId};
 use crate::time::{Timestamp, Uptime};
+use crate::wait::{Wait, Waiter};
 
-/// How many further publishes have their ids looked up with that of one that has stalled.
-const LOOK_AHEAD: usize = 1024;
+/// How many of the consumers that wait for the socket are called back before they have had their turns.
+const MAX_CALLED_AT_ONCE: usize = 64;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Stage {
@@ -30,38 +35,40 @@ enum Stage {
     Open,
     /// The broker has sent `connection.close`.
     Closing,
+    /// The client has sent `connection.close`, and what it held is on its way back.
+    Leaving,
     /// The broker has answered the client's `connection.close`.
     Dismissed,
     Closed,
 }
 
-/// How far a run of commands has come.
-pub(crate) enum Step {
-    /// As far as it can before others have had their turn.
-    Paused,
-    /// The next command waits for the disk, for the end of an alarm, or for the client to read.
-    Stalled,
-    Login(Login),
-}
-
 /// An AMQP connection, at any stage.
 pub struct Connection {
-    pub(crate) link: Link,
+    link: Link,
     stage: Stage,
     channels: BTreeMap<u16, Box<Channel>>,
     /// The channels whose replies wait.
     replying: Vec<u16>,
     since: Timestamp,
     received_bytes: u64,
+    sent_bytes: u64,
+    /// What its next command waits for.
+    parked: Option<Wait>,
 }
 
 impl Connection {
     pub(crate) fn new(id: ConnectionId, peer: Peer, hub: &Hub) -> (Self, Intake) {
-        let (link, (channels, replying)) = (Link::new(id, peer), Default::default());
-        (
-            Self { link, stage: Stage::Greeting, channels, replying, since: hub.now().wall, received_bytes: 0 },
-            Intake::new(hub.options()),
-        )
+        let connection = Self {
+            link: Link::new(id, peer),
+            stage: Stage::Greeting,
+            channels: BTreeMap::new(),
+            replying: Vec::new(),
+            since: hub.now().wall,
+            received_bytes: 0,
+            sent_bytes: 0,
+            parked: None,
+        };
+        (connection, Intake::new(&hub.context.options, &hub.context.limits))
     }
 
     /// Its id.
@@ -91,18 +98,18 @@ impl Connection {
 
     /// How many bytes it has received and sent.
     pub fn traffic(&self) -> (u64, u64) {
-        (self.received_bytes, self.link.outbox.sent_bytes)
+        (self.received_bytes, self.sent_bytes)
     }
 
     /// Whether an alarm holds it.
     pub fn is_blocked(&self) -> bool {
-        self.link.blocked
+        self.link.is_blocked()
     }
 
     /// Whether it only waits for the client's last word.
     /// Some clients take it for an error if the broker hangs up first.
     pub fn is_closing(&self) -> bool {
-        matches!(self.stage, Stage::Closing | Stage::Dismissed)
+        matches!(self.stage, Stage::Closing | Stage::Leaving | Stage::Dismissed)
     }
 
     /// Whether its socket is to be closed, once the output is sent.
@@ -125,157 +132,34 @@ impl Connection {
         Some((&mut self.channels.get_mut(&channel)?.deliveries, &mut self.link))
     }
 
-    /// Carries out the next command, and the publishes and settlements that follow it.
-    pub(crate) fn run(&mut self, intake: &mut Intake, hub: &mut Hub) -> Step {
-        self.received_bytes = intake.received_bytes();
-        hub.context.begin_slice();
-        while let Some((number, command)) = intake.commands.front_mut() {
-            if self.link.outbox.is_overfull() && !matches!(command, Command::Settle { .. }) {
-                return Step::Stalled;
-            }
-            let number = *number;
-            let result = match self.channels.get_mut(&number) {
-                Some(channel) if !matches!(command, Command::Method(_)) => {
-                    let was_replying = !channel.replies.is_empty();
-                    let result = channel.execute(command, &mut self.link, hub);
-                    if !was_replying && !channel.replies.is_empty() {
-                        self.replying.push(number);
-                    }
-                    result.map(|()| None)
-                }
-                _ => self.control(number, command, hub),
-            };
-            match result {
-                Ok(None) => {}
-                Ok(Some(login)) => {
-                    intake.commands.pop_front();
-                    return Step::Login(login);
-                }
-                Err((Failure::Stalled, _)) if hub.context.slice_is_over() => return Step::Paused,
-                Err((Failure::Stalled, _)) => {
-                    self.gather_keys(intake, hub);
-                    return Step::Stalled;
-                }
-                Err((Failure::Refused(error), at)) => self.fail(number, &error, at, hub),
-            }
-            intake.commands.pop_front();
-            if number == 0 && self.stage == Stage::Open {
-                intake.open(self.link.client.frame_max, self.link.client.channel_max);
-            }
-            if hub.context.slice_is_over() || !hub.notices.is_empty() || intake.has_method_next() {
-                break;
-            }
-        }
-        Step::Paused
+    /// Whether it is the broker, and not the client, that keeps its next command waiting.
+    pub(crate) fn is_held_up(&self) -> bool {
+        self.parked.is_some_and(|wait| wait != Wait::Output)
     }
 
-    fn gather_keys(&mut self, intake: &Intake, hub: &mut Hub) {
-        let further = if hub.is_gathering_keys() { LOOK_AHEAD } else { 0 };
-        for (number, command) in intake.commands.iter().skip(1).take(further) {
-            if let (Some(channel), Command::Publish { message, .. }) = (self.channels.get_mut(number), command) {
-                hub.prepare(self.link.actor(), message, &mut channel.publisher.target);
-            }
-        }
-    }
-
-    /// Everything but a publish or a settlement on a channel that exists.
-    #[inline(never)]
-    fn control(
-        &mut self,
-        number: u16,
-        command: &mut Command,
-        hub: &mut Hub,
-    ) -> Result<Option<Login>, (Failure, MethodId)> {
-        hub.context.steps += 8;
-        self.flush(hub);
-        let method = match &*command {
-            Command::Method(payload) => Some(Method::decode(payload).expect("the intake has decoded it")),
-            _ => None,
-        };
-        let result = match (&self.stage, &*command, method) {
-            (Stage::Closing, _, Some(Method::ConnectionCloseOk)) | (Stage::Closing, Command::Refuse(_), _)
-                if number == 0 =>
-            {
-                self.stage = Stage::Closed;
-                Ok(None)
-            }
-            (_, _, Some(Method::ConnectionClose { .. })) if number == 0 => {
-                self.agree_to_close(hub).map(|()| None).map_err(Failure::from)
-            }
-            (Stage::Closing | Stage::Dismissed | Stage::Closed, ..) => Ok(None),
-            (_, Command::Greet(is_ours), _) => {
-                self.greet(*is_ours, hub);
-                Ok(None)
-            }
-            (_, Command::Refuse(refusal), _) if number == 0 => Err(refusal.0.clone().into()),
-            (_, _, Some(method)) if number == 0 => self.shake_hands(method, hub).map_err(Failure::from),
-            (_, _, Some(Method::ChannelOpen)) if !self.channels.contains_key(&number) => {
-                self.open_channel(number, hub).map(|()| None).map_err(Failure::from)
-            }
-            (_, _, Some(method @ (Method::ChannelClose { .. } | Method::ChannelCloseOk))) => {
-                self.close_channel(number, method, hub).map(|()| None)
-            }
-            _ => match self.channels.get_mut(&number) {
-                Some(channel) => {
-                    let result = channel.execute(command, &mut self.link, hub);
-                    self.note_replies(number);
-                    return result.map(|()| None);
-                }
-                None => Err(refusal!(ChannelError, "expected 'channel.open'").into()),
-            },
-        };
-        result.map_err(|failure| (failure, method.map(|method| method.id()).unwrap_or_default()))
-    }
-
-    fn open_channel(&mut self, number: u16, hub: &mut Hub) -> Result<(), Error> {
-        let (open, max) = (self.channels.len(), self.link.client.channel_max);
-        if open >= max.into() {
-            refuse!(NotAllowed, "number of channels opened ({open}) has reached the negotiated channel_max ({max})");
-        }
-        hub.open_channel(&self.link.client.user)?;
-        self.channels.insert(number, Box::new(Channel::new(self.link.id, number)));
-        self.link.outbox.method(number, Method::ChannelOpenOk);
-        Ok(())
-    }
-
-    fn close_channel(&mut self, number: u16, method: Method<'_>, hub: &mut Hub) -> Result<(), Failure> {
-        let is_answer = method == Method::ChannelCloseOk;
-        match self.channels.get_mut(&number) {
-            // When both sides close at once, the client's answer comes after its request has been granted.
-            None if is_answer => return Ok(()),
-            None => refuse!(ChannelError, "expected 'channel.open'"),
-            Some(channel) if is_answer && !channel.is_closing() => {
-                refuse!(CommandInvalid, "channel.close-ok answers no channel.close")
-            }
-            Some(channel) if !channel.replies.is_empty() => return Err(Failure::Stalled),
-            Some(channel) => channel.abandon(&mut self.link, hub),
-        }
-        self.channels.remove(&number);
-        hub.close_channels(&self.link.client.user, 1);
-        if !is_answer {
-            self.link.outbox.method(number, Method::ChannelCloseOk);
-        }
-        Ok(())
-    }
-
-    /// Applies the present users, permissions and consumer timeouts to what is open.
+    /// Applies the present users and permissions to the connection, and has its consumers reviewed.
     pub(crate) fn review(&mut self, hub: &mut Hub) {
         let Some(vhost) = self.vhost() else { return };
-        if let Err(error) = hub.check_entry(&self.link.client.user, vhost) {
+        if let Err(error) = Visitors::check_entry(&self.link.client.user, vhost, &hub.access) {
             return self.fail(0, &error, MethodId::default(), hub);
         }
-        self.channels
-            .keys()
-            .copied()
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|number| self.review_channel(number, hub));
+        for channel in self.channels.values().filter(|channel| !channel.deliveries.is_empty()) {
+            hub.context.agenda.soon(Task::Review(self.link.id, channel.number()));
+        }
+        hub.context.steps += self.channels.len() as u64;
+        // A command that waits may have to be refused now.
+        if self.parked.is_some() {
+            hub.context.woken.push(self.link.id);
+        }
     }
 
     pub(crate) fn review_channel(&mut self, number: u16, hub: &mut Hub) {
         let Some((deliveries, link)) = self.deliveries(number) else { return };
         if let Err(error) = deliveries.check_rights(link, hub).and_then(|()| deliveries.check_timeouts(hub)) {
             self.fail(number, &error, MethodId::default(), hub);
+            if self.parked.is_some() {
+                hub.context.woken.push(self.link.id);
+            }
         }
     }
 
@@ -285,31 +169,73 @@ impl Connection {
         }
     }
 
-    /// Sends the replies whose batches are synced.
-    pub(crate) fn flush(&mut self, hub: &Hub) {
+    /// Sends the replies that no longer have to wait, and sees to it that the others are sent when they can be.
+    #[inline]
+    fn flush(&mut self, hub: &mut Hub) {
+        if self.replying.is_empty() {
+            return;
+        }
+        let waiter = Waiter::Replies(self.link.id);
+        if let Some(Err(wait)) = self.link.awaited_sweep.map(|last| hub.sweeps.require_ended(last)) {
+            return hub.context.wait(waiter, wait);
+        }
+        self.link.awaited_sweep = None;
+        let mut earliest = None;
         self.replying.retain(|number| {
             let Some(channel) = self.channels.get_mut(number) else { return false };
             channel.replies.flush(hub.context.journal.synced(), *number, &mut self.link.outbox);
+            earliest = earliest.into_iter().chain(channel.replies.awaited()).min();
             !channel.replies.is_empty()
         });
+        hub.context.steps += self.replying.len() as u64 / 4;
+        if let Some(batch) = earliest {
+            hub.context.wait(waiter, Wait::Sync(batch));
+        }
     }
 
-    /// Whether replies wait for a sync.
-    pub(crate) fn is_replying(&self) -> bool {
-        !self.replying.is_empty()
+    /// Sees to it that all it has to say is sent.
+    #[inline]
+    pub(crate) fn send(&mut self, hub: &mut Hub) {
+        self.flush(hub);
+        self.link.signal(&mut hub.context);
     }
 
-    /// Calls back the consumers that waited for the outbox to be emptied.
-    pub(crate) fn resume(&mut self, hub: &mut Hub) {
-        if !self.link.listed.is_empty() && !self.link.outbox.is_full() {
-            // The first in the list is the one that filled it, so the others go before it.
-            self.link.listed.rotate_left(1);
-            while let Some((number, index)) = self.link.listed.pop_front() {
-                self.channels
-                    .get_mut(&number)
-                    .into_iter()
-                    .for_each(|channel| channel.deliveries.call_back_listed(index, hub));
+    /// The socket has taken so many bytes in all, and `is_writing` unless that is all that it was given.
+    #[inline]
+    pub(crate) fn note_written(&mut self, total_bytes: u64, is_writing: bool, context: &mut Context) {
+        self.sent_bytes = total_bytes;
+        self.link.note_written(total_bytes, is_writing, context);
+    }
+
+    /// Also returns whether it has to hear when this has been sent.
+    pub(crate) fn take_outgoing(&mut self, context: &mut Context) -> (Outgoing, bool) {
+        let (outgoing, has_more) = self.link.take_outgoing(context);
+        (outgoing, has_more || self.parked == Some(Wait::Output))
+    }
+
+    /// Calls back more of the consumers that wait for a channel's prefetch, or with channel zero for the socket.
+    #[inline]
+    pub(crate) fn call_back(&mut self, channel: u16, hub: &mut Hub) {
+        if channel != 0 {
+            if let Some((deliveries, _)) = self.deliveries(channel) {
+                deliveries.follow_shared_limit(hub);
+            }
+        } else if !self.link.listed.is_empty() && !self.link.outbox.is_full(&hub.context) {
+            for _ in 0..MAX_CALLED_AT_ONCE {
+                let Some((_, number, index)) = self.link.listed.pop_first() else { return };
+                if let Some((deliveries, _)) = self.deliveries(number) {
+                    deliveries.call_back_by_index(index, Standing::Listed, hub);
+                }
+            }
+            // With something to send, the connection has another turn when that is sent.
+            if self.link.outbox.held_bytes() == 0 {
+                hub.context.agenda.soon(Task::CallBack(self.link.id, 0));
             }
         }
+    }
+
+    /// Takes back more of what its closed channels had.
+    pub(crate) fn clean_up(&mut self, hub: &mut Hub) {
+        self.link.leftovers.clean_up(hub);
     }
 }

@@ -3,6 +3,7 @@
 use weirmq_wire::TableBuf;
 
 use crate::ids::QueueId;
+use crate::time::Uptime;
 
 /// Takes messages from one queue. One that is not subscribed only holds what it has yet to settle.
 #[derive(Clone, Debug)]
@@ -21,10 +22,12 @@ pub struct Consumer {
     pub unacked: u64,
     /// As given.
     pub arguments: TableBuf,
-    pub(super) priority: i64,
+    pub(super) serial: u64,
     pub(super) standing: Standing,
-    /// It holds a message that must not share its fate with others.
-    pub(super) secluded: bool,
+    /// The number of its last delivery among those of its connection.
+    pub(super) last_served: u64,
+    /// It holds a message that must not share its fate with others, and takes no other until then.
+    pub(super) isolated_until: Option<Uptime>,
 }
 
 /// Why a consumer is or is not being offered messages.
@@ -32,7 +35,7 @@ pub struct Consumer {
 pub(super) enum Standing {
     InLine,
     /// At its own limit, until it settles something.
-    Sated,
+    AtOwnLimit,
     /// On a list of those that wait for the channel's limit or for the socket.
     Listed,
     Cancelled,
@@ -42,8 +45,19 @@ pub(super) enum Standing {
 
 impl Consumer {
     pub(super) fn new(queue: QueueId, standing: Standing) -> Self {
-        let (tag, no_ack, exclusive, prefetch, unacked, arguments, priority, secluded) = Default::default();
-        Self { tag, queue, no_ack, exclusive, prefetch, unacked, arguments, priority, standing, secluded }
+        Self {
+            tag: Box::default(),
+            queue,
+            no_ack: false,
+            exclusive: false,
+            prefetch: 0,
+            unacked: 0,
+            arguments: TableBuf::new(),
+            serial: 0,
+            standing,
+            last_served: 0,
+            isolated_until: None,
+        }
     }
 
     #[inline]
@@ -52,7 +66,7 @@ impl Consumer {
     }
 
     #[inline]
-    pub(super) fn is_sated(&self) -> bool {
-        self.secluded || (self.prefetch > 0 && self.unacked >= self.prefetch.into())
+    pub(super) fn is_at_own_limit(&self) -> bool {
+        self.isolated_until.is_some() || (self.prefetch > 0 && self.unacked >= self.prefetch.into())
     }
 }

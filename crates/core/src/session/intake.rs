@@ -1,5 +1,7 @@
 //! From a connection's bytes to whole commands. This is the part of a session that needs no lock.
 
+mod unfinished;
+
 use std::collections::VecDeque;
 
 use weirmq_wire::{
@@ -7,15 +9,20 @@ use weirmq_wire::{
     Publish, Short,
 };
 
+use self::unfinished::{HalfSent, Progress};
 use crate::error::{Error, refusal, refuse};
 use crate::message::{Message, Parts};
-use crate::options::{MAX_UNFINISHED_MESSAGES, Options};
-use crate::queue::{Comeback, Settlement};
+use crate::options::{Limits, MAX_UNFINISHED_MESSAGES, Options};
+use crate::queue::{RequeueCause, Settlement};
 
 pub(super) const PUBLISH: MethodId = MethodId { class: 60, method: 40 };
 /// Enough for a client's properties and credentials.
 const HANDSHAKE_FRAME_BYTES: u32 = 4 * FRAME_MIN_BYTES;
+/// What the properties of half-sent messages may add to their bodies.
+const ENVELOPES_BYTES: u64 = 64 << 10;
 const IDLE_ENVELOPE_BYTES: usize = 512;
+/// How much of a blocked connection is read, in search of acknowledgements.
+const MAX_READ_AHEAD_BYTES: usize = 4 << 20;
 
 /// One thing that a client has asked for, on a channel.
 pub(super) enum Command {
@@ -35,64 +42,160 @@ pub(super) enum Command {
     Method(Box<[u8]>),
     /// The frames themselves were wrong.
     Refuse(Box<(Error, MethodId)>),
+    /// Half-sent messages need a share of the memory budget before more of them is read.
+    Reserve,
 }
 
-/// A publish of which frames are missing.
-enum Unfinished {
-    /// With the encoded method.
-    Header(Box<[u8]>),
-    Body {
-        message: Message,
-        mandatory: bool,
-        missing: usize,
-    },
-    /// It has been refused, and its body is dropped as it comes.
-    Skipped {
-        missing: u64,
-    },
+impl Command {
+    /// The memory that it takes while it waits.
+    #[inline]
+    fn footprint(&self) -> usize {
+        size_of::<(u16, Self)>()
+            + match self {
+                Self::Publish { message, .. } => message.footprint(),
+                Self::Method(payload) => payload.len(),
+                _ => 0,
+            }
+    }
 }
 
 /// Reads one connection.
 pub struct Intake {
-    pub(super) commands: VecDeque<(u16, Command)>,
+    commands: VecDeque<(u16, Command)>,
+    /// The publishes that an alarm holds. They came before the commands.
+    held: VecDeque<(u16, Command)>,
+    /// What both take.
+    queued_bytes: usize,
+    /// Whether the memory budget allows for reading past the held publishes.
+    may_read_ahead: bool,
     greeted: bool,
     /// After an error in the framing, nothing more can be understood.
     broken: bool,
     /// Set once the connection is open.
     frame_max: Option<u32>,
     max_message_bytes: u64,
-    channel_max: usize,
-    /// Nearly always one at most.
-    unfinished: Vec<(u16, Unfinished)>,
-    unfinished_bytes: u64,
+    max_share_bytes: u64,
+    /// So much of half-sent messages is taken before they ask for a share.
+    unshared_bytes: usize,
+    half_sent: HalfSent,
+    has_asked_for_share: bool,
     received_bytes: u64,
     /// Of the message that is being made. It only saves an allocation.
     envelope: Vec<u8>,
 }
 
 impl Intake {
-    pub(super) fn new(options: &Options) -> Self {
+    pub(super) fn new(options: &Options, limits: &Limits) -> Self {
         Self {
             commands: VecDeque::new(),
+            held: VecDeque::new(),
+            queued_bytes: 0,
+            may_read_ahead: false,
             greeted: false,
             broken: false,
             frame_max: None,
             max_message_bytes: options.max_message_bytes,
-            channel_max: 0,
-            unfinished: Vec::new(),
-            unfinished_bytes: 0,
+            max_share_bytes: limits.max_share_bytes as u64,
+            unshared_bytes: limits.unshared_bytes / 2,
+            half_sent: HalfSent::default(),
+            has_asked_for_share: false,
             received_bytes: 0,
             envelope: Vec::new(),
         }
     }
 
     pub(super) fn open(&mut self, frame_max: u32, channel_max: u16) {
-        (self.frame_max, self.channel_max) = (Some(frame_max), channel_max.into());
+        self.frame_max = Some(frame_max);
+        self.half_sent.set_channel_max(channel_max);
     }
 
     /// Whether commands wait for [`Broker::receive`](crate::Broker::receive).
     pub fn has_commands(&self) -> bool {
-        !self.commands.is_empty()
+        !self.commands.is_empty() || !self.held.is_empty()
+    }
+
+    /// Whether it is to be [fed](Self::feed) more. If not, it needs a turn first, or waits to be woken.
+    #[doc(hidden)]
+    #[inline]
+    pub fn wants_input(&self) -> bool {
+        self.commands.is_empty() && (self.held.is_empty() || self.has_room_to_read_ahead(0))
+    }
+
+    /// Whether the memory for a body that is on its way has been set aside.
+    #[doc(hidden)]
+    #[inline]
+    pub fn has_share(&self) -> bool {
+        self.half_sent.held_bytes() > self.half_sent.early_bytes()
+    }
+
+    /// Whether a blocked connection may hold so much more.
+    pub(super) fn has_room_to_read_ahead(&self, bytes: usize) -> bool {
+        let limit = if self.may_read_ahead { MAX_READ_AHEAD_BYTES } else { self.unshared_bytes };
+        self.queued_bytes + bytes < limit
+    }
+
+    pub(super) fn allow_read_ahead(&mut self, is_allowed: bool) {
+        self.may_read_ahead = is_allowed;
+    }
+
+    /// The next command, with its channel.
+    #[inline]
+    pub(super) fn next_command(&mut self) -> Option<(u16, &mut Command)> {
+        self.commands.front_mut().map(|(channel, command)| (*channel, command))
+    }
+
+    /// Those after the next.
+    pub(super) fn further_commands(&self) -> impl Iterator<Item = &(u16, Command)> {
+        self.commands.iter().skip(1)
+    }
+
+    /// The next command has been carried out.
+    #[inline]
+    pub(super) fn finish_command(&mut self) {
+        if let Some((_, command)) = self.commands.pop_front() {
+            // A publish may have grown since it was counted.
+            self.queued_bytes = self.queued_bytes.saturating_sub(command.footprint());
+        }
+    }
+
+    #[inline]
+    fn push_command(&mut self, channel: u16, command: Command) {
+        self.queued_bytes += command.footprint();
+        self.commands.push_back((channel, command));
+    }
+
+    /// Sets the publishes at the front aside, until they are [released](Self::release_held).
+    pub(super) fn hold_publishes(&mut self) {
+        while let Some(publish) = self.commands.pop_front_if(|(_, command)| matches!(command, Command::Publish { .. }))
+        {
+            self.held.push_back(publish);
+        }
+    }
+
+    #[inline]
+    pub(super) fn release_held(&mut self) {
+        if !self.held.is_empty() {
+            self.held.append(&mut self.commands);
+            self.commands = std::mem::take(&mut self.held);
+        }
+    }
+
+    /// The memory of the commands that wait.
+    #[inline]
+    pub(super) fn queued_bytes(&self) -> usize {
+        self.queued_bytes
+    }
+
+    /// The memory that half-sent messages have or may take now, and what they take when they are whole.
+    #[inline]
+    pub(super) fn half_sent_bytes(&self) -> (usize, usize) {
+        (self.half_sent.held_bytes(), self.half_sent.announced_bytes())
+    }
+
+    /// The half-sent messages have their share.
+    pub(super) fn grant_share(&mut self) {
+        self.has_asked_for_share = false;
+        self.half_sent.grant();
     }
 
     /// Whether the next command is a method other than a publish or a settlement.
@@ -130,17 +233,30 @@ impl Intake {
                 return 0;
             }
             (self.greeted, self.broken) = (true, !is_ours);
-            self.commands.push_back((0, Command::Greet(is_ours)));
+            self.push_command(0, Command::Greet(is_ours));
             return bytes.len().min(PROTOCOL_HEADER.len());
         }
         let mut rest = bytes;
         match self.take_frames(&mut rest) {
-            Ok(()) => bytes.len() - rest.len(),
+            Ok(()) => {
+                self.ask_for_share(rest.len());
+                bytes.len() - rest.len()
+            }
             Err(error) => {
                 self.broken = true;
-                self.commands.push_back((0, Command::Refuse(Box::new((error, MethodId::default())))));
+                self.push_command(0, Command::Refuse(Box::new((error, MethodId::default()))));
                 bytes.len()
             }
+        }
+    }
+
+    /// Asks once enough has come to show that a large message is really being sent, a part of a frame included.
+    #[inline]
+    fn ask_for_share(&mut self, unread_bytes: usize) {
+        let early_bytes = self.half_sent.early_bytes();
+        if early_bytes > 0 && early_bytes + unread_bytes > self.unshared_bytes && !self.has_asked_for_share {
+            self.has_asked_for_share = true;
+            self.push_command(0, Command::Reserve);
         }
     }
 
@@ -153,7 +269,7 @@ impl Intake {
                 (FrameKind::Heartbeat, 0) => {}
                 (FrameKind::Method, 0) => {
                     Method::decode(payload)?;
-                    self.commands.push_back((0, Command::Method(payload.into())));
+                    self.push_command(0, Command::Method(payload.into()));
                     break;
                 }
                 (FrameKind::Heartbeat, _) | (_, 0) => {
@@ -162,11 +278,9 @@ impl Intake {
                 _ if self.frame_max.is_none() => {
                     refuse!(CommandInvalid, "a frame on channel {channel} came before connection.open")
                 }
-                _ => match self.unfinished.iter().position(|(number, _)| *number == channel) {
-                    Some(index) => self.go_on(index, frame)?,
-                    None if kind == FrameKind::Method => self.take_method(frame, rest)?,
-                    None => refuse!(UnexpectedFrame, "expected method frame, got non method frame instead"),
-                },
+                _ if self.half_sent.has(channel) => self.go_on(frame)?,
+                (FrameKind::Method, _) => self.take_method(frame, rest)?,
+                _ => refuse!(UnexpectedFrame, "expected method frame, got non method frame instead"),
             }
         }
         Ok(())
@@ -181,7 +295,7 @@ impl Intake {
                 *rest = &rest[next.wire_len()..];
                 self.begin(channel, publish, next.payload, rest)
             }
-            _ => self.wait(channel, Unfinished::Header(payload.into())),
+            _ => self.half_sent.await_header(channel, payload),
         }
     }
 
@@ -192,14 +306,14 @@ impl Intake {
         let command = match method {
             Method::BasicAck { delivery_tag, multiple } => settle(delivery_tag, multiple, Settlement::Done),
             Method::BasicNack { delivery_tag, multiple, requeue } => {
-                settle(delivery_tag, multiple, refused(requeue, Comeback::Nacked))
+                settle(delivery_tag, multiple, refused(requeue, RequeueCause::Nacked))
             }
             Method::BasicReject { delivery_tag, requeue } => {
-                settle(delivery_tag, false, refused(requeue, Comeback::Rejected))
+                settle(delivery_tag, false, refused(requeue, RequeueCause::Rejected))
             }
             _ => Command::Method(payload.into()),
         };
-        self.commands.push_back((channel, command));
+        self.push_command(channel, command);
         Ok(())
     }
 
@@ -214,12 +328,8 @@ impl Intake {
         Parts { exchange, routing_key, properties: Properties::decode(properties)?, ..Parts::default() }
             .write_envelope(properties, &mut self.envelope);
         if let Err(error) = self.check_publish(immediate, body_bytes) {
-            self.commands.push_back((channel, Command::Refuse(Box::new((error, PUBLISH)))));
-            return if body_bytes > 0 {
-                self.wait(channel, Unfinished::Skipped { missing: body_bytes })
-            } else {
-                Ok(())
-            };
+            self.push_command(channel, Command::Refuse(Box::new((error, PUBLISH))));
+            return self.half_sent.skip_body(channel, body_bytes);
         }
         let missing = body_bytes as usize;
         let body = match Frame::parse(rest, self.frame_max.unwrap_or(0)) {
@@ -228,11 +338,7 @@ impl Intake {
                 *rest = &rest[body.wire_len()..];
                 body.payload
             }
-            _ => {
-                self.unfinished_bytes += body_bytes;
-                let message = Message::with_room(&self.envelope, missing);
-                return self.wait(channel, Unfinished::Body { message, mandatory, missing });
-            }
+            _ => return self.half_sent.await_body(channel, &self.envelope, missing, mandatory),
         };
         let message = Message::enclosing(&mut self.envelope, body);
         self.finish(channel, message, mandatory);
@@ -241,7 +347,7 @@ impl Intake {
 
     #[inline(always)]
     fn check_publish(&self, immediate: bool, body_bytes: u64) -> Result<(), Error> {
-        let max = self.max_message_bytes;
+        let (max, others) = (self.max_message_bytes, self.half_sent.announced_bytes() as u64);
         if immediate {
             refuse!(NotImplemented, "immediate=true");
         } else if body_bytes > max {
@@ -249,55 +355,31 @@ impl Intake {
                 PreconditionFailed,
                 "message size {body_bytes} is larger than configured max size {max} (max_message_size)"
             );
-        } else if self.unfinished_bytes + body_bytes > MAX_UNFINISHED_MESSAGES * max.max(1 << 20) {
+        } else if others + body_bytes > MAX_UNFINISHED_MESSAGES * max.max(1 << 20) + ENVELOPES_BYTES {
             refuse!(
                 PreconditionFailed,
                 "the half-sent messages of this connection are over their limit of \
                  {MAX_UNFINISHED_MESSAGES} times max_message_size"
             );
+        } else if others + body_bytes > self.max_share_bytes {
+            refuse!(
+                PreconditionFailed,
+                "message size {body_bytes}, with the half-sent messages of this connection, is over the limit of {} \
+                 bytes, which is a fifth of vm_memory_high_watermark",
+                self.max_share_bytes
+            );
         }
         Ok(())
     }
 
-    fn wait(&mut self, channel: u16, unfinished: Unfinished) -> Result<(), Error> {
-        if self.unfinished.len() >= self.channel_max {
-            refuse!(ChannelError, "messages are half-sent on more channels than channel_max allows");
-        }
-        self.unfinished.push((channel, unfinished));
-        Ok(())
-    }
-
-    fn go_on(&mut self, index: usize, Frame { kind, channel, payload }: Frame<'_>) -> Result<(), Error> {
-        match (&mut self.unfinished[index].1, kind) {
-            (Unfinished::Body { message, missing, .. }, FrameKind::Body) if payload.len() <= *missing => {
-                message.fill(*missing, payload);
-                *missing -= payload.len();
-                if *missing > 0 {
-                    return Ok(());
-                }
+    fn go_on(&mut self, frame: Frame<'_>) -> Result<(), Error> {
+        match self.half_sent.take_frame(frame)? {
+            Progress::Incomplete => {}
+            Progress::Header { method } => {
+                let publish = Publish::parse(&method).ok_or_else(|| refusal!(FrameError, "malformed basic.publish"))?;
+                self.begin(frame.channel, publish, frame.payload, &mut &[][..])?;
             }
-            (Unfinished::Skipped { missing }, FrameKind::Body) if payload.len() as u64 <= *missing => {
-                *missing -= payload.len() as u64;
-                if *missing > 0 {
-                    return Ok(());
-                }
-            }
-            (Unfinished::Header(_), FrameKind::Header) => {}
-            (Unfinished::Header(_), _) => {
-                refuse!(UnexpectedFrame, "expected content header for class 60, got non content header frame instead")
-            }
-            (_, FrameKind::Body) => refuse!(FrameError, "a message's body is longer than its header says"),
-            _ => refuse!(UnexpectedFrame, "expected content body, got non content body frame instead"),
-        }
-        match self.unfinished.swap_remove(index).1 {
-            Unfinished::Header(method) => {
-                self.begin(channel, Publish::parse(&method).expect("it was one when it came"), payload, &mut &[][..])?
-            }
-            Unfinished::Body { message, mandatory, .. } => {
-                self.unfinished_bytes -= message.body().len() as u64;
-                self.finish(channel, message, mandatory);
-            }
-            Unfinished::Skipped { .. } => {}
+            Progress::Whole { message, mandatory } => self.finish(frame.channel, message, mandatory),
         }
         Ok(())
     }
@@ -305,8 +387,8 @@ impl Intake {
     #[inline(always)]
     fn finish(&mut self, channel: u16, message: Message, mandatory: bool) {
         match if message.may_have_more_keys() { message.conceal_bcc() } else { Ok(message) } {
-            Ok(message) => self.commands.push_back((channel, Command::Publish { message, mandatory })),
-            Err(error) => self.commands.push_back((channel, Command::Refuse(Box::new((error, PUBLISH))))),
+            Ok(message) => self.push_command(channel, Command::Publish { message, mandatory }),
+            Err(error) => self.push_command(channel, Command::Refuse(Box::new((error, PUBLISH)))),
         }
     }
 }

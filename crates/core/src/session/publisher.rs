@@ -1,15 +1,24 @@
-//! The publishing side of a channel: confirms, returns, and waiting out an alarm.
+//! The publishing side of a channel: confirms, returns and transactions.
 
-use weirmq_wire::{Method, ReplyCode, Short, write_body, write_content_header};
+use weirmq_wire::Short;
 
-use super::replies::Replies;
-use super::transaction::Transaction;
+use super::replies::{Replies, send_return};
+use super::transaction::{Planned, Publish, Transaction};
 use super::{Deliveries, Link, REPLY_TO};
-use crate::error::{Error, Failure, Stall, refuse};
-use crate::hub::{Asked, Hub, Outcome, Target};
+use crate::error::{CommandError, Error, refuse};
+use crate::hub::{Asked, Hub, Target};
 use crate::message::Message;
 use crate::schedule::SCHEDULE_CANCEL;
 use crate::storage::BatchIndex;
+use crate::wait::Traffic;
+
+/// The other parts of a channel that publishing touches.
+pub(super) struct Sides<'a> {
+    pub(super) channel: u16,
+    pub(super) deliveries: &'a mut Deliveries,
+    pub(super) replies: &'a mut Replies,
+    pub(super) link: &'a mut Link,
+}
 
 #[derive(Default)]
 pub(super) enum Mode {
@@ -56,97 +65,79 @@ impl Publisher {
     #[inline]
     pub(super) fn publish(
         &mut self,
-        (channel, message, mandatory): (u16, &mut Message, bool),
-        (deliveries, replies): (&mut Deliveries, &mut Replies),
-        link: &mut Link,
+        message: &mut Message,
+        mandatory: bool,
+        mut sides: Sides<'_>,
         hub: &mut Hub,
-    ) -> Result<(), Failure> {
-        wait_for_room(link, hub)?;
-        let exchange = hub.admit(link.actor(), message, &mut self.target)?;
+    ) -> Result<(), CommandError> {
+        hub.context.require_room(Traffic::Publish)?;
+        let exchange = hub.admit(sides.link.actor(), message, &mut self.target)?;
         if message.reply_to() == Some(REPLY_TO.as_bytes()) {
             let mut parts = message.parts();
-            parts.properties.reply_to = Some(Short(deliveries.reply_name()?.as_bytes()));
+            parts.properties.reply_to = Some(Short(sides.deliveries.reply_name()?.as_bytes()));
             *message = parts.assemble();
         }
         if let Mode::Transaction(transaction) = &mut self.mode {
-            transaction.publish(exchange, message, mandatory, link, hub)?;
-            deliveries.counts.published += 1;
+            transaction.publish(
+                Publish { exchange, message: message.clone(), mandatory },
+                sides.link,
+                &mut hub.context,
+            )?;
+            sides.deliveries.counts.published += 1;
             return Ok(());
         }
-        let outcome = hub.publish_admitted(
-            exchange,
-            message,
-            Asked { mandatory, confirm: matches!(self.mode, Mode::Confirm(_)) },
-        )?;
-        deliveries.counts.published += 1;
-        if !outcome.routed {
-            *if mandatory { &mut deliveries.counts.returned } else { &mut deliveries.counts.unroutable } += 1;
-            give_back(channel, message, mandatory, replies, link, hub);
+        let asked = Asked { mandatory, confirm: matches!(self.mode, Mode::Confirm(_)) };
+        let outcome = hub.publish_admitted(sides.link.waiter(), exchange, message, asked)?;
+        let counts = &mut sides.deliveries.counts;
+        counts.published += 1;
+        if !outcome.routed && mandatory {
+            counts.returned += 1;
+            give_back(message, &mut sides, hub);
+        } else if !outcome.routed {
+            counts.unroutable += 1;
         }
         if let Mode::Confirm(tag) = &mut self.mode {
             *tag += 1;
             let after = if outcome.journaled { hub.await_sync() } else { BatchIndex::default() };
-            replies.confirm(after, *tag, !outcome.refused);
-            deliveries.counts.confirmed += 1;
+            sides.replies.confirm(after, *tag, !outcome.refused);
+            sides.deliveries.counts.confirmed += 1;
         }
         Ok(())
     }
 
     /// `tx.commit`. Returns the batch that its answer waits for.
-    pub(super) fn commit(
+    pub(super) fn commit_transaction(
         &mut self,
-        channel: u16,
-        deliveries: &mut Deliveries,
-        replies: &mut Replies,
-        link: &mut Link,
+        mut sides: Sides<'_>,
         hub: &mut Hub,
-    ) -> Result<BatchIndex, Failure> {
+    ) -> Result<BatchIndex, CommandError> {
         let transaction = self.transaction()?;
         if transaction.publish_count() > 0 {
-            wait_for_room(link, hub)?;
+            hub.context.require_room(Traffic::Publish)?;
         }
-        let mut journaled = transaction.settlement_count() > 0;
-        transaction.commit(deliveries, link, hub, |message, mandatory, outcome: Outcome, link, hub| {
-            journaled |= outcome.journaled;
-            if !outcome.routed {
-                give_back(channel, message, mandatory, replies, link, hub);
+        let Planned { publishes, routes, settlements } = transaction.plan(sides.link, hub)?;
+        let mut is_journaled = !settlements.is_empty();
+        for (Publish { exchange, message, mandatory }, route) in publishes.into_iter().zip(routes) {
+            let outcome = hub.publish_routed(exchange, route, &message, Asked { mandatory, confirm: false });
+            is_journaled |= outcome.journaled;
+            if !outcome.routed && mandatory {
+                give_back(&message, &mut sides, hub);
             }
-        })?;
-        Ok(if journaled { hub.await_sync() } else { BatchIndex::default() })
+        }
+        for (tag, settlement) in settlements {
+            sides.deliveries.settle(tag, settlement, hub);
+        }
+        Ok(if is_journaled { hub.await_sync() } else { BatchIndex::default() })
     }
 }
 
-/// Stalls during an alarm, and while the disk is behind.
-#[inline]
-fn wait_for_room(link: &mut Link, hub: &Hub) -> Result<(), Stall> {
-    match &hub.alarm {
-        Some(reason) => link.set_blocked(Some(reason)),
-        None if hub.context.holds_publishers() => {}
-        None => return Ok(()),
+/// Returns an unroutable message.
+fn give_back(message: &Message, sides: &mut Sides<'_>, hub: &mut Hub) {
+    if message.headers().get(SCHEDULE_CANCEL).is_some() {
+        // "Too late" must still be true after a crash.
+        sides.replies.give_back(hub.await_sync(), message.clone());
+    } else {
+        send_return(sides.channel, message.clone(), &mut sides.link.outbox);
+        sides.link.charge_output(&mut hub.context);
     }
-    Err(Stall)
-}
-
-/// Returns an unroutable message if it is mandatory.
-fn give_back(channel: u16, message: &Message, mandatory: bool, replies: &mut Replies, link: &mut Link, hub: &mut Hub) {
-    if !mandatory {
-        return;
-    }
-    let (exchange, routing_key) = (Short(message.exchange()), Short(message.routing_key()));
-    let method = Method::BasicReturn {
-        reply_code: ReplyCode::NoRoute as u16,
-        reply_text: ReplyCode::NoRoute.name(),
-        exchange,
-        routing_key,
-    };
-    if message.headers().get(SCHEDULE_CANCEL).is_none() {
-        link.outbox.method(channel, method);
-        return link.outbox.content(channel, message);
-    }
-    // "Too late" must still be true after a crash.
-    let mut frames = Vec::new();
-    method.write_frame(&mut frames, channel);
-    write_content_header(&mut frames, channel, message.body().len(), message.encoded_properties());
-    write_body(&mut frames, channel, message.body(), link.outbox.frame_max);
-    replies.give_back(hub.await_sync(), frames);
 }

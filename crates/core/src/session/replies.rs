@@ -2,9 +2,10 @@
 
 use std::collections::VecDeque;
 
-use weirmq_wire::Method;
+use weirmq_wire::{Method, ReplyCode, Short};
 
 use super::outbox::Outbox;
+use crate::message::Message;
 use crate::storage::BatchIndex;
 
 enum Reply {
@@ -14,8 +15,8 @@ enum Reply {
         count: u64,
     },
     Nack(u64),
-    /// Frames that a later method need not wait for.
-    Return(Vec<u8>),
+    /// A later method need not wait for it.
+    Return(Message),
     Method(Vec<u8>),
 }
 
@@ -30,6 +31,12 @@ impl Replies {
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.waiting.is_empty()
+    }
+
+    /// The batch that the first one waits for.
+    #[inline]
+    pub(super) fn awaited(&self) -> Option<BatchIndex> {
+        self.waiting.front().map(|(batch, _)| *batch)
     }
 
     /// Whether the answer to a synchronous method is waiting.
@@ -59,8 +66,8 @@ impl Replies {
         self.waiting.iter().map(|(_, reply)| count(reply)).sum()
     }
 
-    pub(super) fn give_back(&mut self, after: BatchIndex, frames: Vec<u8>) {
-        self.waiting.push_back((after, Reply::Return(frames)));
+    pub(super) fn give_back(&mut self, after: BatchIndex, message: Message) {
+        self.waiting.push_back((after, Reply::Return(message)));
     }
 
     pub(super) fn method(&mut self, after: BatchIndex, channel: u16, method: Method<'_>) {
@@ -83,12 +90,20 @@ impl Replies {
                 (Reply::Nack(tag), _) => {
                     outbox.method(channel, Method::BasicNack { delivery_tag: tag, multiple: false, requeue: false })
                 }
-                (Reply::Return(frames), _) => outbox.bytes().extend(frames),
+                (Reply::Return(message), _) => send_return(channel, message, outbox),
                 (Reply::Method(frame), _) => {
                     self.methods -= 1;
-                    outbox.bytes().extend(frame);
+                    outbox.frames().extend(frame);
                 }
             }
         }
     }
+}
+
+/// Sends an unroutable message back.
+pub(super) fn send_return(channel: u16, message: Message, outbox: &mut Outbox) {
+    let (exchange, routing_key) = (Short(message.exchange()), Short(message.routing_key()));
+    let (reply_code, reply_text) = (ReplyCode::NoRoute as u16, ReplyCode::NoRoute.name());
+    outbox.method(channel, Method::BasicReturn { reply_code, reply_text, exchange, routing_key });
+    outbox.content(channel, message, None);
 }

@@ -27,16 +27,16 @@ fn count(number: u64) -> u32 {
     number.try_into().unwrap_or(u32::MAX)
 }
 
-/// Its answer waits until the definitions that it rests on are synced.
+/// Its answer waits until the definitions that it rests on are synced, and its change has reached all that it concerns.
 pub(super) fn handle(
     channel: u16,
     method: Method<'_>,
     last: &mut LastQueue,
     replies: &mut Replies,
-    link: &Link,
+    link: &mut Link,
     hub: &mut Hub,
 ) -> Result<(), Error> {
-    let actor = link.actor();
+    let (actor, deferred_before) = (link.actor(), hub.sweeps.deferred());
     let to_exchange = |destination, source, key, arguments| BindingRequest {
         source,
         subject: Subject::Exchange,
@@ -71,7 +71,7 @@ pub(super) fn handle(
         Method::QueueDeclare { queue, no_wait, .. }
             if queue.strip_prefix(REPLY_TO).is_some_and(|rest| rest.is_empty() || rest.starts_with('.')) =>
         {
-            if queue != REPLY_TO && !hub.vhost(link.vhost)?.requesters.contains_key(queue.as_bytes()) {
+            if queue != REPLY_TO && hub.vhost(link.vhost)?.requester_named(queue.as_bytes()).is_none() {
                 hub.vhost(link.vhost)?.queue(queue)?;
             }
             (Method::QueueDeclareOk { queue, message_count: 0, consumer_count: 1 }, no_wait)
@@ -81,7 +81,7 @@ pub(super) fn handle(
                 true => hub.check_queue(actor, last.or(name)?)?,
                 false => hub.declare_queue(actor, Declaration { name, durable, exclusive, auto_delete, arguments })?.0,
             };
-            last.0.clone_from(&queue.spec.name);
+            last.0.clone_from(&queue.spec().name);
             let (message_count, consumer_count) = (count(queue.depth().ready), count(queue.consumer_count() as u64));
             (Method::QueueDeclareOk { queue: &last.0, message_count, consumer_count }, no_wait)
         }
@@ -112,8 +112,11 @@ pub(super) fn handle(
     if !no_wait {
         let journal = &mut hub.context.journal;
         let after = if matches!(method, Method::QueuePurge { .. }) { journal.head() } else { journal.definitions() };
-        journal.wait_for(after);
+        journal.hurry(after);
         replies.method(after, channel, answer);
+        if hub.sweeps.deferred() != deferred_before {
+            link.awaited_sweep = Some(hub.sweeps.last_number());
+        }
     }
     Ok(())
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::mem;
 
 use crate::ids::Position;
+use crate::storage::record::encode;
 use crate::time::Uptime;
 
 const PAGE_TAGS: u64 = u64::BITS as u64;
@@ -14,7 +15,7 @@ const NS_PER_MS: u64 = 1_000_000;
 
 /// What it takes to settle a delivery.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Delivery {
+pub(super) struct Pending {
     /// The channel's consumer.
     pub(super) holder: u32,
     pub(super) bytes: u32,
@@ -22,7 +23,7 @@ pub(super) struct Delivery {
     pub(super) sent: Uptime,
 }
 
-const NOTHING: Delivery = Delivery { holder: 0, bytes: 0, position: Position(0), sent: Uptime(0) };
+const NOTHING: Pending = Pending { holder: 0, bytes: 0, position: Position(0), sent: Uptime(0) };
 
 /// The deliveries of 64 tags in a row. A bit of a mask stands for a tag.
 #[derive(Default)]
@@ -30,7 +31,7 @@ struct Page {
     pending: u64,
     /// Pending, and settled by an open transaction.
     claimed: u64,
-    wide: Vec<Delivery>,
+    wide: Vec<Pending>,
     /// Stands for `wide`: each delivery as differences from the one before, in postcard.
     packed: Box<[u8]>,
 }
@@ -45,18 +46,20 @@ impl Page {
                 (delivery.holder, delivery.bytes, position, step(&mut sent_ms, delivery.sent.0.div_ceil(NS_PER_MS)))
             })
             .collect();
-        self.packed = postcard::to_stdvec(&rows).expect("numbers always fit a vector").into();
+        let mut packed = Vec::new();
+        encode(&rows, &mut packed);
+        self.packed = packed.into();
     }
 
     #[inline]
-    fn deliveries(&self) -> Cow<'_, [Delivery]> {
+    fn deliveries(&self) -> Cow<'_, [Pending]> {
         if self.packed.is_empty() {
             return Cow::Borrowed(&self.wide);
         }
-        let rows: Vec<(u32, u32, i64, i64)> = postcard::from_bytes(&self.packed).expect("packed here");
+        let rows: Vec<(u32, u32, i64, i64)> = postcard::from_bytes(&self.packed).unwrap_or_default();
         let unpacked = rows.into_iter().scan((0u64, 0u64), |(position, sent_ms), (holder, bytes, moved, waited_ms)| {
             (*position, *sent_ms) = (position.wrapping_add_signed(moved), sent_ms.wrapping_add_signed(waited_ms));
-            Some(Delivery {
+            Some(Pending {
                 holder,
                 bytes,
                 position: Position(position.rotate_left(8)),
@@ -89,7 +92,7 @@ fn bits(mut mask: u64) -> impl Iterator<Item = u64> {
 impl Unacked {
     /// Tags must rise.
     #[inline]
-    pub(super) fn push(&mut self, tag: u64, delivery: Delivery) {
+    pub(super) fn push(&mut self, tag: u64, delivery: Pending) {
         if tag / PAGE_TAGS != self.current_number {
             if self.current.pending != 0 {
                 let mut page = mem::take(&mut self.current);
@@ -144,32 +147,33 @@ impl Unacked {
 
     /// Removes a pending delivery, claimed or not.
     #[inline]
-    pub(super) fn take(&mut self, tag: u64) -> Option<Delivery> {
+    pub(super) fn take(&mut self, tag: u64) -> Option<Pending> {
         let (number, bit) = (tag / PAGE_TAGS, 1 << (tag % PAGE_TAGS));
         // Acknowledgements mostly come in order, so the oldest page is worth unpacking for good.
         if let Some(mut oldest) = self.older.first_entry().filter(|oldest| *oldest.key() == number) {
             oldest.get_mut().widen();
         }
         let page = self.page(tag).filter(|page| page.pending & bit != 0)?;
-        let delivery = page.deliveries()[(tag % PAGE_TAGS) as usize];
-        (page.pending, page.claimed) = (page.pending & !bit, page.claimed & !bit);
+        let delivery = page.deliveries().get((tag % PAGE_TAGS) as usize).copied();
+        page.pending &= !bit;
+        page.claimed &= !bit;
         if page.pending == 0 {
             self.older.remove(&number);
         }
-        Some(delivery)
+        delivery
     }
 
     /// Removes the oldest pending delivery, claimed or not.
-    pub(super) fn take_first(&mut self) -> Option<Delivery> {
+    pub(super) fn take_first(&mut self) -> Option<Pending> {
         let tag = self.pages().find_map(|(first, page)| Some(first + bits(page.pending).next()?))?;
         self.take(tag)
     }
 
     /// The pending deliveries with their tags, oldest first.
-    pub(super) fn iter(&self) -> impl Iterator<Item = (u64, Delivery)> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = (u64, Pending)> {
         self.pages().flat_map(|(first, page)| {
             let deliveries = page.deliveries();
-            bits(page.pending).map(move |bit| (first + bit, deliveries[bit as usize]))
+            bits(page.pending).filter_map(move |bit| Some((first + bit, *deliveries.get(bit as usize)?)))
         })
     }
 }
@@ -185,7 +189,7 @@ mod tests {
         for tag in (1..20_000).filter(|tag| tag % 7 != 0) {
             let position = Position::new(random.u8(..3), tag + random.u64(..1000));
             let delivery =
-                Delivery { holder: random.u32(..4), bytes: random.u32(..), position, sent: Uptime(tag * NS_PER_MS) };
+                Pending { holder: random.u32(..4), bytes: random.u32(..), position, sent: Uptime(tag * NS_PER_MS) };
             unacked.push(tag, delivery);
             model.push((tag, delivery));
         }

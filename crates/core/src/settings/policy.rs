@@ -75,24 +75,36 @@ pub struct Policy {
 
 /// The policies of one kind in one vhost.
 #[derive(Debug, Default)]
-pub struct Policies(BTreeMap<String, Policy>);
+pub struct Policies {
+    by_name: BTreeMap<String, Policy>,
+    /// The sum of their patterns' weights.
+    weight: u64,
+}
 
 impl Policies {
     /// In order of name.
     pub fn iter(&self) -> impl Iterator<Item = &Policy> {
-        self.0.values()
+        self.by_name.values()
     }
 
     /// The policy of this name.
     pub fn get(&self, name: &str) -> Option<&Policy> {
-        self.0.get(name)
+        self.by_name.get(name)
     }
 
     pub(crate) fn set(&mut self, name: String, spec: Option<PolicySpec>) {
-        match spec {
-            Some(spec) => self.0.insert(name.clone(), Policy { name, pattern: Pattern::checked(&spec.pattern), spec }),
-            None => self.0.remove(&name),
-        };
+        if let Some(old) = self.by_name.remove(&name) {
+            self.weight -= Pattern::weight(&old.spec.pattern);
+        }
+        if let Some(spec) = spec {
+            self.weight += Pattern::weight(&spec.pattern);
+            self.by_name.insert(name.clone(), Policy { name, pattern: Pattern::checked(&spec.pattern), spec });
+        }
+    }
+
+    /// The steps that [`matching`](Self::matching) takes.
+    pub(crate) fn matching_steps(&self) -> u64 {
+        self.weight / 4
     }
 
     /// The policy for an exchange or a queue, which `class` says as narrowly as it can. A tie goes to the first name.
@@ -102,8 +114,12 @@ impl Policies {
             ApplyTo::Queues => class != ApplyTo::Exchanges,
             narrow => narrow == class,
         };
-        let matching =
-            self.0.values().rev().filter(|policy| covers(policy.spec.apply_to) && policy.pattern.matches(name));
-        matching.max_by_key(|policy| policy.spec.priority)
+        let mut best: Option<&Policy> = None;
+        for policy in self.iter().filter(|policy| covers(policy.spec.apply_to)) {
+            if best.is_none_or(|best| policy.spec.priority > best.spec.priority) && policy.pattern.matches(name) {
+                best = Some(policy);
+            }
+        }
+        best
     }
 }

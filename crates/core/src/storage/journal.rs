@@ -4,9 +4,10 @@ use std::borrow::Cow;
 use std::mem;
 
 use super::record::Record;
-use crate::ids::StreamId;
+use crate::ids::SeriesId;
 use crate::message::Message;
 use crate::time::Timestamp;
+use crate::wait::Wait;
 
 /// A batch this large is written even if nobody waits for it.
 const EAGER_BYTES: usize = 1 << 20;
@@ -32,7 +33,7 @@ pub enum Urgency {
 pub(crate) struct Journal {
     batch: Vec<u8>,
     /// The lanes of the batch's last enqueued message.
-    last_streams: Vec<StreamId>,
+    last_series: Vec<SeriesId>,
     /// Removals in a row share one record, which is written when something else comes.
     removal: Option<Removal>,
     awaited: bool,
@@ -45,7 +46,7 @@ pub(crate) struct Journal {
 }
 
 struct Removal {
-    stream: StreamId,
+    series: SeriesId,
     first: u64,
     count: u64,
     bytes: u64,
@@ -63,45 +64,60 @@ impl Journal {
     }
 
     #[inline]
-    pub(crate) fn enqueued(&mut self, at: Timestamp, streams: &[StreamId], message: &Message) {
-        let same = self.last_streams == streams;
+    pub(crate) fn enqueued(&mut self, at: Timestamp, series: &[SeriesId], message: &Message) {
+        let same = self.last_series == series;
         if !same {
-            streams.clone_into(&mut self.last_streams);
+            series.clone_into(&mut self.last_series);
         }
-        let streams = Cow::Borrowed(if same { &[][..] } else { streams });
-        self.write(&Record::Enqueued { at, streams, message: message.as_stored() });
+        let series = Cow::Borrowed(if same { &[][..] } else { series });
+        self.make_room(message.as_stored().len());
+        self.write(&Record::Enqueued { at, series, message: message.as_stored() });
+    }
+
+    /// Grows the batch by little more than a large message needs, where doubling would take twice its size.
+    #[inline]
+    pub(crate) fn make_room(&mut self, message_bytes: usize) {
+        if message_bytes >= FULL_BYTES && self.batch.capacity() - self.batch.len() < message_bytes {
+            self.batch.reserve_exact(message_bytes + EAGER_BYTES);
+        }
     }
 
     #[inline]
-    pub(crate) fn removed(&mut self, stream: StreamId, sequence: u64, bytes: u64) {
+    pub(crate) fn removed(&mut self, series: SeriesId, sequence: u64, bytes: u64) {
         match &mut self.removal {
-            Some(run) if run.stream == stream && run.first + run.count == sequence => {
+            Some(run) if run.series == series && run.first + run.count == sequence => {
                 run.count += 1;
                 run.bytes += bytes;
             }
             _ => {
                 self.finish_removal();
-                self.removal = Some(Removal { stream, first: sequence, count: 1, bytes });
+                self.removal = Some(Removal { series, first: sequence, count: 1, bytes });
             }
         }
     }
 
     #[inline]
     fn finish_removal(&mut self) {
-        if let Some(Removal { stream, first, count, bytes }) = self.removal.take() {
-            Record::Removed { stream, first, count, bytes }.append_to(&mut self.batch);
+        if let Some(Removal { series, first, count, bytes }) = self.removal.take() {
+            Record::Removed { series, first, count, bytes }.append_to(&mut self.batch);
         }
     }
 
     #[inline]
     fn is_dirty(&self) -> bool {
-        !self.batch.is_empty() || self.removal.is_some()
+        !self.batch.is_empty() || self.removal.is_some() || self.awaited
     }
 
     /// The batch that holds the latest record.
     #[inline]
     pub(crate) fn head(&self) -> BatchIndex {
         BatchIndex(self.taken.0 + u64::from(self.is_dirty()))
+    }
+
+    /// The batch that the next record goes into.
+    #[inline]
+    pub(crate) fn open_batch(&self) -> BatchIndex {
+        BatchIndex(self.taken.0 + 1)
     }
 
     pub(crate) fn definitions(&self) -> BatchIndex {
@@ -113,13 +129,27 @@ impl Journal {
         self.synced
     }
 
-    /// Notes that somebody waits for this batch. Returns false if it is already synced.
+    /// Has this batch written at once, and fails with the wait for it unless it is synced.
     #[inline]
-    pub(crate) fn wait_for(&mut self, index: BatchIndex) -> bool {
-        self.awaited |= index > self.taken;
-        index > self.synced
+    pub(crate) fn require_synced(&mut self, index: BatchIndex) -> Result<(), Wait> {
+        self.hurry(index);
+        if index > self.synced { Err(Wait::Sync(index)) } else { Ok(()) }
     }
 
+    /// Has this batch written at once.
+    #[inline]
+    pub(crate) fn hurry(&mut self, index: BatchIndex) {
+        self.awaited |= index > self.taken;
+    }
+
+    /// Has everything so far written at once, and returns the batch that ends it.
+    #[inline]
+    pub(crate) fn hurry_all(&mut self) -> BatchIndex {
+        self.awaited = self.is_dirty();
+        self.head()
+    }
+
+    #[inline]
     pub(crate) fn urgency(&self) -> Urgency {
         match self.is_dirty() {
             false => Urgency::Never,
@@ -147,7 +177,7 @@ impl Journal {
         self.finish_removal();
         spare.clear();
         mem::swap(&mut self.batch, spare);
-        self.last_streams.clear();
+        self.last_series.clear();
         self.awaited = false;
         self.taken
     }

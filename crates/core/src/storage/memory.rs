@@ -2,8 +2,13 @@
 
 use std::collections::VecDeque;
 
-use crate::ids::StreamId;
+use crate::ids::{Map, QueueId, SeriesId};
+use crate::wait::Waiter;
 
+/// Lanes that have drained stay listed, so a long list is cut back too.
+const MAX_COLD_LANES: usize = 4096;
+
+#[derive(Default)]
 pub(crate) struct Memory {
     /// What is fresh, counting a shared message once for each queue that holds it.
     fresh_bytes: usize,
@@ -16,16 +21,19 @@ pub(crate) struct Memory {
     cold_bytes: usize,
     cold_budget_bytes: usize,
     /// The lanes that have read from disk, each once, those that began first in front.
-    cold_lanes: VecDeque<StreamId>,
+    cold_lanes: VecDeque<SeriesId>,
+    /// The queue whose messages have been read for each waiter that is yet to have its turn.
+    pins: Map<Waiter, QueueId>,
+    pin_counts: Map<QueueId, u32>,
 }
 
 impl Memory {
     pub(crate) fn new(cold_budget_bytes: usize) -> Self {
-        let (fresh_bytes, admitted_bytes, published_bytes, garbage_bytes, cold_bytes, cold_lanes) = Default::default();
-        Self { fresh_bytes, admitted_bytes, published_bytes, garbage_bytes, cold_bytes, cold_budget_bytes, cold_lanes }
+        Self { cold_budget_bytes, ..Self::default() }
     }
 
     /// Both counts overstate what only a checkpoint can free, in different cases, so the smaller one is a close bound.
+    #[inline]
     pub(crate) fn fresh_bytes(&self) -> usize {
         self.fresh_bytes.min(self.admitted_bytes)
     }
@@ -53,7 +61,10 @@ impl Memory {
 
     /// Everything fresh has been frozen.
     pub(crate) fn cut(&mut self) {
-        (self.fresh_bytes, self.admitted_bytes, self.published_bytes, self.garbage_bytes) = (0, 0, 0, 0);
+        self.fresh_bytes = 0;
+        self.admitted_bytes = 0;
+        self.published_bytes = 0;
+        self.garbage_bytes = 0;
     }
 
     #[inline]
@@ -74,8 +85,8 @@ impl Memory {
         self.cold_bytes -= bytes;
     }
 
-    pub(super) fn list_cold(&mut self, stream: StreamId) {
-        self.cold_lanes.push_back(stream);
+    pub(super) fn list_cold(&mut self, series: SeriesId) {
+        self.cold_lanes.push_back(series);
     }
 
     /// The largest read that leaves room for every other lane to read as much, twice.
@@ -83,10 +94,48 @@ impl Memory {
         self.cold_budget_bytes / 4 / (self.cold_lanes.len() + 1)
     }
 
+    /// Keeps what the queue has read in memory until the waiter has had its turn.
+    pub(crate) fn pin(&mut self, waiter: Waiter, queue: QueueId) {
+        self.unpin(waiter);
+        self.pins.insert(waiter, queue);
+        *self.pin_counts.entry(queue).or_default() += 1;
+    }
+
+    #[inline]
+    pub(crate) fn unpin(&mut self, waiter: Waiter) {
+        if !self.pins.is_empty()
+            && let Some(queue) = self.pins.remove(&waiter)
+            && let Some(count) = self.pin_counts.get_mut(&queue)
+        {
+            *count -= 1;
+            if *count == 0 {
+                self.pin_counts.remove(&queue);
+            }
+        }
+    }
+
+    /// Whether another read may begin. Over the budget, it waits until what was read before can be evicted.
+    #[inline]
+    pub(crate) fn may_read(&self) -> bool {
+        self.cold_bytes <= self.cold_budget_bytes || self.pins.is_empty()
+    }
+
     /// The next lane that has to give up what it has read.
-    pub(crate) fn next_to_evict(&mut self) -> Option<StreamId> {
-        // Lanes that have drained stay listed, so a long list is cut back too.
-        let over = self.cold_bytes > self.cold_budget_bytes || self.cold_lanes.len() > 4096;
-        if over { self.cold_lanes.pop_front() } else { None }
+    pub(crate) fn next_to_evict(&mut self) -> Option<SeriesId> {
+        if self.cold_bytes <= self.cold_budget_bytes && self.cold_lanes.len() <= MAX_COLD_LANES {
+            return None;
+        }
+        let place = self.cold_lanes.iter().position(|series| !self.pin_counts.contains_key(&series.queue()))?;
+        self.cold_lanes.remove(place)
+    }
+
+    /// What the fresh messages and timers take, counting shared ones for each holder, and what the cold ones do.
+    pub(crate) fn held_bytes(&self) -> (usize, usize) {
+        (self.fresh_bytes, self.cold_bytes)
+    }
+
+    /// Those for whom messages are kept.
+    pub(crate) fn pinners(&self) -> impl Iterator<Item = Waiter> {
+        self.pins.keys().copied()
     }
 }

@@ -3,27 +3,39 @@
 //! Messages, timers and keys all age the same way. They are *fresh* until a checkpoint is cut, *frozen* while
 //! it is written, and after that on disk alone, from where the few that are needed next are read back.
 
+mod changes;
+pub(crate) mod checkpoint;
 mod journal;
-mod keys;
+mod key_cache;
 mod memory;
+mod message_cache;
+mod reads;
 pub(crate) mod record;
-mod shelf;
+mod recovery;
 mod timeline;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use roaring::RoaringTreemap;
 
+pub(crate) use changes::Changes;
 pub(crate) use journal::Journal;
 pub use journal::{BatchIndex, Urgency};
-pub(crate) use keys::{Key, Keys};
+pub(crate) use key_cache::{Key, KeyCache, Lookup};
 pub(crate) use memory::Memory;
-pub(crate) use shelf::{Entry, Shelf};
+pub(crate) use message_cache::{Entry, MessageCache};
+pub(crate) use reads::take_answer;
+pub(crate) use recovery::Recovery;
+pub use recovery::{BadRecord, series_names};
 pub(crate) use timeline::Timeline;
 
-use crate::ids::StreamId;
+use crate::ids::SeriesId;
 use crate::message::Message;
 use crate::time::Timestamp;
+
+/// What a checkpoint had frozen. It is slow to free, which is best done after letting go of the broker.
+pub(crate) type Frozen = Vec<Arc<dyn Send + Sync>>;
 
 /// A message in a lane.
 #[derive(Clone, Debug)]
@@ -60,18 +72,19 @@ pub struct KeyEntry {
 }
 
 /// A request to the store. Hand it back with its [`Answer`].
+#[doc(hidden)]
 #[derive(Clone, Debug)]
 #[allow(missing_docs, reason = "the variants name their fields")]
-pub enum Read {
-    /// The first `max_bytes` of the stream's messages within `ranges`.
-    Items { stream: StreamId, ranges: Vec<Range<u64>>, max_bytes: usize },
-    /// The first `max_bytes` of the stream's timers `from` a key on. A checkpoint changes the `epoch`.
-    Timers { stream: StreamId, from: TimerKey, max_bytes: usize, epoch: u64 },
-    /// The entries under `keys`.
-    Keys { keys: Vec<Vec<u8>>, epoch: u64 },
+pub enum ReadRequest {
+    /// The first `max_bytes` of the series' messages within `ranges`.
+    Items { series: SeriesId, ranges: Vec<Range<u64>>, max_bytes: usize },
+    /// The first `max_bytes` of the series' timers `from` a key on. A checkpoint changes the `epoch`.
+    Timers { series: SeriesId, from: TimerKey, max_bytes: usize, epoch: u64 },
+    /// The entries under `keys`, for the `lookup` with this number.
+    Keys { keys: Vec<Vec<u8>>, lookup: u64 },
 }
 
-/// What a [`Read`] found.
+/// What a read found.
 #[derive(Debug)]
 pub enum Answer {
     /// In order.
@@ -80,29 +93,45 @@ pub enum Answer {
     Timers(Vec<Timer>, Option<TimerKey>),
     /// One for each key.
     Keys(Vec<Option<KeyEntry>>),
-    /// The stream cannot be read, for this reason.
+    /// The series cannot be read, for this reason.
     Damaged(String),
 }
 
-/// The broker at one point of the journal: all that a checkpoint writes.
-pub struct Cut {
-    /// When it was taken.
+/// What has changed between the last checkpoint and one point of the journal.
+#[doc(hidden)]
+pub struct Checkpoint {
+    /// When it was cut.
     pub at: Timestamp,
-    /// Records which, [replayed](crate::Recovering::replay), restore everything but the stored messages,
-    /// timers and keys.
-    pub state: Vec<u8>,
-    /// Every stream that holds something, by ascending id.
-    pub streams: Vec<StreamCut>,
+    /// By ascending key, records for [`Recovering::restore`](crate::Recovering::restore), or `None` to delete the key.
+    pub state: Box<dyn Iterator<Item = (Vec<u8>, Option<Vec<u8>>)> + Send>,
+    /// By ascending id. One without live positions is gone.
+    pub series: Vec<SeriesCut>,
     /// The keys written since the last checkpoint.
     pub keys: Box<dyn Iterator<Item = (Vec<u8>, KeyEntry)> + Send>,
-    /// The queues and exchanges whose keys are still wanted.
-    pub key_scopes: Vec<u64>,
+    /// What becomes of everything else.
+    pub coverage: Coverage,
 }
 
-/// One stream's share of a [`Cut`].
-pub struct StreamCut {
-    /// The stream.
-    pub id: StreamId,
+/// How much of the broker a [`Checkpoint`] speaks of.
+#[doc(hidden)]
+pub enum Coverage {
+    /// What it does not list stays as it is.
+    Changes {
+        /// The queues and exchanges whose keys are garbage now.
+        dropped_scopes: Vec<u64>,
+    },
+    /// What it does not list is gone.
+    Everything {
+        /// The queues and exchanges whose keys are still wanted.
+        live_scopes: Vec<u64>,
+    },
+}
+
+/// One series' share of a checkpoint.
+#[doc(hidden)]
+pub struct SeriesCut {
+    /// The series.
+    pub id: SeriesId,
     /// Messages and timers under other sequence numbers are garbage.
     pub live: RoaringTreemap,
     /// The timers already stored are spent below this key, or all of them if there is none.
@@ -111,4 +140,17 @@ pub struct StreamCut {
     pub items: Box<dyn Iterator<Item = Item> + Send>,
     /// The timers since the last checkpoint, in order.
     pub timers: Box<dyn Iterator<Item = Timer> + Send>,
+}
+
+impl SeriesCut {
+    /// Says that nothing of the series is wanted.
+    pub(crate) fn gone(id: SeriesId) -> Self {
+        Self {
+            id,
+            live: RoaringTreemap::new(),
+            timers_from: None,
+            items: Box::new(std::iter::empty()),
+            timers: Box::new(std::iter::empty()),
+        }
+    }
 }

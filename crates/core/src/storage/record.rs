@@ -9,9 +9,9 @@ use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
 use crate::access::{Patterns, User, VhostSpec};
-use crate::ids::{ExchangeId, QueueId, StreamId, VhostId};
+use crate::ids::{ExchangeId, QueueId, SeriesId, VhostId};
 use crate::queue::{Controls, LaneState, QueueSpec, Reason};
-use crate::routing::{Binding, ExchangeSpec};
+use crate::routing::{Binding, Destination, ExchangeSpec};
 use crate::schedule::ScheduleState;
 use crate::settings::{PolicyKind, PolicySpec};
 use crate::time::Timestamp;
@@ -22,36 +22,36 @@ pub(crate) enum Record<'a> {
     /// The message is next in each of these lanes. No lanes means those of the batch's previous such record.
     Enqueued {
         at: Timestamp,
-        streams: Cow<'a, [StreamId]>,
+        series: Cow<'a, [SeriesId]>,
         #[serde(with = "serde_bytes")]
         message: &'a [u8],
     },
     /// Transient messages took the lane's sequence numbers up to `next`.
     Skipped {
-        stream: StreamId,
+        series: SeriesId,
         next: u64,
     },
     Removed {
-        stream: StreamId,
+        series: SeriesId,
         first: u64,
         count: u64,
         bytes: u64,
     },
     Purged {
-        stream: StreamId,
+        series: SeriesId,
         sequences: RoaringTreemap,
         bytes: u64,
     },
     /// The message has left its queue, and is yet to be dead-lettered.
-    Doomed {
-        stream: StreamId,
+    Died {
+        series: SeriesId,
         sequence: u64,
         reason: Reason,
         bytes: u64,
     },
     /// A delivery came back.
     Returned {
-        stream: StreamId,
+        series: SeriesId,
         sequence: u64,
         attempts: u32,
         lost: bool,
@@ -85,13 +85,13 @@ pub(crate) enum Record<'a> {
     Started,
     /// The ids below this are taken.
     NextId(u64),
-    /// The broker stopped cleanly. In each lane, nothing from that sequence number on has been delivered.
+    /// Format 1 only: the broker stopped cleanly. In each lane, nothing from that sequence number on has been delivered.
     Stopped {
-        undelivered_from: Vec<(StreamId, u64)>,
+        undelivered_from: Vec<(SeriesId, u64)>,
     },
     /// Checkpoints only.
     Lane {
-        stream: StreamId,
+        series: SeriesId,
         state: Box<LaneState>,
     },
     /// Checkpoints only: the sum of a queue's bodies.
@@ -107,6 +107,17 @@ pub(crate) enum Record<'a> {
     /// Checkpoints only: the key index may hold entries until then.
     KeysStored {
         until: Timestamp,
+    },
+    /// From here on the records are those of format 2, in which deliveries stay below their lanes' marks.
+    Format2,
+    /// Nothing in the lane from this sequence number on is delivered before a later mark says so.
+    DeliveryMark {
+        series: SeriesId,
+        below: u64,
+    },
+    /// Checkpoints only: the store holds messages of this lane that a restart drops.
+    Transient {
+        series: SeriesId,
     },
 }
 
@@ -144,8 +155,62 @@ pub(crate) enum Change {
 impl Record<'_> {
     #[inline]
     pub(crate) fn append_to(&self, out: &mut Vec<u8>) {
-        postcard::to_io(self, out).expect("a record always fits a vector");
+        encode(self, out);
     }
+}
+
+/// What a checkpoint's state is filed under. The store sorts by the encoding, so each thing follows those it refers to.
+#[derive(Serialize)]
+pub(crate) enum StateKey<'a> {
+    Counters,
+    Parameter(&'a str),
+    User(&'a str),
+    Vhost(VhostId),
+    Permission(VhostId, &'a str),
+    TopicPermission(VhostId, &'a str, &'a str),
+    Policy(VhostId, PolicyKind, &'a str),
+    Exchange(ExchangeId),
+    Queue(QueueId),
+    Controls(QueueId),
+    Binding(ExchangeId, &'a Binding),
+    /// The lanes of a queue, or the schedule of an exchange.
+    Contents(Destination),
+}
+
+impl StateKey<'_> {
+    pub(crate) fn to_bytes(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        encode(self, &mut bytes);
+        bytes
+    }
+}
+
+impl Change {
+    /// The key of the thing that it changes, and whether that thing exists afterwards.
+    pub(crate) fn state_key(&self) -> (StateKey<'_>, bool) {
+        match self {
+            Self::Vhost(id, spec) => (StateKey::Vhost(*id), spec.is_some()),
+            Self::User(name, user) => (StateKey::User(name), user.is_some()),
+            Self::Permission { vhost, user, patterns } => (StateKey::Permission(*vhost, user), patterns.is_some()),
+            Self::TopicPermission { vhost, user, exchange, patterns } => {
+                (StateKey::TopicPermission(*vhost, user, exchange), patterns.is_some())
+            }
+            Self::Policy { vhost, kind, name, spec } => (StateKey::Policy(*vhost, *kind, name), spec.is_some()),
+            Self::Exchange(id, spec) => (StateKey::Exchange(*id), spec.is_some()),
+            Self::Queue(id, spec) => (StateKey::Queue(*id), spec.is_some()),
+            Self::Controls(id, controls) => (StateKey::Controls(*id), *controls != Controls::default()),
+            Self::Bound(source, binding) => (StateKey::Binding(*source, binding), true),
+            Self::Unbound(source, binding) => (StateKey::Binding(*source, binding), false),
+            Self::Parameter(name, value) => (StateKey::Parameter(name), value.is_some()),
+        }
+    }
+}
+
+/// Appends a value in postcard.
+#[inline]
+#[allow(clippy::expect_used, reason = "writing to a vector cannot fail, and every sequence here knows its length")]
+pub(crate) fn encode(value: &impl Serialize, out: &mut Vec<u8>) {
+    postcard::to_io(value, out).expect("plain data always encodes");
 }
 
 /// Stores a table in its AMQP encoding.

@@ -1,16 +1,16 @@
-//! The timers of one stream in order of due time: fresh, frozen, or on disk with the nearest read back.
+//! The timers of one series in order of due time: fresh, frozen, or on disk with the nearest read back.
 
 use std::collections::{BTreeMap, VecDeque, btree_map};
 use std::mem;
 use std::ops::Bound;
 use std::sync::Arc;
 
-use super::{Memory, Read, Timer, TimerKey};
+use super::{Memory, ReadRequest, Timer, TimerKey};
 use crate::context::Context;
-use crate::error::Stall;
-use crate::ids::StreamId;
+use crate::ids::SeriesId;
 use crate::message::Message;
 use crate::time::Timestamp;
+use crate::wait::Wait;
 
 const TIMER_BYTES: usize = 80;
 /// Stored timers are read this long before they are due.
@@ -97,16 +97,21 @@ impl Timeline {
     }
 
     /// The earliest timer if it is due. It stays until it is [removed](Self::remove).
-    pub(crate) fn due(&mut self, stream: StreamId, context: &mut Context) -> Result<Option<TimerKey>, Stall> {
+    pub(crate) fn due(&mut self, series: SeriesId, context: &mut Context) -> Result<Option<TimerKey>, Wait> {
         if let Some(from) = self.unread_from
             && self.read_at().is_some_and(|moment| moment <= context.now.wall)
         {
             self.read_bytes = (self.read_bytes * 2).clamp(MIN_READ_BYTES, MAX_READ_BYTES);
-            context.reads.push(Read::Timers { stream, from, max_bytes: self.read_bytes, epoch: self.epoch });
+            context.reads.push_back(ReadRequest::Timers {
+                series,
+                from,
+                max_bytes: self.read_bytes,
+                epoch: self.epoch,
+            });
             self.reading = true;
         }
         match self.first().filter(|key| key.due <= context.now.wall) {
-            Some(key) if Some(key) == self.unread_from => Err(Stall),
+            Some(key) if Some(key) == self.unread_from => Err(Wait::Read(series)),
             first => Ok(first),
         }
     }
@@ -128,7 +133,7 @@ impl Timeline {
     }
 
     fn older_message(&self, key: TimerKey) -> Option<&Message> {
-        let near = || self.near.binary_search_by_key(&key, |(key, _)| *key).ok().map(|index| &self.near[index].1);
+        let near = || Some(&self.near.get(self.near.binary_search_by_key(&key, |(key, _)| *key).ok()?)?.1);
         self.frozen.as_ref().and_then(|frozen| frozen.timers.get(&key)).or_else(near)?.as_ref()
     }
 
@@ -166,6 +171,14 @@ impl Timeline {
         self.reading = false;
     }
 
+    pub(crate) fn fresh_bytes(&self) -> usize {
+        self.fresh_bytes
+    }
+
+    pub(crate) fn is_reading(&self) -> bool {
+        self.reading
+    }
+
     /// Stored timers below this have fired.
     pub(crate) fn stored_from(&self) -> Option<TimerKey> {
         self.near.front().map(|(key, _)| *key).or(self.unread_from)
@@ -173,6 +186,9 @@ impl Timeline {
 
     /// Sets the fresh timers aside for a checkpoint. They go on firing until it ends.
     pub(crate) fn freeze(&mut self) -> Box<dyn Iterator<Item = Timer> + Send> {
+        if self.fresh.is_empty() {
+            return Box::new(std::iter::empty());
+        }
         let timers = Arc::new(mem::take(&mut self.fresh));
         self.fresh_bytes = 0;
         self.frozen = timers.first_key_value().map(|(key, _)| Frozen { timers: timers.clone(), next: Some(*key) });
@@ -184,7 +200,7 @@ impl Timeline {
     }
 
     /// The checkpoint is on disk. Returns the frozen timers, so that they can be freed outside the lock.
-    pub(crate) fn commit(&mut self) -> Option<Arc<dyn Send + Sync>> {
+    pub(crate) fn checkpoint_written(&mut self) -> Option<Arc<dyn Send + Sync>> {
         let Frozen { timers, next } = self.frozen.take()?;
         if let Some(next) = next {
             // Whatever lies beyond the first frozen timer has to be read again, merged with the others.

@@ -3,7 +3,7 @@
 use std::mem;
 use std::time::Duration;
 
-use weirmq_core::{Broker, Cut, Uptime};
+use weirmq_core::{Broker, Checkpoint, Uptime};
 use weirmq_store::Mark;
 
 use crate::job::Job;
@@ -19,20 +19,20 @@ const LOAD_WINDOW: Duration = Duration::from_millis(500);
 
 /// How far the next checkpoint has come.
 #[derive(Default)]
-enum Checkpoint {
+enum Stage {
     #[default]
     Idle,
     /// The first batch from this moment on brings a cut.
     Wanted(Uptime),
     /// It is cut, and waits for its batch to be synced.
     Syncing,
-    Ready(Box<Cut>, Mark),
+    Ready(Box<Checkpoint>, Mark),
     Writing,
 }
 
 #[derive(Default)]
 pub(super) struct ArchiveSchedule {
-    checkpoint: Checkpoint,
+    checkpoint: Stage,
     compact_at: Uptime,
     garbage_since: Option<Uptime>,
     load: Load,
@@ -42,8 +42,8 @@ impl ArchiveSchedule {
     /// Asks for a checkpoint, unless one is on its way.
     #[inline]
     pub(super) fn want_checkpoint(&mut self) {
-        if matches!(self.checkpoint, Checkpoint::Idle) {
-            self.checkpoint = Checkpoint::Wanted(Uptime(0));
+        if matches!(self.checkpoint, Stage::Idle) {
+            self.checkpoint = Stage::Wanted(Uptime(0));
         }
     }
 
@@ -59,29 +59,29 @@ impl ArchiveSchedule {
     /// When a batch has to be taken for the sake of a cut.
     #[inline]
     pub(super) fn cut_at(&self) -> Option<Uptime> {
-        if let Checkpoint::Wanted(moment) = self.checkpoint { Some(moment) } else { None }
+        if let Stage::Wanted(moment) = self.checkpoint { Some(moment) } else { None }
     }
 
     /// Cuts a checkpoint at the batch that has just been taken, if one is wanted.
-    pub(super) fn cut(&mut self, broker: &mut Broker) -> Option<Box<Cut>> {
+    pub(super) fn cut(&mut self, broker: &mut Broker) -> Option<Box<Checkpoint>> {
         self.cut_at().filter(|moment| *moment <= broker.hub().now().uptime)?;
-        (self.checkpoint, self.garbage_since) = (Checkpoint::Syncing, None);
-        Some(Box::new(broker.cut()))
+        (self.checkpoint, self.garbage_since) = (Stage::Syncing, None);
+        Some(Box::new(broker.begin_checkpoint()))
     }
 
-    pub(super) fn cut_is_synced(&mut self, cut: Box<Cut>, mark: Mark) {
-        self.checkpoint = Checkpoint::Ready(cut, mark);
+    pub(super) fn cut_is_synced(&mut self, cut: Box<Checkpoint>, mark: Mark) {
+        self.checkpoint = Stage::Ready(cut, mark);
     }
 
     #[inline]
     pub(super) fn due(&self) -> Uptime {
-        if matches!(self.checkpoint, Checkpoint::Ready(..)) { Uptime(0) } else { self.compact_at }
+        if matches!(self.checkpoint, Stage::Ready(..)) { Uptime(0) } else { self.compact_at }
     }
 
     /// A checkpoint if one is ready, and otherwise a step of compaction.
     pub(super) fn begin(&mut self, broker: &Broker) -> Job {
-        match mem::replace(&mut self.checkpoint, Checkpoint::Writing) {
-            Checkpoint::Ready(cut, mark) => Job::Checkpoint(cut, mark),
+        match mem::replace(&mut self.checkpoint, Stage::Writing) {
+            Stage::Ready(cut, mark) => Job::Checkpoint(cut, mark),
             unready => {
                 self.checkpoint = unready;
                 Job::Compact(self.load.is_heavy(broker).then_some(broker.hub().now().wall))
@@ -90,7 +90,7 @@ impl ArchiveSchedule {
     }
 
     pub(super) fn checkpoint_ended(&mut self, is_written: bool, now: Uptime) {
-        self.checkpoint = if is_written { Checkpoint::Idle } else { Checkpoint::Wanted(now + RETRY_AFTER) };
+        self.checkpoint = if is_written { Stage::Idle } else { Stage::Wanted(now + RETRY_AFTER) };
         self.compact_at = now;
     }
 
@@ -100,7 +100,7 @@ impl ArchiveSchedule {
     }
 
     pub(super) fn is_checkpointing(&self) -> bool {
-        !matches!(self.checkpoint, Checkpoint::Idle)
+        !matches!(self.checkpoint, Stage::Idle)
     }
 }
 

@@ -10,7 +10,7 @@ mod workers;
 use std::sync::Arc;
 use std::time::Duration;
 
-use weirmq_core::{BatchIndex, Broker, Now, Uptime, Wake};
+use weirmq_core::{Broker, Limits, Now, Recovering, Uptime, Wake};
 use weirmq_store::{Disk, Error, Result, Usage};
 
 pub use self::alarms::Resources;
@@ -33,6 +33,8 @@ pub(crate) const STALLED_AFTER: Duration = Duration::from_secs(2);
 pub struct Options {
     /// Those of the state machine.
     pub broker: weirmq_core::Options,
+    /// What keeps one client from taking the broker for itself.
+    pub limits: Limits,
     /// The sizes of the store's files.
     pub store: weirmq_store::Options,
     /// So much journal calls for a checkpoint, which bounds what a start has to replay.
@@ -43,6 +45,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             broker: weirmq_core::Options::default(),
+            limits: Limits::default(),
             store: weirmq_store::Options::default(),
             checkpoint_after_bytes: 64 << 20,
         }
@@ -84,7 +87,6 @@ pub enum Status {
 pub struct Driver {
     broker: Broker,
     status: Status,
-    synced: BatchIndex,
     journal: JournalSchedule,
     archive: ArchiveSchedule,
     reads: ReadSchedule,
@@ -99,12 +101,17 @@ pub struct Driver {
 impl Driver {
     /// Recovers what is on `disk`, and also returns whether that was nothing. [Settle](Self::settle) before serving.
     pub fn recover(disk: Arc<dyn Disk>, options: Options, now: impl FnOnce() -> Now) -> Result<(Self, Storage, bool)> {
-        let (recovering, store) = crate::bridge::recover(disk, options.store, options.broker)?;
+        let mut recovering = Recovering::with_limits(options.broker, options.limits);
+        let store = crate::bridge::recover(disk, options.store, &mut recovering)?;
+        for repair in store.journal.repairs() {
+            tracing::warn!(
+                "the journal was cut short and has been repaired, so its last batches may be lost: {repair}"
+            );
+        }
         let is_new = recovering.is_empty();
         let driver = Self {
             broker: recovering.start(now()),
             status: Status::Running,
-            synced: BatchIndex::default(),
             journal: JournalSchedule::default(),
             archive: ArchiveSchedule::default(),
             reads: ReadSchedule::default(),
@@ -140,17 +147,6 @@ impl Driver {
     /// Where it is in its life.
     pub fn status(&self) -> &Status {
         &self.status
-    }
-
-    /// The last batch that is on disk.
-    pub fn synced(&self) -> BatchIndex {
-        self.synced
-    }
-
-    /// Whether the broker has a sync, a read or a checkpoint coming.
-    pub fn awaits_disk(&mut self) -> bool {
-        self.observe();
-        !self.journal.is_caught_up(&self.broker) || self.reads.has_unanswered() || self.is_checkpointing()
     }
 
     /// Memory, disk and alarms.
@@ -207,7 +203,9 @@ impl Driver {
             Worker::Journal if self.is_ready_to_seal() => Next::Run(Job::Seal),
             Worker::Journal => Next::Run(self.begin_batch()),
             Worker::Archiver => Next::Run(self.archive.begin(&self.broker)),
-            Worker::FirstReader | Worker::SecondReader => self.reads.begin(now.uptime).map_or(Next::Yield, Next::Run),
+            Worker::FirstReader | Worker::SecondReader => {
+                self.reads.begin(&mut self.broker).map_or(Next::Yield, Next::Run)
+            }
             Worker::Allocator => Next::Run(self.allocation.begin()),
             Worker::Gauge => Next::Run(Job::Measure),
         }
@@ -296,7 +294,6 @@ impl Driver {
     #[inline]
     fn observe(&mut self) {
         self.journal.observe(&self.broker);
-        self.reads.observe(&mut self.broker);
         if self.broker.needs_checkpoint() {
             self.archive.want_checkpoint();
         }
@@ -310,7 +307,7 @@ impl Driver {
             Worker::Journal if self.status == Status::Stopping => (!self.journal.is_writing()).then_some(Uptime(0)),
             Worker::Journal => self.journal.due(&self.broker, self.archive.cut_at()),
             Worker::Archiver => Some(self.archive.due()),
-            Worker::FirstReader | Worker::SecondReader => self.reads.due(),
+            Worker::FirstReader | Worker::SecondReader => self.reads.due(&self.broker),
             Worker::Allocator => Some(self.allocation.due()),
             Worker::Gauge => Some(self.measure_at),
         };
@@ -341,7 +338,6 @@ impl Driver {
         match written {
             Ok(Written { mark, bytes_since_mark, wants_room }) => {
                 self.journal.written(batch.records, now);
-                self.synced = batch.index;
                 self.broker.synced(batch.index);
                 if let Some((cut, mark)) = batch.cut.zip(mark) {
                     self.archive.cut_is_synced(cut, mark);

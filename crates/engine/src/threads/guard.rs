@@ -2,6 +2,7 @@
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use parking_lot::MutexGuard;
 use smallvec::SmallVec;
@@ -90,6 +91,10 @@ impl<'a> BrokerGuard<'a> {
     #[inline]
     fn release(&mut self, unlock: impl FnOnce(MutexGuard<'a, State>)) {
         let Some(mut state) = self.state.take() else { return };
+        let is_short = state.driver.broker().is_short_of_memory();
+        if is_short != self.engine.is_short_of_memory() {
+            self.engine.is_short_of_memory.store(is_short, Ordering::Relaxed);
+        }
         let woken = Woken::take(&mut state);
         unlock(state);
         woken.notify(self.engine);

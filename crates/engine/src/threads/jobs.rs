@@ -3,9 +3,9 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use weirmq_core::{Answer, ConnectionId, Read};
+use weirmq_core::{Answer, ConnectionId, ReadRequest};
 
-use super::{Engine, State};
+use super::Engine;
 use crate::driver::{READ_RETRY_AFTER, READ_TRIES, STALLED_AFTER};
 use crate::{Job, Outcome, Status};
 
@@ -21,7 +21,7 @@ impl Engine {
 
     /// Reads past the broker, and blocks meanwhile. An error that may pass, such as a lack of file descriptors,
     /// counts as damage only if it lasts.
-    pub fn read(&self, read: &Read) -> Answer {
+    pub fn read(&self, read: &ReadRequest) -> Answer {
         let mut tries = 0;
         loop {
             tries += 1;
@@ -56,21 +56,12 @@ impl Engine {
 
     fn finish(&self, outcome: Outcome, claimant: Option<ConnectionId>) {
         let is_read = matches!(outcome, Outcome::Read { .. });
-        let ends_waits = is_read || matches!(outcome, Outcome::Write(..) | Outcome::Checkpoint(..));
-        let is_measurement = matches!(outcome, Outcome::Measure(_));
-
         let mut broker = self.lock();
-        let State { driver, wakers } = broker.state();
-        let had_alarm = driver.broker().hub().alarm().is_some();
+        let driver = &mut broker.state().driver;
         let had_failed = matches!(driver.status(), Status::Failed(_));
         let before = driver.resources();
         let frozen = driver.finish(outcome);
         let after = driver.resources();
-        // During an alarm, a command that has only used up its slice looks like one that the alarm blocks. Each
-        // measurement gives it another slice.
-        if ends_waits || (had_alarm && (is_measurement || driver.broker().hub().alarm().is_none())) {
-            wakers.wake_requests(driver.synced());
-        }
         let failure = match driver.status() {
             Status::Failed(cause) if !had_failed => Some(cause.clone()),
             _ => None,

@@ -11,6 +11,7 @@ mod wakers;
 mod worker;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 use std::{io, panic};
 
@@ -21,8 +22,7 @@ use weirmq_store::{Disk, Usage};
 
 pub use self::clock::Clock;
 pub use self::guard::BrokerGuard;
-use self::share::Budget;
-pub use self::share::{Direction, MemoryShare};
+pub use self::share::MemoryShare;
 use self::wakers::Wakers;
 use crate::{Driver, Host, Options, Resources, Status, Storage, Worker};
 
@@ -64,7 +64,8 @@ pub struct Engine {
     /// A stop takes it away, which unlocks the directory whoever still has the engine. Never held with `state`.
     storage: RwLock<Option<Storage>>,
     threads: Mutex<Vec<JoinHandle<()>>>,
-    budget: Arc<Budget>,
+    /// As of the last time that the lock was let go.
+    is_short_of_memory: AtomicBool,
     host: Box<dyn Host>,
     on_failure: Box<dyn Fn(&str) + Send + Sync>,
 }
@@ -100,7 +101,7 @@ impl Engine {
             condvars: Default::default(),
             storage: RwLock::new(Some(storage)),
             threads: Mutex::default(),
-            budget: Arc::default(),
+            is_short_of_memory: AtomicBool::new(false),
             host,
             on_failure,
         });
@@ -126,6 +127,12 @@ impl Engine {
     /// Memory, disk and alarms, as last measured. It never waits for the disk.
     pub fn resources(&self) -> Resources {
         self.state.lock().driver.resources()
+    }
+
+    /// Whether the memory budget is used up, so that sockets are best read in small pieces. It takes no lock.
+    #[inline]
+    pub fn is_short_of_memory(&self) -> bool {
+        self.is_short_of_memory.load(Ordering::Relaxed)
     }
 
     /// How much disk the store takes.

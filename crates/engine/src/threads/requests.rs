@@ -5,51 +5,46 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
 use tokio::task::yield_now;
-use weirmq_core::{BatchIndex, Broker, Error, Failure, Hub};
+use weirmq_core::{Broker, CommandError, Error, Hub, RequestId, Wait};
 
-use super::wakers::RequestId;
 use super::{BrokerGuard, Engine};
 
 const GATHER_SLICE: Duration = Duration::from_micros(250);
 /// So many keys are looked at between two readings of the clock.
 const KEYS_PER_STEP: usize = 8;
 
-/// What one try of a command has come to.
-enum Try<T> {
-    Done(Result<T, Error>),
-    /// It needs another slice.
-    Yield,
-    /// It is tried again when its request is woken.
-    Wait,
-}
-
 impl Engine {
-    /// Gives the hub a command until it does not stall. It may then still be unsynced.
+    /// Gives the hub a command until it need not wait. It may then still be unsynced.
     /// An engine that has stopped takes no command, and this then stays pending.
-    pub async fn attempt<T>(&self, mut command: impl FnMut(&mut Hub) -> Result<T, Failure>) -> Result<T, Error> {
+    pub async fn attempt<T>(
+        &self,
+        mut command: impl FnMut(&mut Hub, RequestId) -> Result<T, CommandError>,
+    ) -> Result<T, Error> {
         let mut request = Request::new(self);
-        loop {
-            match request.try_command(&mut command) {
-                Try::Done(result) => return result,
-                Try::Yield => yield_now().await,
-                Try::Wait => request.waker.notified().await,
+        let result = request.repeat(|broker, id| {
+            if broker.is_stopped() {
+                return None;
             }
-        }
+            broker.work();
+            broker.hub_mut().begin_try(id);
+            match command(broker.hub_mut(), id) {
+                Ok(value) => Some(Ok(Ok(value))),
+                Err(CommandError::Refused(error)) => Some(Ok(Err(error))),
+                Err(CommandError::Wait(wait)) => Some(Err(wait)),
+            }
+        });
+        result.await
     }
 
-    /// Waits until all that has happened so far is on disk. If the engine ends without syncing that, this stays
-    /// pending, so that nothing is confirmed that may be lost.
+    /// Waits until all that has happened so far is on disk, and has reached all that it concerns. If the engine ends
+    /// without syncing that, this stays pending, so that nothing is confirmed that may be lost.
     pub async fn sync(&self) {
-        let mut request = Request::new(self);
-        {
-            let mut broker = self.lock();
-            let index = broker.hub_mut().await_sync();
-            if broker.state().driver.synced() >= index {
-                return;
-            }
-            request.open(&mut broker, index);
-        }
-        request.waker.notified().await;
+        let (mut request, mut barrier) = (Request::new(self), None);
+        let passed = request.repeat(|broker, _| {
+            let barrier = *barrier.get_or_insert_with(|| broker.hub_mut().barrier());
+            Some(broker.hub_mut().try_pass(barrier))
+        });
+        passed.await;
     }
 
     /// Looks at many things, holding the lock for a slice at a time.
@@ -81,62 +76,77 @@ impl Engine {
     }
 }
 
-/// An entry among the wakers. It is removed when this is dropped, as when a client gives up.
-struct Request<'a> {
+/// A request that the broker knows of. It is closed when this is dropped, as when a client gives up.
+pub(super) struct Request<'a> {
     engine: &'a Engine,
     waker: Arc<Notify>,
     /// While it is open.
     id: Option<RequestId>,
+    /// Whether it stays open when it has succeeded.
+    is_kept: bool,
 }
 
 impl<'a> Request<'a> {
     fn new(engine: &'a Engine) -> Self {
-        Self { engine, waker: Arc::default(), id: None }
+        Self { engine, waker: Arc::default(), id: None, is_kept: false }
     }
 
-    /// It is opened under the lock that finds the reason to wait, so that no wake-up can fall between the two.
-    fn open(&mut self, broker: &mut BrokerGuard<'_>, needs_synced: BatchIndex) {
-        if self.id.is_none() {
-            self.id = Some(broker.state().wakers.open_request(self.waker.clone(), needs_synced));
+    /// One that is the caller's to close once it has succeeded.
+    pub(super) fn kept(engine: &'a Engine) -> Self {
+        let mut request = Self::new(engine);
+        request.is_kept = true;
+        request
+    }
+
+    /// Tries until there is a value, each time after what it waited for. After `None` it waits for ever.
+    pub(super) async fn repeat<T>(
+        &mut self,
+        mut try_once: impl FnMut(&mut Broker, RequestId) -> Option<Result<T, Wait>>,
+    ) -> T {
+        loop {
+            match self.take_turn(&mut try_once) {
+                Some(Ok(value)) => return value,
+                Some(Err(Wait::Slice)) => yield_now().await,
+                Some(Err(_)) => self.waker.notified().await,
+                None => return std::future::pending().await,
+            }
         }
     }
 
-    fn close(&mut self, broker: &mut BrokerGuard<'_>) {
-        if let Some(id) = self.id.take() {
-            broker.state().wakers.close_request(id);
-        }
-    }
-
-    fn try_command<T>(&mut self, command: impl FnOnce(&mut Hub) -> Result<T, Failure>) -> Try<T> {
+    /// It waits under the lock that finds the reason to, so that no wake-up can fall between the two.
+    fn take_turn<T>(
+        &mut self,
+        try_once: impl FnOnce(&mut Broker, RequestId) -> Option<Result<T, Wait>>,
+    ) -> Option<Result<T, Wait>> {
         let mut broker = self.engine.lock();
-        if broker.is_stopped() {
-            return Try::Wait;
+        let id = *self.id.get_or_insert_with(|| broker.hub_mut().open_request());
+        let result = try_once(&mut broker, id)?;
+        match result {
+            Ok(_) => self.close(&mut broker, self.is_kept),
+            Err(Wait::Slice) => {}
+            Err(wait) => {
+                broker.hub_mut().wait(id, wait);
+                broker.state().wakers.set_request(id, Some(self.waker.clone()));
+            }
         }
-        self.open(&mut broker, BatchIndex::default());
         broker.work();
-        let result = command(broker.hub_mut());
-        broker.work();
-        let result = match result {
-            Ok(value) => Ok(value),
-            Err(Failure::Refused(error)) => Err(error),
-            Err(Failure::Stalled) if broker.hub().alarm().is_some() || broker.state().driver.awaits_disk() => {
-                return Try::Wait;
-            }
-            // Nothing is under way that could wake it, so what it lacks is time with the broker.
-            Err(Failure::Stalled) => {
-                broker.release_fairly();
-                return Try::Yield;
-            }
-        };
-        self.close(&mut broker);
-        Try::Done(result)
+        broker.release_fairly();
+        Some(result)
+    }
+
+    fn close(&mut self, broker: &mut BrokerGuard<'_>, keeps_share: bool) {
+        let Some(id) = self.id.take() else { return };
+        broker.state().wakers.set_request(id, None);
+        if !keeps_share {
+            broker.hub_mut().close_request(id);
+        }
     }
 }
 
 impl Drop for Request<'_> {
     fn drop(&mut self) {
         if self.id.is_some() {
-            self.close(&mut self.engine.lock());
+            self.close(&mut self.engine.lock(), false);
         }
     }
 }

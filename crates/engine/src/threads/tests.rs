@@ -8,12 +8,14 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::time::sleep;
-use weirmq_core::{Actor, Answer, ConnectionId, Declaration, Failure, Hub, Parts, QueueId, Read, VhostSpec};
+use weirmq_core::{
+    Actor, Answer, ConnectionId, Declaration, Direction, Hub, Parts, QueueId, ReadRequest, VhostSpec, Wait,
+};
 use weirmq_store::fake::FakeDisk;
 use weirmq_store::{Disk, Error, OsDisk};
 use weirmq_wire::Properties;
 
-use super::{Direction, Engine, Environment, StartError};
+use super::{Engine, Environment, StartError};
 use crate::fake::Freezer;
 use crate::{Host, Measurement, Options, Worker};
 
@@ -62,12 +64,13 @@ impl Fixture {
     async fn publish(&self, body: &str) {
         let properties = Properties { delivery_mode: Some(2), ..Properties::default() };
         let message = Parts { routing_key: b"q", properties, body: body.as_bytes(), ..Parts::default() }.assemble();
-        self.engine.attempt(|hub| hub.publish(actor(hub), &message).map(drop)).await.unwrap();
+        self.engine.attempt(|hub, request| hub.try_publish(request, actor(hub), &message).map(drop)).await.unwrap();
     }
 
     async fn take_all(&self) -> Vec<String> {
         let mut bodies = Vec::new();
-        while let Some(fetched) = in_time(self.engine.attempt(|hub| hub.fetch(queue(hub), true))).await.unwrap() {
+        while let Some(fetched) = in_time(self.engine.attempt(|hub, _| hub.try_fetch(queue(hub), true))).await.unwrap()
+        {
             bodies.push(String::from_utf8(fetched.message.body().to_vec()).unwrap());
         }
         bodies
@@ -127,7 +130,7 @@ async fn restarts_on_its_directory_while_old_handles_live() {
     let _share = first.engine.reserve(Direction::Out, 1).await;
     assert!(matches!(OsDisk::open(&directory), Err(Error::Locked(_))));
     assert!(first.engine.stop());
-    assert_eq!(Arc::strong_count(&first.engine), 1, "a thread is left");
+    assert_eq!(Arc::strong_count(&first.engine), 2, "more than the fixture and the share have the engine");
 
     let second = {
         let _guard = first.engine.lock();
@@ -146,8 +149,8 @@ async fn restarts_on_its_directory_while_old_handles_live() {
 async fn a_stopped_engine_takes_no_command_and_reads_nothing() {
     let fixture = Fixture::start(Arc::new(FakeDisk::new(1)));
     assert!(fixture.engine.stop());
-    assert!(fixture.engine.attempt(|_| Ok(())).now_or_never().is_none());
-    assert!(matches!(fixture.engine.read(&Read::Keys { keys: Vec::new(), epoch: 0 }), Answer::Damaged(_)));
+    assert!(fixture.engine.attempt(|_, _| Ok(())).now_or_never().is_none());
+    assert!(matches!(fixture.engine.read(&ReadRequest::Keys { keys: Vec::new(), lookup: 0 }), Answer::Damaged(_)));
 }
 
 #[tokio::test]
@@ -235,9 +238,9 @@ async fn a_command_that_needs_a_read_is_not_tried_again_before_the_answer() {
     let second = Fixture::start(freezer.wrap(disk));
     freezer.freeze();
     let tries = std::cell::Cell::new(0);
-    let mut fetch = pin!(second.engine.attempt(|hub| {
+    let mut fetch = pin!(second.engine.attempt(|hub, _| {
         tries.set(tries.get() + 1);
-        hub.fetch(queue(hub), true)
+        hub.try_fetch(queue(hub), true)
     }));
     for _ in 0..10 {
         assert!(fetch.as_mut().now_or_never().is_none());
@@ -253,9 +256,9 @@ async fn a_command_that_needs_a_read_is_not_tried_again_before_the_answer() {
 async fn a_command_that_only_needs_more_slices_gets_them() {
     let fixture = Fixture::start(Arc::new(FakeDisk::new(7)));
     let mut slices = 0;
-    let sliced = fixture.engine.attempt(|_| {
+    let sliced = fixture.engine.attempt(|_, _| {
         slices += 1;
-        if slices < 100 { Err(Failure::Stalled) } else { Ok(slices) }
+        if slices < 100 { Err(Wait::Slice.into()) } else { Ok(slices) }
     });
     assert_eq!(in_time(sliced).await, Ok(100));
     assert!(fixture.engine.stop());
@@ -293,4 +296,19 @@ async fn gather_looks_at_every_key_in_order() {
     let keys: Vec<u32> = (0..100_003).collect();
     assert_eq!(fixture.engine.gather(&keys, |_, key| [key]).await, keys);
     assert!(fixture.engine.stop());
+}
+
+#[tokio::test]
+async fn a_full_budget_holds_back_all_but_the_first_of_a_direction() {
+    let engine = Fixture::start(Arc::new(FakeDisk::new(1))).engine;
+    let budget_bytes = Options::default().limits.memory_budget_bytes;
+    let mut large = engine.reserve(Direction::Out, 2 * budget_bytes).now_or_never().unwrap();
+    let mut waiting = pin!(engine.reserve(Direction::Out, 1));
+    assert!(waiting.as_mut().now_or_never().is_none());
+    assert!(engine.reserve(Direction::Out, 1).now_or_never().is_none());
+    assert!(engine.reserve(Direction::In, budget_bytes).now_or_never().is_some());
+    large.resize(1);
+    drop((in_time(waiting).await, large));
+    assert_eq!(engine.lock().memory_budget(), (0, false));
+    assert!(engine.stop());
 }

@@ -9,4 +9,4 @@ mod machine;
 const REDELIVERY_MARGIN: usize = 16_384;
 
 /// Whether to run what the core is known to fail.
-const EXPECTS_FIXED_CORE: bool = false;
+const EXPECTS_FIXED_CORE: bool = true;

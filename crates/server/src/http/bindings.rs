@@ -20,9 +20,9 @@ use super::share::Share;
 use super::writer::{self, JSON, buffer_bytes};
 use super::{Call, Problem, Reply};
 use crate::binding_walk::{BindingWalk, Part};
-use crate::engine::Direction;
 use crate::forms::bindings::{Body, Named};
 use crate::forms::json::merged;
+use weirmq_core::Direction;
 
 /// A guess at what it takes to put a [`Part`] in order.
 const PART_BYTES: usize = 64;

@@ -9,8 +9,8 @@ use tokio::time::{Instant, timeout_at};
 
 use super::share::{FREE_BYTES, SMALL_BYTES, Share};
 use super::{App, Problem};
-use crate::engine::Direction;
 use crate::forms::json::{VALUE_BYTES, count_values};
+use weirmq_core::Direction;
 
 /// For the whole body, without the wait for its share.
 const TIMEOUT: Duration = Duration::from_secs(120);

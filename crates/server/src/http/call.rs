@@ -11,7 +11,7 @@ use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Response};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
-use weirmq_core::{Actor, ConnectionId, ExchangeId, Failure, Hub, QueueId, User, Vhost, VhostId};
+use weirmq_core::{Actor, CommandError, ConnectionId, ExchangeId, Hub, QueueId, RequestId, User, Vhost, VhostId};
 
 use super::share::Share;
 use super::{App, Problem, body, login};
@@ -216,12 +216,20 @@ impl Call {
             .map_err(|_| Problem::missing())
     }
 
-    /// Gives the hub a command until it does not stall.
-    pub(super) async fn ask<T, E: Into<Failure>>(
+    /// Gives the hub a command until it need not wait.
+    pub(super) async fn ask<T, E: Into<CommandError>>(
         &self,
         mut command: impl FnMut(&mut Hub) -> Result<T, E>,
     ) -> Result<T, Problem> {
-        let attempt = self.app.engine.attempt(|hub| command(hub).map_err(Into::into));
+        self.ask_as_request(|hub, _| command(hub).map_err(Into::into)).await
+    }
+
+    /// The same, for a command that has things read for it.
+    pub(super) async fn ask_as_request<T>(
+        &self,
+        command: impl FnMut(&mut Hub, RequestId) -> Result<T, CommandError>,
+    ) -> Result<T, Problem> {
+        let attempt = self.app.engine.attempt(command);
         let Ok(result) = tokio::time::timeout(STALL_TIMEOUT, attempt).await else {
             let cause = self.app.engine.lock().hub().alarm().map_or("waiting for the disk".to_owned(), str::to_owned);
             return Err(Problem::unavailable(format!("the broker is {cause}; try again later")));
@@ -229,18 +237,26 @@ impl Call {
         Ok(result?)
     }
 
-    /// The same, and the answer, even a refusal, waits until what it rests on is on disk.
-    pub(super) async fn change<T, E: Into<Failure>>(
+    /// [`ask`](Self::ask), and the answer, even a refusal, waits until what it rests on is on disk.
+    pub(super) async fn change<T, E: Into<CommandError>>(
         &self,
-        command: impl FnMut(&mut Hub) -> Result<T, E>,
+        mut command: impl FnMut(&mut Hub) -> Result<T, E>,
     ) -> Result<T, Problem> {
-        let result = self.ask(command).await;
+        self.change_as_request(|hub, _| command(hub).map_err(Into::into)).await
+    }
+
+    /// The same, for a command that has things read for it.
+    pub(super) async fn change_as_request<T>(
+        &self,
+        command: impl FnMut(&mut Hub, RequestId) -> Result<T, CommandError>,
+    ) -> Result<T, Problem> {
+        let result = self.ask_as_request(command).await;
         self.app.engine.sync().await;
         result
     }
 
     /// [`change`](Self::change), for a command that cannot fail.
     pub(super) async fn apply<T>(&self, mut command: impl FnMut(&mut Hub) -> T) -> Result<T, Problem> {
-        self.change(|hub| Ok::<_, Failure>(command(hub))).await
+        self.change(|hub| Ok::<_, CommandError>(command(hub))).await
     }
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use weirmq_core::Failure;
+use weirmq_core::CommandError;
 
 use super::error::{done, ok};
 use super::writer::{self, JSON, Writer, buffer_bytes};
@@ -72,7 +72,7 @@ async fn apply(call: &Call, bytes: Vec<u8>) -> Result<Vec<String>, Problem> {
     let import = app.in_turn(read).await?;
     let mut progress = import.begin();
     let outcome = loop {
-        match call.ask(|hub| Ok::<_, Failure>(progress.apply_until(hub, Some(Instant::now() + SLICE)))).await? {
+        match call.ask(|hub| Ok::<_, CommandError>(progress.apply_until(hub, Some(Instant::now() + SLICE)))).await? {
             Ok(false) => tokio::time::sleep(SLICE).await,
             outcome => break outcome,
         }

@@ -14,8 +14,8 @@ use super::order::{Order, Ranked};
 use super::share::Share;
 use super::writer::{self, JSON, Writer, buffer_bytes};
 use super::{App, Call, Problem, Reply};
-use crate::engine::Direction;
 use crate::forms::json::heap_bytes;
+use weirmq_core::Direction;
 
 /// The rows that are held at once end at any of these.
 const BATCH_ROWS: usize = 64;

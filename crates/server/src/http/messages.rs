@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use serde_json::{Map, Value as Json, json};
-use weirmq_core::{Comeback, Fetched, Message, Parts, QueueId, Right, Settlement};
+use weirmq_core::{Fetched, Message, Parts, QueueId, RequeueCause, Right, Settlement};
 use weirmq_wire::{FRAME_OVERHEAD_BYTES, Properties, Short};
 
 use super::error::ok;
@@ -10,9 +10,9 @@ use super::share::{SMALL_BYTES, Share};
 use super::writer::{self, JSON, Writer, buffer_bytes};
 use super::{App, Call, Problem, Reply};
 use crate::config::Config;
-use crate::engine::Direction;
 use crate::forms::json::{self, Form, merged};
 use crate::forms::parse;
+use weirmq_core::Direction;
 
 /// One `get` stops at either of these.
 const MAX_GOT_MESSAGES: i64 = 50_000;
@@ -228,7 +228,8 @@ pub(super) async fn publish(call: Call) -> Reply {
     // This is the one route on which RabbitMQ answers a missing permission with 400.
     let as_bad =
         |problem: Problem| if problem.status == 401 { Problem::bad(format!("403 {problem}")) } else { problem };
-    let outcome = call.change(|hub| hub.publish(actor, &message)).await.map_err(as_bad)?;
+    let outcome =
+        call.change_as_request(|hub, request| hub.try_publish(request, actor, &message)).await.map_err(as_bad)?;
     if outcome.refused {
         return Err(Problem::bad("Unable to publish message. Check queue limits."));
     }
@@ -280,7 +281,7 @@ async fn fetch(call: &Call, queue: QueueId, count: usize) -> Result<(Held<'_>, S
     let bodies = (depth.waiting_bytes as usize).min(expected * largest).min(MAX_GOT_BYTES + largest);
     let estimate = bodies + expected * MESSAGE_BYTES;
 
-    let mut held = Held { app, queue, messages: Vec::new(), settlement: Settlement::Back(Comeback::Nacked) };
+    let mut held = Held { app, queue, messages: Vec::new(), settlement: Settlement::Back(RequeueCause::Nacked) };
     let (mut share, mut turn, mut bytes) = (Share::Free, None, 0);
     loop {
         // The depth leaves properties out, so the estimate can fall far short. Only one at a time may overdraw.
@@ -293,7 +294,7 @@ async fn fetch(call: &Call, queue: QueueId, count: usize) -> Result<(Held<'_>, S
         if held.messages.len() == count || bytes - held.messages.len() * MESSAGE_BYTES >= MAX_GOT_BYTES {
             break;
         }
-        let Some(fetched) = call.ask(|hub| hub.fetch(queue, false)).await? else { break };
+        let Some(fetched) = call.ask(|hub| hub.try_fetch(queue, false)).await? else { break };
         bytes += held_bytes(&fetched.message);
         held.messages.push(fetched);
         tokio::task::coop::consume_budget().await;
@@ -316,8 +317,8 @@ pub(super) async fn get(call: Call) -> Reply {
 
     let (mut held, share) = fetch(&call, queue, count.clamp(0, MAX_GOT_MESSAGES) as usize).await?;
     held.settlement = match ackmode {
-        AckMode::AckRequeueTrue => Settlement::Back(Comeback::Nacked),
-        AckMode::RejectRequeueTrue => Settlement::Back(Comeback::Rejected),
+        AckMode::AckRequeueTrue => Settlement::Back(RequeueCause::Nacked),
+        AckMode::RejectRequeueTrue => Settlement::Back(RequeueCause::Rejected),
         AckMode::AckRequeueFalse => Settlement::Done,
         AckMode::RejectRequeueFalse => Settlement::Dead,
     };

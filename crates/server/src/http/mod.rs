@@ -44,7 +44,6 @@ use tower_layer::Layer;
 
 use self::call::{Call, Tag};
 use self::error::{Problem, Reply};
-use self::inspect::Jobs;
 use self::login::Sessions;
 pub use self::routes::route_table;
 use self::share::SmallShares;
@@ -65,7 +64,6 @@ struct App {
     engine: Arc<Engine>,
     monitor: Monitor,
     sessions: Sessions,
-    jobs: Jobs,
     /// Turns for work that takes much time or memory.
     heavy: Arc<Semaphore>,
     small_shares: SmallShares,
@@ -97,7 +95,6 @@ impl Sites {
             engine: node.engine.clone(),
             monitor: Monitor::default(),
             sessions: Sessions::default(),
-            jobs: Jobs::default(),
             heavy: Arc::new(Semaphore::new(2)),
             small_shares: SmallShares::default(),
             large_gets: Semaphore::new(1),

@@ -8,7 +8,8 @@ use futures_util::FutureExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{App, Problem};
-use crate::engine::{Direction, MemoryShare};
+use crate::engine::MemoryShare;
+use weirmq_core::Direction;
 
 /// The limit on connections bounds the sum of these.
 pub(super) const FREE_BYTES: usize = 32 << 10;

@@ -5,16 +5,15 @@ use std::io;
 use std::net::SocketAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::Poll;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::Notify;
 use tokio::time::{Instant, Sleep};
-use weirmq_core::{Connection, ConnectionId, Intake, Login, Peer, Progress};
+use weirmq_core::{Connection, ConnectionId, Intake, Login, Peer, Progress, Uptime};
 use weirmq_wire::HEARTBEAT_FRAME;
 
-use super::socket::Socket;
+use super::socket::{Socket, Transport};
 use crate::listener::Accepted;
 use crate::node::Node;
 use crate::tls::Handshake;
@@ -26,6 +25,13 @@ const CLOSING_TIME: Duration = Duration::from_secs(3);
 const LAST_WORD_DELAY: Duration = Duration::from_millis(1);
 /// A tick is half the heartbeat timeout, and a client is dead after two timeouts of silence.
 const MAX_SILENT_TICKS: u32 = 4;
+/// During a long read or write, the broker hears of progress when so much has passed and the last turn is so old.
+const REPORT_BYTES: u64 = 16 << 10;
+const REPORT_EVERY: Duration = Duration::from_millis(250);
+/// How often a blocked connection that is no longer read is checked for having been closed.
+const PROBE_EVERY: Duration = Duration::from_millis(250);
+/// A client's close waits behind what it has yet to send. Its system answers a heartbeat with a reset at once.
+const PROBES_PER_HEARTBEAT: u32 = 4;
 
 pub(super) fn spawn(node: Arc<Node>, Accepted { stream, peer: address, tls, place }: Accepted) {
     let canonical = |address: SocketAddr| SocketAddr::new(address.ip().to_canonical(), address.port());
@@ -52,7 +58,7 @@ pub(super) fn spawn(node: Arc<Node>, Accepted { stream, peer: address, tls, plac
     });
 }
 
-async fn run<S: AsyncRead + AsyncWrite + Unpin>(node: &Node, stream: S, peer: Peer) {
+async fn run<S: Transport>(node: &Node, stream: S, peer: Peer) {
     let (address, waker) = (peer.address, Arc::new(Notify::new()));
     let (id, intake) = {
         let mut broker = node.engine.lock();
@@ -69,6 +75,9 @@ async fn run<S: AsyncRead + AsyncWrite + Unpin>(node: &Node, stream: S, peer: Pe
         has_more: false,
         silent_ticks: 0,
         has_sent: false,
+        last_turn: (Uptime(0), 0),
+        is_blocked: false,
+        probe: None,
     };
     let result = task.serve(&waker).await;
     {
@@ -126,9 +135,15 @@ struct Task<'a, S> {
     silent_ticks: u32,
     /// Whether anything has been sent since the last tick.
     has_sent: bool,
+    /// When it last had a turn, and its traffic until then.
+    last_turn: (Uptime, u64),
+    /// Whether an alarm holds it.
+    is_blocked: bool,
+    /// While it is blocked and not read: the time until the next probe, and how many there have been.
+    probe: Option<(Pin<Box<Sleep>>, u32)>,
 }
 
-impl<S: AsyncRead + AsyncWrite + Unpin> Task<'_, S> {
+impl<S: Transport> Task<'_, S> {
     async fn serve(&mut self, waker: &Notify) -> io::Result<()> {
         let mut timer = pin!(tokio::time::sleep(self.node.config.handshake_timeout));
         let mut is_busy = false;
@@ -186,18 +201,49 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Task<'_, S> {
             }
             let mut is_due =
                 is_busy || woken.as_mut().poll(context).is_ready() || (self.has_more && !self.socket.is_writing());
-            while !self.intake.has_commands() && self.socket.poll_read(context, &mut self.intake)?.is_ready() {
+            let is_memory_short = self.node.engine.is_short_of_memory();
+            while self.intake.wants_input()
+                && self.socket.poll_read(context, &mut self.intake, is_memory_short)?.is_ready()
+            {
                 self.silent_ticks = 0;
                 is_due |= self.intake.has_commands();
             }
-            if is_due {
+            if is_due || self.has_progress_to_report() {
                 return Poll::Ready(Ok(has_waited));
             }
+            self.watch_for_hang_up(context)?;
             self.intake.shrink();
             has_waited = true;
             Poll::Pending
         })
         .await
+    }
+
+    fn has_progress_to_report(&self) -> bool {
+        let (at, traffic_bytes) = self.last_turn;
+        self.socket.traffic_bytes() >= traffic_bytes + REPORT_BYTES
+            && self.node.engine.clock.now().uptime.since(at) >= REPORT_EVERY
+    }
+
+    /// Fails if the client of a blocked connection has gone, which reading would otherwise have shown.
+    fn watch_for_hang_up(&mut self, context: &mut Context<'_>) -> io::Result<()> {
+        if !self.is_blocked || self.intake.wants_input() {
+            self.probe = None;
+            return Ok(());
+        }
+        let (timer, count) = self.probe.get_or_insert_with(|| (Box::pin(tokio::time::sleep(PROBE_EVERY)), 0));
+        while timer.as_mut().poll(context).is_ready() {
+            if self.socket.has_hung_up() {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+            *count += 1;
+            if count.is_multiple_of(PROBES_PER_HEARTBEAT) && !self.socket.is_writing() {
+                self.socket.send(HEARTBEAT_FRAME.to_vec().into());
+                let _ = self.socket.poll_write(context)?;
+            }
+            timer.as_mut().reset(Instant::now() + PROBE_EVERY);
+        }
+        Ok(())
     }
 
     /// Acts on the timer, and returns when it is next due.
@@ -210,7 +256,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Task<'_, S> {
             _ => return Err(io::ErrorKind::ConnectionAborted.into()),
         };
         // A connection whose commands wait is not being read, so its silence means nothing.
-        self.silent_ticks = if self.intake.has_commands() { 0 } else { self.silent_ticks + 1 };
+        self.silent_ticks = if self.intake.wants_input() { self.silent_ticks + 1 } else { 0 };
         if self.silent_ticks > MAX_SILENT_TICKS {
             return timed_out("the client has missed its heartbeats");
         }
@@ -222,21 +268,27 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Task<'_, S> {
 
     fn take_turn(&mut self, may_claim_sync: bool) -> Turn {
         let mut broker = self.node.engine.lock();
+        broker.note_written(self.id, self.socket.sent_bytes(), self.socket.is_writing());
         let progress = broker.receive(self.id, &mut self.intake);
         broker.catch_up();
         // A command that has just been parked may have been woken again by that work.
         if !matches!(progress, Progress::Parked) {
             broker.forget_woken(self.id);
         }
-        self.phase = broker.connection(self.id).map_or(Phase::Closed, Phase::of);
-        self.has_more = self.socket.is_writing();
-        if !self.has_more {
-            let (output, has_more) = broker.take_output(self.id);
-            self.has_sent |= !output.is_empty();
-            self.has_more = has_more;
-            self.socket.send(output);
-        }
+        let connection = broker.connection(self.id);
+        self.phase = connection.map_or(Phase::Closed, Phase::of);
+        self.is_blocked = connection.is_some_and(Connection::is_blocked);
+        self.last_turn = (broker.hub().now().uptime, self.socket.traffic_bytes());
+        let taken = (!self.socket.is_writing()).then(|| broker.take_outgoing(self.id));
         let has_claimed_sync = may_claim_sync && !matches!(progress, Progress::More) && broker.claim_sync();
-        Turn { progress, has_claimed_sync, has_woken_others: broker.has_woken() }
+        let has_woken_others = broker.has_woken();
+        drop(broker);
+
+        self.has_more = taken.as_ref().is_none_or(|(_, has_more)| *has_more);
+        if let Some((outgoing, _)) = taken {
+            self.has_sent |= !outgoing.is_empty();
+            self.socket.send(outgoing.encode());
+        }
+        Turn { progress, has_claimed_sync, has_woken_others }
     }
 }

@@ -88,7 +88,8 @@ fn recover(
     let disk = open_disk(&config.data_dir)?;
     let gauges = Gauges::start(&config, total_memory_bytes(&limits))?;
     let environment = Environment { disk, host: Box::new(gauges), on_failure: Box::new(exit_at_once) };
-    let options = Options { broker: setup::options(&config), ..Options::default() };
+    let options =
+        Options { broker: setup::options(&config), limits: setup::limits(&config, &limits), ..Options::default() };
     let engine = Engine::start(environment, options, |hub, is_new| setup::prepare(hub, is_new, &config))?;
     let addresses: Vec<Address> = listeners.iter().map(|listener| listener.address.clone()).collect();
     Ok((Arc::new(Node { config, limits, engine, passwords: Passwords::new(), addresses, admission }), listeners))

@@ -3,11 +3,21 @@
 use std::hash::{BuildHasher, RandomState};
 
 use anyhow::{Context, Result};
-use weirmq_core::{CLUSTER_NAME, Hub, Options, Patterns, QueueType, User, VhostSpec};
+use weirmq_core::{CLUSTER_NAME, Hub, Limits, Options, Patterns, QueueType, User, VhostSpec};
 
+use super::total_memory_bytes;
 use crate::config::{self, AuthMechanism, Config, FirstStart};
 use crate::definitions::{self, Import};
 use crate::passwords::Passwords;
+
+pub(super) fn limits(config: &Config, given: &config::Limits) -> Limits {
+    let limits = Limits {
+        transaction_cost: given.transaction_cost_limit,
+        memory_stall_timeout: given.memory_stall_timeout,
+        ..Limits::default()
+    };
+    limits.within_watermark(config.memory_high_watermark.bytes(total_memory_bytes(given)))
+}
 
 pub(super) fn options(config: &Config) -> Options {
     let mechanism = |mechanism: &AuthMechanism| match mechanism {

@@ -5,11 +5,17 @@ use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
+use rustix::event::{PollFd, PollFlags, Timespec};
 use smallvec::SmallVec;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
 use weirmq_core::{Intake, Output};
 
+use crate::tls::TlsStream;
+
 const READ_BYTES: usize = 128 << 10;
+/// While memory is short, so that what many connections have read and cannot pass on stays small.
+const SPARING_READ_BYTES: usize = 4 << 10;
 /// Well within every system's `IOV_MAX`.
 const MAX_SLICES: usize = 256;
 
@@ -18,21 +24,65 @@ thread_local! {
     static BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
 }
 
+/// TCP, with or without TLS.
+pub(super) trait Transport: AsyncRead + AsyncWrite + Unpin {
+    fn tcp(&self) -> &TcpStream;
+}
+
+impl Transport for TcpStream {
+    fn tcp(&self) -> &TcpStream {
+        self
+    }
+}
+
+impl Transport for TlsStream {
+    fn tcp(&self) -> &TcpStream {
+        self.get_ref().0
+    }
+}
+
 pub(super) struct Socket<S> {
     stream: S,
     /// What the intake has yet to take: nearly always a part of one frame, or nothing.
     unread: Vec<u8>,
     output: Output,
     written: usize,
+    /// Since it was accepted.
+    read_bytes: u64,
+    sent_bytes: u64,
 }
 
-impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
+impl<S: Transport> Socket<S> {
     pub(super) fn new(stream: S) -> Self {
-        Self { stream, unread: Vec::new(), output: Output::default(), written: 0 }
+        Self { stream, unread: Vec::new(), output: Output::default(), written: 0, read_bytes: 0, sent_bytes: 0 }
+    }
+
+    pub(super) fn sent_bytes(&self) -> u64 {
+        self.sent_bytes
+    }
+
+    /// The bytes that have passed, in either direction.
+    pub(super) fn traffic_bytes(&self) -> u64 {
+        self.read_bytes + self.sent_bytes
+    }
+
+    /// Whether the client has closed its side, however much of what it sent is unread.
+    pub(super) fn has_hung_up(&self) -> bool {
+        #[cfg(target_os = "linux")]
+        let hang_up = PollFlags::RDHUP;
+        #[cfg(not(target_os = "linux"))]
+        let hang_up = PollFlags::HUP;
+        let at_once = Timespec::default();
+        rustix::event::poll(&mut [PollFd::new(self.stream.tcp(), hang_up)], Some(&at_once)).is_ok_and(|ready| ready > 0)
     }
 
     /// Feeds the intake. It is ready when anything has come, even a heartbeat or a part of a frame.
-    pub(super) fn poll_read(&mut self, context: &mut Context<'_>, intake: &mut Intake) -> Poll<io::Result<()>> {
+    pub(super) fn poll_read(
+        &mut self,
+        context: &mut Context<'_>,
+        intake: &mut Intake,
+        is_memory_short: bool,
+    ) -> Poll<io::Result<()>> {
         let taken = if self.unread.is_empty() { 0 } else { intake.feed(&self.unread) };
         if taken > 0 {
             self.unread = self.unread.split_off(taken);
@@ -43,12 +93,14 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
             if buffer.len() < start + READ_BYTES {
                 buffer.resize(start + READ_BYTES, 0);
             }
-            let mut fresh = ReadBuf::new(&mut buffer[start..start + READ_BYTES]);
+            let most = if is_memory_short && !intake.has_share() { SPARING_READ_BYTES } else { READ_BYTES };
+            let mut fresh = ReadBuf::new(&mut buffer[start..start + most]);
             ready!(Pin::new(&mut self.stream).poll_read(context, &mut fresh))?;
             let end = start + fresh.filled().len();
             if end == start {
                 return Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into()));
             }
+            self.read_bytes += (end - start) as u64;
             buffer[..start].copy_from_slice(&self.unread);
             self.unread = buffer[intake.feed(&buffer[..end])..end].to_vec();
             Poll::Ready(Ok(()))
@@ -81,7 +133,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
                 stream.poll_write_vectored(context, &slices)
             })? {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                written => self.written += written,
+                written => {
+                    self.written += written;
+                    self.sent_bytes += written as u64;
+                }
             }
         }
         ready!(Pin::new(&mut self.stream).poll_flush(context))?;

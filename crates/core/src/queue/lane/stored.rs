@@ -1,16 +1,17 @@
 //! A lane's dealings with the disk: checkpoints, reads, and recovery.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
-use super::{Horizon, Lane, Outline};
+use super::{DeadlineBound, DeliveryMark, Lane, Return, Summary, SyncGate};
 use crate::context::Context;
-use crate::ids::StreamId;
+use crate::ids::SeriesId;
+use crate::invariants::{Checked, invariant};
 use crate::positions::{Numbers, Positions};
-use crate::storage::{Item, Shelf, StreamCut, Timeline, Timer, TimerKey};
+use crate::storage::record::Record;
+use crate::storage::{Frozen, Item, MessageCache, SeriesCut, Timeline, Timer, TimerKey};
 use crate::time::Timestamp;
 
 /// Left free at each start, for the positions of messages that the journal never heard of.
@@ -22,100 +23,114 @@ pub(crate) struct LaneState {
     next: u64,
     live: RoaringTreemap,
     retrying: RoaringTreemap,
-    doomed: RoaringTreemap,
+    dead: RoaringTreemap,
     reasons: Numbers,
     attempts: Numbers,
     suspect: RoaringTreemap,
-    horizon: Horizon,
-    head: Option<Outline>,
+    deadlines: DeadlineBound,
+    head: Option<Summary>,
     first_timer: Option<TimerKey>,
 }
 
 impl Lane {
-    pub(in crate::queue) fn restored(stream: StreamId, durable: bool, state: LaneState) -> Self {
-        let LaneState { next, live, retrying, doomed, reasons, attempts, suspect, horizon, head, first_timer } = state;
-        let (transient, passed, overdue) = Default::default();
+    pub(in crate::queue) fn restored(series: SeriesId, durable: bool, state: LaneState) -> Self {
+        let LaneState { next, live, retrying, dead, reasons, attempts, suspect, deadlines, head, first_timer } = state;
         Self {
-            stream,
+            series,
             durable,
             next,
             journaled_next: next,
-            ready: (&live - &retrying - &doomed).into(),
+            ready: (&live - &retrying - &dead).into(),
             live: live.into(),
-            shelf: Shelf::restored(next),
-            horizon,
-            transient,
-            delivered_below: 0,
-            redelivered_below: 0,
+            messages: MessageCache::restored(next),
+            deadlines,
+            transient: Positions::default(),
+            gate: SyncGate::default(),
+            mark: DeliveryMark::default(),
             head,
-            passed,
+            passed: Positions::default(),
             retrying: retrying.into(),
-            doomed: doomed.into(),
+            dead: dead.into(),
             reasons,
             attempts,
             suspect: suspect.into(),
-            overdue,
-            timeline: Timeline::restored(first_timer),
+            overdue: Positions::default(),
+            timeline: first_timer.map(|first| Box::new(Timeline::restored(Some(first)))),
         }
     }
 
-    pub(crate) fn stream(&self) -> StreamId {
-        self.stream
+    /// Appends the records that a restart needs, and sets what is fresh aside for a checkpoint.
+    pub(in crate::queue) fn freeze(&mut self, records: &mut Vec<u8>) -> SeriesCut {
+        for set in [&mut self.live, &mut self.ready, &mut self.passed, &mut self.transient] {
+            set.shrink();
+        }
+        let series = self.series;
+        if self.durable {
+            Record::Lane { series, state: Box::new(self.state()) }.append_to(records);
+            Record::DeliveryMark { series, below: self.mark.journaled_below() }.append_to(records);
+        }
+        if !self.durable || !self.transient.is_empty() {
+            Record::Transient { series }.append_to(records);
+        }
+        let mut cut = SeriesCut::gone(series);
+        if !self.live.is_empty() {
+            cut.live = self.live.to_set();
+            cut.items = self.messages.freeze();
+            if let Some(timeline) = &mut self.timeline {
+                cut.timers_from = timeline.stored_from();
+                cut.timers = timeline.freeze();
+            }
+        }
+        cut
     }
 
-    /// What a restart needs, unless the queue does not survive one.
-    pub(crate) fn state(&self) -> Option<LaneState> {
-        let transient = self.durable.then(|| self.transient.to_set())?;
+    fn state(&self) -> LaneState {
+        let transient = self.transient.to_set();
         let lasting = |set: &Positions| set.to_set() - &transient;
-        let [mut reasons, mut attempts] = [self.reasons.clone(), self.attempts.clone()];
+        let (mut reasons, mut attempts) = (self.reasons.clone(), self.attempts.clone());
         reasons.subtract(&transient);
         attempts.subtract(&transient);
-        Some(LaneState {
+        LaneState {
             next: self.next,
             live: lasting(&self.live),
             retrying: lasting(&self.retrying),
-            doomed: lasting(&self.doomed),
+            dead: lasting(&self.dead),
             reasons,
             attempts,
             suspect: lasting(&self.suspect),
-            horizon: self.horizon,
+            deadlines: self.deadlines,
             head: self.head,
-            first_timer: self.timeline.first(),
-        })
+            first_timer: self.timeline.as_ref().and_then(|timeline| timeline.first()),
+        }
     }
 
-    /// Sets what is fresh aside for a checkpoint.
-    pub(crate) fn freeze(&mut self) -> Option<StreamCut> {
-        [&mut self.live, &mut self.ready, &mut self.passed, &mut self.transient]
-            .into_iter()
-            .for_each(Positions::shrink);
-        (!self.live.is_empty()).then(|| StreamCut {
-            id: self.stream,
-            live: self.live.to_set(),
-            timers_from: self.timeline.stored_from(),
-            items: self.shelf.freeze(),
-            timers: self.timeline.freeze(),
-        })
+    /// The checkpoint is on disk. Returns whether timers have gone there, which must be read before they are due.
+    pub(in crate::queue) fn checkpoint_written(&mut self, frozen: &mut Frozen) -> bool {
+        frozen.extend(self.messages.checkpoint_written());
+        let timers = self.timeline.as_mut().and_then(|timeline| timeline.checkpoint_written());
+        let had_timers = timers.is_some();
+        frozen.extend(timers);
+        had_timers
     }
 
-    /// The checkpoint is on disk. Returns what was frozen.
-    pub(crate) fn commit(&mut self) -> impl Iterator<Item = Arc<dyn Send + Sync>> + use<> {
-        self.shelf.commit().into_iter().chain(self.timeline.commit())
+    /// The checkpoint has failed.
+    pub(in crate::queue) fn thaw(&mut self, context: &mut Context) {
+        self.messages.thaw(&self.live, &mut context.memory);
+        if let Some(timeline) = &mut self.timeline {
+            timeline.thaw(&mut context.memory);
+        }
     }
 
-    /// The checkpoint failed.
-    pub(crate) fn thaw(&mut self, context: &mut Context) {
-        self.shelf.thaw(&self.live, &mut context.memory);
-        self.timeline.thaw(&mut context.memory);
-    }
-
-    pub(crate) fn evict(&mut self, context: &mut Context) {
-        self.shelf.evict(&mut context.memory);
+    pub(in crate::queue) fn evict(&mut self, context: &mut Context) {
+        self.messages.evict(&mut context.memory);
     }
 
     /// Lets go of everything, because the queue is being deleted.
-    pub(crate) fn abandon(&mut self, context: &mut Context) {
-        self.remove_all(&self.live.to_set(), context);
+    pub(in crate::queue) fn abandon(&mut self, context: &mut Context) {
+        self.messages.retain(&Positions::default(), &mut context.memory);
+        if let Some(timeline) = &mut self.timeline {
+            timeline.clear(&mut context.memory);
+        }
     }
 
     /// Takes in the answer to a read of `ranges`. Returns the messages that it shows to be missing, as after a salvage.
@@ -127,20 +142,29 @@ impl Lane {
     ) -> Vec<u64> {
         let end = items.last().map_or(u64::MAX, |item| item.sequence);
         let mut found = items.iter().map(|item| item.sequence).peekable();
-        let asked = ranges.iter().cloned().flatten().take_while(|sequence| *sequence < end);
+        let asked = ranges.iter().cloned().flatten().take_while(|sequence| *sequence < end).take(items.len() + 4096);
         let missing = asked.filter(|sequence| found.next_if_eq(sequence).is_none() && self.live.contains(*sequence));
-        let missing = missing.take(4096).collect();
-        self.shelf.loaded(self.stream, items, &self.live, &mut context.memory);
+        let missing = missing.collect();
+        let start = ranges.first().map_or(0, |range| range.start);
+        self.messages.loaded(self.series, start, items, &self.live, &mut context.memory);
         missing
     }
 
     pub(in crate::queue) fn give_up_reads(&mut self) {
-        self.shelf.give_up_read();
-        self.timeline.give_up_read();
+        self.messages.give_up_reads();
+        if let Some(timeline) = &mut self.timeline {
+            timeline.give_up_read();
+        }
     }
 
     pub(crate) fn timers_loaded(&mut self, epoch: u64, timers: Vec<Timer>, next: Option<TimerKey>, now: Timestamp) {
-        self.timeline.loaded(epoch, timers, next, now);
+        if let Some(timeline) = &mut self.timeline {
+            timeline.loaded(epoch, timers, next, now);
+        }
+    }
+
+    pub(crate) fn is_reading(&self) -> bool {
+        self.messages.is_reading() || self.timeline.as_ref().is_some_and(|timeline| timeline.is_reading())
     }
 
     pub(crate) fn skip_to(&mut self, next: u64) {
@@ -149,31 +173,52 @@ impl Lane {
     }
 
     /// Replays a return, in which the message was not known to be out.
-    pub(crate) fn replay_return(
-        &mut self,
-        sequence: u64,
-        attempts: u32,
-        lost: bool,
-        retry_at: Option<Timestamp>,
-        context: &mut Context,
-    ) {
+    pub(crate) fn replay_return(&mut self, sequence: u64, how: Return, context: &mut Context) {
         if self.is_waiting(sequence) {
             self.stop_waiting(sequence);
-            self.put_back(sequence, attempts, lost, retry_at, context);
+            self.put_back(sequence, how, context);
         }
     }
 
-    pub(in crate::queue) fn is_live(&self, sequence: u64) -> bool {
-        self.live.contains(sequence)
+    pub(crate) fn replay_mark(&mut self, below: u64) {
+        self.mark = DeliveryMark::restored(below);
     }
 
-    pub(crate) fn undelivered_from(&self) -> u64 {
-        self.delivered_below.max(self.redelivered_below)
+    /// Replays a start in format 1, which had no marks: unless a clean stop said otherwise, anything may have gone out.
+    pub(crate) fn replay_unmarked_start(&mut self, undelivered_from: Option<u64>) {
+        self.replay_mark(undelivered_from.unwrap_or(self.next));
     }
 
-    /// The broker starts. Unless a clean stop says otherwise, any message may have been delivered.
-    pub(crate) fn restart(&mut self, undelivered_from: Option<u64>) {
-        self.redelivered_below = undelivered_from.unwrap_or(self.next);
-        self.skip_to(self.next + RESTART_GAP);
+    pub(crate) fn replay_start(&mut self) {
+        self.skip_to(self.next.saturating_add(RESTART_GAP));
+    }
+
+    /// The broker starts. A checkpoint may pass this start without the lane, so its next message journals the gap.
+    pub(in crate::queue) fn start(&mut self) {
+        self.next = self.next.saturating_add(RESTART_GAP);
+        self.replay_mark(self.mark.journaled_below());
+    }
+
+    /// The broker stops, and delivers nothing more.
+    pub(in crate::queue) fn stop(&mut self, context: &mut Context) {
+        self.mark.stop(self.series, context);
+    }
+
+    /// What its messages add to the account as fresh, and as cold.
+    pub(in crate::queue) fn held_bytes(&self) -> (usize, usize) {
+        let (fresh_bytes, cold_bytes) = self.messages.held_bytes();
+        (fresh_bytes + self.timeline.as_ref().map_or(0, |timeline| timeline.fresh_bytes()), cold_bytes)
+    }
+
+    pub(in crate::queue) fn check(&self) -> Checked {
+        let (series, live) = (self.series, self.live.to_set());
+        let states = [&self.ready, &self.passed, &self.retrying, &self.dead];
+        let in_any = states.iter().fold(RoaringTreemap::new(), |all, state| all | state.to_set());
+        let sum: u64 = states.iter().map(|state| state.len()).sum();
+        invariant!(in_any.len() == sum, "a message of {series:?} is in two states");
+        invariant!(in_any.is_subset(&live), "a message of {series:?} has a state and is gone");
+        invariant!(self.transient.to_set().is_subset(&live), "a transient message of {series:?} is gone");
+        invariant!(live.max().is_none_or(|last| last < self.next), "a message of {series:?} is past its end");
+        Ok(())
     }
 }

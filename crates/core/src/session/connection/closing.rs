@@ -3,18 +3,27 @@
 use weirmq_wire::{Method, MethodId};
 
 use super::{Connection, Stage};
-use crate::error::{Error, Stall};
+use crate::error::Error;
 use crate::hub::Hub;
+use crate::session::Leftovers;
+use crate::wait::{Wait, Waiter};
 
 impl Connection {
-    pub(super) fn agree_to_close(&mut self, hub: &mut Hub) -> Result<(), Stall> {
-        if self.is_replying() {
-            return Err(Stall);
-        } else if self.stage != Stage::Closed {
-            self.abandon(hub);
-            self.link.outbox.method(0, Method::ConnectionCloseOk);
-            self.stage = Stage::Dismissed;
+    /// Answers `connection.close`, once its confirms are sent and all that it held is back.
+    pub(super) fn agree_to_close(&mut self, hub: &mut Hub) -> Result<(), Wait> {
+        for channel in self.replying.iter().filter_map(|number| self.channels.get(number)) {
+            channel.require_replies_sent(&self.link, hub)?;
         }
+        if self.stage == Stage::Closed {
+            return Ok(());
+        }
+        self.abandon(hub);
+        if !self.link.leftovers.is_empty() {
+            self.stage = Stage::Leaving;
+            return Err(Wait::CleanUp(self.link.id));
+        }
+        self.link.outbox.method(0, Method::ConnectionCloseOk);
+        self.stage = Stage::Dismissed;
         Ok(())
     }
 
@@ -25,7 +34,7 @@ impl Connection {
             return self.note_replies(number);
         }
         let is_silent = match self.stage {
-            Stage::Closing | Stage::Dismissed | Stage::Closed => return,
+            Stage::Closing | Stage::Leaving | Stage::Dismissed | Stage::Closed => return,
             Stage::Greeting => true,
             Stage::Starting(_) | Stage::LoggingIn(_) => !self.link.client.hears_refused_login,
             Stage::Tuning(_) | Stage::Opening | Stage::Open => false,
@@ -53,18 +62,36 @@ impl Connection {
         };
         self.link.outbox.method(0, close);
         self.channels.clear();
+        self.link.forget_block();
         self.stage = Stage::Closing;
     }
 
     /// Lets go of everything that the connection holds.
-    pub(crate) fn abandon(&mut self, hub: &mut Hub) {
+    fn abandon(&mut self, hub: &mut Hub) {
         if std::mem::replace(&mut self.stage, Stage::Closed) == Stage::Open {
-            hub.close_channels(&self.link.client.user, self.channels.len() as u64);
-            std::mem::take(&mut self.channels)
-                .into_values()
-                .for_each(|mut channel| channel.abandon(&mut self.link, hub));
-            hub.leave(self.link.id, &self.link.client.user, self.link.vhost);
+            let link = &mut self.link;
+            hub.visitors.close_channels(&link.client.user, self.channels.len() as u64);
+            hub.visitors.leave(link.id, &link.client.user, link.vhost);
+            for mut channel in std::mem::take(&mut self.channels).into_values() {
+                hub.context.steps += 2;
+                channel.abandon(link, hub);
+            }
+            link.listed.clear();
+            link.leftovers.add_exclusive_queues();
+            link.leftovers.clean_up(hub);
         }
-        self.link.blocked = false;
+        self.link.forget_block();
+    }
+
+    /// Its socket is closed. Returns what is yet to be cleaned up.
+    /// After a stop, what it holds is left as it is, so that no attempt is counted and no queue deleted.
+    pub(crate) fn disconnect(mut self, has_stopped: bool, hub: &mut Hub) -> Leftovers {
+        if !has_stopped {
+            self.abandon(hub);
+        }
+        self.link.release_memory(&mut hub.context);
+        hub.forget(Waiter::Command(self.link.id));
+        hub.forget(Waiter::Replies(self.link.id));
+        self.link.leftovers
     }
 }

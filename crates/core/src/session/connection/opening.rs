@@ -12,13 +12,13 @@ impl Connection {
     pub(super) fn greet(&mut self, is_ours: bool, hub: &Hub) {
         self.stage = if is_ours { Stage::Starting(hub.now().uptime) } else { Stage::Closed };
         match is_ours {
-            true => handshake::write_start(hub, &self.link.peer, self.link.outbox.bytes()),
-            false => self.link.outbox.bytes().extend(PROTOCOL_HEADER),
+            true => handshake::write_start(hub, &self.link.peer, self.link.outbox.frames()),
+            false => self.link.outbox.frames().extend(PROTOCOL_HEADER),
         }
     }
 
     pub(super) fn shake_hands(&mut self, method: Method<'_>, hub: &mut Hub) -> Result<Option<Login>, Error> {
-        let Link { client, peer, outbox, vhost, .. } = &mut self.link;
+        let Link { id, client, peer, outbox, vhost, .. } = &mut self.link;
         match (&self.stage, method) {
             (Stage::Starting(asked), Method::ConnectionStartOk { client_properties, mechanism, response, .. }) => {
                 client.note_answer(*asked, hub.now().uptime);
@@ -33,10 +33,11 @@ impl Connection {
             (Stage::Tuning(asked), Method::ConnectionTuneOk { channel_max, frame_max, heartbeat }) => {
                 client.note_answer(*asked, hub.now().uptime);
                 client.tune(channel_max, frame_max, heartbeat, hub.options())?;
-                (outbox.frame_max, self.stage) = (client.frame_max, Stage::Opening);
+                outbox.set_frame_max(client.frame_max);
+                self.stage = Stage::Opening;
             }
             (Stage::Opening, Method::ConnectionOpen { virtual_host }) => {
-                *vhost = hub.enter(&client.user, virtual_host)?;
+                *vhost = hub.visitors.enter(*id, &client.user, virtual_host, &hub.access)?;
                 self.stage = Stage::Open;
                 outbox.method(0, Method::ConnectionOpenOk);
             }

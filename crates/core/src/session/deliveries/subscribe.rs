@@ -2,22 +2,31 @@
 
 use weirmq_wire::{Method, Table};
 
-use super::{Consumer, Deliveries, Link, Standing};
+use super::{Addressing, Consumer, Deliveries, Link, Standing};
 use crate::access::Right;
 use crate::error::{Error, refuse};
 use crate::hub::Hub;
+use crate::ids::ConsumerId;
 use crate::message::Message;
 use crate::options::MAX_CONSUMERS_PER_CHANNEL;
 use crate::session::REPLY_TO;
 use crate::settings::Subject;
 
+/// What `basic.consume` asks for.
+pub(in crate::session) struct Subscription<'a> {
+    pub(in crate::session) queue: &'a str,
+    /// Empty for a generated one.
+    pub(in crate::session) tag: &'a str,
+    pub(in crate::session) no_ack: bool,
+    pub(in crate::session) exclusive: bool,
+    pub(in crate::session) arguments: Table<'a>,
+}
+
 impl Deliveries {
     /// `basic.consume`. Returns the consumer's tag.
     pub(in crate::session) fn subscribe(
         &mut self,
-        (name, tag): (&str, &str),
-        (no_ack, exclusive): (bool, bool),
-        arguments: Table<'_>,
+        Subscription { queue: name, tag, no_ack, exclusive, arguments }: Subscription<'_>,
         link: &Link,
         hub: &mut Hub,
     ) -> Result<Box<str>, Error> {
@@ -30,8 +39,8 @@ impl Deliveries {
             return self.await_replies(tag, no_ack, link, hub);
         }
         let id = hub.find_queue(link.actor(), Some(Right::Read), name)?;
-        let (queue, named) = (&hub.queues[&id], hub.vhost(link.vhost)?.named(Subject::Queue, name));
-        if !queue.consumers.admits(exclusive) || (exclusive && queue.settings.single_active) {
+        let (queue, named) = (hub.queues.require(id)?, hub.vhost(link.vhost)?.named(Subject::Queue, name));
+        if !queue.admits_consumer(exclusive) {
             refuse!(AccessRefused, "{named} in exclusive use");
         }
         let priority = match arguments.get("x-priority").map(|value| value.as_integer().ok_or(value)) {
@@ -47,40 +56,33 @@ impl Deliveries {
             exclusive,
             prefetch,
             arguments: arguments.into(),
-            priority,
-            ..Consumer::new(id, Standing::Sated)
+            serial: hub.queues.next_consumer(),
+            ..Consumer::new(id, Standing::InLine)
         };
-        let index = self.consumers.insert(consumer) as u32;
-        self.by_tag.insert(tag.clone(), index);
-        let queue = hub.queues.get_mut(&id).expect("it has just been found");
-        queue.consumers.add(self.seat(index), priority, exclusive);
-        self.call_back(index, Standing::Sated, queue, &mut hub.context);
+        let consumer_id = self.id_of(self.consumers.vacant_key() as u32, &consumer);
+        hub.queues.require_mut(id)?.add_consumer(consumer_id, priority, exclusive, &mut hub.context);
+        self.consumers.insert(consumer);
+        self.by_tag.insert(tag.clone(), consumer_id.index);
         Ok(tag)
     }
 
     /// `basic.cancel`. What the consumer holds stays with the channel.
     pub(in crate::session) fn unsubscribe(&mut self, tag: &str, link: &Link, hub: &mut Hub) {
-        if let Some((_, name)) = self.requester.take_if(|(own, _)| **own == *tag) {
-            hub.vhost_mut(link.vhost).map(|vhost| vhost.requesters.remove(name.as_bytes()));
-        } else if let Some(index) = self.by_tag.remove(tag) {
-            self.consumers[index as usize].standing = Standing::Cancelled;
-            hub.remove_consumer(self.consumer(index).queue, self.seat(index));
+        if self.requester.as_ref().is_some_and(|(own, _)| **own == *tag) {
+            self.stop_awaiting_replies(link, hub);
+        } else if let Some(index) = self.by_tag.remove(tag)
+            && let Some(consumer) = self.consumers.get_mut(index as usize)
+        {
+            consumer.standing = Standing::Cancelled;
+            let id = ConsumerId { serial: consumer.serial, connection: self.connection, channel: self.channel, index };
+            hub.remove_consumer(consumer.queue, id);
             self.forget_if_done(index);
         }
     }
 
-    pub(super) fn unsubscribe_all(&mut self, link: &Link, hub: &mut Hub) {
-        let tags =
-            self.subscribed().map(|(_, consumer)| &consumer.tag).chain(self.requester.as_ref().map(|(tag, _)| tag));
-        tags.cloned().collect::<Vec<_>>().iter().for_each(|tag| self.unsubscribe(tag, link, hub));
-    }
-
     /// Cancels a consumer whose queue has been deleted.
-    pub(crate) fn lose_queue(&mut self, index: u32, link: &mut Link, hub: &mut Hub) {
-        let is_lost = |consumer: &&Consumer| consumer.is_subscribed() && !hub.queues.contains_key(&consumer.queue);
-        let Some(tag) = self.consumers.get(index as usize).filter(is_lost).map(|consumer| consumer.tag.clone()) else {
-            return;
-        };
+    pub(crate) fn lose_queue(&mut self, id: ConsumerId, link: &mut Link, hub: &mut Hub) {
+        let Some(tag) = self.consumer(id).map(|consumer| consumer.tag.clone()) else { return };
         self.unsubscribe(&tag, link, hub);
         if link.client.hears_cancels {
             link.outbox.method(self.channel, Method::BasicCancel { consumer_tag: &tag, no_wait: true });
@@ -91,7 +93,7 @@ impl Deliveries {
     pub(in crate::session) fn check_rights(&self, link: &Link, hub: &Hub) -> Result<(), Error> {
         let mut queues = self.subscribed().filter_map(|(_, consumer)| hub.queue(consumer.queue));
         queues.try_for_each(|queue| {
-            hub.vhost(link.vhost)?.authorize(link.actor(), Right::Read, Subject::Queue, &queue.spec.name)
+            hub.vhost(link.vhost)?.authorize(link.actor(), Right::Read, Subject::Queue, &queue.spec().name)
         })
     }
 
@@ -102,10 +104,17 @@ impl Deliveries {
             refuse!(PreconditionFailed, "reply consumer already set");
         }
         let name = hub.context.generate_name(&format!("{REPLY_TO}."));
-        hub.vhost_mut(link.vhost)
-            .map(|vhost| vhost.requesters.insert(name.as_bytes().into(), (self.connection, self.channel)));
+        if let Some(vhost) = hub.access.vhost_mut(link.vhost) {
+            vhost.set_requester(&name, Some((self.connection, self.channel)));
+        }
         self.requester = Some((tag.clone(), name.into()));
         Ok(tag)
+    }
+
+    pub(super) fn stop_awaiting_replies(&mut self, link: &Link, hub: &mut Hub) {
+        if let Some(((_, name), vhost)) = self.requester.take().zip(hub.access.vhost_mut(link.vhost)) {
+            vhost.set_requester(&name, None);
+        }
     }
 
     /// The name under which direct replies reach this channel.
@@ -117,11 +126,12 @@ impl Deliveries {
     }
 
     /// A direct reply has no queue to wait in, so a client that has stopped reading loses it.
-    pub(crate) fn deliver_reply(&mut self, message: &Message, link: &mut Link) {
+    pub(crate) fn deliver_reply(&mut self, message: Message, link: &mut Link) {
         if let Some((tag, _)) = self.requester.as_ref().filter(|_| link.outbox.has_room_for_reply()) {
             self.last_tag += 1;
             self.counts.delivered_no_ack += 1;
-            link.outbox.delivery(self.channel, (tag, self.last_tag), false, message);
+            let addressing = Addressing { consumer_tag: tag, delivery_tag: self.last_tag, redelivered: false };
+            link.outbox.delivery(self.channel, addressing, message, None);
         }
     }
 }

@@ -55,7 +55,7 @@ fn a_group_shares_its_lowest_limit_fairly() {
     ["q", "other"].iter().for_each(|queue| rig.fill(queue, 100, &[]));
     let consumers = ["q", "other"].map(|queue| rig.consume(queue, 0));
     rig.wait(5000);
-    assert_eq!(consumers.map(|consumer| rig.events(consumer).len()), [49, 50]);
+    assert_eq!(consumers.map(|consumer| rig.events(consumer).len()), [50, 49]);
 }
 
 #[test]

@@ -16,4 +16,7 @@ pub(super) fn check_invariants(machine: &Machine) {
         assert!(has_ended || !matches!(state, WorkerState::Exited), "{worker:?} has left a running engine");
     }
     assert_eq!(driver.broker().is_stopped(), !machine.is_running(), "only a running engine takes commands");
+    if let Err(broken) = driver.broker().check() {
+        panic!("{broken}");
+    }
 }

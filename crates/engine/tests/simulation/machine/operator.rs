@@ -2,8 +2,7 @@
 
 use weirmq_core::settings::{ApplyTo, PolicyKind, PolicySpec, Subject};
 use weirmq_core::{
-    Actor, Answer, BindingRequest, Declaration, ExchangeDeclaration, Hub, Order, Patterns, Position, Queue, Urgency,
-    User, VhostSpec,
+    Actor, BindingRequest, Declaration, ExchangeDeclaration, Hub, JobRequest, Patterns, Queue, Urgency, User, VhostSpec,
 };
 use weirmq_engine::Driver;
 use weirmq_wire::{Table, TableBuf};
@@ -62,25 +61,28 @@ impl Machine {
 
     /// Sends up to so many of a queue's first messages back to where they died.
     pub(crate) fn replay(&mut self, queue: &str, limit: usize) {
-        self.move_messages(queue, limit, Order::Replay(None));
+        self.move_messages(queue, limit, true);
     }
 
     pub(crate) fn discard(&mut self, queue: &str, limit: usize) {
-        self.move_messages(queue, limit, Order::Discard);
+        self.move_messages(queue, limit, false);
     }
 
-    fn move_messages(&mut self, name: &str, limit: usize, order: Order<'_>) {
-        let queue = self.queue(name).expect("the queue exists");
-        let (id, Some(stretch)) = (queue.id(), queue.stretch(Position::FRONT, &queue.extent())) else { return };
-        let items = match stretch.read.as_ref().map(|read| self.storage.read(read)) {
-            None => Vec::new(),
-            Some(Ok(Answer::Items(items))) => items,
-            Some(Ok(answer)) => panic!("{name} cannot be read: {answer:?}"),
-            Some(Err(_)) => return,
+    fn move_messages(&mut self, queue: &str, limit: usize, replays: bool) {
+        let request = JobRequest {
+            vhost: self.broker().hub().vhost_named(VHOST).unwrap().id(),
+            user: "guest".to_owned(),
+            queue: queue.to_owned(),
+            replays,
+            to: None,
+            filter: Box::new(|_, _| true),
+            positions: None,
+            limit: Some(limit as u64),
+            rate: None,
+            dry_run: false,
         };
-        for seen in stretch.complete(items).0.iter().take(limit) {
-            // A move that has to wait is given up.
-            let _ = self.command(|hub, _| hub.obey(id, seen, order, None));
+        if let Err(error) = self.hold(|driver| driver.broker_mut().start_job(request)) {
+            assert!(error.text.contains("running jobs"), "{error}");
         }
     }
 

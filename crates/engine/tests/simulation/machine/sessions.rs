@@ -49,6 +49,7 @@ pub(super) struct Task {
     has_login: bool,
     /// Whether the broker may have more to send once the socket has taken the last output.
     has_more: bool,
+    sent_bytes: u64,
 }
 
 impl Task {
@@ -56,7 +57,7 @@ impl Task {
         let socket = self.socket.borrow();
         !matches!(self.stage, Stage::Waiting)
             || self.is_due(&socket)
-            || (!self.intake.has_commands() && !socket.inbound.is_empty())
+            || (self.intake.wants_input() && !socket.inbound.is_empty())
     }
 
     fn is_due(&self, socket: &Socket) -> bool {
@@ -67,7 +68,7 @@ impl Task {
     fn read(&mut self) -> bool {
         let mut socket = self.socket.borrow_mut();
         let mut is_due = self.is_due(&socket);
-        while !self.intake.has_commands() && !socket.inbound.is_empty() {
+        while self.intake.wants_input() && !socket.inbound.is_empty() {
             let taken = self.intake.feed(&socket.inbound[..socket.inbound.len().min(socket.read_bytes)]);
             assert!(taken > 0, "a whole frame is not taken");
             socket.inbound.drain(..taken);
@@ -78,6 +79,7 @@ impl Task {
     }
 
     fn take_turn(&mut self, id: ConnectionId, driver: &mut Driver, may_claim: bool) {
+        driver.broker_mut().note_written(id, self.sent_bytes, self.socket.borrow().is_writing);
         let progress = driver.broker_mut().receive(id, &mut self.intake);
         catch_up(driver);
         // A command that has just been parked may have been woken again by that work.
@@ -101,7 +103,9 @@ impl Task {
 
     /// Returns whether there was any.
     fn take_output(&mut self, id: ConnectionId, driver: &mut Driver) -> bool {
-        let (output, has_more) = driver.broker_mut().take_output(id);
+        let (outgoing, has_more) = driver.broker_mut().take_outgoing(id);
+        let output = outgoing.encode();
+        self.sent_bytes += output.len() as u64;
         let mut socket = self.socket.borrow_mut();
         for slice in output.slices() {
             socket.outbound.extend_from_slice(slice);
@@ -128,7 +132,16 @@ impl Machine {
         let peer = Peer { address, local: address, tls: Vec::new(), certified_user: None };
         let (id, intake) = self.hold(|driver| driver.broker_mut().connect(peer));
         let stage = Stage::Waiting;
-        let task = Task { socket, intake, stage, is_woken: false, is_busy: false, has_login: false, has_more: false };
+        let task = Task {
+            socket,
+            intake,
+            stage,
+            is_woken: false,
+            is_busy: false,
+            has_login: false,
+            has_more: false,
+            sent_bytes: 0,
+        };
         self.tasks.insert(id, task);
         id
     }

@@ -44,7 +44,7 @@ pub(in crate::http) async fn messages(call: Call) -> Reply {
             && !scan.is_spent()
             && let Some(found) = scan.next().await?
         {
-            if filter.passes(&found) {
+            if filter.passes(&found.seen, found.origin()) {
                 let message = &found.seen.message;
                 bytes += message.encoded_properties().len() + message.body().len().min(truncate.unwrap_or(usize::MAX));
                 count += 1;
@@ -73,7 +73,7 @@ pub(in crate::http) async fn deaths(call: Call) -> Reply {
         && !scan.is_spent()
         && let Some(found) = scan.next().await?
     {
-        if filter.passes(&found) {
+        if filter.passes(&found.seen, found.origin()) {
             let (reason, time) =
                 (Death::of(&found.seen.message).map(|death| death.reason.to_owned()), found.seen.enqueued.0);
             let bytes = found.origin().map_or(0, str::len) + reason.as_ref().map_or(0, String::len);

@@ -6,7 +6,6 @@ use serde::Deserialize;
 use serde_json::Value;
 use weirmq_core::{Death, Seen, State};
 
-use super::scan::Found;
 use crate::forms::json::Form;
 use crate::http::{Call, Problem};
 
@@ -64,8 +63,8 @@ impl Filter {
         }
     }
 
-    pub(super) fn passes(&self, found: &Found) -> bool {
-        let Seen { message, enqueued, state, .. } = &found.seen;
+    pub(super) fn passes(&self, seen: &Seen, origin: Option<&str>) -> bool {
+        let Seen { message, enqueued, state, .. } = seen;
         let has_header = |wanted: &str| {
             let (name, text) = wanted.split_once('=').map_or((wanted, None), |(name, text)| (name, Some(text)));
             let reads_as = |value: Value, text: &str| {
@@ -82,7 +81,7 @@ impl Filter {
             && self.since.is_none_or(|since| enqueued.0 >= since)
             && self.until.is_none_or(|until| enqueued.0 < until)
             && self.state.as_ref().is_none_or(|name| name == state_name(*state))
-            && self.origin.as_deref().is_none_or(|origin| Some(origin) == found.origin())
+            && self.origin.as_deref().is_none_or(|wanted| Some(wanted) == origin)
             && self
                 .reason
                 .as_deref()

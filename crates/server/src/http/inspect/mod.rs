@@ -8,8 +8,7 @@ mod scan;
 pub(super) mod scheduled;
 pub(super) mod transfer;
 
-pub(super) use jobs::Jobs;
-use weirmq_core::{Answer, Read};
+use weirmq_core::{Answer, ReadRequest};
 
 use super::{App, Call, Problem};
 
@@ -32,7 +31,7 @@ impl Call {
 
 impl App {
     /// Reads from the store past the broker, so that looking evicts nothing that consumers need.
-    async fn read(&self, read: Read) -> Result<Answer, Problem> {
+    async fn read(&self, read: ReadRequest) -> Result<Answer, Problem> {
         let engine = self.engine.clone();
         match self.in_turn(move || engine.read(&read)).await {
             Answer::Damaged(reason) => {

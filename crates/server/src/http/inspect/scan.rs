@@ -1,4 +1,4 @@
-//! Going through a queue in order, a stretch at a time, in flat memory.
+//! Going through a queue in order, a page at a time, in flat memory.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -28,12 +28,12 @@ pub(super) struct Scan {
     vhost: VhostId,
     pub(super) queue: QueueId,
     extent: Extent,
-    /// Where the next stretch begins.
+    /// Where the next page begins.
     from: Position,
     ahead: VecDeque<Found>,
     pub(super) scanned: u64,
     scanned_bytes: u64,
-    /// In a scan for an answer, this covers the latest stretch.
+    /// In a scan for an answer, this covers the latest page.
     share: Option<Share>,
 }
 
@@ -99,17 +99,17 @@ impl Scan {
     async fn fill(&mut self) -> Result<(), Problem> {
         while self.ahead.is_empty() {
             tokio::task::yield_now().await;
-            let stretch = if self.share.take().is_some() {
-                let messages = |stretch: &Option<(Vec<Seen>, _)>| {
-                    answer_bytes(stretch.iter().flat_map(|(seen, _)| seen).map(|seen| &seen.message))
+            let page = if self.share.take().is_some() {
+                let messages = |page: &Option<(Vec<Seen>, _)>| {
+                    answer_bytes(page.iter().flat_map(|(seen, _)| seen).map(|seen| &seen.message))
                 };
-                let (stretch, share) = self.app.with_share(|| self.read(), messages).await?;
+                let (page, share) = self.app.with_share(|| self.read(), messages).await?;
                 self.share = Some(share);
-                stretch
+                page
             } else {
                 self.read().await?
             };
-            let Some((seen, from)) = stretch else { break };
+            let Some((seen, from)) = page else { break };
             self.from = from;
             self.ahead =
                 seen.into_iter().map(|seen| Found { routed_origin: self.routed_origin(&seen), seen }).collect();
@@ -117,17 +117,16 @@ impl Scan {
         Ok(())
     }
 
-    /// The next stretch and the position after it, or `None` at the end.
+    /// The next page and the position after it, or `None` at the end.
     async fn read(&self) -> Result<Option<(Vec<Seen>, Position)>, Problem> {
-        let stretch =
-            self.app.engine.lock().hub().queue(self.queue).map(|queue| queue.stretch(self.from, &self.extent));
+        let page = self.app.engine.lock().hub().queue(self.queue).map(|queue| queue.page(self.from, &self.extent));
         let deleted = || Problem { reason: "the queue has been deleted".to_owned(), ..Problem::missing() };
-        let Some(mut stretch) = stretch.ok_or_else(deleted)? else { return Ok(None) };
-        let items = match stretch.read.take() {
+        let Some(mut page) = page.ok_or_else(deleted)? else { return Ok(None) };
+        let items = match page.read.take() {
             Some(read) if let Answer::Items(items) = self.app.read(read.clone()).await? => items,
             _ => Vec::new(),
         };
-        Ok(Some(stretch.complete(items)))
+        Ok(Some(page.complete(items)))
     }
 
     fn routed_origin(&self, seen: &Seen) -> Option<String> {

@@ -1,16 +1,18 @@
-//! `/api/scheduled`: listing, finding, cancelling and moving scheduled messages.
+//! `/api/scheduled`: page, finding, cancelling and moving scheduled messages.
 
 use serde::Deserialize;
 use serde_json::json;
-use weirmq_core::{Answer, ExchangeId, Hub, Message, Right, SCHEDULE_ID, Schedule, TimerKey, Timestamp, Vhost};
+use weirmq_core::{
+    Answer, ExchangeId, Hub, Message, Right, SCHEDULE_ID, Schedule, ScheduledName, TimerKey, Timestamp, Vhost,
+};
 
 use super::{PAGE_BYTES, SCAN_BYTES};
-use crate::engine::Direction;
 use crate::http::error::{done, ok};
 use crate::http::messages::{Style, answer_bytes};
 use crate::http::share::Share;
 use crate::http::writer::{self, JSON, Writer, buffer_bytes};
 use crate::http::{Call, Problem, Reply};
+use weirmq_core::Direction;
 
 const READ_BYTES: usize = 256 << 10;
 const COUNTED_AT_ONCE: usize = 64;
@@ -39,11 +41,11 @@ struct Stretch {
 
 async fn stretch(call: &Call, id: ExchangeId, from: TimerKey, max_bytes: usize) -> Result<(Stretch, Share), Problem> {
     let read = || async move {
-        let listing = schedule(call.app.engine.lock().hub(), id)?.list(from, max_bytes);
-        let Answer::Timers(timers, unread) = call.app.read(listing.read.clone()).await? else {
+        let page = schedule(call.app.engine.lock().hub(), id)?.page(from, max_bytes);
+        let Answer::Timers(timers, unread) = call.app.read(page.read.clone()).await? else {
             unreachable!("timers were asked for")
         };
-        let (pending, next) = schedule(call.app.engine.lock().hub(), id)?.complete(listing, timers, unread);
+        let (pending, next) = schedule(call.app.engine.lock().hub(), id)?.complete_page(page, timers, unread);
         Ok(Stretch { pending, next })
     };
     call.app.with_share(read, |stretch| answer_bytes(stretch.pending.iter().map(|(_, message)| message))).await
@@ -119,13 +121,17 @@ pub(in crate::http) async fn list(call: Call) -> Reply {
     .await
 }
 
+fn name_in(call: &Call) -> ScheduledName<'_> {
+    ScheduledName { exchange: call.exchange_name("exchange"), id: call.path("id") }
+}
+
 /// The message with the path's id.
 async fn find(call: &Call, right: Right) -> Result<(Pending, Share), Problem> {
     let actor = call.actor()?;
     let mut last_tried = None;
     loop {
         let (id, timer) =
-            call.ask(|hub| hub.find_scheduled(actor, right, call.exchange_name("exchange"), call.path("id"))).await?;
+            call.ask_as_request(|hub, request| hub.try_find_scheduled(request, actor, right, name_in(call))).await?;
         let (stretch, mut share) = stretch(call, id, timer, 1).await?;
         let first = { stretch.pending }.into_iter().next();
         match first {
@@ -152,7 +158,7 @@ pub(in crate::http) async fn get(call: Call) -> Reply {
 
 pub(in crate::http) async fn cancel(call: Call) -> Reply {
     let actor = call.actor()?;
-    call.change(|hub| hub.cancel_scheduled(actor, call.exchange_name("exchange"), call.path("id"))).await.and(done())
+    call.change_as_request(|hub, request| hub.try_cancel_scheduled(request, actor, name_in(&call))).await.and(done())
 }
 
 pub(in crate::http) async fn purge(call: Call) -> Reply {
@@ -161,10 +167,13 @@ pub(in crate::http) async fn purge(call: Call) -> Reply {
 }
 
 async fn move_to(call: &Call, due: impl Fn(Timestamp) -> Timestamp) -> Reply {
-    let (actor, name, id) = (call.actor()?, call.exchange_name("exchange"), call.path("id"));
+    let (actor, name) = (call.actor()?, name_in(call));
     loop {
         let ((timer, message), _share) = find(call, Right::Write).await?;
-        if call.change(|hub| hub.reschedule(actor, name, id, (timer, &message), due(hub.now().wall))).await? {
+        let moved = call.change_as_request(|hub, request| {
+            hub.try_reschedule(request, actor, name, (timer, &message), due(hub.now().wall))
+        });
+        if moved.await? {
             return done();
         }
     }

@@ -20,7 +20,7 @@ pub(in crate::http) async fn export(call: Call) -> Reply {
     writer::answer("application/x-ndjson", async move |mut out| {
         let style = Style { form: Form::Typed, ..Style::plain(None) };
         while let Some(found) = scan.next().await? {
-            if filter.passes(&found) {
+            if filter.passes(&found.seen, found.origin()) {
                 style.write(&mut out, json!({"enqueued_at": found.seen.enqueued.0}), &found.seen.message).await?;
                 out.text("\n");
             }
@@ -48,6 +48,6 @@ pub(in crate::http) async fn import(call: Call) -> Reply {
             .collect()
     };
     let messages: Vec<_> = call.app.in_turn(read).await?;
-    call.change(|hub| hub.import(actor, call.path("queue"), &messages)).await?;
+    call.change(|hub| hub.try_import(actor, call.path("queue"), &messages)).await?;
     ok(json!({"imported": messages.len()}))
 }

@@ -1,7 +1,7 @@
 //! Commands on users, vhosts, permissions and policies. The caller has checked who may give them.
 
 use super::Hub;
-use crate::access::{Patterns, User, VhostSpec};
+use crate::access::{Patterns, User, Vhost, VhostSpec};
 use crate::error::{Error, refuse};
 use crate::ids::{ExchangeId, VhostId};
 use crate::routing::ExchangeSpec;
@@ -22,7 +22,7 @@ const BUILT_IN: [(&str, &str); 7] = [
 impl Hub {
     /// Creates a vhost, or changes the one of that name.
     pub fn put_vhost(&mut self, spec: VhostSpec) -> VhostId {
-        let known = self.vhost_ids.get(&spec.name).copied();
+        let known = self.vhost_named(&spec.name).ok().map(Vhost::id);
         let vhost = known.unwrap_or_else(|| VhostId(self.new_id()));
         self.change(Change::Vhost(vhost, Some(spec)));
         for (name, kind) in BUILT_IN.into_iter().filter(|_| known.is_none()) {
@@ -73,13 +73,13 @@ impl Hub {
     }
 
     fn check_grant(&self, user: &str, patterns: Option<&Patterns>) -> Result<(), Error> {
-        if !self.users.contains_key(user) {
+        if !self.users().contains_key(user) {
             refuse!(NotFound, "no user '{user}'");
         }
         patterns.map_or(Ok(()), Patterns::check)
     }
 
-    /// Creates, changes or deletes a policy. Queues and exchanges follow at once.
+    /// Creates, changes or deletes a policy. Queues and exchanges follow in slices, the first of them at once.
     pub fn set_policy(
         &mut self,
         vhost: VhostId,

@@ -4,17 +4,19 @@ use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 use std::sync::Arc;
 
-use super::{Item, Memory, Read};
+use super::{Item, Memory, ReadRequest};
 use crate::context::Context;
-use crate::error::Stall;
-use crate::ids::StreamId;
+use crate::ids::SeriesId;
 use crate::message::Message;
 use crate::positions::Positions;
 use crate::time::Timestamp;
+use crate::wait::Wait;
 
 const SLOT_BYTES: usize = 48;
 const MIN_READ_BYTES: usize = 4 << 10;
 const MAX_READ_BYTES: usize = 256 << 10;
+/// Consumers, dead letters and jobs may each be reading another part of a lane.
+const MAX_READS: usize = 32;
 
 /// A message that is at hand.
 #[derive(Clone, Copy)]
@@ -39,7 +41,7 @@ impl Slot {
 }
 
 #[derive(Default)]
-pub(crate) struct Shelf {
+pub(crate) struct MessageCache {
     fresh: VecDeque<Slot>,
     fresh_bytes: usize,
     holes: usize,
@@ -47,7 +49,8 @@ pub(crate) struct Shelf {
     /// The messages below this are on disk.
     stored_below: u64,
     cold: Option<Box<Cold>>,
-    reading: bool,
+    /// Where each read that is under way, or has failed, begins.
+    reading: Vec<u64>,
 }
 
 /// What has been read back.
@@ -61,7 +64,7 @@ struct Cold {
     exhausted: bool,
 }
 
-impl Shelf {
+impl MessageCache {
     pub(crate) fn restored(stored_below: u64) -> Self {
         Self { stored_below, ..Self::default() }
     }
@@ -72,6 +75,10 @@ impl Shelf {
         let footprint = item.message.footprint();
         self.fresh_bytes += footprint + SLOT_BYTES;
         memory.add_fresh(footprint + SLOT_BYTES, if shared { footprint } else { 0 });
+        // Most of many queues hold one message at a time.
+        if self.fresh.capacity() == 0 {
+            self.fresh.reserve_exact(1);
+        }
         self.fresh.push_back(Slot { sequence: item.sequence, enqueued: item.enqueued, message: Some(item.message) });
     }
 
@@ -89,7 +96,7 @@ impl Shelf {
             return Some(Entry { enqueued: *enqueued, message });
         }
         let slot = match find(&self.fresh, sequence) {
-            Some(index) => &self.fresh[index],
+            Some(index) => self.fresh.get(index)?,
             None => self.frozen.as_deref().and_then(|frozen| frozen.get(find(frozen, sequence)?))?,
         };
         slot.entry()
@@ -99,15 +106,15 @@ impl Shelf {
     #[inline]
     pub(crate) fn need<'w>(
         &mut self,
-        stream: StreamId,
+        series: SeriesId,
         wanted: impl FnOnce() -> &'w Positions,
         sequence: u64,
         context: &mut Context,
-    ) -> Result<Entry<'_>, Stall> {
+    ) -> Result<Entry<'_>, Wait> {
         if sequence < self.stored_below && self.get(sequence).is_none() {
-            self.fetch(stream, wanted(), sequence, context);
+            self.fetch(series, wanted(), sequence, context);
         }
-        self.get(sequence).ok_or(Stall)
+        self.get(sequence).ok_or(Wait::Read(series))
     }
 
     /// The message has left the lane.
@@ -133,7 +140,7 @@ impl Shelf {
             self.release(sequence, memory);
             return None;
         };
-        self.fresh[index].message.take().inspect(|_| self.holes += 1)
+        self.fresh.get_mut(index)?.message.take().inspect(|_| self.holes += 1)
     }
 
     /// Leaves no hole in front, few elsewhere, and no buffer to an empty lane.
@@ -184,41 +191,50 @@ impl Shelf {
         memory.add_fresh(self.fresh_bytes, 0);
     }
 
-    /// Asks the disk for the members of `wanted` from `start` on, unless a read is under way.
-    fn fetch(&mut self, stream: StreamId, wanted: &Positions, start: u64, context: &mut Context) {
-        if self.reading {
+    /// Asks the disk for the members of `wanted` from `start` on, unless that is under way.
+    fn fetch(&mut self, series: SeriesId, wanted: &Positions, start: u64, context: &mut Context) {
+        if self.reading.contains(&start) || self.reading.len() >= MAX_READS {
             return;
         }
         let stored_below = self.stored_below;
-        let cold = self.cold(stream, &mut context.memory);
+        let cold = self.cold(series, &mut context.memory);
         let end = cold.items.range(start..).next().map_or(stored_below, |(at_hand, _)| *at_hand);
         let ranges = wanted.ranges(start..end);
-        if ranges.is_empty() {
+        let Some(first) = ranges.first().map(|range| range.start) else {
             cold.exhausted = true;
             return;
-        }
+        };
         cold.read_bytes =
             (cold.read_bytes * 2).min(context.memory.fair_read_bytes()).clamp(MIN_READ_BYTES, MAX_READ_BYTES);
-        context.reads.push(Read::Items { stream, ranges, max_bytes: cold.read_bytes });
-        self.reading = true;
+        context.steps += 8;
+        context.reads.push_back(ReadRequest::Items { series, ranges, max_bytes: cold.read_bytes });
+        self.reading.push(first);
     }
 
     /// Fetches the next stretch of `wanted` while some of the last one is left, so that a consumer never waits.
     #[inline]
-    pub(crate) fn read_ahead(&mut self, stream: StreamId, wanted: &Positions, context: &mut Context) {
+    pub(crate) fn read_ahead(&mut self, series: SeriesId, wanted: &Positions, context: &mut Context) {
         if let Some(cold) = &self.cold
-            && !(self.reading || cold.exhausted)
+            && self.reading.is_empty()
+            && !cold.exhausted
             && cold.bytes < cold.read_bytes * 2
             && let Some((last, _)) = cold.items.last_key_value()
         {
-            self.fetch(stream, wanted, last + 1, context);
+            self.fetch(series, wanted, last + 1, context);
         }
     }
 
-    /// Takes in the answer to a fetch.
-    pub(crate) fn loaded(&mut self, stream: StreamId, items: Vec<Item>, live: &Positions, memory: &mut Memory) {
-        self.reading = false;
-        let cold = self.cold(stream, memory);
+    /// Takes in the answer to the read that began at `start`.
+    pub(crate) fn loaded(
+        &mut self,
+        series: SeriesId,
+        start: u64,
+        items: Vec<Item>,
+        live: &Positions,
+        memory: &mut Memory,
+    ) {
+        self.reading.retain(|first| *first != start);
+        let cold = self.cold(series, memory);
         cold.exhausted = false;
         for Item { sequence, enqueued, message } in items.into_iter().filter(|item| live.contains(item.sequence)) {
             let bytes = message.footprint() + SLOT_BYTES;
@@ -229,14 +245,14 @@ impl Shelf {
         }
     }
 
-    /// The read under way has failed, and may be tried again.
-    pub(crate) fn give_up_read(&mut self) {
-        self.reading = false;
+    /// The reads that have failed may be tried again.
+    pub(crate) fn give_up_reads(&mut self) {
+        self.reading.clear();
     }
 
-    fn cold(&mut self, stream: StreamId, memory: &mut Memory) -> &mut Cold {
+    fn cold(&mut self, series: SeriesId, memory: &mut Memory) -> &mut Cold {
         self.cold.get_or_insert_with(|| {
-            memory.list_cold(stream);
+            memory.list_cold(series);
             Box::default()
         })
     }
@@ -248,17 +264,21 @@ impl Shelf {
 
     /// Sets the fresh messages aside for a checkpoint. They stay at hand until it ends.
     pub(crate) fn freeze(&mut self) -> Box<dyn Iterator<Item = Item> + Send> {
+        if self.fresh.is_empty() {
+            return Box::new(std::iter::empty());
+        }
         let frozen = Arc::new(mem::take(&mut self.fresh));
-        (self.fresh_bytes, self.holes) = (0, 0);
-        self.frozen = (!frozen.is_empty()).then(|| frozen.clone());
+        self.fresh_bytes = 0;
+        self.holes = 0;
+        self.frozen = Some(frozen.clone());
         Box::new((0..frozen.len()).filter_map(move |index| {
-            let Slot { sequence, enqueued, message } = frozen[index].clone();
+            let Slot { sequence, enqueued, message } = frozen.get(index)?.clone();
             Some(Item { sequence, enqueued, message: message? })
         }))
     }
 
     /// The checkpoint is on disk. Returns the frozen messages, so that they can be freed outside the lock.
-    pub(crate) fn commit(&mut self) -> Option<Arc<dyn Send + Sync>> {
+    pub(crate) fn checkpoint_written(&mut self) -> Option<Arc<dyn Send + Sync>> {
         let frozen = self.frozen.take()?;
         self.stored_below = frozen.back().map_or(self.stored_below, |slot| slot.sequence + 1);
         Some(frozen)
@@ -271,6 +291,15 @@ impl Shelf {
         self.fresh = slots.filter(|slot| slot.message.is_some() && live.contains(slot.sequence)).cloned().collect();
         memory.free_fresh(self.fresh_bytes);
         self.recount(memory);
+    }
+
+    /// What it has added to the account as fresh, and as cold.
+    pub(crate) fn held_bytes(&self) -> (usize, usize) {
+        (self.fresh_bytes, self.cold.as_ref().map_or(0, |cold| cold.bytes))
+    }
+
+    pub(crate) fn is_reading(&self) -> bool {
+        !self.reading.is_empty()
     }
 }
 

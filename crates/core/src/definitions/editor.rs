@@ -1,0 +1,311 @@
+//! Makes changes of definitions. A command and a recovery make them through the same function.
+
+use std::borrow::Cow;
+
+use super::sweeps::{Chore, Scope, Sweep};
+use super::{IdCounter, Sweeps};
+use crate::access::{Access, Visitors};
+use crate::context::{Context, Notice, SLICE_STEPS};
+use crate::ids::{ConnectionId, ExchangeId, QueueId, VhostId};
+use crate::queue::{Controls, Queues};
+use crate::routing::{Binding, Destination, Router, Topology};
+use crate::storage::record::{Change, Record, StateKey};
+use crate::wait::Wait;
+
+/// Where a change comes from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mode {
+    Command,
+    /// The journal, which also has a record for each thing that was deleted in consequence.
+    Replay,
+    /// A checkpoint, which the next one builds on.
+    Restore,
+}
+
+/// All that a change may touch.
+pub(crate) struct Editor<'a> {
+    pub(crate) mode: Mode,
+    pub(crate) access: &'a mut Access,
+    pub(crate) visitors: &'a Visitors,
+    pub(crate) topology: &'a mut Topology,
+    pub(crate) queues: &'a mut Queues,
+    pub(crate) router: &'a mut Router,
+    pub(crate) sweeps: &'a mut Sweeps,
+    pub(crate) ids: &'a mut IdCounter,
+    pub(crate) context: &'a mut Context,
+}
+
+impl Editor<'_> {
+    /// Makes a change that has been checked, with one slice of what follows from it.
+    /// A change to something that is missing, as after a salvage, does nothing and returns `None`.
+    pub(crate) fn change(&mut self, change: Change) -> Option<()> {
+        let mut sweep = Sweep::default();
+        self.note_and_apply(change, &mut sweep)?;
+        let is_done = match (self.mode, sweep.scope) {
+            (_, Some(scope)) if self.sweeps.repeat(scope) => true,
+            (Mode::Command, _) => self.advance(&mut sweep, SLICE_STEPS),
+            // A recovery follows the policies once, at its end.
+            (_, Some(_)) => false,
+            (_, None) => self.advance(&mut sweep, u64::MAX),
+        };
+        if !is_done {
+            self.sweeps.defer(sweep, self.context);
+        }
+        Some(())
+    }
+
+    /// Gives the next sweep a slice.
+    pub(crate) fn sweep(&mut self) {
+        let Some((number, mut sweep)) = self.sweeps.take_next() else { return };
+        if self.advance(&mut sweep, SLICE_STEPS) {
+            self.sweeps.end(number, self.context);
+        } else {
+            self.sweeps.put_back(number, sweep, self.context);
+        }
+    }
+
+    fn note_and_apply(&mut self, change: Change, sweep: &mut Sweep) -> Option<()> {
+        if self.mode != Mode::Restore && change.is_lasting(self.queues) {
+            self.context.changes.record(&change);
+            if self.mode == Mode::Command {
+                self.context.journal.write(&Record::Changed(Cow::Borrowed(&change)));
+            }
+        }
+        self.context.steps += 16;
+        self.router.forget();
+        self.apply(change, sweep)
+    }
+
+    fn apply(&mut self, change: Change, sweep: &mut Sweep) -> Option<()> {
+        match change {
+            Change::Vhost(id, Some(spec)) => {
+                self.ids.skip_to(id.0.saturating_add(1));
+                self.access.put_vhost(id, spec);
+            }
+            Change::Vhost(id, None) => {
+                let vhost = self.access.remove_vhost(id, &mut self.context.changes)?;
+                sweep.chores.extend([Chore::Delete(vhost.members()), Chore::Review(ConnectionId(0))]);
+            }
+            Change::User(name, user) => {
+                self.access.set_user(name, user, &mut self.context.changes);
+                self.review_connections(sweep);
+            }
+            Change::Permission { vhost, user, patterns } => {
+                self.access.vhost_mut(vhost)?.set_permission(&user, patterns);
+                self.review_connections(sweep);
+            }
+            Change::TopicPermission { vhost, user, exchange, patterns } => {
+                self.access.vhost_mut(vhost)?.set_topic_permission(&user, exchange, patterns);
+            }
+            Change::Policy { vhost: id, kind, name, spec } => {
+                let vhost = self.access.vhost_mut(id)?;
+                vhost.set_policy(kind, name, spec);
+                if !vhost.is_empty() {
+                    sweep.scope = Some(Scope::Policies(id));
+                    sweep.has_pass_left = true;
+                }
+            }
+            Change::Exchange(id, Some(spec)) => {
+                self.ids.skip_to(id.0.saturating_add(1));
+                let vhost = self.access.vhost_mut(spec.vhost)?;
+                vhost.add_name(&spec.name, Destination::Exchange(id));
+                self.context.wake(Wait::Definitions(spec.vhost));
+                self.context.steps += vhost.policy_steps();
+                self.topology.insert(id, spec, vhost);
+            }
+            Change::Exchange(id, None) => self.remove_exchange(id, sweep)?,
+            Change::Queue(id, Some(spec)) => {
+                self.ids.skip_to(id.0.saturating_add(1));
+                let vhost = self.access.vhost_mut(spec.vhost)?;
+                vhost.add_name(&spec.name, Destination::Queue(id));
+                self.context.wake(Wait::Definitions(spec.vhost));
+                self.queues.insert(id, spec, vhost, self.context);
+            }
+            Change::Queue(id, None) => self.remove_queue(id, sweep)?,
+            Change::Controls(id, controls) => {
+                let vhost = self.access.vhost(self.queues.get(id)?.spec().vhost).ok()?;
+                self.queues.set_controls(id, controls, vhost, self.context);
+            }
+            Change::Bound(source, binding) => {
+                let vhost = self.vhost_of(binding.destination)?;
+                self.topology.bind(source, binding)?;
+                self.context.wake(Wait::Definitions(vhost));
+            }
+            Change::Unbound(source, binding) => {
+                self.topology.unbind(source, &binding);
+                self.context.wake(Wait::Definitions(self.topology.get(source)?.spec().vhost));
+            }
+            Change::Parameter(name, value) => self.access.set_parameter(name, value),
+        }
+        Some(())
+    }
+
+    fn vhost_of(&self, member: Destination) -> Option<VhostId> {
+        Some(match member {
+            Destination::Queue(id) => self.queues.get(id)?.spec().vhost,
+            Destination::Exchange(id) => self.topology.get(id)?.spec().vhost,
+        })
+    }
+
+    fn review_connections(&self, sweep: &mut Sweep) {
+        if self.mode == Mode::Command {
+            sweep.scope = Some(Scope::Connections);
+            sweep.has_pass_left = true;
+        }
+    }
+
+    fn remove_queue(&mut self, id: QueueId, sweep: &mut Sweep) -> Option<()> {
+        let queue = self.queues.remove(id, self.context)?;
+        let spec = queue.spec();
+        if *queue.controls() != Controls::default() {
+            self.context.changes.delete(&StateKey::Controls(id));
+        }
+        if let Some(vhost) = self.access.vhost_mut(spec.vhost) {
+            vhost.retire_queue(&spec.name, queue.counts());
+        }
+        self.context.wake(Wait::Definitions(spec.vhost));
+        let mut consumers: Vec<_> = queue.consumer_ids().collect();
+        consumers.reverse();
+        let unbind = Chore::UnbindFrom { destination: Destination::Queue(id), was_lasting: spec.durable };
+        sweep.chores.extend([unbind, Chore::Cancel(consumers)]);
+        Some(())
+    }
+
+    fn remove_exchange(&mut self, id: ExchangeId, sweep: &mut Sweep) -> Option<()> {
+        let exchange = self.topology.remove(id, self.context)?;
+        let spec = exchange.spec();
+        if let Some(vhost) = self.access.vhost_mut(spec.vhost) {
+            vhost.retire_exchange(&spec.name, exchange.counts());
+        }
+        self.context.wake(Wait::Definitions(spec.vhost));
+        let unbind = Chore::UnbindFrom { destination: Destination::Exchange(id), was_lasting: true };
+        sweep.chores.extend([unbind, Chore::Dismantle(exchange)]);
+        Some(())
+    }
+
+    /// Works on a sweep for so many steps. Returns whether it is done.
+    fn advance(&mut self, sweep: &mut Sweep, steps: u64) -> bool {
+        let end = self.context.steps.saturating_add(steps);
+        while self.context.steps < end {
+            self.context.steps += 1;
+            match (sweep.chores.pop(), sweep.scope) {
+                (Some(chore), _) => _ = self.do_some(chore, sweep),
+                (None, Some(scope)) if sweep.has_pass_left => self.begin_pass(scope, sweep),
+                (None, Some(Scope::Policies(vhost))) => {
+                    self.context.wake(Wait::Definitions(vhost));
+                    return true;
+                }
+                (None, _) => return true,
+            }
+        }
+        false
+    }
+
+    fn begin_pass(&mut self, scope: Scope, sweep: &mut Sweep) {
+        sweep.has_pass_left = false;
+        // A policy may change how long consumers can hold a delivery.
+        sweep.chores.push(Chore::Review(ConnectionId(0)));
+        if let Scope::Policies(id) = scope
+            && let Ok(vhost) = self.access.vhost(id)
+        {
+            sweep.chores.push(Chore::Configure(vhost.members()));
+        }
+    }
+
+    /// Does one piece of a chore and lists the rest again. Returns `None` if there was nothing left to do.
+    fn do_some(&mut self, chore: Chore, sweep: &mut Sweep) -> Option<()> {
+        match chore {
+            Chore::Configure(mut members) => {
+                let member = members.pop()?;
+                sweep.chores.push(Chore::Configure(members));
+                self.configure(member)?;
+            }
+            Chore::Review(last) => {
+                let connection = self.visitors.first_after(last)?;
+                sweep.chores.push(Chore::Review(connection));
+                self.notify(Notice::Review(connection));
+            }
+            Chore::Delete(mut members) => {
+                let member = members.pop()?;
+                sweep.chores.push(Chore::Delete(members));
+                self.delete_with_vhost(member, sweep)?;
+            }
+            Chore::Cancel(mut consumers) => {
+                let consumer = consumers.pop()?;
+                sweep.chores.push(Chore::Cancel(consumers));
+                self.notify(Notice::Cancelled(consumer));
+            }
+            Chore::UnbindFrom { destination, was_lasting } => {
+                let (source, binding) = self.topology.take_binding_to(destination)?;
+                sweep.chores.push(Chore::UnbindFrom { destination, was_lasting });
+                self.forget_binding(source, &binding, was_lasting);
+                if self.mode == Mode::Command && self.topology.is_abandoned(source) {
+                    self.note_and_apply(Change::Exchange(source, None), sweep)?;
+                }
+            }
+            Chore::Dismantle(mut exchange) => {
+                let (source, binding) = (exchange.id(), self.topology.take_binding_of(&mut exchange)?);
+                sweep.chores.push(Chore::Dismantle(exchange));
+                self.forget_binding(source, &binding, true);
+            }
+        }
+        Some(())
+    }
+
+    fn notify(&mut self, notice: Notice) {
+        self.context.steps += 8;
+        self.context.notices.push_back(notice);
+    }
+
+    fn configure(&mut self, member: Destination) -> Option<()> {
+        let vhost = self.access.vhost(self.vhost_of(member)?).ok()?;
+        self.router.forget();
+        match member {
+            Destination::Queue(id) => self.queues.configure(id, vhost, self.context),
+            Destination::Exchange(id) => {
+                self.context.steps += 8 + vhost.policy_steps();
+                self.topology.get_mut(id)?.configure(vhost);
+            }
+        }
+        Some(())
+    }
+
+    /// The vhost's record in the journal stands for this deletion too.
+    fn delete_with_vhost(&mut self, member: Destination, sweep: &mut Sweep) -> Option<()> {
+        let change = Change::deletion_of(member);
+        self.context.steps += 16;
+        self.context.changes.record(&change);
+        self.router.forget();
+        self.apply(change, sweep)
+    }
+
+    fn forget_binding(&mut self, source: ExchangeId, binding: &Binding, was_lasting: bool) {
+        self.context.steps += 8 + binding.arguments.as_table().as_bytes().len() as u64 / 64;
+        if was_lasting {
+            self.context.changes.delete(&StateKey::Binding(source, binding));
+        }
+    }
+}
+
+impl Change {
+    pub(crate) fn deletion_of(member: Destination) -> Self {
+        match member {
+            Destination::Queue(id) => Self::Queue(id, None),
+            Destination::Exchange(id) => Self::Exchange(id, None),
+        }
+    }
+
+    /// Whether what it changes survives a restart.
+    pub(crate) fn is_lasting(&self, queues: &Queues) -> bool {
+        match self {
+            Self::Queue(_, Some(spec)) => spec.durable,
+            Self::Queue(id, None)
+            | Self::Controls(id, _)
+            | Self::Bound(_, Binding { destination: Destination::Queue(id), .. })
+            | Self::Unbound(_, Binding { destination: Destination::Queue(id), .. }) => {
+                queues.get(*id).is_some_and(|queue| queue.spec().durable)
+            }
+            _ => true,
+        }
+    }
+}

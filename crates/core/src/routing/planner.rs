@@ -1,0 +1,389 @@
+//! Working out where one message goes, without changing anything.
+//!
+//! An id that is not in memory is taken to be new, so that one pass learns of every id that the route may need.
+
+use super::{Destination, Exchange, Needs, Plan, Route, Topology, Uncommitted};
+use crate::access::{Access, Vhost};
+use crate::deduplication::Deduplication;
+use crate::error::{CommandError, Error, refuse};
+use crate::ids::{ExchangeId, QueueId};
+use crate::message::{Message, note, strings};
+use crate::queue::{Admission, Queue, Queues, closes_cycle, died_in};
+use crate::schedule::{self, Delays, SCHEDULE_ID, ScheduleEntry, ScheduleHeaders};
+use crate::storage::{Key, KeyCache, KeyEntry, Lookup, TimerKey};
+use crate::time::Timestamp;
+use crate::wait::Waiter;
+
+/// Beyond so many destinations, the repeats that `CC` keys find are dropped as they come.
+const MAX_REPEATS: usize = 4096;
+
+/// What routing looks at.
+pub(crate) struct Network<'a> {
+    pub(crate) access: &'a Access,
+    pub(crate) topology: &'a Topology,
+    pub(crate) queues: &'a Queues,
+    pub(crate) keys: &'a KeyCache,
+    /// For whom ids have been read.
+    pub(crate) waiter: Waiter,
+    /// In a transaction, the routes before this one.
+    pub(crate) uncommitted: Option<&'a Uncommitted>,
+    pub(crate) now: Timestamp,
+}
+
+/// Who is sending.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Origin {
+    /// The only one who can be refused, and who can use schedule ids.
+    Client,
+    DeadLetter,
+    /// The exchange itself, which has held the message until now.
+    Release,
+    /// Nobody: the question is only where the bindings lead.
+    Probe,
+}
+
+/// A message at its first exchange.
+#[derive(Clone, Copy)]
+pub(crate) struct Sending<'a> {
+    pub(crate) exchange: ExchangeId,
+    pub(crate) message: &'a Message,
+    pub(crate) origin: Origin,
+    /// What it takes of a queue's limit.
+    pub(crate) body_bytes: u64,
+}
+
+impl<'a> Sending<'a> {
+    #[inline]
+    pub(crate) fn new(exchange: ExchangeId, message: &'a Message, origin: Origin) -> Self {
+        Self { exchange, message, origin, body_bytes: message.body().len() as u64 }
+    }
+}
+
+/// Buffers that only save allocations.
+#[derive(Default)]
+pub(super) struct Scratch {
+    /// The exchanges after the first, in the order of their visits.
+    visits: Vec<ExchangeId>,
+    visited: foldhash::HashSet<ExchangeId>,
+    found: Vec<Destination>,
+    /// The queues that the bindings lead to.
+    reached: Vec<QueueId>,
+    topic_nodes: [Vec<usize>; 2],
+    /// The ids that exchanges remember if the message is accepted.
+    exchange_ids: Vec<(Key, KeyEntry)>,
+    /// Whether the last plan came to a queue that may refuse messages.
+    pub(super) has_met_limit: bool,
+}
+
+pub(super) struct Planner<'a> {
+    network: &'a Network<'a>,
+    sending: Sending<'a>,
+    scratch: &'a mut Scratch,
+    steps: &'a mut u64,
+    route: Route,
+    needs: Needs,
+    /// Whether an exchange has chosen by more than its bindings and the routing key.
+    has_hashed: bool,
+}
+
+impl<'a> Planner<'a> {
+    pub(super) fn new(
+        network: &'a Network<'a>,
+        sending: Sending<'a>,
+        scratch: &'a mut Scratch,
+        steps: &'a mut u64,
+    ) -> Self {
+        scratch.reached.clear();
+        scratch.exchange_ids.clear();
+        // Until every queue has been asked.
+        scratch.has_met_limit = true;
+        if !scratch.visits.is_empty() {
+            scratch.visits.clear();
+            scratch.visited.clear();
+        }
+        Self { network, sending, scratch, steps, route: Route::default(), needs: Needs::default(), has_hashed: false }
+    }
+
+    /// The bindings are known to lead to these queues.
+    pub(super) fn lead_to(&mut self, queues: &[QueueId]) {
+        self.scratch.reached.extend_from_slice(queues);
+    }
+
+    /// The queues that were reached, if the next plain message with this key would reach the same.
+    pub(super) fn lasting_queues(&self) -> Option<&[QueueId]> {
+        // Direct replies go to no queue, and their addresses come and go without a change of definitions.
+        let is_lasting = !self.has_hashed && self.route.extras.is_none() && !self.scratch.reached.is_empty();
+        is_lasting.then_some(&self.scratch.reached)
+    }
+
+    /// Goes from exchange to exchange.
+    pub(super) fn follow_bindings(&mut self) -> Result<(), Error> {
+        let Sending { message, origin, .. } = self.sending;
+        let first = self.network.topology.require(self.sending.exchange)?;
+        let vhost = self.network.access.vhost(first.spec().vhost)?;
+        let may_stop = message.may_have_id() && origin != Origin::Probe;
+        if !(may_stop && origin != Origin::Release && self.stops(first, true)?) {
+            self.follow(vhost, first);
+        }
+        let mut visits = 0;
+        while let Some(&id) = self.scratch.visits.get(visits) {
+            visits += 1;
+            *self.steps += 1;
+            if let Some(exchange) = self.network.topology.get(id)
+                && !(may_stop && self.stops(exchange, false)?)
+            {
+                self.follow(vhost, exchange);
+            }
+        }
+        if self.scratch.reached.len() > 1 {
+            self.scratch.reached.sort_unstable();
+            self.scratch.reached.dedup();
+        }
+        Ok(())
+    }
+
+    /// Adds what the exchange's bindings lead to, or else its alternate.
+    #[inline]
+    fn follow(&mut self, vhost: &Vhost, exchange: &Exchange) {
+        let message = self.sending.message;
+        self.has_hashed |= exchange.matcher().hashes();
+        self.scratch.found.clear();
+        self.match_key(vhost, exchange, message.routing_key());
+        if message.may_have_more_keys() && exchange.matcher().uses_every_key() {
+            self.match_further_keys(vhost, exchange);
+        }
+        let Scratch { visits, visited, found, reached, .. } = &mut *self.scratch;
+        let Network { topology, queues, .. } = self.network;
+        let exists = |destination: &Destination| match *destination {
+            Destination::Queue(id) => queues.get(id).is_some(),
+            Destination::Exchange(id) => topology.get(id).is_some(),
+        };
+        if let Some(alternate) = exchange.alternate().filter(|_| !found.iter().any(exists)) {
+            found.extend(vhost.exchange_named(alternate.as_bytes()).map(Destination::Exchange));
+        }
+        for destination in found {
+            match *destination {
+                Destination::Queue(queue) => reached.push(queue),
+                Destination::Exchange(next) if next != self.sending.exchange && visited.insert(next) => {
+                    visits.push(next)
+                }
+                Destination::Exchange(_) => {}
+            }
+        }
+    }
+
+    /// Matches the keys in `CC` and `BCC`, each once.
+    fn match_further_keys(&mut self, vhost: &Vhost, exchange: &Exchange) {
+        let message = self.sending.message;
+        let mut keys: Vec<_> =
+            strings(message.headers().get("CC")).chain(strings(message.notes().get(note::BCC))).collect();
+        keys.sort_unstable();
+        keys.dedup();
+        let mut distinct = self.scratch.found.len();
+        for key in keys {
+            *self.steps += 1;
+            self.match_key(vhost, exchange, key);
+            if self.scratch.found.len() > 2 * distinct + MAX_REPEATS {
+                self.scratch.found.sort_unstable();
+                self.scratch.found.dedup();
+                distinct = self.scratch.found.len();
+            }
+        }
+    }
+
+    #[inline]
+    fn match_key(&mut self, vhost: &Vhost, exchange: &Exchange, key: &[u8]) {
+        let Scratch { found, topic_nodes, .. } = &mut *self.scratch;
+        if !exchange.spec().name.is_empty() {
+            let found_before = found.len();
+            let steps = exchange.matcher().matches(self.sending.message, key, topic_nodes, found);
+            *self.steps += (steps + (found.len() - found_before) / 16) as u64;
+        } else if let Some(queue) = vhost.queue_named(key) {
+            found.push(Destination::Queue(queue));
+        } else if let Some(requester) = vhost.requester_named(key) {
+            let requesters = &mut self.route.extras_mut().requesters;
+            if !requesters.contains(&requester) {
+                requesters.push(requester);
+            }
+        }
+    }
+
+    /// Whether the message goes no further than this exchange: as a cancellation, a duplicate, or until it is due.
+    fn stops(&mut self, exchange: &Exchange, is_first: bool) -> Result<bool, Error> {
+        let (message, now) = (self.sending.message, self.network.now);
+        // An exchange before this one may have spent some headers.
+        let spent = self.route.extras.as_ref().and_then(|extras| extras.message.clone());
+        let current = spent.as_ref().unwrap_or(message);
+        let (asked, is_from_client) = (ScheduleHeaders::of(current.headers()), self.sending.origin == Origin::Client);
+        let heeded = Delays { options: is_first && is_from_client, x_delay: exchange.honours_x_delay() };
+        if heeded.options
+            && let Some(id) = asked.cancelled_id()?
+        {
+            self.route.extras_mut().is_cancellation = true;
+            self.displace(exchange, id, None)?;
+            return Ok(true);
+        }
+        if let Some(deduplication) = exchange.deduplication()
+            && !strings(message.notes().get(note::CAME_BY)).any(|name| name == exchange.spec().name.as_bytes())
+        {
+            match self.novelty(deduplication, Destination::Exchange(exchange.id()))? {
+                Novelty::Duplicate => return Ok(true),
+                Novelty::New(key, entry) => self.scratch.exchange_ids.push((key, entry)),
+                Novelty::NoId => {}
+            }
+        }
+        let delay = asked.delay(heeded, now).or_else(|error| if is_from_client { Err(error) } else { Ok(None) })?;
+        let may_be_named = is_from_client && (is_first || delay.is_some());
+        let key = match if may_be_named { asked.id()? } else { None } {
+            Some(id) => Some(self.displace(exchange, id, Some(message.routing_key()))?),
+            None => None,
+        };
+        let Some(delay) = delay else { return Ok(false) };
+        *self.steps += 2 + self.sending.body_bytes / 1024;
+        if delay.due <= now {
+            self.route.extras_mut().message = Some(delay.spend(current));
+            return Ok(false);
+        }
+        let planned = self.network.uncommitted.and_then(|uncommitted| uncommitted.next_sequence(exchange.id()));
+        let timer = schedule::timer(delay.due, planned.unwrap_or(exchange.schedule().next_sequence()));
+        let extras = self.route.extras_mut();
+        extras.holds.push((exchange.id(), timer, delay.spend(current)));
+        extras
+            .keys
+            .extend(key.map(|key| (key, ScheduleEntry { timer, routing_key: message.routing_key() }.to_entry())));
+        Ok(true)
+    }
+
+    /// Cancels the pending message with this id, if there is one. A replacement must have its `routing_key`.
+    fn displace(&mut self, exchange: &Exchange, id: &str, routing_key: Option<&[u8]>) -> Result<Key, Error> {
+        let key = Key::schedule(exchange.id(), id.as_bytes());
+        let entry = self.look_up(&key)?.and_then(ScheduleEntry::from_entry);
+        if let Some(pending) = entry.filter(|entry| self.is_pending(exchange, entry.timer)) {
+            if routing_key.is_some_and(|routing_key| routing_key != pending.routing_key) {
+                let theirs = String::from_utf8_lossy(pending.routing_key);
+                refuse!(
+                    PreconditionFailed,
+                    "{SCHEDULE_ID} '{id}' is pending with another routing key, '{theirs}'; cancel \
+                     that message or use another id"
+                );
+            }
+            self.route.extras_mut().cancels.push((exchange.id(), pending.timer));
+        } else if exchange.schedule().is_behind(self.network.now) {
+            // It has come too late, and the id's message may still wait to be released.
+            self.route.extras_mut().keys.push((key.clone(), KeyEntry::erased(self.network.now)));
+        }
+        Ok(key)
+    }
+
+    fn is_pending(&self, exchange: &Exchange, timer: TimerKey) -> bool {
+        let schedule = exchange.schedule();
+        let Some(uncommitted) = self.network.uncommitted else { return schedule.is_pending(timer) };
+        let planned = schedule.next_sequence()..uncommitted.next_sequence(exchange.id()).unwrap_or(0);
+        (schedule.is_pending(timer) || planned.contains(&timer.sequence))
+            && !uncommitted.has_cancelled(exchange.id(), timer.sequence)
+    }
+
+    /// The entry under a key. One that is not in memory is noted as needed, and counts as absent.
+    fn look_up(&mut self, key: &Key) -> Result<Option<&'a KeyEntry>, Error> {
+        let Network { keys, waiter, uncommitted, now, .. } = *self.network;
+        *self.steps += 2 + key.len() as u64 / 256;
+        if let Some(entry) = uncommitted.and_then(|uncommitted| uncommitted.key(key)) {
+            return Ok(Some(entry).filter(|entry| entry.expires > now));
+        }
+        match keys.get(waiter, key, now) {
+            Lookup::Known(entry) => return Ok(entry),
+            Lookup::Reading(lookup) => self.needs.lookup = self.needs.lookup.max(Some(lookup)),
+            Lookup::Unknown => self.needs.keys.push(key.clone()),
+            Lookup::Unreadable(reason) => return Err(KeyCache::unreadable(reason)),
+        }
+        Ok(None)
+    }
+
+    /// Whether a queue or an exchange has seen the message. The broker's own moves are never refused for their ids.
+    fn novelty(&mut self, deduplication: Deduplication, place: Destination) -> Result<Novelty, Error> {
+        let seen = deduplication.key(place.number(), self.sending.message).and_then(|key| match key {
+            Some(key) => Ok(Some((self.look_up(&key)?.is_some(), key))),
+            None => Ok(None),
+        });
+        match seen {
+            Ok(Some((true, _))) => {
+                self.route.extras_mut().duplicates.push(place);
+                Ok(Novelty::Duplicate)
+            }
+            Ok(Some((false, key))) => {
+                let expires = self.network.now.after(deduplication.ttl_ms);
+                Ok(Novelty::New(key, KeyEntry { value: Vec::new(), expires }))
+            }
+            Err(error) if self.sending.origin == Origin::Client => Err(error),
+            Ok(None) | Err(_) => Ok(Novelty::NoId),
+        }
+    }
+
+    /// Asks each queue that was reached whether it takes the message, given how following the bindings has ended.
+    pub(super) fn finish(mut self, followed: Result<(), Error>) -> Result<Plan, CommandError> {
+        let admitted = followed.map_err(CommandError::from).and_then(|()| self.admit_to_queues());
+        // A refusal may rest on an id that was only taken to be new.
+        if !self.needs.is_empty() {
+            return Ok(Plan::Needs(self.needs));
+        }
+        admitted?;
+        if !self.scratch.exchange_ids.is_empty() && self.route.leads_somewhere() && self.route.full().is_empty() {
+            self.route.extras_mut().keys.append(&mut self.scratch.exchange_ids);
+            self.route.awaits_sync = true;
+        }
+        Ok(Plan::Route(self.route))
+    }
+
+    fn admit_to_queues(&mut self) -> Result<(), CommandError> {
+        let (mut index, mut has_met_limit) = (0, false);
+        self.route.queues.reserve_exact(self.scratch.reached.len());
+        while let Some(&id) = self.scratch.reached.get(index) {
+            index += 1;
+            let Some(queue) = self.network.queues.get(id) else { continue };
+            has_met_limit |= queue.may_refuse();
+            if self.sending.origin == Origin::Probe || !(queue.may_refuse() || self.sending.message.may_have_id()) {
+                self.route.queues.push(id);
+            } else {
+                self.admit_to(queue)?;
+            }
+        }
+        self.scratch.has_met_limit = has_met_limit;
+        Ok(())
+    }
+
+    /// Leaves out a queue that has seen the message, or to which it would come back in a cycle.
+    fn admit_to(&mut self, queue: &Queue) -> Result<(), CommandError> {
+        let (Sending { message, origin, body_bytes, .. }, id, name) = (self.sending, queue.id(), &queue.spec().name);
+        if origin == Origin::DeadLetter && closes_cycle(message, name) {
+            self.route.extras_mut().is_cycle = true;
+            return Ok(());
+        }
+        let novelty = match queue.deduplication().filter(|_| died_in(message.notes()).get(name).is_none()) {
+            Some(deduplication) => self.novelty(deduplication, Destination::Queue(id))?,
+            None => Novelty::NoId,
+        };
+        if let Novelty::Duplicate = novelty {
+            return Ok(());
+        }
+        let (count, bytes) = self.network.uncommitted.map_or((0, 0), |uncommitted| uncommitted.load(id));
+        match queue.admission(count + 1, bytes + body_bytes)? {
+            Admission::Accept => {
+                self.route.queues.push(id);
+                if let Novelty::New(key, entry) = novelty {
+                    self.route.extras_mut().keys.push((key, entry));
+                    self.route.awaits_sync = true;
+                }
+            }
+            refusal => self.route.extras_mut().full.push((id, refusal)),
+        }
+        Ok(())
+    }
+}
+
+/// What a message's id says of it.
+enum Novelty {
+    NoId,
+    Duplicate,
+    /// With what to remember if it is accepted.
+    New(Key, KeyEntry),
+}

@@ -1,0 +1,92 @@
+//! What a connection's closed channels had, and its exclusive queues once it has gone. All that goes in slices.
+
+use std::collections::VecDeque;
+
+use slab::Slab;
+
+use super::Consumer;
+use super::unacked::{Pending, Unacked};
+use crate::agenda::Task;
+use crate::hub::Hub;
+use crate::ids::{ConnectionId, ConsumerId, QueueId};
+use crate::storage::record::Change;
+use crate::wait::Wait;
+
+pub(crate) struct Leftovers {
+    connection: ConnectionId,
+    /// They are yet to leave their queues.
+    consumers: VecDeque<(QueueId, ConsumerId)>,
+    /// Whether its exclusive queues are yet to be deleted.
+    has_left: bool,
+    /// The deliveries of each channel, with those who held them.
+    deliveries: VecDeque<(Unacked, Slab<Consumer>)>,
+}
+
+impl Leftovers {
+    pub(super) fn new(connection: ConnectionId) -> Self {
+        Self { connection, consumers: VecDeque::new(), has_left: false, deliveries: VecDeque::new() }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.consumers.is_empty() && !self.has_left && self.deliveries.is_empty()
+    }
+
+    /// Takes over from a channel that has closed. Its queues deliver nothing until its messages are back.
+    pub(super) fn add_channel(&mut self, channel: u16, unacked: Unacked, consumers: Slab<Consumer>, hub: &mut Hub) {
+        let mut holds_any = false;
+        hub.context.steps += consumers.len() as u64 / 4;
+        for (index, consumer) in &consumers {
+            if consumer.is_subscribed() {
+                let id =
+                    ConsumerId { serial: consumer.serial, connection: self.connection, channel, index: index as u32 };
+                self.consumers.push_back((consumer.queue, id));
+            }
+            if consumer.unacked > 0
+                && let Some(queue) = hub.queues.get_mut(consumer.queue)
+            {
+                queue.expect_back(consumer.unacked);
+                holds_any = true;
+            }
+        }
+        if holds_any {
+            self.deliveries.push_back((unacked, consumers));
+        }
+    }
+
+    /// The connection has ended, and its exclusive queues go with it.
+    pub(super) fn add_exclusive_queues(&mut self) {
+        self.has_left = true;
+    }
+
+    /// Goes on until the slice is over, and puts the rest on the agenda.
+    pub(crate) fn clean_up(&mut self, hub: &mut Hub) {
+        while !self.is_empty() {
+            if hub.context.slice_is_over() {
+                return hub.context.agenda.soon(Task::CleanUp(self.connection));
+            }
+            hub.context.steps += 1;
+            self.clean_up_one(hub);
+        }
+        self.consumers.shrink_to_fit();
+        hub.context.wake(Wait::CleanUp(self.connection));
+    }
+
+    fn clean_up_one(&mut self, hub: &mut Hub) {
+        if let Some((queue, consumer)) = self.consumers.pop_front() {
+            hub.remove_consumer(queue, consumer);
+        } else if self.has_left {
+            match hub.queues.first_owned_by(self.connection) {
+                Some(queue) => hub.change(Change::Queue(queue, None)),
+                None => self.has_left = false,
+            }
+        } else if let Some((unacked, consumers)) = self.deliveries.front_mut()
+            && let Some(Pending { holder, bytes, position, .. }) = unacked.take_first()
+        {
+            if let Some(queue) = consumers.get(holder as usize).and_then(|holder| hub.queues.get_mut(holder.queue)) {
+                queue.take_back(position, bytes, &mut hub.context);
+            }
+        } else {
+            self.deliveries.pop_front();
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! What has changed since the last checkpoint, so that the next one costs no more than that.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::mem;
+use std::sync::Arc;
+
+use super::record::{Change, Record, StateKey};
+use crate::ids::SeriesId;
+use crate::routing::Destination;
+
+/// Cutting a checkpoint is one step, so one is called for before there is more than this to cut.
+const MAX_CHANGES: usize = 32 << 10;
+
+/// The changes between two cuts.
+#[derive(Clone, Default)]
+pub(crate) struct ChangeSet {
+    /// The new value under each key of the state, or `None` if it is gone.
+    pub(crate) entries: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
+    /// The queues whose lanes have changed, and the exchanges whose schedules have.
+    pub(crate) contents: Vec<Destination>,
+    pub(crate) dropped_series: Vec<SeriesId>,
+    /// The deleted queues and exchanges that may have ids.
+    pub(crate) dropped_scopes: Vec<u64>,
+}
+
+#[derive(Default)]
+pub(crate) struct Changes {
+    open: ChangeSet,
+    /// Those of the checkpoint that is being written.
+    frozen: Arc<ChangeSet>,
+    /// Whether the store has a checkpoint that these changes build on. If not, they are the whole broker.
+    has_base: bool,
+}
+
+impl Changes {
+    pub(crate) fn record(&mut self, change: &Change) {
+        let (key, exists) = change.state_key();
+        let mut value = Vec::new();
+        if exists {
+            Record::Changed(Cow::Borrowed(change)).append_to(&mut value);
+        }
+        self.open.entries.insert(key.to_bytes(), exists.then_some(value));
+    }
+
+    pub(crate) fn delete(&mut self, key: &StateKey<'_>) {
+        self.delete_encoded(key.to_bytes());
+    }
+
+    pub(crate) fn delete_encoded(&mut self, key: Vec<u8>) {
+        self.open.entries.insert(key, None);
+    }
+
+    /// The owner keeps a flag, so that it is listed once.
+    pub(crate) fn list_contents(&mut self, owner: Destination) {
+        self.open.contents.push(owner);
+    }
+
+    /// The owner has been deleted, with these series.
+    pub(crate) fn drop_contents(&mut self, owner: Destination, series: impl IntoIterator<Item = SeriesId>) {
+        self.delete(&StateKey::Contents(owner));
+        self.open.dropped_series.extend(series);
+        self.drop_scope(owner);
+    }
+
+    pub(crate) fn drop_scope(&mut self, owner: Destination) {
+        self.open.dropped_scopes.push(owner.number());
+    }
+
+    #[inline]
+    pub(crate) fn are_many(&self) -> bool {
+        self.open.entries.len() + self.open.contents.len() >= MAX_CHANGES
+    }
+
+    pub(crate) fn has_base(&self) -> bool {
+        self.has_base
+    }
+
+    pub(crate) fn set_has_base(&mut self, has_base: bool) {
+        self.has_base = has_base;
+    }
+
+    /// Sets the changes aside for a checkpoint.
+    pub(crate) fn freeze(&mut self) -> Arc<ChangeSet> {
+        self.open.contents.sort_unstable();
+        self.open.contents.dedup();
+        self.frozen = Arc::new(mem::take(&mut self.open));
+        self.frozen.clone()
+    }
+
+    /// The checkpoint is on disk. Returns what was frozen.
+    pub(crate) fn checkpoint_written(&mut self) -> Arc<ChangeSet> {
+        self.has_base = true;
+        mem::take(&mut self.frozen)
+    }
+
+    /// The checkpoint has failed, so the next one has its changes too. Returns whose contents it had.
+    pub(crate) fn thaw(&mut self) -> Vec<Destination> {
+        let mut frozen = Arc::unwrap_or_clone(mem::take(&mut self.frozen));
+        frozen.entries.append(&mut self.open.entries);
+        self.open.entries = frozen.entries;
+        self.open.dropped_series.append(&mut frozen.dropped_series);
+        self.open.dropped_scopes.append(&mut frozen.dropped_scopes);
+        frozen.contents
+    }
+}

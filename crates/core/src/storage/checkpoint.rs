@@ -1,0 +1,128 @@
+//! Cutting a checkpoint, and carrying on once it has been written or has failed.
+
+use std::iter;
+
+use super::record::{Record, StateKey};
+use super::{Checkpoint, Coverage, Frozen, SeriesCut};
+use crate::agenda::Task;
+use crate::hub::Hub;
+use crate::routing::Destination;
+
+/// Less garbage than this is not worth a checkpoint.
+const WORTH_RECLAIMING_BYTES: u64 = 1 << 20;
+
+/// Whether memory is filling with what only a checkpoint can move to disk.
+#[inline]
+pub(crate) fn is_needed(Hub { context, .. }: &Hub) -> bool {
+    context.memory.fresh_bytes() >= context.options.fresh_budget_bytes / 4 * 3 || context.changes.are_many()
+}
+
+/// Whether a checkpoint would let the store free space.
+pub(crate) fn would_free_space(Hub { context, keys, .. }: &Hub) -> bool {
+    context.memory.garbage_bytes() >= WORTH_RECLAIMING_BYTES || keys.may_hold_garbage(context.now.wall)
+}
+
+/// Has the next checkpoint hold the whole broker, and build on none.
+pub(crate) fn list_everything(hub: &mut Hub) {
+    let definitions: Vec<_> = hub.definitions().filter(|change| change.is_lasting(&hub.queues)).collect();
+    let Hub { topology, queues, context, .. } = hub;
+    context.changes.set_has_base(false);
+    for change in &definitions {
+        context.changes.record(change);
+    }
+    for queue in queues.iter_mut() {
+        queue.backlog_mut().note_change(context);
+    }
+    for id in topology.ids() {
+        if let Some(exchange) = topology.get_mut(id) {
+            exchange.schedule_mut().note_change(context);
+        }
+    }
+}
+
+pub(crate) fn cut(hub: &mut Hub) -> Checkpoint {
+    let Hub { topology, queues, keys, ids, context, .. } = hub;
+    let changes = context.changes.freeze();
+    let (mut contents, mut series) = (Vec::with_capacity(changes.contents.len()), Vec::new());
+    for owner in &changes.contents {
+        let mut records = Vec::new();
+        match *owner {
+            Destination::Queue(id) if let Some(queue) = queues.get_mut(id) => {
+                queue.backlog_mut().freeze(&mut records, &mut series);
+            }
+            Destination::Exchange(id) if let Some(exchange) = topology.get_mut(id) => {
+                series.push(exchange.schedule_mut().freeze(&mut records));
+            }
+            _ => continue,
+        }
+        contents.push((*owner, records));
+    }
+    series.extend(changes.dropped_series.iter().copied().map(SeriesCut::gone));
+    series.sort_by_key(|series| series.id);
+    series.dedup_by_key(|series| series.id);
+
+    let mut counters = Vec::new();
+    for record in [Record::Format2, ids.record(), Record::KeysStored { until: keys.written_until() }] {
+        record.append_to(&mut counters);
+    }
+    let coverage = if context.changes.has_base() {
+        Coverage::Changes { dropped_scopes: changes.dropped_scopes.clone() }
+    } else {
+        let (queues, exchanges) = (queues.ids().into_iter().map(|id| id.0), topology.ids().into_iter().map(|id| id.0));
+        let mut live_scopes: Vec<u64> = queues.chain(exchanges).collect();
+        live_scopes.sort_unstable();
+        Coverage::Everything { live_scopes }
+    };
+    // Put together on the checkpoint's thread, when it first asks.
+    let state = iter::once_with(move || {
+        let mut entries = changes.entries.clone();
+        entries.insert(StateKey::Counters.to_bytes(), Some(counters));
+        for (owner, records) in contents {
+            entries.insert(StateKey::Contents(owner).to_bytes(), Some(records));
+        }
+        entries
+    });
+    context.memory.cut();
+    context.wake_for_room();
+    let at = context.now.wall;
+    Checkpoint { at, state: Box::new(state.flatten()), series, keys: keys.freeze(at), coverage }
+}
+
+/// The last cut is on disk.
+pub(crate) fn written(hub: &mut Hub) -> Frozen {
+    let Hub { topology, queues, keys, context, .. } = hub;
+    let changes = context.changes.checkpoint_written();
+    let mut frozen = vec![keys.checkpoint_written()];
+    for owner in &changes.contents {
+        match *owner {
+            // Timers that are now on disk alone have to be read before they are due.
+            Destination::Queue(id) if let Some(queue) = queues.get_mut(id) => {
+                if queue.backlog_mut().checkpoint_written(&mut frozen) {
+                    context.agenda.soon(Task::Serve(id));
+                }
+            }
+            Destination::Exchange(id) if let Some(exchange) = topology.get_mut(id) => {
+                exchange.schedule_mut().checkpoint_written(&mut frozen, context);
+            }
+            _ => {}
+        }
+    }
+    frozen.push(changes);
+    frozen
+}
+
+/// The last cut could not be written, so what it had frozen waits for the next.
+pub(crate) fn failed(hub: &mut Hub) {
+    let Hub { topology, queues, keys, context, .. } = hub;
+    keys.thaw(&mut context.memory);
+    for owner in context.changes.thaw() {
+        match owner {
+            Destination::Queue(id) if let Some(queue) = queues.get_mut(id) => queue.backlog_mut().thaw(context),
+            Destination::Exchange(id) if let Some(exchange) = topology.get_mut(id) => {
+                exchange.schedule_mut().thaw(context);
+            }
+            _ => {}
+        }
+    }
+    context.memory.add_garbage(u64::MAX);
+}
