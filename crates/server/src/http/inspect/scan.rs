@@ -74,20 +74,6 @@ impl Scan {
         Ok(self.ahead.front().map(|found| found.seen.position.0.to_string()))
     }
 
-    /// Skips to a position. Those that are sought must come in queue order.
-    pub(super) fn seek(&mut self, position: Position) {
-        while self.ahead.pop_front_if(|found| found.seen.position.queue_order() < position.queue_order()).is_some() {}
-        if self.ahead.is_empty() {
-            self.from = position;
-        }
-    }
-
-    /// The next message, which stays the next.
-    pub(super) async fn peek(&mut self) -> Result<Option<&Found>, Problem> {
-        self.fill().await?;
-        Ok(self.ahead.front())
-    }
-
     pub(super) async fn next(&mut self) -> Result<Option<Found>, Problem> {
         self.fill().await?;
         let found = self.ahead.pop_front();
