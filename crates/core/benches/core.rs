@@ -77,7 +77,7 @@ impl Rig {
             self.broker.work();
             self.broker.take_batch(&mut self.batch);
             self.broker.take_woken().for_each(drop);
-            sent += self.broker.take_output(self.id).0.len();
+            sent += self.broker.take_outgoing(self.id).0.len();
         }
         sent
     }

@@ -271,7 +271,8 @@ impl Broker {
     /// What the broker needs from the store.
     #[deprecated(note = "use take_read")]
     pub fn take_reads(&mut self) -> impl Iterator<Item = Read> {
-        self.hub_mut().context.reads.drain(..).map(Read::from)
+        let context = &mut self.hub_mut().context;
+        context.schedule_reads.drain(..).chain(context.reads.drain(..)).map(Read::from)
     }
 
     /// The store has answered.

@@ -43,6 +43,8 @@ pub(crate) struct Context {
     pub(crate) waiters: Waiters,
     /// Reads that the engine has yet to pick up.
     pub(crate) reads: VecDeque<ReadRequest>,
+    /// The same for scheduled messages.
+    pub(crate) schedule_reads: VecDeque<ReadRequest>,
     pub(crate) notices: VecDeque<Notice>,
     /// Connections that have something to send, or a reason to try again.
     pub(crate) woken: Vec<ConnectionId>,
@@ -70,6 +72,7 @@ impl Context {
             budget: MemoryBudget::new(limits.memory_budget_bytes),
             waiters: Waiters::default(),
             reads: VecDeque::new(),
+            schedule_reads: VecDeque::new(),
             notices: VecDeque::new(),
             woken: Vec::new(),
             woken_requests: Vec::new(),

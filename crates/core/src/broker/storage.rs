@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::Broker;
+use crate::context::Context;
 use crate::hub::Hub;
 use crate::options::{Limits, Options};
 use crate::storage::{
@@ -91,14 +92,18 @@ impl Broker {
     #[doc(hidden)]
     #[inline]
     pub fn has_reads(&self) -> bool {
-        !self.hub.context.reads.is_empty() && self.hub.context.memory.may_read()
+        let Context { reads, schedule_reads, memory, .. } = &self.hub.context;
+        (!reads.is_empty() && memory.may_read()) || (!schedule_reads.is_empty() && memory.may_read_scheduled())
     }
 
     /// The next thing that the broker needs from the store. [Finish](Self::finish_read) each, in any order.
     #[doc(hidden)]
     pub fn take_read(&mut self) -> Option<ReadRequest> {
-        let may_read = self.has_reads();
-        self.hub.context.reads.pop_front_if(|_| may_read)
+        let Context { reads, schedule_reads, memory, .. } = &mut self.hub.context;
+        // A timer has to be on time, and the room for its message keeps these reads from starving the others.
+        schedule_reads
+            .pop_front_if(|_| memory.may_read_scheduled())
+            .or_else(|| reads.pop_front_if(|_| memory.may_read()))
     }
 
     /// The store has answered.

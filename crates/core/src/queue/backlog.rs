@@ -310,8 +310,8 @@ impl Backlog {
     }
 
     /// The checkpoint is on disk. Returns whether timers have gone there.
-    pub(crate) fn checkpoint_written(&mut self, frozen: &mut Frozen) -> bool {
-        self.lanes.iter_mut().fold(false, |had_timers, lane| lane.checkpoint_written(frozen) | had_timers)
+    pub(crate) fn checkpoint_written(&mut self, frozen: &mut Frozen, context: &mut Context) -> bool {
+        self.lanes.iter_mut().fold(false, |had_timers, lane| lane.checkpoint_written(frozen, context) | had_timers)
     }
 
     pub(crate) fn thaw(&mut self, context: &mut Context) {

@@ -416,7 +416,7 @@ impl Lane {
     /// The earlier of the head's deadline and the first timer, if that has come.
     #[inline]
     pub(super) fn due(&mut self, ttl_ms: Option<u64>, context: &mut Context) -> Result<Option<(Timestamp, Due)>, Wait> {
-        let timer = self.timeline.as_mut().map_or(Ok(None), |timeline| timeline.due(self.series, context));
+        let timer = self.timeline.as_mut().map_or(Ok(None), |timeline| timeline.due(self.series, false, context));
         let head = self.head(context)?.map(|head| (head.deadline(ttl_ms), Due::Head(head)));
         let timer = timer?.map(|key| (key.due, Due::Timer(key)));
         Ok(timer.into_iter().chain(head).filter(|(at, _)| *at <= context.now.wall).min_by_key(|(at, _)| *at))

@@ -158,7 +158,7 @@ impl Schedule {
 
     /// The earliest message if it is due. Otherwise the exchange is put on the agenda for when it will be.
     pub(crate) fn due(&mut self, context: &mut Context) -> Result<Option<(TimerKey, Message)>, Wait> {
-        while let Some(timer) = self.timeline.due(self.exchange.series(), context)? {
+        while let Some(timer) = self.timeline.due(self.exchange.series(), true, context)? {
             match self.timeline.message(timer).filter(|_| self.is_pending(timer)) {
                 Some(message) => return Ok(Some((timer, message.clone()))),
                 None if context.slice_is_over() => return Err(Wait::Slice),
@@ -176,8 +176,14 @@ impl Schedule {
     }
 
     /// Takes in the answer to a read that began in `epoch`.
-    pub(crate) fn timers_loaded(&mut self, epoch: u64, timers: Vec<Timer>, next: Option<TimerKey>, now: Timestamp) {
-        self.timeline.loaded(epoch, timers, next, now);
+    pub(crate) fn timers_loaded(
+        &mut self,
+        epoch: u64,
+        timers: Vec<Timer>,
+        next: Option<TimerKey>,
+        context: &mut Context,
+    ) {
+        self.timeline.loaded(epoch, timers, next, context);
     }
 
     /// Some of its messages cannot be read.
@@ -223,7 +229,7 @@ impl Schedule {
 
     /// The checkpoint is on disk.
     pub(crate) fn checkpoint_written(&mut self, frozen: &mut Frozen, context: &mut Context) {
-        if let Some(timers) = self.timeline.checkpoint_written() {
+        if let Some(timers) = self.timeline.checkpoint_written(&mut context.memory) {
             frozen.push(timers);
             context.agenda.soon(Task::Release(self.exchange));
         }

@@ -97,7 +97,8 @@ pub(crate) fn written(hub: &mut Hub) -> Frozen {
         match *owner {
             // Timers that are now on disk alone have to be read before they are due.
             Destination::Queue(id) if let Some(queue) = queues.get_mut(id) => {
-                if queue.backlog_mut().checkpoint_written(&mut frozen) {
+                let had_timers = queue.backlog_mut().checkpoint_written(&mut frozen, context);
+                if had_timers {
                     context.agenda.soon(Task::Serve(id));
                 }
             }

@@ -19,6 +19,8 @@ pub(crate) struct Memory {
     /// Roughly what has left since the last cut and is still on disk.
     garbage_bytes: u64,
     cold_bytes: usize,
+    /// Scheduled messages that have been read back. They have a budget of the same size, and leave when they are due.
+    near_bytes: usize,
     cold_budget_bytes: usize,
     /// The lanes that have read from disk, each once, those that began first in front.
     cold_lanes: VecDeque<SeriesId>,
@@ -83,6 +85,20 @@ impl Memory {
     #[inline]
     pub(super) fn free_cold(&mut self, bytes: usize) {
         self.cold_bytes -= bytes;
+    }
+
+    pub(super) fn add_near(&mut self, bytes: usize) {
+        self.near_bytes += bytes;
+    }
+
+    pub(super) fn free_near(&mut self, bytes: usize) {
+        self.near_bytes -= bytes;
+    }
+
+    /// Whether more scheduled messages may be read.
+    #[inline]
+    pub(crate) fn may_read_scheduled(&self) -> bool {
+        self.near_bytes <= self.cold_budget_bytes
     }
 
     pub(super) fn list_cold(&mut self, series: SeriesId) {

@@ -97,13 +97,16 @@ pub enum Answer {
     Damaged(String),
 }
 
+/// A key of the state, and its records.
+type StateEntry = (Vec<u8>, Option<Vec<u8>>);
+
 /// What has changed between the last checkpoint and one point of the journal.
 #[doc(hidden)]
 pub struct Checkpoint {
     /// When it was cut.
     pub at: Timestamp,
     /// By ascending key, records for [`Recovering::restore`](crate::Recovering::restore), or `None` to delete the key.
-    pub state: Box<dyn Iterator<Item = (Vec<u8>, Option<Vec<u8>>)> + Send>,
+    pub state: Box<dyn Iterator<Item = StateEntry> + Send>,
     /// By ascending id. One without live positions is gone.
     pub series: Vec<SeriesCut>,
     /// The keys written since the last checkpoint.

@@ -45,7 +45,7 @@ fn load_into_queue(queue: &mut Queue, series: SeriesId, read: &ReadRequest, answ
     match (read, answer) {
         (ReadRequest::Items { ranges, .. }, Answer::Items(items)) => queue.items_loaded(series, ranges, items, context),
         (ReadRequest::Timers { epoch, .. }, Answer::Timers(timers, next)) => {
-            queue.backlog_mut().lane(series.lane()).timers_loaded(*epoch, timers, next, context.now.wall);
+            queue.backlog_mut().lane(series.lane()).timers_loaded(*epoch, timers, next, context);
         }
         (_, answer) => queue.set_fault(reason_of(answer)),
     }
@@ -56,7 +56,7 @@ fn load_into_queue(queue: &mut Queue, series: SeriesId, read: &ReadRequest, answ
 fn load_into_schedule(exchange: &mut Exchange, read: &ReadRequest, answer: Answer, context: &mut Context) {
     match (read, answer) {
         (ReadRequest::Timers { epoch, .. }, Answer::Timers(timers, next)) => {
-            exchange.schedule_mut().timers_loaded(*epoch, timers, next, context.now.wall);
+            exchange.schedule_mut().timers_loaded(*epoch, timers, next, context);
         }
         (_, answer) => {
             let (name, reason) = (&exchange.spec().name, reason_of(answer));

@@ -17,6 +17,8 @@ const TIMER_BYTES: usize = 80;
 const READ_AHEAD_MS: u64 = 1000;
 const MIN_READ_BYTES: usize = 4 << 10;
 const MAX_READ_BYTES: usize = 128 << 10;
+/// A read brings only one large message, so the next is read while those before it are released.
+const LARGE_READ_AHEAD_BYTES: usize = 4 << 20;
 
 type Timers = BTreeMap<TimerKey, Option<Message>>;
 
@@ -28,6 +30,8 @@ pub(crate) struct Timeline {
     frozen: Option<Frozen>,
     /// Read back from disk, and all below `unread_from`.
     near: VecDeque<Timer>,
+    /// What their messages take.
+    near_bytes: usize,
     unread_from: Option<TimerKey>,
     read_bytes: usize,
     /// How many timers the last read kept.
@@ -64,14 +68,22 @@ impl Timeline {
         } else {
             memory.add_garbage((TIMER_BYTES + self.older_message(key).map_or(0, Message::footprint)) as u64);
         }
-        self.near.pop_front_if(|(first, _)| *first == key);
+        if let Some(timer) = self.near.pop_front_if(|(first, _)| *first == key) {
+            self.free_near(message_bytes(&timer), memory);
+        }
         if let Some(frozen) = self.frozen.as_mut().filter(|frozen| frozen.next == Some(key)) {
             frozen.next = frozen.timers.range((Bound::Excluded(key), Bound::Unbounded)).next().map(|(key, _)| *key);
         }
     }
 
+    fn free_near(&mut self, bytes: usize, memory: &mut Memory) {
+        self.near_bytes -= bytes;
+        memory.free_near(bytes);
+    }
+
     /// Drops every timer.
     pub(crate) fn clear(&mut self, memory: &mut Memory) {
+        memory.free_near(self.near_bytes);
         memory.free_fresh(self.fresh_bytes);
         if self.frozen.is_some() || self.stored_from().is_some() {
             memory.add_garbage(u64::MAX);
@@ -97,17 +109,19 @@ impl Timeline {
     }
 
     /// The earliest timer if it is due. It stays until it is [removed](Self::remove).
-    pub(crate) fn due(&mut self, series: SeriesId, context: &mut Context) -> Result<Option<TimerKey>, Wait> {
+    /// Timers that `have_messages` are read only while there is memory for them.
+    pub(crate) fn due(
+        &mut self,
+        series: SeriesId,
+        have_messages: bool,
+        context: &mut Context,
+    ) -> Result<Option<TimerKey>, Wait> {
         if let Some(from) = self.unread_from
             && self.read_at().is_some_and(|moment| moment <= context.now.wall)
         {
             self.read_bytes = (self.read_bytes * 2).clamp(MIN_READ_BYTES, MAX_READ_BYTES);
-            context.reads.push_back(ReadRequest::Timers {
-                series,
-                from,
-                max_bytes: self.read_bytes,
-                epoch: self.epoch,
-            });
+            let reads = if have_messages { &mut context.schedule_reads } else { &mut context.reads };
+            reads.push_back(ReadRequest::Timers { series, from, max_bytes: self.read_bytes, epoch: self.epoch });
             self.reading = true;
         }
         match self.first().filter(|key| key.due <= context.now.wall) {
@@ -118,7 +132,9 @@ impl Timeline {
 
     /// When the next read should begin.
     fn read_at(&self) -> Option<Timestamp> {
-        let from = self.unread_from.filter(|_| !self.reading && self.near.len() <= self.read_count / 2)?;
+        let has_few_large = self.read_count == 1 && (MAX_READ_BYTES..LARGE_READ_AHEAD_BYTES).contains(&self.near_bytes);
+        let runs_low = self.near.len() <= self.read_count / 2 || has_few_large;
+        let from = self.unread_from.filter(|_| !self.reading && runs_low)?;
         Some(Timestamp(from.due.0.saturating_sub(READ_AHEAD_MS)))
     }
 
@@ -149,19 +165,22 @@ impl Timeline {
     }
 
     /// Takes in the answer to a read that began in `epoch`.
-    pub(crate) fn loaded(&mut self, epoch: u64, mut timers: Vec<Timer>, next: Option<TimerKey>, now: Timestamp) {
+    pub(crate) fn loaded(&mut self, epoch: u64, mut timers: Vec<Timer>, next: Option<TimerKey>, context: &mut Context) {
         self.reading = false;
         if epoch != self.epoch {
             return;
         }
         // Far timers would sit in memory for long, in every one of many queues.
-        let keep = timers.partition_point(|(key, _)| key.due.0 <= now.0 + 2 * READ_AHEAD_MS);
+        let keep = timers.partition_point(|(key, _)| key.due.0 <= context.now.wall.0 + 2 * READ_AHEAD_MS);
         self.unread_from = timers.get(keep).map(|(key, _)| *key).or(next);
         if keep < timers.len() {
             self.read_bytes /= 4;
         }
         timers.truncate(keep);
         self.read_count = keep;
+        let bytes = timers.iter().map(message_bytes).sum();
+        self.near_bytes += bytes;
+        context.memory.add_near(bytes);
         self.near.extend(timers);
         self.near.shrink_to_fit();
     }
@@ -200,11 +219,12 @@ impl Timeline {
     }
 
     /// The checkpoint is on disk. Returns the frozen timers, so that they can be freed outside the lock.
-    pub(crate) fn checkpoint_written(&mut self) -> Option<Arc<dyn Send + Sync>> {
+    pub(crate) fn checkpoint_written(&mut self, memory: &mut Memory) -> Option<Arc<dyn Send + Sync>> {
         let Frozen { timers, next } = self.frozen.take()?;
         if let Some(next) = next {
             // Whatever lies beyond the first frozen timer has to be read again, merged with the others.
-            self.near.truncate(self.near.partition_point(|(key, _)| *key < next));
+            let dropped = self.near.split_off(self.near.partition_point(|(key, _)| *key < next));
+            self.free_near(dropped.iter().map(message_bytes).sum(), memory);
             self.unread_from = Some(self.unread_from.map_or(next, |from| from.min(next)));
             self.epoch += 1;
         }
@@ -214,9 +234,15 @@ impl Timeline {
     /// The checkpoint failed: what was frozen is fresh again.
     pub(crate) fn thaw(&mut self, memory: &mut Memory) {
         if let Some(Frozen { timers, next: Some(next) }) = self.frozen.take() {
-            timers.range(next..).for_each(|(key, message)| self.add(*key, message.clone(), memory));
+            for (key, message) in timers.range(next..) {
+                self.add(*key, message.clone(), memory);
+            }
         }
     }
+}
+
+fn message_bytes((_, message): &Timer) -> usize {
+    message.as_ref().map_or(0, Message::footprint)
 }
 
 fn footprint(message: &Option<Message>) -> usize {

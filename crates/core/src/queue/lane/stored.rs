@@ -12,7 +12,6 @@ use crate::invariants::{Checked, invariant};
 use crate::positions::{Numbers, Positions};
 use crate::storage::record::Record;
 use crate::storage::{Frozen, Item, MessageCache, SeriesCut, Timeline, Timer, TimerKey};
-use crate::time::Timestamp;
 
 /// Left free at each start, for the positions of messages that the journal never heard of.
 const RESTART_GAP: u64 = 1 << 24;
@@ -105,9 +104,9 @@ impl Lane {
     }
 
     /// The checkpoint is on disk. Returns whether timers have gone there, which must be read before they are due.
-    pub(in crate::queue) fn checkpoint_written(&mut self, frozen: &mut Frozen) -> bool {
+    pub(in crate::queue) fn checkpoint_written(&mut self, frozen: &mut Frozen, context: &mut Context) -> bool {
         frozen.extend(self.messages.checkpoint_written());
-        let timers = self.timeline.as_mut().and_then(|timeline| timeline.checkpoint_written());
+        let timers = self.timeline.as_mut().and_then(|timeline| timeline.checkpoint_written(&mut context.memory));
         let had_timers = timers.is_some();
         frozen.extend(timers);
         had_timers
@@ -157,9 +156,15 @@ impl Lane {
         }
     }
 
-    pub(crate) fn timers_loaded(&mut self, epoch: u64, timers: Vec<Timer>, next: Option<TimerKey>, now: Timestamp) {
+    pub(crate) fn timers_loaded(
+        &mut self,
+        epoch: u64,
+        timers: Vec<Timer>,
+        next: Option<TimerKey>,
+        context: &mut Context,
+    ) {
         if let Some(timeline) = &mut self.timeline {
-            timeline.loaded(epoch, timers, next, now);
+            timeline.loaded(epoch, timers, next, context);
         }
     }
 
