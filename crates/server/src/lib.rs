@@ -33,8 +33,8 @@ pub use self::forms::policies::takes_milliseconds;
 
 /// Runs the broker until it is told to stop.
 #[doc(hidden)]
-pub fn serve(config: config::Config, limits: config::Limits) -> anyhow::Result<()> {
-    server::serve(config, limits, start_http)
+pub fn serve(config: config::Config, limits: config::Limits, extras: config::Extras) -> anyhow::Result<()> {
+    server::serve(config, limits, extras, start_http)
 }
 
 /// The AMQP side and the HTTP side meet only here.

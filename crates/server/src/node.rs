@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::config::{Config, Limits};
+use crate::config::{Config, Extras, Limits};
 use crate::engine::Engine;
 use crate::listener::{Address, Admission};
 use crate::passwords::Passwords;
@@ -10,6 +10,8 @@ use crate::passwords::Passwords;
 pub(crate) struct Node {
     pub(crate) config: Config,
     pub(crate) limits: Limits,
+    #[allow(dead_code, reason = "the HTTP side reads these")]
+    pub(crate) extras: Extras,
     pub(crate) engine: Arc<Engine>,
     pub(crate) passwords: Passwords,
     pub(crate) addresses: Vec<Address>,

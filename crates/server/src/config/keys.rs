@@ -1,4 +1,4 @@
-//! Every key but those of listeners, and the field of [`Config`] or [`Limits`] that it sets.
+//! Every key but those of listeners, and the field of [`Config`], [`Limits`] or [`Extras`] that it sets.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::sheet::{Sheet, Source};
-use super::values::{FrameSize, Integer, InternalBackend, Name, Nothing, Share, Size, Value};
-use super::{AuthMechanism, Config, FirstStart, Limits, Log, Threshold, listener_keys};
+use super::values::{FrameSize, Integer, InternalBackend, Name, Nothing, Share, Size, UrlPath, Value};
+use super::{AuthMechanism, Config, Extras, FirstStart, Limits, Log, Threshold, listener_keys};
 
 type Millis = Integer<1, { u32::MAX as u64 }>;
 type Short = Integer<0, { u16::MAX as u64 }>;
@@ -73,6 +73,13 @@ pub(super) fn limits(sheet: &mut Sheet) -> Result<Limits> {
         total_memory_override: sheet.optional::<Size<1>>("total_memory_available_override_value")?.map(|size| size.0),
         transaction_cost_limit: sheet.get::<Cost>("transaction_cost_limit", Integer(default.transaction_cost_limit))?.0,
         memory_stall_timeout: Duration::from_millis(sheet.get::<Millis>("memory_stall_timeout", stall_ms)?.0),
+    })
+}
+
+pub(super) fn extras(sheet: &mut Sheet) -> Result<Extras> {
+    Ok(Extras {
+        path_prefix: sheet.optional("management.path_prefix")?.map(|UrlPath(path)| path).unwrap_or_default(),
+        return_per_object_metrics: sheet.get("prometheus.return_per_object_metrics", false)?,
     })
 }
 

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow};
 
 use super::sheet::{Setting, Sheet, Source};
 use super::values::Value;
-use super::{Config, Limits, keys, syntax, unknown};
+use super::{Config, Extras, Limits, keys, syntax, unknown};
 
 /// Collects settings. Each one given beats those given before it.
 #[derive(Default)]
@@ -80,15 +80,16 @@ impl Loader {
 
     /// Checks everything that was given.
     pub fn finish(self) -> Result<Loaded> {
-        Ok(self.finish_with_limits()?.0)
+        Ok(self.finish_all()?.0)
     }
 
     /// The same, with the settings that are not in [`Config`].
     #[doc(hidden)]
-    pub fn finish_with_limits(mut self) -> Result<(Loaded, Limits)> {
+    pub fn finish_all(mut self) -> Result<(Loaded, Limits, Extras)> {
         let config = keys::read(&mut self.sheet)?;
         let limits = keys::limits(&mut self.sheet)?;
+        let extras = keys::extras(&mut self.sheet)?;
         unknown::judge(&mut self.sheet)?;
-        Ok((Loaded { config, settings: self.sheet.settings, warnings: self.sheet.warnings }, limits))
+        Ok((Loaded { config, settings: self.sheet.settings, warnings: self.sheet.warnings }, limits, extras))
     }
 }

@@ -1,6 +1,7 @@
 //! The broker's settings as plain typed values, and their defaults. [`Loader`] reads them from files and flags.
 
 mod erlang;
+mod extras;
 mod keys;
 mod limits;
 mod listener_keys;
@@ -19,6 +20,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub use extras::Extras;
 pub use limits::Limits;
 pub use listeners::{Listeners, TlsOptions, TlsVersion};
 pub use loader::{Loaded, Loader};
@@ -26,7 +28,7 @@ pub use secret::Secret;
 pub use sheet::{Setting, Source};
 pub use sizes::Threshold;
 
-/// What `weirmq serve` can be told, besides its [`Limits`]. [`Config::default`] is a broker started with no flags.
+/// What `weirmq serve` can be told, besides its [`Limits`] and [`Extras`]. The default is a broker without flags.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     /// Where messages and definitions are stored.

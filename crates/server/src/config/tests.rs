@@ -14,6 +14,10 @@ fn load(text: &str) -> Loaded {
     loader(text).and_then(Loader::finish).unwrap()
 }
 
+fn extras(text: &str) -> Extras {
+    loader(text).and_then(Loader::finish_all).unwrap().2
+}
+
 fn error(text: &str) -> String {
     format!("{:#}", loader(text).and_then(Loader::finish).unwrap_err())
 }
@@ -294,7 +298,7 @@ fn flags_beat_the_file() {
 
 #[test]
 fn the_limits_on_memory_are_read_and_must_be_positive() {
-    let limits = |text| loader(text).and_then(Loader::finish_with_limits).unwrap().1;
+    let limits = |text| loader(text).and_then(Loader::finish_all).unwrap().1;
     let values = |limits: Limits| {
         (limits.total_memory_override, limits.transaction_cost_limit, limits.memory_stall_timeout.as_millis())
     };
@@ -304,4 +308,20 @@ fn the_limits_on_memory_are_read_and_must_be_positive() {
     for key in ["total_memory_available_override_value", "transaction_cost_limit", "memory_stall_timeout"] {
         assert!(error(&format!("{key} = 0")).contains(key));
     }
+}
+
+#[test]
+fn a_path_prefix_gets_one_slash_before_each_segment() {
+    for (given, prefix) in [("/mq", "/mq"), ("mq/", "/mq"), ("/ops//mq-1/", "/ops/mq-1"), ("/", ""), ("''", "")] {
+        assert_eq!(extras(&format!("management.path_prefix = {given}")).path_prefix, prefix);
+    }
+    for given in ["/a/../b", "/{name}", "/a b", "https://example.com/mq"] {
+        assert!(error(&format!("management.path_prefix = {given}")).contains("a path such as /mq"), "{given}");
+    }
+}
+
+#[test]
+fn metrics_are_per_object_only_on_request() {
+    assert_eq!(extras(""), Extras::default());
+    assert!(extras("prometheus.return_per_object_metrics = true").return_per_object_metrics);
 }

@@ -185,6 +185,26 @@ impl Value for Name {
     }
 }
 
+/// The start of a URL's path: nothing, or segments that each follow a slash. They need no escaping in a URL or in HTML.
+pub(super) struct UrlPath(pub(super) String);
+
+impl Value for UrlPath {
+    fn parse(text: &str) -> Result<Self, String> {
+        let segments = text.split('/').filter(|segment| !segment.is_empty());
+        let is_plain = |segment: &str| {
+            !matches!(segment, "." | "..") && segment.chars().all(|c| c.is_ascii_alphanumeric() || "-._~".contains(c))
+        };
+        if text.len() > 255 || !segments.clone().all(is_plain) {
+            return Err("a path such as /mq, of at most 255 letters, digits and the signs / - . _ ~".to_owned());
+        }
+        Ok(Self(segments.flat_map(|segment| ["/", segment]).collect()))
+    }
+
+    fn show(&self) -> Option<String> {
+        self.0.show()
+    }
+}
+
 impl Value for PathBuf {
     fn parse(text: &str) -> Result<Self, String> {
         if text.is_empty() { Err("a path".to_owned()) } else { Ok(text.into()) }

@@ -20,7 +20,7 @@ use weirmq_store::{Disk, OsDisk};
 
 use self::gauges::Gauges;
 use self::runtimes::Runtimes;
-use crate::config::{Config, Limits, Threshold};
+use crate::config::{Config, Extras, Limits, Threshold};
 use crate::engine::{Engine, Environment, Options};
 use crate::listener::{Accepted, Address, Admission, Listener, Service};
 use crate::node::Node;
@@ -35,7 +35,7 @@ pub(crate) type HttpHandler = Arc<dyn Fn(Service, Accepted) + Send + Sync>;
 type StartHttp = fn(&Arc<Node>) -> HttpHandler;
 
 /// Runs the broker until it is told to stop. `start_http` is called once it has recovered.
-pub(crate) fn serve(mut config: Config, limits: Limits, start_http: StartHttp) -> Result<()> {
+pub(crate) fn serve(mut config: Config, limits: Limits, extras: Extras, start_http: StartHttp) -> Result<()> {
     let total_bytes = total_memory_bytes(&limits);
     let watermark_bytes = config.memory_high_watermark.bytes(total_bytes);
     config.memory_high_watermark = Threshold::Absolute(watermark_bytes);
@@ -43,13 +43,13 @@ pub(crate) fn serve(mut config: Config, limits: Limits, start_http: StartHttp) -
     memory::start_purging(watermark_bytes)?;
 
     let runtimes = Runtimes::start(None)?;
-    let result = runtimes.of(Service::Amqp).block_on(run(config, limits, &runtimes, start_http));
+    let result = runtimes.of(Service::Amqp).block_on(run(config, limits, extras, &runtimes, start_http));
     runtimes.shut_down();
     result
 }
 
-async fn run(config: Config, limits: Limits, runtimes: &Runtimes, start_http: StartHttp) -> Result<()> {
-    let (node, listeners) = recover(config, limits, |path| Ok(Arc::new(OsDisk::open(path)?)))?;
+async fn run(config: Config, limits: Limits, extras: Extras, runtimes: &Runtimes, start_http: StartHttp) -> Result<()> {
+    let (node, listeners) = recover(config, limits, extras, |path| Ok(Arc::new(OsDisk::open(path)?)))?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     tls::reload_on_hangup(node.addresses.iter().filter_map(|address| address.tls.clone()).collect())?;
     let mut accepting = accept(&node, listeners, runtimes, start_http)?;
@@ -80,6 +80,7 @@ async fn run(config: Config, limits: Limits, runtimes: &Runtimes, start_http: St
 fn recover(
     config: Config,
     limits: Limits,
+    extras: Extras,
     open_disk: impl FnOnce(&Path) -> Result<Arc<dyn Disk>>,
 ) -> Result<(Arc<Node>, Vec<Listener>)> {
     let admission = Admission::new(&config);
@@ -92,7 +93,10 @@ fn recover(
         Options { broker: setup::options(&config), limits: setup::limits(&config, &limits), ..Options::default() };
     let engine = Engine::start(environment, options, |hub, is_new| setup::prepare(hub, is_new, &config))?;
     let addresses: Vec<Address> = listeners.iter().map(|listener| listener.address.clone()).collect();
-    Ok((Arc::new(Node { config, limits, engine, passwords: Passwords::new(), addresses, admission }), listeners))
+    Ok((
+        Arc::new(Node { config, limits, extras, engine, passwords: Passwords::new(), addresses, admission }),
+        listeners,
+    ))
 }
 
 /// Lets clients in, until the returned tasks are ended.

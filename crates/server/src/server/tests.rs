@@ -36,12 +36,12 @@ impl Server {
         let (mut loader, source) = (Loader::default(), Source::Flag("--set"));
         loader.amqp_listen("127.0.0.1:0", source.clone());
         loader.http_listen("127.0.0.1:0", source).unwrap();
-        let (loaded, limits) = loader.finish_with_limits().unwrap();
+        let (loaded, limits, extras) = loader.finish_all().unwrap();
         let (mut config, directory) = (loaded.config, tempfile::tempdir().unwrap());
         config.data_dir = directory.path().to_owned();
 
         let (runtimes, freezer) = (Runtimes::start(NonZero::new(amqp_threads)).unwrap(), Freezer::default());
-        let (node, listeners) = recover(config, limits, |_| Ok(freezer.wrap(FakeDisk::new(1)))).unwrap();
+        let (node, listeners) = recover(config, limits, extras, |_| Ok(freezer.wrap(FakeDisk::new(1)))).unwrap();
         let accepting = accept(&node, listeners, &runtimes, crate::start_http).unwrap();
         Self { node, freezer, _accepting: accepting, _runtimes: runtimes, _directory: directory }
     }

@@ -24,8 +24,8 @@ pub(super) struct Options {
 }
 
 pub(super) fn run(options: &Options) -> Result<()> {
-    let (Loaded { config, warnings, .. }, limits) = options.flags.load()?;
+    let (Loaded { config, warnings, .. }, limits, extras) = options.flags.load()?;
     logging::init(config.log);
     warnings.iter().for_each(|warning| tracing::warn!("{}", safe(warning)));
-    weirmq_server::serve(config, limits)
+    weirmq_server::serve(config, limits, extras)
 }

@@ -6,7 +6,7 @@ use std::{env, fs};
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use serde_json::json;
-use weirmq_server::config::{Limits, Loaded, Loader, Source};
+use weirmq_server::config::{Extras, Limits, Loaded, Loader, Source};
 
 use super::output::{self, safe};
 
@@ -45,7 +45,7 @@ pub(super) struct Flags {
 
 impl Flags {
     /// Defaults, then files, then variables, then flags.
-    pub(super) fn load(&self) -> Result<(Loaded, Limits)> {
+    pub(super) fn load(&self) -> Result<(Loaded, Limits, Extras)> {
         let mut loader = Loader::default();
         self.config.iter().try_for_each(|path| loader.path(path))?;
         first_start_variables(&mut loader)?;
@@ -65,7 +65,7 @@ impl Flags {
             }
         }
         self.set.iter().try_for_each(|assignment| loader.assign(assignment, Source::Flag("--set")))?;
-        loader.finish_with_limits()
+        loader.finish_all()
     }
 }
 
@@ -106,7 +106,7 @@ pub(super) struct Options {
 }
 
 pub(super) fn run(options: &Options) -> Result<()> {
-    let (Loaded { settings, warnings, .. }, _) = options.flags.load()?;
+    let (Loaded { settings, warnings, .. }, ..) = options.flags.load()?;
     warnings.iter().for_each(|warning| output::note(format_args!("warning: {}", safe(warning))));
     if options.json {
         let entries = settings.iter().map(|s| json!({"key": s.key, "value": s.value, "source": s.source.to_string()}));
