@@ -81,9 +81,6 @@ fn the_message_id_can_take_the_place_of_the_header() {
 
 #[test]
 fn an_unroutable_message_in_a_commit_does_not_use_up_its_id() {
-    if !EXPECTS_FIXED_CORE {
-        return;
-    }
     let deduplicates = [("x-message-deduplication", Value::Bool(true))];
     let mut rig = Rig::new(&deduplicates);
     rig.declare_exchange("x", "direct", table(&deduplicates).as_table());
@@ -103,9 +100,6 @@ fn an_unroutable_message_in_a_commit_does_not_use_up_its_id() {
 
 #[test]
 fn a_fanout_to_deduplicating_queues_confirms_a_deep_window() {
-    if !EXPECTS_FIXED_CORE {
-        return;
-    }
     for (width, window) in [(6, 1000), (50, 100)] {
         let mut hardware = Hardware::new(1);
         hardware.options.broker.fresh_budget_bytes = 20 << 20;

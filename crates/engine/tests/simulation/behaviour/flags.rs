@@ -1,7 +1,8 @@
 //! The `redelivered` flag after a restart.
 
+use weirmq_core::MAX_DELIVERY_MARGIN;
+
 use super::*;
-use crate::REDELIVERY_MARGIN;
 
 fn flags(events: &[Event]) -> Vec<bool> {
     events.iter().filter_map(Event::delivery).map(|(_, redelivered)| redelivered).collect()
@@ -18,9 +19,6 @@ fn deliveries_across_a_cut(rig: &mut Rig, queue: &str, consumer: usize, after: i
 
 #[test]
 fn a_dead_letter_is_not_delivered_before_its_move_is_synced() {
-    if !EXPECTS_FIXED_CORE {
-        return;
-    }
     let mut rig = Rig::new(&to_dead(&[("x-message-ttl", int(100))]));
     let consumer = rig.consume("dead", 0);
     rig.publish("q", "expires", &[]);
@@ -30,9 +28,6 @@ fn a_dead_letter_is_not_delivered_before_its_move_is_synced() {
 
 #[test]
 fn a_released_message_is_not_delivered_before_its_move_is_synced() {
-    if !EXPECTS_FIXED_CORE {
-        return;
-    }
     let mut rig = Rig::new(&[]);
     let consumer = rig.consume("q", 0);
     rig.publish("q", "due", &[("x-opt-delivery-delay", int(100))]);
@@ -42,9 +37,6 @@ fn a_released_message_is_not_delivered_before_its_move_is_synced() {
 
 #[test]
 fn a_message_with_an_id_is_not_delivered_before_the_id_is_synced() {
-    if !EXPECTS_FIXED_CORE {
-        return;
-    }
     let (deduplicates, id) = ([("x-message-deduplication", Value::Bool(true))], [("x-deduplication-header", int(1))]);
     let at_queue = (Rig::new(&deduplicates), ("", "q"));
     let at_exchange = (Rig::behind_exchange("fanout", &deduplicates), ("x", ""));
@@ -71,9 +63,6 @@ fn after_a_clean_stop_only_the_delivered_are_flagged() {
 
 #[test]
 fn after_a_crash_a_queue_that_never_delivered_flags_nothing() {
-    if !EXPECTS_FIXED_CORE {
-        return;
-    }
     let mut rig = Rig::new(&[]);
     rig.fill("q", 2, &[]);
     rig.crash(0);
@@ -82,18 +71,18 @@ fn after_a_crash_a_queue_that_never_delivered_flags_nothing() {
 
 #[test]
 fn after_a_crash_the_delivered_are_flagged_and_nothing_beyond_the_margin() {
-    let (delivered, beyond) = (3, 100);
+    let (delivered, margin, beyond) = (3, MAX_DELIVERY_MARGIN as usize, 100);
     let mut hardware = Hardware::new(1);
     hardware.options.store = weirmq_store::Options::default();
     hardware.options.store.reserve_bytes = 1 << 20;
     hardware.options.broker = weirmq_core::Options::default();
     let mut rig = Rig::boot(hardware);
     rig.declare("q", &[]);
-    rig.fill("q", delivered + REDELIVERY_MARGIN + beyond, &[]);
+    rig.fill("q", delivered + margin + beyond, &[]);
     rig.consume("q", delivered as u16);
     rig.cut_power(0);
     let consumer = rig.consume("q", 0);
     let flags = flags(&rig.events(consumer));
     assert_eq!(flags[..delivered], [true; 3]);
-    assert_eq!(flags[delivered + REDELIVERY_MARGIN..], vec![!EXPECTS_FIXED_CORE; beyond]);
+    assert_eq!(flags[delivered + margin..], vec![false; beyond]);
 }

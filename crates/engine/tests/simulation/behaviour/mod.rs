@@ -17,7 +17,6 @@ use weirmq_core::Depth;
 use weirmq_engine::Worker;
 use weirmq_wire::{Method, Properties, Short, Table, TableBuf, Value};
 
-use crate::EXPECTS_FIXED_CORE;
 use crate::client::{Client, Event};
 use crate::machine::{Hardware, Machine, Runner};
 

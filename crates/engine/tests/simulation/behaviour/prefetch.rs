@@ -20,9 +20,6 @@ fn with_shared_limit(rig: &mut Rig) -> usize {
 
 #[test]
 fn consumers_under_a_channel_wide_limit_take_turns() {
-    if !EXPECTS_FIXED_CORE {
-        return;
-    }
     let mut rig = Rig::new(&[]);
     let client = with_shared_limit(&mut rig);
     rig.clients[client].subscribe("q", "a", false);
@@ -39,9 +36,6 @@ fn consumers_under_a_channel_wide_limit_take_turns() {
 
 #[test]
 fn a_full_channel_wide_limit_holds_back_an_auto_ack_consumer() {
-    if !EXPECTS_FIXED_CORE {
-        return;
-    }
     let mut rig = Rig::new(&[]);
     rig.declare("other", &[]);
     let client = with_shared_limit(&mut rig);

@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, VecDeque};
 use weirmq_wire::{Method, Properties, TableBuf};
 
 use super::{History, messages};
-use crate::EXPECTS_FIXED_CORE;
 use crate::chaos::model::{Answer, Checked, Envelope, promise};
 use crate::chaos::plan::{LABELS, Place, one_in};
 use crate::chaos::tally::Counter;
@@ -14,7 +13,7 @@ use crate::client::{Client, Event};
 const PUBLISHERS: usize = 3;
 const WINDOW: usize = 20;
 /// How many copies a burst to the wide fanout makes, at most.
-const BURST_COPIES: usize = if EXPECTS_FIXED_CORE { 7000 } else { 3000 };
+const BURST_COPIES: usize = 7000;
 
 /// What an answer is awaited for.
 struct Request {
@@ -152,9 +151,6 @@ impl History {
             if number > first && self.random.bool() {
                 // The same ids again, perhaps by another route.
                 envelope = Envelope { label: self.random.u8(..LABELS), ..self.model.sent[number - 1].envelope };
-            }
-            if !EXPECTS_FIXED_CORE && self.model.plan.route(envelope.to, envelope.label).is_empty() {
-                (envelope.header_id, envelope.message_id) = (None, None);
             }
             self.send(index, envelope, None);
             self.model.sent[number].transaction = Some(first);

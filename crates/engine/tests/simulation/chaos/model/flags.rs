@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use weirmq_core::MAX_DELIVERY_MARGIN;
+
 use super::{Checked, Delivery, Sighting, Source};
-use crate::{EXPECTS_FIXED_CORE, REDELIVERY_MARGIN};
 
 #[derive(Default)]
 pub(in crate::chaos) struct Flags {
@@ -13,6 +14,8 @@ pub(in crate::chaos) struct Flags {
     asked: BTreeSet<Source>,
     /// Messages with lower numbers may have been delivered without anybody seeing it.
     doubtful_below: BTreeMap<Source, usize>,
+    /// Messages with lower numbers may have waited for their keys in front of a delivery, and so below its mark.
+    passed_below: BTreeMap<Source, usize>,
 }
 
 impl Flags {
@@ -27,18 +30,26 @@ impl Flags {
     }
 
     pub(super) fn crash(&mut self, sent_count: usize) {
-        assert!(sent_count <= REDELIVERY_MARGIN, "a history is so short that all of a queue is within the margin");
+        assert!(
+            sent_count as u64 <= MAX_DELIVERY_MARGIN,
+            "a history is so short that all of a queue is within the margin"
+        );
         self.doubtful_below.extend(self.asked.iter().map(|source| (*source, sent_count)));
     }
 
-    /// `identity` is the number that all its resends share. `was_moved` says that it has not come by a plain publish.
-    pub(super) fn check(&mut self, sighting: &Sighting<'_>, identity: usize, was_moved: bool) -> Checked {
+    /// A clean stop takes the margin back, and keeps how far the deliveries of each queue have come.
+    pub(super) fn stop(&mut self, sent_count: usize) {
+        self.passed_below.extend(self.delivered.iter().map(|delivery| (delivery.source, sent_count)));
+    }
+
+    /// `identity` is the number that all its resends share. A message with an ordering key can be passed over.
+    pub(super) fn check(&mut self, sighting: &Sighting<'_>, identity: usize, has_key: bool) -> Checked {
         let delivery = sighting.delivery;
         let is_repeat = !self.delivered.insert(Delivery { number: identity, ..delivery });
-        let is_excused = !EXPECTS_FIXED_CORE && was_moved;
-        promise!(!is_repeat || sighting.redelivered || is_excused, "{delivery:?} is repeated without the flag");
-        let is_doubtful = self.doubtful_below.get(&delivery.source).is_some_and(|end| delivery.number < *end);
-        let has_reason = is_repeat || is_doubtful || !EXPECTS_FIXED_CORE;
+        promise!(!is_repeat || sighting.redelivered, "{delivery:?} is repeated without the flag");
+        let is_in =
+            |ends: &BTreeMap<Source, usize>| ends.get(&delivery.source).is_some_and(|end| delivery.number < *end);
+        let has_reason = is_repeat || is_in(&self.doubtful_below) || (has_key && is_in(&self.passed_below));
         promise!(!sighting.redelivered || has_reason, "{delivery:?} is flagged, and cannot have been delivered");
         Ok(())
     }

@@ -199,7 +199,9 @@ impl Model {
         self.out.clear();
         self.arriving.clear();
         self.order = Order::default();
-        if !is_clean {
+        if is_clean {
+            self.flags.stop(self.sent.len());
+        } else {
             self.flags.crash(self.sent.len());
         }
     }

@@ -104,8 +104,8 @@ impl Model {
         let is_recognised = (is_as_published || !turns_away)
             && sent.ids(delivery.source.queue, &self.plan).any(|(_, deduplication)| deduplication.never_forgets());
         let identity = if is_recognised { sent.original } else { delivery.number };
-        let was_moved = !is_as_published || sent.envelope.delay_ms.is_some() || is_recognised;
-        self.flags.check(sighting, identity, was_moved)
+        let key = sent.ordering_key(self.plan.queues[delivery.source.queue].order_by);
+        self.flags.check(sighting, identity, key.is_some() && !delivery.source.is_dead)
     }
 
     fn check_death(&self, sighting: &Sighting<'_>) -> Checked {
