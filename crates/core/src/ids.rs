@@ -1,5 +1,8 @@
 //! Numbers that stand for names. None is used twice.
 
+use std::ops::Bound;
+
+use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
 /// The map for names and ids. Its order of iteration is random, so nothing observable may depend on it.
@@ -10,6 +13,31 @@ pub(crate) fn sorted<'a, T: Copy + Ord + 'a>(ids: impl Iterator<Item = &'a T>) -
     let mut ids: Vec<T> = ids.copied().collect();
     ids.sort_unstable();
     ids
+}
+
+/// The keys that follow `last`, or all of them. A long list is read in pieces that way.
+pub(crate) fn after<K>(last: Option<K>) -> (Bound<K>, Bound<K>) {
+    (last.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded)
+}
+
+/// Gives the ids of a [`Map`] an order. Ids are drawn in a row, so each takes about a bit.
+#[derive(Default)]
+pub(crate) struct IdSet(RoaringTreemap);
+
+impl IdSet {
+    pub(crate) fn insert(&mut self, id: u64) {
+        self.0.insert(id);
+    }
+
+    pub(crate) fn remove(&mut self, id: u64) {
+        self.0.remove(id);
+    }
+
+    pub(crate) fn after(&self, last: Option<u64>) -> impl Iterator<Item = u64> {
+        let mut ids = self.0.iter();
+        ids.advance_to(last.map_or(0, |last| last.saturating_add(1)));
+        ids
+    }
 }
 
 macro_rules! ids {
@@ -43,8 +71,9 @@ ids! {
 }
 
 /// A consumer. Its queue treats this as a name, and the sessions as an address.
+#[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct ConsumerId {
+pub struct ConsumerId {
     /// Rises with each new consumer of the broker.
     pub(crate) serial: u64,
     pub(crate) connection: ConnectionId,

@@ -42,7 +42,7 @@ pub use context::SLICE_STEPS;
 pub use counts::{Counts, Lateness};
 pub use error::{CommandError, Error};
 pub use hub::{Barrier, BindingRequest, CLUSTER_NAME, Conditions, ExchangeDeclaration, Fetched, Hub, ScheduledName};
-pub use ids::{ConnectionId, ExchangeId, JobId, Position, QueueId, RequestId, SeriesId, VhostId};
+pub use ids::{ConnectionId, ConsumerId, ExchangeId, JobId, Position, QueueId, RequestId, SeriesId, VhostId};
 pub use jobs::{Death, DryRun, JobAction, JobFilter, JobReport, JobRequest, JobState, MoveOutcome, Skip};
 pub use message::{Message, Parts};
 pub use options::{

@@ -81,3 +81,36 @@ impl BindingWalk {
         Some(binding.destination).zip(Named::new(hub, source, binding))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use weirmq_core::settings::Subject;
+    use weirmq_core::{
+        Actor, BindingRequest, Conditions, Declaration, Now, Options, Recovering, SLICE_STEPS, VhostSpec,
+    };
+
+    use super::*;
+
+    #[test]
+    fn bindings_that_outlive_their_queue_are_skipped() {
+        let mut broker = Recovering::new(Options::default()).start(Now::default());
+        let hub = broker.hub_mut();
+        let actor = Actor::system(hub.put_vhost(VhostSpec { name: "v".into(), ..VhostSpec::default() }));
+        for (name, count) in [("gone", 2 * SLICE_STEPS), ("kept", 1)] {
+            hub.declare_queue(actor, Declaration { name, ..Declaration::default() }).unwrap();
+            for key in (0..count).map(|number| number.to_string()) {
+                let (subject, arguments) = (Subject::Queue, Default::default());
+                let request = BindingRequest { source: "amq.direct", subject, destination: name, key: &key, arguments };
+                hub.bind(actor, request).unwrap();
+            }
+        }
+        hub.delete_queue(actor, "gone", Conditions::default()).unwrap();
+        let source = hub.vhost(actor.vhost).unwrap().exchange("amq.direct").unwrap();
+        assert!(hub.exchange(source).unwrap().bindings().len() > 1);
+        let (mut walk, mut found) = (BindingWalk::new(vec![Part::All(source)]), Vec::new());
+        while !walk.parts.is_empty() {
+            found.extend(walk.step(hub).map(|(_, named)| named.define()["destination"].take()));
+        }
+        assert_eq!(found, ["kept"]);
+    }
+}

@@ -24,6 +24,7 @@ pub mod passwords;
 mod server;
 #[doc(hidden)]
 pub mod tls;
+mod walk;
 
 #[doc(hidden)]
 pub use weirmq_engine as engine;

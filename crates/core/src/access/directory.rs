@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Actor, User, Vhost, VhostSpec};
 use crate::error::{Error, refusal, refuse};
-use crate::ids::VhostId;
+use crate::ids::{VhostId, after};
 use crate::invariants::{Checked, invariant};
 use crate::message::{Message, parse_expiration};
 use crate::storage::Changes;
@@ -30,7 +30,11 @@ impl Access {
 
     /// In order of name.
     pub(crate) fn vhosts(&self) -> impl Iterator<Item = &Vhost> {
-        self.vhost_ids.values().filter_map(|id| self.vhosts.get(id))
+        self.vhosts_after(None)
+    }
+
+    pub(crate) fn vhosts_after(&self, last: Option<&str>) -> impl Iterator<Item = &Vhost> + use<'_> {
+        self.vhost_ids.range::<str, _>(after(last)).filter_map(|(_, id)| self.vhosts.get(id))
     }
 
     /// The vhost of this name, or a 404.

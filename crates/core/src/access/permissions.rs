@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Pattern;
 use crate::error::Error;
+use crate::ids::after;
 
 /// One of the three things that a permission grants.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,6 +87,31 @@ impl Permissions {
         self.topics.iter().flat_map(|(user, grants)| {
             grants.iter().map(|(exchange, grant)| (user.as_str(), exchange.as_str(), &grant.given))
         })
+    }
+
+    /// The users with patterns whose names follow `last`.
+    #[doc(hidden)]
+    pub fn users_after(&self, last: Option<&str>) -> impl Iterator<Item = &str> + use<'_> {
+        self.names.range::<str, _>(after(last)).map(|(user, _)| user.as_str())
+    }
+
+    /// The same for those with topic permissions.
+    #[doc(hidden)]
+    pub fn topic_users_after(&self, last: Option<&str>) -> impl Iterator<Item = &str> + use<'_> {
+        self.topics.range::<str, _>(after(last)).map(|(user, _)| user.as_str())
+    }
+
+    /// The exchanges of a user's topic permissions whose names follow `last`.
+    #[doc(hidden)]
+    pub fn topics_after(&self, user: &str, last: Option<&str>) -> impl Iterator<Item = &str> + use<'_> {
+        let grants = self.topics.get(user).map(|grants| grants.range::<str, _>(after(last)));
+        grants.into_iter().flatten().map(|(exchange, _)| exchange.as_str())
+    }
+
+    /// The user's topic permission on an exchange.
+    #[doc(hidden)]
+    pub fn of_topic(&self, user: &str, exchange: &str) -> Option<&Patterns> {
+        Some(&self.topics.get(user)?.get(exchange)?.given)
     }
 
     /// Whether the user has `right` on the queue or exchange called `name`.

@@ -8,7 +8,7 @@ use weirmq_wire::Table;
 use super::{Actor, Patterns, Permissions, Right};
 use crate::counts::Counts;
 use crate::error::{Error, refusal, refuse};
-use crate::ids::{ConnectionId, ExchangeId, Map, QueueId, VhostId, sorted};
+use crate::ids::{ConnectionId, ExchangeId, IdSet, Map, QueueId, VhostId};
 use crate::queue::{Controls, QueueSpec, QueueType};
 use crate::routing::{Destination, ExchangeSpec};
 use crate::settings::{ApplyTo, Policies, PolicyKind, PolicySpec, Resolved, Sources, Subject};
@@ -38,6 +38,8 @@ pub struct Vhost {
     spec: VhostSpec,
     exchanges: Map<Box<[u8]>, ExchangeId>,
     queues: Map<Box<[u8]>, QueueId>,
+    exchange_ids: IdSet,
+    queue_ids: IdSet,
     /// The channels that await direct replies, by the name that stands for each.
     requesters: Map<Box<[u8]>, (ConnectionId, u16)>,
     permissions: Permissions,
@@ -70,6 +72,8 @@ impl Vhost {
             spec,
             exchanges: Map::default(),
             queues: Map::default(),
+            exchange_ids: IdSet::default(),
+            queue_ids: IdSet::default(),
             requesters: Map::default(),
             permissions: Permissions::default(),
             policies: Default::default(),
@@ -100,7 +104,7 @@ impl Vhost {
 
     /// Its queues, oldest first.
     pub fn queue_ids(&self) -> Vec<QueueId> {
-        sorted(self.queues.values())
+        self.queue_ids_after(None).collect()
     }
 
     /// The same in no order, which is quicker.
@@ -110,7 +114,19 @@ impl Vhost {
 
     /// Its exchanges, oldest first.
     pub fn exchange_ids(&self) -> Vec<ExchangeId> {
-        sorted(self.exchanges.values())
+        self.exchange_ids_after(None).collect()
+    }
+
+    /// Its queues that are newer than `last`, oldest first.
+    #[doc(hidden)]
+    pub fn queue_ids_after(&self, last: Option<QueueId>) -> impl Iterator<Item = QueueId> {
+        self.queue_ids.after(last.map(|id| id.0)).map(QueueId)
+    }
+
+    /// The same for its exchanges.
+    #[doc(hidden)]
+    pub fn exchange_ids_after(&self, last: Option<ExchangeId>) -> impl Iterator<Item = ExchangeId> {
+        self.exchange_ids.after(last.map(|id| id.0)).map(ExchangeId)
     }
 
     /// For the text of an error.
@@ -205,7 +221,9 @@ impl Vhost {
         self.requesters.get(name).copied()
     }
 
-    pub(crate) fn queue_count(&self) -> u64 {
+    /// How many queues it has.
+    #[doc(hidden)]
+    pub fn queue_count(&self) -> u64 {
         self.queues.len() as u64
     }
 
@@ -227,14 +245,22 @@ impl Vhost {
 
     pub(crate) fn add_name(&mut self, name: &str, member: Destination) {
         match member {
-            Destination::Queue(id) => _ = self.queues.insert(name.as_bytes().into(), id),
-            Destination::Exchange(id) => _ = self.exchanges.insert(name.as_bytes().into(), id),
+            Destination::Queue(id) => {
+                self.queues.insert(name.as_bytes().into(), id);
+                self.queue_ids.insert(id.0);
+            }
+            Destination::Exchange(id) => {
+                self.exchanges.insert(name.as_bytes().into(), id);
+                self.exchange_ids.insert(id.0);
+            }
         }
     }
 
     pub(crate) fn retire_queue(&mut self, name: &str, counts: &Counts) {
         self.retired_queues += counts;
-        self.queues.remove(name.as_bytes());
+        if let Some(id) = self.queues.remove(name.as_bytes()) {
+            self.queue_ids.remove(id.0);
+        }
         if self.queues.capacity() > 8 * self.queues.len() + 1024 {
             self.queues.shrink_to(2 * self.queues.len());
         }
@@ -242,7 +268,9 @@ impl Vhost {
 
     pub(crate) fn retire_exchange(&mut self, name: &str, counts: &Counts) {
         self.retired_exchanges += counts;
-        self.exchanges.remove(name.as_bytes());
+        if let Some(id) = self.exchanges.remove(name.as_bytes()) {
+            self.exchange_ids.remove(id.0);
+        }
     }
 
     /// Has direct replies under this name go to a channel, or nowhere.

@@ -10,7 +10,7 @@ pub use self::storage::Recovering;
 use crate::context::SLICE_STEPS;
 use crate::error::{Error, refusal};
 use crate::hub::Hub;
-use crate::ids::{ConnectionId, JobId, Map, RequestId, sorted};
+use crate::ids::{ConnectionId, ConsumerId, IdSet, JobId, Map, RequestId};
 use crate::jobs::{JobReport, JobRequest, JobState, Jobs};
 use crate::queue::Queue;
 use crate::session::{Channel, Connection, Connections, Consumer, Intake, Leftovers, Login, Outgoing, Peer, Step};
@@ -37,6 +37,7 @@ pub enum Progress {
 pub struct Broker {
     hub: Hub,
     connections: Connections,
+    connection_ids: IdSet,
     /// Those of the connections that have ended.
     leftovers: Map<ConnectionId, Leftovers>,
     next_connection: u64,
@@ -49,6 +50,7 @@ impl Broker {
         Self {
             hub,
             connections: Connections::default(),
+            connection_ids: IdSet::default(),
             leftovers: Map::default(),
             next_connection: 0,
             jobs: Jobs::default(),
@@ -80,7 +82,13 @@ impl Broker {
 
     /// The connections, oldest first.
     pub fn connection_ids(&self) -> Vec<ConnectionId> {
-        sorted(self.connections.keys())
+        self.connection_ids_after(None).collect()
+    }
+
+    /// Those that are newer than `last`.
+    #[doc(hidden)]
+    pub fn connection_ids_after(&self, last: Option<ConnectionId>) -> impl Iterator<Item = ConnectionId> {
+        self.connection_ids.after(last.map(|id| id.0)).map(ConnectionId)
     }
 
     /// The connection with this id, unless it has ended.
@@ -93,11 +101,16 @@ impl Broker {
         &'a self,
         queue: &'a Queue,
     ) -> impl Iterator<Item = (&'a Connection, &'a Channel, &'a Consumer, bool)> {
-        queue.consumer_ids().filter_map(move |id| {
-            let connection = self.connection(id.connection)?;
-            let channel = connection.channel(id.channel)?;
-            Some((connection, channel, channel.deliveries.consumer(id)?, queue.is_active(id)))
-        })
+        queue.consumer_ids().filter_map(|id| self.consumer(id))
+    }
+
+    /// One of them, unless it has been cancelled or its queue deleted.
+    #[doc(hidden)]
+    pub fn consumer(&self, id: ConsumerId) -> Option<(&Connection, &Channel, &Consumer, bool)> {
+        let connection = self.connection(id.connection)?;
+        let channel = connection.channel(id.channel)?;
+        let consumer = channel.deliveries.consumer(id)?;
+        Some((connection, channel, consumer, self.hub.queue(consumer.queue)?.is_active(id)))
     }
 
     /// A socket has been accepted. Its bytes go to the [`Intake`].
@@ -106,6 +119,7 @@ impl Broker {
         let id = ConnectionId(self.next_connection);
         let (connection, intake) = Connection::new(id, peer, &self.hub);
         self.connections.insert(id, Box::new(connection));
+        self.connection_ids.insert(id.0);
         (id, intake)
     }
 
@@ -206,6 +220,7 @@ impl Broker {
     /// A socket has been closed.
     pub fn disconnect(&mut self, id: ConnectionId) {
         let Some(connection) = self.connections.remove(&id) else { return };
+        self.connection_ids.remove(id.0);
         self.hub.context.begin_slice(SLICE_STEPS);
         let leftovers = connection.disconnect(self.stopped, &mut self.hub);
         if !leftovers.is_empty() {

@@ -168,6 +168,12 @@ impl Hub {
         self.access.vhosts()
     }
 
+    /// Those whose names follow `last`.
+    #[doc(hidden)]
+    pub fn vhosts_after(&self, last: Option<&str>) -> impl Iterator<Item = &Vhost> + use<'_> {
+        self.access.vhosts_after(last)
+    }
+
     /// The vhost of this name, or a 404.
     pub fn vhost_named(&self, name: &str) -> Result<&Vhost, Error> {
         self.access.vhost_named(name)
@@ -197,6 +203,16 @@ impl Hub {
     /// The exchanges that have a binding to `destination`.
     pub fn sources(&self, destination: Destination) -> impl Iterator<Item = &Exchange> {
         self.topology.sources(destination)
+    }
+
+    /// Those of them that are newer than `last`. One may have been deleted since.
+    #[doc(hidden)]
+    pub fn source_ids_after(
+        &self,
+        destination: Destination,
+        last: Option<ExchangeId>,
+    ) -> impl Iterator<Item = ExchangeId> {
+        self.topology.source_ids_after(destination, last)
     }
 
     /// The name of a queue or an exchange, unless it has been deleted.

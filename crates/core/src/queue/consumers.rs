@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use crate::ids::ConsumerId;
+use crate::ids::{ConsumerId, after};
 use crate::invariants::{Checked, invariant};
 
 struct Member {
@@ -31,7 +31,11 @@ impl Consumers {
     }
 
     pub(super) fn ids(&self) -> impl Iterator<Item = ConsumerId> {
-        self.members.values().map(|member| member.id)
+        self.ids_after(None)
+    }
+
+    pub(super) fn ids_after(&self, last: Option<ConsumerId>) -> impl Iterator<Item = ConsumerId> {
+        self.members.range(after(last.map(|id| id.serial))).map(|(_, member)| member.id)
     }
 
     pub(super) fn admits(&self, is_exclusive: bool) -> bool {

@@ -75,6 +75,18 @@ impl Queue {
         self.consumers.ids()
     }
 
+    /// Those that came after `last`.
+    #[doc(hidden)]
+    pub fn consumer_ids_after(&self, last: Option<ConsumerId>) -> impl Iterator<Item = ConsumerId> {
+        self.consumers.ids_after(last)
+    }
+
+    /// Its single active consumer, or its exclusive one, or else any one.
+    #[doc(hidden)]
+    pub fn active_consumer(&self) -> Option<ConsumerId> {
+        self.consumers.active()
+    }
+
     pub(crate) fn deduplication(&self) -> Option<Deduplication> {
         self.settings.deduplication
     }

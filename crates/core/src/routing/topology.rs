@@ -81,8 +81,16 @@ impl Topology {
 
     /// The exchanges that have a binding to `destination`.
     pub(crate) fn sources(&self, destination: Destination) -> impl Iterator<Item = &Exchange> {
-        let sources = self.sources.range((destination, ExchangeId(0))..=(destination, ExchangeId(u64::MAX)));
-        sources.filter_map(|(_, source)| self.get(*source))
+        self.source_ids_after(destination, None).filter_map(|source| self.get(source))
+    }
+
+    pub(crate) fn source_ids_after(
+        &self,
+        destination: Destination,
+        last: Option<ExchangeId>,
+    ) -> impl Iterator<Item = ExchangeId> {
+        let first = ExchangeId(last.map_or(0, |last| last.0.saturating_add(1)));
+        self.sources.range((destination, first)..=(destination, ExchangeId(u64::MAX))).map(|(_, source)| *source)
     }
 
     /// Removes one binding to `destination`, and returns it with its source.

@@ -12,7 +12,7 @@ use crate::access::Right;
 use crate::counts::Counts;
 use crate::error::{CommandError, Error, refuse};
 use crate::hub::Hub;
-use crate::ids::ConnectionId;
+use crate::ids::{ConnectionId, ConsumerId};
 use crate::queue::{RequeueCause, Settlement};
 use crate::storage::BatchIndex;
 use crate::wait::Wait;
@@ -62,6 +62,18 @@ impl Channel {
         self.deliveries
             .subscribed()
             .filter_map(|(id, consumer)| Some((consumer, hub.queue(consumer.queue)?.is_active(id))))
+    }
+
+    /// How many consumers it has.
+    #[doc(hidden)]
+    pub fn consumer_count(&self) -> usize {
+        self.deliveries.subscribed_count()
+    }
+
+    /// Its consumers that follow `last`, in an order that stays.
+    #[doc(hidden)]
+    pub fn consumer_ids_after(&self, last: Option<ConsumerId>) -> impl Iterator<Item = ConsumerId> {
+        self.deliveries.subscribed_after(last)
     }
 
     /// How many deliveries it holds.

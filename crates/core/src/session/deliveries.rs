@@ -43,6 +43,8 @@ pub(crate) struct Deliveries {
     holds_back_all: bool,
     /// What counts against it.
     held: u64,
+    /// What `basic.get` has taken, which does not.
+    got: u64,
     /// The consumers that wait for it, each with when it was last served.
     listed: BTreeSet<(u64, u32)>,
     /// When the channel is next looked at for a consumer timeout.
@@ -65,6 +67,7 @@ impl Deliveries {
             prefetch_shared: 0,
             holds_back_all: false,
             held: 0,
+            got: 0,
             listed: BTreeSet::new(),
             next_check: None,
             counts: Counts::default(),
@@ -89,6 +92,17 @@ impl Deliveries {
         subscribed.map(|(index, consumer)| (self.id_of(index as u32, consumer), consumer))
     }
 
+    pub(super) fn subscribed_count(&self) -> usize {
+        self.by_tag.len()
+    }
+
+    pub(super) fn subscribed_after(&self, last: Option<ConsumerId>) -> impl Iterator<Item = ConsumerId> {
+        (last.map_or(0, |last| last.index as usize + 1)..self.consumers.capacity()).filter_map(|index| {
+            let consumer = self.consumers.get(index).filter(|consumer| consumer.is_subscribed())?;
+            Some(self.id_of(index as u32, consumer))
+        })
+    }
+
     /// Whether it has neither a consumer nor a delivery.
     pub(super) fn is_empty(&self) -> bool {
         self.consumers.is_empty()
@@ -99,8 +113,7 @@ impl Deliveries {
     }
 
     pub(super) fn unacked_count(&self) -> u64 {
-        let got = self.getters.values().filter_map(|index| self.consumers.get(*index as usize));
-        self.held + got.map(|getter| getter.unacked).sum::<u64>()
+        self.held + self.got
     }
 
     /// Sends a message to a consumer that [has credit](Self::has_credit).
@@ -175,6 +188,7 @@ impl Deliveries {
         let holder = *self.getters.entry(id).or_insert_with(new_getter);
         if let Some(getter) = self.consumers.get_mut(holder as usize) {
             getter.unacked += 1;
+            self.got += 1;
         }
         self.note_pending(Pending { holder, bytes, position, sent: hub.now().uptime }, timeout, &mut hub.context);
         Ok(())
@@ -217,6 +231,7 @@ impl Deliveries {
             consumer.isolated_until = None;
         }
         self.held -= u64::from(consumer.standing != Standing::Getter);
+        self.got -= u64::from(consumer.standing == Standing::Getter);
         match hub.queues.get_mut(consumer.queue) {
             Some(queue) => {
                 queue.settle(position, bytes, settlement, &mut hub.context);

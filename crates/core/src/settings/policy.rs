@@ -8,6 +8,7 @@ use weirmq_wire::TableBuf;
 use super::Setting;
 use crate::access::Pattern;
 use crate::error::{Error, refuse};
+use crate::ids::after;
 
 /// Who a policy is for. An operator policy caps what arguments and ordinary policies ask for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,6 +86,12 @@ impl Policies {
     /// In order of name.
     pub fn iter(&self) -> impl Iterator<Item = &Policy> {
         self.by_name.values()
+    }
+
+    /// Those whose names follow `last`.
+    #[doc(hidden)]
+    pub fn after(&self, last: Option<&str>) -> impl Iterator<Item = &Policy> + use<'_> {
+        self.by_name.range::<str, _>(after(last)).map(|(_, policy)| policy)
     }
 
     /// The policy of this name.

@@ -106,7 +106,7 @@ impl<'a, T: Target> Check<'a, T> {
         self.made.queues.insert((vhost, stored_name(step.name)));
         let Some(limit) = self.in_target(vhost, |known| known.spec().max_queues) else { return Ok(()) };
         let counted = self.made.queue_counts.get(vhost).copied();
-        let count = counted.or_else(|| self.in_target(vhost, |known| Some(known.unordered_queue_ids().len() as u64)));
+        let count = counted.or_else(|| self.in_target(vhost, |known| Some(known.queue_count())));
         let count = count.unwrap_or(0) + 1;
         if count > limit {
             return Err(forms::Error::invalid(format!("queue limit in vhost '{vhost}' ({limit}) is reached")));

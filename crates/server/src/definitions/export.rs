@@ -5,13 +5,14 @@
 use foldhash::HashSet;
 use serde_json::{Value, json};
 use weirmq_core::settings::PolicyKind;
-use weirmq_core::{Destination, ExchangeId, Hub, QueueId, Vhost, VhostId};
+use weirmq_core::{Destination, ExchangeId, Hub, QueueId, VhostId};
 
 use crate::binding_walk::{BindingWalk, Part};
 use crate::engine::Engine;
 use crate::forms::{
-    Deferred, RABBITMQ_VERSION, VERSION, exchanges, parameters, permissions, policies, queues, users, vhosts,
+    Listed, RABBITMQ_VERSION, VERSION, exchanges, parameters, permissions, policies, queues, users, vhosts,
 };
+use crate::walk::{self, Walk};
 
 /// So many queues or exchanges are copied at once.
 const BATCH: usize = 16;
@@ -45,13 +46,16 @@ struct Export<'a, S> {
 
 /// Writes the lists of the whole broker, or of one vhost.
 pub(crate) async fn export<S: Sink>(engine: &Engine, only: Option<VhostId>, sink: &mut S) -> Result<(), S::Error> {
-    let vhosts = only.map_or_else(|| engine.lock().hub().vhosts().map(Vhost::id).collect(), |id| vec![id]);
+    let vhosts = match only {
+        Some(id) => vec![id],
+        None => walk::vhost_ids(engine).await,
+    };
     let mut export = Export { engine, sink, vhosts, is_of_one_vhost: only.is_some(), ends: HashSet::default() };
     if only.is_none() {
         export.access().await?;
     }
-    export.list_by_key("parameters", parameters::keys, parameters::Key::define).await?;
-    export.list_by_key("policies", |vhost| policies::keys(vhost, PolicyKind::User), policies::Key::define).await?;
+    export.list("parameters", parameters::walk(export.vhosts.clone()), |_| true).await?;
+    export.list("policies", policies::walk(export.vhosts.clone(), PolicyKind::User), |_| true).await?;
     export.queues().await?;
     let sources = export.exchanges().await?;
     export.bindings(sources).await
@@ -67,42 +71,18 @@ impl<S: Sink> Export<'_, S> {
         self.sink.put(entry).await
     }
 
-    fn in_vhost<T>(&self, id: VhostId, look: impl FnOnce(&Vhost) -> T) -> Option<T> {
-        self.engine.lock().hub().vhost(id).ok().map(look)
-    }
-
-    /// A list that each vhost has a part of.
-    async fn list(
+    /// A list whose entries are copied one at a time.
+    async fn list<P, K: Listed>(
         &mut self,
         name: &str,
-        define: impl Fn(&Vhost) -> Deferred,
-        is_wanted: impl Fn(&Value) -> bool,
+        mut walk: Walk<P, K>,
+        mut is_wanted: impl FnMut(&K) -> bool,
     ) -> Result<(), S::Error> {
         self.sink.begin_list(name);
-        for id in self.vhosts.clone() {
-            for entry in self.in_vhost(id, &define).into_iter().flatten() {
-                if is_wanted(&entry) {
-                    self.put(entry).await?;
-                }
-            }
-            tokio::task::coop::consume_budget().await;
-        }
-        Ok(())
-    }
-
-    /// The same for a list whose entries are copied one at a time.
-    async fn list_by_key<I: Iterator>(
-        &mut self,
-        name: &str,
-        keys: fn(&Vhost) -> I,
-        define: fn(&I::Item, &Hub) -> Option<Value>,
-    ) -> Result<(), S::Error> {
-        self.sink.begin_list(name);
-        for id in self.vhosts.clone() {
-            let Some(keys) = self.in_vhost(id, keys) else { continue };
+        while let Some(keys) = walk.next_page(self.engine).await {
             for key in keys {
-                let entry = define(&key, self.engine.lock().hub());
-                if let Some(entry) = entry {
+                let entry = key.define(self.engine.lock().hub());
+                if let Some(entry) = entry.filter(|_| is_wanted(&key)) {
                     self.put(entry).await?;
                 }
                 tokio::task::coop::consume_budget().await;
@@ -112,25 +92,20 @@ impl<S: Sink> Export<'_, S> {
     }
 
     async fn access(&mut self) -> Result<(), S::Error> {
-        let (users, default_type, globals) = {
-            let broker = self.engine.lock();
-            let hub = broker.hub();
-            (hub.users().clone(), hub.options().default_queue_type, parameters::define_global(hub))
-        };
-        self.sink.begin_list("users");
-        for user in &users {
-            self.put(users::define(user)).await?;
+        let mut users = HashSet::default();
+        self.list("users", users::walk(), |user| users.insert(user.0.clone())).await?;
+        let define = |hub: &Hub, id| Some(vhosts::define(hub.vhost(id).ok()?.spec(), hub.options().default_queue_type));
+        self.sink.begin_list("vhosts");
+        for ids in self.vhosts.clone().chunks(BATCH) {
+            for entry in self.engine.gather(ids, |broker, id| define(broker.hub(), id)).await {
+                self.put(entry).await?;
+            }
+            tokio::task::coop::consume_budget().await;
         }
-        let vhost = |vhost: &Vhost| Box::new([vhosts::define(vhost.spec(), default_type)].into_iter()) as Deferred;
-        self.list("vhosts", vhost, |_| true).await?;
-        let has_user = |entry: &Value| entry["user"].as_str().is_some_and(|name| users.contains_key(name));
-        self.list("permissions", permissions::define, has_user).await?;
-        self.list("topic_permissions", permissions::define_topics, has_user).await?;
-        self.sink.begin_list("global_parameters");
-        for parameter in globals {
-            self.put(parameter).await?;
-        }
-        Ok(())
+        let has_user = |key: &permissions::Key| users.contains(&*key.user);
+        self.list("permissions", permissions::walk(self.vhosts.clone(), None), has_user).await?;
+        self.list("topic_permissions", permissions::walk_topics(self.vhosts.clone(), None), has_user).await?;
+        self.list("global_parameters", parameters::walk_global(), |_| true).await
     }
 
     async fn queues(&mut self) -> Result<(), S::Error> {
@@ -139,9 +114,8 @@ impl<S: Sink> Export<'_, S> {
             Some((id, hub.vhost(spec.vhost).ok()?.spec().name.clone(), spec.clone()))
         };
         self.sink.begin_list("queues");
-        for vhost in self.vhosts.clone() {
-            let mut ids = self.in_vhost(vhost, Vhost::unordered_queue_ids).unwrap_or_default();
-            ids.sort_unstable();
+        let mut walk = walk::queues(self.vhosts.clone());
+        while let Some(ids) = walk.next_page(self.engine).await {
             for ids in ids.chunks(BATCH) {
                 for (id, vhost, spec) in self.engine.gather(ids, |broker, id| copy(broker.hub(), id)).await {
                     self.ends.insert(Destination::Queue(id));
@@ -161,8 +135,9 @@ impl<S: Sink> Export<'_, S> {
         };
         let mut sources = Vec::new();
         self.sink.begin_list("exchanges");
-        for vhost in self.vhosts.clone() {
-            for ids in self.in_vhost(vhost, Vhost::exchange_ids).unwrap_or_default().chunks(BATCH) {
+        let mut walk = walk::exchanges(self.vhosts.clone());
+        while let Some(ids) = walk.next_page(self.engine).await {
+            for ids in ids.chunks(BATCH) {
                 for (id, vhost, spec) in self.engine.gather(ids, |broker, id| copy(broker.hub(), id)).await {
                     self.ends.insert(Destination::Exchange(id));
                     sources.push(Part::All(id));

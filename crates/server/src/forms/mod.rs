@@ -14,7 +14,7 @@ use std::fmt::{self, Display};
 
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
-use weirmq_core::Vhost;
+use weirmq_core::Hub;
 use weirmq_wire::ReplyCode;
 
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -22,8 +22,12 @@ pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub(crate) const RABBITMQ_VERSION: &str = "4.2.0";
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
-/// Forms that are rendered from copies as they are iterated, so that the broker's lock is held for the copying alone.
-pub(crate) type Deferred = Box<dyn Iterator<Item = Value> + Send>;
+/// What stands for a form in a list, so that each can be copied in a later hold of the broker's lock.
+pub(crate) trait Listed: Clone + Send + Sync + 'static {
+    /// `None` if the thing has gone.
+    fn define(&self, hub: &Hub) -> Option<Value>;
+    fn heap_bytes(&self) -> usize;
+}
 
 /// Why a form was not read or applied.
 #[derive(Debug)]
@@ -78,12 +82,6 @@ pub(crate) fn check_name(subject: &str, name: &str) -> Result<(), Error> {
         1..=255 => Ok(()),
         _ => Err(Error::invalid(format!("the name of a {subject} must have 1 to 255 bytes"))),
     }
-}
-
-/// Copies the things of a vhost now. `render` is given the vhost's name with each.
-fn defer<T: Send + 'static>(vhost: &Vhost, copies: impl Iterator<Item = T>, render: fn(&str, T) -> Value) -> Deferred {
-    let (name, copies) = (vhost.spec().name.clone(), copies.collect::<Vec<_>>());
-    Box::new(copies.into_iter().map(move |copy| render(&name, copy)))
 }
 
 /// The limits that are set, by name.

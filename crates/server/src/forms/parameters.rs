@@ -2,20 +2,28 @@
 
 use serde_json::{Value, json};
 use weirmq_core::settings::PolicyKind;
-use weirmq_core::{CLUSTER_NAME, Hub, Vhost, VhostId};
+use weirmq_core::{CLUSTER_NAME, Hub, VhostId};
 
 use super::vhosts::limits_of;
-use super::{Deferred, Error, check_name, policies};
+use super::{Error, Listed, check_name, policies};
+use crate::walk::{Walk, after, keys};
 
 /// RabbitMQ keeps a vhost's limits and operator policies as parameters. WeirMQ has no others.
+#[derive(Clone)]
 pub(crate) enum Key {
     Limits(VhostId),
     OperatorPolicy(policies::Key),
 }
 
-pub(crate) fn keys(vhost: &Vhost) -> impl Iterator<Item = Key> + Send + use<> {
-    let limits = limits_of(vhost).map(|_| Key::Limits(vhost.id()));
-    limits.into_iter().chain(policies::keys(vhost, PolicyKind::Operator).map(Key::OperatorPolicy))
+pub(crate) fn walk(vhosts: Vec<VhostId>) -> Walk<VhostId, Key> {
+    Walk::new(vhosts, |broker, &id, last| {
+        let (vhost, kind) = (broker.hub().vhost(id).ok()?, PolicyKind::Operator);
+        let limits = limits_of(vhost).filter(|_| last.is_none()).map(|_| Key::Limits(id));
+        let last = last.filter(|key| matches!(key, Key::OperatorPolicy(_))).map(Key::name);
+        let policies = vhost.policies(kind).after(last);
+        let policies = policies.map(move |policy| policies::Key { vhost: id, kind, name: policy.name[..].into() });
+        keys(limits.into_iter().chain(policies.map(Key::OperatorPolicy)))
+    })
 }
 
 impl Key {
@@ -32,8 +40,14 @@ impl Key {
             Self::OperatorPolicy(key) => &key.name,
         }
     }
+}
 
-    pub(crate) fn define(&self, hub: &Hub) -> Option<Value> {
+impl Listed for Key {
+    fn heap_bytes(&self) -> usize {
+        self.name().len()
+    }
+
+    fn define(&self, hub: &Hub) -> Option<Value> {
         let (vhost, value) = match self {
             Self::Limits(id) => hub.vhost(*id).ok().and_then(|vhost| Some((&*vhost.spec().name, limits_of(vhost)?))),
             Self::OperatorPolicy(key) => {
@@ -44,12 +58,28 @@ impl Key {
     }
 }
 
-/// The cluster's name is stored as it is, and any other value as JSON.
-pub(crate) fn define_global(hub: &Hub) -> Deferred {
-    Box::new(hub.parameters().clone().into_iter().map(|(name, text)| {
-        let value = serde_json::from_str(&text).ok().filter(|_| name != CLUSTER_NAME).unwrap_or(Value::from(text));
-        json!({"name": name, "value": value})
-    }))
+/// The name of a global parameter.
+#[derive(Clone)]
+pub(crate) struct GlobalKey(pub(crate) String);
+
+pub(crate) fn walk_global() -> Walk<(), GlobalKey> {
+    Walk::new(vec![()], |broker, (), last| {
+        let parameters = broker.hub().parameters().range::<str, _>(after(last.map(|key| &*key.0)));
+        keys(parameters.map(|(name, _)| GlobalKey(name.clone())))
+    })
+}
+
+impl Listed for GlobalKey {
+    fn heap_bytes(&self) -> usize {
+        self.0.len()
+    }
+
+    /// The cluster's name is stored as it is, and any other value as JSON.
+    fn define(&self, hub: &Hub) -> Option<Value> {
+        let text = hub.parameters().get(&self.0)?;
+        let value = serde_json::from_str(text).ok().filter(|_| self.0 != CLUSTER_NAME);
+        Some(json!({"name": self.0, "value": value.unwrap_or_else(|| Value::from(&**text))}))
+    }
 }
 
 /// Returns whether the parameter is new.

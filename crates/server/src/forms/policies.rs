@@ -3,11 +3,12 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 use weirmq_core::settings::{ApplyTo, Kind, Policy, PolicyKind, PolicySpec, Setting};
-use weirmq_core::{Hub, Vhost, VhostId};
+use weirmq_core::{Hub, VhostId};
 use weirmq_wire::TableBuf;
 
 use super::json::{self, merged};
-use super::{Error, check_name};
+use super::{Error, Listed, check_name};
+use crate::walk::{Walk, keys};
 
 const TARGETS: [(&str, ApplyTo); 6] = [
     ("all", ApplyTo::All),
@@ -33,21 +34,18 @@ pub(crate) fn define_spec(spec: &PolicySpec) -> Value {
     })
 }
 
-/// What stands for a policy in a list, so that each can be copied in a later hold of the broker's lock.
+#[derive(Clone)]
 pub(crate) struct Key {
     pub(crate) vhost: VhostId,
     pub(crate) kind: PolicyKind,
     pub(crate) name: Box<str>,
 }
 
-/// Copies the names into one buffer now, and makes keys of them as they are iterated.
-pub(crate) fn keys(vhost: &Vhost, kind: PolicyKind) -> impl Iterator<Item = Key> + Send + use<> {
-    let (id, mut names, mut ranges) = (vhost.id(), String::new(), Vec::new());
-    for policy in vhost.policies(kind).iter() {
-        ranges.push(names.len()..names.len() + policy.name.len());
-        names.push_str(&policy.name);
-    }
-    ranges.into_iter().map(move |range| Key { vhost: id, kind, name: names[range].into() })
+pub(crate) fn walk(vhosts: Vec<VhostId>, kind: PolicyKind) -> Walk<(VhostId, PolicyKind), Key> {
+    Walk::new(vhosts.into_iter().map(|vhost| (vhost, kind)).collect(), |broker, &(vhost, kind), last| {
+        let policies = broker.hub().vhost(vhost).ok()?.policies(kind).after(last.map(|key| &*key.name));
+        keys(policies.map(move |policy| Key { vhost, kind, name: policy.name[..].into() }))
+    })
 }
 
 impl Key {
@@ -56,8 +54,14 @@ impl Key {
         let vhost = hub.vhost(self.vhost).ok()?;
         Some((&vhost.spec().name, vhost.policies(self.kind).get(&self.name)?))
     }
+}
 
-    pub(crate) fn define(&self, hub: &Hub) -> Option<Value> {
+impl Listed for Key {
+    fn heap_bytes(&self) -> usize {
+        self.name.len()
+    }
+
+    fn define(&self, hub: &Hub) -> Option<Value> {
         let (vhost, policy) = self.find(hub)?;
         Some(merged(json!({"vhost": vhost, "name": policy.name}), define_spec(&policy.spec)))
     }

@@ -6,22 +6,41 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use weirmq_core::{Hub, User};
 
-use super::{Error, check_name, json, show_limits};
+use super::{Error, Listed, check_name, json, show_limits};
 use crate::passwords;
+use crate::walk::{Walk, after, keys};
 
 pub(crate) fn limits_of(user: &User) -> Map<String, Value> {
     show_limits([("max-connections", user.max_connections), ("max-channels", user.max_channels)])
 }
 
-pub(crate) fn define((name, user): (&String, &User)) -> Value {
-    let (algorithm, hash) = passwords::export(user.password_hash.as_deref());
-    json!({
-        "name": name,
-        "password_hash": hash,
-        "hashing_algorithm": algorithm,
-        "tags": user.tags,
-        "limits": limits_of(user),
+/// The name of a user.
+#[derive(Clone)]
+pub(crate) struct Key(pub(crate) String);
+
+pub(crate) fn walk() -> Walk<(), Key> {
+    Walk::new(vec![()], |broker, (), last| {
+        let users = broker.hub().users().range::<str, _>(after(last.map(|key| &*key.0)));
+        keys(users.map(|(name, _)| Key(name.clone())))
     })
+}
+
+impl Listed for Key {
+    fn heap_bytes(&self) -> usize {
+        self.0.len()
+    }
+
+    fn define(&self, hub: &Hub) -> Option<Value> {
+        let user = hub.users().get(&self.0)?;
+        let (algorithm, hash) = passwords::export(user.password_hash.as_deref());
+        Some(json!({
+            "name": self.0,
+            "password_hash": hash,
+            "hashing_algorithm": algorithm,
+            "tags": user.tags,
+            "limits": limits_of(user),
+        }))
+    }
 }
 
 #[derive(Deserialize)]

@@ -1,7 +1,5 @@
 //! `/api/bindings`, and the bindings of one queue or exchange.
 
-use std::future::ready;
-
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
@@ -9,12 +7,12 @@ use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
 use url::form_urlencoded::byte_serialize;
 use weirmq_core::settings::Subject;
-use weirmq_core::{BindingRequest, Destination, Hub, Vhost};
+use weirmq_core::{BindingRequest, Destination, Direction, ExchangeId, Hub};
 use weirmq_wire::TableBuf;
 
 use super::columns::paths;
 use super::error::deleted;
-use super::listing::{Row, write_rows};
+use super::listing::{Copied, Row, write_rows};
 use super::order::Order;
 use super::share::Share;
 use super::writer::{self, JSON, buffer_bytes};
@@ -22,7 +20,7 @@ use super::{Call, Problem, Reply};
 use crate::binding_walk::{BindingWalk, Part};
 use crate::forms::bindings::{Body, Named};
 use crate::forms::json::merged;
-use weirmq_core::Direction;
+use crate::walk::{self, Walk, keys};
 
 /// A guess at what it takes to put a [`Part`] in order.
 const PART_BYTES: usize = 64;
@@ -96,7 +94,7 @@ async fn answer(call: &Call, parts: Vec<Part>, mut share: Share) -> Reply {
     let collect = async move {
         let mut all = Vec::with_capacity(count);
         while let Some(found) = walk.next_few(&app.engine).await {
-            all.extend(found.into_iter().map(|(_, named)| named));
+            all.extend(found.into_iter().map(|(_, named)| Copied(named)));
         }
         Ok(all)
     };
@@ -104,13 +102,11 @@ async fn answer(call: &Call, parts: Vec<Part>, mut share: Share) -> Reply {
 }
 
 pub(super) async fn list(call: Call) -> Reply {
-    let vhosts = call.in_each_vhost(|vhost| [vhost.id()])?;
+    let vhosts = call.vhosts().await?;
     let (share, mut parts) = (call.app.share_for_ids(call.app.monitor.objects() * PART_BYTES).await, Vec::new());
     for id in vhosts {
-        let ids = |vhost: &Vhost| (vhost.unordered_queue_ids(), vhost.exchange_ids());
-        let (mut queues, exchanges) = call.app.engine.lock().hub().vhost(id).map(ids).unwrap_or_default();
-        queues.sort_unstable();
-        parts.extend(queues.into_iter().map(Part::Implicit));
+        walk::queues(vec![id]).for_each(&call.app.engine, |queue| parts.push(Part::Implicit(queue))).await;
+        let exchanges = walk::exchanges(vec![id]).collect(&call.app.engine).await;
         parts.extend(by_source(&call, exchanges.into_iter().map(Part::All).collect()).await);
         tokio::task::coop::consume_budget().await;
     }
@@ -123,7 +119,7 @@ pub(super) async fn of_source(call: Call) -> Reply {
         return answer(&call, vec![Part::All(id)], Share::Free).await;
     }
     let share = call.app.share_for_ids(call.app.monitor.objects() * PART_BYTES).await;
-    answer(&call, call.queue_ids()?.into_iter().map(Part::Implicit).collect(), share).await
+    answer(&call, call.queue_ids().await?.into_iter().map(Part::Implicit).collect(), share).await
 }
 
 pub(super) async fn of_destination(call: Call) -> Reply {
@@ -132,12 +128,13 @@ pub(super) async fn of_destination(call: Call) -> Reply {
     } else {
         (Destination::Exchange(call.exchange()?), None)
     };
-    let parts = || {
-        let broker = call.app.engine.lock();
-        let bound = broker.hub().sources(destination).map(|source| Part::To(source.id(), destination));
-        ready(Ok(implicit.into_iter().chain(bound).collect::<Vec<_>>()))
-    };
-    let (parts, share) = call.app.with_share(parts, |parts| parts.len() * PART_BYTES).await?;
+    let sources = Walk::<_, ExchangeId>::new(vec![destination], |broker, destination, last| {
+        keys(broker.hub().source_ids_after(*destination, last.copied()))
+    });
+    let (mut count, mut parts) = (0, Vec::from_iter(implicit));
+    sources.clone().for_each(&call.app.engine, |_| count += 1).await;
+    let share = call.app.share(Direction::Out, count * PART_BYTES).await;
+    sources.for_each(&call.app.engine, |source| parts.push(Part::To(source, destination))).await;
     answer(&call, by_source(&call, parts).await, share).await
 }
 

@@ -11,11 +11,14 @@ use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Response};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
-use weirmq_core::{Actor, CommandError, ConnectionId, ExchangeId, Hub, QueueId, RequestId, User, Vhost, VhostId};
+use weirmq_core::{
+    Actor, Broker, CommandError, ConnectionId, ExchangeId, Hub, QueueId, RequestId, User, Vhost, VhostId,
+};
 
 use super::share::Share;
 use super::{App, Problem, body, login};
 use crate::forms::parse;
+use crate::walk;
 
 /// For a body that carries no message and no definitions.
 const SMALL_BODY_BYTES: usize = 1 << 20;
@@ -173,29 +176,23 @@ impl Call {
         Ok(Actor { vhost: self.vhost()?, user: Some(&self.name), connection: Some(ConnectionId(0)) })
     }
 
-    /// Looks at the path's vhost, or at all that the user may see if the path names none. Each takes a hold of the
-    /// broker's lock, and what `look` returns is iterated once that is free.
-    pub(super) fn in_each_vhost<I: IntoIterator>(&self, look: impl Fn(&Vhost) -> I) -> Result<Vec<I::Item>, Problem> {
-        let ids = match self.given("vhost") {
-            Some(_) => vec![self.vhost()?],
-            None => self.app.engine.lock().hub().vhosts().map(Vhost::id).collect(),
-        };
-        let is_visible = |vhost: &&Vhost| self.has(Tag::Monitoring) || self.may_enter(vhost);
-        let mut all = Vec::new();
-        for id in ids {
-            let found = self.app.engine.lock().hub().vhost(id).ok().filter(is_visible).map(&look);
-            all.extend(found.into_iter().flatten());
+    /// The path's vhost, or all that the user may see if the path names none, in order of name.
+    pub(super) async fn vhosts(&self) -> Result<Vec<VhostId>, Problem> {
+        if self.given("vhost").is_some() {
+            return Ok(vec![self.vhost()?]);
         }
-        Ok(all)
+        let all = walk::vhost_ids(&self.app.engine).await;
+        if self.has(Tag::Monitoring) {
+            return Ok(all);
+        }
+        let visible =
+            |broker: &mut Broker, id| broker.hub().vhost(id).is_ok_and(|vhost| self.may_enter(vhost)).then_some(id);
+        Ok(self.app.engine.gather(&all, visible).await)
     }
 
-    /// The queues of those vhosts, oldest first in each. They are sorted once the lock is free.
-    pub(super) fn queue_ids(&self) -> Result<Vec<QueueId>, Problem> {
-        let mut lists = self.in_each_vhost(|vhost| [vhost.unordered_queue_ids()])?;
-        for ids in &mut lists {
-            ids.sort_unstable();
-        }
-        Ok(lists.concat())
+    /// The queues of those vhosts, oldest first in each.
+    pub(super) async fn queue_ids(&self) -> Result<Vec<QueueId>, Problem> {
+        Ok(walk::queues(self.vhosts().await?).collect(&self.app.engine).await)
     }
 
     /// The path's queue, to be looked at.

@@ -10,6 +10,7 @@ use super::stats::{DELIVERING, PUBLISHING, Sums};
 use super::{App, Call, NODE, Problem, Reply, Tag, consumers};
 use crate::forms::json;
 use crate::monitor::Counter;
+use crate::walk;
 
 pub(super) fn name(connection: &Connection) -> String {
     format!("{} -> {}", connection.peer().address, connection.peer().local)
@@ -74,7 +75,7 @@ fn channel(app: &App, hub: &Hub, connection: &Connection, channel: &Channel) -> 
         "connection_details": {"name": name(connection), "peer_host": address.ip(), "peer_port": address.port()},
         "confirm": channel.confirms(),
         "transactional": channel.uncommitted().is_some(),
-        "consumer_count": channel.consumers(hub).count(),
+        "consumer_count": channel.consumer_count(),
         "prefetch_count": channel.prefetch().0,
         "global_prefetch_count": channel.prefetch().1,
         "messages_unacknowledged": channel.unacknowledged(),
@@ -131,8 +132,7 @@ pub(super) async fn each<I: IntoIterator<Item: Send>>(
     of_everyone: bool,
     look: impl Fn(&Hub, &Connection) -> I + Sync,
 ) -> Result<Vec<I::Item>, Problem> {
-    let vhosts: HashSet<_> = call.in_each_vhost(|vhost| [vhost.id()])?.into_iter().collect();
-    let ids = call.app.engine.lock().connection_ids();
+    let vhosts: HashSet<_> = call.vhosts().await?.into_iter().collect();
     let is_covered = |connection: &&Connection| {
         let user = &connection.client().user;
         connection.vhost().is_some_and(|vhost| vhosts.contains(&vhost))
@@ -143,7 +143,11 @@ pub(super) async fn each<I: IntoIterator<Item: Send>>(
     let look = |broker: &mut Broker, id| {
         broker.connection(id).filter(is_covered).map(|connection| look(broker.hub(), connection)).into_iter().flatten()
     };
-    Ok(call.app.engine.gather(&ids, look).await)
+    let (mut walk, mut found) = (walk::connections(), Vec::new());
+    while let Some(ids) = walk.next_page(&call.app.engine).await {
+        found.extend(call.app.engine.gather(&ids, &look).await);
+    }
+    Ok(found)
 }
 
 pub(super) async fn list(call: Call) -> Reply {
@@ -183,5 +187,5 @@ pub(super) async fn get_channel(call: Call) -> Reply {
         Some((ChannelId(connection.id(), found.number()), channel(&call.app, hub, connection, found)))
     });
     let (id, object) = found.await?.pop().ok_or_else(Problem::missing)?;
-    call.show_with_list(object, consumers::DETAILS, || consumers::of_channel(&call.app.engine.lock(), id)).await
+    call.show_with_list(object, consumers::DETAILS, consumers::of_channels(vec![id])).await
 }

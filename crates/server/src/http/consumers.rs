@@ -1,97 +1,77 @@
 //! `/api/consumers`, and the consumers of one queue or channel.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 
 use serde_json::{Value, json};
-use weirmq_core::{Broker, Channel, Connection, ConnectionId, Consumer, Hub, QueueId};
+use weirmq_core::{Broker, Consumer, ConsumerId, QueueId};
 
 use super::connections::{self, ChannelId};
-use super::listing::Row;
-use super::{Call, NODE, Reply};
+use super::listing::{Item, Row};
+use super::{App, Call, NODE, Reply};
 use crate::forms::json;
+use crate::walk::{Walk, keys};
 
 /// The field of a queue or a channel that lists its consumers.
 pub(super) const DETAILS: &str = "consumer_details";
-/// A guess at what a consumer's copy holds.
-const HELD_BYTES: usize = 64;
 
-/// What is copied of a consumer under the lock. Neighbours in a list share what they have in common.
-#[derive(Clone)]
+/// What is copied of a consumer under the lock.
 pub(super) struct Snapshot {
     consumer: Consumer,
     is_active: bool,
     channel: u16,
-    client: Arc<Client>,
-    source: Arc<Source>,
+    client: Client,
+    source: Source,
 }
 
 struct Client {
-    id: ConnectionId,
     name: String,
     address: SocketAddr,
     user: String,
-    vhost: Option<String>,
+    vhost: String,
 }
 
 /// The consumer's queue.
-#[derive(Default)]
 struct Source {
-    name: Option<String>,
+    name: String,
     has_single_active_consumer: bool,
     timeout_ms: Option<u64>,
 }
 
-impl Client {
-    fn new(hub: &Hub, connection: &Connection) -> Arc<Self> {
-        Arc::new(Self {
-            id: connection.id(),
-            name: connections::name(connection),
-            address: connection.peer().address,
-            user: connection.client().user.clone(),
-            vhost: connections::vhost_name(hub, connection).map(str::to_owned),
-        })
-    }
+pub(super) fn of_queue(id: QueueId) -> Walk<QueueId, ConsumerId> {
+    Walk::new(vec![id], |broker, id, last| keys(broker.hub().queue(*id)?.consumer_ids_after(last.copied())))
 }
 
-impl Source {
-    fn new(hub: &Hub, id: QueueId) -> Arc<Self> {
-        let source = hub.queue(id).map(|queue| Self {
-            name: Some(queue.spec().name.clone()),
-            has_single_active_consumer: queue.has_single_active_consumer(),
-            timeout_ms: queue.consumer_timeout().map(|timeout| timeout.as_millis() as u64),
-        });
-        Arc::new(source.unwrap_or_default())
-    }
+pub(super) fn of_channels(ids: Vec<ChannelId>) -> Walk<ChannelId, ConsumerId> {
+    Walk::new(ids, |broker, id, last| keys(id.find(broker)?.1.consumer_ids_after(last.copied())))
 }
 
-fn copy<'a>(
-    hub: &Hub,
-    consumers: impl Iterator<Item = (&'a Connection, &'a Channel, &'a Consumer, bool)>,
-) -> Vec<Snapshot> {
-    let mut copies: Vec<Snapshot> = Vec::new();
-    for (connection, channel, consumer, is_active) in consumers {
-        let client = copies.last().filter(|last| last.client.id == connection.id()).map(|last| last.client.clone());
-        let source = copies.last().filter(|last| last.consumer.queue == consumer.queue).map(|last| last.source.clone());
-        copies.push(Snapshot {
+impl Item for ConsumerId {
+    type Row = Snapshot;
+
+    fn row(&self, _: &App, broker: &Broker) -> Option<Snapshot> {
+        let (connection, channel, consumer, is_active) = broker.consumer(*self)?;
+        let queue = broker.hub().queue(consumer.queue)?;
+        Some(Snapshot {
             consumer: consumer.clone(),
             is_active,
             channel: channel.number(),
-            client: client.unwrap_or_else(|| Client::new(hub, connection)),
-            source: source.unwrap_or_else(|| Source::new(hub, consumer.queue)),
-        });
+            client: Client {
+                name: connections::name(connection),
+                address: connection.peer().address,
+                user: connection.client().user.clone(),
+                vhost: connections::vhost_name(broker.hub(), connection)?.to_owned(),
+            },
+            source: Source {
+                name: queue.spec().name.clone(),
+                has_single_active_consumer: queue.has_single_active_consumer(),
+                timeout_ms: queue.consumer_timeout().map(|timeout| timeout.as_millis() as u64),
+            },
+        })
     }
-    copies
-}
 
-pub(super) fn of_queue(broker: &Broker, id: QueueId) -> Vec<Snapshot> {
-    broker.hub().queue(id).map(|queue| copy(broker.hub(), broker.consumers_of(queue))).unwrap_or_default()
-}
-
-pub(super) fn of_channel(broker: &Broker, id: ChannelId) -> Vec<Snapshot> {
-    let Some((connection, channel)) = id.find(broker) else { return Vec::new() };
-    let consumers = channel.consumers(broker.hub());
-    copy(broker.hub(), consumers.map(|(consumer, is_active)| (connection, channel, consumer, is_active)))
+    fn names(&self, _: &App, broker: &Broker) -> Option<(String, String)> {
+        broker.consumer(*self).map(|_| Default::default())
+    }
 }
 
 impl Row for Snapshot {
@@ -101,7 +81,7 @@ impl Row for Snapshot {
     }
 
     fn heap_bytes(&self) -> usize {
-        HELD_BYTES + self.consumer.tag.len() + self.consumer.arguments.as_table().as_bytes().len()
+        self.consumer.tag.len() + self.consumer.arguments.as_table().as_bytes().len()
     }
 
     fn render(&self) -> Value {
@@ -136,20 +116,5 @@ impl Row for Snapshot {
 }
 
 pub(super) async fn list(call: Call) -> Reply {
-    let engine = &call.app.engine;
-    let count = {
-        let _share = call.app.share_for_ids(0).await;
-        let queues = call.in_each_vhost(weirmq_core::Vhost::unordered_queue_ids)?;
-        engine.gather(&queues, |broker, id| Some(broker.hub().queue(id)?.consumer_count())).await.into_iter().sum()
-    };
-    let collect = async {
-        let mut all = Vec::with_capacity(count);
-        for id in connections::each(&call, true, ChannelId::all_of).await? {
-            let copies = of_channel(&engine.lock(), id);
-            all.extend(copies);
-            tokio::task::coop::consume_budget().await;
-        }
-        Ok(all)
-    };
-    call.list_counted(count, count * HELD_BYTES, collect).await
+    call.list(of_channels(connections::each(&call, true, ChannelId::all_of).await?)).await
 }

@@ -1,7 +1,7 @@
 //! `/api/exchanges`.
 
 use serde_json::{Value, json};
-use weirmq_core::{Broker, Counts, ExchangeId, ExchangeSpec, Hub, Vhost};
+use weirmq_core::{Broker, Counts, ExchangeId, ExchangeSpec, Hub};
 
 use super::error::{deleted, stored};
 use super::listing::{Item, Row};
@@ -11,6 +11,7 @@ use super::{App, Call, Reply};
 use crate::forms::exchanges::{Body, define};
 use crate::forms::json::merged;
 use crate::monitor::{Before, Counter};
+use crate::walk;
 
 /// What is copied of an exchange under the lock.
 pub(super) struct Snapshot {
@@ -73,7 +74,7 @@ impl Row for Snapshot {
 }
 
 pub(super) async fn list(call: Call) -> Reply {
-    call.list(|| call.in_each_vhost(Vhost::exchange_ids)).await
+    call.list(walk::exchanges(call.vhosts().await?)).await
 }
 
 pub(super) async fn get(call: Call) -> Reply {

@@ -1,12 +1,11 @@
 //! RabbitMQ's lists. Their items are put in order first, and each row is copied and rendered only as it is sent.
 
-use std::future::ready;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use weirmq_core::Broker;
+use weirmq_core::{Broker, Direction};
 
 use super::columns::{Path, cut, paths};
 use super::error::ok;
@@ -14,8 +13,9 @@ use super::order::{Order, Ranked};
 use super::share::Share;
 use super::writer::{self, JSON, Writer, buffer_bytes};
 use super::{App, Call, Problem, Reply};
+use crate::forms::Listed;
 use crate::forms::json::heap_bytes;
-use weirmq_core::Direction;
+use crate::walk::Walk;
 
 /// The rows that are held at once end at any of these.
 const BATCH_ROWS: usize = 64;
@@ -53,11 +53,26 @@ pub(super) trait Item: Send + Sync + 'static {
     }
 }
 
-impl<R: Row + Clone> Item for R {
-    type Row = Self;
+/// A row that has been copied already.
+pub(super) struct Copied<R>(pub(super) R);
 
-    fn row(&self, _: &App, _: &Broker) -> Option<Self> {
-        Some(self.clone())
+impl<R: Row + Clone> Item for Copied<R> {
+    type Row = R;
+
+    fn row(&self, _: &App, _: &Broker) -> Option<R> {
+        Some(self.0.clone())
+    }
+
+    fn held_bytes(&self) -> usize {
+        self.0.heap_bytes()
+    }
+}
+
+impl<K: Listed> Item for K {
+    type Row = Value;
+
+    fn row(&self, _: &App, broker: &Broker) -> Option<Value> {
+        self.define(broker.hub())
     }
 
     fn held_bytes(&self) -> usize {
@@ -154,23 +169,30 @@ async fn write_list<I: Item>(
 }
 
 impl Call {
+    pub(super) fn define(&self, key: &impl Listed) -> Option<Value> {
+        key.define(self.app.engine.lock().hub())
+    }
+
     /// Answers with one object.
     pub(super) fn show(&self, object: Option<Value>) -> Reply {
         ok(cut(object.ok_or_else(Problem::missing)?, &paths(self, "columns")))
     }
 
-    /// The same for an object whose last field is a list, which may be long. `collect` gives its items.
-    pub(super) async fn show_with_list<I: Item>(
+    /// The same for an object whose last field is a list, which may be long.
+    pub(super) async fn show_with_list<P: Clone, I: Item + Clone>(
         &self,
         object: Value,
         field: &'static str,
-        collect: impl Fn() -> Vec<I>,
+        walk: Walk<P, I>,
     ) -> Reply {
         let columns = paths(self, "columns");
         if !columns.is_empty() && !columns.iter().any(|path| *path == [field]) {
             return self.show(Some(object));
         }
-        let (items, share) = self.app.with_share(|| ready(Ok(collect())), |items| sending_bytes(items)).await?;
+        let (count, held_bytes) = self.measure(walk.clone(), |_| true).await;
+        let bytes = count * size_of::<I>() + held_bytes + buffer_bytes(count * ROW_BYTES);
+        let share = self.app.share(Direction::Out, bytes).await;
+        let items = walk.collect(&self.app.engine).await;
         let app = self.app.clone();
         writer::answer(JSON, async move |mut out| {
             let _share = share;
@@ -184,15 +206,46 @@ impl Call {
         .await
     }
 
-    /// Answers with a list of what `collect` gives. It is called again if the answer has to wait for memory.
-    pub(super) async fn list<I: Item>(&self, collect: impl Fn() -> Result<Vec<I>, Problem>) -> Reply {
-        let bytes = |(items, order): &(Vec<I>, Order)| sending_bytes(items) + items.len() * order.bytes_per_item::<I>();
-        let make = || ready(collect().and_then(|items| Ok((items, Order::of(self)?))));
-        let ((items, order), share) = self.app.with_share(make, bytes).await?;
-        self.answer_list(items, order, share).await
+    /// How many of the items are wanted, and what they hold.
+    async fn measure<P, I: Item + Clone>(&self, walk: Walk<P, I>, is_wanted: impl Fn(&I) -> bool) -> (usize, usize) {
+        let (mut count, mut held_bytes) = (0, 0);
+        let note = |item: I| {
+            if is_wanted(&item) {
+                count += 1;
+                held_bytes += item.held_bytes();
+            }
+        };
+        walk.for_each(&self.app.engine, note).await;
+        (count, held_bytes)
     }
 
-    /// The same where collecting takes a while, and gives about `count` items that hold `held_bytes` in all.
+    /// Answers with a list of all that the walk finds.
+    pub(super) async fn list<P: Clone, I: Item + Clone>(&self, walk: Walk<P, I>) -> Reply {
+        self.list_some(walk, |_| true).await
+    }
+
+    /// The same for some of it. It is measured first, so that nothing is held without a share of memory.
+    pub(super) async fn list_some<P: Clone, I: Item + Clone>(
+        &self,
+        walk: Walk<P, I>,
+        is_wanted: impl Fn(&I) -> bool,
+    ) -> Reply {
+        let (count, held_bytes) = self.measure(walk.clone(), &is_wanted).await;
+        let collect = async {
+            let mut items = Vec::with_capacity(count);
+            walk.for_each(&self.app.engine, |item| items.extend(Some(item).filter(&is_wanted))).await;
+            Ok(items)
+        };
+        self.list_counted(count, held_bytes, collect).await
+    }
+
+    /// The same for a few objects that have been made already.
+    pub(super) async fn list_few(&self, objects: impl IntoIterator<Item = Value>) -> Reply {
+        let items: Vec<_> = objects.into_iter().map(Copied).collect();
+        self.answer_list(items, Order::of(self)?, Share::Free).await
+    }
+
+    /// The same where `collect` gives about `count` items that hold `held_bytes` in all.
     pub(super) async fn list_counted<I: Item>(
         &self,
         count: usize,

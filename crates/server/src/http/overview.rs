@@ -30,8 +30,7 @@ fn exchange_types() -> Value {
 }
 
 pub(super) async fn overview(call: Call) -> Reply {
-    let _share = call.app.share_for_ids(0).await;
-    let totals = Totals::gather(&call.app, &call.in_each_vhost(|vhost| [vhost.id()])?).await;
+    let totals = Totals::gather(&call.app, call.vhosts().await?).await;
     let channels = connections::each(&call, false, |_, connection| [connection.channels().len()]).await?;
     let (cluster_name, default_queue_type) = {
         let broker = call.app.engine.lock();
@@ -106,7 +105,7 @@ pub(super) async fn nodes(call: Call) -> Reply {
     });
     match call.given("node") {
         Some(name) => call.show(Some(node).filter(|_| name == NODE)),
-        None => call.list(|| Ok(vec![node.clone()])).await,
+        None => call.list_few([node]).await,
     }
 }
 

@@ -2,41 +2,23 @@
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use weirmq_core::{Broker, CLUSTER_NAME};
+use weirmq_core::CLUSTER_NAME;
 
 use super::error::{deleted, done, ok, stored};
-use super::listing::Item;
-use super::{App, Call, Reply, Tag};
-use crate::forms::parameters::{Key, define_global, keys, set_global};
-
-impl Item for Key {
-    type Row = Value;
-
-    fn row(&self, _: &App, broker: &Broker) -> Option<Value> {
-        self.define(broker.hub())
-    }
-
-    fn held_bytes(&self) -> usize {
-        self.name().len()
-    }
-}
+use super::{Call, Reply, Tag};
+use crate::forms::parameters::{GlobalKey, set_global, walk, walk_global};
 
 pub(super) async fn list(call: Call) -> Reply {
     call.require(Tag::Policymaker)?;
-    call.list(|| {
-        let mut all = call.in_each_vhost(keys)?;
-        all.retain(|key| call.given("component").is_none_or(|given| key.component() == given));
-        Ok(all)
-    })
-    .await
+    let all = walk(call.vhosts().await?);
+    call.list_some(all, |key| call.given("component").is_none_or(|given| key.component() == given)).await
 }
 
 pub(super) async fn list_global(call: Call) -> Reply {
     call.require(Tag::Policymaker)?;
-    let all = || define_global(call.app.engine.lock().hub());
     match call.given("name") {
-        Some(name) => call.show(all().find(|parameter| parameter["name"] == name)),
-        None => call.list(|| Ok(all().collect())).await,
+        Some(name) => call.show(call.define(&GlobalKey(name.to_owned()))),
+        None => call.list(walk_global()).await,
     }
 }
 

@@ -1,41 +1,45 @@
 //! `/api/permissions` and `/api/topic-permissions`.
 
-use serde_json::Value;
-use weirmq_core::Vhost;
+use weirmq_core::VhostId;
 
 use super::error::{deleted, stored};
 use super::{Call, Problem, Reply, Tag};
-use crate::forms::Deferred;
-use crate::forms::permissions::{Body, TopicBody, define, define_topics};
+use crate::forms::permissions::{Body, Key, Scope, TopicBody, walk, walk_topics};
+use crate::walk::Walk;
 
-/// Those that the path's vhost, user and exchange select.
-fn select(call: &Call, among: fn(&Vhost) -> Deferred) -> Result<Vec<Value>, Problem> {
+/// Those that the path's vhost and user select.
+async fn select(
+    call: &Call,
+    among: fn(Vec<VhostId>, Option<&str>) -> Walk<Scope, Key>,
+) -> Result<Walk<Scope, Key>, Problem> {
     call.require(Tag::Administrator)?;
     if call.given("user").is_some_and(|user| !call.app.engine.lock().hub().users().contains_key(user)) {
         return Err(Problem::missing());
     }
-    let mut all = call.in_each_vhost(among)?;
-    all.retain(|permission| {
-        ["user", "exchange"].iter().all(|field| call.given(field).is_none_or(|given| permission[field] == given))
-    });
-    Ok(all)
+    Ok(among(call.vhosts().await?, call.given("user")))
+}
+
+fn has_exchange_of(call: &Call, key: &Key) -> bool {
+    call.given("exchange").is_none_or(|given| key.exchange.as_deref() == Some(given))
 }
 
 pub(super) async fn list(call: Call) -> Reply {
-    call.list(|| select(&call, define)).await
+    call.list(select(&call, walk).await?).await
 }
 
 pub(super) async fn list_topics(call: Call) -> Reply {
-    call.list(|| select(&call, define_topics)).await
+    call.list(select(&call, walk_topics).await?).await
 }
 
 pub(super) async fn get(call: Call) -> Reply {
-    call.show(select(&call, define)?.pop())
+    let found = select(&call, walk).await?.collect(&call.app.engine).await.pop();
+    call.show(found.and_then(|key| call.define(&key)))
 }
 
 pub(super) async fn get_topics(call: Call) -> Reply {
-    call.list(|| Some(select(&call, define_topics)?).filter(|found| !found.is_empty()).ok_or_else(Problem::missing))
-        .await
+    let (topics, mut is_found) = (select(&call, walk_topics).await?, false);
+    topics.clone().for_each(&call.app.engine, |key| is_found |= has_exchange_of(&call, &key)).await;
+    if is_found { call.list_some(topics, |key| has_exchange_of(&call, key)).await } else { Err(Problem::missing()) }
 }
 
 pub(super) async fn put(call: Call) -> Reply {
@@ -51,21 +55,26 @@ pub(super) async fn put_topic(call: Call) -> Reply {
 }
 
 pub(super) async fn delete(call: Call) -> Reply {
-    withdraw(&call, &select(&call, define)?).await
+    withdraw(&call, select(&call, walk).await?).await
 }
 
 pub(super) async fn delete_topics(call: Call) -> Reply {
-    withdraw(&call, &select(&call, define_topics)?).await
+    withdraw(&call, select(&call, walk_topics).await?).await
 }
 
-async fn withdraw(call: &Call, found: &[Value]) -> Reply {
-    let (vhost, user) = (call.vhost()?, call.path("user"));
-    for permission in found {
-        call.change(|hub| match permission["exchange"].as_str() {
-            Some(exchange) => hub.set_topic_permission(vhost, user, exchange, None),
-            None => hub.set_permission(vhost, user, None),
-        })
-        .await?;
+async fn withdraw(call: &Call, mut found: Walk<Scope, Key>) -> Reply {
+    let mut has_existed = false;
+    while let Some(mut keys) = found.next_page(&call.app.engine).await {
+        keys.retain(|key| has_exchange_of(call, key));
+        for Key { vhost, user, exchange } in keys {
+            has_existed = true;
+            call.ask(|hub| match &exchange {
+                Some(exchange) => hub.set_topic_permission(vhost, &user, exchange, None),
+                None => hub.set_permission(vhost, &user, None),
+            })
+            .await?;
+        }
     }
-    deleted(!found.is_empty())
+    call.app.engine.sync().await;
+    deleted(has_existed)
 }

@@ -1,34 +1,19 @@
 //! `/api/policies` and `/api/operator-policies`.
 
-use serde_json::Value;
 use weirmq_core::settings::PolicyKind;
-use weirmq_core::{Broker, Hub, VhostId};
+use weirmq_core::{Hub, VhostId};
 
 use super::error::{deleted, stored};
-use super::listing::Item;
-use super::{App, Call, Problem, Reply, Tag};
-use crate::forms::policies::{Body, Key, keys};
-
-impl Item for Key {
-    type Row = Value;
-
-    fn row(&self, _: &App, broker: &Broker) -> Option<Value> {
-        self.define(broker.hub())
-    }
-
-    fn held_bytes(&self) -> usize {
-        self.name.len()
-    }
-}
+use super::{Call, Problem, Reply, Tag};
+use crate::forms::policies::{Body, Key, walk};
 
 pub(super) async fn list(call: Call, kind: PolicyKind) -> Reply {
-    call.list(|| call.in_each_vhost(|vhost| keys(vhost, kind))).await
+    call.list(walk(call.vhosts().await?, kind)).await
 }
 
 pub(super) async fn get(call: Call, kind: PolicyKind) -> Reply {
     let key = Key { vhost: call.governed_vhost()?, kind, name: call.path("name").into() };
-    let found = key.define(call.app.engine.lock().hub());
-    call.show(found)
+    call.show(call.define(&key))
 }
 
 fn vhost_to_change(call: &Call, kind: PolicyKind) -> Result<VhostId, Problem> {

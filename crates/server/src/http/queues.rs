@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 use weirmq_core::settings::{Resolved, Source};
-use weirmq_core::{Actor, Broker, Conditions, Depth, QueueId, QueueSpec, Vhost};
+use weirmq_core::{Actor, Broker, Conditions, Depth, QueueId, QueueSpec};
 use weirmq_wire::TableBuf;
 
 use super::error::{deleted, done, ok, stored};
@@ -12,6 +12,7 @@ use super::{App, Call, NODE, Problem, Reply, consumers};
 use crate::forms::json::{self, Form, merged};
 use crate::forms::queues::{Body, define};
 use crate::monitor::{Before, Reading};
+use crate::walk;
 
 /// The policies that apply to a queue or an exchange.
 pub(super) struct Governed {
@@ -59,7 +60,7 @@ pub(super) struct Snapshot {
 fn snapshot(app: &App, broker: &Broker, id: QueueId) -> Option<Snapshot> {
     let (hub, queue) = (broker.hub(), broker.hub().queue(id)?);
     let (vhost, reading) = (hub.vhost(queue.spec().vhost).ok()?, Reading::of(queue));
-    let active = broker.consumers_of(queue).find(|(.., is_active)| *is_active).map(|(_, _, consumer, _)| consumer);
+    let active = queue.active_consumer().and_then(|id| broker.consumer(id)).map(|(_, _, consumer, _)| consumer);
     Some(Snapshot {
         vhost: vhost.spec().name.clone(),
         spec: queue.spec().clone(),
@@ -127,14 +128,14 @@ impl Row for Snapshot {
 }
 
 pub(super) async fn list(call: Call) -> Reply {
-    call.list(|| call.in_each_vhost(Vhost::unordered_queue_ids)).await
+    call.list(walk::queues(call.vhosts().await?)).await
 }
 
 pub(super) async fn get(call: Call) -> Reply {
     let id = call.queue()?;
     let found = call.app.engine.gather(&[id], |broker, id| snapshot(&call.app, broker, id)).await.pop();
     let object = found.ok_or_else(Problem::missing)?.render();
-    call.show_with_list(object, consumers::DETAILS, || consumers::of_queue(&call.app.engine.lock(), id)).await
+    call.show_with_list(object, consumers::DETAILS, consumers::of_queue(id)).await
 }
 
 pub(super) async fn put(call: Call) -> Reply {

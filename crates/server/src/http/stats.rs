@@ -1,11 +1,12 @@
 //! Counters with their rates, under RabbitMQ's names.
 
 use serde_json::{Map, Value, json};
-use weirmq_core::{Counts, Vhost, VhostId};
+use weirmq_core::{Counts, VhostId};
 
 use super::App;
 use crate::forms::json::merged;
 use crate::monitor::{Before, Counter, Reading};
+use crate::walk;
 
 /// So many readings are held at once.
 const BATCH: usize = 128;
@@ -103,19 +104,23 @@ pub(super) struct Totals {
 }
 
 impl Totals {
-    pub(super) async fn gather(app: &App, vhosts: &[VhostId]) -> Self {
-        let contents = |vhost: &Vhost| {
-            (vhost.unordered_queue_ids(), vhost.exchange_ids(), vhost.retired_queues, vhost.retired_exchanges)
-        };
+    pub(super) async fn gather(app: &App, vhosts: Vec<VhostId>) -> Self {
         let (mut totals, engine, monitor) = (Self::default(), &app.engine, &app.monitor);
-        for id in vhosts {
-            let found = engine.lock().hub().vhost(*id).map(contents);
-            let Ok((queues, exchanges, retired_queues, retired_exchanges)) = found else { continue };
+        totals.depth.add_depth(&Reading::default(), 0, Before::default());
+        for ids in vhosts.chunks(BATCH) {
+            let retired = engine.gather(ids, |broker, id| {
+                broker.hub().vhost(id).map(|vhost| (vhost.retired_queues, vhost.retired_exchanges))
+            });
             let still = |counts| Before { value: counts, seconds: 1.0 };
-            totals.depth.add_depth(&Reading::default(), 0, Before::default());
-            totals.message_stats.add_counts(DELIVERING, &retired_queues, still(retired_queues));
-            totals.message_stats.add_counts(PUBLISHING, &retired_exchanges, still(retired_exchanges));
-            (totals.queues, totals.exchanges) = (totals.queues + queues.len(), totals.exchanges + exchanges.len());
+            for (queues, exchanges) in retired.await {
+                totals.message_stats.add_counts(DELIVERING, &queues, still(queues));
+                totals.message_stats.add_counts(PUBLISHING, &exchanges, still(exchanges));
+            }
+            tokio::task::coop::consume_budget().await;
+        }
+        let mut walk = walk::queues(vhosts.clone());
+        while let Some(queues) = walk.next_page(engine).await {
+            totals.queues += queues.len();
             for ids in queues.chunks(BATCH) {
                 let read = engine.gather(ids, |broker, id| {
                     broker.hub().queue(id).map(|queue| (id, Reading::of(queue), queue.depth().retrying))
@@ -129,6 +134,10 @@ impl Totals {
                 }
                 tokio::task::yield_now().await;
             }
+        }
+        let mut walk = walk::exchanges(vhosts);
+        while let Some(exchanges) = walk.next_page(engine).await {
+            totals.exchanges += exchanges.len();
             for ids in exchanges.chunks(BATCH) {
                 let read = engine.gather(ids, |broker, id| {
                     broker.hub().exchange(id).map(|exchange| (id, *exchange.counts(), exchange.schedule().count()))

@@ -3,48 +3,45 @@
 use foldhash::HashSet;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use weirmq_core::{Hub, User, Vhost};
+use weirmq_core::Hub;
 
 use super::error::{deleted, done, stored};
 use super::vhosts::Limit;
 use super::{Call, Problem, Reply, Tag};
-use crate::forms::users::{Body, define, limits_of, set_limit};
+use crate::forms::users::{Body, Key, limits_of, set_limit, walk};
+use crate::forms::{Listed, permissions};
+use crate::walk::{Walk, after, keys};
 
-/// Looks at copies of the path's user, or of all of them.
-fn each(call: &Call, look: impl Fn((&String, &User)) -> Option<Value>) -> Result<Vec<Value>, Problem> {
-    call.require(Tag::Administrator)?;
-    let users = match call.given("user") {
-        Some(name) => call
-            .app
-            .engine
-            .lock()
-            .hub()
-            .users()
-            .get(name)
-            .map(|user| (name.to_owned(), user.clone()))
-            .into_iter()
-            .collect(),
-        None => call.app.engine.lock().hub().users().clone(),
-    };
-    Ok(users.iter().filter_map(look).collect())
+/// Stands for the limits of the user with this name, which may be none.
+#[derive(Clone)]
+struct Limits(String);
+
+impl Listed for Limits {
+    fn heap_bytes(&self) -> usize {
+        self.0.len()
+    }
+
+    fn define(&self, hub: &Hub) -> Option<Value> {
+        let limits = Some(limits_of(hub.users().get(&self.0)?)).filter(|limits| !limits.is_empty())?;
+        Some(json!({"user": self.0, "value": limits}))
+    }
 }
 
 pub(super) async fn list(call: Call) -> Reply {
-    call.list(|| each(&call, |user| Some(define(user)))).await
+    call.require(Tag::Administrator)?;
+    call.list(walk()).await
 }
 
 pub(super) async fn without_permissions(call: Call) -> Reply {
     call.require(Tag::Administrator)?;
-    let names = |vhost: &Vhost| vhost.permissions().iter().map(|(name, _)| name.to_owned()).collect::<Vec<_>>();
-    call.list(|| {
-        let permitted: HashSet<_> = call.in_each_vhost(names)?.into_iter().collect();
-        each(&call, |user| (!permitted.contains(user.0)).then(|| define(user)))
-    })
-    .await
+    let (all, mut permitted) = (permissions::walk(call.vhosts().await?, None), HashSet::default());
+    all.for_each(&call.app.engine, |key| _ = permitted.insert(key.user)).await;
+    call.list_some(walk(), |user| !permitted.contains(&*user.0)).await
 }
 
 pub(super) async fn get(call: Call) -> Reply {
-    call.show(each(&call, |user| Some(define(user)))?.pop())
+    call.require(Tag::Administrator)?;
+    call.show(call.define(&Key(call.path("user").to_owned())))
 }
 
 pub(super) async fn put(call: Call) -> Reply {
@@ -82,10 +79,14 @@ pub(super) async fn delete_many(call: Call) -> Reply {
 }
 
 pub(super) async fn limits(call: Call) -> Reply {
-    let shown = |(name, user): (&String, &User)| {
-        Some(limits_of(user)).filter(|limits| !limits.is_empty()).map(|limits| json!({"user": name, "value": limits}))
-    };
-    call.list(|| each(&call, shown)).await
+    call.require(Tag::Administrator)?;
+    if let Some(name) = call.given("user") {
+        return call.list_few(call.define(&Limits(name.to_owned()))).await;
+    }
+    let all = Walk::<(), Limits>::new(vec![()], |broker, (), last| {
+        keys(broker.hub().users().range::<str, _>(after(last.map(|key| &*key.0))).map(|(name, _)| Limits(name.clone())))
+    });
+    call.list(all).await
 }
 
 pub(super) async fn put_limit(call: Call) -> Reply {

@@ -2,36 +2,45 @@
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use weirmq_core::{Hub, Patterns, Vhost};
+use weirmq_core::{Hub, Patterns, VhostId};
 
 use super::error::{done, stored};
+use super::listing::Copied;
 use super::stats::Totals;
-use super::{Call, NODE, Problem, Reply, Tag};
+use super::{Call, NODE, Reply, Tag};
+use crate::forms::Listed;
 use crate::forms::json::{self, merged};
 use crate::forms::vhosts::{Body, define, limits_of, set_limit};
 
 /// A guess at a vhost with its totals, as JSON values.
 const SHOWN_BYTES: usize = 12 << 10;
 
-async fn show(call: &Call) -> Result<Vec<Value>, Problem> {
-    let (default, mut shown) = (call.app.engine.lock().hub().options().default_queue_type, Vec::new());
-    for (id, spec) in call.in_each_vhost(|vhost| [(vhost.id(), vhost.spec().clone())])? {
-        let totals = Totals::gather(&call.app, &[id]).await.render();
-        let state = json!({"tracing": false, "cluster_state": {NODE: "running"}});
-        shown.push([totals, state].into_iter().fold(define(&spec, default), merged));
-    }
-    Ok(shown)
+async fn show(call: &Call, id: VhostId) -> Option<Value> {
+    let defined = {
+        let broker = call.app.engine.lock();
+        define(broker.hub().vhost(id).ok()?.spec(), broker.hub().options().default_queue_type)
+    };
+    let totals = Totals::gather(&call.app, vec![id]).await.render();
+    let state = json!({"tracing": false, "cluster_state": {NODE: "running"}});
+    Some([totals, state].into_iter().fold(defined, merged))
 }
 
 pub(super) async fn list(call: Call) -> Reply {
-    let count = call.in_each_vhost(|_| [()])?.len();
-    call.list_counted(count, count * SHOWN_BYTES + call.app.id_bytes(), show(&call)).await
+    let ids = call.vhosts().await?;
+    let collect = async {
+        let mut shown = Vec::new();
+        for id in &ids {
+            shown.extend(show(&call, *id).await.map(Copied));
+            tokio::task::coop::consume_budget().await;
+        }
+        Ok(shown)
+    };
+    call.list_counted(ids.len(), ids.len() * SHOWN_BYTES, collect).await
 }
 
 pub(super) async fn get(call: Call) -> Reply {
     call.require(Tag::Administrator)?;
-    let _share = call.app.share_for_ids(0).await;
-    call.show(show(&call).await?.pop())
+    call.show(show(&call, call.vhost()?).await)
 }
 
 pub(super) async fn put(call: Call) -> Reply {
@@ -55,9 +64,24 @@ pub(super) async fn delete(call: Call) -> Reply {
     call.apply(|hub| hub.delete_vhost(id)).await.and(done())
 }
 
+/// Stands for the limits of a vhost, which may be none.
+#[derive(Clone)]
+struct Limits(VhostId);
+
+impl Listed for Limits {
+    fn heap_bytes(&self) -> usize {
+        0
+    }
+
+    fn define(&self, hub: &Hub) -> Option<Value> {
+        let vhost = hub.vhost(self.0).ok()?;
+        Some(json!({"vhost": vhost.spec().name, "value": limits_of(vhost)?}))
+    }
+}
+
 pub(super) async fn limits(call: Call) -> Reply {
-    let shown = |vhost: &Vhost| limits_of(vhost).map(|limits| json!({"vhost": vhost.spec().name, "value": limits}));
-    call.list(|| call.in_each_vhost(shown)).await
+    let ids = call.vhosts().await?;
+    call.list_counted(ids.len(), 0, async { Ok(ids.iter().copied().map(Limits).collect()) }).await
 }
 
 #[derive(Deserialize)]

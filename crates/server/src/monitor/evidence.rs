@@ -114,10 +114,12 @@ impl Monitor {
         let lately = records.queue_before(id, now.uptime, super::RATE_WINDOW);
 
         let (mut consumers, mut prefetch, mut round_trip) = (0, Some(0), Duration::ZERO);
-        let active = if queue.has_single_active_consumer() { 1 } else { queue.consumer_count() };
-        let sample =
-            broker.consumers_of(queue).filter(|(.., is_active)| *is_active).take(active.min(SAMPLED_CONSUMERS));
-        for (connection, channel, consumer, _) in sample {
+        let (active, first) = match queue.has_single_active_consumer() {
+            true => (1, queue.active_consumer()),
+            false => (queue.consumer_count(), None),
+        };
+        let sample = first.into_iter().chain(queue.consumer_ids_after(None)).take(active.min(SAMPLED_CONSUMERS));
+        for (connection, channel, consumer, _) in sample.filter_map(|id| broker.consumer(id)) {
             let limit = [consumer.prefetch, channel.prefetch().1]
                 .into_iter()
                 .filter(|limit| *limit > 0 && !consumer.no_ack)

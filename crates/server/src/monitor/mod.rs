@@ -10,8 +10,8 @@ mod tests;
 mod trail;
 mod wording;
 
-use std::collections::VecDeque;
-use std::ops::Range;
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::{Bound, Range};
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -48,7 +48,7 @@ impl<T> Before<T> {
 }
 
 /// What has counters and is not a queue.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Counter {
     Exchange(ExchangeId),
     Channel(ConnectionId, u16),
@@ -92,7 +92,7 @@ struct Records {
     objects: usize,
     queues: HashMap<QueueId, Box<Watched>>,
     /// Each with the last round that has seen it.
-    counters: HashMap<Counter, (Uptime, Trail<Counts>)>,
+    counters: BTreeMap<Counter, (Uptime, Trail<Counts>)>,
 }
 
 /// It may be locked while the broker is, but never the other way round.
@@ -151,9 +151,17 @@ impl Records {
         trail.set(now.0, counts, horizon.0);
     }
 
+    /// Looks at so many counters after `last`, and drops those not seen at `now`. Returns where to go on from.
+    fn forget_counters(&mut self, now: Uptime, last: Option<Counter>, count: usize) -> Option<Counter> {
+        let next = self.counters.range((last.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
+        let next: Vec<_> = next.take(count).map(|(counter, (seen, _))| (*counter, *seen)).collect();
+        for (counter, _) in next.iter().filter(|(_, seen)| *seen != now) {
+            self.counters.remove(counter);
+        }
+        next.last().map(|(counter, _)| *counter)
+    }
+
     fn end_round(&mut self, now: Uptime) {
-        self.counters.retain(|_, (seen, _)| *seen == now);
-        self.counters.shrink_to(self.counters.len() * 2);
         let horizon = self.round_before(now, WINDOW);
         self.rounds.retain(|round| *round >= horizon);
         self.rounds.push_back(now);

@@ -1,14 +1,14 @@
 //! The round that reads the broker every second, and which queues it reads.
 
-use foldhash::HashSet;
-use weirmq_core::{Broker, ConnectionId, Counts, ExchangeId, QueueId, Uptime};
+use weirmq_core::{Broker, ConnectionId, Counts, ExchangeId, QueueId, Uptime, VhostId};
 
 use super::{Counter, EVERY, Monitor, Reading};
 use crate::engine::Engine;
+use crate::walk::{self, Walk};
 
 /// With more queues than this, the quiet ones take turns, so that a round costs no more however many there are.
 const QUIET_QUEUES_PER_ROUND: usize = 10_000;
-/// So many readings are held at once.
+/// So many records are looked through at once.
 const BATCH: usize = 256;
 
 /// Chooses the queues of each round: those that are new or have changed lately, and a share of the others.
@@ -16,22 +16,39 @@ const BATCH: usize = 256;
 pub(super) struct Rota {
     round: usize,
     newest: Option<QueueId>,
-    /// Those that the last round found to have changed lately.
+    /// How many queues the last round found.
+    count: usize,
+    /// What this round has found so far.
+    found: usize,
+    newest_found: Option<QueueId>,
+    /// Those that the last round found to have changed lately, in order.
+    was_busy: Vec<QueueId>,
+    /// The same for this round, in no order.
     pub(super) busy: Vec<QueueId>,
 }
 
 impl Rota {
-    pub(super) fn choose(&mut self, all: &[QueueId]) -> Vec<QueueId> {
+    /// Keeps those of the next few queues that this round reads.
+    pub(super) fn choose(&mut self, ids: &mut Vec<QueueId>) {
+        self.found += ids.len();
+        self.newest_found = self.newest_found.max(ids.iter().max().copied());
         // A power of two, so that a queue keeps its turn while others come and go.
-        let period = all.len().div_ceil(QUIET_QUEUES_PER_ROUND).next_power_of_two();
-        let is_due = |id: &&QueueId| Some(**id) > self.newest || (id.0 as usize ^ self.round) & (period - 1) == 0;
-        let mut chosen = std::mem::take(&mut self.busy);
-        chosen.extend(all.iter().filter(is_due));
-        chosen.sort_unstable();
-        chosen.dedup();
-        self.newest = self.newest.max(chosen.last().copied());
+        let period = self.count.div_ceil(QUIET_QUEUES_PER_ROUND).next_power_of_two();
+        ids.retain(|id| {
+            Some(*id) > self.newest
+                || (id.0 as usize ^ self.round) & (period - 1) == 0
+                || self.was_busy.binary_search(id).is_ok()
+        });
+    }
+
+    /// Returns how many queues there are.
+    pub(super) fn end_round(&mut self) -> usize {
+        self.was_busy = std::mem::take(&mut self.busy);
+        self.was_busy.sort_unstable();
+        self.newest = self.newest_found;
+        self.count = std::mem::take(&mut self.found);
         self.round = self.round.wrapping_add(1);
-        chosen
+        self.count
     }
 }
 
@@ -42,67 +59,77 @@ impl Monitor {
         rounds.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
         loop {
             rounds.tick().await;
-            let (now, vhosts, connections) = {
-                let broker = engine.lock();
-                let vhosts: Vec<_> = broker.hub().vhosts().map(|vhost| vhost.id()).collect();
-                (broker.hub().now().uptime, vhosts, broker.connection_ids())
-            };
-            let contents = engine.gather(&vhosts, |broker, id| {
-                broker.hub().vhost(id).map(|vhost| (vhost.unordered_queue_ids(), vhost.exchange_ids()))
-            });
-            let (queues, exchanges): (Vec<_>, Vec<_>) = contents.await.into_iter().unzip();
-            let (queues, exchanges) = (queues.concat(), exchanges.concat());
-            self.0.lock().objects = vhosts.len() + queues.len() + exchanges.len() + connections.len();
-            self.read_queues(engine, now, &queues, &mut rota).await;
-            self.read_counters(engine, now, &exchanges, exchange_counts).await;
-            self.read_counters(engine, now, &connections, channel_counts).await;
+            let now = engine.lock().hub().now().uptime;
+            let vhosts = walk::vhost_ids(engine).await;
+            let mut objects = vhosts.len() + self.read_queues(engine, now, vhosts.clone(), &mut rota).await;
+            objects += self.read_counters(engine, now, walk::exchanges(vhosts), exchange_counts).await;
+            objects += self.read_counters(engine, now, walk::connections(), channel_counts).await;
+            self.0.lock().objects = objects;
             self.0.lock().end_round(now);
+            self.forget_closed(now).await;
         }
     }
 
-    async fn read_queues(&self, engine: &Engine, now: Uptime, all: &[QueueId], rota: &mut Rota) {
-        for ids in rota.choose(all).chunks(BATCH) {
-            let readings = engine.gather(ids, |broker, id| Some((id, Reading::of(broker.hub().queue(id)?)))).await;
+    /// Returns how many there are.
+    async fn read_queues(&self, engine: &Engine, now: Uptime, vhosts: Vec<VhostId>, rota: &mut Rota) -> usize {
+        let mut walk = walk::queues(vhosts);
+        while let Some(mut ids) = walk.next_page(engine).await {
+            rota.choose(&mut ids);
+            let readings = engine.gather(&ids, |broker, id| Some((id, Reading::of(broker.hub().queue(id)?)))).await;
             for (id, reading) in &readings {
                 if self.0.lock().record_queue(now, *id, reading) {
                     rota.busy.push(*id);
                 }
             }
-            tokio::task::yield_now().await;
         }
-        self.forget_deleted(all).await;
+        let count = rota.end_round();
+        self.forget_deleted(engine, count).await;
+        count
     }
 
     /// No id is used twice, so the records of deleted queues can wait until they are worth a search.
-    async fn forget_deleted(&self, all: &[QueueId]) {
-        if self.0.lock().queues.len() <= all.len() + all.len() / 8 {
+    async fn forget_deleted(&self, engine: &Engine, count: usize) {
+        if self.0.lock().queues.len() <= count + count / 8 {
             return;
         }
-        let mut gone: Vec<_> = self.0.lock().queues.keys().copied().collect();
-        let alive: HashSet<_> = all.iter().collect();
-        gone.retain(|id| !alive.contains(id));
-        for ids in gone.chunks(BATCH) {
-            for id in ids {
-                self.0.lock().queues.remove(id);
+        let watched: Vec<_> = self.0.lock().queues.keys().copied().collect();
+        for ids in watched.chunks(BATCH) {
+            for id in engine.gather(ids, |broker, id| broker.hub().queue(id).is_none().then_some(id)).await {
+                self.0.lock().queues.remove(&id);
             }
             tokio::task::yield_now().await;
         }
-        self.0.lock().queues.shrink_to(all.len() * 2);
+        self.0.lock().queues.shrink_to(count * 2);
     }
 
-    async fn read_counters<K: Copy, I: IntoIterator<Item = (Counter, Counts)>>(
+    /// Drops the counters that the round which began at `now` has not seen.
+    async fn forget_closed(&self, now: Uptime) {
+        let mut last = None;
+        loop {
+            last = self.0.lock().forget_counters(now, last, BATCH);
+            if last.is_none() {
+                return;
+            }
+            tokio::task::yield_now().await;
+        }
+    }
+
+    /// Returns how many keys the walk has found.
+    async fn read_counters<P, K: Copy, I: IntoIterator<Item = (Counter, Counts)>>(
         &self,
         engine: &Engine,
         now: Uptime,
-        keys: &[K],
+        mut walk: Walk<P, K>,
         read: fn(&mut Broker, K) -> I,
-    ) {
-        for keys in keys.chunks(BATCH) {
-            for (counter, counts) in engine.gather(keys, read).await {
+    ) -> usize {
+        let mut count = 0;
+        while let Some(keys) = walk.next_page(engine).await {
+            count += keys.len();
+            for (counter, counts) in engine.gather(&keys, read).await {
                 self.0.lock().record_counter(now, counter, counts);
             }
-            tokio::task::yield_now().await;
         }
+        count
     }
 }
 

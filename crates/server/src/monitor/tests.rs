@@ -55,11 +55,17 @@ fn only_a_queue_that_has_changed_lately_is_busy() {
 fn quiet_queues_take_turns_and_busy_ones_are_read_in_every_round() {
     for (count, rounds) in [(10_000, 1), (100_000, 16), (1_000_000, 128)] {
         let (all, mut rota) = ((0..count).map(QueueId).collect::<Vec<_>>(), Rota::default());
-        assert_eq!(rota.choose(&all), all);
+        let mut round = || {
+            let mut chosen = all.clone();
+            rota.choose(&mut chosen);
+            rota.busy.push(ID);
+            assert_eq!(rota.end_round(), all.len());
+            chosen
+        };
+        assert_eq!(round(), all);
         let mut read = BTreeSet::new();
         for _ in 0..rounds.min(32) {
-            rota.busy.push(ID);
-            let chosen = rota.choose(&all);
+            let chosen = round();
             assert!(chosen.len() <= 10_001 && chosen.contains(&ID));
             read.extend(chosen);
         }
@@ -84,4 +90,16 @@ fn a_history_has_each_steps_depth_and_rate() {
     let chart = monitor.history(&[ID], Duration::from_secs(60), now);
     assert_eq!(chart["messages_ready"], json!([0.0, 30.0, 80.0, 100.0, 100.0]));
     assert_eq!(chart["publish_rate"], json!([0.0, 6.0, 10.0, 4.0, 0.0]));
+}
+
+#[test]
+fn counters_that_a_round_has_not_seen_are_dropped_a_few_at_a_time() {
+    let (mut records, counter) = (Records::default(), |id| Counter::Exchange(ExchangeId(id)));
+    for id in 0..5 {
+        records.record_counter(second(1 + id % 2), counter(id), Counts::default());
+    }
+    let last = records.forget_counters(second(2), None, 3);
+    assert!(last == Some(counter(2)) && records.counters.len() == 3);
+    records.forget_counters(second(2), last, 3);
+    assert!(records.counters.into_keys().eq([counter(1), counter(3)]));
 }

@@ -97,6 +97,35 @@ fn many_policies_are_all_listed_and_exported() {
     assert_eq!(exported["parameters"][100]["value"], rule);
 }
 
+#[test]
+fn many_users_permissions_and_parameters_are_each_listed_once() {
+    let (server, names) = (Server::start(), &names()[..600]);
+    let each = |entry: fn(&String) -> Value| names.iter().map(entry).collect::<Vec<_>>();
+    let of_users = each(|user| json!({"user": user, "vhost": "/", "exchange": "x", "write": "", "read": ""}));
+    let of_guest = each(|name| json!({"user": "guest", "vhost": "/", "exchange": name, "write": "", "read": ""}));
+    let file = json!({
+        "users": each(|name| json!({"name": name, "tags": [], "password_hash": ""})),
+        "vhosts": each(|name| json!({"name": name})),
+        "permissions": each(|user| json!({"user": user, "vhost": "/", "configure": "", "write": "", "read": ""}))[1..],
+        "topic_permissions": ([of_guest.clone(), of_users].concat()),
+        "global_parameters": each(|name| json!({"name": name, "value": 1})),
+    });
+    server.must("POST", "/definitions", file.clone());
+    let exported = server.get("/definitions");
+    for (list, field, skipped) in [("users", "name", 1), ("vhosts", "name", 1), ("permissions", "user", 1)] {
+        for found in [&exported[list], &server.get(&format!("/{list}"))] {
+            assert_eq!(column(found, field)[skipped..], column(&file[list], field), "{list}");
+        }
+    }
+    for list in ["topic_permissions", "global_parameters"] {
+        assert_eq!([&exported[list], &server.get(&format!("/{}", list.replace('_', "-")))], [&file[list]; 2]);
+    }
+    assert_eq!(column(&server.get("/users/without-permissions"), "name"), ["q0000"]);
+    assert_eq!(server.get("/users/guest/topic-permissions"), json!(of_guest));
+    server.must("DELETE", "/topic-permissions/%2F/guest", Value::Null);
+    assert_eq!(column(&server.get("/topic-permissions"), "user"), names);
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn many_consumers_are_all_listed_and_counted() {
     let server = Server::start();
@@ -106,7 +135,11 @@ async fn many_consumers_are_all_listed_and_counted() {
         let options = BasicConsumeOptions::default();
         consumers.push(channel.basic_consume("q".into(), tag.into(), options, Default::default()).await.unwrap());
     }
-    for list in [server.get("/consumers"), server.get("/queues/%2F/q")["consumer_details"].take()] {
+    let name = column(&server.get("/channels"), "name")[0].replace(' ', "%20").replace('>', "%3E");
+    let [mut of_queue, mut of_channel] = ["/queues/%2F/q", &format!("/channels/{name}")].map(|path| server.get(path));
+    assert_eq!([&of_queue["consumers"], &of_channel["consumer_count"]], [COUNT; 2]);
+    for list in [server.get("/consumers"), of_queue["consumer_details"].take(), of_channel["consumer_details"].take()] {
+        assert_eq!(list.as_array().unwrap().len(), COUNT);
         assert_eq!(BTreeSet::from_iter(column(&list, "consumer_tag")), BTreeSet::from_iter(names()));
     }
     assert_eq!(server.get("/queues/%2F/q/diagnosis")["evidence"]["consumers"], COUNT);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::json;
-use weirmq_core::{Broker, Vhost};
+use weirmq_core::Broker;
 
 use crate::forms::json::merged;
 use crate::http::error::ok;
@@ -38,7 +38,7 @@ pub(in crate::http) async fn attention(call: Call) -> Reply {
         Some(Box::new((broker.hub().vhost(spec.vhost).ok()?.spec().name.clone(), spec.name.clone(), diagnosis)))
     };
     let (mut worst, mut total) = (Vec::new(), 0);
-    for ids in call.queue_ids()?.chunks(DIAGNOSED_AT_ONCE) {
+    for ids in call.queue_ids().await?.chunks(DIAGNOSED_AT_ONCE) {
         let found = app.engine.gather(ids, troubled).await;
         total += found.len();
         worst.extend(found);
@@ -65,7 +65,7 @@ pub(in crate::http) async fn history(call: Call) -> Reply {
     let (_share, ids) = if call.given("queue").is_some() {
         (None, vec![call.queue()?])
     } else {
-        (Some(call.app.share_for_ids(0).await), call.in_each_vhost(Vhost::unordered_queue_ids)?)
+        (Some(call.app.share_for_ids(0).await), call.queue_ids().await?)
     };
     call.allow_parameters(&["range_ms"])?;
     let range_ms = call.parameter("range_ms")?.unwrap_or(DEFAULT_RANGE_MS);

@@ -2,9 +2,7 @@
 
 use serde::Deserialize;
 use serde_json::json;
-use weirmq_core::{
-    Answer, ExchangeId, Hub, Message, Right, SCHEDULE_ID, Schedule, ScheduledName, TimerKey, Timestamp, Vhost,
-};
+use weirmq_core::{Answer, ExchangeId, Hub, Message, Right, SCHEDULE_ID, Schedule, ScheduledName, TimerKey, Timestamp};
 
 use super::{PAGE_BYTES, SCAN_BYTES};
 use crate::http::error::{done, ok};
@@ -12,6 +10,7 @@ use crate::http::messages::{Style, answer_bytes};
 use crate::http::share::Share;
 use crate::http::writer::{self, JSON, Writer, buffer_bytes};
 use crate::http::{Call, Problem, Reply};
+use crate::walk;
 use weirmq_core::Direction;
 
 const READ_BYTES: usize = 256 << 10;
@@ -53,7 +52,7 @@ async fn stretch(call: &Call, id: ExchangeId, from: TimerKey, max_bytes: usize) 
 
 pub(in crate::http) async fn counts(call: Call) -> Reply {
     let share = call.app.share_for_ids(buffer_bytes(call.app.monitor.objects() * COUNT_BYTES)).await;
-    let ids = call.in_each_vhost(Vhost::exchange_ids)?;
+    let ids = walk::exchanges(call.vhosts().await?).collect(&call.app.engine).await;
     let count = |hub: &Hub, id| {
         let exchange = hub.exchange(id).filter(|exchange| exchange.schedule().count() > 0)?;
         Some(json!({

@@ -6,6 +6,7 @@ use weirmq_core::{Counts, Destination, Lateness};
 
 use super::objects::{BATCH, Group, Object};
 use crate::http::App;
+use crate::walk;
 
 /// The broker at one moment.
 pub(super) struct Scrape {
@@ -26,20 +27,21 @@ impl Scrape {
     /// Also returns the queues and the exchanges.
     pub(super) async fn take(app: &App) -> (Self, [Group; 2]) {
         let (mut queues, mut exchanges) = (Group::default(), Group::default());
-        let (vhosts, connections, cluster_name, lateness) = {
+        let (cluster_name, lateness) = {
             let broker = app.engine.lock();
-            let vhosts: Vec<_> = broker.hub().vhosts().map(|vhost| vhost.id()).collect();
-            (vhosts, broker.connection_ids(), broker.hub().cluster_name().to_owned(), *broker.hub().lateness())
+            (broker.hub().cluster_name().to_owned(), *broker.hub().lateness())
         };
-        for id in vhosts {
-            if let Ok(vhost) = app.engine.lock().hub().vhost(id) {
+        let (vhosts, connections) =
+            (walk::vhost_ids(&app.engine).await, walk::connections().collect(&app.engine).await);
+        for id in &vhosts {
+            if let Ok(vhost) = app.engine.lock().hub().vhost(*id) {
                 queues.sum.counts += &vhost.retired_queues;
                 exchanges.sum.counts += &vhost.retired_exchanges;
-                queues.ids.extend(vhost.unordered_queue_ids().into_iter().map(Destination::Queue));
-                exchanges.ids.extend(vhost.exchange_ids().into_iter().map(Destination::Exchange));
             }
             tokio::task::coop::consume_budget().await;
         }
+        walk::queues(vhosts.clone()).for_each(&app.engine, |id| queues.ids.push(Destination::Queue(id))).await;
+        walk::exchanges(vhosts).for_each(&app.engine, |id| exchanges.ids.push(Destination::Exchange(id))).await;
         for Group { ids, sum } in [&mut queues, &mut exchanges] {
             for ids in ids.chunks(BATCH) {
                 for object in app.engine.gather(ids, |broker, id| Object::read(broker.hub(), id)).await {
