@@ -169,6 +169,13 @@ impl Queue {
         }
     }
 
+    /// The most messages with a body that still fit within its limits.
+    pub(crate) fn vacancies(&self) -> u64 {
+        let (count, bytes) = self.limited_size();
+        let left = |limit: Option<u64>, used| limit.map_or(u64::MAX, |limit| limit.saturating_sub(used));
+        left(self.settings.max_length, count).min(left(self.settings.max_bytes, bytes))
+    }
+
     fn is_overrun_by(&self, count: u64, bytes: u64) -> bool {
         let (own_count, own_bytes) = self.limited_size();
         self.settings.is_exceeded_by(own_count + count, own_bytes + bytes)

@@ -4,6 +4,7 @@ use weirmq_wire::{Method, MethodId};
 
 use super::deliveries::Subscription;
 use super::intake::{Command, PUBLISH};
+use super::moving::MOVE;
 use super::publisher::{Mode, Publisher, Sides};
 use super::replies::Replies;
 use super::topology::{self, LastQueue};
@@ -205,6 +206,11 @@ impl Channel {
             Method::ConfirmSelect { no_wait } => {
                 self.publisher.select_confirms()?;
                 (!no_wait).then_some(Method::ConfirmSelectOk)
+            }
+            Method::QueueDeclare { queue, passive: true, no_wait, arguments, .. }
+                if let Some(direction) = arguments.get(MOVE) =>
+            {
+                Some(self.publisher.declare_move(queue, direction, link, hub)?).filter(|_| !no_wait)
             }
             Method::TxSelect => self.publisher.select_transactions().map(|()| Some(Method::TxSelectOk))?,
             Method::TxRollback => {

@@ -10,7 +10,7 @@ use crate::hub::Hub;
 use crate::options::Options;
 use crate::time::Uptime;
 
-const CAPABILITIES: [&str; 9] = [
+const CAPABILITIES: [&str; 10] = [
     "publisher_confirms",
     "exchange_exchange_bindings",
     "basic.nack",
@@ -20,6 +20,7 @@ const CAPABILITIES: [&str; 9] = [
     "authentication_failure_close",
     "per_consumer_qos",
     "direct_reply_to",
+    "weirmq.move",
 ];
 
 /// What the server knows about the other end of a socket.

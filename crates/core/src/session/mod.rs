@@ -8,6 +8,7 @@ mod handshake;
 mod intake;
 mod leftovers;
 mod link;
+mod moving;
 mod outbox;
 mod output;
 mod publisher;

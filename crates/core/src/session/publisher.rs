@@ -7,6 +7,7 @@ use super::transaction::{Planned, Publish, Transaction};
 use super::{Deliveries, Link, REPLY_TO};
 use crate::error::{CommandError, Error, refuse};
 use crate::hub::{Asked, Hub, Target};
+use crate::ids::QueueId;
 use crate::message::Message;
 use crate::schedule::SCHEDULE_CANCEL;
 use crate::storage::BatchIndex;
@@ -33,6 +34,8 @@ pub(super) enum Mode {
 pub(super) struct Publisher {
     pub(super) mode: Mode,
     pub(super) target: Target,
+    /// The queue that takes its messages unrouted, after a declaration with `x-move`.
+    pub(super) moves_into: Option<QueueId>,
 }
 
 impl Publisher {
@@ -71,6 +74,9 @@ impl Publisher {
         hub: &mut Hub,
     ) -> Result<(), CommandError> {
         hub.context.require_room(Traffic::Publish)?;
+        if let Some(queue) = self.moves_into {
+            return self.move_in(queue, message, sides, hub);
+        }
         let exchange = hub.admit(sides.link.actor(), message, &mut self.target)?;
         if message.reply_to() == Some(REPLY_TO.as_bytes()) {
             let mut parts = message.parts();
