@@ -1,6 +1,7 @@
 //! A private broker, and its memory and disk as seen from outside.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -14,6 +15,7 @@ pub(crate) struct Broker {
     process: Process,
     /// Dropped after the process that uses it.
     directory: TempDir,
+    flags: &'static [&'static str],
 }
 
 pub(crate) struct Process {
@@ -70,7 +72,7 @@ fn size(path: &Path) -> u64 {
 }
 
 impl Process {
-    fn start(data: &Path) -> Self {
+    fn start(data: &Path, flags: &[&str]) -> Self {
         let binary = std::env::var_os("WEIRMQ_BIN")
             .map_or_else(|| std::env::current_exe().unwrap().with_file_name("weirmq"), PathBuf::from);
         let (began, listen) =
@@ -80,6 +82,7 @@ impl Process {
             .arg("--data-dir")
             .arg(data)
             .args(listen)
+            .args(flags)
             .stdout(Stdio::piped())
             .spawn()
             .unwrap();
@@ -101,6 +104,20 @@ impl Process {
     /// The peak of anonymous memory since this was last asked.
     pub(crate) fn peak_mb(&self) -> u64 {
         self.peak_bytes.swap(0, Ordering::Relaxed).max(anonymous_bytes(self.child.id()).unwrap()) / 1_000_000
+    }
+
+    /// What it has read since it started, from files and sockets alike.
+    pub(crate) fn read_mb(&self) -> u64 {
+        let counters = std::fs::read_to_string(format!("/proc/{}/io", self.child.id())).unwrap();
+        counters.lines().find_map(|line| line.strip_prefix("rchar: ")).unwrap().parse::<u64>().unwrap() / 1_000_000
+    }
+
+    /// Asks for a page, and reads none of it.
+    pub(crate) fn ask_and_ignore(&self, path: &str) -> TcpStream {
+        let mut stream = TcpStream::connect(self.http.trim_start_matches("http://")).unwrap();
+        write!(stream, "GET {path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Basic Z3Vlc3Q6Z3Vlc3Q=\r\n\r\n")
+            .unwrap();
+        stream
     }
 
     /// The time that its threads have run.
@@ -138,8 +155,12 @@ impl Process {
 impl Broker {
     /// With the durable queue `q`.
     pub(crate) fn start(arguments: Value) -> Self {
+        Self::with_flags(arguments, &[])
+    }
+
+    pub(crate) fn with_flags(arguments: Value, flags: &'static [&'static str]) -> Self {
         let directory = tempfile::tempdir().unwrap();
-        let broker = Self { process: Process::start(directory.path()), directory };
+        let broker = Self { process: Process::start(directory.path(), flags), directory, flags };
         broker.declare("q", arguments);
         broker
     }
@@ -148,7 +169,7 @@ impl Broker {
     pub(crate) fn restart(&mut self, how: &str) -> Duration {
         signal(self.child.id(), how);
         self.process.child.wait().unwrap();
-        self.process = Process::start(self.directory.path());
+        self.process = Process::start(self.directory.path(), self.flags);
         self.start_time
     }
 

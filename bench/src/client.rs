@@ -5,13 +5,15 @@ use std::net::TcpStream;
 use std::time::Instant;
 
 use weirmq_wire::{
-    Frame, FrameKind, Method, PROTOCOL_HEADER, Properties, Short, Table, TableBuf, Value, write_body,
-    write_content_header,
+    FRAME_OVERHEAD_BYTES, Frame, FrameKind, Method, PROTOCOL_HEADER, Properties, Short, Table, TableBuf, Value,
+    write_body, write_content_header,
 };
 
 use crate::broker::Process;
 
 const FRAME_MAX: u32 = 131_072;
+static BODY_PIECE: [u8; FRAME_MAX as usize - FRAME_OVERHEAD_BYTES] = [7; _];
+const FLUSH_BYTES: usize = 256 << 10;
 const WINDOW: u64 = 1000;
 
 /// A message that is being made. It is persistent, has 256 bytes, and goes to the queue `q`.
@@ -21,9 +23,23 @@ pub(crate) struct Draft {
     pub(crate) headers: TableBuf,
     pub(crate) ttl_ms: Option<u64>,
     pub(crate) delivery_mode: u8,
+    pub(crate) priority: Option<u8>,
+    pub(crate) body_bytes: usize,
 }
 
 impl Draft {
+    pub(crate) fn new(queue: &str) -> Self {
+        Self {
+            exchange: "",
+            key: queue.to_owned(),
+            headers: TableBuf::new(),
+            ttl_ms: None,
+            delivery_mode: 2,
+            priority: None,
+            body_bytes: 256,
+        }
+    }
+
     pub(crate) fn header<'a>(&mut self, name: &str, value: impl Into<Value<'a>>) -> &mut Self {
         self.headers.push(name, value);
         self
@@ -42,6 +58,15 @@ pub(crate) struct Client {
 impl Client {
     /// With one channel, in confirm mode.
     pub(crate) fn connect(broker: &Process) -> Self {
+        Self::in_mode(broker, Method::ConfirmSelect { no_wait: false })
+    }
+
+    /// With one channel, which is transactional.
+    pub(crate) fn transactional(broker: &Process) -> Self {
+        Self::in_mode(broker, Method::TxSelect)
+    }
+
+    fn in_mode(broker: &Process, mode: Method<'_>) -> Self {
         let stream = TcpStream::connect(&broker.amqp).unwrap();
         stream.set_nodelay(true).unwrap();
         let mut client = Self {
@@ -62,9 +87,56 @@ impl Client {
         Method::ConnectionTuneOk { channel_max: 1, frame_max: FRAME_MAX, heartbeat: 0 }.write_frame(&mut client.out, 0);
         Method::ConnectionOpen { virtual_host: "/" }.write_frame(&mut client.out, 0);
         Method::ChannelOpen.write_frame(&mut client.out, 1);
-        Method::ConfirmSelect { no_wait: false }.write_frame(&mut client.out, 1);
-        client.until(|method, _| method == Method::ConfirmSelectOk);
+        mode.write_frame(&mut client.out, 1);
+        client.until(|method, _| matches!(method, Method::ConfirmSelectOk | Method::TxSelectOk));
         client
+    }
+
+    /// Sends a method that has no answer.
+    pub(crate) fn send(&mut self, method: Method<'_>) {
+        method.write_frame(&mut self.out, 1);
+        if self.out.len() >= FLUSH_BYTES {
+            self.flush();
+        }
+    }
+
+    pub(crate) fn declare(&mut self, queue: &str, exclusive: bool, arguments: &TableBuf) {
+        let arguments = arguments.as_table();
+        self.send(Method::QueueDeclare {
+            queue,
+            passive: false,
+            durable: true,
+            exclusive,
+            auto_delete: false,
+            no_wait: true,
+            arguments,
+        });
+    }
+
+    pub(crate) fn bind(&mut self, queue: &str, exchange: &str, arguments: &TableBuf) {
+        self.send(Method::QueueBind {
+            queue,
+            exchange,
+            routing_key: "",
+            no_wait: true,
+            arguments: arguments.as_table(),
+        });
+    }
+
+    /// Waits until the broker has carried out all that was sent.
+    pub(crate) fn finish(&mut self) {
+        self.send(Method::ChannelFlow { active: true });
+        self.until(|method, _| matches!(method, Method::ChannelFlowOk { .. }));
+    }
+
+    /// Publishes so many copies of a message, and commits them.
+    pub(crate) fn commit(&mut self, count: u64, draft: &Draft) {
+        let mut scratch = Vec::new();
+        for _ in 0..count {
+            self.write(draft, &mut scratch);
+        }
+        self.send(Method::TxCommit);
+        self.until(|method, _| method == Method::TxCommitOk);
     }
 
     /// Sends what is written, and reads methods until `is_last` says so. That may write more.
@@ -123,20 +195,30 @@ impl Client {
         );
         let expiration = expiration.as_ref().map(|text| Short(text.as_bytes()));
         scratch.clear();
-        Properties { delivery_mode: Some(draft.delivery_mode), headers, expiration, ..Properties::default() }
-            .encode(scratch);
+        Properties {
+            delivery_mode: Some(draft.delivery_mode),
+            priority: draft.priority,
+            headers,
+            expiration,
+            ..Properties::default()
+        }
+        .encode(scratch);
         let (exchange, routing_key) = (Short(draft.exchange.as_bytes()), Short(draft.key.as_bytes()));
         Method::BasicPublish { exchange, routing_key, mandatory: true, immediate: false }.write_frame(&mut self.out, 1);
-        write_content_header(&mut self.out, 1, 256, scratch);
-        write_body(&mut self.out, 1, &[7; 256], FRAME_MAX);
+        write_content_header(&mut self.out, 1, draft.body_bytes, scratch);
+        for start in (0..draft.body_bytes).step_by(BODY_PIECE.len()) {
+            write_body(&mut self.out, 1, &BODY_PIECE[..BODY_PIECE.len().min(draft.body_bytes - start)], FRAME_MAX);
+            if self.out.len() >= FLUSH_BYTES {
+                self.flush();
+            }
+        }
         self.published += 1;
     }
 
     /// Publishes with confirms, and returns the rate.
     pub(crate) fn publish(&mut self, count: u64, mut shape: impl FnMut(u64, &mut Draft)) -> f64 {
         let (began, mut scratch) = (Instant::now(), Vec::new());
-        let mut draft =
-            Draft { exchange: "", key: "q".to_owned(), headers: TableBuf::new(), ttl_ms: None, delivery_mode: 2 };
+        let mut draft = Draft::new("q");
         for number in 0..count {
             draft.headers.clear();
             shape(number, &mut draft);
@@ -152,19 +234,31 @@ impl Client {
 
     pub(crate) fn subscribe(&mut self, queue: &str, prefetch_count: u16) -> &mut Self {
         Method::BasicQos { prefetch_size: 0, prefetch_count, global: false }.write_frame(&mut self.out, 1);
-        let arguments = Table::default();
-        Method::BasicConsume {
+        self.add_consumer(queue);
+        self.flush();
+        self
+    }
+
+    pub(crate) fn add_consumer(&mut self, queue: &str) {
+        self.send(Method::BasicConsume {
             queue,
             consumer_tag: "",
             no_local: false,
             no_ack: false,
             exclusive: false,
             no_wait: true,
-            arguments,
-        }
-        .write_frame(&mut self.out, 1);
+            arguments: Table::default(),
+        });
+    }
+
+    /// Receives so many messages, and gives each back.
+    pub(crate) fn requeue(&mut self, count: u64) {
+        self.until(|method, out| {
+            let Method::BasicDeliver { delivery_tag, .. } = method else { return false };
+            Method::BasicNack { delivery_tag, multiple: false, requeue: true }.write_frame(out, 1);
+            delivery_tag == count
+        });
         self.flush();
-        self
     }
 
     /// Receives so many messages, acknowledging once for every `per_ack` if that is not zero. Returns the rate.
@@ -186,10 +280,7 @@ impl Client {
     /// The time from a transient publish to a queue that this client consumes from until the delivery.
     pub(crate) fn echo(&mut self, queue: &str) -> std::time::Duration {
         let began = Instant::now();
-        self.write(
-            &Draft { exchange: "", key: queue.to_owned(), headers: TableBuf::new(), ttl_ms: None, delivery_mode: 1 },
-            &mut Vec::new(),
-        );
+        self.write(&Draft { delivery_mode: 1, ..Draft::new(queue) }, &mut Vec::new());
         self.receive(1, 1, || {});
         began.elapsed()
     }

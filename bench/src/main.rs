@@ -5,12 +5,14 @@
 mod backlogs;
 mod broker;
 mod client;
+mod crowds;
 mod features;
+mod large_bodies;
 mod neighbours;
 mod stalls;
 mod workers;
 
-const SCENARIOS: [(&str, fn()); 17] = [
+const SCENARIOS: [(&str, fn()); 28] = [
     ("backlog", backlogs::backlog),
     ("parked", backlogs::parked),
     ("random-ttl", backlogs::random_ttl),
@@ -20,6 +22,17 @@ const SCENARIOS: [(&str, fn()); 17] = [
     ("timer-burst", stalls::timer_burst),
     ("replay", stalls::replay),
     ("api", stalls::api),
+    ("quiet-queues", crowds::quiet_queues),
+    ("policies", crowds::policies),
+    ("header-bindings", crowds::header_bindings),
+    ("leaving", crowds::leaving),
+    ("transactions", crowds::transactions),
+    ("wide-fanout", crowds::wide_fanout),
+    ("priorities", crowds::priorities),
+    ("failed-handler", crowds::failed_handler),
+    ("small-container", large_bodies::small_container),
+    ("large-scheduled", large_bodies::scheduled),
+    ("kept-dead-letters", large_bodies::kept_dead_letters),
     ("schedule-ids", features::schedule_ids),
     ("deduplication", features::deduplication),
     ("ordering", features::ordering),

@@ -45,7 +45,7 @@ pub(crate) fn probe(broker: &Broker, job: impl FnOnce()) -> String {
     )
 }
 
-fn until(mut is_over: impl FnMut() -> bool) {
+pub(crate) fn until(mut is_over: impl FnMut() -> bool) {
     while !is_over() {
         sleep(Duration::from_millis(20));
     }
