@@ -180,7 +180,7 @@ fn connect(broker: &mut Broker) -> Client {
 
 fn settle(broker: &mut Broker, client: &mut Client, follower: &mut Recovering) {
     for _ in 0..100_000 {
-        let taken = if client.intake.has_commands() { 0 } else { client.intake.feed(&client.unsent) };
+        let taken = if client.intake.wants_input() { client.intake.feed(&client.unsent) } else { 0 };
         client.unsent.drain(..taken);
         if let Progress::Login(_) = broker.receive(client.id, &mut client.intake) {
             broker.log_in(client.id, true);
@@ -191,7 +191,8 @@ fn settle(broker: &mut Broker, client: &mut Client, follower: &mut Recovering) {
         follower.replay(&batch).unwrap();
         broker.synced(index);
         broker.take_woken().for_each(drop);
-        broker.take_output(client.id);
+        broker.take_outgoing(client.id).0.encode();
+        broker.check().unwrap();
         if taken == 0 && !client.intake.has_commands() && !broker.next_wake().now {
             return;
         }
@@ -225,5 +226,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         Ok(if input.is_empty() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
     });
     follower.start(now).work();
-    Recovering::new(Options::default()).replay(&broker.cut().state).unwrap();
+    let mut restored = Recovering::new(Options::default());
+    for (key, value) in broker.begin_checkpoint().state.filter_map(|(key, value)| Some((key, value?))) {
+        restored.restore(&key, &value).unwrap();
+    }
 });
