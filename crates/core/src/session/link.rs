@@ -76,11 +76,11 @@ impl Link {
         self.output_share.set(self.outbox.held_bytes(), context);
     }
 
-    /// Has the server come for the output, if there is any.
+    /// Has the server come for the output, if there is any, or to say that the last is sent, if consumers wait for that.
     #[inline]
     pub(super) fn signal(&mut self, context: &mut Context) {
         self.charge_output(context);
-        if !self.is_signalled && !self.outbox.is_empty() {
+        if !self.is_signalled && !(self.outbox.is_empty() && self.listed.is_empty()) {
             self.is_signalled = true;
             context.woken.push(self.id);
         }
