@@ -1,9 +1,10 @@
 //! An AMQP client that talks to the core through bytes in memory.
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
+use fastrand::Rng;
 use weirmq_core::ConnectionId;
 use weirmq_wire::{
     ContentHeader, Frame, FrameKind, Method, PROTOCOL_HEADER, Properties, Short, Table, TableBuf, Value,
@@ -17,6 +18,7 @@ const FRAME_MAX: u32 = 4096;
 /// A method from the broker, with the message that it carries, if any.
 #[derive(Clone, Debug)]
 pub(crate) struct Event {
+    pub(crate) channel: u16,
     method: Vec<u8>,
     properties: Vec<u8>,
     pub(crate) body: Vec<u8>,
@@ -50,10 +52,12 @@ impl Event {
     }
 }
 
-/// One connection, with one channel.
+/// One connection, which begins with one channel.
 pub(crate) struct Client {
     pub(crate) id: ConnectionId,
     socket: Rc<RefCell<Socket>>,
+    /// The one that it sends on.
+    channel: u16,
     is_open: bool,
     /// What has come since the channel was opened.
     pub(crate) events: VecDeque<Event>,
@@ -62,14 +66,13 @@ pub(crate) struct Client {
 impl Client {
     /// Sends the whole handshake, and does not wait.
     pub(crate) fn connect(machine: &mut Machine) -> Self {
-        let socket = Rc::new(RefCell::new(Socket {
-            inbound: PROTOCOL_HEADER.to_vec(),
-            read_bytes: usize::MAX,
-            outbound: Vec::new(),
-            is_fast: true,
-            is_writing: false,
-        }));
-        let mut client = Self { id: machine.connect(socket.clone()), socket, is_open: false, events: VecDeque::new() };
+        Self::connect_to(machine, "/")
+    }
+
+    pub(crate) fn connect_to(machine: &mut Machine, virtual_host: &str) -> Self {
+        let socket = Rc::new(RefCell::new(Socket::new(PROTOCOL_HEADER.to_vec())));
+        let id = machine.connect(socket.clone());
+        let mut client = Self { id, socket, channel: 1, is_open: false, events: VecDeque::new() };
         let capabilities = TableBuf::new().with("connection.blocked", Value::Bool(true));
         let properties = TableBuf::new().with("capabilities", &capabilities);
         for method in [
@@ -79,8 +82,8 @@ impl Client {
                 response: b"\0guest\0guest",
                 locale: "en_US",
             },
-            Method::ConnectionTuneOk { channel_max: 1, frame_max: FRAME_MAX, heartbeat: 0 },
-            Method::ConnectionOpen { virtual_host: "/" },
+            Method::ConnectionTuneOk { channel_max: 64, frame_max: FRAME_MAX, heartbeat: 0 },
+            Method::ConnectionOpen { virtual_host },
         ] {
             method.write_frame(&mut client.socket.borrow_mut().inbound, 0);
         }
@@ -89,7 +92,7 @@ impl Client {
     }
 
     pub(crate) fn send(&mut self, method: Method<'_>) {
-        method.write_frame(&mut self.socket.borrow_mut().inbound, 1);
+        method.write_frame(&mut self.socket.borrow_mut().inbound, self.channel);
     }
 
     pub(crate) fn publish(
@@ -107,8 +110,8 @@ impl Client {
         });
         let mut encoded = Vec::new();
         properties.encode(&mut encoded);
-        write_content_header(&mut self.socket.borrow_mut().inbound, 1, body.len(), &encoded);
-        write_body(&mut self.socket.borrow_mut().inbound, 1, body, FRAME_MAX);
+        write_content_header(&mut self.socket.borrow_mut().inbound, self.channel, body.len(), &encoded);
+        write_body(&mut self.socket.borrow_mut().inbound, self.channel, body, FRAME_MAX);
     }
 
     pub(crate) fn set_prefetch(&mut self, prefetch_count: u16, global: bool) {
@@ -127,20 +130,63 @@ impl Client {
         });
     }
 
-    /// Makes the broker read in pieces of about so many frames.
-    pub(crate) fn limit_reads(&mut self, frames: usize) {
-        self.socket.borrow_mut().read_bytes = frames * FRAME_MAX as usize;
+    /// Sends on another channel than the first.
+    pub(crate) fn on_channel(&mut self, channel: u16, send: impl FnOnce(&mut Self)) {
+        self.channel = channel;
+        send(self);
+        self.channel = 1;
     }
 
-    /// While a socket is not fast, each write lasts until it is [finished](Self::finish_write).
+    /// Mixes the frames of the channels in all that was sent after so many [unread bytes](Self::unread_bytes).
+    pub(crate) fn interleave_from(&mut self, start: usize, random: &mut Rng) {
+        let inbound = &mut self.socket.borrow_mut().inbound;
+        let (bytes, mut channels) = (inbound.split_off(start), BTreeMap::<u16, VecDeque<&[u8]>>::new());
+        let mut rest = &bytes[..];
+        while let Some(frame) = Frame::parse(rest, FRAME_MAX).unwrap() {
+            channels.entry(frame.channel).or_default().push_back(rest.split_off(..frame.wire_len()).unwrap());
+        }
+        while let Some(frames) = random.choice(channels.values_mut()) {
+            inbound.extend(frames.pop_front().unwrap());
+            channels.retain(|_, frames| !frames.is_empty());
+        }
+    }
+
+    pub(crate) fn unread_bytes(&self) -> usize {
+        self.socket.borrow().inbound.len()
+    }
+
+    /// Makes the broker read in pieces of at most this size.
+    pub(crate) fn limit_reads(&mut self, bytes: usize) {
+        self.socket.borrow_mut().read_bytes = bytes;
+    }
+
+    /// From now on, what it sends reaches the broker only as it is [let through](Self::let_through).
+    pub(crate) fn slow_down_input(&mut self) {
+        self.socket.borrow_mut().arrived_bytes.get_or_insert(0);
+    }
+
+    pub(crate) fn let_through(&mut self, bytes: usize) {
+        let mut socket = self.socket.borrow_mut();
+        socket.arrived_bytes = socket.arrived_bytes.map(|arrived| socket.inbound.len().min(arrived + bytes));
+    }
+
+    /// While a socket is not fast, each write lasts until it is [finished](Self::finish_write). A fast one delays no input.
     pub(crate) fn set_fast(&mut self, is_fast: bool) {
         let mut socket = self.socket.borrow_mut();
         socket.is_fast = is_fast;
-        socket.is_writing &= !is_fast;
+        if is_fast {
+            (socket.unwritten_bytes, socket.arrived_bytes) = (0, None);
+        }
     }
 
     pub(crate) fn finish_write(&mut self) {
-        self.socket.borrow_mut().is_writing = false;
+        self.take_written(usize::MAX);
+    }
+
+    /// Lets a write go on by so much.
+    pub(crate) fn take_written(&mut self, bytes: usize) {
+        let mut socket = self.socket.borrow_mut();
+        socket.unwritten_bytes = socket.unwritten_bytes.saturating_sub(bytes);
     }
 
     /// Turns what has arrived into events.
@@ -160,6 +206,7 @@ impl Client {
                     event.missing_bytes = Some(event.missing_bytes.unwrap() - frame.payload.len() as u64);
                 }
                 _ => self.events.push_back(Event {
+                    channel: frame.channel,
                     method: frame.payload.to_vec(),
                     properties: Vec::new(),
                     body: Vec::new(),

@@ -72,12 +72,7 @@ fn after_a_crash_a_queue_that_never_delivered_flags_nothing() {
 #[test]
 fn after_a_crash_the_delivered_are_flagged_and_nothing_beyond_the_margin() {
     let (delivered, margin, beyond) = (3, MAX_DELIVERY_MARGIN as usize, 100);
-    let mut hardware = Hardware::new(1);
-    hardware.options.store = weirmq_store::Options::default();
-    hardware.options.store.reserve_bytes = 1 << 20;
-    hardware.options.broker = weirmq_core::Options::default();
-    let mut rig = Rig::boot(hardware);
-    rig.declare("q", &[]);
+    let mut rig = Rig::full_size(Limits::default());
     rig.fill("q", delivered + margin + beyond, &[]);
     rig.consume("q", delivered as u16);
     rig.cut_power(0);
@@ -85,4 +80,18 @@ fn after_a_crash_the_delivered_are_flagged_and_nothing_beyond_the_margin() {
     let flags = flags(&rig.events(consumer));
     assert_eq!(flags[..delivered], [true; 3]);
     assert_eq!(flags[delivered + margin..], vec![false; beyond]);
+}
+
+#[test]
+fn what_enters_a_queue_after_a_crash_is_not_flagged_although_it_is_within_the_margin() {
+    let mut rig = Rig::new(&[]);
+    rig.publish("q", "delivered", &[]);
+    rig.publish("q", "released", &[("x-opt-delivery-delay", int(5000))]);
+    rig.consume("q", 0);
+    rig.crash(0);
+    rig.checkpoint();
+    rig.publish("q", "published", &[]);
+    rig.wait(5001);
+    rig.crash(0);
+    assert_eq!(flags(&rig.drain("q")), [true, false, false]);
 }

@@ -1,19 +1,26 @@
 //! One behaviour at a time, with a disk that never fails and a clock that moves only when told to.
 
+mod alarms;
+mod crowds;
+mod dead_letters;
 mod delivery;
 mod duplicates;
 mod expiry;
 mod flags;
+mod jobs;
+mod memory;
 mod pacing;
 mod prefetch;
 mod retries;
 mod schedules;
 mod storage;
+mod transactions;
 
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
-use weirmq_core::Depth;
+use weirmq_core::settings::Subject;
+use weirmq_core::{BindingRequest, Depth, Limits};
 use weirmq_engine::Worker;
 use weirmq_wire::{Method, Properties, Short, Table, TableBuf, Value};
 
@@ -31,6 +38,14 @@ fn table(entries: &[(&str, Value<'_>)]) -> TableBuf {
 /// The arguments that send dead letters to the queue `dead`.
 fn to_dead<'a>(more: &[(&'a str, Value<'a>)]) -> Vec<(&'a str, Value<'a>)> {
     [&[("x-dead-letter-exchange", "".into()), ("x-dead-letter-routing-key", "dead".into())], more].concat()
+}
+
+fn binding<'a>(source: &'a str, queue: &'a str, arguments: Table<'a>) -> BindingRequest<'a> {
+    BindingRequest { source, subject: Subject::Queue, destination: queue, key: "", arguments }
+}
+
+fn names(events: &[Event]) -> Vec<&'static str> {
+    events.iter().map(|event| event.method().name()).collect()
 }
 
 fn texts(events: &[Event]) -> Vec<&str> {
@@ -73,12 +88,32 @@ impl Rig {
         rig
     }
 
+    /// With the queue `q`, and with caches and files of their usual sizes.
+    fn full_size(limits: Limits) -> Self {
+        let mut hardware = Hardware::new(1);
+        let store = weirmq_store::Options { reserve_bytes: 1 << 20, ..weirmq_store::Options::default() };
+        hardware.options = weirmq_engine::Options { limits, store, ..weirmq_engine::Options::default() };
+        let mut rig = Self::boot(hardware);
+        rig.declare("q", &[]);
+        rig
+    }
+
     /// With the queue `q`, bound to the exchange `x`.
     fn behind_exchange(kind: &str, arguments: &[(&str, Value<'_>)]) -> Self {
         let mut rig = Self::new(&[]);
         rig.declare_exchange("x", kind, table(arguments).as_table());
         rig.bind_queue("q", "x", "");
         rig
+    }
+
+    /// Declares the queues `0`, `1` and so on, and binds them to `amq.fanout`.
+    fn add_crowd(&mut self, count: usize) {
+        self.hardware.check_every = count as u64;
+        for name in (0..count).map(|number| number.to_string()) {
+            self.declare_queue(&name, Table::default());
+            self.bind(binding("amq.fanout", &name, Table::default()));
+        }
+        self.settle();
     }
 
     fn bind_queue(&mut self, queue: &str, exchange: &str, routing_key: &str) {
@@ -105,6 +140,13 @@ impl Rig {
     fn connect(&mut self) -> usize {
         self.clients.push(Client::connect(&mut self.machine));
         self.clients.len() - 1
+    }
+
+    /// A new client whose channel confirms, or is transactional, as the method asks.
+    fn connect_with(&mut self, select: Method<'_>) -> usize {
+        let client = self.connect();
+        self.call(client, select);
+        client
     }
 
     /// Runs the connections, the timer, and of the other workers only these.
@@ -196,7 +238,7 @@ impl Rig {
     /// Publishes to a queue, and returns the names of the answers. The header `expiration` is also that property.
     fn publish(&mut self, queue: &str, body: &str, headers: &[(&str, Value<'_>)]) -> Vec<&'static str> {
         self.send(0, ("", queue), body, headers);
-        self.events(0).iter().map(|event| event.method().name()).collect()
+        names(&self.events(0))
     }
 
     fn fill(&mut self, queue: &str, count: usize, headers: &[(&str, Value<'_>)]) {

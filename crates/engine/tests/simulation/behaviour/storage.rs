@@ -81,3 +81,34 @@ fn light_traffic_passes_a_burst_of_timers_that_waits_for_a_checkpoint() {
     rig.run_with(&[]);
     assert_eq!(rig.clients[consumer].events.len(), 1);
 }
+
+#[test]
+fn a_checkpoint_writes_only_what_has_changed() {
+    let mut rig = Rig::full_size(Limits::default());
+    rig.add_crowd(300);
+    rig.send(0, ("amq.fanout", ""), "quiet", &[]);
+    rig.events(0);
+    rig.checkpoint();
+    assert_eq!(rig.activity.checkpoint_size.1, 300);
+    for _ in 0..2 {
+        rig.publish("q", "busy", &[]);
+        rig.checkpoint();
+        // The broker's counters, and the contents of the one queue.
+        assert_eq!(rig.activity.checkpoint_size, (2, 1));
+        rig.crash(0);
+    }
+    assert_eq!((texts(&rig.drain("299")), rig.depth("q").ready), (vec!["quiet"], 2));
+}
+
+#[test]
+fn a_message_of_priority_255_makes_one_lane() {
+    let mut rig = Rig::new(&[("x-max-priority", int(255))]);
+    for _ in 0..2 {
+        let properties = Properties { priority: Some(255), delivery_mode: Some(2), ..Properties::default() };
+        rig.clients[0].publish(("", "q"), false, properties, b"");
+        rig.events(0);
+        rig.checkpoint();
+        assert_eq!(rig.activity.checkpoint_size.1, 1);
+        rig.crash(0);
+    }
+}

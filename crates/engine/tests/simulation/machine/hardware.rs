@@ -15,6 +15,8 @@ pub(crate) struct Hardware {
     /// How far the calendar has been stepped.
     pub(crate) offset_ms: i64,
     pub(crate) options: Options,
+    /// The broker checks itself after one hold in so many, since that takes as long as the broker is large.
+    pub(crate) check_every: u64,
     /// What the gauge finds when it next looks.
     pub(crate) is_memory_short: bool,
     pub(crate) is_disk_short: bool,
@@ -34,6 +36,7 @@ impl Hardware {
             elapsed: Duration::ZERO,
             offset_ms: 0,
             options: Options { broker, store: weirmq_store::Options::tiny(), ..Options::default() },
+            check_every: 1,
             is_memory_short: false,
             is_disk_short: false,
         }

@@ -4,6 +4,8 @@ mod hardware;
 mod invariants;
 mod operator;
 mod sessions;
+mod socket;
+mod work;
 mod workers;
 
 use std::collections::BTreeMap;
@@ -16,8 +18,9 @@ use weirmq_store::Result;
 
 pub(crate) use self::hardware::Hardware;
 use self::invariants::check_invariants;
-pub(crate) use self::sessions::Socket;
 use self::sessions::Task;
+pub(crate) use self::socket::Socket;
+use self::work::WorkLimit;
 use self::workers::{Activity, WorkerState};
 
 /// A broker that needs more steps than this to come to rest is taken to spin.
@@ -35,6 +38,8 @@ pub(crate) struct Machine {
     pub(crate) activity: Activity,
     /// The first damage that a job has met.
     pub(crate) damage: Option<String>,
+    pub(crate) work_limit: WorkLimit,
+    holds: u64,
     driver: Driver,
     storage: Storage,
     booted: Duration,
@@ -53,6 +58,8 @@ impl Machine {
             hardware,
             activity: Activity::default(),
             damage: None,
+            work_limit: WorkLimit::default(),
+            holds: 0,
             driver,
             storage,
             workers: Worker::ALL.into_iter().map(|worker| (worker, WorkerState::Awake)).collect(),
@@ -91,7 +98,7 @@ impl Machine {
     pub(crate) fn can_step(&self, runner: Runner) -> bool {
         match runner {
             Runner::Worker(worker) => self.workers[&worker].can_step(self.now()),
-            Runner::Connection(id) => self.tasks.get(&id).is_some_and(Task::can_step),
+            Runner::Connection(id) => self.tasks.get(&id).is_some_and(|task| task.can_step(self.now().uptime)),
         }
     }
 
@@ -144,12 +151,13 @@ impl Machine {
     /// One hold of the server's lock.
     fn hold<T>(&mut self, act: impl FnOnce(&mut Driver) -> T) -> T {
         self.take_lock();
-        let result = act(&mut self.driver);
+        let result = self.work_limit.call(&mut self.driver, act);
         self.release_lock();
         result
     }
 
     fn take_lock(&mut self) {
+        self.holds += 1;
         self.driver.advance(self.now());
     }
 

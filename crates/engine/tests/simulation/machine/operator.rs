@@ -2,7 +2,8 @@
 
 use weirmq_core::settings::{ApplyTo, PolicyKind, PolicySpec, Subject};
 use weirmq_core::{
-    Actor, BindingRequest, Declaration, ExchangeDeclaration, Hub, JobRequest, Patterns, Queue, Urgency, User, VhostSpec,
+    Actor, BindingRequest, Declaration, Error, ExchangeDeclaration, Hub, JobId, JobRequest, Patterns, Queue, Urgency,
+    User, VhostSpec,
 };
 use weirmq_engine::Driver;
 use weirmq_wire::{Table, TableBuf};
@@ -11,13 +12,21 @@ use super::Machine;
 
 const VHOST: &str = "/";
 
+fn open_to_guest(hub: &mut Hub, name: &str) {
+    let vhost = hub.put_vhost(VhostSpec { name: name.to_owned(), ..VhostSpec::default() });
+    let [configure, write, read] = [".*"; 3].map(str::to_owned);
+    hub.set_permission(vhost, "guest", Some(Patterns { configure, write, read })).unwrap();
+}
+
 impl Machine {
     pub(super) fn add_guest(&mut self) {
         let hub = self.driver.broker_mut().hub_mut();
-        let vhost = hub.put_vhost(VhostSpec { name: VHOST.to_owned(), ..VhostSpec::default() });
-        let [configure, write, read] = [".*"; 3].map(str::to_owned);
         hub.set_user("guest", Some(User::default()));
-        hub.set_permission(vhost, "guest", Some(Patterns { configure, write, read })).unwrap();
+        open_to_guest(hub, VHOST);
+    }
+
+    pub(crate) fn add_vhost(&mut self, name: &str) {
+        self.hold(|driver| open_to_guest(driver.broker_mut().hub_mut(), name));
     }
 
     pub(crate) fn queue(&self, name: &str) -> Option<&Queue> {
@@ -69,21 +78,34 @@ impl Machine {
     }
 
     fn move_messages(&mut self, queue: &str, limit: usize, replays: bool) {
-        let request = JobRequest {
+        let request = JobRequest { replays, limit: Some(limit as u64), ..self.replay_request(queue) };
+        if let Err(error) = self.start_job(request) {
+            assert!(error.text.contains("running jobs"), "{error}");
+        }
+    }
+
+    /// For all of a queue, at once.
+    pub(crate) fn replay_request(&self, queue: &str) -> JobRequest {
+        JobRequest {
             vhost: self.broker().hub().vhost_named(VHOST).unwrap().id(),
             user: "guest".to_owned(),
             queue: queue.to_owned(),
-            replays,
+            replays: true,
             to: None,
             filter: Box::new(|_, _| true),
             positions: None,
-            limit: Some(limit as u64),
+            limit: None,
             rate: None,
             dry_run: false,
-        };
-        if let Err(error) = self.hold(|driver| driver.broker_mut().start_job(request)) {
-            assert!(error.text.contains("running jobs"), "{error}");
         }
+    }
+
+    pub(crate) fn start_job(&mut self, request: JobRequest) -> Result<JobId, Error> {
+        self.hold(|driver| driver.broker_mut().start_job(request))
+    }
+
+    pub(crate) fn cancel_job(&mut self, id: JobId) {
+        self.hold(|driver| driver.broker_mut().cancel_job(id));
     }
 
     pub(crate) fn has_open_records(&self) -> bool {
@@ -112,10 +134,14 @@ impl Machine {
         self.hold(Driver::stop);
     }
 
-    fn command<T>(&mut self, act: impl FnOnce(&mut Hub, Actor<'static>) -> T) -> T {
+    pub(crate) fn command<T>(&mut self, act: impl FnOnce(&mut Hub, Actor<'static>) -> T) -> T {
+        self.command_in(VHOST, act)
+    }
+
+    pub(crate) fn command_in<T>(&mut self, vhost: &str, act: impl FnOnce(&mut Hub, Actor<'static>) -> T) -> T {
         self.hold(|driver| {
             let hub = driver.broker_mut().hub_mut();
-            let actor = Actor::system(hub.vhost_named(VHOST).unwrap().id());
+            let actor = Actor::system(hub.vhost_named(vhost).unwrap().id());
             act(hub, actor)
         })
     }

@@ -3,28 +3,22 @@
 use std::cell::RefCell;
 use std::mem;
 use std::rc::Rc;
+use std::time::Duration;
 
-use weirmq_core::{ConnectionId, Intake, Peer, Progress};
+use weirmq_core::{ConnectionId, Intake, Peer, Progress, Uptime};
 use weirmq_engine::{Driver, Worker};
 
-use super::Machine;
+use super::work::WorkLimit;
 use super::workers::Io;
+use super::{Machine, Socket};
 
 /// A task works off what it has caused itself, up to so many slices, before it leaves the rest to the timer.
 const OWN_SLICES: usize = 8;
-
-/// What a client and its task share.
-pub(crate) struct Socket {
-    /// Sent by the client, and not yet fed to the broker.
-    pub(crate) inbound: Vec<u8>,
-    /// The most that the task reads at once. It has room for a whole frame.
-    pub(crate) read_bytes: usize,
-    /// Output shows here as soon as the task has it, so that a test knows it at the earliest time that a client could.
-    pub(crate) outbound: Vec<u8>,
-    /// Whether writes finish at once. Otherwise each lasts until someone ends `is_writing`.
-    pub(crate) is_fast: bool,
-    pub(crate) is_writing: bool,
-}
+/// How long a client gets to agree to a close.
+const CLOSING_TIME: Duration = Duration::from_secs(3);
+/// During a long read or write, the broker hears of progress when so much has passed and the last turn is so old.
+const REPORT_BYTES: u64 = 16 << 10;
+const REPORT_EVERY: Duration = Duration::from_millis(250);
 
 /// What the task does next.
 #[derive(Default)]
@@ -42,6 +36,10 @@ enum Stage {
 pub(super) struct Task {
     socket: Rc<RefCell<Socket>>,
     intake: Intake,
+    /// Read, and not yet taken by the intake.
+    unread: Vec<u8>,
+    /// Whether that may hold whole frames. The intake stops after a method on channel zero.
+    has_unseen_input: bool,
     stage: Stage,
     is_woken: bool,
     /// Whether its last turn has left work that needs no waiting.
@@ -49,45 +47,110 @@ pub(super) struct Task {
     has_login: bool,
     /// Whether the broker may have more to send once the socket has taken the last output.
     has_more: bool,
-    sent_bytes: u64,
+    read_bytes: u64,
+    largest_read_bytes: usize,
+    /// All that it has given to the socket.
+    output_bytes: u64,
+    /// When it last had a turn, and its traffic until then.
+    last_turn: (Uptime, u64),
+    /// When it stops waiting for the client to agree to a close.
+    hangs_up_at: Option<Uptime>,
 }
 
 impl Task {
-    pub(super) fn can_step(&self) -> bool {
-        let socket = self.socket.borrow();
-        !matches!(self.stage, Stage::Waiting)
-            || self.is_due(&socket)
-            || (self.intake.wants_input() && !socket.inbound.is_empty())
+    fn new(socket: Rc<RefCell<Socket>>, intake: Intake) -> Self {
+        Self {
+            socket,
+            intake,
+            unread: Vec::new(),
+            has_unseen_input: false,
+            stage: Stage::Waiting,
+            is_woken: false,
+            is_busy: false,
+            has_login: false,
+            has_more: false,
+            read_bytes: 0,
+            largest_read_bytes: 0,
+            output_bytes: 0,
+            last_turn: (Uptime(0), 0),
+            hangs_up_at: None,
+        }
     }
 
-    fn is_due(&self, socket: &Socket) -> bool {
-        self.is_busy || self.is_woken || (self.has_more && !socket.is_writing)
+    pub(super) fn can_step(&self, now: Uptime) -> bool {
+        !matches!(self.stage, Stage::Waiting)
+            || self.is_due(now)
+            || self.is_out_of_time(now)
+            || (self.intake.wants_input() && (self.has_unseen_input || self.socket.borrow().readable_bytes() > 0))
+    }
+
+    pub(super) fn largest_read_bytes(&self) -> usize {
+        self.largest_read_bytes
+    }
+
+    fn is_due(&self, now: Uptime) -> bool {
+        let (turn_at, traffic_bytes) = self.last_turn;
+        let has_progress = self.traffic_bytes() >= traffic_bytes + REPORT_BYTES && now.since(turn_at) >= REPORT_EVERY;
+        self.is_busy || self.is_woken || (self.has_more && !self.socket.borrow().is_writing()) || has_progress
+    }
+
+    fn is_out_of_time(&self, now: Uptime) -> bool {
+        self.hangs_up_at.is_some_and(|at| at <= now)
+    }
+
+    fn sent_bytes(&self) -> u64 {
+        self.output_bytes - self.socket.borrow().unwritten_bytes as u64
+    }
+
+    fn traffic_bytes(&self) -> u64 {
+        self.read_bytes + self.sent_bytes()
     }
 
     /// Reads while no command waits. Returns whether there is a reason for a turn.
-    fn read(&mut self) -> bool {
-        let mut socket = self.socket.borrow_mut();
-        let mut is_due = self.is_due(&socket);
-        while self.intake.wants_input() && !socket.inbound.is_empty() {
-            let taken = self.intake.feed(&socket.inbound[..socket.inbound.len().min(socket.read_bytes)]);
-            assert!(taken > 0, "a whole frame is not taken");
-            socket.inbound.drain(..taken);
-            is_due |= self.intake.has_commands();
+    fn read(&mut self, now: Uptime, is_memory_short: bool) -> bool {
+        let mut has_commands = false;
+        while self.intake.wants_input() && (self.feed() || self.read_socket(is_memory_short)) {
+            has_commands |= self.intake.has_commands();
         }
+        let is_due = has_commands || self.is_due(now);
         self.is_woken = false;
         is_due
     }
 
-    fn take_turn(&mut self, id: ConnectionId, driver: &mut Driver, may_claim: bool) {
-        driver.broker_mut().note_written(id, self.sent_bytes, self.socket.borrow().is_writing);
-        let progress = driver.broker_mut().receive(id, &mut self.intake);
-        catch_up(driver);
+    /// Returns whether the intake has taken anything.
+    fn feed(&mut self) -> bool {
+        let taken = if self.unread.is_empty() { 0 } else { self.intake.feed(&self.unread) };
+        self.unread.drain(..taken);
+        self.has_unseen_input = taken > 0 && !self.unread.is_empty();
+        taken > 0
+    }
+
+    /// Returns whether anything has come, even a part of a frame.
+    fn read_socket(&mut self, is_memory_short: bool) -> bool {
+        let count = self.socket.borrow_mut().read(&mut self.unread, is_memory_short && !self.intake.has_share());
+        if count > 0 {
+            self.read_bytes += count as u64;
+            self.largest_read_bytes = self.largest_read_bytes.max(self.unread.len());
+            self.feed();
+        }
+        count > 0
+    }
+
+    fn take_turn(&mut self, id: ConnectionId, driver: &mut Driver, limit: WorkLimit, may_claim: bool) {
+        let (now, is_writing) = (driver.broker().hub().now().uptime, self.socket.borrow().is_writing());
+        driver.broker_mut().note_written(id, self.sent_bytes(), is_writing);
+        let progress = limit.call(driver, |driver| driver.broker_mut().receive(id, &mut self.intake));
+        catch_up(driver, limit);
         // A command that has just been parked may have been woken again by that work.
         if !matches!(progress, Progress::Parked) {
             driver.broker_mut().forget_woken(id);
         }
-        self.has_more = self.socket.borrow().is_writing;
-        if !self.has_more {
+        if driver.broker().connection(id).is_none_or(|connection| connection.is_closing() || connection.is_closed()) {
+            self.hangs_up_at.get_or_insert(now + CLOSING_TIME);
+        }
+        self.last_turn = (now, self.traffic_bytes());
+        self.has_more = is_writing;
+        if !is_writing {
             self.take_output(id, driver);
         }
         self.has_login = matches!(progress, Progress::Login(_));
@@ -105,24 +168,24 @@ impl Task {
     fn take_output(&mut self, id: ConnectionId, driver: &mut Driver) -> bool {
         let (outgoing, has_more) = driver.broker_mut().take_outgoing(id);
         let output = outgoing.encode();
-        self.sent_bytes += output.len() as u64;
+        self.output_bytes += output.len() as u64;
         let mut socket = self.socket.borrow_mut();
         for slice in output.slices() {
             socket.outbound.extend_from_slice(slice);
         }
-        socket.is_writing = !socket.is_fast && !output.is_empty();
+        socket.unwritten_bytes = if socket.is_fast { 0 } else { output.len() };
         self.has_more = has_more;
         !output.is_empty()
     }
 }
 
-fn catch_up(driver: &mut Driver) {
-    driver.broker_mut().work();
+fn catch_up(driver: &mut Driver, limit: WorkLimit) {
+    limit.call(driver, |driver| driver.broker_mut().work());
     for _ in 1..OWN_SLICES {
         if !driver.broker().next_wake().now || !driver.is_asleep(Worker::Timer) {
             break;
         }
-        driver.broker_mut().work();
+        limit.call(driver, |driver| driver.broker_mut().work());
     }
 }
 
@@ -131,34 +194,27 @@ impl Machine {
         let address = ([127, 0, 0, 1], 5672).into();
         let peer = Peer { address, local: address, tls: Vec::new(), certified_user: None };
         let (id, intake) = self.hold(|driver| driver.broker_mut().connect(peer));
-        let stage = Stage::Waiting;
-        let task = Task {
-            socket,
-            intake,
-            stage,
-            is_woken: false,
-            is_busy: false,
-            has_login: false,
-            has_more: false,
-            sent_bytes: 0,
-        };
-        self.tasks.insert(id, task);
+        self.tasks.insert(id, Task::new(socket, intake));
         id
     }
 
     /// The socket has closed. A task that has claimed a sync notices that only afterwards.
     pub(crate) fn disconnect(&mut self, id: ConnectionId) {
         self.finish_sync(id);
+        self.take_lock();
+        self.work_limit.call(&mut self.driver, |driver| driver.broker_mut().disconnect(id));
+        catch_up(&mut self.driver, self.work_limit);
         self.tasks.remove(&id);
-        self.hold(|driver| {
-            driver.broker_mut().disconnect(id);
-            catch_up(driver);
-        });
+        self.release_lock();
+    }
+
+    pub(crate) fn is_connected(&self, id: ConnectionId) -> bool {
+        self.tasks.contains_key(&id)
     }
 
     /// Shows the client all that the broker was about to send, just before the connection or the process ends.
     pub(crate) fn reveal_output(&mut self, id: ConnectionId) {
-        let task = self.tasks.get_mut(&id).expect("it is connected");
+        let Some(task) = self.tasks.get_mut(&id) else { return };
         while task.take_output(id, &mut self.driver) {}
     }
 
@@ -175,13 +231,13 @@ impl Machine {
 
     /// Whether the broker has yet to carry out something that the client has sent.
     pub(crate) fn has_commands(&self, id: ConnectionId) -> bool {
-        let task = &self.tasks[&id];
-        task.intake.has_commands() || !task.socket.borrow().inbound.is_empty()
+        let Some(task) = self.tasks.get(&id) else { return false };
+        task.intake.has_commands() || !task.unread.is_empty() || !task.socket.borrow().inbound.is_empty()
     }
 
     /// Whether the broker may hold output that the client has not been shown.
     pub(crate) fn may_have_output(&self, id: ConnectionId) -> bool {
-        self.tasks[&id].is_woken || self.tasks[&id].has_more
+        self.tasks.get(&id).is_some_and(|task| task.is_woken || task.has_more)
     }
 
     pub(super) fn wake_connections(&mut self) {
@@ -193,10 +249,12 @@ impl Machine {
     }
 
     pub(super) fn step_task(&mut self, id: ConnectionId) {
+        let (now, is_memory_short) = (self.now().uptime, self.broker().is_short_of_memory());
         let task = self.tasks.get_mut(&id).expect("it is connected");
         let after_sync = if task.has_login { Stage::LoggingIn } else { Stage::Synced };
         let stage = match mem::take(&mut task.stage) {
-            Stage::Waiting if task.read() => return self.take_turn(id, true),
+            Stage::Waiting if task.is_out_of_time(now) => return self.disconnect(id),
+            Stage::Waiting if task.read(now, is_memory_short) => return self.take_turn(id, true),
             Stage::Waiting => Stage::Waiting,
             Stage::Synced => return self.take_turn(id, false),
             Stage::Claimed => match self.hold(Driver::take_claimed) {
@@ -217,7 +275,7 @@ impl Machine {
 
     fn take_turn(&mut self, id: ConnectionId, may_claim: bool) {
         self.take_lock();
-        self.tasks.get_mut(&id).expect("it is connected").take_turn(id, &mut self.driver, may_claim);
+        self.tasks.get_mut(&id).expect("it is connected").take_turn(id, &mut self.driver, self.work_limit, may_claim);
         self.release_lock();
     }
 }

@@ -41,6 +41,8 @@ pub(crate) struct Activity {
     /// Of the synced ones, those that the driver has been told of.
     pub(crate) batches_reported: u64,
     pub(crate) claimed_syncs: u64,
+    /// Of the last checkpoint that was begun, how many entries of the state and how many series it has listed.
+    pub(crate) checkpoint_size: (usize, usize),
     last_batch: Option<BatchIndex>,
 }
 
@@ -52,7 +54,7 @@ impl Machine {
             return;
         }
         self.take_lock();
-        let state = match self.driver.next(worker) {
+        let state = match self.work_limit.call(&mut self.driver, |driver| driver.next(worker)) {
             Next::Run(job) => WorkerState::Busy(self.begin_io(job)),
             Next::Yield => WorkerState::Awake,
             Next::Sleep(until) => WorkerState::Asleep(until),
@@ -62,13 +64,18 @@ impl Machine {
         self.release_lock();
     }
 
-    pub(super) fn begin_io(&mut self, job: Job) -> Io {
-        match &job {
+    pub(super) fn begin_io(&mut self, mut job: Job) -> Io {
+        match &mut job {
             Job::Write(batch) if self.activity.last_batch != Some(batch.index()) => {
                 self.activity.last_batch = Some(batch.index());
                 self.activity.batches_taken += 1;
             }
             Job::Read { .. } => self.activity.reads += 1,
+            Job::Checkpoint(checkpoint, _) => {
+                let state: Vec<_> = checkpoint.state.by_ref().collect();
+                self.activity.checkpoint_size = (state.len(), checkpoint.series.len());
+                checkpoint.state = Box::new(state.into_iter());
+            }
             _ => {}
         }
         Io::Begun(Box::new(job))

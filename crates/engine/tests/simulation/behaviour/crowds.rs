@@ -1,0 +1,111 @@
+//! Commands that concern thousands of things. The machine checks that no call into the broker does all of one.
+
+use weirmq_core::settings::{ApplyTo, PolicyKind, PolicySpec};
+use weirmq_core::{Conditions, Declaration};
+
+use super::*;
+
+/// So many that even the cheapest of these commands would take more than one call may.
+const CROWD: usize = 3000;
+
+fn crowded() -> Rig {
+    let mut rig = Rig::full_size(Limits::default());
+    rig.add_crowd(CROWD);
+    rig
+}
+
+fn has_work(rig: &Rig) -> bool {
+    rig.broker().next_wake().now
+}
+
+/// Writes a checkpoint while the sweeps stand still, and cuts the power.
+fn crash_in_sweep(rig: &mut Rig) {
+    rig.want_checkpoint();
+    rig.run(&[Worker::Journal, Worker::Archiver, Worker::Allocator].map(Runner::Worker));
+    assert!(has_work(rig) && !rig.is_checkpointing());
+    rig.cut_power(0);
+}
+
+fn set_policy_for_all(rig: &mut Rig, priority: i64, definition: &[(&str, Value<'_>)]) {
+    let policy =
+        PolicySpec { pattern: r"^\d".to_owned(), apply_to: ApplyTo::Queues, priority, definition: table(definition) };
+    rig.command(|hub, actor| hub.set_policy(actor.vhost, PolicyKind::User, &priority.to_string(), Some(policy)))
+        .unwrap();
+}
+
+fn count_with_cap(rig: &Rig, cap: u64) -> usize {
+    (0..CROWD).filter(|number| rig.queue(&number.to_string()).unwrap().max_in_flight() == Some(cap)).count()
+}
+
+#[test]
+fn many_policies_reach_many_queues_in_slices_and_across_a_crash() {
+    let mut rig = crowded();
+    for cap in 1..=50 {
+        set_policy_for_all(&mut rig, cap, &[("max-in-flight", int(cap)), ("rate-group", "all".into())]);
+    }
+    assert!(count_with_cap(&rig, 50) < CROWD);
+    rig.settle();
+    assert_eq!(count_with_cap(&rig, 50), CROWD);
+    set_policy_for_all(&mut rig, 51, &[("max-in-flight", int(51))]);
+    crash_in_sweep(&mut rig);
+    assert_eq!(count_with_cap(&rig, 51), CROWD);
+}
+
+#[test]
+fn header_bindings_cost_a_publish_nothing_and_go_with_their_queue_in_slices() {
+    let mut rig = Rig::full_size(Limits::default());
+    rig.hardware.check_every = CROWD as u64;
+    for number in 0..CROWD {
+        rig.bind(binding("amq.headers", "q", table(&[("n", int(number as i64))]).as_table()));
+    }
+    let steps = rig.broker().steps();
+    rig.send(0, ("amq.headers", ""), "", &[("n", int(7))]);
+    assert_eq!((names(&rig.events(0)), rig.depth("q").ready), (vec!["basic.ack"], 1));
+    assert!(rig.broker().steps() - steps < CROWD as u64 / 20);
+    rig.command(|hub, actor| hub.delete_queue(actor, "q", Conditions::default())).unwrap();
+    rig.declare_queue("q", Table::default());
+    crash_in_sweep(&mut rig);
+    rig.send(0, ("amq.headers", ""), "", &[("n", int(7))]);
+    assert_eq!(names(&rig.events(0)), ["basic.return", "basic.ack"]);
+}
+
+#[test]
+fn a_vhost_whose_deletion_a_crash_interrupts_is_gone_and_gives_the_disk_back() {
+    let mut rig = Rig::full_size(Limits::default());
+    (rig.hardware.check_every, rig.work_limit.atomic_cost) = (CROWD as u64, CROWD as u64);
+    rig.add_vhost("doomed");
+    for name in (0..CROWD).map(|number| number.to_string()) {
+        rig.command_in("doomed", |hub, actor| {
+            hub.declare_queue(actor, Declaration { name: &name, durable: true, ..Declaration::default() }).unwrap();
+            hub.bind(actor, binding("amq.fanout", &name, Table::default())).unwrap();
+        });
+    }
+    let client = Client::connect_to(&mut rig, "doomed");
+    rig.clients.push(client);
+    rig.send(1, ("amq.fanout", ""), "", &[]);
+    rig.settle();
+    rig.checkpoint();
+    assert!(rig.table_bytes() > 0);
+    rig.work_limit.atomic_cost = 0;
+    rig.command_in("doomed", |hub, actor| hub.delete_vhost(actor.vhost));
+    crash_in_sweep(&mut rig);
+    rig.checkpoint();
+    assert_eq!((rig.broker().hub().vhosts().count(), rig.table_bytes()), (1, 0));
+}
+
+#[test]
+fn a_connection_with_many_consumers_leaves_in_slices_and_its_messages_keep_their_order() {
+    let (mut rig, count) = (Rig::full_size(Limits::default()), 5 * CROWD);
+    rig.hardware.check_every = CROWD as u64;
+    rig.fill("q", count, &[]);
+    let leaving = rig.connect();
+    rig.clients[leaving].set_prefetch(1, false);
+    for number in 0..count {
+        rig.clients[leaving].subscribe("q", &number.to_string(), false);
+    }
+    assert_eq!(rig.events(leaving).len(), count + 1);
+    let staying = rig.consume("q", 0);
+    rig.disconnect(leaving);
+    assert!(rig.events(staying).iter().map(|event| event.text().parse::<usize>().unwrap()).eq(0..count));
+    assert_eq!(rig.queue("q").unwrap().consumer_count(), 1);
+}
