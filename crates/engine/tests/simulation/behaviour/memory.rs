@@ -192,3 +192,14 @@ fn a_connection_that_the_broker_closes_gives_its_share_back_without_the_clients_
     assert!(!rig.is_connected(rig.clients[stalled].id));
     assert_eq!(names(&rig.events(waiting)), ["basic.ack"]);
 }
+
+#[test]
+fn an_idle_consumer_gets_a_large_message_while_the_budget_is_full() {
+    let mut rig = tight();
+    rig.set_paused("q", true);
+    rig.publish("q", &body(), &[]);
+    let consumer = rig.consume("q", 0);
+    begin_message(&mut rig, 5000);
+    rig.set_paused("q", false);
+    assert_eq!(names(&rig.events(consumer)), ["basic.deliver"]);
+}
