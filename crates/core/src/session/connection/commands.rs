@@ -60,7 +60,8 @@ impl Connection {
         context.memory.unpin(waiter);
         // What was set aside for a command lasts through its other waits, unless those may be long.
         let may_wait_long = matches!(self.parked, Some(Wait::Output | Wait::Alarm));
-        if self.parked.is_none() || may_wait_long {
+        // Whoever is in the way of its input may in turn be waiting for that memory.
+        if self.parked.is_none() || may_wait_long || self.link.input_share.is_waiting() {
             context.release_share(Holder::Step(waiter, Direction::Out));
         }
         if !intake.has_commands() || may_wait_long {
