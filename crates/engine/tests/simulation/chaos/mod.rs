@@ -2,6 +2,7 @@
 //!
 //! `WEIRMQ_SEEDS=10000` runs more histories, and `WEIRMQ_SEEDS=41..42` replays one.
 
+mod crowd;
 mod history;
 mod model;
 mod plan;
@@ -19,10 +20,13 @@ use self::plan::Plan;
 use self::tally::Tally;
 
 const QUICK_SEEDS: u64 = 120;
+/// One seed in so many is that of a crowd.
+const CROWD_EVERY: u64 = 50;
 
 /// A panic counts as a broken promise, so that it too is reported with its seed.
 fn run(seed: u64, flaw: Option<Flaw>) -> Result<Tally, String> {
-    panic::catch_unwind(|| history::run(seed, flaw)).unwrap_or_else(|panic| {
+    let is_crowd = seed % CROWD_EVERY == CROWD_EVERY - 1;
+    panic::catch_unwind(|| if is_crowd { crowd::run(seed) } else { history::run(seed, flaw) }).unwrap_or_else(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         Err(format!("panic: {}", text.unwrap_or("no message")))
     })

@@ -15,9 +15,9 @@ macro_rules! counters {
 }
 
 counters! {
-    Confirmed, Refused, Returned, Cancelled, Resent, Blocked, Bursts,
+    Confirmed, Refused, Returned, Cancelled, Resent, Blocked, Bursts, Interleaved, MemoryWaits, AcksBehindHeld,
     Delivered, Redelivered, DeadLettered, Replayed, Fetched, CommittedAcks, MixedCommits, ReadLate,
-    Crashes, CleanStops, FailedSyncs, ClaimedSyncs, Rests, Steps,
+    Crashes, CleanStops, FailedSyncs, ClaimedSyncs, Rests, Steps, CheckpointsInSweeps, CrashesInSweeps,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

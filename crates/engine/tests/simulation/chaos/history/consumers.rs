@@ -6,7 +6,7 @@ use std::ops::Range;
 use weirmq_wire::Method;
 
 use super::{History, messages};
-use crate::chaos::model::{Checked, Delivery, Settlement, Sighting, Source};
+use crate::chaos::model::{Checked, Delivery, Envelope, Settlement, Sighting, Source};
 use crate::chaos::plan::{Place, one_in};
 use crate::chaos::tally::Counter;
 use crate::client::{Client, Event};
@@ -186,6 +186,11 @@ impl History {
             _ => Settlement::Ack,
         };
         let rolls_back = one_in(&mut self.random, 5);
+        let has_alarm = self.machine.broker().hub().alarm().is_some();
+        if !self.consumers[index].is_transactional && one_in(&mut self.random, if has_alarm { 3 } else { 20 }) {
+            self.tally.add(Counter::AcksBehindHeld, has_alarm.into());
+            self.publish_result(index);
+        }
         self.send_settlement(index, first..last + 1, settlement, rolls_back);
     }
 
@@ -211,20 +216,26 @@ impl History {
         }
     }
 
-    /// Some commits also publish, as a worker does that passes its result on.
-    fn commit(&mut self, index: usize, acks: Vec<Delivery>) {
+    /// Publishes as a worker does that passes its result on, unless the queue that it draws may refuse.
+    fn publish_result(&mut self, index: usize) -> Option<usize> {
         let (consumer, model) = (&mut self.consumers[index], &mut self.model);
-        let queue = self.random.usize(..model.plan.mixed_queues);
-        let publishes = !acks.is_empty() && !model.plan.queues[queue].refuses() && one_in(&mut self.random, 3);
-        let published = publishes.then(|| {
-            let envelope = messages::plain(Place::Queue(queue), model.sent.len());
-            let number = model.send(envelope, consumer.client.id.0, self.machine.hardware.wall_ms());
-            messages::publish(&mut consumer.client, &model.plan, number, &envelope, None);
-            model.acknowledged_with.extend(acks.iter().map(|delivery| (*delivery, number)));
-            number
-        });
-        consumer.client.send(Method::TxCommit);
-        consumer.commits.push_back(Commit { acks, published });
+        let queue =
+            Some(self.random.usize(..model.plan.mixed_queues)).filter(|queue| !model.plan.queues[*queue].refuses())?;
+        let padding_bytes = messages::draw_padding(&model.plan, &mut self.random);
+        let envelope = Envelope { padding_bytes, ..messages::plain(Place::Queue(queue), model.sent.len()) };
+        let number = model.send(envelope, consumer.client.id.0, self.machine.hardware.wall_ms());
+        messages::publish(&mut consumer.client, &model.plan, number, &envelope, None);
+        Some(number)
+    }
+
+    /// Some commits also publish.
+    fn commit(&mut self, index: usize, acks: Vec<Delivery>) {
+        let published = if !acks.is_empty() && one_in(&mut self.random, 3) { self.publish_result(index) } else { None };
+        if let Some(number) = published {
+            self.model.acknowledged_with.extend(acks.iter().map(|delivery| (*delivery, number)));
+        }
+        self.consumers[index].client.send(Method::TxCommit);
+        self.consumers[index].commits.push_back(Commit { acks, published });
     }
 
     /// Returns whether there was anything.

@@ -51,6 +51,16 @@ impl History {
         }
     }
 
+    /// Slows a publisher's input down, or lets more of it arrive, which may end in the middle of a frame.
+    pub(super) fn let_input_through(&mut self) {
+        for publisher in &mut self.publishers {
+            if self.model.plan.is_tight && one_in(&mut self.random, 8) {
+                publisher.client.slow_down_input();
+            }
+            publisher.client.let_through(self.random.usize(..12_000));
+        }
+    }
+
     pub(super) fn heal(&mut self) {
         let hardware = &mut self.machine.hardware;
         hardware.disk.fail_writes(0.0);

@@ -10,17 +10,25 @@ use crate::client::Client;
 /// So few that messages often share one.
 const SHARED_IDS: u64 = 40;
 
+/// The longest body, which takes three frames.
+pub(super) const MAX_PADDING_BYTES: u16 = 9000;
+
 /// A body says which message it is, and how long it has to be.
-fn body(number: usize) -> Vec<u8> {
-    let length = if number.is_multiple_of(97) { 6000 } else { number * 31 % 150 };
-    [number.to_le_bytes().to_vec(), vec![number as u8; length]].concat()
+fn body(number: usize, padding_bytes: u16) -> Vec<u8> {
+    [&(number as u32).to_le_bytes()[..], &padding_bytes.to_le_bytes(), &vec![number as u8; padding_bytes.into()]]
+        .concat()
 }
 
 pub(super) fn number_of(bytes: &[u8]) -> Result<usize, String> {
-    let number = bytes.first_chunk().map(|head| usize::from_le_bytes(*head));
-    number
-        .filter(|number| *number < 1 << 20 && body(*number) == bytes)
+    let head = bytes.first_chunk().map(|&[a, b, c, d, e, f]| (u32::from_le_bytes([a, b, c, d]) as usize, [e, f]));
+    head.filter(|(number, padding)| *number < 1 << 20 && body(*number, u16::from_le_bytes(*padding)) == bytes)
+        .map(|(number, _)| number)
         .ok_or_else(|| format!("a body is damaged: {bytes:?}"))
+}
+
+pub(super) fn draw_padding(plan: &Plan, random: &mut Rng) -> u16 {
+    let is_large = one_in(random, if plan.is_tight { 6 } else { 97 });
+    random.u16(..if is_large { MAX_PADDING_BYTES } else { 150 })
 }
 
 /// A persistent message with an id of its own, and nothing else.
@@ -29,6 +37,7 @@ pub(super) fn plain(to: Place, number: usize) -> Envelope {
     Envelope {
         to,
         label: 0,
+        padding_bytes: (number * 31 % 150) as u16,
         is_persistent: true,
         delay_ms: None,
         ttl_ms: None,
@@ -58,6 +67,7 @@ pub(super) fn draw(plan: &Plan, number: usize, random: &mut Rng) -> Envelope {
     Envelope {
         to,
         label: random.u8(..LABELS),
+        padding_bytes: draw_padding(plan, random),
         is_persistent,
         delay_ms: sometimes(random, 4, 1..3000).filter(|_| may_wait),
         ttl_ms: sometimes(random, 4, 1..2500),
@@ -95,5 +105,5 @@ pub(super) fn publish(client: &mut Client, plan: &Plan, number: usize, envelope:
         timestamp: Some(envelope.label.into()),
         ..Properties::default()
     };
-    client.publish(route, true, properties, &body(number));
+    client.publish(route, true, properties, &body(number, envelope.padding_bytes));
 }

@@ -11,6 +11,7 @@ use std::mem;
 use std::time::Duration;
 
 use fastrand::Rng;
+use weirmq_core::Limits;
 use weirmq_engine::Status;
 use weirmq_store::fake::Flaw;
 
@@ -83,6 +84,7 @@ pub(super) fn run(seed: u64, flaw: Option<Flaw>) -> Result<Tally, String> {
 
 fn draw_hardware(seed: u64, plan: &Plan, random: &mut Rng) -> Hardware {
     let mut hardware = Hardware::new(seed);
+    hardware.check_every = if plan.wide_fanout.is_some() { 8 } else { 1 };
     let options = &mut hardware.options;
     // At the smallest sizes, each message to a wide fanout would take a checkpoint.
     let scale = if plan.wide_fanout.is_some() { random.usize(8..64) } else { random.choice([1, 1, 1, 4]).unwrap() };
@@ -90,6 +92,17 @@ fn draw_hardware(seed: u64, plan: &Plan, random: &mut Rng) -> Hardware {
     options.broker.cold_budget_bytes *= scale;
     options.store.cache_bytes = random.choice([1 << 10, 4 << 10, 64 << 10]).unwrap();
     options.checkpoint_after_bytes = random.choice([16 << 10, 64 << 20]).unwrap() * scale as u64;
+    if plan.is_tight {
+        options.limits = Limits {
+            memory_budget_bytes: random.usize(2 << 10..24 << 10),
+            // The largest transaction, beside a message on another channel.
+            max_share_bytes: 5 * (usize::from(messages::MAX_PADDING_BYTES) + 1000),
+            unshared_bytes: random.usize(256..4096),
+            // The model knows no connection that the broker has closed.
+            memory_stall_timeout: Duration::from_secs(3600),
+            ..Limits::default()
+        };
+    }
     hardware
 }
 
@@ -102,7 +115,8 @@ impl History {
                 let most_us = if one_in(&mut self.random, 20) { 600_000 } else { 15_000 };
                 self.machine.pass(Duration::from_micros(self.random.u64(..most_us)));
             }
-            400..910 => self.step_runners(slow_runner),
+            400..880 => self.step_runners(slow_runner),
+            880..910 => self.let_input_through(),
             910..940 => self.disturb_socket(),
             940..950 => self.machine.want_checkpoint(),
             950..970 => self.operate(),
@@ -145,6 +159,7 @@ impl History {
             return Err(damage);
         }
         self.model.latest_ms = self.model.latest_ms.max(self.machine.hardware.wall_ms());
+        self.tally.add(Counter::MemoryWaits, self.machine.broker().memory_budget().1.into());
         self.hear_consumers()?;
         self.hear_publishers()?;
         if self.has_acted_on_settlements() {

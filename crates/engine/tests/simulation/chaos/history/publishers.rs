@@ -1,6 +1,7 @@
 //! Clients that publish: with confirms or in transactions, now or later, and that cancel and send again.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::mem;
 
 use weirmq_wire::{Method, Properties, TableBuf};
 
@@ -12,6 +13,8 @@ use crate::client::{Client, Event};
 
 const PUBLISHERS: usize = 3;
 const WINDOW: usize = 20;
+/// Its frames come between those of the first channel.
+const SIDE_CHANNEL: u16 = 2;
 /// How many copies a burst to the wide fanout makes, at most.
 const BURST_COPIES: usize = 7000;
 
@@ -34,11 +37,14 @@ pub(super) struct Publisher {
     returned: Vec<u64>,
     /// The last message under each of its schedule ids.
     scheduled: BTreeMap<usize, usize>,
+    /// All the messages of the side channel, and how many are confirmed.
+    side_messages: Vec<usize>,
+    side_confirmed: usize,
 }
 
 impl Publisher {
     pub(super) fn awaits_answer(&self) -> bool {
-        !self.requests.is_empty()
+        !self.requests.is_empty() || self.side_confirmed < self.side_messages.len()
     }
 
     pub(super) fn unanswered(self) -> impl Iterator<Item = usize> {
@@ -60,7 +66,35 @@ impl History {
         let index = self.random.usize(..self.publishers.len());
         if self.publishers[index].requests.len() > WINDOW {
             return;
-        } else if self.publishers[index].is_transactional {
+        }
+        let start = self.publishers[index].client.unread_bytes();
+        self.send_request(index);
+        if one_in(&mut self.random, if self.model.plan.is_tight { 5 } else { 40 }) {
+            self.send_on_the_side(index, start);
+        }
+    }
+
+    /// Sends a message on the side channel, amid the frames that follow so many unread bytes.
+    fn send_on_the_side(&mut self, index: usize, start: usize) {
+        let (publisher, model) = (&mut self.publishers[index], &mut self.model);
+        let queue = self.random.usize(..model.plan.mixed_queues);
+        if model.plan.queues[queue].refuses() {
+            return;
+        }
+        let padding_bytes = self.random.u16(..messages::MAX_PADDING_BYTES);
+        let envelope = Envelope { padding_bytes, ..messages::plain(Place::Queue(queue), model.sent.len()) };
+        // Order holds within each channel, so the model takes this one for another publisher.
+        let number = model.send(envelope, !publisher.serial, self.machine.hardware.wall_ms());
+        publisher
+            .client
+            .on_channel(SIDE_CHANNEL, |client| messages::publish(client, &model.plan, number, &envelope, None));
+        publisher.client.interleave_from(start, &mut self.random);
+        publisher.side_messages.push(number);
+        self.tally.add(Counter::Interleaved, 1);
+    }
+
+    fn send_request(&mut self, index: usize) {
+        if self.publishers[index].is_transactional {
             return self.transact(index);
         }
         match self.random.u8(..120) {
@@ -74,8 +108,12 @@ impl History {
     fn add_publisher(&mut self) {
         let (mut client, is_transactional) = (Client::connect(&mut self.machine), one_in(&mut self.random, 4));
         client.send(if is_transactional { Method::TxSelect } else { Method::ConfirmSelect { no_wait: true } });
+        client.on_channel(SIDE_CHANNEL, |client| {
+            client.send(Method::ChannelOpen);
+            client.send(Method::ConfirmSelect { no_wait: true });
+        });
         if one_in(&mut self.random, 3) {
-            client.limit_reads(self.random.usize(1..16));
+            client.limit_reads(self.random.usize(1000..64_000));
         }
         self.publishers.push(Publisher {
             client,
@@ -85,6 +123,8 @@ impl History {
             answered: 0,
             returned: Vec::new(),
             scheduled: BTreeMap::new(),
+            side_messages: Vec::new(),
+            side_confirmed: 0,
         });
     }
 
@@ -181,6 +221,15 @@ impl History {
             self.publishers[index].client.read();
             while let Some(event) = self.publishers[index].client.events.pop_front() {
                 match event.method() {
+                    Method::BasicAck { delivery_tag, .. } if event.channel == SIDE_CHANNEL => {
+                        let publisher = &mut self.publishers[index];
+                        for place in
+                            mem::replace(&mut publisher.side_confirmed, delivery_tag as usize)..delivery_tag as usize
+                        {
+                            self.confirm(self.publishers[index].side_messages[place]);
+                        }
+                    }
+                    Method::ChannelOpenOk => {}
                     Method::BasicAck { delivery_tag, .. } => {
                         while self.publishers[index].answered < delivery_tag {
                             self.answer(index, true)?;

@@ -20,6 +20,7 @@ pub(in crate::chaos) struct Envelope {
     /// A queue is reached through the default exchange.
     pub(in crate::chaos) to: Place,
     pub(in crate::chaos) label: u8,
+    pub(in crate::chaos) padding_bytes: u16,
     pub(in crate::chaos) is_persistent: bool,
     pub(in crate::chaos) delay_ms: Option<u64>,
     pub(in crate::chaos) ttl_ms: Option<u64>,

@@ -23,12 +23,20 @@ pub(super) struct Plan {
     pub(super) exchanges: Vec<ExchangePlan>,
     /// The last exchange, in some histories.
     pub(super) wide_fanout: Option<usize>,
+    /// Whether the memory budget is a few KB, and many bodies take several frames.
+    pub(super) is_tight: bool,
 }
 
 impl Plan {
     pub(super) fn draw(random: &mut Rng) -> Self {
         let queues: Vec<QueuePlan> = (0..random.usize(1..5)).map(|index| QueuePlan::draw(index, random)).collect();
-        let mut plan = Self { mixed_queues: queues.len(), queues, exchanges: Vec::new(), wide_fanout: None };
+        let mut plan = Self {
+            mixed_queues: queues.len(),
+            queues,
+            exchanges: Vec::new(),
+            wide_fanout: None,
+            is_tight: one_in(random, 3),
+        };
         for _ in 0..random.usize(1..5) {
             plan.add_exchange(random);
         }
