@@ -233,3 +233,6 @@ impl MemoryBudget {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -222,3 +222,6 @@ impl Pacers {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -242,3 +242,6 @@ impl KeyCache {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -312,3 +312,6 @@ fn find(slots: &VecDeque<Slot>, sequence: u64) -> Option<usize> {
         _ => slots.binary_search_by_key(&sequence, |slot| slot.sequence).ok(),
     }
 }
+
+#[cfg(test)]
+mod tests;

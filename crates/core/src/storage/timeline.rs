@@ -248,3 +248,6 @@ fn message_bytes((_, message): &Timer) -> usize {
 fn footprint(message: &Option<Message>) -> usize {
     TIMER_BYTES + message.as_ref().map_or(0, Message::footprint)
 }
+
+#[cfg(test)]
+mod tests;
