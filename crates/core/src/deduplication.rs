@@ -9,6 +9,7 @@ use crate::message::Message;
 use crate::options::MAX_DEDUPLICATION_ID_BYTES;
 use crate::settings::Resolved;
 use crate::storage::Key;
+use crate::time::MAX_DELAY_MS;
 
 const DEFAULT_TTL_MS: u64 = 10 * 60 * 1000;
 
@@ -46,6 +47,21 @@ impl Deduplication {
             id => Ok(id.filter(|id| !id.is_empty()).map(|id| Key::deduplication(scope, &id))),
         }
     }
+}
+
+/// How long the message asks for its id to be remembered, if it does.
+pub(crate) fn own_ttl_ms(message: &Message) -> Result<Option<u64>, Error> {
+    let Some(given) = message.headers().get("x-cache-ttl").filter(|value| *value != Value::Void) else {
+        return Ok(None);
+    };
+    match integer_or_digits(given).and_then(|ttl_ms| u64::try_from(ttl_ms).ok()) {
+        Some(ttl_ms @ ..=MAX_DELAY_MS) => Ok(Some(ttl_ms)),
+        _ => refuse!(PreconditionFailed, "x-cache-ttl must be whole milliseconds, up to 10 years, got {given}"),
+    }
+}
+
+pub(crate) fn integer_or_digits(value: Value<'_>) -> Option<i64> {
+    value.as_integer().or_else(|| value.as_str()?.trim().parse().ok())
 }
 
 /// What makes two header values the same id. An integer counts as its digits, whatever its width.

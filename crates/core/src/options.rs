@@ -75,6 +75,10 @@ pub struct Limits {
     pub memory_stall_timeout: Duration,
     /// The most that one commit may do. A copy in a queue and an acknowledgement cost 1, and an id 4.
     pub transaction_cost: u64,
+    /// The most consumers on one channel.
+    pub consumers_per_channel: usize,
+    /// Whether a quorum queue may be declared again as a classic one.
+    pub relaxes_quorum_redeclarations: bool,
 }
 
 /// What an id or a scheduled message costs a transaction.
@@ -88,6 +92,8 @@ impl Default for Limits {
             unshared_bytes: 32 << 10,
             memory_stall_timeout: Duration::from_secs(20),
             transaction_cost: 500_000,
+            consumers_per_channel: MAX_CONSUMERS_PER_CHANNEL,
+            relaxes_quorum_redeclarations: false,
         }
     }
 }

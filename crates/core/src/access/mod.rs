@@ -2,6 +2,7 @@
 
 mod directory;
 mod pattern;
+mod pcre;
 mod permissions;
 mod user;
 mod vhost;

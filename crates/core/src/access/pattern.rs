@@ -2,6 +2,7 @@
 
 use fancy_regex::{Regex, RegexBuilder};
 
+use super::pcre;
 use crate::error::{Error, refusal, refuse};
 
 const MAX_PATTERN_BYTES: usize = 16 << 10;
@@ -23,7 +24,7 @@ impl Pattern {
         if matches!(text, "" | ".*") {
             return Ok(Self::Everything);
         }
-        let regex = RegexBuilder::new(text).backtrack_limit(MAX_BACKTRACKS).build();
+        let regex = RegexBuilder::new(&pcre::translate(text)).backtrack_limit(MAX_BACKTRACKS).build();
         let regex =
             regex.map_err(|error| refusal!(PreconditionFailed, "'{text}' is not a regular expression: {error}"))?;
         Ok(Self::Regex(Box::new(regex)))
@@ -36,7 +37,8 @@ impl Pattern {
 
     /// What a match may cost, where a short plain pattern costs 1. Look-around and references may backtrack.
     pub(crate) fn weight(text: &str) -> u64 {
-        let may_backtrack = ["(?=", "(?!", "(?<", "(?>", "\\1", "\\k"].iter().any(|syntax| text.contains(syntax));
+        let may_backtrack =
+            ["(?=", "(?!", "(?<", "(?>", "\\1", "\\g", "\\k"].iter().any(|syntax| text.contains(syntax));
         1 + text.len() as u64 / 64 + if may_backtrack { 256 } else { 0 }
     }
 

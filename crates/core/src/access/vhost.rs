@@ -36,6 +36,7 @@ pub struct VhostSpec {
 pub struct Vhost {
     id: VhostId,
     spec: VhostSpec,
+    is_protected: bool,
     exchanges: Map<Box<[u8]>, ExchangeId>,
     queues: Map<Box<[u8]>, QueueId>,
     exchange_ids: IdSet,
@@ -70,6 +71,7 @@ impl Vhost {
         Self {
             id,
             spec,
+            is_protected: false,
             exchanges: Map::default(),
             queues: Map::default(),
             exchange_ids: IdSet::default(),
@@ -90,6 +92,12 @@ impl Vhost {
     /// Its name, description and limits.
     pub fn spec(&self) -> &VhostSpec {
         &self.spec
+    }
+
+    /// Whether operators are to be kept from deleting it.
+    #[doc(hidden)]
+    pub fn is_protected(&self) -> bool {
+        self.is_protected
     }
 
     /// Who may do what in it.
@@ -285,6 +293,10 @@ impl Vhost {
         self.spec = spec;
     }
 
+    pub(crate) fn set_protected(&mut self, is_protected: bool) {
+        self.is_protected = is_protected;
+    }
+
     pub(crate) fn set_policy(&mut self, kind: PolicyKind, name: String, spec: Option<PolicySpec>) {
         self.policies[kind as usize].set(name, spec);
     }
@@ -307,7 +319,7 @@ impl Vhost {
         }
     }
 
-    /// The changes that give it its permissions and policies.
+    /// The changes that give it its permissions, policies and protection.
     pub(crate) fn rules(&self) -> impl Iterator<Item = Change> {
         let vhost = self.id;
         let permissions = self.permissions.iter().map(move |(user, patterns)| Change::Permission {
@@ -329,7 +341,7 @@ impl Vhost {
                 spec: Some(policy.spec.clone()),
             })
         });
-        permissions.chain(topics).chain(policies)
+        permissions.chain(topics).chain(policies).chain(self.is_protected.then_some(Change::Protection(vhost, true)))
     }
 }
 

@@ -136,6 +136,7 @@ impl Editor<'_> {
                 self.context.wake(Wait::Definitions(self.topology.get(source)?.spec().vhost));
             }
             Change::Parameter(name, value) => self.access.set_parameter(name, value),
+            Change::Protection(vhost, is_protected) => self.access.vhost_mut(vhost)?.set_protected(is_protected),
         }
         Some(())
     }

@@ -42,6 +42,15 @@ impl Hub {
         vhost
     }
 
+    /// Sets or lifts a vhost's [protection](Vhost::is_protected).
+    #[doc(hidden)]
+    pub fn protect_vhost(&mut self, vhost: VhostId, is_protected: bool) -> Result<(), Error> {
+        if self.vhost(vhost)?.is_protected() != is_protected {
+            self.change(Change::Protection(vhost, is_protected));
+        }
+        Ok(())
+    }
+
     /// Deletes a vhost with all that is in it, and closes its connections.
     pub fn delete_vhost(&mut self, vhost: VhostId) {
         self.change(Change::Vhost(vhost, None));

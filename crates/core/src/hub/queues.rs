@@ -9,7 +9,7 @@ use crate::error::{Error, refusal, refuse};
 use crate::ids::{ConsumerId, QueueId};
 use crate::jobs::JobAction;
 use crate::queue::{Controls, Declaration, Queue, QueueSpec, QueueType};
-use crate::settings::{Setting, Subject};
+use crate::settings::{Redeclared, Setting, Subject};
 use crate::storage::record::Change;
 
 /// The policy keys that an operator may set on a single queue.
@@ -53,7 +53,14 @@ impl Hub {
             if current.owner() != owner {
                 return Err(locked(named));
             }
-            spec.check_equivalent(current.spec(), named)?;
+            if self.context.limits.relaxes_quorum_redeclarations
+                && (spec.kind, current.spec().kind) == (QueueType::Classic, QueueType::Quorum)
+            {
+                let current = current.spec().arguments.as_table();
+                Redeclared::QuorumQueueAsClassic.check(declaration.arguments, current, named)?;
+            } else {
+                spec.check_equivalent(current.spec(), named)?;
+            }
         } else {
             spec.check(named)?;
             if is_generated && spec.kind == QueueType::Quorum {
@@ -169,7 +176,7 @@ impl Hub {
 
     /// Deletes the queue if its `x-expires` has run out.
     pub(crate) fn delete_if_unused(&mut self, id: QueueId) {
-        if self.queues.get(id).is_some_and(|queue| queue.is_unused(&mut self.context)) {
+        if self.queues.get_mut(id).is_some_and(|queue| queue.is_unused(&mut self.context)) {
             self.change(Change::Queue(id, None));
         }
     }

@@ -122,6 +122,15 @@ impl Lane {
         self.live.len() - self.waiting() - self.dead.len()
     }
 
+    /// Whether a message waits or is out.
+    pub(super) fn has_unsettled(&self) -> bool {
+        self.live.len() > self.dead.len()
+    }
+
+    pub(super) fn has_timers(&self) -> bool {
+        self.timeline.as_ref().is_some_and(|timeline| !timeline.is_empty())
+    }
+
     #[inline]
     pub(super) fn dead(&self) -> &Positions {
         &self.dead

@@ -11,6 +11,7 @@ mod expiry;
 mod key_line;
 mod lane;
 mod ordering;
+mod priority;
 mod queues;
 mod rate;
 mod retry;
@@ -41,6 +42,7 @@ use self::dead_letter_cursor::DeadLetterCursor;
 use self::expiry::Summary;
 use self::lane::Lane;
 use self::ordering::{Claim, Ordering};
+use self::priority::Turns;
 use self::settings::{Overflow, Settings};
 use crate::agenda::Task;
 use crate::context::{Context, Notice};
@@ -63,6 +65,8 @@ pub struct Queue {
     /// While it has dead messages.
     dead_letters: Option<Box<DeadLetterCursor>>,
     ordering: Option<Box<Ordering>>,
+    /// Once a quorum queue has had a message of high priority.
+    turns: Option<Box<Turns>>,
     pacer: Option<u64>,
     owner: Option<ConnectionId>,
     counts: Counts,
@@ -127,6 +131,7 @@ impl Queue {
             consumers: Consumers::default(),
             dead_letters: None,
             ordering: None,
+            turns: None,
             pacer: None,
             owner: None,
             counts: Counts::default(),
@@ -199,7 +204,7 @@ impl Queue {
         context: &mut Context,
     ) -> (Position, Option<SeriesId>) {
         let is_durable = self.spec.durable && (message.is_persistent() || self.spec.kind == QueueType::Quorum);
-        let priority = message.priority().min(self.settings.max_priority);
+        let priority = self.choose_lane(message);
         let arrival = Arrival { message: message.clone(), at: context.now.wall, is_durable, is_shared, awaits_sync };
         let position = self.backlog.push(priority, arrival, context);
         context.steps += 1;
@@ -224,7 +229,10 @@ impl Queue {
         }
         let has_waited = self.awaited_sync.is_some_and(|batch| batch <= context.journal.synced());
         loop {
-            let Some((sequence, lane)) = first_visible(self.backlog.lanes_mut(), has_waited, context)? else {
+            let count = self.backlog.lanes().len();
+            let open = if count > 1 { self.open_lanes(context) } else { 0..count };
+            let Some((sequence, lane)) = first_visible(&mut self.backlog.lanes_mut()[open], has_waited, context)?
+            else {
                 return Ok(None);
             };
             context.require_slice()?;
@@ -261,6 +269,9 @@ impl Queue {
         let Offer { message, position, redelivered, attempts, is_isolated } = offer;
         let bytes = message.body().len() as u32;
         self.counts.redelivered += u64::from(redelivered);
+        if let Some(turns) = &mut self.turns {
+            turns.count_delivery();
+        }
         if settles_at_once {
             self.remove(Leaving { position, bytes, is_out: false }, context);
         } else {
@@ -341,7 +352,9 @@ impl Queue {
 
     #[inline(always)]
     fn free_key(&mut self, position: Position, context: &mut Context) {
-        if let Some(ordering) = &mut self.ordering {
+        if let Some(ordering) = &mut self.ordering
+            && ordering.lane() == position.lane()
+        {
             ordering.free(position.sequence(), self.backlog.lane(position.lane()), context);
         }
     }

@@ -52,6 +52,8 @@ pub(super) enum Claim {
 /// Keys are known by their hashes. Two that collide merely take turns.
 pub(super) struct Ordering {
     by: OrderBy,
+    /// The priority of the one lane whose keys are tracked.
+    lane: u8,
     /// The messages behind each busy key.
     waiters: Map<u64, Option<Box<KeyLine>>>,
     /// The key that each of these messages holds.
@@ -66,7 +68,13 @@ impl Ordering {
     /// Starts afresh on a lane in which nothing is passed over.
     pub(super) fn new(by: OrderBy, lane: Option<&Lane>) -> Self {
         let unkeyed = lane.map(Lane::under_way).unwrap_or_default().into();
-        Self { by, waiters: Map::default(), holders: Map::default(), unkeyed, hottest: Default::default() }
+        let lane = lane.map_or(0, Lane::priority);
+        Self { by, lane, waiters: Map::default(), holders: Map::default(), unkeyed, hottest: Default::default() }
+    }
+
+    #[inline]
+    pub(super) fn lane(&self) -> u8 {
+        self.lane
     }
 
     /// Learns which keys are busy. No message may be claimed before this succeeds.

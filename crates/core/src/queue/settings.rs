@@ -25,6 +25,8 @@ pub(crate) enum Overflow {
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Settings {
     pub(crate) max_priority: u8,
+    /// Whether it tells high priorities from normal ones, as a quorum queue does.
+    pub(crate) has_two_priorities: bool,
     pub(crate) ttl_ms: Option<u64>,
     pub(crate) expires: Option<Duration>,
     pub(crate) max_length: Option<u64>,
@@ -53,6 +55,7 @@ impl Settings {
         let retry = Retry::new(given);
         Self {
             max_priority: given.count("max-priority").unwrap_or(0) as u8,
+            has_two_priorities: is_quorum && given.get("max-priority").or(given.get("ordering-key")).is_none(),
             ttl_ms: given.count("message-ttl"),
             expires: given.count("expires").map(Duration::from_millis),
             max_length: given.count("max-length"),

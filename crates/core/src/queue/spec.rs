@@ -6,7 +6,7 @@ use weirmq_wire::{Table, TableBuf};
 use crate::access::Named;
 use crate::error::{Error, refuse};
 use crate::ids::VhostId;
-use crate::settings::{self, Subject, inequivalent};
+use crate::settings::{self, Redeclared, Subject, inequivalent};
 
 /// The two types run on one engine, and differ only in what a client can see.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -134,6 +134,8 @@ impl QueueSpec {
                 return Err(inequivalent(name, named, format!("'{received}'"), format!("'{current}'")));
             }
         }
-        settings::check_equivalence(Subject::Queue, self.arguments.as_table(), current.arguments.as_table(), named)
+        let redeclared =
+            if self.kind == QueueType::Quorum { Redeclared::QuorumQueue } else { Redeclared::ClassicQueue };
+        redeclared.check(self.arguments.as_table(), current.arguments.as_table(), named)
     }
 }

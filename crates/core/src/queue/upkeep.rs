@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::backlog::Fired;
 use super::dead_letter_cursor::DeadLetterCursor;
 use super::rate::Pacer;
-use super::{Leaving, Ordering, Overflow, Queue, Reason, Recipients, Settings};
+use super::{Lane, Leaving, Ordering, Overflow, Queue, Reason, Recipients, Settings};
 use crate::agenda::Task;
 use crate::context::Context;
 use crate::ids::SeriesId;
@@ -14,6 +15,9 @@ use crate::invariants::{Checked, invariant};
 use crate::storage::Item;
 use crate::time::Timestamp;
 use crate::wait::{Wait, Waiter};
+
+/// How often a queue that has outlived its `x-expires` is asked whether its dead letters have left.
+const RECHECK_UNUSED: Duration = Duration::from_secs(1);
 
 impl Queue {
     pub(super) fn set_settings(&mut self, settings: Arc<Settings>, context: &mut Context) {
@@ -56,11 +60,11 @@ impl Queue {
     }
 
     /// Forgets which keys are busy. They are learnt again from the messages that are under way.
-    fn restart_ordering(&mut self) {
+    pub(super) fn restart_ordering(&mut self) {
         for lane in self.backlog.lanes_mut() {
             lane.recall_all();
         }
-        let lane = self.backlog.lanes().first();
+        let lane = self.backlog.lanes().iter().rfind(|lane| lane.has_unsettled());
         self.ordering = self.settings.order_by.clone().map(|by| Box::new(Ordering::new(by, lane)));
     }
 
@@ -77,13 +81,30 @@ impl Queue {
     }
 
     /// Whether its `x-expires` has run out. If that is yet to come, it is put on the agenda for then.
-    pub(crate) fn is_unused(&self, context: &mut Context) -> bool {
+    pub(crate) fn is_unused(&mut self, context: &mut Context) -> bool {
         let Some(expires) = self.settings.expires.filter(|_| self.consumers.len() == 0) else { return false };
-        let end = self.last_used + expires;
+        let mut end = self.last_used + expires;
+        if end <= context.now.uptime && self.owes_dead_letters(context) {
+            end = context.now.uptime + RECHECK_UNUSED;
+        }
         if end > context.now.uptime {
             context.agenda.by_uptime(end, Task::DeleteUnused(self.id));
         }
         end <= context.now.uptime
+    }
+
+    /// Whether it may hold a message that time alone makes a dead letter, and has promised not to lose those.
+    fn owes_dead_letters(&mut self, context: &mut Context) -> bool {
+        let ttl_ms = self.settings.ttl_ms;
+        // A message that expires behind a head that never does has a timer.
+        let may_expire = |lane: &mut Lane| match lane.head(context) {
+            Ok(head) => head.is_some_and(|head| head.deadline(ttl_ms) < Timestamp::NEVER || lane.has_timers()),
+            Err(_) => true,
+        };
+        self.settings.dead_lettering.as_ref().is_some_and(|settings| settings.at_least_once)
+            && (self.has_dead_letters()
+                || self.backlog.out_count() > 0
+                || self.backlog.lanes_mut().iter_mut().any(may_expire))
     }
 
     /// Removes every waiting message, and returns how many there were.

@@ -14,7 +14,7 @@ use crate::deduplication::Deduplication;
 use crate::error::{Error, refuse};
 use crate::ids::{ExchangeId, VhostId};
 use crate::schedule::Schedule;
-use crate::settings::{self, Subject, inequivalent};
+use crate::settings::{self, Redeclared, Subject, inequivalent};
 use crate::time::Uptime;
 
 const DELAYED: &str = "x-delayed-message";
@@ -68,7 +68,7 @@ impl ExchangeSpec {
                 return Err(inequivalent(name, named, format!("'{received}'"), format!("'{current}'")));
             }
         }
-        settings::check_equivalence(Subject::Exchange, self.arguments.as_table(), current.arguments.as_table(), named)
+        Redeclared::Exchange.check(self.arguments.as_table(), current.arguments.as_table(), named)
     }
 
     /// Refuses a binding key or arguments that make no sense for this type of exchange.

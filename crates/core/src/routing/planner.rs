@@ -4,7 +4,7 @@
 
 use super::{Destination, Exchange, Needs, Plan, Route, Topology, Uncommitted};
 use crate::access::{Access, Vhost};
-use crate::deduplication::Deduplication;
+use crate::deduplication::{Deduplication, own_ttl_ms};
 use crate::error::{CommandError, Error, refuse};
 use crate::ids::{ExchangeId, QueueId};
 use crate::message::{Message, note, strings};
@@ -311,7 +311,11 @@ impl<'a> Planner<'a> {
                 Ok(Novelty::Duplicate)
             }
             Ok(Some((false, key))) => {
-                let expires = self.network.now.after(deduplication.ttl_ms);
+                let own_ttl_ms = match own_ttl_ms(self.sending.message) {
+                    Err(_) if self.sending.origin != Origin::Client => None,
+                    given => given?,
+                };
+                let expires = self.network.now.after(own_ttl_ms.unwrap_or(deduplication.ttl_ms));
                 Ok(Novelty::New(key, KeyEntry { value: Vec::new(), expires }))
             }
             Err(error) if self.sending.origin == Origin::Client => Err(error),

@@ -10,6 +10,10 @@ use crate::hub::Hub;
 use crate::options::Options;
 use crate::time::Uptime;
 
+/// The release of RabbitMQ that the broker matches. Frameworks and tools choose their requests by it.
+#[doc(hidden)]
+pub const RABBITMQ_VERSION: &str = "4.2.0";
+
 const CAPABILITIES: [&str; 10] = [
     "publisher_confirms",
     "exchange_exchange_bindings",
@@ -76,7 +80,8 @@ pub(super) fn write_start(hub: &Hub, peer: &Peer, out: &mut Vec<u8>) {
         .with("information", "Licensed under the Apache License, Version 2.0.")
         .with("platform", "Rust")
         .with("product", "WeirMQ")
-        .with("version", env!("CARGO_PKG_VERSION"));
+        .with("version", RABBITMQ_VERSION)
+        .with("weirmq_version", env!("CARGO_PKG_VERSION"));
     let mechanisms = offered(hub.options(), peer).collect::<Vec<_>>().join(" ");
     let (server_properties, mechanisms) = (properties.as_table(), mechanisms.as_bytes());
     Method::ConnectionStart { version_major: 0, version_minor: 9, server_properties, mechanisms, locales: b"en_US" }

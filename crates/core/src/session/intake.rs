@@ -15,6 +15,8 @@ use crate::message::{Message, Parts};
 use crate::options::{Limits, MAX_UNFINISHED_MESSAGES, Options};
 use crate::queue::{RequeueCause, Settlement};
 
+/// How older clients announce the same protocol.
+const AMQP_0_9_HEADER: &[u8; 8] = b"AMQP\x01\x01\0\x09";
 pub(super) const PUBLISH: MethodId = MethodId { class: 60, method: 40 };
 /// Enough for a client's properties and credentials.
 const HANDSHAKE_FRAME_BYTES: u32 = 4 * FRAME_MIN_BYTES;
@@ -228,7 +230,8 @@ impl Intake {
         if self.broken {
             return bytes.len();
         } else if !self.greeted {
-            let is_ours = PROTOCOL_HEADER.starts_with(&bytes[..bytes.len().min(PROTOCOL_HEADER.len())]);
+            let start = &bytes[..bytes.len().min(PROTOCOL_HEADER.len())];
+            let is_ours = PROTOCOL_HEADER.starts_with(start) || AMQP_0_9_HEADER.starts_with(start);
             if is_ours && bytes.len() < PROTOCOL_HEADER.len() {
                 return 0;
             }

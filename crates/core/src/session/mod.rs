@@ -24,7 +24,7 @@ pub use connection::Connection;
 pub(crate) use connection::Step;
 pub use consumer::Consumer;
 pub(crate) use deliveries::Deliveries;
-pub use handshake::{Client, Login, Peer};
+pub use handshake::{Client, Login, Peer, RABBITMQ_VERSION};
 pub use intake::Intake;
 pub(crate) use leftovers::Leftovers;
 pub(crate) use link::Link;

@@ -1,10 +1,12 @@
 //! Settings of queues and exchanges: what they are, and which of argument, policy and override decides each.
 
 mod policy;
+mod redeclare;
 mod resolve;
 mod table;
 
 pub use policy::{ApplyTo, Policies, Policy, PolicyKind, PolicySpec};
+pub(crate) use redeclare::{Redeclared, inequivalent};
 pub use resolve::{InForce, Resolved, Skipped, Source};
-pub(crate) use resolve::{Sources, check_arguments, check_equivalence, inequivalent};
+pub(crate) use resolve::{Sources, check_arguments};
 pub use table::{Combine, Kind, SETTINGS, Setting, Subject};

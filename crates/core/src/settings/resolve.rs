@@ -5,7 +5,7 @@ use std::fmt::Display;
 use weirmq_wire::{Table, Value};
 
 use super::{Combine, Policy, SETTINGS, Setting, Subject};
-use crate::error::{Error, refusal, refuse};
+use crate::error::{Error, refuse};
 
 /// Where a setting's value comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,13 +84,16 @@ impl<'a> Sources<'a> {
     }
 
     fn choose(&self, setting: &'static Setting) -> Option<InForce<'a>> {
-        let from = |table: Table<'a>, name, source| Some(InForce { setting, value: table.get(name)?, source });
+        let from =
+            |table: Table<'a>, name, source| Some(InForce { setting, value: setting.read(table.get(name)?), source });
+        let under_key =
+            |table, source| from(table, setting.key(), source).or_else(|| from(table, setting.plugins_key()?, source));
         let from_policy = |policy: Option<&'a Policy>, source: fn(&'a str) -> Source<'a>| {
             let policy = policy.filter(|_| setting.combine != Combine::ArgumentOnly)?;
-            from(policy.spec.definition.as_table(), setting.key(), source(&policy.name))
+            under_key(policy.spec.definition.as_table(), source(&policy.name))
         };
         let argument = from(self.arguments, setting.argument, Source::Argument);
-        let overridden = from(self.overrides, setting.key(), Source::Override);
+        let overridden = under_key(self.overrides, Source::Override);
         let policy = from_policy(self.policy, Source::Policy);
         let operator = from_policy(self.operator_policy, Source::OperatorPolicy);
         if setting.combine == Combine::Lower {
@@ -145,29 +148,4 @@ pub(crate) fn check_arguments(subject: Subject, arguments: Table<'_>, whose: imp
         }
     }
     Ok(())
-}
-
-/// Refuses a second declaration that differs in a known argument.
-/// The queue type has a default, and is not compared here.
-pub(crate) fn check_equivalence(
-    subject: Subject,
-    received: Table<'_>,
-    current: Table<'_>,
-    whose: impl Display,
-) -> Result<(), Error> {
-    for name in settings_of(subject).map(|setting| setting.argument).filter(|name| *name != "x-queue-type") {
-        match (received.get(name), current.get(name)) {
-            (None, None) => {}
-            (Some(received), Some(current)) if received.equivalent(&current) => {}
-            (received, current) => {
-                let show = |value: Option<Value<'_>>| value.map_or("none".to_owned(), |value| value.to_string());
-                return Err(inequivalent(name, whose, show(received), show(current)));
-            }
-        }
-    }
-    Ok(())
-}
-
-pub(crate) fn inequivalent(name: &str, whose: impl Display, received: impl Display, current: impl Display) -> Error {
-    refusal!(PreconditionFailed, "inequivalent arg '{name}' for {whose}: received {received} but current is {current}")
 }

@@ -2,6 +2,7 @@
 
 use weirmq_wire::Value;
 
+use crate::deduplication::integer_or_digits;
 use crate::time::MAX_DELAY_MS;
 
 /// What a setting belongs to.
@@ -133,11 +134,24 @@ impl Setting {
 
     /// The setting that a policy sets with `key`.
     pub fn for_policy_key(key: &[u8]) -> Option<&'static Self> {
-        SETTINGS.iter().find(|setting| setting.combine != Combine::ArgumentOnly && setting.key().as_bytes() == key)
+        let mut settings = SETTINGS.iter().filter(|setting| setting.combine != Combine::ArgumentOnly);
+        settings
+            .find(|setting| setting.key().as_bytes() == key || setting.plugins_key().map(str::as_bytes) == Some(key))
+    }
+
+    /// Its name in the policies of RabbitMQ's deduplication plugin, which keep the `x-`.
+    pub(crate) fn plugins_key(&self) -> Option<&'static str> {
+        Some(self.argument).filter(|name| *name == "x-message-deduplication" || name.starts_with("x-cache-"))
+    }
+
+    /// The value that a given one stands for. RabbitMQ's deduplication plugin takes its number as text too.
+    pub(crate) fn read<'a>(&self, value: Value<'a>) -> Value<'a> {
+        if self.argument == "x-cache-ttl" { integer_or_digits(value).map_or(value, Value::I64) } else { value }
     }
 
     /// Refuses a value with a phrase that starts with "must be".
     pub fn check(&self, value: Value<'_>) -> Result<(), String> {
+        let value = self.read(value);
         let (fits, wanted) = match self.kind {
             Kind::Integer(low, high) | Kind::Milliseconds(low, high) => (
                 value.as_integer().is_some_and(|n| (low..=high).contains(&n)),

@@ -150,6 +150,8 @@ pub(crate) enum Change {
     Unbound(ExchangeId, Binding),
     /// A broker-wide value that the core only keeps, such as the cluster's name.
     Parameter(String, Option<String>),
+    /// Whether the vhost is protected from deletion.
+    Protection(VhostId, bool),
 }
 
 impl Record<'_> {
@@ -175,6 +177,7 @@ pub(crate) enum StateKey<'a> {
     Binding(ExchangeId, &'a Binding),
     /// The lanes of a queue, or the schedule of an exchange.
     Contents(Destination),
+    Protection(VhostId),
 }
 
 impl StateKey<'_> {
@@ -202,6 +205,7 @@ impl Change {
             Self::Bound(source, binding) => (StateKey::Binding(*source, binding), true),
             Self::Unbound(source, binding) => (StateKey::Binding(*source, binding), false),
             Self::Parameter(name, value) => (StateKey::Parameter(name), value.is_some()),
+            Self::Protection(vhost, is_protected) => (StateKey::Protection(*vhost), *is_protected),
         }
     }
 }

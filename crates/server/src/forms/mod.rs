@@ -15,11 +15,10 @@ use std::fmt::{self, Display};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use weirmq_core::Hub;
+pub(crate) use weirmq_core::RABBITMQ_VERSION;
 use weirmq_wire::ReplyCode;
 
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
-/// The release of RabbitMQ whose forms and API these are. Tools choose their requests by it.
-pub(crate) const RABBITMQ_VERSION: &str = "4.2.0";
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// What stands for a form in a list, so that each can be copied in a later hold of the broker's lock.

@@ -8,7 +8,6 @@ use crate::error::{Error, refuse};
 use crate::hub::Hub;
 use crate::ids::ConsumerId;
 use crate::message::Message;
-use crate::options::MAX_CONSUMERS_PER_CHANNEL;
 use crate::session::REPLY_TO;
 use crate::settings::Subject;
 
@@ -33,8 +32,8 @@ impl Deliveries {
         let tag: Box<str> = if tag.is_empty() { hub.context.generate_name("amq.ctag-").into() } else { tag.into() };
         if self.by_tag.contains_key(&tag) || self.requester.as_ref().is_some_and(|(own, _)| *own == tag) {
             refuse!(NotAllowed, "attempt to reuse consumer tag '{tag}'");
-        } else if self.by_tag.len() >= MAX_CONSUMERS_PER_CHANNEL {
-            refuse!(NotAllowed, "reached maximum ({MAX_CONSUMERS_PER_CHANNEL}) of consumers per channel");
+        } else if self.by_tag.len() >= hub.context.limits.consumers_per_channel {
+            refuse!(NotAllowed, "reached maximum ({}) of consumers per channel", self.by_tag.len());
         } else if name == REPLY_TO {
             return self.await_replies(tag, no_ack, link, hub);
         }

@@ -11,6 +11,8 @@ mod jobs;
 mod memory;
 mod pacing;
 mod prefetch;
+mod priorities;
+mod rabbitmq;
 mod retries;
 mod schedules;
 mod storage;
