@@ -207,14 +207,15 @@ fn an_idle_consumer_gets_a_large_message_while_the_budget_is_full() {
 #[test]
 fn a_connection_that_waits_to_publish_keeps_no_memory_from_the_returns_of_a_commit() {
     let mut rig = tight();
-    rig.publish("q", &body(), &[]);
+    // Large enough to need a share, and too small to hold up the commands behind its get.
+    rig.publish("q", &body()[..1500], &[]);
     let (committer, worker) = (rig.connect_with(Method::TxSelect), rig.connect_with(CONFIRMS));
     rig.send(committer, ("", "nowhere"), &body(), &[]);
     rig.settle();
-    rig.clients[worker].limit_reads(5000);
+    let first_in_line = begin_message(&mut rig, 2 * BODY_BYTES);
     rig.clients[worker].send(Method::BasicGet { queue: "q", no_ack: true });
     rig.send(worker, ("", "dead"), &body(), &[]);
     assert_eq!(names(&rig.events(worker)), ["basic.get_ok"]);
     assert_eq!(names(&rig.call(committer, Method::TxCommit)), ["basic.return", "tx.commit_ok"]);
-    assert_eq!(names(&rig.events(worker)), ["basic.ack"]);
+    assert!([first_in_line, worker].iter().all(|client| names(&rig.events(*client)) == ["basic.ack"]));
 }

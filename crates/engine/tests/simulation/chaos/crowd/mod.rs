@@ -62,6 +62,9 @@ pub(super) fn run(seed: u64) -> Result<Tally, String> {
     crowd.delete_everything();
     crowd.note_version();
     crowd.checkpoint()?;
+    // A crash may have taken that back.
+    crowd.delete_everything();
+    crowd.note_version();
     crowd.rest()?;
     crowd.restart()?;
     // The first checkpoint may have been cut before the garbage was found.
