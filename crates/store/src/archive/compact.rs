@@ -7,6 +7,7 @@ use super::{Archive, Draft};
 use crate::catalog::{Edit, Positions};
 use crate::format::Name;
 use crate::manifest::StateChange;
+use crate::reserve::Claim;
 use crate::table::{Kind, Merge, Section, Writer};
 use crate::{Error, Result, TimerKey};
 
@@ -65,7 +66,9 @@ impl Archive {
     }
 
     fn compact_tables(&mut self, has_space: bool, pace: Pace) -> Result<bool> {
-        let mut job = self.job.take().filter(|job| has_space && (pace == Pace::Quiet || !job.needs_quiet));
+        // A job that frees space must keep its place: planned anew, it might spend each step on the same series.
+        let may_go_on = |job: &Job| has_space || matches!(job.claim, Claim::Table);
+        let mut job = self.job.take().filter(|job| may_go_on(job) && (pace == Pace::Quiet || !job.needs_quiet));
         if job.is_none() && (self.changed || !has_space) {
             let (catalog, options) = (self.reader.catalog(), &self.volume.options);
             job = self.planner.next_job(&catalog, options, &self.damaged, self.next_table, has_space, pace);

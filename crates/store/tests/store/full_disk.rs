@@ -92,3 +92,18 @@ fn keys_that_lack_room_to_merge_do_not_hold_back_the_freeing_of_messages() {
     assert!(store.archive.usage().table_bytes < before / 10);
     assert_eq!(found(&store, &keys), keys);
 }
+
+#[test]
+fn a_job_that_frees_space_goes_on_past_many_dead_series_while_the_reserve_is_short() {
+    let disk = FakeDisk::new(1);
+    let mut store = open(&disk);
+    checkpoint(&mut store, (0..40).map(|id| series(id, 0..4, items(0..4), vec![])).collect());
+    disk.set_capacity(Some(disk.used_bytes()));
+    while store.journal.append(&[1; 3000]).is_ok() {}
+    store.journal.sync().unwrap();
+    checkpoint(&mut store, vec![series(39, 0..4, vec![], vec![])]);
+    let before = store.archive.usage().table_bytes;
+    compact(&mut store);
+    assert!(store.archive.usage().table_bytes < before / 10);
+    assert_eq!(read_items(&store, 39), items(0..4));
+}
