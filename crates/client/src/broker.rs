@@ -5,12 +5,12 @@ use std::{fmt, io, time::Duration};
 use amq_protocol::frame::{AMQPFrame, parse_frame};
 use backon::{BackoffBuilder, ExponentialBuilder};
 use futures_util::{AsyncReadExt, AsyncWriteExt};
+use lapin::Connection;
 use lapin::protocol::{AMQPClass, connection::AMQPMethod};
 use lapin::tcp::{AMQPUriTcpExt, OwnedTLSConfig};
 use lapin::uri::AMQPUri;
-use lapin::{Connection, ConnectionProperties};
 
-use crate::{Error, Queue, Result, field};
+use crate::{Error, Queue, Result, field, transport};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -52,13 +52,11 @@ impl Broker {
     }
 
     /// Opens a plain lapin connection, for what this library does not cover. It does not reconnect.
+    ///
+    /// lapin holds routing keys, header names and short properties as text, and would fail the connection on other
+    /// bytes. On this one each such byte arrives as `%XX`.
     pub async fn connect(&self) -> Result<Connection> {
-        self.in_time(async {
-            let runtime = lapin::runtime::default_runtime()?;
-            let properties = ConnectionProperties::default();
-            Ok(Connection::connect_uri_with_config(self.uri.clone(), properties, self.tls(), runtime).await?)
-        })
-        .await
+        self.in_time(async { Ok(transport::connect(self.uri.clone(), self.tls()).await?) }).await
     }
 
     /// Declares a queue once. A [`Worker`](crate::Worker) declares its own.

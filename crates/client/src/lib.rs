@@ -32,6 +32,7 @@ mod field;
 mod message;
 mod publisher;
 mod queue;
+mod transport;
 mod worker;
 
 pub use broker::Broker;

@@ -225,6 +225,29 @@ impl Server {
         column(&self.get(&format!("/queues/%2F/{queue}/messages?limit=1000"))["items"], "payload")
     }
 
+    /// Puts messages in a queue. Each is the fields of an export's line that are not to be empty.
+    #[track_caller]
+    pub(crate) fn import(&self, queue: &str, messages: &[Value]) {
+        let line = |given: &Value| {
+            let mut line = json!({"routing_key": "", "properties": {}, "payload": "", "payload_encoding": "string"});
+            given.as_object().unwrap().iter().for_each(|(name, value)| line[name] = value.clone());
+            format!("{line}\n")
+        };
+        let (succeeded, _, errors) =
+            self.run(&format!("queues import {queue}"), &String::from_iter(messages.iter().map(line)));
+        assert!(succeeded, "{errors}");
+    }
+
+    /// A queue's messages with the types of their headers, and without the times at which they came.
+    pub(crate) fn export(&self, queue: &str) -> Vec<Value> {
+        let untimed = |line: &str| {
+            let mut message: Value = serde_json::from_str(line).unwrap();
+            message["enqueued_at"].take();
+            message
+        };
+        self.run(&format!("queues export {queue}"), "").1.lines().map(untimed).collect()
+    }
+
     /// Adds a user whose password is `secret`, with these three patterns in a vhost.
     pub(crate) fn add_user(&self, name: &str, tags: &str, vhost: &str, [configure, write, read]: [&str; 3]) {
         self.must("PUT", &format!("/users/{name}"), json!({"password": "secret", "tags": tags}));

@@ -219,3 +219,30 @@ async fn a_body_that_does_not_parse_is_dead_lettered() {
     eventually(|| (server.count("q") == 0).then_some(()));
     assert_eq!(server.bodies("q.dead"), ["seven"]);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_worker_handles_bytes_that_are_not_text_and_spends_no_attempts() {
+    let server = Server::start();
+    server.broker().declare(&Queue::new("q")).await.unwrap();
+    assert!(server.run("policies set once ^q$ delivery-limit=0", "").0);
+    let (mut messages, binary) = (vec![json!({}); 101], json!({"base64": "Yf8="}));
+    let headers = json!([[binary, {"table": [[binary, {"i32": 1}]]}]]);
+    messages[2] = json!({"routing_key": binary, "properties": {"correlation_id": binary, "headers": headers}});
+    server.import("q", &messages);
+    let (sender, mut handled) = tokio::sync::mpsc::unbounded_channel();
+    let handler = move |delivery: Delivery| {
+        sender.send(delivery).unwrap();
+        async { Verdict::Done }
+    };
+    let running = quick(&server).start(handler).await.unwrap();
+    let mut keys = Vec::new();
+    for _ in 0..101 {
+        let delivery = tokio::time::timeout(PATIENCE, handled.recv()).await.unwrap().unwrap();
+        if let Some(id) = delivery.properties().correlation_id() {
+            let name = delivery.properties().headers().as_ref().unwrap().inner().keys().next().unwrap();
+            keys.extend([id.as_str(), delivery.routing_key(), name.as_str()].map(str::to_owned));
+        }
+    }
+    running.shutdown().await;
+    assert_eq!((keys, server.count("q")), (vec!["a%FF".to_owned(); 3], 0));
+}
