@@ -8,6 +8,7 @@ import subprocess
 import time
 import urllib.request
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pika
 import pytest
@@ -25,7 +26,45 @@ def eventually(ask, seconds=60):
     return answer
 
 
-class Broker:
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
+
+class Server:
+    """Any broker. It has an `amqp` and an `http` URL."""
+
+    login = "guest:guest"
+
+    def url(self, vhost="%2F", login=None):
+        return f"amqp://{login or self.login}@{urlsplit(self.amqp).netloc.split('@')[-1]}/{vhost}"
+
+    def channel(self, vhost="%2F", login=None):
+        channel = pika.BlockingConnection(pika.URLParameters(self.url(vhost, login))).channel()
+        channel.confirm_delivery()
+        return channel
+
+    def request(self, method, path, body=None):
+        login = base64.b64encode(self.login.encode()).decode()
+        headers = {"authorization": f"Basic {login}", "content-type": "application/json"}
+        data = None if body is None else json.dumps(body).encode()
+        with urllib.request.urlopen(
+            urllib.request.Request(f"{self.http}/api{path}", data, headers, method=method)
+        ) as it:
+            return json.loads(it.read() or "null")
+
+    def get(self, path):
+        return self.request("GET", path)
+
+    def add_user(self, name, tags, *vhosts, rights=(".*", ".*", ".*")):
+        """The password is `secret`."""
+        self.request("PUT", f"/users/{name}", {"password": "secret", "tags": tags})
+        for vhost in vhosts:
+            permission = dict(zip(["configure", "write", "read"], rights, strict=True))
+            self.request("PUT", f"/permissions/{vhost}/{name}", permission)
+
+
+class Broker(Server):
     def __init__(self, data, *settings):
         self.command = [WEIRMQ, "serve", "--data-dir", data, *(f"--set={setting}" for setting in settings)]
         self.start()
@@ -42,16 +81,6 @@ class Broker:
         self.process.kill()
         self.process.wait()
 
-    def channel(self):
-        channel = pika.BlockingConnection(pika.URLParameters(self.amqp)).channel()
-        channel.confirm_delivery()
-        return channel
-
-    def get(self, path):
-        login = {"authorization": "Basic " + base64.b64encode(b"guest:guest").decode()}
-        with urllib.request.urlopen(urllib.request.Request(f"{self.http}/api{path}", headers=login)) as answer:
-            return json.load(answer)
-
 
 @pytest.fixture
 def broker(tmp_path):
@@ -62,8 +91,7 @@ def broker(tmp_path):
 
 @pytest.fixture
 def redis(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     flags = ["--bind", "127.0.0.1", "--port", str(port), "--save", "", "--dir", tmp_path]
     server = subprocess.Popen(["redis-server", *flags], stdout=subprocess.PIPE, text=True)
     assert any("Ready to accept connections" in line for line in server.stdout)

@@ -3,7 +3,8 @@
 import subprocess
 import time
 
-from conftest import WEIRMQ, eventually
+from conftest import WEIRMQ, eventually, free_port
+from redis import Redis
 
 
 def shovel(redis, broker, *flags):
@@ -56,3 +57,27 @@ def test_an_unroutable_item_stays_in_redis(redis, broker):
     flags = ["--from-list", "list", "--to-queue", "nowhere", "--until-empty"]
     assert subprocess.run(shovel(redis, broker, *flags)).returncode == 1
     assert redis.lrange("list", 0, -1) == ["a", "b"]
+
+
+def test_tls_with_a_client_certificate_needs_no_system_roots(broker, tmp_path):
+    new_key = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "1"]
+    leaf = ["-CA", "ca.pem", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE"]
+    for name, more in [("ca", []), ("own", [*leaf, "-addext", "subjectAltName=IP:127.0.0.1"])]:
+        files = ["-subj", f"/CN={name}", "-keyout", f"{name}.key", "-out", f"{name}.pem"]
+        subprocess.run([*new_key, *files, *more], cwd=tmp_path, check=True, capture_output=True)
+    port = free_port()
+    flags = f"--bind 127.0.0.1 --port 0 --tls-port {port} --unixsocket redis.sock --tls-ca-cert-file ca.pem"
+    flags += " --tls-cert-file own.pem --tls-key-file own.key"
+    with subprocess.Popen(["redis-server", *flags.split(), "--save", ""], cwd=tmp_path) as server:
+        try:
+            eventually((tmp_path / "redis.sock").exists)
+            Redis(unix_socket_path=str(tmp_path / "redis.sock")).rpush("list", "secret")
+            broker.channel().queue_declare("q", durable=True)
+            words = f"shovel --from rediss://127.0.0.1:{port} --from-list list --to {broker.amqp} --to-queue q"
+            command = [WEIRMQ, *words.split(), "--until-empty", "--ca-file", "ca.pem"]
+            where = {"cwd": tmp_path, "env": {"SSL_CERT_FILE": "none", "SSL_CERT_DIR": "none"}}
+            assert subprocess.run(command, **where).returncode == 1
+            subprocess.run([*command, "--cert-file", "own.pem", "--key-file", "own.key"], check=True, **where)
+        finally:
+            server.kill()
+    assert bodies(broker) == ["secret"]

@@ -9,11 +9,13 @@ use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
+use tokio_rustls::rustls::pki_types::CertificateDer;
 use ureq::http::{Method, Request};
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
+use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
 use ureq::{Agent, Body};
 
 use super::endpoint::{Endpoint, authorities};
+use super::tls::{Identity, Tls};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(300);
@@ -83,15 +85,34 @@ pub(crate) struct Api {
 impl Api {
     /// Sends nothing yet. `cacert` replaces the system's certificate authorities.
     pub(crate) fn new(endpoint: Endpoint, cacert: Option<&Path>) -> Result<Self> {
+        Self::trusting(endpoint, || authorities(cacert), None)
+    }
+
+    /// The same, for one side of a move.
+    pub(crate) fn with_tls(endpoint: Endpoint, tls: &Tls) -> Result<Self> {
+        Self::trusting(endpoint, || tls.roots(), tls.identity.as_deref())
+    }
+
+    fn trusting(
+        endpoint: Endpoint,
+        roots: impl FnOnce() -> Result<Vec<CertificateDer<'static>>>,
+        identity: Option<&Identity>,
+    ) -> Result<Self> {
         let Endpoint { url, user, password } = endpoint;
         ensure!(
             matches!(url.scheme(), "http" | "https"),
             "the API's URL must start with http:// or https://, as in http://127.0.0.1:15672"
         );
-        let roots = if url.scheme() == "https" { authorities(cacert)? } else { Vec::new() };
+        let roots = if url.scheme() == "https" { roots()? } else { Vec::new() };
+        let owned = |certificate: &CertificateDer<'_>| Certificate::from_der(certificate).to_owned();
+        let shown = |Identity { chain, key_pem }: &Identity| {
+            let chain: Vec<_> = chain.iter().map(owned).collect();
+            PrivateKey::from_pem(key_pem).map(|key| ClientCert::new_with_certs(&chain, key))
+        };
         let tls = TlsConfig::builder()
             .unversioned_rustls_crypto_provider(weirmq_server::tls::provider())
-            .root_certs(RootCerts::from(roots.iter().map(|root| Certificate::from_der(root).to_owned())));
+            .client_cert(identity.map(shown).transpose()?)
+            .root_certs(RootCerts::from(roots.iter().map(owned)));
         // The login goes to the named host alone: through no proxy, and after no redirect.
         let config = Agent::config_builder()
             .proxy(None)

@@ -1,6 +1,5 @@
 //! An AMQP connection with one channel: bytes out, frames in.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -8,12 +7,12 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
-use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 use weirmq_wire::{FRAME_MIN_BYTES, Frame, FrameKind, Method, PROTOCOL_HEADER, TableBuf, Value};
 
 use super::Options;
 use crate::cli::endpoint::{Endpoint, authorities, decode};
 use crate::cli::output::{self, safe};
+use crate::cli::tls::connector;
 
 pub(super) const CHANNEL: u16 = 1;
 const FRAME_MAX_BYTES: u32 = 128 << 10;
@@ -34,19 +33,7 @@ impl Address {
         let Endpoint { url, user, password } = Endpoint::parse(&options.url)?;
         let tls = match url.scheme() {
             "amqp" => None,
-            "amqps" => {
-                let mut roots = RootCertStore::empty();
-                roots.add_parsable_certificates(authorities(options.cacert.as_deref())?);
-                Some(
-                    Arc::new(
-                        ClientConfig::builder_with_provider(weirmq_server::tls::provider())
-                            .with_safe_default_protocol_versions()?
-                            .with_root_certificates(roots)
-                            .with_no_client_auth(),
-                    )
-                    .into(),
-                )
-            }
+            "amqps" => Some(connector(authorities(options.cacert.as_deref())?, None)?),
             _ => bail!("perf speaks AMQP, so its --url must start with amqp:// or amqps://"),
         };
         Ok(Self {

@@ -1,136 +1,255 @@
 //! A queue on any AMQP broker as a source. A message is removed by acknowledging it.
 //!
-//! A stuck message is held unacknowledged and never requeued, because each requeue counts
-//! towards a delivery limit, at which the source would drop it.
+//! Each return counts towards a delivery limit, at which the source drops the message. So no more is taken than is
+//! asked for, and a stuck message is held unacknowledged for as long as possible.
 
 use std::collections::VecDeque;
 use std::fmt;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use futures_util::{FutureExt, StreamExt, future::try_join_all};
-use weirmq_client::lapin::message::Delivery;
-use weirmq_client::lapin::options::{BasicAckOptions, QueueDeclareOptions};
-use weirmq_client::lapin::types::{FieldTable, ShortString};
-use weirmq_client::lapin::{self, Channel, Connection, Consumer};
-use weirmq_client::{Broker, Message};
+use anyhow::{Context, Result, bail};
+use tokio::time::timeout;
+use weirmq_wire::{Method, ReplyCode, Table, TableBuf};
 
-use super::pump::{Item, Source};
+use super::address::Address;
+use super::inventory::{ReturnLimit, Traits};
+use super::link::{ASK, Closed, Counts, Event, Link, WORK};
+use super::progress::Progress;
+use super::source::{BATCH_BYTES, Backlog, Demand, Item, MAX_STUCK, Source};
+use super::target::{Destination, Target};
 
 const IDLE_WAIT: Duration = Duration::from_millis(200);
+/// Once a batch has begun, it is sent after this much silence.
+const GAP: Duration = Duration::from_millis(1);
+const MAX_STUCK_BYTES: usize = 256 << 20;
+const RENEWAL_TIMEOUT: Duration = Duration::from_secs(20);
+const CONSUMER_TAG: &str = "weirmq-shovel";
 
-pub(super) struct AmqpQueue {
-    pub(super) broker: Broker,
-    pub(super) name: String,
+pub(crate) struct Claim {
+    tag: u64,
+    /// How often the source has counted its return.
+    returns: u64,
 }
 
-impl fmt::Display for AmqpQueue {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "queue '{}' at {}", self.name.escape_debug(), self.broker)
-    }
+#[derive(Clone, Copy, PartialEq)]
+enum Consumer {
+    None,
+    Active,
+    Ending,
 }
 
-pub(super) struct AmqpSource {
-    connection: Connection,
-    channel: Channel,
-    queue: ShortString,
-    batch: usize,
-    consumer: Option<Consumer>,
+pub(crate) struct AmqpSource {
+    address: Address,
+    progress: Progress,
+    queue: String,
+    traits: Traits,
+    batch: u16,
+    link: Option<Link>,
+    consumer: Consumer,
+    /// A quorum queue with a single active consumer refuses `basic.get`.
+    can_fetch: bool,
+    unanswered_fetches: usize,
     /// Received and not yet offered, in the order of their tags.
-    waiting: VecDeque<Item<u64>>,
-    stuck: Vec<Item<u64>>,
-    /// How much of the current consumer's prefetch stuck messages may have used up.
-    stuck_since_subscribing: usize,
+    waiting: VecDeque<Item<Claim>>,
+    stuck: Vec<Item<Claim>>,
 }
 
-/// The number of ready messages. A missing queue is an error, and closes the channel.
-pub(super) async fn ready_messages(channel: &Channel, queue: &str) -> Result<u32> {
-    let passive = QueueDeclareOptions::default().passive();
-    Ok(channel.queue_declare(ShortString::try_new(queue)?, passive, FieldTable::default()).await?.message_count())
-}
-
-pub(super) fn reply_code(error: &anyhow::Error) -> Option<u16> {
-    match error.downcast_ref().map(lapin::Error::kind)? {
-        lapin::ErrorKind::ProtocolError(reply) => Some(reply.get_id()),
-        _ => None,
+impl fmt::Display for AmqpSource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "queue '{}' at {}", self.queue.escape_debug(), self.address)
     }
 }
 
 impl AmqpSource {
-    fn receive(&mut self, delivery: Delivery) {
-        let message = Message::verbatim(delivery.data, delivery.properties);
-        self.waiting.push_back(Item {
-            claim: delivery.delivery_tag,
-            routing_key: delivery.routing_key.into(),
-            message,
-        });
+    pub(super) fn new(address: Address, queue: &str, batch: u16, progress: Progress) -> Self {
+        Self {
+            address,
+            progress,
+            queue: queue.to_owned(),
+            traits: Traits::default(),
+            batch,
+            link: None,
+            consumer: Consumer::None,
+            can_fetch: true,
+            unanswered_fetches: 0,
+            waiting: VecDeque::new(),
+            stuck: Vec::new(),
+        }
     }
 
-    async fn subscribe(&self) -> Result<Consumer> {
-        Ok(self.channel.basic_consume(self.queue.clone(), "".into(), Default::default(), FieldTable::default()).await?)
+    /// Turns to another queue, on the same connection. Nothing of the last may be held.
+    pub(super) fn aim(&mut self, queue: &str, traits: Traits) {
+        self.can_fetch |= self.queue != queue;
+        (self.queue, self.traits) = (queue.to_owned(), traits);
     }
 
-    /// Ends the consumer, and collects what was on its way.
-    async fn unsubscribe(&mut self) -> Result<()> {
-        self.stuck_since_subscribing = 0;
-        if let Some(mut consumer) = self.consumer.take() {
-            self.channel.basic_cancel(consumer.tag(), Default::default()).await?;
-            while let Some(delivery) = consumer.next().await {
-                self.receive(delivery?);
+    fn link(&mut self) -> Result<&mut Link> {
+        self.link.as_mut().context("the connection is gone")
+    }
+
+    /// The time to live of the first message, if it has one. It is then given back, so that its timer runs on, unless
+    /// the source would drop it for that.
+    pub(crate) async fn peek_expiration(&mut self) -> Result<Option<Duration>> {
+        let Some(first) = self.take(Demand::AtMost(1)).await?.pop() else { return Ok(None) };
+        let may_return = match self.traits.return_limit {
+            ReturnLimit::Times(limit) => first.claim.returns < limit / 2,
+            ReturnLimit::None | ReturnLimit::Unknown => true,
+        };
+        let Some(ttl_ms) = first.message.expiration_ms().filter(|_| may_return && self.can_fetch) else {
+            self.waiting.push_front(first);
+            return Ok(None);
+        };
+        self.link()?.send(WORK, Method::BasicNack { delivery_tag: first.claim.tag, multiple: false, requeue: true });
+        self.link()?.flush();
+        Ok(Some(Duration::from_millis(ttl_ms)))
+    }
+
+    async fn ask_for(&mut self, demand: Demand) -> Result<()> {
+        let (count, consumes) = match demand {
+            // The last consumer to leave an auto-delete queue deletes it.
+            Demand::Flow if self.traits.is_auto_delete => (self.batch, false),
+            // The next batch arrives while this one waits for its confirms.
+            Demand::Flow => (2 * self.batch, true),
+            Demand::AtMost(count) => (count, !self.can_fetch),
+        };
+        let (queue, link) = (self.queue.as_str(), self.link.as_mut().context("the connection is gone")?);
+        match self.consumer {
+            Consumer::Active if demand != Demand::Flow => {
+                link.send(WORK, Method::BasicCancel { consumer_tag: CONSUMER_TAG, no_wait: false });
+                self.consumer = Consumer::Ending;
+            }
+            Consumer::None if count > 0 && self.unanswered_fetches == 0 && self.waiting.is_empty() => {
+                if consumes {
+                    link.call(WORK, Method::BasicQos { prefetch_size: 0, prefetch_count: count, global: false })
+                        .await?;
+                    link.call(WORK, consume(queue)).await?;
+                    self.consumer = Consumer::Active;
+                } else {
+                    link.open(WORK).await?;
+                    (0..count).for_each(|_| link.send(WORK, Method::BasicGet { queue, no_ack: false }));
+                    self.unanswered_fetches = count.into();
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Reads until a batch is whole, or nothing more is on its way.
+    async fn receive(&mut self) -> Result<()> {
+        let mut bytes: usize = self.waiting.iter().map(|item| item.message.bytes()).sum();
+        while self.waiting.len() < self.batch.into() && bytes < BATCH_BYTES {
+            let patience = match self.consumer {
+                Consumer::None if self.unanswered_fetches == 0 => break,
+                Consumer::Active if self.waiting.is_empty() => IDLE_WAIT,
+                Consumer::Active => GAP,
+                Consumer::None | Consumer::Ending => Duration::MAX,
+            };
+            let Ok(event) = timeout(patience, self.link()?.next()).await else {
+                if self.waiting.is_empty() && self.link()?.is_receiving() {
+                    continue;
+                }
+                break;
+            };
+            match event? {
+                Event::Delivery { tag, redelivered, is_fetched, message } => {
+                    self.unanswered_fetches = self.unanswered_fetches.saturating_sub(is_fetched.into());
+                    // A message that was moved here may carry the count of another queue.
+                    let count = redelivered.then(|| message.header("x-delivery-count")?.as_integer()).flatten();
+                    let claim = Claim { tag, returns: count.map_or(0, |count| count.max(1).unsigned_abs()) };
+                    bytes += message.bytes();
+                    self.waiting.push_back(Item { claim, message });
+                }
+                Event::NothingToFetch => self.unanswered_fetches = self.unanswered_fetches.saturating_sub(1),
+                Event::Unsubscribed => self.consumer = Consumer::None,
+                Event::Dismissed => bail!("the broker cancelled the consumer"),
+                _ => bail!("the broker sent something other than a delivery"),
             }
         }
         Ok(())
     }
+
+    /// Puts fresh copies at the end of the queue in place of messages whose returns are adding up, so that no number
+    /// of runs can take them to their limit. Returns the others.
+    async fn renew(&mut self, held: Vec<Item<Claim>>) -> Result<Vec<Item<Claim>>> {
+        let drops_at_once = self.traits.return_limit == ReturnLimit::Times(0);
+        let (worn, mut rest): (Vec<_>, Vec<_>) =
+            held.into_iter().partition(|item| drops_at_once || item.claim.returns > 0);
+        if worn.is_empty() || self.traits.return_limit == ReturnLimit::None {
+            return Ok(rest.into_iter().chain(worn).collect());
+        }
+        let destination = Destination::Queue { name: self.queue.clone(), traits: self.traits };
+        let mut own_queue = Target::new(self.address.clone(), destination, Duration::ZERO, self.progress.clone());
+        let messages: Vec<_> = worn.iter().map(|item| &item.message).collect();
+        let fates = timeout(RENEWAL_TIMEOUT, own_queue.send(&messages, false)).await.unwrap_or_default();
+        own_queue.close().await;
+        let mut fates = fates.into_iter();
+        for item in worn {
+            match fates.next() {
+                Some(Ok(())) => {
+                    self.link()?.send(WORK, Method::BasicAck { delivery_tag: item.claim.tag, multiple: false });
+                    self.progress.report(format!(
+                        "what could not be moved went to the end of {self}, so that it stays within its delivery limit"
+                    ));
+                }
+                _ => rest.push(item),
+            }
+        }
+        Ok(rest)
+    }
+}
+
+fn consume(queue: &str) -> Method<'_> {
+    let (no_local, no_ack, exclusive, no_wait, arguments) = (false, false, false, false, Table::default());
+    Method::BasicConsume { queue, consumer_tag: CONSUMER_TAG, no_local, no_ack, exclusive, no_wait, arguments }
 }
 
 impl Source for AmqpSource {
-    type Address = AmqpQueue;
-    type Claim = u64;
+    type Claim = Claim;
+    /// Longer than the pause of any but the slowest rate limit.
+    const PATIENCE: Duration = Duration::from_secs(120);
 
-    async fn open(address: &AmqpQueue, batch: u16) -> Result<Self> {
-        let connection = address.broker.connect().await?;
-        let channel = connection.create_channel().await?;
-        ready_messages(&channel, &address.name).await?;
-        // The next batch arrives while this one waits for its confirms.
-        channel.basic_qos(2 * batch, Default::default()).await?;
-        Ok(Self {
-            connection,
-            channel,
-            queue: ShortString::try_new(&address.name)?,
-            batch: batch.into(),
-            consumer: None,
-            waiting: VecDeque::new(),
-            stuck: Vec::new(),
-            stuck_since_subscribing: 0,
-        })
+    async fn connect(&mut self) -> Result<()> {
+        (self.link, self.consumer, self.unanswered_fetches) = (None, Consumer::None, 0);
+        self.waiting.clear();
+        self.stuck.clear();
+        self.link = Some(self.address.connect(&self.progress).await?);
+        Ok(())
     }
 
-    async fn take(&mut self) -> Result<Vec<Item<u64>>> {
-        if self.waiting.is_empty() {
-            let mut consumer = match self.consumer.take() {
-                Some(consumer) => consumer,
-                None => self.subscribe().await?,
-            };
-            let mut next = tokio::time::timeout(IDLE_WAIT, consumer.next()).await.ok();
-            while let Some(delivery) = next {
-                self.receive(delivery.context("the broker cancelled the consumer")??);
-                next = consumer.next().now_or_never();
+    async fn take(&mut self, demand: Demand) -> Result<Vec<Item<Claim>>> {
+        self.ask_for(demand).await?;
+        match self.receive().await {
+            Err(error) if self.unanswered_fetches > 0 && error.to_string().contains("basic.get") => {
+                self.can_fetch = false;
+                self.connect().await?;
             }
-            self.consumer = Some(consumer);
+            received => received?,
         }
-        Ok(self.waiting.drain(..self.batch.min(self.waiting.len())).collect())
+        let mut bytes = 0;
+        let fits = |item: &&Item<Claim>| {
+            let before = bytes;
+            bytes += item.message.bytes();
+            before < BATCH_BYTES
+        };
+        let count = self.waiting.iter().take(self.batch.into()).take_while(fits).count();
+        Ok(self.waiting.drain(..count).collect())
     }
 
-    async fn settle(&mut self, moved: Vec<Item<u64>>, stuck: Vec<Item<u64>>) -> Result<()> {
-        self.stuck_since_subscribing += stuck.len();
-        self.stuck.extend(stuck);
-        let multiple = self.stuck.is_empty();
-        let acked = if multiple { &moved[moved.len().saturating_sub(1)..] } else { &moved[..] };
-        try_join_all(acked.iter().map(|item| self.channel.basic_ack(item.claim, BasicAckOptions { multiple }))).await?;
-        // A new consumer has a new prefetch.
-        if self.stuck_since_subscribing >= self.batch {
-            self.unsubscribe().await?;
+    fn has_more_on_its_way(&self) -> bool {
+        !self.waiting.is_empty() || self.consumer != Consumer::None || self.unanswered_fetches > 0
+    }
+
+    async fn settle(&mut self, moved: Vec<Item<Claim>>, stuck: Vec<Item<Claim>>) -> Result<()> {
+        if !stuck.is_empty() {
+            // Before the acknowledgements, which would bring more.
+            self.ask_for(Demand::AtMost(0)).await?;
         }
+        self.stuck.extend(stuck);
+        let (multiple, link) = (self.stuck.is_empty(), self.link()?);
+        let acked = if multiple { &moved[moved.len().saturating_sub(1)..] } else { &moved[..] };
+        acked.iter().for_each(|item| link.send(WORK, Method::BasicAck { delivery_tag: item.claim.tag, multiple }));
+        link.flush();
         Ok(())
     }
 
@@ -138,26 +257,52 @@ impl Source for AmqpSource {
         self.stuck.len()
     }
 
+    fn holds_too_much(&self) -> bool {
+        self.stuck.len() >= MAX_STUCK
+            || self.stuck.iter().map(|item| item.message.bytes()).sum::<usize>() >= MAX_STUCK_BYTES
+    }
+
+    fn may_drop_returns(&self) -> bool {
+        self.traits.return_limit != ReturnLimit::None
+    }
+
     fn offer_stuck_again(&mut self) {
         self.stuck.drain(..).rev().for_each(|item| self.waiting.push_front(item));
     }
 
-    async fn is_drained(&mut self) -> Result<bool> {
-        if !self.waiting.is_empty() || ready_messages(&self.channel, self.queue.as_str()).await? > 0 {
-            return Ok(false);
+    async fn backlog(&mut self) -> Result<Backlog> {
+        let (queue, link) = (self.queue.as_str(), self.link.as_mut().context("the connection is gone")?);
+        let Counts { messages: ready, consumers } = link.inspect(ASK, queue, Table::default()).await?;
+        let mut backlog = Backlog { ready: ready.into(), delayed: 0, is_paused: false, consumers };
+        if link.has_move_extension() {
+            match link.inspect(ASK, queue, TableBuf::new().with("x-move", "out").as_table()).await {
+                // What the second count has beyond the first may just have been published, so ask that again.
+                Ok(all) if all.messages > ready => {
+                    backlog.ready = link.inspect(ASK, queue, Table::default()).await?.messages.into();
+                    backlog.delayed = u64::from(all.messages).saturating_sub(backlog.ready);
+                }
+                Ok(_) => {}
+                Err(error) if Closed::with(&error, ReplyCode::PreconditionFailed) => backlog.is_paused = true,
+                Err(error) => return Err(error),
+            }
         }
-        // The count leaves out what is on its way here.
-        self.unsubscribe().await?;
-        Ok(self.waiting.is_empty())
+        Ok(backlog)
     }
 
-    async fn close(self) -> Result<()> {
-        self.channel.close(200, "OK".into()).await?;
-        Ok(self.connection.close(200, "OK".into()).await?)
+    async fn give_back(&mut self) -> Result<()> {
+        let held = self.stuck.drain(..).chain(self.waiting.drain(..)).collect();
+        for item in self.renew(held).await? {
+            self.link()?.send(WORK, Method::BasicNack { delivery_tag: item.claim.tag, multiple: false, requeue: true });
+        }
+        self.link()?.flush();
+        Ok(())
+    }
+
+    async fn close(&mut self) -> Result<()> {
+        self.link.take().context("the connection is gone")?.close().await
     }
 
     fn is_worth_reconnecting(error: &anyhow::Error) -> bool {
-        const ACCESS_REFUSED: u16 = 403;
-        reply_code(error) != Some(ACCESS_REFUSED)
+        !Closed::with(error, ReplyCode::AccessRefused) && !Closed::with(error, ReplyCode::ResourceLocked)
     }
 }

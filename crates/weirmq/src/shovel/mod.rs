@@ -1,96 +1,123 @@
 //! `weirmq shovel`: moves messages from an AMQP queue or a Redis key to an AMQP broker.
 
-mod amqp;
+pub(crate) mod address;
+pub(crate) mod amqp;
+pub(crate) mod inventory;
+pub(crate) mod link;
+mod message;
 mod options;
-mod progress;
-mod pump;
+pub(crate) mod progress;
+pub(crate) mod pump;
 mod redis;
+pub(crate) mod source;
+pub(crate) mod stop;
+pub(crate) mod target;
 mod vhost;
 
 use anyhow::{Context, Result, bail, ensure};
-use tokio::sync::watch;
-use weirmq_client::{Broker, Publisher, PublisherOptions};
 
-use self::amqp::{AmqpQueue, AmqpSource};
+use self::address::Address;
+use self::amqp::AmqpSource;
+use self::inventory::{Inventory, Traits};
 pub(crate) use self::options::Options;
-use self::progress::Progress;
-use self::pump::{Destination, Pump};
-use self::redis::{RedisKey, RedisSource, Shape};
+use self::progress::{Progress, messages};
+use self::pump::Pump;
+use self::redis::{RedisSource, Shape};
+use self::source::Source;
+use self::stop::Stop;
+use self::target::{Destination, Target};
+use self::vhost::Vhost;
+use crate::cli::output;
 
 pub(crate) fn run(options: &Options) -> Result<()> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(shovel(options))
-}
-
-async fn shovel(options: &Options) -> Result<()> {
-    let target = options.broker(&options.to).context("--to")?;
-    let origin = Origin::new(options, &target)?;
-    let batch = options.batch_size();
-    let settings = PublisherOptions::default().window(batch.into()).spacing(options.rate.unwrap_or_default());
-    let publisher = Publisher::connect_with(&target, settings).await;
-    let publisher = publisher.with_context(|| format!("cannot connect to the target {target}"))?;
-
-    let progress = Progress::start(publisher.status());
-    let until_empty = options.until_empty || options.all_queues;
-    let mut pump = Pump { publisher, progress, batch, until_empty, stop: stop_on_signal()? };
-    let destination = options.destination();
-    let left = match origin {
-        Origin::Queue(queue) => pump.run::<AmqpSource>(&queue, &destination).await,
-        Origin::Redis(key) => pump.run::<RedisSource>(&key, &destination).await,
-        Origin::Vhost(source) => vhost::drain(&mut pump, options, &source, &target).await,
-    };
-    pump.progress.finish();
-    let left = left?;
-    ensure!(!(until_empty && pump.is_stopping()), "stopped before the source was empty");
-    if until_empty && left > 0 {
-        bail!("{} could not be moved, and stayed at the source", progress::messages(left));
-    }
-    Ok(())
-}
-
-enum Origin {
-    Queue(AmqpQueue),
-    Redis(RedisKey),
-    Vhost(Broker),
-}
-
-impl Origin {
-    fn new(options: &Options, target: &Broker) -> Result<Self> {
-        let redis = |key: &String, shape| RedisKey::new(&options.from, key, shape).context("--from").map(Self::Redis);
-        if let Some(key) = &options.from_list {
-            return redis(key, Shape::List { from_right: options.from_right });
+    stop::block_on(async {
+        let shovel = Shovel { options, progress: Progress::start(), stop: Stop::on_signal(None)? };
+        let left = shovel.stop.bound(shovel.run()).await.unwrap_or(Ok(0));
+        let summary = shovel.progress.finish();
+        if left.is_ok() || shovel.progress.moved() > 0 {
+            // A closed pipe is no reason to call the move a failure.
+            drop(output::line(summary));
         }
-        if let Some(key) = &options.from_zset {
-            return redis(key, Shape::SortedSet { milliseconds: options.milliseconds });
+        let (left, until_empty) = (left?, options.until_empty || options.all_queues);
+        ensure!(!(until_empty && shovel.stop.is_asked()), "stopped before the source was empty");
+        if left > 0 {
+            bail!("{} could not be moved, and stayed at the source", messages(left));
         }
-        let broker = options.broker(&options.from).context("--from")?;
-        let is_circle = broker.to_string() == target.to_string() && options.from_queue == options.to_queue;
+        Ok(())
+    })
+}
+
+struct Shovel<'a> {
+    options: &'a Options,
+    progress: Progress,
+    stop: Stop,
+}
+
+impl Shovel<'_> {
+    /// Returns how many messages it was meant to move and has left.
+    async fn run(&self) -> Result<u64> {
+        let Self { options, progress, stop } = self;
+        let [from_tls, to_tls] = options.tls.load()?;
+        let to = Address::new(&options.to, &to_tls).context("--to")?;
+        let (batch, spacing) = (options.batch_size(), options.rate.unwrap_or_default());
+        let target = Target::new(to.clone(), options.destination(), spacing, progress.clone());
+        if let Some((key, shape)) = options.redis_key() {
+            let source = RedisSource::new(&options.from, key, shape, batch, &from_tls).context("--from")?;
+            return self.run_one(Pump::new(source, target, batch, progress.clone())).await;
+        }
+        let from = Address::new(&options.from, &from_tls).context("--from")?;
+        let is_circle = from.to_string() == to.to_string() && options.from_queue == options.to_queue;
         ensure!(!is_circle, "the source and the target are the same");
-        Ok(match &options.from_queue {
-            Some(name) => Self::Queue(AmqpQueue { broker, name: name.clone() }),
-            None => Self::Vhost(broker),
-        })
+        if let Some(queue) = &options.from_queue {
+            let source = AmqpSource::new(from, queue, batch, progress.clone());
+            return self.run_one(Pump::new(source, target, batch, progress.clone())).await;
+        }
+        let inventory = Inventory::beside(&from, options.from_api.as_deref(), &from_tls).context("--from-api")?;
+        let mut pump = Pump::between(from.clone(), to, batch, spacing, progress).await?;
+        let left = Vhost { name: &from.uri().vhost, inventory, progress, stop }.drain(&mut pump).await?;
+        pump.close().await.map(|()| left)
+    }
+
+    async fn run_one<S: Source>(&self, mut pump: Pump<S>) -> Result<u64> {
+        pump.target.connect().await?;
+        let opened = async {
+            pump.source.connect().await?;
+            pump.source.backlog().await
+        };
+        let opened = opened.await;
+        opened.with_context(|| format!("cannot read {}", pump.source))?;
+        let (until_empty, is_stopping) = (self.options.until_empty, || self.stop.is_asked());
+        let left = loop {
+            let outcome = match until_empty {
+                true => pump.drain(is_stopping).await,
+                false => pump.follow(is_stopping).await.map(|()| pump::Left::default()),
+            };
+            match outcome {
+                Ok(left) => break left,
+                Err(error) => pump.recover(error, until_empty).await?,
+            }
+        };
+        if let Some(obstacle) = &left.obstacle {
+            self.progress.say(&format!("{} keeps {}: {obstacle}", pump.source, messages(left.messages)));
+        }
+        pump.close().await.map(|()| left.messages)
     }
 }
 
 impl Options {
+    fn redis_key(&self) -> Option<(&str, Shape)> {
+        let list = self.from_list.as_deref().map(|key| (key, Shape::List { from_right: self.from_right }));
+        list.or(self.from_zset.as_deref().map(|key| (key, Shape::SortedSet { milliseconds: self.milliseconds })))
+    }
+
     fn destination(&self) -> Destination {
-        match &self.to_exchange {
-            Some(exchange) => Destination { exchange: exchange.clone(), routing_key: self.routing_key.clone() },
-            None => Destination { exchange: String::new(), routing_key: self.to_queue.clone() },
+        match (&self.to_exchange, &self.to_queue) {
+            (Some(name), _) => Destination::Exchange { name: name.clone(), routing_key: self.routing_key.clone() },
+            (None, Some(name)) if self.from_queue.is_some() => {
+                Destination::Queue { name: name.clone(), traits: Traits::default() }
+            }
+            // An item from Redis has no exchange or key to keep.
+            (None, queue) => Destination::Exchange { name: String::new(), routing_key: queue.clone() },
         }
     }
-}
-
-fn stop_on_signal() -> Result<watch::Receiver<bool>> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let (sender, stop) = watch::channel(false);
-    tokio::spawn(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-        sender.send_replace(true);
-    });
-    Ok(stop)
 }

@@ -1,12 +1,11 @@
 //! The shovel's flags.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
 use clap::{ArgGroup, Args};
-use weirmq_client::Broker;
 use weirmq_client::lapin::types::ShortString;
+
+use crate::cli::tls::TlsOptions;
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("source").required(true)), group(ArgGroup::new("target")))]
@@ -40,7 +39,7 @@ pub(crate) struct Options {
     #[arg(long, value_name = "URL", conflicts_with = "target")]
     pub(super) from_api: Option<String>,
 
-    /// Put messages in this queue
+    /// Put messages in this queue, unrouted and unchanged
     #[arg(long, value_name = "QUEUE", group = "target", value_parser = queue_name)]
     pub(super) to_queue: Option<String>,
     /// Publish messages to this exchange
@@ -64,18 +63,11 @@ pub(crate) struct Options {
         value_parser = clap::value_parser!(u16).range(1..=10_000)
     )]
     batch: u16,
-    /// Trust the PEM certificates in this file for amqps:// and https://
-    #[arg(long, value_name = "FILE")]
-    pub(super) ca_file: Option<PathBuf>,
+    #[command(flatten)]
+    pub(super) tls: TlsOptions,
 }
 
 impl Options {
-    pub(super) fn broker(&self, url: &str) -> Result<Broker> {
-        let broker = Broker::new(url)?;
-        let Some(path) = &self.ca_file else { return Ok(broker) };
-        Ok(broker.trust(std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?))
-    }
-
     /// With a rate, a batch is at most a second's worth, so that little is doubled by a crash.
     pub(super) fn batch_size(&self) -> u16 {
         let per_second = self.rate.map_or(f64::MAX, |interval| 1.0 / interval.as_secs_f64());

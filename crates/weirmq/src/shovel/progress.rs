@@ -1,11 +1,11 @@
-//! What the shovel tells its operator: a running count, and each problem once.
+//! What a move tells its operator: a running count, and each problem once.
 
+use std::cell::RefCell;
 use std::collections::HashSet;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
-use tokio::sync::watch;
-use weirmq_client::Status;
 
 use crate::cli::output;
 
@@ -15,79 +15,86 @@ const LOG_INTERVAL: Duration = Duration::from_secs(5);
 const QUIET_PERIOD: Duration = Duration::from_secs(60);
 const PROBLEMS_PER_PERIOD: usize = 20;
 
-pub(super) struct Progress {
+/// Clones are handles to the same one.
+#[derive(Clone)]
+pub(crate) struct Progress {
     bar: ProgressBar,
-    last_log: Instant,
+    log: Rc<RefCell<Log>>,
+}
+
+struct Log {
+    status: String,
+    /// The count and the status that were last printed, and when.
+    printed: (u64, String),
+    printed_at: Instant,
     reported: HashSet<String>,
     reported_since: Instant,
 }
 
 impl Progress {
-    pub(super) fn start(target: watch::Receiver<Status>) -> Self {
-        let style = ProgressStyle::with_template("{spinner} moved {human_pos} in {elapsed} {msg}");
+    pub(crate) fn start() -> Self {
+        let style = ProgressStyle::with_template("{spinner} moved {human_pos} in {elapsed} {wide_msg}");
         let bar = ProgressBar::new_spinner().with_style(style.expect("the template is valid"));
         bar.enable_steady_tick(Duration::from_millis(200));
-        tokio::spawn(follow_target(bar.clone(), target));
-        Self { bar, last_log: Instant::now(), reported: HashSet::new(), reported_since: Instant::now() }
+        let log = Log {
+            status: String::new(),
+            printed: (0, String::new()),
+            printed_at: Instant::now(),
+            reported: HashSet::new(),
+            reported_since: Instant::now(),
+        };
+        Self { bar, log: Rc::new(log.into()) }
     }
 
-    pub(super) fn moved(&self) -> u64 {
+    pub(crate) fn moved(&self) -> u64 {
         self.bar.position()
     }
 
-    pub(super) fn advance(&mut self, moved: u64, stuck: u64) {
+    pub(super) fn advance(&self, moved: u64) {
         self.bar.inc(moved);
-        let rate = self.moved() as f64 / self.bar.elapsed().as_secs_f64();
-        let stuck = if stuck > 0 { format!(", {} stuck", HumanCount(stuck)) } else { String::new() };
-        self.bar.set_message(format!("({rate:.1}/s{stuck})"));
-        if self.bar.is_hidden() && self.last_log.elapsed() >= LOG_INTERVAL {
-            self.last_log = Instant::now();
-            self.say(&format!("moved {} {}", HumanCount(self.moved()), self.bar.message()));
+        self.show();
+    }
+
+    /// Sets what stands after the count.
+    pub(crate) fn set_status(&self, status: String) {
+        self.log.borrow_mut().status = status;
+        self.show();
+    }
+
+    fn show(&self) {
+        let (moved, mut log) = (self.moved(), self.log.borrow_mut());
+        let rate = moved as f64 / self.bar.elapsed().as_secs_f64();
+        self.bar.set_message(format!("({rate:.1}/s) {}", output::safe(&log.status)));
+        let is_news = (moved, &log.status) != (log.printed.0, &log.printed.1);
+        if self.bar.is_hidden() && is_news && log.printed_at.elapsed() >= LOG_INTERVAL {
+            (log.printed, log.printed_at) = ((moved, log.status.clone()), Instant::now());
+            self.say(format!("moved {} {}", HumanCount(moved), self.bar.message()).trim_end());
         }
     }
 
-    pub(super) fn say(&self, line: &str) {
-        say(&self.bar, line);
+    /// Names and reasons come from brokers and their users, and must not drive the terminal.
+    pub(crate) fn say(&self, line: &str) {
+        self.bar.suspend(|| output::note(output::safe(line)));
     }
 
-    pub(super) fn report(&mut self, problem: String) {
-        if self.reported_since.elapsed() > QUIET_PERIOD {
-            (self.reported, self.reported_since) = (HashSet::new(), Instant::now());
+    pub(crate) fn report(&self, problem: String) {
+        let mut log = self.log.borrow_mut();
+        if log.reported_since.elapsed() > QUIET_PERIOD {
+            (log.reported, log.reported_since) = (HashSet::new(), Instant::now());
         }
-        if self.reported.len() < PROBLEMS_PER_PERIOD && !self.reported.contains(&problem) {
+        if log.reported.len() < PROBLEMS_PER_PERIOD && !log.reported.contains(&problem) {
             self.say(&problem);
-            self.reported.insert(problem);
+            log.reported.insert(problem);
         }
     }
 
-    pub(super) fn finish(&self) {
+    /// Clears the count from the terminal, and returns it in words.
+    pub(crate) fn finish(&self) -> String {
         self.bar.finish_and_clear();
-        let summary = format!("moved {} in {:.1} s", messages(self.moved()), self.bar.elapsed().as_secs_f64());
-        // A closed pipe is no reason to call the move a failure.
-        drop(output::line(summary));
+        format!("moved {} in {:.1} s", messages(self.moved()), self.bar.elapsed().as_secs_f64())
     }
 }
 
-pub(super) fn messages(count: u64) -> String {
+pub(crate) fn messages(count: u64) -> String {
     format!("{} message{}", HumanCount(count), if count == 1 { "" } else { "s" })
-}
-
-/// Names and reasons come from brokers and their users, and must not drive the terminal.
-fn say(bar: &ProgressBar, line: &str) {
-    bar.suspend(|| output::note(output::safe(line)));
-}
-
-async fn follow_target(bar: ProgressBar, mut status: watch::Receiver<Status>) {
-    let mut last = String::new();
-    while status.changed().await.is_ok() {
-        let line = match &*status.borrow_and_update() {
-            Status::Blocked(reason) => format!("the target has stopped taking messages: {reason}"),
-            Status::Reconnecting(reason) => format!("reconnecting to the target: {reason}"),
-            _ => "the target is taking messages again".to_owned(),
-        };
-        if line != last {
-            say(&bar, &line);
-            last = line;
-        }
-    }
 }

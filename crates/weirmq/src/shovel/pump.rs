@@ -1,159 +1,281 @@
-//! The shovel's loop: take a batch, publish it, and remove from the source what the target confirmed.
+//! The shovel's loop: ask what the target can take, take that, and remove from the source what the target confirmed.
 
-use std::fmt::Display;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use tokio::sync::watch;
+use anyhow::Result;
 use tokio::time::{Instant, sleep};
-use weirmq_client::{Message, Outcome, Publisher};
 
+use super::address::Address;
+use super::amqp::AmqpSource;
+use super::inventory::Traits;
+use super::link::Closed;
 use super::progress::Progress;
+use super::source::{Demand, Source};
+use super::target::{Destination, Fault, Target};
 
-/// How many messages that the target will not take are passed over, before the shovel takes no more.
-const MAX_STUCK: usize = 10_000;
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const STUCK_RETRY_INTERVAL: Duration = Duration::from_secs(2);
 const RECONNECT_INTERVAL: Duration = Duration::from_secs(1);
-/// How long a batch that is under way may take to finish after a signal.
-const GRACE: Duration = Duration::from_secs(3);
+/// Stuck messages are given back after this time, before a consumer time-out does it less gently.
+const MAX_HOLD: Duration = Duration::from_secs(600);
+/// For how long consumers may keep the target full, or the source from delivering, before a drain gives up.
+const RIVAL_PATIENCE: Duration = Duration::from_secs(5);
+/// The first batch is one message, and each next one this many times larger, so that a refusal meets few.
+const GROWTH: u16 = 8;
+const FULL: &str = "the target's queue is full";
 
-/// A message that is still at its source.
-pub(super) struct Item<Claim> {
-    /// What the source needs to remove it.
-    pub(super) claim: Claim,
-    pub(super) routing_key: String,
-    pub(super) message: Message,
+/// What a drain has left at the source.
+#[derive(Default)]
+pub(crate) struct Left {
+    pub(crate) messages: u64,
+    /// Why they cannot be moved. Nothing, if they only have not been yet.
+    pub(crate) obstacle: Option<String>,
+    /// Whether the obstacle goes away by itself.
+    pub(crate) is_passing: bool,
 }
 
-/// One connection to a source. After an error it is dropped, and all that was not removed is offered again.
-pub(super) trait Source: Sized {
-    type Address: Display;
-    type Claim;
-
-    async fn open(address: &Self::Address, batch: u16) -> Result<Self>;
-    /// Up to a batch of messages, passing over the stuck ones. It waits only briefly for the first.
-    async fn take(&mut self) -> Result<Vec<Item<Self::Claim>>>;
-    /// Removes `moved` from the source, and keeps `stuck` there. Together they are the last batch.
-    async fn settle(&mut self, moved: Vec<Item<Self::Claim>>, stuck: Vec<Item<Self::Claim>>) -> Result<()>;
-    fn stuck(&self) -> usize;
-    fn offer_stuck_again(&mut self);
-    /// Whether nothing but stuck messages is left.
-    async fn is_drained(&mut self) -> Result<bool>;
-    async fn close(self) -> Result<()>;
-    /// Whether a new connection could do better.
-    fn is_worth_reconnecting(error: &anyhow::Error) -> bool;
+enum Step {
+    Sent {
+        is_whole_batch: bool,
+    },
+    Empty,
+    /// Nothing was taken, because it would have been stuck.
+    Blocked {
+        reason: String,
+        may_clear: bool,
+    },
 }
 
-pub(super) struct Destination {
-    pub(super) exchange: String,
-    /// Without one, each message keeps its own.
-    pub(super) routing_key: Option<String>,
+pub(crate) struct Pump<S> {
+    pub(crate) source: S,
+    pub(crate) target: Target,
+    progress: Progress,
+    batch: u16,
+    moved: u64,
+    pace: Pace,
+    /// When the oldest stuck message was taken, and why the last is stuck.
+    stuck: Option<(Instant, String)>,
 }
 
-pub(super) struct Pump {
-    pub(super) publisher: Publisher,
-    pub(super) progress: Progress,
-    pub(super) batch: u16,
-    pub(super) until_empty: bool,
-    pub(super) stop: watch::Receiver<bool>,
+/// How far the target is trusted to take what is sent.
+#[derive(Default)]
+struct Pace {
+    /// The size of the last batch that was asked for.
+    window: u16,
+    has_no_limit: bool,
+    is_full: bool,
+    may_flow: bool,
 }
 
-impl Pump {
-    pub(super) fn is_stopping(&self) -> bool {
-        *self.stop.borrow()
+impl Pump<AmqpSource> {
+    /// Connects to two vhosts, between which it can be [aimed](Self::aim) at one queue after another.
+    pub(crate) async fn between(
+        from: Address,
+        to: Address,
+        batch: u16,
+        spacing: Duration,
+        progress: &Progress,
+    ) -> Result<Self> {
+        let nowhere = Destination::Queue { name: String::new(), traits: Traits::default() };
+        let mut target = Target::new(to, nowhere, spacing, progress.clone());
+        target.connect().await?;
+        let mut source = AmqpSource::new(from.clone(), "", batch, progress.clone());
+        source.connect().await.map_err(|error| error.context(format!("cannot connect to the source {from}")))?;
+        Ok(Self::new(source, target, batch, progress.clone()))
     }
 
-    /// Returns how many stuck messages it left at the source.
-    pub(super) async fn run<S: Source>(&mut self, address: &S::Address, destination: &Destination) -> Result<u64> {
-        let mut stop = self.stop.clone();
-        let overdue = async {
-            drop(stop.wait_for(|stop| *stop).await);
-            sleep(GRACE).await;
-        };
-        tokio::select! {
-            left = self.run_with_reconnects::<S>(address, destination) => left,
-            () = overdue => Ok(0),
-        }
+    /// Turns to the queue of this name on both sides. Nothing of another queue may be held.
+    pub(crate) fn aim(&mut self, queue: &str, at_source: Traits, at_target: Traits) {
+        self.source.aim(queue, at_source);
+        self.target.aim(queue, at_target);
+        self.pace = Pace::default();
+    }
+}
+
+impl<S: Source> Pump<S> {
+    pub(super) fn new(source: S, target: Target, batch: u16, progress: Progress) -> Self {
+        Self { source, target, progress, batch, moved: 0, pace: Pace::default(), stuck: None }
     }
 
-    async fn run_with_reconnects<S: Source>(&mut self, address: &S::Address, destination: &Destination) -> Result<u64> {
-        let mut source = S::open(address, self.batch).await.with_context(|| format!("cannot read {address}"))?;
-        loop {
-            let mut error = match self.move_messages(source, destination).await {
-                Ok(left) => return Ok(left),
-                Err(error) if S::is_worth_reconnecting(&error) => error,
-                Err(error) => return Err(error.context(format!("cannot take from {address}"))),
-            };
-            source = loop {
-                self.progress.report(format!("reconnecting to {address}: {error:#}"));
-                sleep(RECONNECT_INTERVAL).await;
-                match S::open(address, self.batch).await {
-                    Ok(source) => break source,
-                    Err(next) => error = next,
-                }
-            };
-        }
+    /// How many messages it has moved since this was last asked.
+    pub(crate) fn take_moved(&mut self) -> u64 {
+        std::mem::take(&mut self.moved)
     }
 
-    async fn move_messages<S: Source>(&mut self, mut source: S, destination: &Destination) -> Result<u64> {
+    /// Moves messages as they come, until it is told to stop.
+    pub(super) async fn follow(&mut self, is_stopping: impl Fn() -> bool) -> Result<()> {
         let mut next_retry = Instant::now() + STUCK_RETRY_INTERVAL;
-        let mut caught_up = true;
-        while !self.is_stopping() {
-            if source.stuck() >= MAX_STUCK {
-                self.progress
-                    .report(format!("taking no more until the target accepts some of {MAX_STUCK} stuck messages"));
-                if self.until_empty {
-                    break;
+        while !is_stopping() {
+            match self.step().await? {
+                Step::Sent { is_whole_batch: true } => continue,
+                Step::Sent { .. } => {}
+                Step::Empty => self.rest().await,
+                Step::Blocked { reason, .. } => {
+                    self.progress.report(format!("messages stay at the source, because {reason}"));
+                    sleep(4 * POLL_INTERVAL).await;
                 }
-                sleep(STUCK_RETRY_INTERVAL).await;
-                source.offer_stuck_again();
-            } else if self.until_empty {
-                if caught_up && source.is_drained().await? {
-                    break;
-                }
-            } else if caught_up && Instant::now() >= next_retry {
-                source.offer_stuck_again();
+            }
+            if Instant::now() >= next_retry {
+                self.retry_stuck().await?;
                 next_retry = Instant::now() + STUCK_RETRY_INTERVAL;
             }
-            let batch = source.take().await?;
-            caught_up = batch.len() < self.batch.into();
-            if !batch.is_empty() {
-                self.forward(&mut source, batch, destination).await?;
-            }
         }
-        let left = source.stuck() as u64;
-        source.close().await?;
-        Ok(left)
+        self.wind_down().await
     }
 
-    async fn forward<S: Source>(&mut self, source: &mut S, batch: Vec<Item<S::Claim>>, to: &Destination) -> Result<()> {
-        let mut receipts = Vec::with_capacity(batch.len());
-        for item in &batch {
-            let routing_key = to.routing_key.as_ref().unwrap_or(&item.routing_key).as_str();
-            receipts.push(self.publisher.send((to.exchange.as_str(), routing_key), item.message.clone()).await);
-        }
-        let (mut moved, mut stuck) = (Vec::with_capacity(batch.len()), Vec::new());
-        for (item, receipt) in batch.into_iter().zip(receipts) {
-            let outcome = match receipt {
-                Ok(receipt) => receipt.await,
-                Err(error) => Outcome::Refused(error.to_string()),
+    /// Moves messages until no more can be moved, or it is told to stop. Stuck messages stay held.
+    pub(crate) async fn drain(&mut self, is_stopping: impl Fn() -> bool) -> Result<Left> {
+        let mut sent_at = Instant::now();
+        loop {
+            let step = if is_stopping() { Step::Empty } else { self.step().await? };
+            if matches!(step, Step::Sent { .. }) {
+                sent_at = Instant::now();
+                continue;
+            }
+            let is_crowded = sent_at.elapsed() >= RIVAL_PATIENCE;
+            // A consumer is not ended for a mere pause, since an auto-delete queue would go with all that it has.
+            let is_consuming = self.source.has_more_on_its_way() && matches!(step, Step::Empty) && !is_stopping();
+            let is_dry = is_consuming && self.source.backlog().await?.ready == 0;
+            if is_consuming && !is_dry && !is_crowded {
+                continue;
+            }
+            self.wind_down().await?;
+            let (backlog, stuck) = match self.source.backlog().await {
+                Err(error) if is_dry && Closed::is_missing_queue(&error) => return Ok(Left::default()),
+                backlog => (backlog?, self.source.stuck() as u64),
             };
-            let routing_key = to.routing_key.as_ref().unwrap_or(&item.routing_key);
-            let fault = match outcome {
-                Outcome::Confirmed => {
-                    moved.push(item);
+            let (obstacle, is_passing) = match step {
+                _ if backlog.ready == 0 && stuck == 0 && backlog.delayed > 0 => {
+                    (Some("they wait for a retry, or to be dead-lettered".to_owned()), true)
+                }
+                _ if backlog.ready == 0 => (self.why_stuck(), false),
+                _ if backlog.is_paused => (Some("the queue is paused: run weirmq queues resume".to_owned()), false),
+                _ if is_stopping() => (None, true),
+                Step::Blocked { reason, may_clear } if !may_clear || is_crowded => (Some(reason), may_clear),
+                Step::Empty if is_crowded && stuck > 0 => (self.why_stuck(), false),
+                Step::Empty if (is_crowded && backlog.consumers > 0) || sent_at.elapsed() >= S::PATIENCE => {
+                    (Some("the queue does not deliver them, as when another consumer is active".to_owned()), true)
+                }
+                _ => {
+                    self.rest().await;
                     continue;
                 }
-                Outcome::Returned if to.exchange.is_empty() => format!("the target has no queue '{routing_key}'"),
-                Outcome::Returned => format!("exchange '{}' has no route for '{routing_key}'", to.exchange),
-                Outcome::Refused(reason) => format!("the target refused it: {reason}"),
             };
-            self.progress.report(format!("a message stays at the source, because {fault}"));
+            return Ok(Left { messages: backlog.ready + backlog.delayed + stuck, obstacle, is_passing });
+        }
+    }
+
+    fn why_stuck(&self) -> Option<String> {
+        self.stuck.as_ref().filter(|_| self.source.stuck() > 0).map(|(_, reason)| reason.clone())
+    }
+
+    /// A consumer waits for the next message by itself.
+    async fn rest(&mut self) {
+        if !self.source.has_more_on_its_way() {
+            sleep(POLL_INTERVAL).await;
+        }
+        self.pace.may_flow = true;
+    }
+
+    /// Has the stuck messages sent again.
+    pub(crate) async fn retry_stuck(&mut self) -> Result<()> {
+        self.pace.is_full = false;
+        if self.source.stuck() == 0 {
+            self.stuck = None;
+        } else if self.stuck.as_ref().is_some_and(|(since, _)| since.elapsed() >= MAX_HOLD) {
+            self.wind_down().await?;
+            self.source.give_back().await?;
+            self.stuck = None;
+        }
+        self.source.offer_stuck_again();
+        Ok(())
+    }
+
+    /// Asks for no more, and moves what is on its way, so that none of it has to be given back.
+    async fn wind_down(&mut self) -> Result<()> {
+        while self.source.has_more_on_its_way() {
+            self.forward(Demand::AtMost(0)).await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn close(mut self) -> Result<()> {
+        self.source.give_back().await?;
+        self.source.close().await?;
+        self.target.close().await;
+        Ok(())
+    }
+
+    /// Connects to the source again after `error`, unless that would not help.
+    pub(super) async fn recover(&mut self, mut error: anyhow::Error, is_draining: bool) -> Result<()> {
+        (self.pace, self.stuck) = (Pace::default(), None);
+        if !S::is_worth_reconnecting(&error) || (is_draining && Closed::is_refusal(&error)) {
+            return Err(error.context(format!("cannot take from {}", self.source)));
+        }
+        loop {
+            self.progress.report(format!("reconnecting to {}: {error:#}", self.source));
+            sleep(RECONNECT_INTERVAL).await;
+            match self.source.connect().await {
+                Ok(()) => return Ok(()),
+                Err(next) => error = next,
+            }
+        }
+    }
+
+    async fn step(&mut self) -> Result<Step> {
+        let (mut room, mut reason, mut may_clear) = (u32::MAX, FULL.to_owned(), false);
+        if self.source.holds_too_much() {
+            (room, reason) = (0, format!("too many are stuck: {}", self.why_stuck().unwrap_or_default()));
+        } else if self.pace.is_full {
+            room = 0;
+        } else if !self.pace.has_no_limit {
+            match self.target.check().await {
+                Ok(vacancy) => {
+                    (room, may_clear) = (vacancy.messages.unwrap_or(u32::MAX), vacancy.consumers > 0);
+                    self.pace.has_no_limit = vacancy.messages.is_none();
+                }
+                Err(refusal) => (room, reason) = (0, refusal),
+            }
+        }
+        let window = self.pace.window.saturating_mul(GROWTH).clamp(1, self.batch);
+        let demand = match room {
+            u32::MAX if self.pace.may_flow => Demand::Flow,
+            _ => Demand::AtMost(u32::from(window).min(room) as u16),
+        };
+        Ok(match self.forward(demand).await? {
+            0 if room == 0 => Step::Blocked { reason, may_clear },
+            0 => Step::Empty,
+            count => {
+                self.pace.window = window.min(count.try_into().unwrap_or(u16::MAX)).max(self.pace.window);
+                self.pace.may_flow |= self.pace.window == self.batch && self.pace.has_no_limit;
+                Step::Sent { is_whole_batch: count >= window.into() }
+            }
+        })
+    }
+
+    /// Returns how many messages it has taken.
+    async fn forward(&mut self, demand: Demand) -> Result<usize> {
+        let batch = self.source.take(demand).await?;
+        if batch.is_empty() {
+            return Ok(0);
+        }
+        let messages: Vec<_> = batch.iter().map(|item| &item.message).collect();
+        let fates = self.target.send(&messages, self.source.may_drop_returns()).await;
+        let (count, mut moved, mut stuck) = (batch.len(), Vec::new(), Vec::new());
+        for (item, fate) in batch.into_iter().zip(fates) {
+            let Err(fault) = fate else {
+                moved.push(item);
+                continue;
+            };
+            let reason = if let Fault::Refused(reason) = &fault { reason } else { FULL };
+            self.progress.report(format!("a message stays at the source, because {reason}"));
+            self.stuck = Some((self.stuck.take().map_or_else(Instant::now, |(since, _)| since), reason.to_owned()));
+            self.pace.is_full |= matches!(fault, Fault::Full);
+            (self.pace.has_no_limit, self.pace.may_flow) = (false, false);
             stuck.push(item);
         }
-        let moved_count = moved.len() as u64;
-        let settled = source.settle(moved, stuck).await;
-        self.progress.advance(moved_count, source.stuck() as u64);
-        settled
+        self.moved += moved.len() as u64;
+        self.progress.advance(moved.len() as u64);
+        self.source.settle(moved, stuck).await.map(|()| count)
     }
 }

@@ -4,10 +4,13 @@ use std::collections::BTreeSet;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use serde_json::json;
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+use weirmq_client::lapin::options::BasicRejectOptions;
 
 use crate::amqp::{table, text};
 use crate::harness::*;
+use crate::proxy::Proxy;
 
 fn between(source: &Server, target: &Server, more: &str) -> String {
     format!("shovel --from {} --to {} {more}", source.url("amqp"), target.url("amqp"))
@@ -68,4 +71,169 @@ fn all_queues_empties_a_vhost() {
         source.run(&between(&source, &target, &format!("--all-queues --from-api {}", source.url("http"))), "");
     assert!(succeeded, "{errors}");
     assert_eq!([target.bodies("a"), target.bodies("b")], [["a"], ["b"]]);
+}
+
+fn all_queues(source: &Server, target: &Server) -> (bool, String, String) {
+    source.run(&between(source, target, &format!("--all-queues --from-api {}", source.url("http"))), "")
+}
+
+/// Two brokers with these queues.
+fn pair(queues: &[(&str, Value)]) -> (Server, Server) {
+    let (source, target) = (Server::start(), Server::start());
+    for (name, arguments) in queues {
+        [&source, &target].iter().for_each(|server| server.declare(name, arguments.clone()));
+    }
+    (source, target)
+}
+
+fn deliveries(server: &Server, queue: &str) -> u64 {
+    server.get(&format!("/queues/%2F/{queue}"))["message_stats"]["deliver_get"].as_u64().unwrap_or(0)
+}
+
+#[test]
+fn a_wait_queue_still_dead_letters_by_each_messages_own_key() {
+    let (source, target) = pair(&[("work", json!({})), ("wait", json!({"x-dead-letter-exchange": ""}))]);
+    source.import("wait", &vec![json!({"exchange": "amq.fanout", "routing_key": "work"}); 100]);
+    assert!(target.run("policies set soon ^wait$ message-ttl=50", "").0);
+    assert!(all_queues(&source, &target).0);
+    eventually(|| (target.count("work") == 100).then_some(()));
+}
+
+#[test]
+fn bytes_that_are_not_text_and_foreign_users_pass_unchanged() {
+    let (source, target) = pair(&[("q", json!({"x-queue-type": "quorum"}))]);
+    let mut messages = vec![json!({}); 101];
+    let binary = json!({"base64": "//4A"});
+    messages[2] = json!({"routing_key": binary, "properties": {"correlation_id": binary, "user_id": "guest"}});
+    source.import("q", &messages);
+    target.add_user("boss", "administrator", "%2F", [".*"; 3]);
+    let (before, to) = (source.export("q"), format!("amqp://boss:secret@{}", target.address("amqp")));
+    let words = format!("shovel --from {} --to {to} --from-queue q --to-queue q --until-empty", source.url("amqp"));
+    assert!(source.run(&words, "").0);
+    assert_eq!((source.count("q"), before.len(), target.export("q")), (0, 101, before));
+}
+
+#[test]
+fn a_message_that_cc_put_in_three_queues_is_moved_once_from_each() {
+    let (source, target) = pair(&["a", "b", "c"].map(|name| (name, json!({}))));
+    source.publish("a", "one", json!({"CC": ["b", "c"]}));
+    assert!(all_queues(&source, &target).0);
+    assert_eq!(["a", "b", "c"].map(|queue| (source.count(queue), target.count(queue))), [(0, 1); 3]);
+}
+
+#[test]
+fn a_user_id_that_the_target_refuses_stays_unless_the_source_could_drop_it() {
+    let (source, target) = pair(&[("plain", json!({})), ("limited", json!({"x-delivery-limit": 0}))]);
+    target.add_user("mover", "", "%2F", [".*"; 3]);
+    for queue in ["plain", "limited"] {
+        source.import(queue, &[json!({"properties": {"user_id": "guest"}}), json!({})]);
+    }
+    let (from, to, api) = (source.url("amqp"), target.address("amqp"), source.url("http"));
+    let (succeeded, _, errors) =
+        source.run(&format!("shovel --from {from} --to amqp://mover:secret@{to} --all-queues --from-api {api}"), "");
+    assert!(!succeeded && errors.contains("needs the tag impersonator"), "{errors}");
+    assert_eq!(["plain", "limited"].map(|queue| (source.count(queue), target.count(queue))), [(1, 1), (0, 2)]);
+    assert_eq!(
+        target.export("limited")[0]["properties"],
+        json!({"headers": {"x-original-user-id": {"text": "guest"}}})
+    );
+}
+
+#[test]
+fn nothing_is_taken_for_a_target_that_is_missing_full_or_forbidden() {
+    let (source, target) = pair(&[("q", json!({})), ("full", json!({"x-max-length": 1}))]);
+    target.publish("full", "own", json!({}));
+    target.add_user("reader", "", "%2F", ["", "", ".*"]);
+    source.publish("q", "kept", json!({}));
+    for (login, place, cause) in [
+        ("guest:guest", "--to-queue none", "no queue 'none'"),
+        ("guest:guest", "--to-queue full", "is full"),
+        ("guest:guest", "--to-exchange none", "no exchange 'none'"),
+        ("reader:secret", "--to-queue q", "write access"),
+        ("reader:secret", "--to-exchange amq.fanout", "write access"),
+    ] {
+        let (from, to) = (source.url("amqp"), target.address("amqp"));
+        let words = format!("shovel --from {from} --to amqp://{login}@{to} --from-queue q {place} --until-empty");
+        let (succeeded, _, errors) = source.run(&words, "");
+        assert!(!succeeded && errors.contains(cause) && errors.contains("1 message could not be moved"), "{errors}");
+    }
+    assert_eq!((deliveries(&source, "q"), target.bodies("full")), (0, vec!["own".to_owned()]));
+}
+
+#[test]
+fn no_number_of_runs_takes_a_refused_message_to_its_delivery_limit() {
+    let (source, target) = (Server::start(), Server::with_config("max_message_size = 100"));
+    [&source, &target].iter().for_each(|server| server.declare("q", json!({"x-delivery-limit": 1})));
+    let large = "x".repeat(101);
+    ["before", &large, "after"].iter().for_each(|body| source.publish("q", body, json!({})));
+    for _ in 0..5 {
+        let (succeeded, _, errors) =
+            source.run(&between(&source, &target, "--from-queue q --to-queue q --until-empty"), "");
+        assert!(!succeeded && errors.contains("max_message_size"), "{errors}");
+    }
+    assert_eq!((source.bodies("q"), target.bodies("q")), (vec![large], vec!["before".into(), "after".into()]));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn scheduled_retrying_and_paused_messages_are_named_and_fail_the_run() {
+    let retries = json!({"x-delayed-retry-min": 3_600_000});
+    let (source, target) = pair(&[("later", json!({})), ("paused", json!({})), ("retrying", retries)]);
+    source.publish("later", "", json!({"x-opt-delivery-delay": 3_600_000}));
+    ["paused", "retrying"].iter().for_each(|queue| source.publish(queue, "", json!({})));
+    assert!(source.run("queues pause paused", "").0);
+    let channel = source.channel().await;
+    let got = channel.basic_get("retrying".into(), Default::default()).await.unwrap().unwrap();
+    got.reject(BasicRejectOptions { requeue: true }).await.unwrap();
+    eventually(|| (source.get("/queues/%2F/retrying")["messages_retrying"] == 1).then_some(()));
+
+    let (succeeded, _, errors) = all_queues(&source, &target);
+    assert!(!succeeded && errors.contains("3 messages could not be moved"), "{errors}");
+    assert!(errors.contains("exchange 'amq.default' keeps 1 message: they are scheduled"), "{errors}");
+    for (queue, cause) in [("paused", "the queue is paused"), ("retrying", "they wait for a retry")] {
+        assert!(errors.contains(&format!("queue '{queue}' keeps 1 message: {cause}")), "{errors}");
+        let words = between(&source, &target, &format!("--from-queue {queue} --to-queue {queue} --until-empty"));
+        let (succeeded, _, errors) = source.run(&words, "");
+        assert!(!succeeded && errors.contains(cause), "{errors}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn large_bodies_among_small_ones_arrive_whole_and_in_order() {
+    let (source, target) = pair(&[("q", json!({}))]);
+    let (channel, sizes) = (source.channel().await, [[1; 700].as_slice(), &[9 << 20; 4], &[0; 3]].concat());
+    fill(&channel, ("", "q"), 700, 3).await;
+    for size in &sizes[700..] {
+        send(&channel, ("", "q"), &vec![7; *size], persistent()).await.unwrap();
+    }
+    assert!(all_queues(&source, &target).0);
+    let channel = target.channel().await;
+    for (number, size) in sizes.into_iter().enumerate() {
+        let expected = if number < 700 { format!("{number:<3}").into_bytes() } else { vec![7; size] };
+        assert!(take(&channel, "q").await.unwrap().data == expected, "message {number}");
+    }
+    assert_eq!((source.count("q"), target.count("q")), (0, 0));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn through_cut_connections_every_message_arrives() {
+    let (source, target) = pair(&[("q", json!({}))]);
+    fill(&source.channel().await, ("", "q"), 300, 200).await;
+    let from = Proxy::start(source.address("amqp"), Duration::ZERO, Some(1)).await;
+    let to = Proxy::start(target.address("amqp"), Duration::ZERO, Some(2)).await;
+    let words = format!("shovel --from {} --to {} --from-queue q --to-queue q --until-empty", from.url, to.url);
+    let (succeeded, _, errors) = source.run(&words, "");
+    assert!(succeeded && errors.contains("reconnecting to the target") && errors.contains("to queue 'q'"), "{errors}");
+    assert_eq!((source.count("q"), target.bodies("q").into_iter().collect::<BTreeSet<_>>().len()), (0, 300));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_interrupted_shovel_gives_nothing_back_and_repeats_nothing() {
+    let (source, target) = pair(&[("q", json!({"x-delivery-limit": 0}))]);
+    fill(&source.channel().await, ("", "q"), 900, 1).await;
+    let words = between(&source, &target, "--from-queue q --to-queue q --rate 100/s --batch 10");
+    let mut shovel = weirmq().args(words.split(' ')).stdout(Stdio::null()).spawn().unwrap();
+    eventually(|| (target.count("q") >= 40).then_some(()));
+    kill_process(Pid::from_child(&shovel), Signal::INT).unwrap();
+    assert!(shovel.wait().unwrap().success());
+    assert_eq!([target.bodies("q"), source.bodies("q")].concat(), Vec::from_iter((0..900).map(|n| n.to_string())));
 }

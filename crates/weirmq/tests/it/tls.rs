@@ -112,3 +112,32 @@ fn a_client_certificate_logs_in_as_its_name_and_as_no_other() {
         assert_eq!(answer.windows(opened.len()).any(|window| window == opened), is_let_in, "{name:?}");
     }
 }
+
+#[test]
+fn a_move_logs_in_by_certificate_on_a_machine_without_system_roots() {
+    let (server, authority) = start();
+    server.add_user("mover", "", "%2F", [".*"; 3]);
+    let (certificate, key) = issue(&authority, "mover");
+    std::fs::write(server.path("client.pem"), certificate.pem()).unwrap();
+    std::fs::write(server.path("client.key"), key.serialize_pem()).unwrap();
+    ["from", "to"].iter().for_each(|queue| server.declare(queue, json!({})));
+    server.publish("from", "secret", json!({}));
+    let url = format!("{}/%2F?auth_mechanism=external", server.url("amqps"));
+    let shovel = |flags: &str| {
+        let words = format!("shovel --from {url} --to {url} --from-queue from --to-queue to --until-empty {flags}");
+        let no_roots = [("SSL_CERT_FILE", "none"), ("SSL_CERT_DIR", "none")];
+        finish(weirmq().current_dir(&server.directory).envs(no_roots).args(words.split(' ')), "")
+    };
+    for (flags, cause) in [
+        ("--cert-file client.pem --key-file client.key", "UnknownIssuer"),
+        ("--ca-file ca.pem", "ACCESS_REFUSED"),
+        ("--ca-file ca.pem --cert-file client.pem --key-file client.pem", "no PEM private key"),
+        ("--ca-file ca.pem --cert-file client.pem --key-file server.key", "cannot be used with its key"),
+    ] {
+        let (succeeded, _, errors) = shovel(flags);
+        assert!(!succeeded && errors.contains(cause), "{errors}");
+    }
+    let (succeeded, _, errors) = shovel("--ca-file ca.pem --cert-file client.pem --key-file client.key");
+    assert!(succeeded, "{errors}");
+    assert_eq!(server.bodies("to"), ["secret"]);
+}

@@ -1,0 +1,116 @@
+//! Where an AMQP broker is, and the handshake with it.
+
+use std::fmt;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use tokio_rustls::TlsConnector;
+use weirmq_client::Broker;
+use weirmq_client::lapin::uri::{AMQPScheme, AMQPUri, SASLMechanism};
+use weirmq_wire::{FRAME_MIN_BYTES, Method, TableBuf, Value};
+
+use super::link::{Event, Link};
+use super::progress::Progress;
+use crate::cli::tls::{Tls, dial};
+
+/// The `product` by which these connections are told from those of applications.
+pub(crate) const PRODUCT: &str = "weirmq shovel";
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const HEARTBEAT_S: u16 = 30;
+/// For a broker that sets no limit.
+const FRAME_MAX_BYTES: u32 = 1 << 20;
+
+/// It prints without the password.
+#[derive(Clone)]
+pub(crate) struct Address {
+    uri: AMQPUri,
+    tls: Option<TlsConnector>,
+}
+
+impl Address {
+    pub(crate) fn new(url: &str, tls: &Tls) -> Result<Self> {
+        let uri = Broker::new(url)?.uri().clone();
+        Ok(Self { tls: (uri.scheme == AMQPScheme::AMQPS).then(|| tls.connector()).transpose()?, uri })
+    }
+
+    pub(crate) fn in_vhost(&self, vhost: &str) -> Self {
+        Self { uri: AMQPUri { vhost: vhost.to_owned(), ..self.uri.clone() }, tls: self.tls.clone() }
+    }
+
+    pub(crate) fn uri(&self) -> &AMQPUri {
+        &self.uri
+    }
+
+    /// Where a broker on this host usually has its management API.
+    pub(crate) fn usual_api(&self) -> String {
+        let (scheme, port) = if self.tls.is_some() { ("https", 15671) } else { ("http", 15672) };
+        let host = self.uri.authority.host.trim_matches(['[', ']']);
+        if host.contains(':') { format!("{scheme}://[{host}]:{port}") } else { format!("{scheme}://{host}:{port}") }
+    }
+
+    pub(crate) async fn connect(&self, progress: &Progress) -> Result<Link> {
+        let limit = self.uri.query.connection_timeout().unwrap_or(CONNECT_TIMEOUT);
+        let opened = tokio::time::timeout(limit, self.shake_hands(progress)).await;
+        opened.with_context(|| format!("the broker did not answer within {limit:?}"))?
+    }
+
+    async fn shake_hands(&self, progress: &Progress) -> Result<Link> {
+        let AMQPUri { authority, vhost, query, .. } = &self.uri;
+        let stream = dial(&authority.host, authority.port, self.tls.as_ref()).await?;
+        let heartbeat = query.heartbeat.unwrap_or(HEARTBEAT_S);
+        let mut link = Link::new(stream, Duration::from_secs(heartbeat.into()), self.to_string(), progress.clone());
+        let Event::Start = link.next().await? else { bail!("the server's greeting is not AMQP 0-9-1") };
+
+        let capabilities =
+            ["authentication_failure_close", "basic.nack", "connection.blocked", "consumer_cancel_notify"];
+        let capabilities = TableBuf::from_iter(capabilities.map(|name| (name, Value::Bool(true))));
+        let properties = TableBuf::new().with("product", PRODUCT).with("capabilities", &capabilities);
+        let (mechanism, response) = self.login();
+        let (client_properties, response) = (properties.as_table(), response.as_slice());
+        link.send(0, Method::ConnectionStartOk { client_properties, mechanism, response, locale: "en_US" });
+        let Event::Tune { frame_max, channel_max } = link.next().await? else {
+            bail!("the broker did not accept the login")
+        };
+        let limits = [Some(frame_max), query.frame_max].into_iter().flatten().filter(|limit| *limit > 0);
+        let frame_max = limits.min().unwrap_or(FRAME_MAX_BYTES).max(FRAME_MIN_BYTES);
+        link.set_frame_max(frame_max);
+        link.send(0, Method::ConnectionTuneOk { channel_max, frame_max, heartbeat });
+        link.call(0, Method::ConnectionOpen { virtual_host: vhost }).await?;
+        link.start_heartbeats();
+        Ok(link)
+    }
+
+    fn login(&self) -> (&'static str, Vec<u8>) {
+        let userinfo = &self.uri.authority.userinfo;
+        let (user, password) = (userinfo.username.as_str(), userinfo.password.as_str());
+        match self.uri.query.auth_mechanism.unwrap_or_default() {
+            SASLMechanism::External => ("EXTERNAL", Vec::new()),
+            SASLMechanism::Anonymous => ("ANONYMOUS", Vec::new()),
+            SASLMechanism::AMQPlain => {
+                let table = TableBuf::new().with("LOGIN", user).with("PASSWORD", password);
+                ("AMQPLAIN", table.as_table().as_bytes().to_vec())
+            }
+            _ => ("PLAIN", format!("\0{user}\0{password}").into_bytes()),
+        }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let AMQPUri { scheme, authority, vhost, .. } = &self.uri;
+        write!(f, "{scheme}://{}:{}/", authority.host, authority.port)?;
+        if vhost == "/" { Ok(()) } else { write!(f, "{}", vhost.escape_debug()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_api_is_expected_on_the_brokers_host() {
+        let api = |url| Address::new(url, &Tls::default()).unwrap().usual_api();
+        assert_eq!(api("amqp://a:b@old.example:5673/shop"), "http://old.example:15672");
+        assert_eq!(api("amqps://[::1]"), "https://[::1]:15671");
+    }
+}

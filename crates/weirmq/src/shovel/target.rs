@@ -1,0 +1,406 @@
+//! Where messages go: checking that a broker will take them, publishing them, and learning the fate of each.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use tokio::time::{Instant, sleep, sleep_until};
+use weirmq_wire::{Method, Table, TableBuf};
+
+use super::address::Address;
+use super::inventory::Traits;
+use super::link::{ASK, Closed, Counts, Event, Link, WORK};
+use super::message::Message;
+use super::progress::Progress;
+
+const RECONNECT_INTERVAL: Duration = Duration::from_secs(1);
+/// A larger message may be over the target's limit. It goes alone, since a refusal voids the confirms of the others.
+const LARGE_BYTES: usize = 1 << 20;
+/// A timer wakes up to this much late, which a rate makes up for.
+const LATE: Duration = Duration::from_millis(2);
+const MAX_KNOWN_USERS: usize = 10_000;
+const MAX_NAME_BYTES: usize = 255;
+
+#[derive(Clone)]
+pub(crate) enum Destination {
+    /// Into one queue, with as much of the message's own exchange and key as the broker allows.
+    Queue { name: String, traits: Traits },
+    /// An ordinary publish. Without a routing key, each message keeps its own.
+    Exchange { name: String, routing_key: Option<String> },
+}
+
+/// What a target can take now.
+pub(crate) struct Vacancy {
+    /// Nothing means that no limit is known.
+    pub(crate) messages: Option<u32>,
+    pub(crate) consumers: u32,
+}
+
+/// Why a message has not been moved.
+#[derive(Clone)]
+pub(super) enum Fault {
+    /// A nack, which later messages would get too.
+    Full,
+    Refused(String),
+}
+
+type Fate = Result<(), Fault>;
+
+pub(crate) struct Target {
+    address: Address,
+    progress: Progress,
+    destination: Destination,
+    spacing: Duration,
+    next_publish: Instant,
+    link: Option<Link>,
+    last_tag: u64,
+    /// Whether the open channel has been prepared for this destination.
+    is_aimed: bool,
+    /// For a broker without the extension: whether it has let us make the queue's own exchange.
+    has_own_exchange: Option<bool>,
+    /// Whether the broker accepts each `user_id` that it has been sent.
+    users: HashMap<Vec<u8>, bool>,
+}
+
+impl Target {
+    pub(crate) fn new(address: Address, destination: Destination, spacing: Duration, progress: Progress) -> Self {
+        Self {
+            address,
+            progress,
+            destination,
+            spacing,
+            next_publish: Instant::now(),
+            link: None,
+            last_tag: 0,
+            is_aimed: false,
+            has_own_exchange: None,
+            users: HashMap::new(),
+        }
+    }
+
+    /// Turns to another queue, on the same connection.
+    pub(super) fn aim(&mut self, name: &str, traits: Traits) {
+        self.destination = Destination::Queue { name: name.to_owned(), traits };
+        (self.is_aimed, self.has_own_exchange) = (false, None);
+    }
+
+    /// Fails at once, where every later attempt goes on until the broker is back.
+    pub(crate) async fn connect(&mut self) -> Result<()> {
+        let connected = self.address.connect(&self.progress).await;
+        self.link = Some(connected.with_context(|| format!("cannot connect to the target {}", self.address))?);
+        Ok(())
+    }
+
+    pub(super) async fn close(self) {
+        if let Some(link) = self.link {
+            // All that was sent has been confirmed, so nothing depends on the answer.
+            drop(link.close().await);
+        }
+    }
+
+    /// Finds out, without sending a message, what the target would take, or why it would refuse them all.
+    pub(crate) async fn check(&mut self) -> Result<Vacancy, String> {
+        self.insist(Self::prepare).await
+    }
+
+    /// How many consumers its queue has. Unlike a check, this makes nothing.
+    pub(crate) async fn consumers(&mut self) -> Result<u32, String> {
+        self.insist(async |target| {
+            let Destination::Queue { name, .. } = &target.destination else { return Ok(0) };
+            let link = connected(&mut target.link, &target.address, &target.progress).await?;
+            Ok(find_queue(link, name).await?.consumers)
+        })
+        .await
+    }
+
+    /// Asks until the broker answers or refuses.
+    async fn insist<T>(&mut self, ask: impl AsyncFn(&mut Self) -> Result<T>) -> Result<T, String> {
+        loop {
+            match ask(self).await {
+                Ok(answer) => return Ok(answer),
+                Err(error) => {
+                    if let Some(refusal) = self.recover(&error).await {
+                        return Err(refusal);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Returns the broker's words if it has refused. After any other error it waits a little.
+    async fn recover(&mut self, error: &anyhow::Error) -> Option<String> {
+        self.is_aimed = false;
+        if !Closed::is_of_channel(error) {
+            self.link = None;
+        }
+        if Closed::is_refusal(error) {
+            return Some(format!("the target refuses: {error:#}"));
+        }
+        self.progress.report(format!("reconnecting to the target {}: {error:#}", self.address));
+        sleep(RECONNECT_INTERVAL).await;
+        None
+    }
+
+    async fn prepare(&mut self) -> Result<Vacancy> {
+        let link = connected(&mut self.link, &self.address, &self.progress).await?;
+        if !link.is_open(WORK) {
+            link.call(WORK, Method::ConfirmSelect { no_wait: false }).await?;
+            self.last_tag = 0;
+        }
+        let (counts, messages) = match &self.destination {
+            Destination::Queue { name, .. } if link.has_move_extension() => {
+                let counts = link.inspect(WORK, name, TableBuf::new().with("x-move", "in").as_table()).await?;
+                (counts, Some(counts.messages).filter(|room| *room < u32::MAX))
+            }
+            Destination::Queue { name, traits } => {
+                let counts = find_queue(link, name).await?;
+                if !self.is_aimed {
+                    rehearse(link, "", Some(name)).await?;
+                }
+                if traits.needs_routing_key && self.has_own_exchange != Some(true) {
+                    let made = make_own_exchange(link, name).await;
+                    made.context("the queue dead-letters by each message's routing key, which takes an exchange")?;
+                    self.has_own_exchange = Some(true);
+                }
+                (counts, traits.max_length.map(|limit| limit.saturating_sub(counts.messages)))
+            }
+            Destination::Exchange { name, routing_key } => {
+                if let Some(queue) = routing_key.as_ref().filter(|_| name.is_empty()) {
+                    find_queue(link, queue).await?;
+                }
+                rehearse(link, name, routing_key.as_deref()).await?;
+                (Counts::default(), None)
+            }
+        };
+        self.is_aimed = true;
+        Ok(Vacancy { messages, consumers: counts.consumers })
+    }
+
+    /// Publishes until each message has been confirmed or refused. With `must_move`, one whose `user_id` the broker
+    /// refuses goes without it.
+    pub(super) async fn send(&mut self, messages: &[&Message], must_move: bool) -> Vec<Fate> {
+        // The user may have been given the tag since.
+        self.users.retain(|_, is_accepted| *is_accepted);
+        let (mut fates, mut most) = (vec![None; messages.len()], messages.len());
+        while let Some(first) = fates.iter().position(Option::is_none) {
+            if !self.is_aimed
+                && let Err(refusal) = self.check().await
+            {
+                return fates.into_iter().map(|fate| fate.unwrap_or(Err(Fault::Refused(refusal.clone())))).collect();
+            }
+            let open = (first..messages.len()).filter(|index| fates[*index].is_none()).take(most);
+            let mut group: Vec<_> = open.take_while(|index| !self.is_doubtful(messages[*index])).collect();
+            if group.is_empty() {
+                group.push(first);
+            }
+            let user = messages[first].user_id().filter(|user| !self.users.contains_key(*user));
+            let Err(error) = self.publish(messages, &group, must_move, &mut fates).await else {
+                self.note_user(user.filter(|_| matches!(fates[first], Some(Ok(())))), true);
+                continue;
+            };
+            match self.recover(&error).await {
+                // So a link that keeps breaking still brings confirms.
+                None => most = group.len().div_ceil(2),
+                Some(_) if group.len() > 1 => most = 1,
+                Some(refusal) if user.is_some() && refusal.contains("user_id") => self.note_user(user, false),
+                Some(refusal) => fates[first] = Some(Err(Fault::Refused(refusal))),
+            }
+        }
+        fates.into_iter().flatten().collect()
+    }
+
+    fn is_doubtful(&self, message: &Message) -> bool {
+        message.bytes() > LARGE_BYTES || message.user_id().is_some_and(|user| !self.users.contains_key(user))
+    }
+
+    fn note_user(&mut self, user: Option<&[u8]>, is_accepted: bool) {
+        if self.users.len() >= MAX_KNOWN_USERS {
+            self.users.clear();
+        }
+        self.users.extend(user.map(|user| (user.to_vec(), is_accepted)));
+    }
+
+    async fn publish(
+        &mut self,
+        messages: &[&Message],
+        group: &[usize],
+        must_move: bool,
+        fates: &mut [Option<Fate>],
+    ) -> Result<()> {
+        // Before the first publish, since a question's answer must not be mistaken for the fate of one.
+        self.provide_own_exchange(group.iter().map(|index| messages[*index])).await?;
+        let mut unconfirmed = BTreeMap::new();
+        for &index in group {
+            if !self.spacing.is_zero() {
+                sleep_until(self.next_publish).await;
+                self.next_publish = self.next_publish.max(Instant::now() - LATE) + self.spacing;
+            }
+            match self.write(messages[index], must_move) {
+                Ok(routing_key) => {
+                    self.last_tag += 1;
+                    unconfirmed.insert(self.last_tag, Sent { index, routing_key, is_returned: false });
+                }
+                Err(reason) => fates[index] = Some(Err(Fault::Refused(reason))),
+            }
+        }
+        let link = self.link.as_mut().context("the connection is gone")?;
+        while !unconfirmed.is_empty() {
+            match link.next().await? {
+                Event::Returned(returned) => mark_returned(&returned, messages, &mut unconfirmed),
+                Event::Confirm { tag, multiple, is_accepted } => {
+                    for (_, sent) in unconfirmed.extract_if(if multiple { 0 } else { tag }..=tag, |_, _| true) {
+                        fates[sent.index] = Some(match (sent.is_returned, is_accepted) {
+                            (true, _) => Err(Fault::Refused(self.destination.no_route(&sent.routing_key))),
+                            (false, true) => Ok(()),
+                            (false, false) => Err(Fault::Full),
+                        });
+                    }
+                }
+                _ => bail!("the broker sent something other than a confirm"),
+            }
+        }
+        Ok(())
+    }
+
+    async fn provide_own_exchange(&mut self, mut messages: impl Iterator<Item = &Message>) -> Result<()> {
+        let (Destination::Queue { name, .. }, Some(link)) = (&self.destination, &mut self.link) else { return Ok(()) };
+        if link.has_move_extension() || self.has_own_exchange.is_some() || messages.all(|one| goes_direct(one, name)) {
+            return Ok(());
+        }
+        self.has_own_exchange = Some(match make_own_exchange(link, name).await {
+            Ok(()) => true,
+            Err(error) if Closed::is_of_channel(&error) => {
+                self.progress.report(format!("messages for queue '{name}' lose their routing key: {error}"));
+                false
+            }
+            Err(error) => return Err(error),
+        });
+        Ok(())
+    }
+
+    /// Returns the routing key that the message went with.
+    fn write(&mut self, message: &Message, must_move: bool) -> Result<Vec<u8>, String> {
+        let link = self.link.as_mut().ok_or("the connection is gone")?;
+        let (own, mut hides_cc) = (message.routing_key.as_slice(), false);
+        let (exchange, routing_key): (Cow<'_, [u8]>, &[u8]) = match &self.destination {
+            Destination::Queue { .. } if link.has_move_extension() => (message.exchange.as_slice().into(), own),
+            Destination::Queue { name, .. } if self.has_own_exchange == Some(true) && !goes_direct(message, name) => {
+                (own_exchange(name).into_bytes().into(), own)
+            }
+            Destination::Queue { name, .. } => {
+                hides_cc = message.header("CC").is_some();
+                (Cow::default(), name.as_bytes())
+            }
+            Destination::Exchange { name, routing_key } => {
+                (name.as_bytes().into(), routing_key.as_ref().map_or(own, String::as_bytes))
+            }
+        };
+        let refused_user = message.user_id().filter(|user| self.users.get(*user) == Some(&false));
+        if let Some(user) = refused_user.map(String::from_utf8_lossy) {
+            let cause = format!("the target's user needs the tag impersonator for the user_id '{user}'");
+            if !must_move {
+                return Err(cause);
+            }
+            self.progress.report(format!(
+                "{cause}. The source may drop what is given back, so it goes in the header x-original-user-id"
+            ));
+        }
+        let properties = match refused_user.is_some() || hides_cc {
+            true => Cow::from(message.properties_without(refused_user.is_some(), hides_cc)),
+            false => Cow::from(&message.properties),
+        };
+        if !link.fits(&properties) {
+            return Err("its properties are larger than the target's frame_max".to_owned());
+        }
+        link.publish(WORK, [&exchange, routing_key], &properties, &message.body);
+        if !self.spacing.is_zero() {
+            link.flush();
+        }
+        Ok(routing_key.to_vec())
+    }
+}
+
+struct Sent {
+    index: usize,
+    routing_key: Vec<u8>,
+    is_returned: bool,
+}
+
+/// A return has no tag. If it could be any of several messages, all count as returned: a copy beats a loss.
+fn mark_returned(returned: &Message, messages: &[&Message], unconfirmed: &mut BTreeMap<u64, Sent>) {
+    let may_be = |sent: &&mut Sent| {
+        !sent.is_returned && sent.routing_key == returned.routing_key && messages[sent.index].body == returned.body
+    };
+    match unconfirmed.values_mut().filter(may_be).find(|sent| messages[sent.index].properties == returned.properties) {
+        Some(sent) => sent.is_returned = true,
+        None => unconfirmed.values_mut().filter(may_be).for_each(|sent| sent.is_returned = true),
+    }
+}
+
+impl Destination {
+    fn no_route(&self, routing_key: &[u8]) -> String {
+        let key = String::from_utf8_lossy(routing_key);
+        match self {
+            Self::Queue { name, .. } => format!("the target has no queue '{name}'"),
+            Self::Exchange { name, .. } if name.is_empty() => format!("the target has no queue '{key}'"),
+            Self::Exchange { name, .. } => format!("exchange '{name}' has no route for '{key}'"),
+        }
+    }
+}
+
+async fn connected<'a>(link: &'a mut Option<Link>, address: &Address, progress: &Progress) -> Result<&'a mut Link> {
+    Ok(match link {
+        Some(link) => link,
+        None => link.insert(address.connect(progress).await?),
+    })
+}
+
+/// Whether the default exchange takes the message to this queue alone, with its key.
+fn goes_direct(message: &Message, queue: &str) -> bool {
+    message.routing_key == queue.as_bytes() && message.header("CC").is_none()
+}
+
+fn own_exchange(queue: &str) -> String {
+    let name = format!("weirmq.moved.{queue}");
+    if name.len() <= MAX_NAME_BYTES {
+        return name;
+    }
+    let mut hasher = DefaultHasher::new();
+    queue.hash(&mut hasher);
+    format!("weirmq.moved.{:016x}", hasher.finish())
+}
+
+/// A fanout to one queue keeps any routing key, and makes no copies for `CC`. It stays as long as the queue, because
+/// consumers such as Celery publish a retry to the exchange that the message came by.
+async fn make_own_exchange(link: &mut Link, queue: &str) -> Result<()> {
+    let (exchange, arguments, no_wait) = (&own_exchange(queue), Table::default(), false);
+    let (kind, passive, durable, auto_delete, internal) = ("fanout", false, true, true, false);
+    link.call(
+        ASK,
+        Method::ExchangeDeclare { exchange, kind, passive, durable, auto_delete, internal, no_wait, arguments },
+    )
+    .await?;
+    link.call(ASK, Method::QueueBind { queue, exchange, routing_key: "", no_wait, arguments }).await.map(drop)
+}
+
+/// A user may well publish to a queue that they may not look at.
+async fn find_queue(link: &mut Link, name: &str) -> Result<Counts> {
+    match link.inspect(ASK, name, Table::default()).await {
+        Err(error) if Closed::is_of_channel(&error) && !Closed::is_missing_queue(&error) => Ok(Counts::default()),
+        found => found,
+    }
+}
+
+/// Publishes in a transaction and rolls it back, which tests the exchange and the rights, and waits out an alarm.
+async fn rehearse(link: &mut Link, exchange: &str, routing_key: Option<&str>) -> Result<()> {
+    link.call(ASK, Method::TxSelect).await?;
+    let route = [exchange, routing_key.unwrap_or_default()].map(str::as_bytes);
+    link.publish(ASK, route, &Message::persistent(Vec::new()).properties, &[]);
+    match link.call(ASK, Method::TxRollback).await {
+        // The messages' own keys may well be allowed.
+        Err(error) if routing_key.is_none() && error.to_string().contains("access to topic") => Ok(()),
+        answer => answer.map(drop),
+    }
+}
