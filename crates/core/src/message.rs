@@ -248,6 +248,15 @@ impl Message {
         Ok(parts.assemble())
     }
 
+    /// Undoes [`conceal_bcc`](Self::conceal_bcc).
+    #[doc(hidden)]
+    pub fn reveal_bcc(&self) -> Self {
+        match self.notes().get(note::BCC) {
+            Some(keys) => self.with_headers(&TableBuf::from(self.headers()).with("BCC", keys)),
+            None => self.clone(),
+        }
+    }
+
     /// A copy that routes as this one does, and has no body.
     pub(crate) fn without_body(&self) -> Self {
         Self(self.0[..self.body_start()].into())

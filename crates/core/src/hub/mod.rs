@@ -7,6 +7,7 @@ mod bindings;
 mod exchanges;
 mod messages;
 mod queues;
+mod schedule_import;
 mod scheduled;
 
 use std::collections::BTreeMap;

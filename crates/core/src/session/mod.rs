@@ -28,6 +28,7 @@ pub use handshake::{Client, Login, Peer, RABBITMQ_VERSION};
 pub use intake::Intake;
 pub(crate) use leftovers::Leftovers;
 pub(crate) use link::Link;
+pub(crate) use moving::authorize_claims;
 pub use output::{Outgoing, Output};
 pub(crate) use recipients::Connections;
 

@@ -67,7 +67,9 @@ impl Publisher {
         sides: Sides<'_>,
         hub: &mut Hub,
     ) -> Result<(), CommandError> {
-        authorize(sides.link.actor(), message, hub)?;
+        let actor = sides.link.actor();
+        hub.vhost(actor.vhost)?.authorize(actor, Right::Write, Subject::Exchange, "")?;
+        authorize_claims(actor, message, hub)?;
         // Whatever the queue's overflow says: a move must not displace what is there.
         let has_space = hub.queues.require(id)?.has_space_for(1, message.body().len() as u64)?;
         let mut after = BatchIndex::default();
@@ -88,17 +90,13 @@ impl Publisher {
 }
 
 /// Consumers trust a message's exchange, key and user, so it may claim only what the actor could have published.
-fn authorize(actor: Actor<'_>, message: &Message, hub: &Hub) -> Result<(), Error> {
+pub(crate) fn authorize_claims(actor: Actor<'_>, message: &Message, hub: &Hub) -> Result<(), Error> {
     let (vhost, exchange) = (hub.vhost(actor.vhost)?, String::from_utf8_lossy(message.exchange()));
-    for name in ["", &exchange] {
-        vhost.authorize(actor, Right::Write, Subject::Exchange, name)?;
-    }
+    vhost.authorize(actor, Right::Write, Subject::Exchange, &exchange)?;
     vhost.authorize_topic(actor, Right::Write, &exchange, message.routing_key())?;
     if !message.has_checked_properties() {
         return Ok(());
     }
     // An administrator could give themselves the tag `impersonator` anyway.
-    let is_trusted =
-        actor.user.and_then(|name| hub.users().get(name)).is_some_and(|user| user.has_tag("administrator"));
-    hub.access.check_properties(Actor { user: actor.user.filter(|_| !is_trusted), ..actor }, message)
+    hub.access.check_properties(Actor { user: actor.user.filter(|_| !hub.is_administrator(actor)), ..actor }, message)
 }

@@ -8,7 +8,7 @@ use axum::response::Response;
 use axum::routing::{MethodRouter, delete, get, post, put};
 use weirmq_core::settings::PolicyKind;
 
-use super::inspect::{browse, diagnosis, jobs, scheduled, transfer};
+use super::inspect::{browse, diagnosis, jobs, scheduled, scheduled_transfer, transfer};
 use super::{
     App, Problem, bindings, connections, consumers, definitions, exchanges, health, login, messages, metrics, overview,
     parameters, permissions, policies, queues, users, vhosts,
@@ -49,6 +49,7 @@ fn table() -> Vec<Route> {
         ("/exchanges/{vhost}/{exchange}", get(exchanges::get).put(exchanges::put).delete(exchanges::delete)),
         ("/exchanges/{vhost}/{exchange}/publish", post(messages::publish)),
         ("/exchanges/{vhost}/{exchange}/due", get(scheduled::due)),
+        ("/exchanges/{vhost}/{exchange}/scheduled", get(scheduled_transfer::export).post(scheduled_transfer::import)),
         ("/exchanges/{vhost}/{exchange}/bindings/source", get(bindings::of_source)),
         ("/exchanges/{vhost}/{exchange}/bindings/destination", get(bindings::of_destination)),
 

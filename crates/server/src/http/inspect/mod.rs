@@ -6,6 +6,7 @@ mod filter;
 pub(super) mod jobs;
 mod scan;
 pub(super) mod scheduled;
+pub(super) mod scheduled_transfer;
 pub(super) mod transfer;
 
 use weirmq_core::{Answer, ReadRequest};

@@ -13,7 +13,7 @@ use crate::http::{Call, Problem, Reply};
 use crate::walk;
 use weirmq_core::Direction;
 
-const READ_BYTES: usize = 256 << 10;
+pub(super) const READ_BYTES: usize = 256 << 10;
 const COUNTED_AT_ONCE: usize = 64;
 /// A guess at one exchange's count in an answer.
 const COUNT_BYTES: usize = 64;
@@ -33,12 +33,17 @@ async fn write(out: &mut Writer, (timer, message): &Pending, truncate: Option<us
 }
 
 /// The next few pending messages, and the key to go on from.
-struct Stretch {
-    pending: Vec<Pending>,
-    next: Option<TimerKey>,
+pub(super) struct Stretch {
+    pub(super) pending: Vec<Pending>,
+    pub(super) next: Option<TimerKey>,
 }
 
-async fn stretch(call: &Call, id: ExchangeId, from: TimerKey, max_bytes: usize) -> Result<(Stretch, Share), Problem> {
+pub(super) async fn stretch(
+    call: &Call,
+    id: ExchangeId,
+    from: TimerKey,
+    max_bytes: usize,
+) -> Result<(Stretch, Share), Problem> {
     let read = || async move {
         let page = schedule(call.app.engine.lock().hub(), id)?.page(from, max_bytes);
         let Answer::Timers(timers, unread) = call.app.read(page.read.clone()).await? else {

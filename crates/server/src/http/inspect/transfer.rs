@@ -1,8 +1,8 @@
 //! Messages to and from JSON Lines, losing no header type and no binary body.
 
 use serde_json::json;
-use weirmq_core::Right;
 use weirmq_core::settings::Subject;
+use weirmq_core::{Message, Right};
 
 use super::filter::Filter;
 use super::scan::Scan;
@@ -31,8 +31,19 @@ pub(in crate::http) async fn export(call: Call) -> Reply {
 }
 
 pub(in crate::http) async fn import(call: Call) -> Reply {
-    let (actor, node) = (call.actor()?, call.app.node.clone());
+    let actor = call.actor()?;
     call.ask(|hub| hub.vhost(actor.vhost)?.authorize(actor, Right::Write, Subject::Exchange, "")).await?;
+    let messages = read_lines(&call, |_, message| Ok(message)).await?;
+    call.change(|hub| hub.try_import(actor, call.path("queue"), &messages)).await?;
+    ok(json!({"imported": messages.len()}))
+}
+
+/// The request's messages, each as `finish` makes it from its line.
+pub(super) async fn read_lines<T: Send + 'static>(
+    call: &Call,
+    finish: impl Fn(&[u8], Message) -> Result<T, String> + Send + 'static,
+) -> Result<Vec<T>, Problem> {
+    let node = call.app.node.clone();
     let bytes = call.bytes(call.message_body_bytes()).await?;
     let read = move || {
         let lines = without_mark(&bytes)
@@ -42,12 +53,10 @@ pub(in crate::http) async fn import(call: Call) -> Reply {
         if lines.clone().count() > MAX_IMPORTED_MESSAGES {
             return Err(Problem::bad(format!("one request is over the limit of {MAX_IMPORTED_MESSAGES} messages")));
         }
-        let message = |line| Given::parse(line, &node.config)?.into_message(Form::Typed, &node.config);
+        let message = |line| finish(line, Given::parse(line, &node.config)?.into_message(Form::Typed, &node.config)?);
         lines
             .map(|(line, number)| message(line).map_err(|reason| Problem::bad(format!("line {number}: {reason}"))))
             .collect()
     };
-    let messages: Vec<_> = call.app.in_turn(read).await?;
-    call.change(|hub| hub.try_import(actor, call.path("queue"), &messages)).await?;
-    ok(json!({"imported": messages.len()}))
+    call.app.in_turn(read).await
 }

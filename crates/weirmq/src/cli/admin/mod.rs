@@ -13,8 +13,9 @@ mod queues;
 mod scheduled;
 mod session;
 mod status;
-mod table;
+pub(crate) mod table;
 mod tail;
+mod transfer;
 mod users;
 mod vhosts;
 

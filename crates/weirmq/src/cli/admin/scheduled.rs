@@ -1,12 +1,14 @@
 //! `weirmq scheduled`: messages that wait for their time.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use clap::{ArgGroup, Args, Subcommand};
 use serde_json::json;
 
 use super::queues::Paging;
 use super::table::{Column, Kind::*};
-use super::{Session, exchanges};
+use super::{Session, exchanges, transfer};
 use crate::cli::api::{Refusal, Route};
 use crate::cli::values::{duration_ms, time_ms};
 
@@ -65,6 +67,23 @@ pub(in crate::cli) enum Action {
     Release(Pending),
     /// Cancel all of an exchange's pending messages
     Purge(Exchange),
+    /// Copy an exchange's pending messages out as JSON Lines, with their ids and due times
+    Export {
+        /// [default: standard output]
+        file: Option<PathBuf>,
+        #[command(flatten)]
+        on: Exchange,
+    },
+    /// Schedule the messages of an export; those whose ids are pending already are passed over
+    Import {
+        /// [default: standard input]
+        file: Option<PathBuf>,
+        #[command(flatten)]
+        on: Exchange,
+        /// Start at this line, to go on after an error
+        #[arg(long, default_value_t = 1, value_name = "N")]
+        from_line: u64,
+    },
 }
 
 #[derive(Args)]
@@ -97,7 +116,10 @@ impl Pending {
 pub(super) fn run(session: &Session, action: Option<Action>) -> Result<()> {
     let api = &session.api;
     let Some(action) = action else { return session.list(&session.all("scheduled"), COUNTS) };
+    let lines_of = |on: &Exchange| session.one("exchanges", &on.exchange).and("scheduled");
     match action {
+        Action::Export { file, on } => transfer::export(session, &lines_of(&on), file.as_deref()),
+        Action::Import { file, on, from_line } => transfer::import(session, &lines_of(&on), file.as_deref(), from_line),
         Action::List { on, paging } => paging.print(session, session.one("scheduled", &on.exchange), COLUMNS),
         Action::Show(pending) => session.record(&pending.request(session, |route| api.get(route))?, FIELDS),
         Action::Cancel(pending) => {

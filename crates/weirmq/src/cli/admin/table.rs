@@ -9,10 +9,10 @@ use unicode_width::UnicodeWidthStr;
 use crate::cli::output::safe;
 
 /// A title, a JSON pointer to the value, and how to show it.
-pub(super) type Column = (&'static str, &'static str, Kind);
+pub(crate) type Column = (&'static str, &'static str, Kind);
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     Text,
     /// Text that is cut short in a table, such as a message's body.
     Excerpt,
@@ -27,7 +27,7 @@ const EXCERPT_CHARS: usize = 80;
 const END_OF_TIME_MS: u64 = 253_402_300_800_000;
 
 /// One line for each object, under the titles. Numbers are set to the right.
-pub(super) fn rows(objects: &[Value], columns: &[Column]) -> String {
+pub(crate) fn rows(objects: &[Value], columns: &[Column]) -> String {
     let mut lines = vec![columns.iter().map(|(title, ..)| title.to_uppercase()).collect::<Vec<_>>()];
     lines.extend(objects.iter().map(|object| {
         columns.iter().map(|&(_, pointer, kind)| cell(object.pointer(pointer).unwrap_or(&Value::Null), kind)).collect()
@@ -59,7 +59,7 @@ pub(super) fn record(object: &Value, fields: &[Column]) -> String {
 }
 
 /// A value as one line that is safe for a terminal.
-pub(super) fn cell(value: &Value, kind: Kind) -> String {
+pub(crate) fn cell(value: &Value, kind: Kind) -> String {
     let text = match (kind, value.as_u64()) {
         (Kind::Bytes, Some(bytes)) => ByteSize(bytes).to_string(),
         (Kind::DurationMs, Some(ms)) => duration(ms),

@@ -3,7 +3,6 @@
 mod browse;
 mod filters;
 mod replay;
-mod transfer;
 
 use std::cmp::Reverse;
 use std::path::PathBuf;
@@ -14,8 +13,8 @@ use clap::{Args, Subcommand};
 use filters::Filters;
 use serde_json::{Value, json};
 
-use super::Session;
 use super::table::{Column, Kind::*, cell};
+use super::{Session, transfer};
 use crate::cli::output;
 use crate::cli::values::{object, setting};
 

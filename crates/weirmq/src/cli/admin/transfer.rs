@@ -35,7 +35,7 @@ pub(super) fn import(session: &Session, route: &Route, file: Option<&Path>, from
     let bar =
         output::progress(if bytes.is_some() { "{wide_bar} {bytes} of {total_bytes}" } else { "{spinner} {bytes}" })?;
     bar.set_length(bytes.unwrap_or(0));
-    let mut part = Part { session, route, lines: Vec::new(), first_line: 0, imported: 0 };
+    let mut part = Part { session, route, lines: Vec::new(), first_line: 0, imported: 0, already_pending: 0 };
     let mut line = Vec::new();
     for number in 1.. {
         line.clear();
@@ -57,6 +57,9 @@ pub(super) fn import(session: &Session, route: &Route, file: Option<&Path>, from
     }
     part.send(&name)?;
     drop(bar);
+    if part.already_pending > 0 {
+        output::note(format_args!("Passed over, because their ids are pending already: {}", part.already_pending));
+    }
     match session.json {
         true => output::json(&json!({"imported": part.imported})),
         false => session.done(format_args!("Messages imported: {}", part.imported)),
@@ -70,6 +73,8 @@ struct Part<'a> {
     lines: Vec<u8>,
     first_line: u64,
     imported: u64,
+    /// Scheduled messages that were passed over.
+    already_pending: u64,
 }
 
 impl Part<'_> {
@@ -94,6 +99,7 @@ impl Part<'_> {
             ))
         })?;
         self.imported += answer["imported"].as_u64().unwrap_or(0);
+        self.already_pending += answer["already_pending"].as_u64().unwrap_or(0);
         self.lines.clear();
         Ok(())
     }
