@@ -30,6 +30,8 @@ mod walk;
 pub use weirmq_engine as engine;
 
 #[doc(hidden)]
+pub use self::definitions::preview_definitions;
+#[doc(hidden)]
 pub use self::forms::policies::takes_milliseconds;
 
 /// Runs the broker until it is told to stop.

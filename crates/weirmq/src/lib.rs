@@ -5,6 +5,7 @@
 pub mod cli;
 #[deprecated(note = "these are the broker's internals; run `weirmq serve`, and use `weirmq-client` or the HTTP API")]
 mod compat;
+mod migrate;
 mod perf;
 mod shovel;
 

@@ -4,6 +4,7 @@ mod check;
 mod export;
 mod foreign;
 mod import;
+mod preview;
 mod progress;
 mod step;
 #[cfg(test)]
@@ -16,6 +17,7 @@ use anyhow::Context;
 
 pub(crate) use self::export::{Sink, export, preamble};
 pub(crate) use self::import::Import;
+pub use self::preview::preview_definitions;
 
 /// Why a file was not imported.
 #[derive(Debug, thiserror::Error)]

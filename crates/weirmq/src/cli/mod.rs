@@ -1,6 +1,6 @@
 //! The command line: the list of subcommands, and how a failure ends the process.
 
-mod admin;
+pub(crate) mod admin;
 pub(crate) mod api;
 mod check;
 pub(crate) mod endpoint;
@@ -38,6 +38,9 @@ enum Command {
     Admin(admin::Command),
     /// Move messages from an AMQP queue or a Redis key to an AMQP broker
     Shovel(crate::shovel::Options),
+    /// Move a whole broker to another while its clients move over, from RabbitMQ or back
+    #[command(after_help = crate::migrate::EXAMPLES)]
+    Migrate(crate::migrate::Options),
     /// Measure the rates and latency of any AMQP 0-9-1 broker
     Perf(crate::perf::Options),
     /// Print a shell's completion script
@@ -72,6 +75,7 @@ pub fn main() -> ExitCode {
         Command::Check(options) => check::run(&options),
         Command::Admin(command) => admin::run(command),
         Command::Shovel(options) => crate::shovel::run(&options),
+        Command::Migrate(options) => crate::migrate::run(&options),
         Command::Perf(options) => crate::perf::run(options),
         Command::Completions { shell } => manual::completions(shell),
         Command::Man { directory } => manual::pages(&directory),

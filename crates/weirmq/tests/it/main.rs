@@ -13,6 +13,7 @@ mod library;
 mod limits;
 mod long_answers;
 mod memory;
+mod migrate;
 mod moving;
 mod on_call;
 mod process;

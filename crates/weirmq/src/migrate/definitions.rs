@@ -1,0 +1,242 @@
+//! Copying the definitions that the target lacks. What it has is never changed, so a second run undoes nothing.
+
+use std::collections::{HashMap, HashSet};
+
+use anyhow::{Context, Result};
+use serde_json::{Map, Value, json};
+
+use super::{Migration, rabbitmq};
+use crate::cli::api::Route;
+
+/// A list of a definitions file.
+struct List {
+    name: &'static str,
+    /// What one entry is called.
+    noun: &'static str,
+    /// The fields that identify an entry.
+    key: &'static [&'static str],
+    /// The fields in which a difference between the two sides is worth a word.
+    compared: &'static [&'static str],
+}
+
+const fn list(
+    name: &'static str,
+    noun: &'static str,
+    key: &'static [&'static str],
+    compared: &'static [&'static str],
+) -> List {
+    List { name, noun, key, compared }
+}
+
+/// Bindings come last, since they depend on which queues and exchanges there will be.
+const LISTS: [List; 10] = [
+    list("users", "user", &["name"], &["password_hash", "tags"]),
+    list("vhosts", "vhost", &["name"], &[]),
+    list("permissions", "permission of", &["user", "vhost"], &["configure", "write", "read"]),
+    list("topic_permissions", "topic permission of", &["user", "vhost", "exchange"], &["write", "read"]),
+    list("global_parameters", "parameter", &["name"], &["value"]),
+    list("parameters", "parameter", &["name", "vhost", "component"], &["value"]),
+    list("policies", "policy", &["name", "vhost"], &["pattern", "apply-to", "priority", "definition"]),
+    list("exchanges", "exchange", &["name", "vhost"], &["type"]),
+    list("queues", "queue", &["name", "vhost"], &["durable", "arguments"]),
+    list(
+        "bindings",
+        "binding",
+        &["vhost", "source", "destination_type", "destination", "routing_key", "arguments"],
+        &[],
+    ),
+];
+
+/// These describe a broker, not what runs on it.
+const OWN_PARAMETERS: [&str; 4] =
+    ["cluster_name", "cluster_tags", "internal_cluster_id", "imported_definition_hash_value"];
+
+/// A vhost's name, and a name in it.
+pub(super) type Place = (String, String);
+
+pub(super) fn entries<'a>(file: &'a Value, list: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
+    file[list].as_array().into_iter().flatten()
+}
+
+pub(super) fn text<'a>(entry: &'a Value, field: &str) -> &'a str {
+    entry[field].as_str().unwrap_or_default()
+}
+
+pub(super) fn title(noun: &str, entry: &Value) -> String {
+    let name = entry["name"].as_str().unwrap_or(text(entry, "user"));
+    match entry["vhost"].as_str() {
+        Some(vhost) => format!("{noun} '{name}' in vhost '{vhost}'"),
+        None => format!("{noun} '{name}'"),
+    }
+}
+
+/// The fields in one spelling, whichever broker wrote them.
+fn spelled(entry: &Value, fields: &[&str]) -> String {
+    let spell = |field: &&str| {
+        let mut value = entry[field].clone();
+        if let Some(table) = value.as_object_mut() {
+            table.retain(|name, value| name != "x-queue-type" || value != "classic");
+        }
+        value.sort_all_objects();
+        if value == json!({}) || value == json!([]) { Value::Null } else { value }
+    };
+    fields.iter().map(spell).collect::<Value>().to_string()
+}
+
+/// What is to be imported.
+#[derive(Default)]
+pub(super) struct Plan {
+    file: Map<String, Value>,
+    /// What the operator has to know about it.
+    pub(super) notes: Vec<String>,
+    keys: Vec<(&'static str, String)>,
+}
+
+impl Plan {
+    /// How many entries of each list it has, in words.
+    pub(super) fn summary(&self) -> String {
+        let lists = self.file.iter().filter_map(|(name, list)| Some((name.replace('_', " "), list.as_array()?.len())));
+        let counts: Vec<_> =
+            lists.filter(|(_, count)| *count > 0).map(|(name, count)| format!("{name} {count}")).collect();
+        if counts.is_empty() { "none".to_owned() } else { counts.join(", ") }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.file.values().all(|list| list.as_array().is_none_or(Vec::is_empty))
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Definitions {
+    /// The source's, as last read.
+    pub(super) source: Value,
+    /// The entries that this run has dealt with. If one is deleted at the target, it stays deleted.
+    seen: HashSet<(&'static str, String)>,
+    said: HashSet<String>,
+}
+
+impl Definitions {
+    pub(super) async fn read(&mut self, migration: &Migration<'_>) -> Result<()> {
+        let read = migration.from.api.get(Route::new(["definitions"])).await;
+        self.source = read.context("cannot read the source's definitions")?;
+        Ok(())
+    }
+
+    /// The vhosts that are to move, in order of name.
+    pub(super) fn vhosts(&self, migration: &Migration<'_>) -> Vec<String> {
+        let names = entries(&self.source, "vhosts").map(|vhost| text(vhost, "name"));
+        let mut names: Vec<_> = names.filter(|name| migration.options.covers(name)).map(str::to_owned).collect();
+        names.sort();
+        names
+    }
+
+    /// The source's definitions without what the options leave out.
+    pub(super) fn chosen(&self, migration: &Migration<'_>) -> Value {
+        let options = migration.options;
+        let has_access = |user: &str| {
+            entries(&self.source, "permissions").any(|it| it["user"] == user && options.covers(text(it, "vhost")))
+        };
+        let is_chosen = |list: &str, entry: &Value| {
+            let name = text(entry, "name");
+            entry["vhost"].as_str().is_none_or(|vhost| options.covers(vhost))
+                && match list {
+                    "users" => options.named_vhosts().is_empty() || has_access(name),
+                    "vhosts" => options.covers(name),
+                    "global_parameters" => !OWN_PARAMETERS.contains(&name),
+                    "queues" => !options.excludes(name),
+                    "bindings" => entry["destination_type"] != "queue" || !options.excludes(text(entry, "destination")),
+                    _ => true,
+                }
+        };
+        let chosen = |list: &str| entries(&self.source, list).filter(|entry| is_chosen(list, entry)).cloned().collect();
+        Value::Object(LISTS.iter().map(|list| (list.name.to_owned(), Value::Array(chosen(list.name)))).collect())
+    }
+
+    /// `needed` are the queues that have messages to move, and that the target lacks.
+    pub(super) async fn plan(&self, migration: &Migration<'_>, needed: &HashSet<Place>) -> Result<Plan> {
+        let read = migration.to.api.get(Route::new(["definitions"])).await;
+        let target: Value = read.context("cannot read the target's definitions")?;
+        let (chosen, mut plan) = (self.chosen(migration), Plan::default());
+        let is_needed =
+            |entry: &Value, field| needed.contains(&(text(entry, "vhost").into(), text(entry, field).into()));
+        // Each queue and exchange that the target has, or is getting.
+        let mut ends = HashSet::new();
+        let end =
+            |kind: &str, entry: &Value, field| [kind, text(entry, "vhost"), text(entry, field)].map(str::to_owned);
+        for list in &LISTS {
+            let existing: HashMap<_, _> = entries(&target, list.name).map(|it| (spelled(it, list.key), it)).collect();
+            let mut added = Vec::new();
+            for entry in entries(&chosen, list.name) {
+                let key = (list.name, spelled(entry, list.key));
+                let is_new = !self.seen.contains(&key);
+                if let Some(theirs) = existing.get(&key.1) {
+                    let differs = |field: &&str| is_new && spelled(entry, &[field]) != spelled(theirs, &[field]);
+                    let fields: Vec<_> = list.compared.iter().copied().filter(differs).collect();
+                    if !fields.is_empty() {
+                        let (title, fields) = (title(list.noun, entry), fields.join(", "));
+                        plan.notes
+                            .push(format!("{title}: the target has its own, which is kept and differs in {fields}"));
+                    }
+                } else {
+                    let is_wanted = match list.name {
+                        // Nobody might ever consume from the copy of an auto-delete queue, and so delete it.
+                        "queues" => is_needed(entry, "name") || (is_new && entry["auto_delete"] != true),
+                        "bindings" => {
+                            let has = |kind, field| {
+                                ends.contains(&end(kind, entry, field))
+                                    || (kind == "exchange" && text(entry, field).starts_with("amq."))
+                            };
+                            (is_new || is_needed(entry, "destination"))
+                                && has("exchange", "source")
+                                && has(text(entry, "destination_type"), "destination")
+                        }
+                        _ => is_new,
+                    };
+                    added.extend(is_wanted.then(|| entry.clone()));
+                }
+                plan.keys.push(key);
+            }
+            if !migration.to.is_weirmq() {
+                added.retain_mut(|entry| rabbitmq::adapt(list.name, entry, &migration.to, &mut plan.notes));
+            }
+            if matches!(list.name, "queues" | "exchanges") {
+                ends.extend(existing.into_values().chain(&added).map(|entry| end(list.noun, entry, "name")));
+            } else if list.name == "permissions" {
+                let granted = self.own_permissions(migration, entries(&target, list.name).chain(&added));
+                plan.notes.extend(granted.iter().map(|it| format!("{}: added, for the move", title(list.noun, it))));
+                added.extend(granted);
+            }
+            plan.file.insert(list.name.to_owned(), added.into());
+        }
+        Ok(plan)
+    }
+
+    /// For the vhosts in which the target's user would have none.
+    fn own_permissions<'a>(&self, migration: &Migration<'_>, known: impl Iterator<Item = &'a Value>) -> Vec<Value> {
+        let user = migration.to.user.as_str();
+        let open: HashSet<_> = known.filter(|it| it["user"] == user).map(|it| text(it, "vhost")).collect();
+        let closed = self.vhosts(migration).into_iter().filter(|vhost| !open.contains(vhost.as_str()));
+        closed
+            .map(|vhost| json!({"user": user, "vhost": vhost, "configure": ".*", "write": ".*", "read": ".*"}))
+            .collect()
+    }
+
+    /// Imports what the target lacks of the definitions that were last read.
+    pub(super) async fn copy(&mut self, migration: &Migration<'_>, needed: &HashSet<Place>) -> Result<()> {
+        let mut plan = self.plan(migration, needed).await?;
+        if !plan.is_empty() {
+            let (summary, file) = (plan.summary(), Value::Object(plan.file));
+            let answer = migration.to.api.with(move |api| api.post(&Route::new(["definitions"]), &file)).await;
+            let answer = answer.context("the target did not take the definitions")?;
+            plan.notes.extend(entries(&answer, "warnings").filter_map(Value::as_str).map(str::to_owned));
+            migration.progress.say(&format!("definitions sent to the target: {summary}"));
+        }
+        self.seen.extend(plan.keys);
+        for note in plan.notes {
+            if self.said.insert(note.clone()) {
+                migration.progress.say(&note);
+            }
+        }
+        Ok(())
+    }
+}

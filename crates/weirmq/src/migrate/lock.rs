@@ -1,0 +1,51 @@
+//! One migration at a time. Two would lose nothing, but would mix each queue's order, or pass messages back and forth.
+//!
+//! The lock is an exclusive queue at the source, so it ends with its process however that ends.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use weirmq_wire::{Method, ReplyCode, Table};
+
+use super::Migration;
+use crate::shovel::link::{ASK, Closed, Link};
+
+pub(super) const LOCK_QUEUE: &str = "weirmq.migrate";
+/// A broker takes a moment to notice that the last run was killed.
+const TRIES: u32 = 10;
+const PAUSE: Duration = Duration::from_millis(200);
+
+/// The lock lasts as long as the connection that this returns.
+pub(super) async fn take(Migration { from, to, progress, .. }: &Migration<'_>, vhost: &str) -> Result<Link> {
+    let is_locked = |error: &anyhow::Error| Closed::with(error, ReplyCode::ResourceLocked);
+    let address = from.amqp.in_vhost(vhost);
+    let connected = address.connect(progress).await;
+    let mut link = connected.map_err(|error| error.context(format!("cannot connect to the source {address}")))?;
+    let (passive, durable, exclusive, auto_delete, no_wait) = (false, false, true, false, false);
+    let (queue, arguments) = (LOCK_QUEUE, Table::default());
+    let declaration = Method::QueueDeclare { queue, passive, durable, exclusive, auto_delete, no_wait, arguments };
+    for tried in 1..=TRIES {
+        match link.call(ASK, declaration).await {
+            Err(error) if is_locked(&error) && tried < TRIES => tokio::time::sleep(PAUSE).await,
+            Err(error) if is_locked(&error) => bail!("another weirmq migrate is running from this source"),
+            Err(error) if Closed::is_of_channel(&error) => {
+                progress.say(&format!("cannot make sure that no other migration is running: {error}"));
+                break;
+            }
+            Err(error) => return Err(error),
+            Ok(_) => break,
+        }
+    }
+    match to.amqp.in_vhost(vhost).connect(progress).await {
+        Ok(mut other) => {
+            if other.inspect(ASK, LOCK_QUEUE, Table::default()).await.is_err_and(|error| is_locked(&error)) {
+                bail!("the source and the target are the same broker, or a migration is running from the target");
+            }
+            other.close().await?;
+        }
+        // The target may not have the vhost yet.
+        Err(error) if Closed::with(&error, ReplyCode::NotAllowed) => {}
+        Err(error) => return Err(error.context(format!("cannot connect to the target {}", to.amqp))),
+    }
+    Ok(link)
+}

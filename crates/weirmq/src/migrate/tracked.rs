@@ -1,0 +1,225 @@
+//! One queue in a migration: whether its messages move now, and what has become of them.
+
+use std::fmt;
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::time::Instant;
+
+use super::pool::{Mover, Pool};
+use super::waits::delay_of;
+use super::{Migration, in_words};
+use crate::shovel::inventory::{Queue, Traits};
+use crate::shovel::link::Closed;
+use crate::shovel::source::Source;
+
+/// For how long one queue may move before the others are looked at again.
+const TURN: Duration = Duration::from_secs(2);
+const RETRY_INTERVAL: Duration = Duration::from_secs(2);
+/// Stuck messages that had to be given back are left alone for this long, since each try may cost an attempt.
+const COOLING: Duration = Duration::from_secs(600);
+const MAX_WAIT: Duration = Duration::from_secs(u32::MAX as u64);
+
+#[derive(Clone, PartialEq)]
+pub(super) enum State {
+    Empty,
+    Moving,
+    WithConsumers,
+    /// By then the last of its messages has left all wait queues, if no more come.
+    RunningOut(Instant),
+    /// The same, judged by the first message's own time to live.
+    FirstExpiring(Instant),
+    /// The reason goes away by itself.
+    Delayed(String),
+    Stuck(String),
+    Excluded,
+}
+
+impl State {
+    /// What a queue is left to, given who consumes from it on each side. Nothing means that it moves.
+    pub(super) fn reason_to_leave(
+        migration: &Migration<'_>,
+        queue: &Queue,
+        is_consumed: [bool; 2],
+        runs_out_at: Option<Instant>,
+    ) -> Option<Self> {
+        match (queue.reason_to_skip(), is_consumed) {
+            _ if migration.options.excludes(&queue.name) => Some(Self::Excluded),
+            (Some(reason), _) => Some(Self::Stuck(reason.to_owned())),
+            (None, [_, true]) => None,
+            (None, [true, false]) => Some(Self::WithConsumers),
+            _ => runs_out_at.filter(|_| !migration.options.moves_waiting(&queue.name)).map(Self::RunningOut),
+        }
+    }
+
+    /// Whether time or the clients will change it.
+    pub(super) fn is_pending(&self) -> bool {
+        !matches!(self, Self::Empty | Self::Stuck(_) | Self::Excluded)
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Empty | Self::Moving => f.write_str("not moved yet"),
+            Self::WithConsumers => f.write_str("left to its consumers, until it has one at the target"),
+            Self::RunningOut(end) => write!(f, "a wait queue, which runs out within {}", in_words(*end)),
+            Self::FirstExpiring(end) => write!(f, "a wait queue, whose first message leaves within {}", in_words(*end)),
+            Self::Delayed(reason) | Self::Stuck(reason) => f.write_str(reason),
+            Self::Excluded => f.write_str("left out by --exclude"),
+        }
+    }
+}
+
+/// When the messages that a wait queue has at `since` are through it, and through those that come `after`.
+pub(super) fn runs_out_at(queue: &Queue, since: Instant, after: Duration) -> Option<Instant> {
+    Some(since + delay_of(queue)?.saturating_add(after).min(MAX_WAIT))
+}
+
+pub(super) struct Tracked {
+    pub(super) queue: Queue,
+    /// Nothing, if the target was not seen to have it.
+    pub(super) at_target: Option<Traits>,
+    /// The longest that its dead letters wait in further queues.
+    pub(super) wait_after: Duration,
+    pub(super) state: State,
+    pub(super) moved: u64,
+    /// At the last visit.
+    pub(super) waiting: u64,
+    /// Stuck messages that it has taken. The source counts them as ready only a while after they are given back.
+    pub(super) held: u64,
+    pub(super) is_missing_at_target: bool,
+    pub(super) next_visit: Instant,
+    grew_at: Instant,
+    /// If so, it is a work queue with a time to live, and no wait queue.
+    has_had_consumers: bool,
+    /// Kept for as long as it holds stuck messages.
+    mover: Option<Mover>,
+}
+
+impl Tracked {
+    pub(super) fn new(queue: Queue) -> Self {
+        Self {
+            queue,
+            at_target: None,
+            wait_after: Duration::ZERO,
+            state: State::Moving,
+            moved: 0,
+            waiting: 0,
+            held: 0,
+            is_missing_at_target: false,
+            next_visit: Instant::now(),
+            grew_at: Instant::now(),
+            has_had_consumers: false,
+            mover: None,
+        }
+    }
+
+    /// Moves its messages for a turn, if they are to move.
+    pub(super) async fn visit(&mut self, migration: &Migration<'_>, vhost: &str, pool: &Pool) {
+        if let Some(state) = State::reason_to_leave(migration, &self.queue, [false, true], None) {
+            self.state = state;
+            return;
+        }
+        let before = std::mem::discriminant(&self.state);
+        self.state = match self.take_turn(migration, vhost, pool).await {
+            Ok(state) => state,
+            Err(error) if Closed::is_missing_queue(&error) => State::Empty,
+            Err(error) if Closed::is_refusal(&error) || migration.options.once => State::Stuck(format!("{error:#}")),
+            Err(error) => State::Delayed(format!("{error:#}")),
+        };
+        if matches!(self.state, State::Stuck(_) | State::Delayed(_)) {
+            self.next_visit = self.next_visit.max(Instant::now() + RETRY_INTERVAL);
+        }
+        let is_news = before != std::mem::discriminant(&self.state) && !self.is_missing_at_target;
+        if is_news && !matches!(self.state, State::Empty | State::Moving) {
+            migration.progress.report(format!("queue '{}' in vhost '{vhost}': {}", self.queue.name, self.state));
+        }
+    }
+
+    async fn take_turn(&mut self, migration: &Migration<'_>, vhost: &str, pool: &Pool) -> Result<State> {
+        let (is_resumed, mut mover) = match self.mover.take() {
+            Some(mover) => (true, mover),
+            None => (false, pool.take(migration, vhost).await?),
+        };
+        self.held = 0;
+        let outcome = async {
+            if is_resumed {
+                mover.pump.retry_stuck().await?;
+            } else if let Some(state) = self.look(migration, &mut mover).await? {
+                return Ok(state);
+            }
+            let end = Instant::now() + TURN;
+            let left = mover.pump.drain(|| migration.stop.is_asked() || Instant::now() >= end).await?;
+            self.waiting = left.messages;
+            anyhow::Ok(match left.obstacle {
+                Some(reason) if left.is_passing => State::Delayed(reason),
+                Some(reason) => State::Stuck(reason),
+                None if left.messages > 0 => State::Moving,
+                None => State::Empty,
+            })
+        };
+        let outcome = outcome.await;
+        let moved = mover.pump.take_moved();
+        self.moved += moved;
+        let state = match outcome? {
+            State::Moving if moved == 0 => {
+                State::Delayed("the source gives none, or the target has no room".to_owned())
+            }
+            state => state,
+        };
+        self.held = mover.pump.source.stuck() as u64;
+        if self.held == 0 {
+            pool.put_back(mover).await;
+        } else if pool.is_crowded() {
+            self.next_visit = Instant::now() + COOLING;
+            mover.pump.close().await?;
+        } else {
+            self.mover = Some(mover);
+        }
+        Ok(state)
+    }
+
+    /// Aims the mover at the queue, and finds any reason not to move its messages now.
+    async fn look(&mut self, migration: &Migration<'_>, mover: &mut Mover) -> Result<Option<State>> {
+        let (pump, traits) = (&mut mover.pump, self.queue.traits());
+        pump.aim(&self.queue.name, traits, self.at_target.unwrap_or(traits));
+        let backlog = pump.source.backlog().await?;
+        if backlog.ready > self.waiting {
+            self.grew_at = Instant::now();
+        }
+        self.waiting = backlog.ready + backlog.delayed;
+        self.has_had_consumers |= backlog.consumers > 0;
+        if self.waiting == 0 {
+            return Ok(Some(State::Empty));
+        }
+        let consumers = pump.target.consumers().await;
+        let is_consumed = [backlog.consumers > 0, consumers.as_ref().is_ok_and(|count| *count > 0)];
+        let end = runs_out_at(&self.queue, self.grew_at, self.wait_after).filter(|_| !self.has_had_consumers);
+        if let Some(state) = State::reason_to_leave(migration, &self.queue, is_consumed, end) {
+            return Ok(Some(state));
+        }
+        if let Err(refusal) = consumers {
+            // Once, so that a queue which the target will not make is reported in the end.
+            self.is_missing_at_target = refusal.contains("no queue") && !matches!(self.state, State::Stuck(_));
+            return Ok(Some(State::Stuck(refusal)));
+        }
+        let may_be_wait_queue = self.queue.text("dead-letter-exchange").is_some()
+            && !(is_consumed[1] || self.has_had_consumers || migration.options.moves_waiting(&self.queue.name));
+        Ok(match self.state {
+            _ if !may_be_wait_queue || backlog.is_paused => None,
+            State::FirstExpiring(end) if Instant::now() < end => Some(State::FirstExpiring(end)),
+            // The first message is looked at only if it could then be moved.
+            _ if !pump.target.check().await.is_ok_and(|vacancy| vacancy.messages != Some(0)) => None,
+            _ => {
+                pump.source.peek_expiration().await?.map(|ttl| State::FirstExpiring(Instant::now() + ttl.min(MAX_WAIT)))
+            }
+        })
+    }
+
+    /// Gives back what it holds.
+    pub(super) async fn release(&mut self) -> Result<()> {
+        let Some(mover) = self.mover.take() else { return Ok(()) };
+        mover.pump.close().await
+    }
+}
