@@ -1,4 +1,4 @@
-"""The Celery application of test_celery.py. Each attempt of a task leaves a line in the file LOG."""
+"""The Celery application of the tests. Each attempt of a task leaves a line in the file LOG."""
 
 import os
 import time
@@ -23,3 +23,9 @@ def attempt(self, failures):
     if self.request.retries < failures:
         raise self.retry(countdown=1)
     return self.request.retries
+
+
+@app.task(name="note", ignore_result=True)
+def note(name):
+    with open(os.environ["LOG"], "a") as log:
+        print(name, time.time(), file=log)
