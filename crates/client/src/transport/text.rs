@@ -44,21 +44,24 @@ fn mend(Frame { kind, channel, payload }: Frame<'_>, out: &mut Vec<u8>) -> Optio
 }
 
 fn mend_method(method: Method<'_>, channel: u16, out: &mut Vec<u8>) -> Option<()> {
-    let texts;
-    let mut method = method;
-    let (Method::BasicDeliver { exchange, routing_key, .. }
-    | Method::BasicGetOk { exchange, routing_key, .. }
-    | Method::BasicReturn { exchange, routing_key, .. }) = &mut method
-    else {
-        return None;
-    };
-    if is_text(exchange.0) && is_text(routing_key.0) {
+    let texts = route_of(&mut { method })?.map(|short| text(short.0));
+    if texts.iter().all(|text| matches!(text, Cow::Borrowed(_))) {
         return None;
     }
-    texts = [text(exchange.0), text(routing_key.0)];
-    [*exchange, *routing_key] = texts.each_ref().map(|text| Short(text));
-    method.write_frame(out, channel);
+    let mut mended = method;
+    route_of(&mut mended)?.into_iter().zip(&texts).for_each(|(short, text)| *short = Short(text));
+    mended.write_frame(out, channel);
     Some(())
+}
+
+/// The exchange and the routing key of a method that brings a message.
+fn route_of<'a, 'b>(method: &'b mut Method<'a>) -> Option<[&'b mut Short<'a>; 2]> {
+    match method {
+        Method::BasicDeliver { exchange, routing_key, .. }
+        | Method::BasicGetOk { exchange, routing_key, .. }
+        | Method::BasicReturn { exchange, routing_key, .. } => Some([exchange, routing_key]),
+        _ => None,
+    }
 }
 
 fn mend_header(header: ContentHeader<'_>, channel: u16, out: &mut Vec<u8>) -> Option<()> {

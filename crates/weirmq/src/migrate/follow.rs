@@ -141,7 +141,7 @@ impl<'a> Follower<'a> {
             scheduled += from.api.holding_exchanges(&vhost).await?.iter().map(|it| it.scheduled()).sum::<u64>();
         }
         // One that has been deleted is kept for the table, if anything of it has moved.
-        self.queues.retain(|place, tracked| listed.contains(place) || tracked.moved > 0);
+        self.queues.retain(|place, tracked| listed.contains(place) || tracked.moved() > 0);
         for (_, tracked) in self.queues.iter_mut().filter(|(place, _)| !listed.contains(*place)) {
             (tracked.state, tracked.queue.messages_dlx) = (State::Empty, 0);
             tracked.next_visit = Instant::now() + DEFINITIONS_INTERVAL;
@@ -157,14 +157,15 @@ impl<'a> Follower<'a> {
         let rest = PAUSE + REST_PER_QUEUE * self.queues.len() as u32 + REST_PER_VHOST * vhosts as u32;
         let is_due = |tracked: &Tracked| tracked.next_visit <= now || (visits_idle && tracked.held == 0);
         let due = self.queues.iter_mut().filter(|(_, tracked)| is_due(tracked) && !migration.stop.is_asked());
-        let visit = async |((vhost, _), tracked): (&Place, &mut Tracked)| {
-            let before = tracked.moved;
-            tracked.visit(migration, vhost, pool).await;
-            if tracked.moved == before {
-                tracked.next_visit = tracked.next_visit.max(Instant::now() + rest);
-            }
-        };
-        futures_util::stream::iter(due).for_each_concurrent(QUEUES_AT_ONCE, |queue| visit(queue)).await;
+        let visits =
+            futures_util::stream::iter(due).for_each_concurrent(QUEUES_AT_ONCE, |((vhost, _), tracked)| async move {
+                let before = tracked.moved();
+                tracked.visit(migration, vhost, pool).await;
+                if tracked.moved() == before {
+                    tracked.next_visit = tracked.next_visit.max(Instant::now() + rest);
+                }
+            });
+        visits.await;
     }
 
     /// What it is waiting for.

@@ -128,6 +128,10 @@ impl Migration<'_> {
             sleep(self.from.lag()).await;
             report = count().await;
         }
+        if report.as_ref().is_ok_and(|report| report.left == 0) {
+            // A message may have expired or fallen due into a queue that had been counted already.
+            report = count().await;
+        }
         let summary = self.progress.finish();
         let mut report = report.inspect_err(|_| output::note(&summary))?;
         let (left, clients) = (report.left, report.clients.take());

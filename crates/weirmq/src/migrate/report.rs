@@ -72,7 +72,7 @@ impl Report {
                 }
                 lines.extend((count > 0).then_some((queue.name.as_str(), (count, note))));
             }
-            for (name, _) in known.iter().filter(|(_, own)| own.moved > 0) {
+            for (name, _) in known.iter().filter(|(_, own)| own.moved() > 0) {
                 lines.entry(name).or_default();
             }
             // The verdict is about the source, and does not depend on these.
@@ -82,7 +82,7 @@ impl Report {
                 .map(|it| (it.name.as_str(), held_by(it) + it.messages_unacknowledged * u64::from(it.consumers > 0)))
                 .collect();
             report.rows.extend(lines.iter().map(|(name, (count, note))| {
-                let (moved, target) = (known.get(name).map_or(0, |own| own.moved), at_target.get(name));
+                let (moved, target) = (known.get(name).map_or(0, |own| own.moved()), at_target.get(name));
                 json!({"vhost": vhost, "name": name, "moved": moved, "source": count, "target": target, "note": note})
             }));
             for exchange in from.api.holding_exchanges(vhost).await? {

@@ -1,6 +1,8 @@
 //! One queue in a migration: whether its messages move now, and what has become of them.
 
+use std::cell::Cell;
 use std::fmt;
+use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -9,6 +11,7 @@ use tokio::time::Instant;
 use super::pool::{Mover, Pool};
 use super::waits::delay_of;
 use super::{Migration, in_words};
+use crate::shovel::amqp::CONSUMER_LINGERS;
 use crate::shovel::inventory::{Queue, Traits};
 use crate::shovel::link::Closed;
 use crate::shovel::source::Source;
@@ -83,7 +86,9 @@ pub(super) struct Tracked {
     /// The longest that its dead letters wait in further queues.
     pub(super) wait_after: Duration,
     pub(super) state: State,
-    pub(super) moved: u64,
+    /// Shared with its mover, so that it is right even if a turn is cut off.
+    moved: Rc<Cell<u64>>,
+    moved_at: Option<Instant>,
     /// At the last visit.
     pub(super) waiting: u64,
     /// Stuck messages that it has taken. The source counts them as ready only a while after they are given back.
@@ -104,7 +109,8 @@ impl Tracked {
             at_target: None,
             wait_after: Duration::ZERO,
             state: State::Moving,
-            moved: 0,
+            moved: Rc::default(),
+            moved_at: None,
             waiting: 0,
             held: 0,
             is_missing_at_target: false,
@@ -113,6 +119,10 @@ impl Tracked {
             has_had_consumers: false,
             mover: None,
         }
+    }
+
+    pub(super) fn moved(&self) -> u64 {
+        self.moved.get()
     }
 
     /// Moves its messages for a turn, if they are to move.
@@ -142,7 +152,8 @@ impl Tracked {
             Some(mover) => (true, mover),
             None => (false, pool.take(migration, vhost).await?),
         };
-        self.held = 0;
+        let before = self.moved();
+        (self.held, mover.pump.tally) = (0, self.moved.clone());
         let outcome = async {
             if is_resumed {
                 mover.pump.retry_stuck().await?;
@@ -155,19 +166,17 @@ impl Tracked {
             anyhow::Ok(match left.obstacle {
                 Some(reason) if left.is_passing => State::Delayed(reason),
                 Some(reason) => State::Stuck(reason),
+                None if left.messages > 0 && self.moved() == before && !migration.stop.is_asked() => {
+                    State::Delayed("the source gives none, or the target has no room".to_owned())
+                }
                 None if left.messages > 0 => State::Moving,
                 None => State::Empty,
             })
         };
-        let outcome = outcome.await;
-        let moved = mover.pump.take_moved();
-        self.moved += moved;
-        let state = match outcome? {
-            State::Moving if moved == 0 => {
-                State::Delayed("the source gives none, or the target has no room".to_owned())
-            }
-            state => state,
-        };
+        let state = outcome.await?;
+        if self.moved() > before {
+            self.moved_at = Some(Instant::now());
+        }
         self.held = mover.pump.source.stuck() as u64;
         if self.held == 0 {
             pool.put_back(mover).await;
@@ -189,7 +198,8 @@ impl Tracked {
             self.grew_at = Instant::now();
         }
         self.waiting = backlog.ready + backlog.delayed;
-        self.has_had_consumers |= backlog.consumers > 0;
+        let may_be_own = self.moved_at.is_some_and(|moved_at| moved_at.elapsed() < CONSUMER_LINGERS);
+        self.has_had_consumers |= backlog.consumers > 0 && !may_be_own;
         if self.waiting == 0 {
             return Ok(Some(State::Empty));
         }
@@ -197,7 +207,7 @@ impl Tracked {
         let is_consumed = [backlog.consumers > 0, consumers.as_ref().is_ok_and(|count| *count > 0)];
         let end = runs_out_at(&self.queue, self.grew_at, self.wait_after).filter(|_| !self.has_had_consumers);
         if let Some(state) = State::reason_to_leave(migration, &self.queue, is_consumed, end) {
-            return Ok(Some(state));
+            return Ok(Some(if state == State::WithConsumers && may_be_own { State::Moving } else { state }));
         }
         if let Err(refusal) = consumers {
             // Once, so that a queue which the target will not make is reported in the end.

@@ -18,6 +18,8 @@ use super::progress::Progress;
 use super::source::{BATCH_BYTES, Backlog, Demand, Item, MAX_STUCK, Source};
 use super::target::{Destination, Target};
 
+/// A quorum queue counts a cancelled consumer until its last acknowledgements have been replicated.
+pub(crate) const CONSUMER_LINGERS: Duration = Duration::from_secs(3);
 const IDLE_WAIT: Duration = Duration::from_millis(200);
 /// Once a batch has begun, it is sent after this much silence.
 const GAP: Duration = Duration::from_millis(1);

@@ -1,5 +1,7 @@
 //! The shovel's loop: ask what the target can take, take that, and remove from the source what the target confirmed.
 
+use std::cell::Cell;
+use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -10,7 +12,7 @@ use super::amqp::AmqpSource;
 use super::inventory::Traits;
 use super::link::Closed;
 use super::progress::Progress;
-use super::source::{Demand, Source};
+use super::source::{BATCH_BYTES, Demand, Source};
 use super::target::{Destination, Fault, Target};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -22,6 +24,8 @@ const MAX_HOLD: Duration = Duration::from_secs(600);
 const RIVAL_PATIENCE: Duration = Duration::from_secs(5);
 /// The first batch is one message, and each next one this many times larger, so that a refusal meets few.
 const GROWTH: u16 = 8;
+/// Larger messages are fetched, since a consumer's prefetch counts only their number.
+const MAX_FLOWING_BYTES: usize = 128 << 10;
 const FULL: &str = "the target's queue is full";
 
 /// What a drain has left at the source.
@@ -51,7 +55,8 @@ pub(crate) struct Pump<S> {
     pub(crate) target: Target,
     progress: Progress,
     batch: u16,
-    moved: u64,
+    /// Counts the messages that it moves.
+    pub(crate) tally: Rc<Cell<u64>>,
     pace: Pace,
     /// When the oldest stuck message was taken, and why the last is stuck.
     stuck: Option<(Instant, String)>,
@@ -62,6 +67,8 @@ pub(crate) struct Pump<S> {
 struct Pace {
     /// The size of the last batch that was asked for.
     window: u16,
+    /// The average size of its messages.
+    message_bytes: usize,
     has_no_limit: bool,
     is_full: bool,
     may_flow: bool,
@@ -94,12 +101,7 @@ impl Pump<AmqpSource> {
 
 impl<S: Source> Pump<S> {
     pub(super) fn new(source: S, target: Target, batch: u16, progress: Progress) -> Self {
-        Self { source, target, progress, batch, moved: 0, pace: Pace::default(), stuck: None }
-    }
-
-    /// How many messages it has moved since this was last asked.
-    pub(crate) fn take_moved(&mut self) -> u64 {
-        std::mem::take(&mut self.moved)
+        Self { source, target, progress, batch, tally: Rc::default(), pace: Pace::default(), stuck: None }
     }
 
     /// Moves messages as they come, until it is told to stop.
@@ -110,9 +112,9 @@ impl<S: Source> Pump<S> {
                 Step::Sent { is_whole_batch: true } => continue,
                 Step::Sent { .. } => {}
                 Step::Empty => self.rest().await,
-                Step::Blocked { reason, .. } => {
+                Step::Blocked { reason, may_clear } => {
                     self.progress.report(format!("messages stay at the source, because {reason}"));
-                    sleep(4 * POLL_INTERVAL).await;
+                    sleep(if may_clear { POLL_INTERVAL } else { RECONNECT_INTERVAL }).await;
                 }
             }
             if Instant::now() >= next_retry {
@@ -174,7 +176,7 @@ impl<S: Source> Pump<S> {
         if !self.source.has_more_on_its_way() {
             sleep(POLL_INTERVAL).await;
         }
-        self.pace.may_flow = true;
+        (self.pace.may_flow, self.pace.message_bytes) = (true, self.pace.message_bytes / 2);
     }
 
     /// Has the stuck messages sent again.
@@ -237,17 +239,22 @@ impl<S: Source> Pump<S> {
                 Err(refusal) => (room, reason) = (0, refusal),
             }
         }
-        let window = self.pace.window.saturating_mul(GROWTH).clamp(1, self.batch);
-        let demand = match room {
-            u32::MAX if self.pace.may_flow => Demand::Flow,
-            _ => Demand::AtMost(u32::from(window).min(room) as u16),
+        // What has been asked for has to be moved before a stop, and the source keeps it in memory meanwhile.
+        let fitting = (BATCH_BYTES / self.pace.message_bytes.max(1)).clamp(1, self.batch.into()) as u16;
+        let window = self.pace.window.saturating_mul(GROWTH).clamp(1, fitting);
+        // A consumer has up to two batches on their way when it is cancelled.
+        let is_roomy = room >= 4 * u32::from(self.batch) && self.pace.message_bytes <= MAX_FLOWING_BYTES;
+        let demand = match is_roomy && self.pace.may_flow {
+            true => Demand::Flow,
+            false => Demand::AtMost(u32::from(window).min(room) as u16),
         };
+        let stuck_before = self.source.stuck();
         Ok(match self.forward(demand).await? {
             0 if room == 0 => Step::Blocked { reason, may_clear },
             0 => Step::Empty,
             count => {
                 self.pace.window = window.min(count.try_into().unwrap_or(u16::MAX)).max(self.pace.window);
-                self.pace.may_flow |= self.pace.window == self.batch && self.pace.has_no_limit;
+                self.pace.may_flow |= self.pace.window >= fitting && self.source.stuck() == stuck_before;
                 Step::Sent { is_whole_batch: count >= window.into() }
             }
         })
@@ -260,6 +267,7 @@ impl<S: Source> Pump<S> {
             return Ok(0);
         }
         let messages: Vec<_> = batch.iter().map(|item| &item.message).collect();
+        self.pace.message_bytes = messages.iter().map(|message| message.bytes()).sum::<usize>() / messages.len();
         let fates = self.target.send(&messages, self.source.may_drop_returns()).await;
         let (count, mut moved, mut stuck) = (batch.len(), Vec::new(), Vec::new());
         for (item, fate) in batch.into_iter().zip(fates) {
@@ -274,7 +282,7 @@ impl<S: Source> Pump<S> {
             (self.pace.has_no_limit, self.pace.may_flow) = (false, false);
             stuck.push(item);
         }
-        self.moved += moved.len() as u64;
+        self.tally.update(|count| count + moved.len() as u64);
         self.progress.advance(moved.len() as u64);
         self.source.settle(moved, stuck).await.map(|()| count)
     }

@@ -1,10 +1,11 @@
 //! `--all-queues`: empties each queue of a vhost into the target's queue of the same name.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use anyhow::{Context, Result};
+use tokio::time::{Instant, sleep};
 
-use super::amqp::AmqpSource;
+use super::amqp::{AmqpSource, CONSUMER_LINGERS};
 use super::inventory::{Inventory, Queue};
 use super::link::Closed;
 use super::progress::{Progress, messages};
@@ -22,24 +23,23 @@ pub(super) struct Vhost<'a> {
 impl Vhost<'_> {
     /// Names what it has left in the vhost, and returns how many messages those are.
     pub(super) async fn drain(&self, pump: &mut Pump<AmqpSource>) -> Result<u64> {
-        let mut queues = self.list().await?;
-        queues.retain(|queue| {
-            let reason = queue.reason_to_skip();
-            reason.inspect(|reason| self.progress.say(&format!("skipping queue '{}': {reason}", queue.name))).is_none()
-        });
-        // A message can expire into a queue that has been emptied already, so passes go on until one moves nothing.
-        let mut lefts = BTreeMap::<&str, Left>::new();
-        loop {
-            let before_pass = self.progress.moved();
+        let (mut lefts, mut skipped) = (BTreeMap::<String, Left>::new(), HashSet::new());
+        let (mut holding, mut quiet_passes) = (Vec::new(), 0);
+        // A message can expire or fall due into a queue that has just been found empty, even while nothing moves.
+        while quiet_passes < 2 && !self.stop.is_asked() {
+            let (before_pass, queues) = (self.progress.moved(), self.list().await?);
+            holding = self.inventory.holding_exchanges(self.name).await?;
             for queue in queues.iter().take_while(|_| !self.stop.is_asked()) {
-                // Another try would only spend its messages' attempts.
-                if lefts.get(queue.name.as_str()).is_none_or(|left| left.messages == 0 || left.is_passing) {
-                    lefts.insert(&queue.name, self.drain_queue(pump, queue).await?);
+                if let Some(reason) = queue.reason_to_skip() {
+                    if skipped.insert(queue.name.clone()) {
+                        self.progress.say(&format!("skipping queue '{}': {reason}", queue.name));
+                    }
+                } else if lefts.get(&queue.name).is_none_or(|left| left.messages == 0 || left.is_passing) {
+                    // Where a message is stuck, another try would only spend its attempts.
+                    lefts.insert(queue.name.clone(), self.drain_queue(pump, queue).await?);
                 }
             }
-            if self.progress.moved() == before_pass {
-                break;
-            }
+            quiet_passes = if self.progress.moved() == before_pass { quiet_passes + 1 } else { 0 };
         }
         let mut total = 0;
         let mut name = |count, place: String, reason: &str| {
@@ -51,13 +51,14 @@ impl Vhost<'_> {
         for (queue, left) in lefts {
             name(left.messages, format!("queue '{queue}'"), left.obstacle.as_deref().unwrap_or("the shovel stopped"));
         }
+        let gone_at = Instant::now() + CONSUMER_LINGERS;
         for queue in self.list().await?.iter().filter(|queue| queue.reason_to_skip().is_none()) {
             // RabbitMQ's count may still be of what the shovel held, so it is believed only beside a consumer.
-            if queue.messages_unacknowledged > 0 && self.has_consumers(pump, queue).await? {
+            if queue.messages_unacknowledged > 0 && self.has_consumers(pump, queue, gone_at).await? {
                 name(queue.messages_unacknowledged, format!("queue '{}'", queue.name), "its consumers hold them");
             }
         }
-        for exchange in self.inventory.holding_exchanges(self.name).await? {
+        for exchange in holding {
             name(exchange.scheduled(), format!("exchange '{}'", exchange.name()), "they are scheduled for later");
         }
         Ok(total)
@@ -67,17 +68,25 @@ impl Vhost<'_> {
         self.inventory.queues(self.name).await.context("cannot list the source's queues (see --from-api)")
     }
 
-    async fn has_consumers(&self, pump: &mut Pump<AmqpSource>, queue: &Queue) -> Result<bool> {
+    /// The shovel's own have gone by `gone_at`.
+    async fn has_consumers(&self, pump: &mut Pump<AmqpSource>, queue: &Queue, gone_at: Instant) -> Result<bool> {
         pump.aim(&queue.name, queue.traits(), queue.traits());
-        match pump.source.backlog().await {
-            Err(error) if Closed::is_missing_queue(&error) => Ok(false),
-            backlog => Ok(backlog?.consumers > 0),
+        loop {
+            let consumers = match pump.source.backlog().await {
+                Err(error) if Closed::is_missing_queue(&error) => 0,
+                backlog => backlog?.consumers,
+            };
+            if consumers == 0 || Instant::now() >= gone_at {
+                return Ok(consumers > 0);
+            }
+            sleep(CONSUMER_LINGERS / 20).await;
         }
     }
 
     async fn drain_queue(&self, pump: &mut Pump<AmqpSource>, queue: &Queue) -> Result<Left> {
         // The target's queue is taken to be a copy of the source's.
         pump.aim(&queue.name, queue.traits(), queue.traits());
+        let before = self.progress.moved();
         let left = loop {
             let drained = async {
                 let backlog = pump.source.backlog().await?;
@@ -96,7 +105,7 @@ impl Vhost<'_> {
                 Err(error) => pump.recover(error, true).await?,
             }
         };
-        if let moved @ 1.. = pump.take_moved() {
+        if let moved @ 1.. = self.progress.moved() - before {
             self.progress.say(&format!("queue '{}': moved {}", queue.name, messages(moved)));
         }
         Ok(left)

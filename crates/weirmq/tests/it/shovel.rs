@@ -1,6 +1,7 @@
 //! `weirmq shovel` between AMQP brokers. Its tests with Redis are in `interop/`.
 
 use std::collections::BTreeSet;
+use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
@@ -236,4 +237,31 @@ async fn an_interrupted_shovel_gives_nothing_back_and_repeats_nothing() {
     kill_process(Pid::from_child(&shovel), Signal::INT).unwrap();
     assert!(shovel.wait().unwrap().success());
     assert_eq!([target.bodies("q"), source.bodies("q")].concat(), Vec::from_iter((0..900).map(|n| n.to_string())));
+}
+
+#[test]
+fn an_alarm_at_the_target_is_waited_out_without_taking_anything() {
+    let (source, mut target) = pair(&[("q", json!({}))]);
+    source.publish("q", "kept", json!({}));
+    std::fs::write(target.path("weirmq.conf"), "disk_free_limit.absolute = 1000000GB").unwrap();
+    target.crash();
+    eventually(|| (target.get("/nodes")[0]["disk_free_alarm"] == true).then_some(()));
+    let words = between(&source, &target, "--from-queue q --to-queue q --until-empty");
+    let mut shovel = weirmq().args(words.split(' ')).stderr(Stdio::piped()).spawn().unwrap();
+    let mut errors = BufReader::new(shovel.stderr.take().unwrap()).lines();
+    let line = errors.next().unwrap().unwrap();
+    kill_process(Pid::from_child(&shovel), Signal::TERM).unwrap();
+    assert!(!shovel.wait().unwrap().success() && line.contains("has stopped taking messages"), "{line}");
+    assert_eq!((deliveries(&source, "q"), source.count("q")), (0, 1));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_auto_delete_queue_is_emptied_before_its_consumer_leaves() {
+    let (source, target) = (Server::start(), Server::start());
+    source.must("PUT", "/queues/%2F/q", json!({"auto_delete": true}));
+    target.declare("q", json!({}));
+    fill(&source.channel().await, ("", "q"), 3000, 1).await;
+    let (succeeded, _, errors) =
+        source.run(&between(&source, &target, "--from-queue q --to-queue q --until-empty"), "");
+    assert_eq!((succeeded, target.count("q")), (true, 3000), "{errors}");
 }
