@@ -116,6 +116,10 @@ impl MemoryBudget {
         self.fits(self.limit_bytes / 2)
     }
 
+    pub(crate) fn is_waiting(&self, holder: Holder) -> bool {
+        self.wanted.contains_key(&holder)
+    }
+
     fn share_of(&self, holder: Holder) -> usize {
         self.shares.get(&holder).map_or(0, |share| share.bytes)
     }

@@ -60,9 +60,12 @@ impl Connection {
         context.memory.unpin(waiter);
         // What was set aside for a command lasts through its other waits, unless those may be long.
         let may_wait_long = matches!(self.parked, Some(Wait::Output | Wait::Alarm));
-        // Whoever is in the way of its input may in turn be waiting for that memory.
-        if self.parked.is_none() || may_wait_long || self.link.input_share.is_waiting() {
-            context.release_share(Holder::Step(waiter, Direction::Out));
+        // Whoever is in the way of its input may in turn be waiting for that memory. Its place in line stays, since
+        // a publish that an alarm had held can wait for output in front of the command that waits for input.
+        let step = Holder::Step(waiter, Direction::Out);
+        let waits_for_input = self.link.input_share.is_waiting() && !context.budget.is_waiting(step);
+        if self.parked.is_none() || may_wait_long || waits_for_input {
+            context.release_share(step);
         }
         if !intake.has_commands() || may_wait_long {
             hub.keys.release(waiter);
