@@ -80,7 +80,7 @@ impl Link {
     #[inline]
     pub(super) fn signal(&mut self, context: &mut Context) {
         self.charge_output(context);
-        if !self.is_signalled && !(self.outbox.is_empty() && self.listed.is_empty()) {
+        if !self.is_signalled && (!self.outbox.is_empty() || !self.listed.is_empty()) {
             self.is_signalled = true;
             context.woken.push(self.id);
         }
