@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 
+use crate::activity::Activity;
 use crate::agenda::{Agenda, Task};
 use crate::budget::{Direction, Holder, MemoryBudget};
 use crate::counts::Lateness;
@@ -51,6 +52,7 @@ pub(crate) struct Context {
     pub(crate) woken_requests: Vec<RequestId>,
     pub(crate) random: fastrand::Rng,
     pub(crate) lateness: Lateness,
+    pub(crate) activity: Activity,
     /// Why publishers are blocked, if they are.
     pub(crate) alarm: Option<String>,
     /// The core has no clock, so it measures its work in steps.
@@ -65,6 +67,7 @@ impl Context {
     pub(crate) fn new(options: Options, limits: Limits) -> Self {
         Self {
             now: Now::default(),
+            activity: Activity::default(),
             agenda: Agenda::default(),
             journal: Journal::default(),
             changes: Changes::default(),

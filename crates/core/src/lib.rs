@@ -7,6 +7,7 @@
 #![cfg_attr(not(test), deny(clippy::expect_used, clippy::unwrap_used, clippy::panic, clippy::unreachable))]
 
 mod access;
+mod activity;
 mod agenda;
 mod broker;
 mod budget;
@@ -34,6 +35,7 @@ mod time;
 mod wait;
 
 pub use access::{Actor, Named, Patterns, Permissions, Right, User, Vhost, VhostSpec};
+pub use activity::Activity;
 pub use agenda::Wake;
 pub use broker::{Broker, Progress, Recovering};
 pub use budget::Direction;

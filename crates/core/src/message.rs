@@ -149,6 +149,12 @@ impl Message {
         Properties::decode(self.encoded_properties()).unwrap_or_default()
     }
 
+    /// Its `timestamp` property.
+    #[inline]
+    pub(crate) fn timestamp(&self) -> Option<u64> {
+        Properties::timestamp_of(self.encoded_properties())
+    }
+
     /// The headers, empty if there are none.
     #[inline]
     pub fn headers(&self) -> Table<'_> {

@@ -10,7 +10,6 @@ use crate::passwords::Passwords;
 pub(crate) struct Node {
     pub(crate) config: Config,
     pub(crate) limits: Limits,
-    #[allow(dead_code, reason = "the HTTP side reads these")]
     pub(crate) extras: Extras,
     pub(crate) engine: Arc<Engine>,
     pub(crate) passwords: Passwords,

@@ -65,4 +65,21 @@ impl<'a> Properties<'a> {
         }
         reader.read().ok().map(Table)
     }
+
+    /// The same for its timestamp.
+    #[doc(hidden)]
+    #[inline]
+    pub fn timestamp_of(accepted: &'a [u8]) -> Option<u64> {
+        let mut reader = Reader::new(accepted);
+        let present: u16 = reader.read().ok().filter(|present| present & 1 << 6 != 0)?;
+        for bit in (7..16).rev().filter(|bit| present & 1 << bit != 0) {
+            match bit {
+                13 => reader.read::<&[u8]>().map(drop),
+                11 | 12 => reader.read::<u8>().map(drop),
+                _ => reader.read::<Short<'_>>().map(drop),
+            }
+            .ok()?;
+        }
+        reader.read().ok()
+    }
 }

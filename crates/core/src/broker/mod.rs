@@ -113,6 +113,18 @@ impl Broker {
         Some((connection, channel, consumer, self.hub.queue(consumer.queue)?.is_active(id)))
     }
 
+    /// Whether a consumer that the queue delivers to would take a message now.
+    #[doc(hidden)]
+    pub fn has_free_consumer(&self, queue: &Queue) -> bool {
+        if !queue.has_single_active_consumer() {
+            return queue.has_consumer_in_line();
+        }
+        queue
+            .active_consumer()
+            .and_then(|id| self.consumer(id))
+            .is_some_and(|(_, _, consumer, _)| consumer.is_in_line())
+    }
+
     /// A socket has been accepted. Its bytes go to the [`Intake`].
     pub fn connect(&mut self, peer: Peer) -> (ConnectionId, Intake) {
         self.next_connection += 1;

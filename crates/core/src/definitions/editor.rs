@@ -157,6 +157,7 @@ impl Editor<'_> {
 
     fn remove_queue(&mut self, id: QueueId, sweep: &mut Sweep) -> Option<()> {
         let queue = self.queues.remove(id, self.context)?;
+        self.context.activity.queues_deleted += u64::from(self.mode == Mode::Command);
         let spec = queue.spec();
         if *queue.controls() != Controls::default() {
             self.context.changes.delete(&StateKey::Controls(id));

@@ -112,6 +112,7 @@ impl Hub {
                 counts.unroutable += u64::from(!asked.mandatory);
             }
         }
+        self.context.activity.note_published(message.body().len());
         self.context.memory.add_published(message.footprint());
         self.sender().apply(route, message)
     }

@@ -19,6 +19,7 @@ pub(crate) use self::messages::{Asked, Target};
 pub use self::queues::Conditions;
 pub use self::scheduled::ScheduledName;
 use crate::access::{Access, User, Vhost, Visitors};
+use crate::activity::Activity;
 use crate::budget::{Direction, Holder};
 use crate::context::{Context, SLICE_STEPS};
 use crate::counts::Lateness;
@@ -152,6 +153,18 @@ impl Hub {
     /// How late timers have fired.
     pub fn lateness(&self) -> &Lateness {
         &self.context.lateness
+    }
+
+    /// What has happened since the start.
+    #[doc(hidden)]
+    pub fn activity(&self) -> &Activity {
+        &self.context.activity
+    }
+
+    /// The memory of the messages that wait in queues and schedules, and that of all which is on its way in or out.
+    #[doc(hidden)]
+    pub fn message_bytes(&self) -> (usize, usize) {
+        (self.context.memory.total_bytes(), self.context.budget.used_bytes())
     }
 
     /// The users, by name.

@@ -78,6 +78,8 @@ impl Hub {
                 vhost.authorize(actor, Right::Write, Subject::Exchange, exchange)?;
             }
         }
+        self.context.activity.queues_declared += 1;
+        self.context.activity.queues_created += u64::from(known.is_none());
         let id = known.unwrap_or_else(|| QueueId(self.new_id()));
         if known.is_none() {
             self.change(Change::Queue(id, Some(spec)));

@@ -11,6 +11,9 @@ use crate::time::Timestamp;
 /// Marks a retry's timer, whose note is the attempt. The note of an expiry's is the size of the body.
 const RETRY_NOTE: u32 = 1 << 31;
 
+/// Stands for a message without a timestamp.
+const NO_TIMESTAMP: u32 = u32::MAX;
+
 /// What a lane's timer is for.
 pub(super) enum TimerKind {
     Expiry { bytes: u32 },
@@ -41,12 +44,25 @@ pub(super) struct Summary {
     pub(super) enqueued: Timestamp,
     pub(super) bytes: u32,
     ttl_ms: Option<u64>,
+    /// Its `timestamp` property, in room that would be padding. Zero if that is not known, as after a restart.
+    #[serde(skip)]
+    timestamp_s: u32,
 }
 
 impl Summary {
     #[inline]
     pub(super) fn new(sequence: u64, Entry { enqueued, message }: Entry<'_>) -> Self {
-        Self { sequence, enqueued, bytes: message.body().len() as u32, ttl_ms: message.ttl_ms() }
+        let timestamp_s = message.timestamp().map_or(NO_TIMESTAMP, |given| given.try_into().unwrap_or(0));
+        Self { sequence, enqueued, bytes: message.body().len() as u32, ttl_ms: message.ttl_ms(), timestamp_s }
+    }
+
+    /// Its `timestamp` property. The time at which it entered the queue stands in for one that is not known.
+    pub(super) fn timestamp(&self) -> Option<u64> {
+        match self.timestamp_s {
+            NO_TIMESTAMP => None,
+            0 => Some(self.enqueued.0 / 1000),
+            given => Some(given.into()),
+        }
     }
 
     /// The shorter time to live wins.
@@ -86,5 +102,26 @@ impl DeadlineBound {
         }
         *self = Self { latest: deadline, set_by: sequence, latest_since: Timestamp(0) };
         false
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use weirmq_wire::Properties;
+
+    use super::*;
+    use crate::message::Parts;
+
+    #[test]
+    fn a_summary_keeps_a_timestamp_until_it_is_stored_and_then_gives_the_time_of_arrival() {
+        let summary = |timestamp| {
+            let properties = Properties { timestamp, priority: Some(1), ..Properties::default() };
+            let message = &Parts { properties, ..Parts::default() }.assemble();
+            Summary::new(0, Entry { enqueued: Timestamp(9000), message })
+        };
+        let given = [Some(7), None, Some(u64::MAX)];
+        assert_eq!(given.map(|timestamp| summary(timestamp).timestamp()), [Some(7), None, Some(9)]);
+        let stored: Summary = postcard::from_bytes(&postcard::to_stdvec(&summary(Some(7))).unwrap()).unwrap();
+        assert_eq!(stored.timestamp(), Some(9));
     }
 }

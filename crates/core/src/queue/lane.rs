@@ -422,6 +422,20 @@ impl Lane {
         self.head.filter(|_| self.waiting() > 0).map(|head| head.enqueued)
     }
 
+    /// The `timestamp` property of its first message. Unless that is at hand, that of its first waiting one.
+    pub(super) fn head_timestamp(&self) -> Option<u64> {
+        let first = self.live.first().filter(|first| !self.dead.contains(*first));
+        match first.and_then(|first| self.get(first)) {
+            Some(entry) => entry.message.timestamp(),
+            None => self.head.filter(|_| self.waiting() > 0)?.timestamp(),
+        }
+    }
+
+    /// How many of its messages survive a restart.
+    pub(super) fn persistent(&self) -> u64 {
+        if self.durable { self.live.len() - self.transient.len() } else { 0 }
+    }
+
     /// The earlier of the head's deadline and the first timer, if that has come.
     #[inline]
     pub(super) fn due(&mut self, ttl_ms: Option<u64>, context: &mut Context) -> Result<Option<(Timestamp, Due)>, Wait> {

@@ -116,6 +116,30 @@ impl Queue {
         self.backlog.lanes().iter().filter_map(Lane::oldest).min()
     }
 
+    /// The `timestamp` property of its first message, or the earliest among those of its priorities.
+    #[doc(hidden)]
+    pub fn head_timestamp(&self) -> Option<u64> {
+        self.backlog.lanes().iter().filter_map(Lane::head_timestamp).min()
+    }
+
+    /// How many of its messages survive a restart.
+    #[doc(hidden)]
+    pub fn persistent_count(&self) -> u64 {
+        self.backlog.sum(Lane::persistent)
+    }
+
+    /// About what it takes in memory. A message that it shares with other queues counts in each.
+    #[doc(hidden)]
+    pub fn memory_bytes(&self) -> usize {
+        let lanes = self.backlog.lanes().iter().map(Lane::held_bytes);
+        size_of::<Self>() + lanes.map(|(fresh, cold)| size_of::<Lane>() + fresh + cold).sum::<usize>()
+    }
+
+    /// Whether one of its consumers had credit when last asked.
+    pub(crate) fn has_consumer_in_line(&self) -> bool {
+        self.consumers.line().next().is_some()
+    }
+
     /// Whether its waiting messages leave by themselves in time.
     pub fn is_expiring(&self) -> bool {
         self.settings.ttl_ms.is_some() || self.backlog.lanes().iter().any(Lane::is_head_expiring)

@@ -183,7 +183,8 @@ impl Connection {
         let mut earliest = None;
         self.replying.retain(|number| {
             let Some(channel) = self.channels.get_mut(number) else { return false };
-            channel.replies.flush(hub.context.journal.synced(), *number, &mut self.link.outbox);
+            hub.context.activity.confirms_sent +=
+                channel.replies.flush(hub.context.journal.synced(), *number, &mut self.link.outbox);
             earliest = earliest.into_iter().chain(channel.replies.awaited()).min();
             !channel.replies.is_empty()
         });

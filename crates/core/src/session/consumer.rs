@@ -60,6 +60,10 @@ impl Consumer {
         }
     }
 
+    pub(crate) fn is_in_line(&self) -> bool {
+        self.standing == Standing::InLine
+    }
+
     #[inline]
     pub(super) fn is_subscribed(&self) -> bool {
         !matches!(self.standing, Standing::Cancelled | Standing::Getter)

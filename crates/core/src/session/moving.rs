@@ -82,6 +82,7 @@ impl Publisher {
         sides.deliveries.counts.published += 1;
         if let Mode::Confirm(tag) = &mut self.mode {
             *tag += 1;
+            hub.context.activity.confirms_asked += 1;
             sides.replies.confirm(after, *tag, has_space);
             sides.deliveries.counts.confirmed += 1;
         }

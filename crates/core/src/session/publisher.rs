@@ -105,6 +105,7 @@ impl Publisher {
         if let Mode::Confirm(tag) = &mut self.mode {
             *tag += 1;
             let after = if outcome.journaled { hub.await_sync() } else { BatchIndex::default() };
+            hub.context.activity.confirms_asked += 1;
             sides.replies.confirm(after, *tag, !outcome.refused);
             sides.deliveries.counts.confirmed += 1;
         }

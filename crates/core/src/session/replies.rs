@@ -77,14 +77,16 @@ impl Replies {
         self.methods += 1;
     }
 
-    /// Sends what no longer has to wait.
-    pub(super) fn flush(&mut self, synced: BatchIndex, channel: u16, outbox: &mut Outbox) {
+    /// Sends what no longer has to wait. Returns how many publishes that has acknowledged.
+    pub(super) fn flush(&mut self, synced: BatchIndex, channel: u16, outbox: &mut Outbox) -> u64 {
+        let mut acknowledged = 0;
         while let Some((_, reply)) = self.waiting.pop_front_if(|(after, _)| *after <= synced) {
             match (reply, self.waiting.front_mut()) {
                 (Reply::Ack { count, .. }, Some((after, Reply::Ack { count: more, .. }))) if *after <= synced => {
                     *more += count
                 }
                 (Reply::Ack { tag, count }, _) => {
+                    acknowledged += count;
                     outbox.method(channel, Method::BasicAck { delivery_tag: tag, multiple: count > 1 })
                 }
                 (Reply::Nack(tag), _) => {
@@ -97,6 +99,7 @@ impl Replies {
                 }
             }
         }
+        acknowledged
     }
 }
 

@@ -40,6 +40,10 @@ impl Memory {
         self.fresh_bytes.min(self.admitted_bytes)
     }
 
+    pub(crate) fn total_bytes(&self) -> usize {
+        self.fresh_bytes() + self.cold_bytes + self.near_bytes
+    }
+
     /// Counts `bytes` more, of which `shared_bytes` are already held by another queue.
     #[inline]
     pub(crate) fn add_fresh(&mut self, bytes: usize, shared_bytes: usize) {

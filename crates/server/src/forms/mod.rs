@@ -83,7 +83,13 @@ pub(crate) fn check_name(subject: &str, name: &str) -> Result<(), Error> {
     }
 }
 
+/// A negative limit is none, yet is shown as it was given, or tools that compare would set it again for ever.
+/// Its bits make a number that no count reaches.
+fn stored_limit(given: i64) -> u64 {
+    given.cast_unsigned()
+}
+
 /// The limits that are set, by name.
 fn show_limits<const N: usize>(limits: [(&str, Option<u64>); N]) -> Map<String, Value> {
-    limits.into_iter().filter_map(|(name, limit)| Some((name.to_owned(), limit?.into()))).collect()
+    limits.into_iter().filter_map(|(name, limit)| Some((name.to_owned(), limit?.cast_signed().into()))).collect()
 }

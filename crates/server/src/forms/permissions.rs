@@ -91,15 +91,19 @@ fn find(hub: &Hub, vhost: &str, user: &str) -> Result<VhostId, Error> {
 }
 
 impl Body {
+    fn patterns(&self) -> Patterns {
+        Patterns { configure: self.configure.clone(), write: self.write.clone(), read: self.read.clone() }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        Ok(self.patterns().check()?)
+    }
+
     /// Returns whether the permission is new.
     pub(crate) fn apply(&self, hub: &mut Hub, vhost: &str, user: &str) -> Result<bool, Error> {
         let id = find(hub, vhost, user)?;
         let is_new = hub.vhost(id)?.permissions().of(user).is_none();
-        hub.set_permission(
-            id,
-            user,
-            Some(Patterns { configure: self.configure.clone(), write: self.write.clone(), read: self.read.clone() }),
-        )?;
+        hub.set_permission(id, user, Some(self.patterns()))?;
         Ok(is_new)
     }
 }

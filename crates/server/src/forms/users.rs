@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use weirmq_core::{Hub, User};
 
-use super::{Error, Listed, check_name, json, show_limits};
+use super::{Error, Listed, check_name, json, show_limits, stored_limit};
 use crate::passwords;
 use crate::walk::{Walk, after, keys};
 
@@ -76,19 +76,19 @@ impl Body {
         if self.limits.is_object() {
             let limits = BTreeMap::<String, i64>::deserialize(&self.limits)
                 .map_err(|error| Error::invalid(format!("limits: {error}")))?;
-            limits.iter().try_for_each(|(limit, value)| set_limit(&mut user, limit, *value))?;
+            limits.iter().try_for_each(|(limit, value)| set_limit(&mut user, limit, Some(*value)))?;
         }
         hub.set_user(name, Some(user));
         Ok(is_new)
     }
 }
 
-/// A negative value lifts the limit.
-pub(crate) fn set_limit(user: &mut User, name: &str, value: i64) -> Result<(), Error> {
+/// `None` removes the limit.
+pub(crate) fn set_limit(user: &mut User, name: &str, value: Option<i64>) -> Result<(), Error> {
     *match name {
         "max-connections" => &mut user.max_connections,
         "max-channels" => &mut user.max_channels,
         _ => return Err(Error::invalid(format!("a user's limit is max-connections or max-channels, got {name:?}"))),
-    } = value.try_into().ok();
+    } = value.map(stored_limit);
     Ok(())
 }

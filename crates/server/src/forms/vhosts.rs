@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use weirmq_core::{Hub, QueueType, Vhost, VhostSpec};
 
 use super::json::{self, merged};
-use super::{Error, check_name, show_limits};
+use super::{Error, check_name, show_limits, stored_limit};
 
 pub(crate) fn define(spec: &VhostSpec, default: QueueType) -> Value {
     let metadata = json!({
@@ -54,12 +54,38 @@ pub(crate) fn limits_of(vhost: &Vhost) -> Option<Value> {
 
 /// A negative value lifts the limit.
 pub(crate) fn set_limit(hub: &mut Hub, vhost: &str, name: &str, value: i64) -> Result<(), Error> {
+    change_limits(hub, vhost, |spec| limit_in(spec, name).map(|limit| *limit = Some(stored_limit(value))))
+}
+
+pub(crate) fn remove_limit(hub: &mut Hub, vhost: &str, name: &str) -> Result<(), Error> {
+    change_limits(hub, vhost, |spec| limit_in(spec, name).map(|limit| *limit = None))
+}
+
+/// Leaves the vhost with these limits and no other.
+pub(crate) fn replace_limits(hub: &mut Hub, vhost: &str, limits: &[(String, i64)]) -> Result<(), Error> {
+    change_limits(hub, vhost, |spec| {
+        (spec.max_connections, spec.max_queues) = (None, None);
+        limits
+            .iter()
+            .try_for_each(|(name, value)| limit_in(spec, name).map(|limit| *limit = Some(stored_limit(*value))))
+    })
+}
+
+fn change_limits(
+    hub: &mut Hub,
+    vhost: &str,
+    change: impl FnOnce(&mut VhostSpec) -> Result<(), Error>,
+) -> Result<(), Error> {
     let mut spec = hub.vhost_named(vhost)?.spec().clone();
-    *match name {
+    change(&mut spec)?;
+    hub.put_vhost(spec);
+    Ok(())
+}
+
+fn limit_in<'a>(spec: &'a mut VhostSpec, name: &str) -> Result<&'a mut Option<u64>, Error> {
+    Ok(match name {
         "max-connections" => &mut spec.max_connections,
         "max-queues" => &mut spec.max_queues,
         _ => return Err(Error::invalid(format!("a vhost's limit is max-connections or max-queues, got {name:?}"))),
-    } = value.try_into().ok();
-    hub.put_vhost(spec);
-    Ok(())
+    })
 }

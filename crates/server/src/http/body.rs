@@ -1,8 +1,10 @@
 //! Reading a request's body, within a share of memory and a time.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
+use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use futures_util::StreamExt;
 use tokio::time::{Instant, timeout_at};
@@ -16,6 +18,17 @@ use weirmq_core::Direction;
 const TIMEOUT: Duration = Duration::from_secs(120);
 /// A body is held as it came, as it is parsed, and as what is made of that.
 const COPIES: usize = 3;
+
+/// Reads a short body before its route is known. An answer to a request whose body is still on its way ends the
+/// connection, and a client that reuses connections would lose its next request.
+pub(super) async fn read_ahead(State(app): State<Arc<App>>, request: Request) -> Result<Request, Problem> {
+    const SHORT_BYTES: usize = FREE_BYTES / COPIES;
+    if !request.body().size_hint().exact().is_some_and(|bytes| (1..=SHORT_BYTES as u64).contains(&bytes)) {
+        return Ok(request);
+    }
+    let (parts, body) = request.into_parts();
+    Ok(Request::from_parts(parts, read(&app, body, SHORT_BYTES).await?.0.into()))
+}
 
 pub(super) async fn read(app: &App, body: Body, limit_bytes: usize) -> Result<(Vec<u8>, Share), Problem> {
     let too_large = || {

@@ -10,18 +10,18 @@ use axum::extract::{FromRequest, FromRequestParts, Query, RawPathParams, Request
 use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Response};
 use parking_lot::Mutex;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use weirmq_core::{
     Actor, Broker, CommandError, ConnectionId, ExchangeId, Hub, QueueId, RequestId, User, Vhost, VhostId,
 };
 
 use super::share::Share;
-use super::{App, Problem, body, login};
+use super::{App, NODE, Problem, body, login};
 use crate::forms::parse;
 use crate::walk;
 
 /// For a body that carries no message and no definitions.
-const SMALL_BODY_BYTES: usize = 1 << 20;
+pub(super) const SMALL_BODY_BYTES: usize = 1 << 20;
 /// How long a command may wait for the disk or for the end of an alarm.
 const STALL_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -53,7 +53,7 @@ pub(super) struct Call {
     pub(super) headers: HeaderMap,
     pub(super) query: BTreeMap<String, String>,
     path: BTreeMap<String, String>,
-    /// Read only once the handler has checked the user's rights.
+    /// Unless it is short, it is read only once the handler has checked the user's rights.
     body: Mutex<Body>,
     /// Covers the body and what is made of it.
     body_share: Mutex<Share>,
@@ -124,11 +124,28 @@ impl Call {
     /// Refuses any other query parameter, since a mistyped filter would otherwise pass everything.
     pub(super) fn allow_parameters(&self, known: &[&str]) -> Result<(), Problem> {
         match self.query.keys().find(|name| !known.contains(&name.as_str())) {
+            Some(name) if known.is_empty() => {
+                Err(Problem::bad(format!("unknown parameter {name:?}; this route takes none")))
+            }
             Some(name) => {
                 Err(Problem::bad(format!("unknown parameter {name:?}; this route takes {}", known.join(", "))))
             }
             None => Ok(()),
         }
+    }
+
+    /// Refuses any parameter and any field, since the sender would take it to have had an effect.
+    pub(super) async fn allow_no_input(&self) -> Result<(), Problem> {
+        self.allow_parameters(&[])?;
+        match self.json::<Option<BTreeMap<String, IgnoredAny>>>().await?.unwrap_or_default().into_keys().next() {
+            Some(name) => Err(Problem::bad(format!("unknown field {name:?}; this route takes none"))),
+            None => Ok(()),
+        }
+    }
+
+    /// Refuses a path that names another node.
+    pub(super) fn require_this_node(&self) -> Result<(), Problem> {
+        if self.given("node").is_none_or(|name| name == NODE) { Ok(()) } else { Err(Problem::missing()) }
     }
 
     pub(super) async fn bytes(&self, limit_bytes: usize) -> Result<Vec<u8>, Problem> {

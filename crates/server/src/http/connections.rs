@@ -16,7 +16,13 @@ pub(super) fn name(connection: &Connection) -> String {
     format!("{} -> {}", connection.peer().address, connection.peer().local)
 }
 
-fn channel_name(connection: &Connection, channel: &Channel) -> String {
+/// How a channel or an exclusive queue names its connection.
+pub(super) fn details(connection: &Connection) -> Value {
+    let address = connection.peer().address;
+    json!({"name": name(connection), "peer_host": address.ip(), "peer_port": address.port()})
+}
+
+pub(super) fn channel_name(connection: &Connection, channel: &Channel) -> String {
     format!("{} ({})", name(connection), channel.number())
 }
 
@@ -30,6 +36,7 @@ fn connection(hub: &Hub, connection: &Connection) -> Value {
         "name": name(connection),
         "vhost": vhost_name(hub, connection),
         "user": client.user,
+        "user_who_performed_action": client.user,
         "node": NODE,
         "type": "network",
         "protocol": "AMQP 0-9-1",
@@ -62,7 +69,7 @@ fn connection(hub: &Hub, connection: &Connection) -> Value {
 
 fn channel(app: &App, hub: &Hub, connection: &Connection, channel: &Channel) -> Value {
     let before = app.monitor.counts_before(Counter::Channel(connection.id(), channel.number()), hub.now().uptime);
-    let (address, (publishes, settlements)) = (connection.peer().address, channel.uncommitted().unwrap_or_default());
+    let (publishes, settlements) = channel.uncommitted().unwrap_or_default();
     let mut stats = Sums::default();
     stats.add_counts(PUBLISHING, channel.counts(), before).add_counts(DELIVERING, channel.counts(), before);
     json!({
@@ -70,9 +77,10 @@ fn channel(app: &App, hub: &Hub, connection: &Connection, channel: &Channel) -> 
         "number": channel.number(),
         "vhost": vhost_name(hub, connection),
         "user": connection.client().user,
+        "user_who_performed_action": connection.client().user,
         "node": NODE,
         "state": if channel.is_closing() { "closing" } else { "running" },
-        "connection_details": {"name": name(connection), "peer_host": address.ip(), "peer_port": address.port()},
+        "connection_details": details(connection),
         "confirm": channel.confirms(),
         "transactional": channel.uncommitted().is_some(),
         "consumer_count": channel.consumer_count(),
@@ -187,5 +195,6 @@ pub(super) async fn get_channel(call: Call) -> Reply {
         Some((ChannelId(connection.id(), found.number()), channel(&call.app, hub, connection, found)))
     });
     let (id, object) = found.await?.pop().ok_or_else(Problem::missing)?;
+    let object = json::merged(object, json!({"publishes": [], "deliveries": []}));
     call.show_with_list(object, consumers::DETAILS, consumers::of_channels(vec![id])).await
 }

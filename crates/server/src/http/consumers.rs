@@ -100,7 +100,8 @@ impl Row for Snapshot {
             "activity_status": status,
             "arguments": json::table(&consumer.arguments),
             "messages_unacknowledged": consumer.unacked,
-            "consumer_timeout": source.timeout_ms,
+            // Clients decode this as a number.
+            "consumer_timeout": source.timeout_ms.unwrap_or(0),
             "queue": {"name": source.name, "vhost": client.vhost},
             "channel_details": {
                 "name": format!("{} ({channel})", client.name),

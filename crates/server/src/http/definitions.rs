@@ -2,12 +2,13 @@
 
 use std::time::{Duration, Instant};
 
+use axum::http::{HeaderValue, header};
 use serde_json::{Value, json};
 use weirmq_core::CommandError;
 
 use super::error::{done, ok};
 use super::writer::{self, JSON, Writer, buffer_bytes};
-use super::{Call, Problem, Reply, Tag};
+use super::{Call, Problem, Reply, Tag, multipart};
 use crate::definitions::{self, Import, Sink};
 
 const MAX_FILE_BYTES: usize = 64 << 20;
@@ -38,17 +39,30 @@ impl Sink for File {
 pub(super) async fn export(call: Call) -> Reply {
     call.require(Tag::Administrator)?;
     let only = call.given("vhost").map(|_| call.vhost()).transpose()?;
+    let attachment = call.query.get("download").map(|name| attachment(name)).transpose()?;
+    let format = if only.is_some() { "single_virtual_host" } else { "cluster" };
     let app = call.app;
-    writer::answer(JSON, async move |mut out| {
+    let answer = writer::answer(JSON, async move |mut out| {
         let _share = app.share_for_ids(app.monitor.objects() * KEPT_BYTES + buffer_bytes(usize::MAX)).await;
         out.text("{");
         out.fields(&definitions::preamble());
+        out.fields(&json!({"rabbitmq_definition_format": format}));
         let mut file = File { out, has_list: false };
         definitions::export(&app.engine, only, &mut file).await?;
         file.out.text("]}");
         file.out.finish().await
+    });
+    let mut response = answer.await?;
+    response.headers_mut().extend(attachment.map(|value| (header::CONTENT_DISPOSITION, value)));
+    Ok(response)
+}
+
+fn attachment(file_name: &str) -> Result<HeaderValue, Problem> {
+    let is_plain = !file_name.contains(['"', '\\']);
+    let value = HeaderValue::try_from(format!("attachment; filename=\"{file_name}\"")).ok().filter(|_| is_plain);
+    value.ok_or_else(|| {
+        Problem::bad("download must be a file's name, without quotes, backslashes or control characters")
     })
-    .await
 }
 
 pub(super) async fn import(call: Call) -> Reply {
@@ -64,10 +78,14 @@ async fn apply(call: &Call, bytes: Vec<u8>) -> Result<Vec<String>, Problem> {
     let (app, only) = (&call.app, call.given("vhost").map(str::to_owned));
     let _only_import = app.importing.lock().await;
     let engine = app.engine.clone();
+    let content_type = call.headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
+    let form_type = content_type.filter(|given| multipart::is_form(given)).map(str::to_owned);
     let read = move || {
-        let import = Import::parse(&bytes, only)?;
+        let file = form_type.map_or(Some(0..bytes.len()), |given| multipart::find_field(&given, &bytes, "file"));
+        let file = file.ok_or_else(|| Problem::bad("a form must carry the definitions in a field named file"))?;
+        let import = Import::parse(&bytes[file], only)?;
         drop(bytes);
-        import.check(&*engine).map(|()| import)
+        import.check(&*engine).map(|()| import).map_err(Problem::from)
     };
     let import = app.in_turn(read).await?;
     let mut progress = import.begin();

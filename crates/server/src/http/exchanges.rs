@@ -80,7 +80,7 @@ pub(super) async fn list(call: Call) -> Reply {
 pub(super) async fn get(call: Call) -> Reply {
     let id = call.exchange()?;
     let found = snapshot(&call.app, call.app.engine.lock().hub(), id);
-    call.show(found.map(|snapshot| snapshot.render()))
+    call.show(found.map(|snapshot| merged(snapshot.render(), json!({"incoming": [], "outgoing": []}))))
 }
 
 pub(super) async fn put(call: Call) -> Reply {

@@ -34,6 +34,31 @@ pub(super) async fn aliveness(call: Call) -> Reply {
     alive(State(call.app.clone())).await
 }
 
+/// RabbitMQ's old check of a node, which reports a failure with status 200.
+pub(super) async fn node(call: Call) -> Reply {
+    call.require_this_node()?;
+    let resources = call.app.engine.resources();
+    match resources.has_memory_alarm() || resources.has_disk_alarm() {
+        true => ok(json!({"status": "failed", "reason": "There are alarms in effect on the node"})),
+        false => ok(json!({"status": "ok"})),
+    }
+}
+
+pub(super) async fn has_room(State(app): State<Arc<App>>) -> Reply {
+    let (open, limit) = (app.node.admission.amqp_connections(), app.node.admission.amqp_limit);
+    verdict(open < limit, "node connection limit is reached", json!({"connections": open, "limit": limit}))
+}
+
+/// One node that answers has reached its cluster's size, and is in service.
+pub(super) async fn passes() -> Reply {
+    ok(json!({"status": "ok"}))
+}
+
+/// The one node leads every queue.
+pub(super) async fn leaders(_: Call) -> Reply {
+    passes().await
+}
+
 pub(super) async fn check(call: Call) -> Reply {
     let (node, resources) = (&call.app.node, call.app.engine.resources());
     let (argument, unit) = (call.path("argument"), call.path("unit"));
@@ -50,17 +75,15 @@ pub(super) async fn check(call: Call) -> Reply {
             };
             verdict(alarms.is_empty(), reason, json!({"alarms": alarms}))
         }
-        "virtual-hosts" | "node-is-quorum-critical" | "is-in-service" | "metadata-store" => {
-            verdict(true, "", Value::Null)
-        }
-        "below-node-connection-limit" | "ready-to-serve-clients" => {
-            let (open, limit) = (node.admission.amqp_connections(), node.admission.amqp_limit);
-            verdict(open < limit, "node connection limit is reached", json!({"connections": open, "limit": limit}))
-        }
+        "virtual-hosts" | "metadata-store" => passes().await,
+        "node-is-quorum-critical" => ok(json!({"status": "ok", "reason": "single node cluster"})),
         "port-listener" => {
             let port: u16 = argument.parse().map_err(|_| Problem::bad("Invalid port"))?;
             let ports: Vec<_> = node.addresses.iter().map(|address| address.socket.port()).collect();
-            verdict(ports.contains(&port), "No active listener", json!({"missing": port, "ports": ports}))
+            if ports.contains(&port) {
+                return ok(json!({"status": "ok", "port": port}));
+            }
+            verdict(false, "No active listener", json!({"missing": port, "ports": ports}))
         }
         "protocol-listener" => {
             let protocols: Vec<_> = node.addresses.iter().map(protocol).collect();
@@ -72,7 +95,10 @@ pub(super) async fn check(call: Call) -> Reply {
             };
             let missing: Vec<_> =
                 argument.split(',').map(canonical).filter(|name| !protocols.contains(&name.as_str())).collect();
-            verdict(missing.is_empty(), "No active listener", json!({"missing": missing, "protocols": protocols}))
+            if missing.is_empty() {
+                return ok(json!({"status": "ok", "protocols": protocols}));
+            }
+            verdict(false, "No active listener", json!({"missing": missing, "protocols": protocols}))
         }
         "certificate-expiration" => certificates(&node.addresses, argument, unit),
         _ => Err(Problem::missing()),

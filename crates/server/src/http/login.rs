@@ -127,11 +127,10 @@ fn admit(app: &App, parts: &Parts, name: &str, hash: &Option<String>) -> Result<
 
 async fn verify(app: &App, parts: &Parts, name: &str, password: &[u8]) -> Result<User, Problem> {
     let hash = app.engine.lock().hub().users().get(name).and_then(|user| user.password_hash.clone());
-    if app.node.passwords.verify(hash.as_deref(), password).await {
-        admit(app, parts, name, &hash)
-    } else {
-        Err(unknown())
-    }
+    let is_right = app.node.passwords.verify(hash.as_deref(), password).await;
+    let user = if is_right { admit(app, parts, name, &hash) } else { Err(unknown()) };
+    app.logins.count(user.is_ok());
+    user
 }
 
 async fn find_user(app: &App, parts: &Parts) -> Result<(String, User), Problem> {
@@ -169,11 +168,12 @@ fn describe(name: &str, user: &User) -> Value {
     json!({"name": name, "tags": user.tags, "is_internal_user": true})
 }
 
-fn cookie(parts: &Parts, token: &str, life: Duration) -> [(HeaderName, String); 1] {
+fn cookie(app: &App, parts: &Parts, token: &str, life: Duration) -> [(HeaderName, String); 1] {
     let secure = if visitor(parts).has_tls { "; Secure" } else { "" };
+    let path = Some(&*app.node.extras.path_prefix).filter(|prefix| !prefix.is_empty()).unwrap_or("/");
     [(
         header::SET_COOKIE,
-        format!("{COOKIE}={token}; Path=/; Max-Age={}; HttpOnly; SameSite=Strict{secure}", life.as_secs()),
+        format!("{COOKIE}={token}; Path={path}; Max-Age={}; HttpOnly; SameSite=Strict{secure}", life.as_secs()),
     )]
 }
 
@@ -187,14 +187,14 @@ pub(super) async fn log_in(State(app): State<Arc<App>>, request: Request) -> Rep
     check_origin(&parts)?;
     let Credentials { username, password } = parse(&body::read(&app, body, MAX_LOGIN_BYTES).await?.0)?;
     let user = verify(&app, &parts, &username, password.as_bytes()).await?;
-    Ok((cookie(&parts, &app.sessions.open(&username, &user), SESSION_LIFE), ok(describe(&username, &user)))
+    Ok((cookie(&app, &parts, &app.sessions.open(&username, &user), SESSION_LIFE), ok(describe(&username, &user)))
         .into_response())
 }
 
 pub(super) async fn log_out(State(app): State<Arc<App>>, parts: Parts) -> Reply {
     check_origin(&parts)?;
     app.sessions.0.lock().retain(|session| Some(session.token.as_str()) != token(&parts));
-    Ok((StatusCode::NO_CONTENT, cookie(&parts, "", Duration::ZERO)).into_response())
+    Ok((StatusCode::NO_CONTENT, cookie(&app, &parts, "", Duration::ZERO)).into_response())
 }
 
 pub(super) async fn whoami(call: Call) -> Reply {

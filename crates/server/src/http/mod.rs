@@ -1,5 +1,6 @@
 //! The HTTP side: RabbitMQ's management API and WeirMQ's additions to it, the console, and metrics.
 
+mod auth;
 mod bindings;
 mod body;
 mod call;
@@ -9,17 +10,21 @@ mod consumers;
 mod definitions;
 mod error;
 mod exchanges;
+mod features;
 mod health;
 mod inspect;
 mod listing;
 mod login;
 mod messages;
 mod metrics;
+mod multipart;
+mod nodes;
 mod order;
 mod overview;
 mod parameters;
 mod permissions;
 mod policies;
+mod prefix;
 mod queues;
 mod routes;
 mod share;
@@ -29,12 +34,17 @@ mod users;
 mod vhosts;
 mod writer;
 
+use std::future::ready;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::{Extension, Router};
+use futures_util::future::Either;
+use hyper::Request;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
+use hyper::service::{Service as _, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -42,6 +52,7 @@ use tokio::sync::Semaphore;
 use tower_http::normalize_path::NormalizePath;
 use tower_layer::Layer;
 
+use self::auth::Logins;
 use self::call::{Call, Tag};
 use self::error::{Problem, Reply};
 use self::login::Sessions;
@@ -64,6 +75,7 @@ struct App {
     engine: Arc<Engine>,
     monitor: Monitor,
     sessions: Sessions,
+    logins: Logins,
     /// Turns for work that takes much time or memory.
     heavy: Arc<Semaphore>,
     small_shares: SmallShares,
@@ -81,10 +93,17 @@ struct Visitor {
     service: Service,
 }
 
+/// What a listener serves.
+#[derive(Clone)]
+struct Site {
+    router: Router,
+    path_prefix: Arc<str>,
+}
+
 /// Serves HTTP connections.
 pub(crate) struct Sites {
-    api: Router,
-    metrics: Router,
+    api: Site,
+    metrics: Site,
     stall_timeout: Duration,
 }
 
@@ -95,6 +114,7 @@ impl Sites {
             engine: node.engine.clone(),
             monitor: Monitor::default(),
             sessions: Sessions::default(),
+            logins: Logins::default(),
             heavy: Arc::new(Semaphore::new(2)),
             small_shares: SmallShares::default(),
             large_gets: Semaphore::new(1),
@@ -103,21 +123,24 @@ impl Sites {
         let watcher = app.clone();
         tokio::spawn(async move { watcher.monitor.run(&watcher.engine).await });
         Self {
-            api: routes::api().with_state(app.clone()).merge(crate::console::router()),
-            metrics: routes::metrics().with_state(app),
+            api: Site {
+                router: routes::api(&app).with_state(app.clone()).merge(crate::console::router()),
+                path_prefix: node.extras.path_prefix[..].into(),
+            },
+            metrics: Site { router: routes::metrics().with_state(app), path_prefix: Arc::default() },
             stall_timeout: node.limits.memory_stall_timeout,
         }
     }
 
     pub(crate) fn spawn(&self, service: Service, Accepted { stream, peer, tls, place }: Accepted) {
-        let router = if service == Service::Metrics { self.metrics.clone() } else { self.api.clone() };
+        let site = if service == Service::Metrics { self.metrics.clone() } else { self.api.clone() };
         let visitor = Visitor { address: peer, has_tls: tls.is_some(), service };
         let timeout = self.stall_timeout;
         tokio::spawn(async move {
             match tls {
-                None => serve(Box::new(WriteTimeout::new(stream, timeout)), router, visitor).await,
+                None => serve(Box::new(WriteTimeout::new(stream, timeout)), site, visitor).await,
                 Some(tls) => match tls.accept(stream).await {
-                    Ok((stream, _)) => serve(Box::new(WriteTimeout::new(stream, timeout)), router, visitor).await,
+                    Ok((stream, _)) => serve(Box::new(WriteTimeout::new(stream, timeout)), site, visitor).await,
                     Err(error) => tracing::info!(%peer, "a TLS handshake has failed: {error}"),
                 },
             }
@@ -129,8 +152,13 @@ impl Sites {
 trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
 
-async fn serve(stream: Box<dyn Stream>, router: Router, visitor: Visitor) {
-    let service = TowerToHyperService::new(Extension(visitor).layer(NormalizePath::trim_trailing_slash(router)));
+async fn serve(stream: Box<dyn Stream>, Site { router, path_prefix }: Site, visitor: Visitor) {
+    let routed = TowerToHyperService::new(Extension(visitor).layer(NormalizePath::trim_trailing_slash(router)));
+    let service =
+        service_fn(move |mut request: Request<Incoming>| match prefix::strip(&path_prefix, request.uri_mut()) {
+            Some(response) => Either::Left(ready(Ok(response))),
+            None => Either::Right(routed.call(request)),
+        });
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
     if let Err(error) = builder.serve_connection(TokioIo::new(stream), service).await {

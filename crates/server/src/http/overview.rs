@@ -1,11 +1,12 @@
-//! `/api/overview` and `/api/nodes`.
+//! `/api/overview`.
 
 use serde_json::{Value, json};
 
-use super::error::ok;
-use super::stats::Totals;
-use super::{Call, NODE, Reply, Tag, connections};
+use super::stats::{Totals, churn};
+use super::{App, Call, NODE, Reply, Tag, connections};
+use crate::forms::Listed;
 use crate::forms::json::merged;
+use crate::forms::parameters::GlobalKey;
 use crate::forms::{RABBITMQ_VERSION, VERSION};
 use crate::listener::{Address, Service};
 
@@ -22,19 +23,43 @@ pub(super) fn protocol(address: &Address) -> &'static str {
     if address.tls.is_some() { secure } else { plain }
 }
 
-fn exchange_types() -> Value {
+pub(super) fn exchange_types() -> Value {
     EXCHANGE_TYPES
         .iter()
         .map(|name| json!({"name": name, "description": format!("{name} exchange"), "enabled": true}))
         .collect()
 }
 
+/// The HTTP listeners.
+pub(super) fn contexts(app: &App) -> Value {
+    let context = |address: &Address| {
+        let (description, path) = match address.service {
+            Service::Amqp => return None,
+            Service::Http => ("WeirMQ Management", &*app.node.extras.path_prefix),
+            Service::Metrics => ("WeirMQ Prometheus", ""),
+        };
+        Some(json!({
+            "node": NODE,
+            "description": description,
+            "path": if path.is_empty() { "/" } else { path },
+            "ip": address.socket.ip(),
+            "port": address.socket.port().to_string(),
+        }))
+    };
+    app.node.addresses.iter().filter_map(context).collect()
+}
+
 pub(super) async fn overview(call: Call) -> Reply {
     let totals = Totals::gather(&call.app, call.vhosts().await?).await;
     let channels = connections::each(&call, false, |_, connection| [connection.channels().len()]).await?;
-    let (cluster_name, default_queue_type) = {
+    let (cluster_name, tags, default_queue_type) = {
         let broker = call.app.engine.lock();
-        (broker.hub().cluster_name().to_owned(), broker.hub().options().default_queue_type.name())
+        let tags = GlobalKey("cluster_tags".to_owned()).define(broker.hub()).map(|mut found| found["value"].take());
+        (
+            broker.hub().cluster_name().to_owned(),
+            tags.filter(Value::is_object),
+            broker.hub().options().default_queue_type.name(),
+        )
     };
     let overview = json!({
         "product_name": "WeirMQ",
@@ -45,6 +70,12 @@ pub(super) async fn overview(call: Call) -> Reply {
         "erlang_full_version": "",
         "cluster_name": cluster_name,
         "node": NODE,
+        "cluster_tags": tags.unwrap_or_else(|| json!({})),
+        "node_tags": {},
+        "churn_rates": churn(&call.app),
+        "statistics_db_event_queue": 0,
+        "is_op_policy_updating_enabled": true,
+        "enable_queue_totals": false,
         "rates_mode": "basic",
         "disable_stats": false,
         "default_queue_type": default_queue_type,
@@ -70,45 +101,6 @@ pub(super) async fn overview(call: Call) -> Reply {
         })
     };
     let listeners: Value = call.app.node.addresses.iter().filter(|_| call.has(Tag::Monitoring)).map(listener).collect();
-    call.show(Some(merged(overview, json!({"listeners": listeners, "contexts": []}))))
-}
-
-pub(super) async fn nodes(call: Call) -> Reply {
-    call.require(Tag::Monitoring)?;
-    let (node, engine) = (&call.app.node, &call.app.engine);
-    let (resources, usage) = (engine.resources(), engine.usage());
-    let measured = resources.measured;
-    let node = json!({
-        "name": NODE,
-        "type": "disc",
-        "running": true,
-        "being_drained": false,
-        "partitions": [],
-        "os_pid": std::process::id().to_string(),
-        "uptime": engine.clock.now().uptime.0 / 1_000_000,
-        "processors": std::thread::available_parallelism().ok(),
-        "mem_used": measured.memory_bytes,
-        "mem_limit": measured.memory_limit_bytes,
-        "mem_alarm": resources.has_memory_alarm(),
-        "disk_free": measured.disk_free_bytes,
-        "disk_free_limit": measured.disk_limit_bytes,
-        "disk_free_alarm": resources.has_disk_alarm(),
-        "disk_used": usage.total_bytes(),
-        "db_dir": node.config.data_dir.to_string_lossy(),
-        "fd_total": node.admission.file_limit,
-        "sockets_used": node.admission.amqp_connections(),
-        "sockets_total": node.admission.amqp_limit,
-        "rabbitmq_version": RABBITMQ_VERSION,
-        "exchange_types": exchange_types(),
-        "enabled_plugins": [],
-        "applications": [],
-    });
-    match call.given("node") {
-        Some(name) => call.show(Some(node).filter(|_| name == NODE)),
-        None => call.list_few([node]).await,
-    }
-}
-
-pub(super) async fn version(_: Call) -> Reply {
-    ok(RABBITMQ_VERSION)
+    let contexts = if call.has(Tag::Monitoring) { contexts(&call.app) } else { json!([]) };
+    call.show(Some(merged(overview, json!({"listeners": listeners, "contexts": contexts}))))
 }

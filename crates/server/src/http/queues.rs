@@ -2,13 +2,13 @@
 
 use serde_json::{Map, Value, json};
 use weirmq_core::settings::{Resolved, Source};
-use weirmq_core::{Actor, Broker, Conditions, Depth, QueueId, QueueSpec};
+use weirmq_core::{Actor, Broker, Conditions, Depth, QueueId, QueueSpec, QueueType, Right};
 use weirmq_wire::TableBuf;
 
 use super::error::{deleted, done, ok, stored};
 use super::listing::{Item, Row};
 use super::stats::{DELIVERING, QUEUEING, Sums};
-use super::{App, Call, NODE, Problem, Reply, consumers};
+use super::{App, Call, NODE, Problem, Reply, Tag, connections, consumers};
 use crate::forms::json::{self, Form, merged};
 use crate::forms::queues::{Body, define};
 use crate::monitor::{Before, Reading};
@@ -51,6 +51,13 @@ pub(super) struct Snapshot {
     before: Before<Reading>,
     depth: Depth,
     age_ms: Option<u64>,
+    head_timestamp: Option<u64>,
+    persistent: u64,
+    memory_bytes: usize,
+    consumer_capacity: f64,
+    delivery_limit: Option<u64>,
+    /// The connection that it is exclusive to.
+    owner: Option<Value>,
     paused: bool,
     fault: Option<String>,
     /// Those of the exclusive and of the single active consumer.
@@ -59,7 +66,7 @@ pub(super) struct Snapshot {
 
 fn snapshot(app: &App, broker: &Broker, id: QueueId) -> Option<Snapshot> {
     let (hub, queue) = (broker.hub(), broker.hub().queue(id)?);
-    let (vhost, reading) = (hub.vhost(queue.spec().vhost).ok()?, Reading::of(queue));
+    let (vhost, reading) = (hub.vhost(queue.spec().vhost).ok()?, Reading::of(broker, queue));
     let active = queue.active_consumer().and_then(|id| broker.consumer(id)).map(|(_, _, consumer, _)| consumer);
     Some(Snapshot {
         vhost: vhost.spec().name.clone(),
@@ -69,6 +76,12 @@ fn snapshot(app: &App, broker: &Broker, id: QueueId) -> Option<Snapshot> {
         before: app.monitor.queue_before(id, hub.now().uptime),
         depth: queue.depth(),
         age_ms: reading.oldest.map(|oldest| hub.now().wall.0.saturating_sub(oldest.0)),
+        head_timestamp: queue.head_timestamp(),
+        persistent: queue.persistent_count(),
+        memory_bytes: queue.memory_bytes(),
+        consumer_capacity: app.monitor.consumer_capacity(id, &reading),
+        delivery_limit: queue.delivery_limit(),
+        owner: queue.owner().and_then(|id| broker.connection(id)).map(connections::details),
         paused: queue.controls().paused,
         fault: queue.fault().map(str::to_owned),
         tags: [active.filter(|consumer| consumer.exclusive), active.filter(|_| queue.has_single_active_consumer())]
@@ -102,7 +115,7 @@ impl Row for Snapshot {
         let Self { spec, reading, depth, .. } = self;
         let (before, mut stats) = (self.before.counts(), Sums::default());
         stats.add_counts(QUEUEING, &reading.counts, before).add_counts(DELIVERING, &reading.counts, before);
-        let own = json!({
+        let mut own = json!({
             "type": spec.kind.name(),
             "exclusive": spec.exclusive,
             "node": NODE,
@@ -110,6 +123,12 @@ impl Row for Snapshot {
             "state": if self.fault.is_some() { "crashed" } else { "running" },
             "fault": self.fault,
             "consumers": reading.consumers,
+            "consumer_capacity": self.consumer_capacity,
+            "consumer_utilisation": self.consumer_capacity,
+            "head_message_timestamp": self.head_timestamp,
+            "memory": self.memory_bytes,
+            "internal": false,
+            "messages_persistent": self.persistent,
             "exclusive_consumer_tag": self.tags[0],
             "single_active_consumer_tag": self.tags[1],
             "messages_retrying": depth.retrying,
@@ -121,6 +140,18 @@ impl Row for Snapshot {
             "oldest_message_age_ms": self.age_ms,
             "message_stats": stats.render(),
         });
+        if spec.kind == QueueType::Quorum {
+            own = merged(
+                own,
+                json!({"leader": NODE, "members": [NODE], "online": [NODE], "delivery_limit": "unlimited"}),
+            );
+        }
+        if let Some(limit) = self.delivery_limit {
+            own["delivery_limit"] = limit.into();
+        }
+        if let Some(owner) = &self.owner {
+            own["owner_pid_details"] = owner.clone();
+        }
         let parts =
             [own, Sums::default().add_depth(reading, depth.retrying, self.before).render(), self.governed.render()];
         parts.into_iter().fold(define(&self.vhost, spec), merged)
@@ -134,7 +165,7 @@ pub(super) async fn list(call: Call) -> Reply {
 pub(super) async fn get(call: Call) -> Reply {
     let id = call.queue()?;
     let found = call.app.engine.gather(&[id], |broker, id| snapshot(&call.app, broker, id)).await.pop();
-    let object = found.ok_or_else(Problem::missing)?.render();
+    let object = merged(found.ok_or_else(Problem::missing)?.render(), json!({"incoming": [], "deliveries": []}));
     call.show_with_list(object, consumers::DETAILS, consumers::of_queue(id)).await
 }
 
@@ -158,6 +189,11 @@ pub(super) async fn purge(call: Call) -> Reply {
     call.change(|hub| hub.purge_queue(actor, call.path("queue"))).await.and(done())
 }
 
+/// On one node, the queues are in balance already.
+pub(super) async fn rebalance(call: Call) -> Reply {
+    call.require(Tag::Administrator).and(done())
+}
+
 pub(super) async fn pause(call: Call) -> Reply {
     set_paused(&call, true).await
 }
@@ -168,6 +204,8 @@ pub(super) async fn resume(call: Call) -> Reply {
 
 async fn set_paused(call: &Call, paused: bool) -> Reply {
     let actor = Actor { connection: None, ..call.actor()? };
+    call.ask(|hub| hub.find_queue(actor, Some(Right::Configure), call.path("queue"))).await?;
+    call.allow_no_input().await?;
     call.change(|hub| hub.control_queue(actor, call.path("queue"), |controls| controls.paused = paused))
         .await
         .and(done())
@@ -212,6 +250,7 @@ pub(super) async fn settings(call: Call) -> Reply {
 
 pub(super) async fn put_settings(call: Call) -> Reply {
     let actor = Actor { connection: None, ..call.actor()? };
+    call.allow_parameters(&[])?;
     let overrides = Form::Plain
         .read_table(&call.json::<Map<_, _>>().await?.into())
         .map_err(|problem| Problem::bad(format!("the body {problem}")))?;

@@ -10,8 +10,8 @@ use weirmq_core::settings::PolicyKind;
 
 use super::inspect::{browse, diagnosis, jobs, scheduled, scheduled_transfer, transfer};
 use super::{
-    App, Problem, bindings, connections, consumers, definitions, exchanges, health, login, messages, metrics, overview,
-    parameters, permissions, policies, queues, users, vhosts,
+    App, Problem, auth, bindings, body, connections, consumers, definitions, exchanges, features, health, login,
+    messages, metrics, nodes, overview, parameters, permissions, policies, queues, users, vhosts,
 };
 
 type Route = (&'static str, MethodRouter<Arc<App>>);
@@ -24,14 +24,30 @@ fn table() -> Vec<Route> {
         ("/logout", post(login::log_out)),
         ("/whoami", get(login::whoami)),
         ("/overview", get(overview::overview)),
-        ("/version", get(overview::version)),
-        ("/nodes", get(overview::nodes)),
-        ("/nodes/{node}", get(overview::nodes)),
+        ("/nodes", get(nodes::list)),
+        ("/nodes/{node}", get(nodes::get)),
+        ("/nodes/{node}/memory", get(nodes::memory)),
+        ("/nodes/{node}/memory/relative", get(nodes::memory_in_percent)),
+        ("/auth/attempts/{node}", get(auth::list_attempts)),
+        ("/auth/hash_password/{password}", get(auth::hash_password)),
+        ("/feature-flags", get(features::list_flags)),
+        ("/feature-flags/{name}/enable", put(features::enable_flag)),
+        ("/deprecated-features", get(features::list_none)),
+        ("/deprecated-features/used", get(features::list_none)),
+        ("/extensions", get(features::list_none)),
+        ("/shovels", get(features::list_none)),
+        ("/shovels/{vhost}", get(features::list_none)),
+        ("/federation-links", get(features::list_none)),
+        ("/federation-links/{vhost}", get(features::list_none)),
         ("/cluster-name", get(parameters::cluster_name).put(parameters::put_cluster_name)),
         ("/aliveness-test/{vhost}", get(health::aliveness)),
+        ("/healthchecks/node", get(health::node)),
+        ("/healthchecks/node/{node}", get(health::node)),
+        ("/health/checks/quorum-queues-without-elected-leaders/{*scope}", get(health::leaders)),
         ("/health/checks/{check}", get(health::check)),
         ("/health/checks/{check}/{argument}", get(health::check)),
         ("/health/checks/{check}/{argument}/{unit}", get(health::check)),
+        ("/all-configuration", get(definitions::export).post(definitions::import).put(definitions::import)),
         ("/definitions", get(definitions::export).post(definitions::import).put(definitions::import)),
         ("/definitions/{vhost}", get(definitions::export).post(definitions::import).put(definitions::import)),
 
@@ -54,6 +70,8 @@ fn table() -> Vec<Route> {
         ("/exchanges/{vhost}/{exchange}/bindings/destination", get(bindings::of_destination)),
 
         ("/queues", get(queues::list)),
+        ("/queues/detailed", get(queues::list)),
+        ("/rebalance/queues", post(queues::rebalance)),
         ("/queues/{vhost}", get(queues::list)),
         ("/queues/{vhost}/{queue}", get(queues::get).put(queues::put).delete(queues::delete)),
         ("/queues/{vhost}/{queue}/bindings", get(bindings::of_destination)),
@@ -90,6 +108,7 @@ fn table() -> Vec<Route> {
 
         ("/vhosts", get(vhosts::list)),
         ("/vhosts/{vhost}", get(vhosts::get).put(vhosts::put).delete(vhosts::delete)),
+        ("/vhosts/{vhost}/start/{node}", post(vhosts::start)),
         ("/vhosts/{vhost}/connections", get(connections::list)),
         ("/vhosts/{vhost}/channels", get(connections::channels)),
         ("/vhosts/{vhost}/permissions", get(permissions::list)),
@@ -124,9 +143,23 @@ fn table() -> Vec<Route> {
         ("/parameters", get(parameters::list)),
         ("/parameters/{component}", get(parameters::list)),
         ("/parameters/{component}/{vhost}", get(parameters::list)),
+        ("/parameters/{component}/{vhost}/{name}",
+            get(parameters::get).put(parameters::put).delete(parameters::delete)),
         ("/global-parameters", get(parameters::list_global)),
         ("/global-parameters/{name}",
             get(parameters::list_global).put(parameters::put_global).delete(parameters::delete_global)),
+    ]
+}
+
+/// Those that need no login, as in RabbitMQ, where probes rely on that. They name nothing in the broker.
+fn open_table() -> Vec<Route> {
+    vec![
+        ("/auth", get(auth::methods)),
+        ("/version", get(features::version)),
+        ("/health/checks/is-in-service", get(health::passes)),
+        ("/health/checks/reached-target-cluster-size", get(health::passes)),
+        ("/health/checks/below-node-connection-limit", get(health::has_room)),
+        ("/health/checks/ready-to-serve-clients", get(health::has_room)),
     ]
 }
 
@@ -140,21 +173,27 @@ fn policy(kind: PolicyKind) -> MethodRouter<Arc<App>> {
         .delete(move |call| policies::delete(call, kind))
 }
 
-/// The paths under `/api`, for the test that tries each of them without the right to.
+/// The paths under `/api` that need a login, for the test that tries each of them without the right to.
 pub fn route_table() -> Vec<&'static str> {
     table().into_iter().map(|(path, _)| path).collect()
 }
 
 pub(super) fn metrics() -> Router<Arc<App>> {
-    Router::new().route("/metrics", get(metrics::totals)).route("/metrics/per-object", get(metrics::per_object))
+    Router::new()
+        .route("/metrics", get(metrics::totals))
+        .route("/metrics/per-object", get(metrics::per_object))
+        .route("/metrics/detailed", get(metrics::detailed))
 }
 
-pub(super) fn api() -> Router<Arc<App>> {
-    let routes =
-        table().into_iter().fold(metrics(), |router, (path, methods)| router.route(&format!("/api{path}"), methods));
+pub(super) fn api(app: &Arc<App>) -> Router<Arc<App>> {
+    let routes = table()
+        .into_iter()
+        .chain(open_table())
+        .fold(metrics(), |router, (path, methods)| router.route(&format!("/api{path}"), methods));
     routes
         .route("/health", get(health::alive))
         .fallback(async || Problem::missing())
+        .layer(axum::middleware::map_request_with_state(app.clone(), body::read_ahead))
         .layer(axum::middleware::map_response(as_data))
 }
 

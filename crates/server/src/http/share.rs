@@ -17,7 +17,7 @@ pub(super) const SMALL_BYTES: usize = 2 << 20;
 /// What the small shares have between them. When it is taken, they wait like large ones.
 const ALL_SMALL_BYTES: usize = 16 << 20;
 /// An id, with room for a second list of them.
-const ID_BYTES: usize = 16;
+const ID_BYTES: usize = 32;
 
 pub(super) struct SmallShares(Arc<Semaphore>);
 

@@ -1,7 +1,7 @@
 //! Counters with their rates, under RabbitMQ's names.
 
 use serde_json::{Map, Value, json};
-use weirmq_core::{Counts, VhostId};
+use weirmq_core::{Activity, Counts, VhostId};
 
 use super::App;
 use crate::forms::json::merged;
@@ -11,7 +11,17 @@ use crate::walk;
 /// So many readings are held at once.
 const BATCH: usize = 128;
 
-type Field = (&'static str, fn(&Counts) -> u64);
+type Field<T = Counts> = (&'static str, fn(&T) -> u64);
+
+const CHURN: &[Field<Activity>] = &[
+    ("connection_created", |activity| activity.connections_opened),
+    ("connection_closed", |activity| activity.connections_closed),
+    ("channel_created", |activity| activity.channels_opened),
+    ("channel_closed", |activity| activity.channels_closed),
+    ("queue_declared", |activity| activity.queues_declared),
+    ("queue_created", |activity| activity.queues_created),
+    ("queue_deleted", |activity| activity.queues_deleted),
+];
 
 pub(super) const PUBLISHING: &[Field] = &[
     ("publish", |counts| counts.published),
@@ -58,7 +68,7 @@ impl Sums {
         }
     }
 
-    pub(super) fn add_counts(&mut self, fields: &[Field], now: &Counts, before: Before<Counts>) -> &mut Self {
+    pub(super) fn add_counts<T>(&mut self, fields: &[Field<T>], now: &T, before: Before<T>) -> &mut Self {
         fields.iter().for_each(|(name, count)| self.add(name, count(now), before.rate(count(now), count)));
         self
     }
@@ -84,6 +94,12 @@ impl Sums {
         });
         fields.collect::<Map<_, _>>().into()
     }
+}
+
+/// How many connections, channels and queues have come and gone.
+pub(super) fn churn(app: &App) -> Value {
+    let now = *app.engine.lock().hub().activity();
+    Sums::default().add_counts(CHURN, &now, app.monitor.activity_before(app.engine.clock.now().uptime)).render()
 }
 
 impl Before<Reading> {
@@ -123,7 +139,7 @@ impl Totals {
             totals.queues += queues.len();
             for ids in queues.chunks(BATCH) {
                 let read = engine.gather(ids, |broker, id| {
-                    broker.hub().queue(id).map(|queue| (id, Reading::of(queue), queue.depth().retrying))
+                    broker.hub().queue(id).map(|queue| (id, Reading::of(broker, queue), queue.depth().retrying))
                 });
                 let (read, now) = (read.await, engine.clock.now().uptime);
                 for (id, reading, retrying) in read {

@@ -1,15 +1,18 @@
 //! `/api/users` and `/api/user-limits`.
 
+use std::collections::BTreeMap;
+
 use foldhash::HashSet;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use weirmq_core::Hub;
+use weirmq_core::{CommandError, Hub};
 
+use super::call::SMALL_BODY_BYTES;
 use super::error::{deleted, done, stored};
 use super::vhosts::Limit;
 use super::{Call, Problem, Reply, Tag};
 use crate::forms::users::{Body, Key, limits_of, set_limit, walk};
-use crate::forms::{Listed, permissions};
+use crate::forms::{Listed, parse, permissions};
 use crate::walk::{Walk, after, keys};
 
 /// Stands for the limits of the user with this name, which may be none.
@@ -45,15 +48,32 @@ pub(super) async fn get(call: Call) -> Reply {
 }
 
 pub(super) async fn put(call: Call) -> Reply {
+    #[derive(Deserialize)]
+    struct Grants {
+        /// By vhost.
+        permissions: Option<BTreeMap<String, permissions::Body>>,
+    }
     call.require(Tag::Administrator)?;
-    let mut body: Body = call.json().await?;
+    let bytes = call.bytes(SMALL_BODY_BYTES).await?;
+    let (mut body, grants) = (parse::<Body>(&bytes)?, parse::<Grants>(&bytes)?.permissions.unwrap_or_default());
+    for (vhost, grant) in &grants {
+        grant.check()?;
+        call.app.engine.lock().hub().vhost_named(vhost).map_err(|error| Problem::bad(error.text))?;
+        tokio::task::coop::consume_budget().await;
+    }
     match (body.password.take(), &body.password_hash) {
         (Some(_), Some(_)) => return Err(Problem::bad("both_password_and_password_hash_are_provided")),
         (Some(password), None) if password.is_empty() => body.password_hash = Some(String::new()),
         (Some(password), None) => body.set_hash(&call.app.node.passwords.hash_in_turn(password).await),
         (None, _) => {}
     }
-    stored(call.apply(|hub| body.apply(hub, call.path("user"))).await??)
+    let is_new = call.ask(|hub| Ok::<_, CommandError>(body.apply(hub, call.path("user")))).await??;
+    for (vhost, grant) in &grants {
+        call.ask(|hub| Ok::<_, CommandError>(grant.apply(hub, vhost, call.path("user")))).await??;
+        tokio::task::coop::consume_budget().await;
+    }
+    call.app.engine.sync().await;
+    stored(is_new)
 }
 
 async fn remove(call: &Call, name: &str) -> Result<bool, Problem> {
@@ -78,9 +98,16 @@ pub(super) async fn delete_many(call: Call) -> Reply {
     done()
 }
 
+/// Only an administrator sees those of others.
 pub(super) async fn limits(call: Call) -> Reply {
-    call.require(Tag::Administrator)?;
-    if let Some(name) = call.given("user") {
+    let only = call.given("user").or((!call.has(Tag::Administrator)).then_some(&call.name));
+    if let Some(name) = only {
+        if name != call.name {
+            call.require(Tag::Administrator)?;
+        }
+        if !call.app.engine.lock().hub().users().contains_key(name) {
+            return Err(Problem::missing());
+        }
         return call.list_few(call.define(&Limits(name.to_owned()))).await;
     }
     let all = Walk::<(), Limits>::new(vec![()], |broker, (), last| {
@@ -91,15 +118,15 @@ pub(super) async fn limits(call: Call) -> Reply {
 
 pub(super) async fn put_limit(call: Call) -> Reply {
     call.require(Tag::Administrator)?;
-    change_limit(&call, call.json::<Limit>().await?.value).await
+    change_limit(&call, Some(call.json::<Limit>().await?.value)).await
 }
 
 pub(super) async fn delete_limit(call: Call) -> Reply {
     call.require(Tag::Administrator)?;
-    change_limit(&call, -1).await
+    change_limit(&call, None).await
 }
 
-async fn change_limit(call: &Call, value: i64) -> Reply {
+async fn change_limit(call: &Call, value: Option<i64>) -> Reply {
     let name = call.path("user");
     let put = |hub: &mut Hub| {
         let mut user = hub.users().get(name).cloned().ok_or_else(Problem::missing)?;

@@ -7,10 +7,10 @@ use weirmq_core::{Hub, Patterns, VhostId};
 use super::error::{done, stored};
 use super::listing::Copied;
 use super::stats::Totals;
-use super::{Call, NODE, Reply, Tag};
+use super::{Call, NODE, Problem, Reply, Tag};
 use crate::forms::Listed;
 use crate::forms::json::{self, merged};
-use crate::forms::vhosts::{Body, define, limits_of, set_limit};
+use crate::forms::vhosts::{Body, define, limits_of, remove_limit, set_limit};
 
 /// A guess at a vhost with its totals, as JSON values.
 const SHOWN_BYTES: usize = 12 << 10;
@@ -43,9 +43,20 @@ pub(super) async fn get(call: Call) -> Reply {
     call.show(show(&call, call.vhost()?).await)
 }
 
+#[derive(Deserialize)]
+struct Request {
+    #[serde(default, deserialize_with = "json::flag")]
+    tracing: bool,
+    #[serde(flatten)]
+    body: Body,
+}
+
 pub(super) async fn put(call: Call) -> Reply {
     call.require(Tag::Administrator)?;
-    let (name, body) = (call.path("vhost"), call.json::<Body>().await?);
+    let (name, Request { tracing, body }) = (call.path("vhost"), call.json().await?);
+    if tracing {
+        return Err(Problem::bad("tracing must be false, since WeirMQ has no firehose tracer"));
+    }
     let put = |hub: &mut Hub| {
         let is_new = hub.vhost_named(name).is_err();
         let id = body.apply(hub, name)?;
@@ -62,6 +73,13 @@ pub(super) async fn delete(call: Call) -> Reply {
     call.require(Tag::Administrator)?;
     let id = call.vhost()?;
     call.apply(|hub| hub.delete_vhost(id)).await.and(done())
+}
+
+/// A vhost cannot stop, so it is running already.
+pub(super) async fn start(call: Call) -> Reply {
+    call.require(Tag::Administrator)?;
+    call.require_this_node()?;
+    call.vhost().and(done())
 }
 
 /// Stands for the limits of a vhost, which may be none.
@@ -92,15 +110,13 @@ pub(super) struct Limit {
 
 pub(super) async fn put_limit(call: Call) -> Reply {
     call.require(Tag::Administrator)?;
-    change_limit(&call, call.json::<Limit>().await?.value).await
+    let Limit { value } = call.json().await?;
+    call.apply(|hub| set_limit(hub, call.path("vhost"), call.path("limit"), value)).await??;
+    done()
 }
 
 pub(super) async fn delete_limit(call: Call) -> Reply {
     call.require(Tag::Administrator)?;
-    change_limit(&call, -1).await
-}
-
-async fn change_limit(call: &Call, value: i64) -> Reply {
-    call.apply(|hub| set_limit(hub, call.path("vhost"), call.path("limit"), value)).await??;
+    call.apply(|hub| remove_limit(hub, call.path("vhost"), call.path("limit"))).await??;
     done()
 }

@@ -107,7 +107,7 @@ impl Monitor {
         let is_wait_queue =
             broker.hub().queue(id)?.is_expiring() && broker.hub_mut().has_working_dead_letter_exchange(id);
         let (hub, queue) = (broker.hub(), broker.hub().queue(id)?);
-        let (now, reading, records) = (hub.now(), Reading::of(queue), self.0.lock());
+        let (now, reading, records) = (hub.now(), Reading::of(broker, queue), self.0.lock());
         let (before, watched) = (records.queue_before(id, now.uptime, WINDOW), records.queues.get(&id));
         let counts = reading.counts - before.value.counts;
         let per_second = |count: u64| rounded(count as f64 / before.seconds);

@@ -17,7 +17,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use serde_json::Value;
-use weirmq_core::{ConnectionId, Counts, ExchangeId, Now, QueueId, Uptime};
+use weirmq_core::{Activity, ConnectionId, Counts, ExchangeId, Now, QueueId, Uptime};
 
 pub(crate) use self::diagnosis::{Cause, Diagnosis};
 use self::evidence::Scaling;
@@ -90,6 +90,8 @@ struct Records {
     /// When the recent rounds began.
     rounds: VecDeque<Uptime>,
     objects: usize,
+    /// As the recent rounds found it.
+    activity: VecDeque<(Uptime, Activity)>,
     queues: HashMap<QueueId, Box<Watched>>,
     /// Each with the last round that has seen it.
     counters: BTreeMap<Counter, (Uptime, Trail<Counts>)>,
@@ -151,6 +153,12 @@ impl Records {
         trail.set(now.0, counts, horizon.0);
     }
 
+    fn record_activity(&mut self, now: Uptime, activity: Activity) {
+        let horizon = self.round_before(now, RATE_WINDOW);
+        self.activity.retain(|(round, _)| *round >= horizon);
+        self.activity.push_back((now, activity));
+    }
+
     /// Looks at so many counters after `last`, and drops those not seen at `now`. Returns where to go on from.
     fn forget_counters(&mut self, now: Uptime, last: Option<Counter>, count: usize) -> Option<Counter> {
         let next = self.counters.range((last.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
@@ -187,6 +195,29 @@ impl Monitor {
             value: records.counters.get(&counter).map(|(_, trail)| trail.at(start.0)).unwrap_or_default(),
             seconds: now.since(start).max(EVERY).as_secs_f64(),
         }
+    }
+
+    /// The same for the broker as a whole.
+    pub(crate) fn activity_before(&self, now: Uptime) -> Before<Activity> {
+        let (start, value) = self.0.lock().activity.front().copied().unwrap_or_default();
+        Before { value, seconds: now.since(start).max(EVERY).as_secs_f64() }
+    }
+
+    /// The share of the time in which a consumer would have taken a message, sampled now and in the last rounds.
+    pub(crate) fn consumer_capacity(&self, id: QueueId, now: &Reading) -> f64 {
+        if now.consumers == 0 {
+            return 0.0;
+        }
+        let records = self.0.lock();
+        let earlier = records.queues.get(&id).into_iter().flat_map(|watched| {
+            records.rounds.iter().filter(|round| **round <= watched.read_at).map(|round| watched.recent.at(round.0))
+        });
+        let (mut samples, mut free) = (0, 0);
+        for reading in earlier.chain([*now]).filter(|reading| reading.consumers > 0) {
+            samples += 1;
+            free += u32::from(reading.has_free_consumer);
+        }
+        rounded(f64::from(free) / f64::from(samples))
     }
 
     /// The history of some queues together.

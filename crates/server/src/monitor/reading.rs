@@ -1,6 +1,6 @@
 //! What the monitor reads off a queue, and how that is packed.
 
-use weirmq_core::{Counts, Queue, Timestamp};
+use weirmq_core::{Broker, Counts, Queue, Timestamp};
 
 use super::trail::Numbers;
 
@@ -11,17 +11,20 @@ pub(crate) struct Reading {
     pub(crate) ready: u64,
     pub(crate) unacknowledged: u64,
     pub(crate) consumers: usize,
+    /// Whether one of them would take a message.
+    pub(crate) has_free_consumer: bool,
     pub(crate) oldest: Option<Timestamp>,
 }
 
 impl Reading {
-    pub(crate) fn of(queue: &Queue) -> Self {
+    pub(crate) fn of(broker: &Broker, queue: &Queue) -> Self {
         let depth = queue.depth();
         Self {
             counts: *queue.counts(),
             ready: depth.ready,
             unacknowledged: depth.unacknowledged,
             consumers: queue.consumer_count(),
+            has_free_consumer: broker.has_free_consumer(queue),
             oldest: queue.oldest(),
         }
     }
@@ -62,22 +65,29 @@ pub(super) fn time_from_number(number: u64) -> Option<Timestamp> {
 }
 
 impl Numbers for Reading {
-    type Array = [u64; 4 + COUNTS];
+    type Array = [u64; 5 + COUNTS];
 
     fn to_numbers(&self) -> Self::Array {
         let mut numbers = Self::Array::default();
-        let (own, counts) = numbers.split_at_mut(4);
-        own.copy_from_slice(&[self.ready, self.unacknowledged, self.consumers as u64, time_to_number(self.oldest)]);
+        let (own, counts) = numbers.split_at_mut(5);
+        own.copy_from_slice(&[
+            self.ready,
+            self.unacknowledged,
+            self.consumers as u64,
+            self.has_free_consumer.into(),
+            time_to_number(self.oldest),
+        ]);
         counts.copy_from_slice(&self.counts.to_numbers());
         numbers
     }
 
-    fn from_numbers([ready, unacknowledged, consumers, oldest, counts @ ..]: Self::Array) -> Self {
+    fn from_numbers([ready, unacknowledged, consumers, free, oldest, counts @ ..]: Self::Array) -> Self {
         Self {
             counts: Counts::from_numbers(counts),
             ready,
             unacknowledged,
             consumers: consumers as usize,
+            has_free_consumer: free != 0,
             oldest: time_from_number(oldest),
         }
     }

@@ -59,12 +59,16 @@ impl Monitor {
         rounds.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
         loop {
             rounds.tick().await;
-            let now = engine.lock().hub().now().uptime;
+            let (now, activity) = {
+                let broker = engine.lock();
+                (broker.hub().now().uptime, *broker.hub().activity())
+            };
             let vhosts = walk::vhost_ids(engine).await;
             let mut objects = vhosts.len() + self.read_queues(engine, now, vhosts.clone(), &mut rota).await;
             objects += self.read_counters(engine, now, walk::exchanges(vhosts), exchange_counts).await;
             objects += self.read_counters(engine, now, walk::connections(), channel_counts).await;
             self.0.lock().objects = objects;
+            self.0.lock().record_activity(now, activity);
             self.0.lock().end_round(now);
             self.forget_closed(now).await;
         }
@@ -75,7 +79,8 @@ impl Monitor {
         let mut walk = walk::queues(vhosts);
         while let Some(mut ids) = walk.next_page(engine).await {
             rota.choose(&mut ids);
-            let readings = engine.gather(&ids, |broker, id| Some((id, Reading::of(broker.hub().queue(id)?)))).await;
+            let readings =
+                engine.gather(&ids, |broker, id| Some((id, Reading::of(broker, broker.hub().queue(id)?)))).await;
             for (id, reading) in &readings {
                 if self.0.lock().record_queue(now, *id, reading) {
                     rota.busy.push(*id);

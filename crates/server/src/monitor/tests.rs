@@ -103,3 +103,16 @@ fn counters_that_a_round_has_not_seen_are_dropped_a_few_at_a_time() {
     records.forget_counters(second(2), last, 3);
     assert!(records.counters.into_keys().eq([counter(1), counter(3)]));
 }
+
+#[test]
+fn capacity_is_the_share_of_the_readings_with_consumers_in_which_one_was_free() {
+    let reading = |consumers, has_free_consumer| Reading { consumers, has_free_consumer, ..Reading::default() };
+    let mut records = Records::default();
+    for (now, (consumers, is_free)) in (1..).zip([(0, false), (1, true), (1, false), (1, false)]) {
+        records.record_queue(second(now), ID, &reading(consumers, is_free));
+        records.end_round(second(now));
+    }
+    let monitor = Monitor(Mutex::new(records));
+    let capacity = |consumers, is_free| monitor.consumer_capacity(ID, &reading(consumers, is_free));
+    assert_eq!([capacity(1, false), capacity(1, true), capacity(0, false)], [0.25, 0.5, 0.0]);
+}

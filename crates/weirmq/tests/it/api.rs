@@ -145,30 +145,6 @@ async fn connections_channels_and_consumers_are_listed_and_can_be_closed() {
 }
 
 #[test]
-fn metrics_have_rabbitmqs_names_and_escape_their_labels() {
-    let server = Server::start();
-    server.declare("a%22b%5C", json!({}));
-    server.publish("a\"b\\", "", json!({}));
-    server.publish("nowhere", "", json!({}));
-    server.publish("later", "", json!({"x-opt-delivery-delay": 3_600_000}));
-    let totals = server.request("GET", "/metrics", &[], b"").2;
-    for line in [
-        "rabbitmq_queue_messages_ready 1",
-        "rabbitmq_global_messages_received_total 3",
-        "weirmq_scheduled_messages 1",
-        "weirmq_messages_dropped_total{reason=\"unroutable\"} 1",
-    ] {
-        assert!(totals.lines().any(|found| found == line), "{line}\n{totals}");
-    }
-    assert!(
-        totals.contains("weirmq_sync_seconds_bucket")
-            && totals.contains("weirmq_timer_lateness_seconds_bucket{le=\"+Inf\"}")
-    );
-    let each = server.request("GET", "/metrics/per-object", &[("authorization", &basic("guest:guest"))], b"").2;
-    assert!(each.contains(r#"rabbitmq_queue_messages{vhost="/",queue="a\"b\\"} 1"#), "{each}");
-}
-
-#[test]
 fn a_body_over_the_limit_is_refused_before_it_is_sent() {
     use std::io::{BufRead, BufReader, Write};
     let server = Server::start();

@@ -70,6 +70,8 @@ impl Connection {
     fn abandon(&mut self, hub: &mut Hub) {
         if std::mem::replace(&mut self.stage, Stage::Closed) == Stage::Open {
             let link = &mut self.link;
+            hub.context.activity.connections_closed += 1;
+            hub.context.activity.channels_closed += self.channels.len() as u64;
             hub.visitors.close_channels(&link.client.user, self.channels.len() as u64);
             hub.visitors.leave(link.id, &link.client.user, link.vhost);
             for mut channel in std::mem::take(&mut self.channels).into_values() {

@@ -234,6 +234,7 @@ impl Connection {
             refuse!(NotAllowed, "number of channels opened ({open}) has reached the negotiated channel_max ({max})");
         }
         hub.visitors.open_channel(&self.link.client.user, &hub.access)?;
+        hub.context.activity.channels_opened += 1;
         self.channels.insert(number, Box::new(Channel::new(self.link.id, number)));
         self.link.outbox.method(number, Method::ChannelOpenOk);
         Ok(())
@@ -258,6 +259,7 @@ impl Connection {
             return Err(Wait::CleanUp(self.link.id).into());
         }
         self.channels.remove(&number);
+        hub.context.activity.channels_closed += 1;
         hub.visitors.close_channels(&self.link.client.user, 1);
         if !is_answer {
             self.link.outbox.method(number, Method::ChannelCloseOk);

@@ -38,6 +38,7 @@ impl Connection {
             }
             (Stage::Opening, Method::ConnectionOpen { virtual_host }) => {
                 *vhost = hub.visitors.enter(*id, &client.user, virtual_host, &hub.access)?;
+                hub.context.activity.connections_opened += 1;
                 self.stage = Stage::Open;
                 outbox.method(0, Method::ConnectionOpenOk);
             }
@@ -55,8 +56,10 @@ impl Connection {
         if let Err(error) =
             if verified && is_current { client.check_user(peer, hub) } else { Err(client.refused_login("")) }
         {
+            hub.context.activity.logins_refused += 1;
             return self.fail(0, &error, MethodId::default(), hub);
         }
+        hub.context.activity.logins_accepted += 1;
         let options = hub.options();
         outbox.method(
             0,

@@ -161,11 +161,20 @@ pub(in crate::http) async fn get(call: Call) -> Reply {
 }
 
 pub(in crate::http) async fn cancel(call: Call) -> Reply {
+    check_plain_change(&call).await?;
     let actor = call.actor()?;
     call.change_as_request(|hub, request| hub.try_cancel_scheduled(request, actor, name_in(&call))).await.and(done())
 }
 
+/// Checks a change that takes neither parameters nor fields.
+async fn check_plain_change(call: &Call) -> Result<(), Problem> {
+    let actor = call.actor()?;
+    call.ask(|hub| hub.find_exchange(actor, Right::Write, call.exchange_name("exchange"))).await?;
+    call.allow_no_input().await
+}
+
 pub(in crate::http) async fn purge(call: Call) -> Reply {
+    check_plain_change(&call).await?;
     let actor = call.actor()?;
     call.change(|hub| hub.purge_scheduled(actor, call.exchange_name("exchange"))).await.and(done())
 }
@@ -192,6 +201,7 @@ pub(in crate::http) async fn reschedule(call: Call) -> Reply {
     }
     let actor = call.actor()?;
     call.ask(|hub| hub.find_exchange(actor, Right::Write, call.exchange_name("exchange"))).await?;
+    call.allow_parameters(&[])?;
     match call.json().await? {
         When { due: Some(due), delay_ms: None } => move_to(&call, |_| Timestamp(due)).await,
         When { due: None, delay_ms: Some(delay_ms) } => move_to(&call, |now| now.after(delay_ms)).await,
@@ -200,6 +210,7 @@ pub(in crate::http) async fn reschedule(call: Call) -> Reply {
 }
 
 pub(in crate::http) async fn release(call: Call) -> Reply {
+    check_plain_change(&call).await?;
     move_to(&call, |now| now).await
 }
 

@@ -33,6 +33,7 @@ pub(in crate::http) async fn export(call: Call) -> Reply {
 pub(in crate::http) async fn import(call: Call) -> Reply {
     let actor = call.actor()?;
     call.ask(|hub| hub.vhost(actor.vhost)?.authorize(actor, Right::Write, Subject::Exchange, "")).await?;
+    call.allow_parameters(&[])?;
     let messages = read_lines(&call, |_, message| Ok(message)).await?;
     call.change(|hub| hub.try_import(actor, call.path("queue"), &messages)).await?;
     ok(json!({"imported": messages.len()}))

@@ -1,48 +1,111 @@
-//! The metrics of queues and exchanges: read a slice of the broker's lock at a time, and written as the client reads.
+//! The metrics of objects: read a slice of the broker's lock at a time, and written as the client reads.
 
-use std::fmt::Write;
+use foldhash::HashSet;
+use weirmq_core::{Broker, ConnectionId, Counts, Depth, ExchangeId, QueueId, QueueType, VhostId};
 
-use weirmq_core::{Counts, Depth, Destination, Hub};
-
-use super::encode::escape;
-use super::measures::{OLDEST_AGE, QUEUE_COUNTERS, QUEUE_GAUGES, SCHEDULED};
-use crate::engine::Engine;
-use crate::http::Problem;
+use super::encode::{Metric, labels};
+use super::measures::{SECTIONS, Shape};
+use super::scope::Scope;
+use crate::http::connections::{self, ChannelId};
 use crate::http::writer::Writer;
+use crate::http::{App, Problem};
+use crate::monitor::Reading;
+use crate::walk;
 
 /// So many objects are held at once.
-pub(super) const BATCH: usize = 128;
+const BATCH: usize = 128;
 
-/// A queue or an exchange, or the sum of many. Each has its own share of these fields.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Subject {
+    Queue,
+    Exchange,
+    Channel,
+    Connection,
+    Vhost,
+}
+
+#[derive(Clone, Copy)]
+enum Id {
+    Queue(QueueId),
+    Exchange(ExchangeId),
+    Channel(ChannelId),
+    Connection(ConnectionId),
+    Vhost(VhostId),
+}
+
+/// One object, or the sum of many. Each subject has its own share of these fields.
 #[derive(Default)]
 pub(super) struct Object {
+    /// How many it stands for.
+    pub(super) objects: u64,
     pub(super) counts: Counts,
     pub(super) depth: Depth,
     pub(super) consumers: u64,
+    pub(super) capacity: f64,
+    pub(super) persistent: u64,
+    pub(super) memory_bytes: u64,
     pub(super) age_ms: u64,
+    pub(super) head_timestamp: Option<u64>,
     pub(super) scheduled: u64,
+    pub(super) bindings: u64,
+    pub(super) publishers: u64,
+    pub(super) unconfirmed: u64,
+    pub(super) uncommitted_publishes: u64,
+    pub(super) uncommitted_acks: u64,
+    pub(super) consumer_prefetch: u64,
+    pub(super) channel_prefetch: u64,
+    pub(super) channels: u64,
+    pub(super) received_bytes: u64,
+    pub(super) sent_bytes: u64,
 }
 
 impl Object {
-    pub(super) fn read(hub: &Hub, id: Destination) -> Option<Self> {
+    fn read(app: &App, broker: &Broker, id: Id) -> Option<Self> {
+        let (hub, one) = (broker.hub(), Self { objects: 1, ..Self::default() });
         match id {
-            Destination::Queue(id) => hub.queue(id).map(|queue| Self {
+            Id::Queue(id) => hub.queue(id).map(|queue| Self {
                 counts: *queue.counts(),
                 depth: queue.depth(),
                 consumers: queue.consumer_count() as u64,
+                capacity: app.monitor.consumer_capacity(id, &Reading::of(broker, queue)),
+                persistent: queue.persistent_count(),
+                memory_bytes: queue.memory_bytes() as u64,
                 age_ms: queue.oldest().map_or(0, |oldest| hub.now().wall.0.saturating_sub(oldest.0)),
-                scheduled: 0,
+                head_timestamp: queue.head_timestamp(),
+                ..one
             }),
-            Destination::Exchange(id) => hub.exchange(id).map(|exchange| Self {
+            Id::Exchange(id) => hub.exchange(id).map(|exchange| Self {
                 counts: *exchange.counts(),
                 scheduled: exchange.schedule().count(),
-                ..Self::default()
+                bindings: exchange.bindings().len() as u64,
+                ..one
             }),
+            Id::Channel(id) => id.find(broker).map(|(_, channel)| {
+                let (publishes, acks) = channel.uncommitted().unwrap_or_default();
+                Self {
+                    counts: *channel.counts(),
+                    depth: Depth { unacknowledged: channel.unacknowledged(), ..Depth::default() },
+                    consumers: channel.consumer_count() as u64,
+                    publishers: (channel.counts().published > 0).into(),
+                    unconfirmed: channel.unconfirmed(),
+                    uncommitted_publishes: publishes as u64,
+                    uncommitted_acks: acks as u64,
+                    consumer_prefetch: channel.prefetch().0.into(),
+                    channel_prefetch: channel.prefetch().1.into(),
+                    ..one
+                }
+            }),
+            Id::Connection(id) => broker.connection(id).map(|connection| {
+                let (received_bytes, sent_bytes) = connection.traffic();
+                Self { channels: connection.channels().len() as u64, received_bytes, sent_bytes, ..one }
+            }),
+            Id::Vhost(id) => hub.vhost(id).ok().map(|_| one),
         }
     }
 
     /// Of the ages, a sum has the greatest.
-    pub(super) fn add(&mut self, other: &Self) {
+    fn add(&mut self, other: &Self) {
+        self.objects += other.objects;
         self.counts += &other.counts;
         self.depth.ready += other.depth.ready;
         self.depth.retrying += other.depth.retrying;
@@ -50,67 +113,153 @@ impl Object {
         self.depth.dead_letters_pending += other.depth.dead_letters_pending;
         self.depth.waiting_bytes += other.depth.waiting_bytes;
         self.depth.unacknowledged_bytes += other.depth.unacknowledged_bytes;
+        self.depth.durable_bytes += other.depth.durable_bytes;
         self.consumers += other.consumers;
+        self.capacity += other.capacity;
+        self.persistent += other.persistent;
+        self.memory_bytes += other.memory_bytes;
         self.age_ms = self.age_ms.max(other.age_ms);
         self.scheduled += other.scheduled;
+        self.publishers += other.publishers;
+        self.unconfirmed += other.unconfirmed;
+        self.uncommitted_publishes += other.uncommitted_publishes;
+        self.uncommitted_acks += other.uncommitted_acks;
+        self.consumer_prefetch += other.consumer_prefetch;
+        self.channel_prefetch += other.channel_prefetch;
+        self.channels += other.channels;
     }
 }
 
-/// All queues, or all exchanges.
-#[derive(Default)]
-pub(super) struct Group {
-    /// Those that get a series each. If there is none, the sum gets one.
-    pub(super) ids: Vec<Destination>,
-    /// Its counts include the deleted ones.
-    pub(super) sum: Object,
-}
-
-fn labels(hub: &Hub, id: Destination) -> Option<String> {
-    let (vhost, subject) = match id {
-        Destination::Queue(id) => (hub.queue(id)?.spec().vhost, "queue"),
-        Destination::Exchange(id) => (hub.exchange(id)?.spec().vhost, "exchange"),
-    };
-    let (vhost, name) = (escape(&hub.vhost(vhost).ok()?.spec().name), escape(hub.name_of(id)?));
-    Some(["{vhost=\"", &vhost, "\",", subject, "=\"", &name, "\"}"].concat())
-}
-
-impl Group {
-    /// A family's series have to stand together, so each family goes through the objects again.
-    async fn write_family(
-        &self,
-        engine: &Engine,
-        out: &mut Writer,
-        (name, help, kind): (&str, &str, &str),
-        value: impl Fn(&Object) -> f64 + Sync,
-    ) -> Result<(), Problem> {
-        let suffix = if kind == "counter" { "_total" } else { "" };
-        out.text(&format!("# HELP {name} {help}\n# TYPE {name} {kind}\n"));
-        if self.ids.is_empty() {
-            out.text(&format!("{name}{suffix} {}\n", value(&self.sum)));
-        }
-        for ids in self.ids.chunks(BATCH) {
-            let series = engine
-                .gather(ids, |broker, id| Some((labels(broker.hub(), id)?, value(&Object::read(broker.hub(), id)?))));
-            let mut lines = String::new();
-            for (labels, value) in series.await {
-                writeln!(lines, "{name}{suffix}{labels} {value}").map_err(Problem::unavailable)?;
+impl Id {
+    fn labels(self, broker: &Broker, shape: Shape) -> Option<String> {
+        let hub = broker.hub();
+        let vhost = |id| Some(("vhost", &*hub.vhost(id).ok()?.spec().name));
+        let named = |all: &[(&str, &str)]| labels(if shape == Shape::Typed { all } else { &all[..2] });
+        Some(match self {
+            Self::Queue(id) => {
+                let spec = hub.queue(id)?.spec();
+                let kind = if spec.kind == QueueType::Quorum { "rabbit_quorum_queue" } else { "rabbit_classic_queue" };
+                named(&[vhost(spec.vhost)?, ("queue", &spec.name), ("queue_type", kind), ("membership", "leader")])
             }
-            out.text(&lines);
-            out.pass_on().await?;
+            Self::Exchange(id) => {
+                let spec = hub.exchange(id)?.spec();
+                named(&[vhost(spec.vhost)?, ("exchange", &spec.name), ("type", &spec.kind)])
+            }
+            Self::Channel(id) => {
+                let (connection, channel) = id.find(broker)?;
+                labels(&[vhost(connection.vhost()?)?, ("channel", &connections::channel_name(connection, channel))])
+            }
+            // RabbitMQ too gives a connection this label.
+            Self::Connection(id) => labels(&[("channel", &connections::name(broker.connection(id)?))]),
+            Self::Vhost(id) => labels(&[vhost(id)?]),
+        })
+    }
+}
+
+/// All objects of one subject.
+#[derive(Default)]
+struct Group {
+    /// Those that get a series each.
+    ids: Vec<Id>,
+    /// Its counts include the deleted ones.
+    sum: Object,
+}
+
+pub(super) struct Groups([Group; 5]);
+
+impl Groups {
+    pub(super) fn sum(&self, subject: Subject) -> &Object {
+        &self.0[subject as usize].sum
+    }
+
+    pub(super) async fn gather(app: &App, scope: &Scope) -> Self {
+        let (mut groups, engine) = (Self(Default::default()), &*app.engine);
+        let vhosts = match scope {
+            Scope::Detailed { vhosts, .. } if !vhosts.is_empty() => {
+                let names: Vec<_> = vhosts.iter().collect();
+                engine.gather(&names, |broker, name| broker.hub().vhost_named(name).map(|vhost| vhost.id())).await
+            }
+            _ => walk::vhost_ids(engine).await,
+        };
+        for ids in vhosts.chunks(BATCH) {
+            let retired = engine.gather(ids, |broker, id| {
+                broker.hub().vhost(id).map(|vhost| (vhost.retired_queues, vhost.retired_exchanges))
+            });
+            for (queues, exchanges) in retired.await {
+                groups.0[Subject::Queue as usize].sum.counts += &queues;
+                groups.0[Subject::Exchange as usize].sum.counts += &exchanges;
+            }
+            groups.note(app, scope, Subject::Vhost, ids.iter().copied().map(Id::Vhost).collect()).await;
+        }
+        let (mut queues, mut exchanges) = (walk::queues(vhosts.clone()), walk::exchanges(vhosts.clone()));
+        while let Some(ids) = queues.next_page(engine).await {
+            groups.note(app, scope, Subject::Queue, ids.into_iter().map(Id::Queue).collect()).await;
+        }
+        while let Some(ids) = exchanges.next_page(engine).await {
+            groups.note(app, scope, Subject::Exchange, ids.into_iter().map(Id::Exchange).collect()).await;
+        }
+        groups.note_clients(app, scope, &vhosts.into_iter().collect()).await;
+
+        // The counts of closed channels live on in the exchanges and queues that they have used.
+        let Counts { published, confirmed, returned, unroutable, .. } = groups.sum(Subject::Exchange).counts;
+        let counts = Counts { published, confirmed, returned, unroutable, ..groups.sum(Subject::Queue).counts };
+        groups.0[Subject::Channel as usize].sum.counts = counts;
+        groups
+    }
+
+    async fn note_clients(&mut self, app: &App, scope: &Scope, vhosts: &HashSet<VhostId>) {
+        let open = |broker: &mut Broker, id| {
+            let connection = broker.connection(id).filter(|it| it.vhost().is_some_and(|id| vhosts.contains(&id)))?;
+            Some((id, ChannelId::all_of(broker.hub(), connection)))
+        };
+        let mut connections = walk::connections();
+        while let Some(ids) = connections.next_page(&app.engine).await {
+            let (ids, channels): (Vec<_>, Vec<_>) = app.engine.gather(&ids, open).await.into_iter().unzip();
+            self.note(app, scope, Subject::Connection, ids.into_iter().map(Id::Connection).collect()).await;
+            self.note(app, scope, Subject::Channel, channels.into_iter().flatten().map(Id::Channel).collect()).await;
+        }
+    }
+
+    /// Adds some objects to their sum, and keeps their ids, as far as the scope needs either.
+    async fn note(&mut self, app: &App, scope: &Scope, subject: Subject, ids: Vec<Id>) {
+        let group = &mut self.0[subject as usize];
+        if !scope.is_detailed() {
+            for ids in ids.chunks(BATCH) {
+                for object in app.engine.gather(ids, |broker, id| Object::read(app, broker, id)).await {
+                    group.sum.add(&object);
+                }
+                tokio::task::yield_now().await;
+            }
+        }
+        if scope.names_objects() {
+            group.ids.extend(ids);
+        }
+    }
+
+    /// A metric's series have to stand together, so each goes through the objects again.
+    pub(super) async fn write(&self, app: &App, out: &mut Writer, scope: &Scope) -> Result<(), Problem> {
+        for section in SECTIONS.iter().filter(|section| section.shape == Shape::Summed || scope.names_objects()) {
+            let Group { ids, sum } = &self.0[section.subject as usize];
+            for (name, help, value) in section.measures {
+                let Some(name) = scope.name(name, section.families) else { continue };
+                let metric = Metric::begin(out, &name, help, section.kind);
+                let is_summed = ids.is_empty() && section.shape == Shape::Summed && !scope.is_detailed();
+                if let Some(value) = value(sum).filter(|_| is_summed) {
+                    metric.series(out, "", value);
+                }
+                let read = |broker: &mut Broker, id: Id| {
+                    let value = value(&Object::read(app, broker, id)?)?;
+                    Some((id.labels(broker, section.shape)?, value))
+                };
+                for ids in ids.chunks(BATCH) {
+                    for (labels, value) in app.engine.gather(ids, read).await {
+                        metric.series(out, &labels, value);
+                    }
+                    out.pass_on().await?;
+                    tokio::task::coop::consume_budget().await;
+                }
+            }
         }
         Ok(())
     }
-}
-
-pub(super) async fn write(engine: &Engine, out: &mut Writer, queues: &Group, exchanges: &Group) -> Result<(), Problem> {
-    for (name, help, value) in QUEUE_GAUGES {
-        queues.write_family(engine, out, (name, help, "gauge"), |queue| value(queue) as f64).await?;
-    }
-    for (name, help, count) in QUEUE_COUNTERS {
-        queues.write_family(engine, out, (name, help, "counter"), |queue| count(&queue.counts) as f64).await?;
-    }
-    let (name, help, age_ms) = OLDEST_AGE;
-    queues.write_family(engine, out, (name, help, "gauge"), |queue| age_ms(queue) as f64 / 1000.0).await?;
-    let (name, help, scheduled) = SCHEDULED;
-    exchanges.write_family(engine, out, (name, help, "gauge"), |exchange| scheduled(exchange) as f64).await
 }
