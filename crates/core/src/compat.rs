@@ -285,11 +285,11 @@ impl Broker {
     #[deprecated(note = "use begin_checkpoint")]
     pub fn cut(&mut self) -> Cut {
         crate::storage::checkpoint::list_everything(self.hub_mut());
-        let mut checkpoint = self.begin_checkpoint();
-        checkpoint.series.retain(|series| !series.live.is_empty());
+        let checkpoint = self.begin_checkpoint();
+        let streams = checkpoint.series.filter(|series| !series.live.is_empty()).collect();
         let (Coverage::Everything { live_scopes: key_scopes } | Coverage::Changes { dropped_scopes: key_scopes }) =
             checkpoint.coverage;
         let state = checkpoint.state.filter_map(|(_, value)| value).flatten().collect();
-        Cut { at: checkpoint.at, state, streams: checkpoint.series, keys: checkpoint.keys, key_scopes }
+        Cut { at: checkpoint.at, state, streams, keys: checkpoint.keys, key_scopes }
     }
 }

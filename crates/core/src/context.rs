@@ -153,6 +153,16 @@ impl Context {
         }
     }
 
+    /// The same for one publish. Small messages have a reserve, so that large ones do not keep them waiting for the disk.
+    #[inline]
+    pub(crate) fn require_room_to_publish(&mut self, bytes: usize) -> Result<(), Wait> {
+        let reserve_bytes = self.options.fresh_budget_bytes / 32;
+        match self.require_room(Traffic::Publish) {
+            Err(Wait::Room(_)) if self.is_small(bytes) && self.memory.draw_on_reserve(bytes, reserve_bytes) => Ok(()),
+            room => room,
+        }
+    }
+
     /// Whether a message of this size can be sent whatever the budget says.
     #[inline]
     pub(crate) fn is_small(&self, bytes: usize) -> bool {

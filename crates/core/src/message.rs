@@ -333,3 +333,9 @@ pub(crate) fn strings(value: Option<Value<'_>>) -> impl Iterator<Item = &[u8]> {
     let array = if let Some(Value::Array(array)) = value { array } else { Default::default() };
     array.iter().filter_map(|item| item.as_bytes())
 }
+
+/// Whether two names are the same. An empty vector points at no memory, which makes `memcmp` a hundred times slower.
+#[inline]
+pub(crate) fn is_same_name(known: &[u8], name: &[u8]) -> bool {
+    known.len() == name.len() && (name.is_empty() || known == name)
+}

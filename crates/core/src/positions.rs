@@ -19,6 +19,8 @@ pub(crate) struct Positions {
 }
 
 impl Positions {
+    pub(crate) const EMPTY: Self = Self { rest: None, run: 0..0, rest_len: 0 };
+
     #[inline]
     pub(crate) fn len(&self) -> u64 {
         self.rest_len + (self.run.end - self.run.start)
@@ -162,6 +164,13 @@ impl Positions {
 pub(crate) struct Numbers(Vec<Positions>);
 
 impl Numbers {
+    pub(crate) const EMPTY: Self = Self(Vec::new());
+
+    /// Whether every number is zero.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.iter().all(Positions::is_empty)
+    }
+
     #[inline]
     pub(crate) fn get(&self, sequence: u64) -> u32 {
         self.0.iter().rev().fold(0, |number, digit| number << 1 | u32::from(digit.contains(sequence)))

@@ -53,13 +53,16 @@ pub fn answer(reader: &Reader, read: &ReadRequest) -> store::Result<Answer> {
 }
 
 /// What the store makes of a checkpoint whose last batch ends at `mark`.
-pub fn update(Checkpoint { at, state, series, keys, coverage }: Checkpoint, mark: Mark) -> Update {
+pub fn update(
+    Checkpoint { at, state, series, keys, coverage }: Checkpoint,
+    mark: Mark,
+) -> Update<impl Iterator<Item = store::Series>> {
     let keys = keys.map(|(key, entry)| store::KeyWrite { key, value: entry.value, expires_ms: entry.expires.0 });
     Update {
         mark,
         now_ms: at.0,
         state: state.collect(),
-        series: series.into_iter().map(stored_series).collect(),
+        series: series.map(stored_series),
         keys: keys.collect(),
         coverage: match coverage {
             Coverage::Changes { dropped_scopes } => store::Coverage::Changes { dropped_scopes },

@@ -97,15 +97,15 @@ pub enum Coverage {
 }
 
 /// A checkpoint: what the journal said up to one point, in the form that replaces it.
-pub struct Update {
+pub struct Update<S = Vec<Series>> {
     /// That point. The journal must be synced up to it.
     pub mark: Mark,
     /// The time, by which keys expire.
     pub now_ms: u64,
     /// By ascending key, each key once. Recovery replays the state first.
     pub state: Vec<StateEntry>,
-    /// By ascending id. One whose `live` is empty is gone, and may be unknown.
-    pub series: Vec<Series>,
+    /// By ascending id. One whose `live` is empty is gone, and may be unknown. They are taken a few at a time.
+    pub series: S,
     /// The changes to keys since the last checkpoint. Of two to one key, the later counts.
     pub keys: Vec<KeyWrite>,
     /// What becomes of the rest.

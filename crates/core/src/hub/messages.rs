@@ -5,7 +5,7 @@ use crate::access::{Actor, Right};
 use crate::error::{CommandError, Error, refuse};
 use crate::ids::{ExchangeId, Position, QueueId, RequestId, VhostId};
 use crate::jobs::{Skip, origin_of};
-use crate::message::{Message, Parts};
+use crate::message::{Message, Parts, is_same_name};
 use crate::queue::{Admission, Settlement};
 use crate::routing::{Origin, Outcome, Route, Sending};
 use crate::settings::Subject;
@@ -58,7 +58,9 @@ impl Hub {
     #[inline]
     pub(crate) fn admit(&self, actor: Actor<'_>, message: &Message, last: &mut Target) -> Result<ExchangeId, Error> {
         let id = match last.id {
-            Some((id, version)) if version == self.router.version() && last.name == message.exchange() => id,
+            Some((id, version)) if version == self.router.version() && is_same_name(&last.name, message.exchange()) => {
+                id
+            }
             _ => self.find_target(actor, message.exchange(), last)?,
         };
         if last.limits_topics {

@@ -3,13 +3,13 @@
 use roaring::RoaringTreemap;
 
 use super::Reason;
-use super::lane::{Arrival, Lane, LaneState, Return};
+use super::lane::{Arrival, Lane, LaneSnapshot, LaneState, Return};
 use crate::context::Context;
 use crate::ids::{Position, QueueId, SeriesId};
 use crate::invariants::{Checked, invariant};
 use crate::routing::Destination;
 use crate::storage::record::Record;
-use crate::storage::{Frozen, SeriesCut};
+use crate::storage::{Frozen, FrozenSeries};
 use crate::wait::Wait;
 
 /// A message that is being taken from its place.
@@ -300,13 +300,14 @@ impl Backlog {
 
 /// Checkpoints.
 impl Backlog {
-    /// Appends the records that a restart needs, and sets what is fresh aside.
-    pub(crate) fn freeze(&mut self, records: &mut Vec<u8>, series: &mut Vec<SeriesCut>) {
+    /// Notes what a restart needs of each lane, and sets what is fresh aside. Returns the sum of the durable bodies.
+    pub(crate) fn freeze(&mut self, snapshots: &mut Vec<LaneSnapshot>, series: &mut Vec<FrozenSeries>) -> u64 {
         self.is_changed = false;
-        series.extend(self.lanes.iter_mut().map(|lane| lane.freeze(records)));
-        if self.durable_bytes() > 0 {
-            Record::QueueBytes { queue: self.queue, bytes: self.durable_bytes() }.append_to(records);
+        for (snapshot, frozen) in self.lanes.iter_mut().map(Lane::freeze) {
+            snapshots.push(snapshot);
+            series.push(frozen);
         }
+        self.durable_bytes()
     }
 
     /// The checkpoint is on disk. Returns whether timers have gone there.

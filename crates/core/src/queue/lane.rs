@@ -4,6 +4,7 @@
 //! those sets, out with a consumer.
 
 mod delivery_mark;
+mod exceptions;
 mod stored;
 mod sync_gate;
 
@@ -11,14 +12,15 @@ use roaring::RoaringTreemap;
 
 use self::delivery_mark::DeliveryMark;
 pub use self::delivery_mark::MAX_DELIVERY_MARGIN;
-pub(crate) use self::stored::LaneState;
+use self::exceptions::{Exceptions, NO_EXCEPTIONS};
+pub(crate) use self::stored::{LaneSnapshot, LaneState};
 use self::sync_gate::SyncGate;
 use super::expiry::{DeadlineBound, Summary, TimerKind};
 use super::{Reason, State};
 use crate::context::Context;
 use crate::ids::{Position, SeriesId};
 use crate::message::Message;
-use crate::positions::{Numbers, Positions};
+use crate::positions::Positions;
 use crate::storage::record::Record;
 use crate::storage::{BatchIndex, Entry, Item, MessageCache, Timeline, TimerKey};
 use crate::time::Timestamp;
@@ -69,17 +71,7 @@ pub(crate) struct Lane {
     mark: DeliveryMark,
     /// The waiting message that was first when last looked at.
     head: Option<Summary>,
-    passed: Positions,
-    retrying: Positions,
-    /// No longer in the queue, and yet to be dead-lettered.
-    dead: Positions,
-    reasons: Numbers,
-    /// How often each message has come back.
-    attempts: Numbers,
-    /// Its last attempt ended with a lost channel.
-    suspect: Positions,
-    /// Its timer fired while it was out.
-    overdue: Positions,
+    exceptions: Option<Box<Exceptions>>,
     /// Most lanes never have a timer.
     timeline: Option<Box<Timeline>>,
 }
@@ -104,27 +96,36 @@ impl Lane {
         self.series.position(sequence)
     }
 
+    #[inline]
+    fn exceptions(&self) -> &Exceptions {
+        self.exceptions.as_deref().unwrap_or(&NO_EXCEPTIONS)
+    }
+
+    fn exceptions_mut(&mut self) -> &mut Exceptions {
+        self.exceptions.get_or_insert_default()
+    }
+
     /// How many messages are in the queue and not out.
     #[inline]
     pub(super) fn waiting(&self) -> u64 {
-        self.ready.len() + self.passed.len() + self.retrying.len()
+        self.ready.len() + self.exceptions().passed.len() + self.exceptions().retrying.len()
     }
 
     pub(super) fn retrying(&self) -> u64 {
-        self.retrying.len()
+        self.exceptions().retrying.len()
     }
 
     pub(super) fn passed(&self) -> u64 {
-        self.passed.len()
+        self.exceptions().passed.len()
     }
 
     pub(super) fn out(&self) -> u64 {
-        self.live.len() - self.waiting() - self.dead.len()
+        self.live.len() - self.waiting() - self.exceptions().dead.len()
     }
 
     /// Whether a message waits or is out.
     pub(super) fn has_unsettled(&self) -> bool {
-        self.live.len() > self.dead.len()
+        self.live.len() > self.dead().len()
     }
 
     pub(super) fn has_timers(&self) -> bool {
@@ -133,7 +134,7 @@ impl Lane {
 
     #[inline]
     pub(super) fn dead(&self) -> &Positions {
-        &self.dead
+        &self.exceptions().dead
     }
 
     #[inline]
@@ -143,7 +144,7 @@ impl Lane {
 
     #[inline]
     pub(super) fn attempts(&self, sequence: u64) -> u32 {
-        self.attempts.get(sequence)
+        self.exceptions().attempts.get(sequence)
     }
 
     #[inline]
@@ -152,15 +153,15 @@ impl Lane {
     }
 
     pub(super) fn is_suspect(&self, sequence: u64) -> bool {
-        self.suspect.contains(sequence)
+        self.exceptions().suspect.contains(sequence)
     }
 
     pub(super) fn is_overdue(&self, sequence: u64) -> bool {
-        self.overdue.contains(sequence)
+        self.exceptions().overdue.contains(sequence)
     }
 
     pub(super) fn reason(&self, sequence: u64) -> Reason {
-        Reason::ALL.get(self.reasons.get(sequence) as usize).copied().unwrap_or(Reason::Expired)
+        Reason::ALL.get(self.exceptions().reasons.get(sequence) as usize).copied().unwrap_or(Reason::Expired)
     }
 
     /// Whether the journal knows of the message.
@@ -170,7 +171,9 @@ impl Lane {
     }
 
     pub(super) fn is_waiting(&self, sequence: u64) -> bool {
-        self.ready.contains(sequence) || self.passed.contains(sequence) || self.retrying.contains(sequence)
+        self.ready.contains(sequence)
+            || self.exceptions().passed.contains(sequence)
+            || self.exceptions().retrying.contains(sequence)
     }
 
     pub(super) fn next(&self) -> u64 {
@@ -178,9 +181,9 @@ impl Lane {
     }
 
     pub(super) fn state_of(&self, sequence: u64) -> Option<State> {
-        if !self.live.contains(sequence) || self.dead.contains(sequence) {
+        if !self.live.contains(sequence) || self.exceptions().dead.contains(sequence) {
             None
-        } else if self.retrying.contains(sequence) {
+        } else if self.exceptions().retrying.contains(sequence) {
             Some(State::Retrying)
         } else if self.is_waiting(sequence) {
             Some(State::Ready)
@@ -201,7 +204,7 @@ impl Lane {
 
     /// The messages that are out or retrying.
     pub(super) fn under_way(&self) -> RoaringTreemap {
-        self.live.to_set() - self.ready.to_set() - self.passed.to_set() - self.dead.to_set()
+        self.live.to_set() - self.ready.to_set() - self.exceptions().passed.to_set() - self.exceptions().dead.to_set()
     }
 
     /// Appends a message.
@@ -245,8 +248,13 @@ impl Lane {
     /// The message if it is at hand. Otherwise it is read, with those after it that are in the same state.
     #[inline]
     pub(super) fn need(&mut self, sequence: u64, context: &mut Context) -> Result<Entry<'_>, Wait> {
-        let states = [&self.ready, &self.dead, &self.passed, &self.retrying];
-        let alike = || states.into_iter().find(|state| state.contains(sequence)).unwrap_or(&self.live);
+        let alike = || {
+            let Exceptions { dead, passed, retrying, .. } = self.exceptions.as_deref().unwrap_or(&NO_EXCEPTIONS);
+            [&self.ready, dead, passed, retrying]
+                .into_iter()
+                .find(|state| state.contains(sequence))
+                .unwrap_or(&self.live)
+        };
         self.messages.need(self.series, alike, sequence, context)
     }
 
@@ -311,15 +319,16 @@ impl Lane {
 
     /// A message that was out waits again.
     pub(super) fn put_back(&mut self, sequence: u64, how: Return, context: &mut Context) {
-        self.attempts.set(sequence, how.attempts);
+        let exceptions = self.exceptions_mut();
+        exceptions.attempts.set(sequence, how.attempts);
         if how.is_lost {
-            self.suspect.insert(sequence);
+            exceptions.suspect.insert(sequence);
         } else {
-            self.suspect.remove(sequence);
+            exceptions.suspect.remove(sequence);
         }
         match how.retry_at {
             Some(due) => {
-                self.retrying.insert(sequence);
+                exceptions.retrying.insert(sequence);
                 self.add_timer(TimerKind::Retry { attempts: how.attempts }.key(due, sequence), context);
             }
             None => self.ready.insert(sequence),
@@ -328,48 +337,47 @@ impl Lane {
 
     pub(super) fn pass_over(&mut self, sequence: u64) {
         self.ready.remove(sequence);
-        self.passed.insert(sequence);
+        self.exceptions_mut().passed.insert(sequence);
     }
 
     /// Makes the message ready if it was passed over. Returns false if it has left the queue.
     pub(super) fn recall(&mut self, sequence: u64) -> bool {
-        if self.passed.remove(sequence) {
+        if self.exceptions_mut().passed.remove(sequence) {
             self.ready.insert(sequence);
         }
-        self.live.contains(sequence) && !self.dead.contains(sequence)
+        self.live.contains(sequence) && !self.exceptions().dead.contains(sequence)
     }
 
     pub(super) fn recall_all(&mut self) {
-        if !self.passed.is_empty() {
-            self.ready = (self.ready.to_set() | std::mem::take(&mut self.passed).to_set()).into();
+        if !self.exceptions().passed.is_empty() {
+            self.ready = (self.ready.to_set() | std::mem::take(&mut self.exceptions_mut().passed).to_set()).into();
         }
     }
 
     #[inline(always)]
     fn stop_waiting(&mut self, sequence: u64) {
-        if !self.ready.remove(sequence) && !self.passed.remove(sequence) {
-            self.retrying.remove(sequence);
+        if !self.ready.remove(sequence)
+            && let Some(exceptions) = &mut self.exceptions
+        {
+            exceptions.stop_waiting(sequence);
         }
     }
 
     pub(super) fn mark_dead(&mut self, sequence: u64, reason: Reason) {
         self.stop_waiting(sequence);
-        self.dead.insert(sequence);
-        self.reasons.set(sequence, reason as u32);
+        self.exceptions_mut().dead.insert(sequence);
+        self.exceptions_mut().reasons.set(sequence, reason as u32);
     }
 
     /// The message is gone, whatever its state was.
     #[inline]
     pub(super) fn remove(&mut self, sequence: u64, bytes: u64, context: &mut Context) {
         self.live.remove(sequence);
-        self.stop_waiting(sequence);
+        self.ready.remove(sequence);
         self.messages.remove(sequence, bytes, &mut context.memory);
         self.transient.remove(sequence);
-        self.suspect.remove(sequence);
-        self.overdue.remove(sequence);
-        self.attempts.clear(sequence);
-        if self.dead.remove(sequence) {
-            self.reasons.clear(sequence);
+        if let Some(exceptions) = &mut self.exceptions {
+            exceptions.remove(sequence);
         }
         self.drop_timers_if_empty(context);
     }
@@ -386,19 +394,19 @@ impl Lane {
 
     /// The same for many.
     pub(super) fn remove_all(&mut self, sequences: &RoaringTreemap, context: &mut Context) {
-        let Self { live, ready, passed, retrying, dead, transient, suspect, overdue, .. } = self;
-        for set in [live, ready, passed, retrying, dead, transient, suspect, overdue] {
+        for set in [&mut self.live, &mut self.ready, &mut self.transient] {
             set.subtract(sequences);
         }
-        self.attempts.subtract(sequences);
-        self.reasons.subtract(sequences);
+        if let Some(exceptions) = &mut self.exceptions {
+            exceptions.subtract(sequences);
+        }
         self.messages.retain(&self.live, &mut context.memory);
         self.drop_timers_if_empty(context);
     }
 
     /// Removes every waiting message. The record that says so takes `durable_bytes` off the queue.
     pub(super) fn purge(&mut self, durable_bytes: u64, context: &mut Context) {
-        let sequences = self.ready.to_set() | self.passed.to_set() | self.retrying.to_set();
+        let sequences = self.ready.to_set() | self.exceptions().passed.to_set() | self.exceptions().retrying.to_set();
         self.remove_all(&sequences, context);
         if self.durable {
             context.journal.write(&Record::Purged { series: self.series, sequences, bytes: durable_bytes });
@@ -408,7 +416,7 @@ impl Lane {
     /// The first waiting message.
     #[inline]
     pub(super) fn head(&mut self, context: &mut Context) -> Result<Option<Summary>, Wait> {
-        let firsts = [self.ready.first(), self.passed.first(), self.retrying.first()];
+        let firsts = [self.ready.first(), self.exceptions().passed.first(), self.exceptions().retrying.first()];
         match firsts.into_iter().flatten().min() {
             None => self.head = None,
             Some(first) if self.head.is_some_and(|head| head.sequence == first) => {}
@@ -462,9 +470,11 @@ impl Lane {
         self.timeline.as_mut()?.remove(key, &mut context.memory);
         match TimerKind::of(key) {
             TimerKind::Expiry { bytes } if self.is_waiting(key.sequence) => return Some((key.sequence, bytes)),
-            TimerKind::Expiry { .. } if self.live.contains(key.sequence) => self.overdue.insert(key.sequence),
+            TimerKind::Expiry { .. } if self.live.contains(key.sequence) => {
+                self.exceptions_mut().overdue.insert(key.sequence)
+            }
             TimerKind::Retry { attempts }
-                if attempts == self.attempts(key.sequence) && self.retrying.remove(key.sequence) =>
+                if attempts == self.attempts(key.sequence) && self.exceptions_mut().retrying.remove(key.sequence) =>
             {
                 self.ready.insert(key.sequence);
             }

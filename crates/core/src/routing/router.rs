@@ -6,7 +6,7 @@ use super::planner::{Planner, Scratch};
 use super::{Network, Plan, Route, Sending};
 use crate::error::CommandError;
 use crate::ids::{ExchangeId, QueueId};
-use crate::message::Message;
+use crate::message::{Message, is_same_name};
 
 #[derive(Default)]
 pub(crate) struct Router {
@@ -29,7 +29,7 @@ fn is_plain(message: &Message) -> bool {
 impl Router {
     #[inline]
     fn knows(&self, exchange: ExchangeId, message: &Message) -> bool {
-        self.last_exchange == Some(exchange) && is_plain(message) && self.last_key == message.routing_key()
+        self.last_exchange == Some(exchange) && is_plain(message) && is_same_name(&self.last_key, message.routing_key())
     }
 
     /// The route, if it takes no planning.

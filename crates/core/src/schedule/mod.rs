@@ -18,7 +18,7 @@ use crate::message::Message;
 use crate::positions::Positions;
 use crate::routing::Destination;
 use crate::storage::record::Record;
-use crate::storage::{Frozen, KeyEntry, SeriesCut, Timeline, Timer, TimerKey};
+use crate::storage::{Frozen, FrozenSeries, KeyEntry, Timeline, Timer, TimerKey};
 use crate::time::Timestamp;
 use crate::wait::Wait;
 
@@ -212,15 +212,15 @@ impl Schedule {
     }
 
     /// Appends the record that a restart needs, and sets what is fresh aside.
-    pub(crate) fn freeze(&mut self, records: &mut Vec<u8>) -> SeriesCut {
+    pub(crate) fn freeze(&mut self, records: &mut Vec<u8>) -> FrozenSeries {
         self.is_changed = false;
         self.live.shrink();
         let (live, first_timer) = (self.live.to_set(), self.timeline.first());
-        let state = ScheduleState { next: self.next, live: live.clone(), dues: self.dues.clone(), first_timer };
+        let state = ScheduleState { next: self.next, live, dues: self.dues.clone(), first_timer };
         Record::Schedule { exchange: self.exchange, state: Box::new(state) }.append_to(records);
-        let mut cut = SeriesCut::gone(self.exchange.series());
-        if !live.is_empty() {
-            cut.live = live;
+        let mut cut = FrozenSeries::gone(self.exchange.series());
+        if !self.live.is_empty() {
+            cut.live = self.live.clone();
             cut.timers_from = self.timeline.stored_from();
             cut.timers = self.timeline.freeze();
         }

@@ -73,7 +73,7 @@ impl Publisher {
         mut sides: Sides<'_>,
         hub: &mut Hub,
     ) -> Result<(), CommandError> {
-        hub.context.require_room(Traffic::Publish)?;
+        hub.context.require_room_to_publish(message.footprint())?;
         if let Some(queue) = self.moves_into {
             return self.move_in(queue, message, sides, hub);
         }
@@ -123,6 +123,7 @@ impl Publisher {
             hub.context.require_room(Traffic::Publish)?;
         }
         let Planned { publishes, routes, settlements } = transaction.plan(sides.link, hub)?;
+        hub.context.journal.make_room(publishes.iter().map(|publish| publish.message.as_stored().len()).sum());
         let mut is_journaled = !settlements.is_empty();
         for (Publish { exchange, message, mandatory }, route) in publishes.into_iter().zip(routes) {
             let outcome = hub.publish_routed(exchange, route, &message, Asked { mandatory, confirm: false });

@@ -3,9 +3,11 @@
 use std::iter;
 
 use super::record::{Record, StateKey};
-use super::{Checkpoint, Coverage, Frozen, SeriesCut};
+use super::{Checkpoint, Coverage, Frozen, FrozenSeries, StateEntry};
 use crate::agenda::Task;
 use crate::hub::Hub;
+use crate::ids::{ExchangeId, QueueId};
+use crate::queue::LaneSnapshot;
 use crate::routing::Destination;
 
 /// Less garbage than this is not worth a checkpoint.
@@ -43,23 +45,24 @@ pub(crate) fn list_everything(hub: &mut Hub) {
 pub(crate) fn cut(hub: &mut Hub) -> Checkpoint {
     let Hub { topology, queues, keys, ids, context, .. } = hub;
     let changes = context.changes.freeze();
-    let (mut contents, mut series) = (Vec::with_capacity(changes.contents.len()), Vec::new());
+    let mut contents = Contents::with_capacity(changes.contents.len());
+    let mut series = Vec::with_capacity(changes.contents.len() + changes.dropped_series.len());
     for owner in &changes.contents {
-        let mut records = Vec::new();
         match *owner {
             Destination::Queue(id) if let Some(queue) = queues.get_mut(id) => {
-                queue.backlog_mut().freeze(&mut records, &mut series);
+                let lanes_before = contents.lanes.len();
+                let bytes = queue.backlog_mut().freeze(&mut contents.lanes, &mut series);
+                contents.queues.push((id, contents.lanes.len() - lanes_before, bytes));
             }
             Destination::Exchange(id) if let Some(exchange) = topology.get_mut(id) => {
+                let mut records = Vec::new();
                 series.push(exchange.schedule_mut().freeze(&mut records));
+                contents.schedules.push((id, records));
             }
-            _ => continue,
+            _ => {}
         }
-        contents.push((*owner, records));
     }
-    series.extend(changes.dropped_series.iter().copied().map(SeriesCut::gone));
-    series.sort_by_key(|series| series.id);
-    series.dedup_by_key(|series| series.id);
+    series.extend(changes.dropped_series.iter().copied().map(FrozenSeries::gone));
 
     let mut counters = Vec::new();
     for record in [Record::Format2, ids.record(), Record::KeysStored { until: keys.written_until() }] {
@@ -73,19 +76,61 @@ pub(crate) fn cut(hub: &mut Hub) -> Checkpoint {
         live_scopes.sort_unstable();
         Coverage::Everything { live_scopes }
     };
-    // Put together on the checkpoint's thread, when it first asks.
+    // Both are put together on the checkpoint's thread, when it first asks.
     let state = iter::once_with(move || {
-        let mut entries = changes.entries.clone();
-        entries.insert(StateKey::Counters.to_bytes(), Some(counters));
-        for (owner, records) in contents {
-            entries.insert(StateKey::Contents(owner).to_bytes(), Some(records));
-        }
+        let mut entries = contents.into_entries();
+        entries.extend(changes.entries.iter().map(|(key, value)| (key.clone(), value.clone())));
+        entries.push((StateKey::Counters.to_bytes(), Some(counters)));
+        entries.sort_by(|a, b| a.0.cmp(&b.0));
+        entries.dedup_by(|later, earlier| later.0 == earlier.0);
         entries
+    });
+    let series = iter::once_with(move || {
+        series.sort_unstable_by_key(|series| (series.id, series.live.is_empty()));
+        series.dedup_by_key(|series| series.id);
+        series.into_iter().map(FrozenSeries::into_cut)
     });
     context.memory.cut();
     context.wake_for_room();
     let at = context.now.wall;
-    Checkpoint { at, state: Box::new(state.flatten()), series, keys: keys.freeze(at), coverage }
+    Checkpoint {
+        at,
+        state: Box::new(state.flatten()),
+        series: Box::new(series.flatten()),
+        keys: keys.freeze(at),
+        coverage,
+    }
+}
+
+/// The queues and schedules that have changed, as they were at a cut.
+struct Contents {
+    /// Each with how many of the lanes are its own, and the sum of its durable bodies.
+    queues: Vec<(QueueId, usize, u64)>,
+    lanes: Vec<LaneSnapshot>,
+    schedules: Vec<(ExchangeId, Vec<u8>)>,
+}
+
+impl Contents {
+    fn with_capacity(count: usize) -> Self {
+        Self { queues: Vec::with_capacity(count), lanes: Vec::with_capacity(count), schedules: Vec::new() }
+    }
+
+    fn into_entries(self) -> Vec<StateEntry> {
+        let entry = |owner, records| (StateKey::Contents(owner).to_bytes(), Some(records));
+        let (mut lanes, mut records) = (self.lanes.into_iter(), Vec::new());
+        let queues = self.queues.into_iter().map(|(queue, lane_count, bytes)| {
+            records.clear();
+            for lane in lanes.by_ref().take(lane_count) {
+                lane.append_to(&mut records);
+            }
+            if bytes > 0 {
+                Record::QueueBytes { queue, bytes }.append_to(&mut records);
+            }
+            entry(Destination::Queue(queue), records.clone())
+        });
+        let schedules = self.schedules.into_iter().map(|(id, records)| entry(Destination::Exchange(id), records));
+        queues.chain(schedules).collect()
+    }
 }
 
 /// The last cut is on disk.

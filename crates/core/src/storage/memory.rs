@@ -16,6 +16,8 @@ pub(crate) struct Memory {
     admitted_bytes: usize,
     /// What clients have published since the last cut, as against what the broker has moved.
     published_bytes: usize,
+    /// What of that was let in although there was no room.
+    reserve_used_bytes: usize,
     /// Roughly what has left since the last cut and is still on disk.
     garbage_bytes: u64,
     cold_bytes: usize,
@@ -65,11 +67,21 @@ impl Memory {
         self.published_bytes
     }
 
+    /// Takes so much of a reserve that each cut fills again, if that much is left.
+    pub(crate) fn draw_on_reserve(&mut self, bytes: usize, reserve_bytes: usize) -> bool {
+        let is_left = self.reserve_used_bytes + bytes <= reserve_bytes;
+        if is_left {
+            self.reserve_used_bytes += bytes;
+        }
+        is_left
+    }
+
     /// Everything fresh has been frozen.
     pub(crate) fn cut(&mut self) {
         self.fresh_bytes = 0;
         self.admitted_bytes = 0;
         self.published_bytes = 0;
+        self.reserve_used_bytes = 0;
         self.garbage_bytes = 0;
     }
 

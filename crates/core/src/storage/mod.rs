@@ -14,6 +14,7 @@ pub(crate) mod record;
 mod recovery;
 mod timeline;
 
+use std::iter;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -32,6 +33,7 @@ pub(crate) use timeline::Timeline;
 
 use crate::ids::SeriesId;
 use crate::message::Message;
+use crate::positions::Positions;
 use crate::time::Timestamp;
 
 /// What a checkpoint had frozen. It is slow to free, which is best done after letting go of the broker.
@@ -108,7 +110,7 @@ pub struct Checkpoint {
     /// By ascending key, records for [`Recovering::restore`](crate::Recovering::restore), or `None` to delete the key.
     pub state: Box<dyn Iterator<Item = StateEntry> + Send>,
     /// By ascending id. One without live positions is gone.
-    pub series: Vec<SeriesCut>,
+    pub series: Box<dyn Iterator<Item = SeriesCut> + Send>,
     /// The keys written since the last checkpoint.
     pub keys: Box<dyn Iterator<Item = (Vec<u8>, KeyEntry)> + Send>,
     /// What becomes of everything else.
@@ -145,15 +147,29 @@ pub struct SeriesCut {
     pub timers: Box<dyn Iterator<Item = Timer> + Send>,
 }
 
-impl SeriesCut {
+/// What becomes a [`SeriesCut`] on the checkpoint's thread. It is far smaller, since most sets are one range.
+pub(crate) struct FrozenSeries {
+    pub(crate) id: SeriesId,
+    pub(crate) live: Positions,
+    pub(crate) timers_from: Option<TimerKey>,
+    pub(crate) items: Box<dyn Iterator<Item = Item> + Send>,
+    pub(crate) timers: Box<dyn Iterator<Item = Timer> + Send>,
+}
+
+impl FrozenSeries {
     /// Says that nothing of the series is wanted.
     pub(crate) fn gone(id: SeriesId) -> Self {
         Self {
             id,
-            live: RoaringTreemap::new(),
+            live: Positions::EMPTY,
             timers_from: None,
-            items: Box::new(std::iter::empty()),
-            timers: Box::new(std::iter::empty()),
+            items: Box::new(iter::empty()),
+            timers: Box::new(iter::empty()),
         }
+    }
+
+    fn into_cut(self) -> SeriesCut {
+        let Self { id, live, timers_from, items, timers } = self;
+        SeriesCut { id, live: live.into(), timers_from, items, timers }
     }
 }

@@ -16,6 +16,8 @@ const QUICK_SYNC: Duration = Duration::from_micros(500);
 const MAX_CLAIMED_BYTES: usize = 32 << 10;
 /// The buffer that a burst has grown is kept only while it is well used.
 const IDLE_BUFFER_BYTES: usize = 64 << 10;
+/// A larger one has held a transaction, and is not kept at all.
+const MAX_SPARE_BYTES: usize = 32 << 20;
 
 #[derive(Default)]
 enum State {
@@ -98,7 +100,9 @@ impl JournalSchedule {
         if !records.is_empty() {
             self.sync_time = (self.sync_time * 15 + self.writing_for(now)) / 16;
         }
-        if records.len() < records.capacity() / 16 {
+        if records.capacity() > MAX_SPARE_BYTES {
+            records = Vec::new();
+        } else if records.len() < records.capacity() / 16 {
             records.clear();
             records.shrink_to(IDLE_BUFFER_BYTES.max(records.capacity() / 2));
         }

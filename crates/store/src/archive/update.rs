@@ -10,54 +10,64 @@ use crate::keys::{self, KeyTable};
 use crate::manifest::StateChange;
 use crate::reserve::Claim;
 use crate::table::{Entry, Kind, Writer};
+use crate::volume::Volume;
 use crate::{Coverage, Error, Item, KeyWrite, Result, Series, Timer, TimerKey, Update};
+
+/// Each takes far more memory in an update than in the catalog.
+const SERIES_AT_ONCE: usize = 1024;
 
 impl Archive {
     /// Stores a checkpoint, and frees the journal before its mark and the files that hold only garbage.
     ///
     /// After a failure the last checkpoint stands, and the next one must bring all of this one's changes again.
     #[doc(hidden)]
-    pub fn update(&mut self, update: Update) -> Result<()> {
+    pub fn update(&mut self, update: Update<impl IntoIterator<Item = Series>>) -> Result<()> {
         self.store(update, None)
     }
 
     /// [`update`](Self::update), with a state in one piece that comes before the entries.
-    pub(crate) fn store(&mut self, update: Update, whole: Option<Vec<u8>>) -> Result<()> {
+    pub(crate) fn store(
+        &mut self,
+        update: Update<impl IntoIterator<Item = Series>>,
+        whole: Option<Vec<u8>>,
+    ) -> Result<()> {
         self.check_order(&update)?;
         let Update { mark, now_ms, state, series, keys, coverage } = update;
         let clears = matches!(coverage, Coverage::Everything { .. });
         let timer_sections = self.reader.catalog().extra_sections(Kind::Timers);
         self.change(StateChange { clears, whole, entries: state }, |draft| {
             (draft.header.mark, draft.header.now_ms) = (mark, now_ms);
+            let listed = write_series(draft, &mut series.into_iter())?;
             if clears {
-                drop_unlisted(draft, &series)?;
+                drop_unlisted(draft, &listed)?;
             }
-            write_series(draft, series)?;
             write_keys(draft, &keys, coverage)
         })?;
         self.keep_up_with_timers(timer_sections, now_ms);
         Ok(())
     }
 
-    fn check_order(&self, update: &Update) -> Result<()> {
+    fn check_order<S>(&self, update: &Update<S>) -> Result<()> {
         let problem = if update.mark.index() < self.reader.catalog().header().mark.index() {
             "its mark is before that of the last one"
-        } else if !update.series.is_sorted_by(|a, b| a.id < b.id) {
-            "its series do not ascend"
         } else if !update.state.is_sorted_by(|a, b| a.0 < b.0) {
             "the keys of its state do not ascend"
         } else {
             return Ok(());
         };
-        let cause = io::Error::new(io::ErrorKind::InvalidInput, problem);
-        Err(Error::Io { action: "store a checkpoint in", path: self.volume.directory.disk.path().into(), cause })
+        Err(out_of_order(&self.volume, problem))
     }
 }
 
-fn drop_unlisted(draft: &mut Draft, listed: &[Series]) -> Result<()> {
+fn out_of_order(volume: &Volume, problem: &str) -> Error {
+    let cause = io::Error::new(io::ErrorKind::InvalidInput, problem);
+    Error::Io { action: "store a checkpoint in", path: volume.directory.disk.path().into(), cause }
+}
+
+fn drop_unlisted(draft: &mut Draft, listed: &[u64]) -> Result<()> {
     let catalog = draft.catalog;
     for (&id, old) in catalog.series() {
-        if listed.binary_search_by_key(&id, |series| series.id).is_err() {
+        if listed.binary_search(&id).is_err() {
             for kind in Kind::ALL {
                 draft.surviving((id, old), kind, &Positions::default(), None)?;
             }
@@ -67,27 +77,40 @@ fn drop_unlisted(draft: &mut Draft, listed: &[Series]) -> Result<()> {
     Ok(())
 }
 
-fn write_series(draft: &mut Draft, mut listed: Vec<Series>) -> Result<()> {
-    let [mut segment, mut run] = Kind::ALL.map(|kind| draft.begin_table(Claim::Table, kind, None));
-    // No series after the last one with items could share a payload, so a lone backlog pays nothing for sharing.
-    let last_with_items = listed.iter_mut().rposition(has_items);
-    let (catalog, unknown) = (draft.catalog, StoredSeries::default());
-    for (i, series) in listed.into_iter().enumerate() {
-        let (id, live) = (series.id, Positions::from(series.live));
-        let old = (id, catalog.series().get(&id).unwrap_or(&unknown));
-
-        let mut items = draft.surviving(old, Kind::Items, &live, Some(TimerKey::MIN))?;
-        push_items(&mut segment, &live, series.items, Some(i) != last_with_items)?;
-        items.extend(draft.end_series(&mut segment, id, &live)?);
-        draft.fold(&mut segment, id, &mut items)?;
-
-        let mut timers = draft.surviving(old, Kind::Timers, &live, series.timers_from)?;
-        push_timers(&mut run, &live, series.timers)?;
-        timers.extend(draft.end_series(&mut run, id, &live)?);
-        draft.set_series(id, Some(live), [items, timers]);
+/// Returns the ids of the series.
+fn write_series(draft: &mut Draft, listed: &mut dyn Iterator<Item = Series>) -> Result<Vec<u64>> {
+    let mut writers = Kind::ALL.map(|kind| draft.begin_table(Claim::Table, kind, None));
+    let (mut listed, mut ids) = (listed.peekable(), Vec::new());
+    while listed.peek().is_some() {
+        let mut some: Vec<Series> = listed.by_ref().take(SERIES_AT_ONCE).collect();
+        // No series after the last one with items could share a payload, so a lone backlog pays nothing for sharing.
+        let last_with_items = some.iter_mut().rposition(has_items).filter(|_| listed.peek().is_none());
+        for (index, series) in some.into_iter().enumerate() {
+            if ids.last().is_some_and(|last| *last >= series.id) {
+                return Err(out_of_order(draft.volume, "its series do not ascend"));
+            }
+            ids.push(series.id);
+            write_one_series(draft, &mut writers, series, Some(index) != last_with_items)?;
+        }
     }
-    draft.finish_table(segment)?;
-    draft.finish_table(run)
+    writers.into_iter().try_for_each(|writer| draft.finish_table(writer))?;
+    Ok(ids)
+}
+
+fn write_one_series(draft: &mut Draft, [segment, run]: &mut [Writer; 2], series: Series, lends: bool) -> Result<()> {
+    let (id, live, unknown) = (series.id, Positions::from(series.live), StoredSeries::default());
+    let old = (id, draft.catalog.series().get(&id).unwrap_or(&unknown));
+
+    let mut items = draft.surviving(old, Kind::Items, &live, Some(TimerKey::MIN))?;
+    push_items(segment, &live, series.items, lends)?;
+    items.extend(draft.end_series(segment, id, &live)?);
+    draft.fold(segment, id, &mut items)?;
+
+    let mut timers = draft.surviving(old, Kind::Timers, &live, series.timers_from)?;
+    push_timers(run, &live, series.timers)?;
+    timers.extend(draft.end_series(run, id, &live)?);
+    draft.set_series(id, Some(live), [items, timers]);
+    Ok(())
 }
 
 fn has_items(series: &mut Series) -> bool {

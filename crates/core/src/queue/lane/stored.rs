@@ -5,13 +5,13 @@ use std::ops::Range;
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
-use super::{DeadlineBound, DeliveryMark, Lane, Return, Summary, SyncGate};
+use super::{DeadlineBound, DeliveryMark, Exceptions, Lane, Return, Summary, SyncGate};
 use crate::context::Context;
 use crate::ids::SeriesId;
 use crate::invariants::{Checked, invariant};
 use crate::positions::{Numbers, Positions};
 use crate::storage::record::Record;
-use crate::storage::{Frozen, Item, MessageCache, SeriesCut, Timeline, Timer, TimerKey};
+use crate::storage::{Frozen, FrozenSeries, Item, MessageCache, Timeline, Timer, TimerKey};
 
 /// Left free at each start, for the positions of messages that the journal never heard of.
 const RESTART_GAP: u64 = 1 << 24;
@@ -31,15 +31,61 @@ pub(crate) struct LaneState {
     first_timer: Option<TimerKey>,
 }
 
+/// A lane as it was when a checkpoint was cut. Taking it is quick, and its records are made outside the lock.
+pub(crate) struct LaneSnapshot {
+    series: SeriesId,
+    durable: bool,
+    next: u64,
+    live: Positions,
+    transient: Positions,
+    exceptions: Option<Box<Exceptions>>,
+    deadlines: DeadlineBound,
+    head: Option<Summary>,
+    first_timer: Option<TimerKey>,
+    delivery_mark: u64,
+}
+
+impl LaneSnapshot {
+    /// Appends the records that a restart needs.
+    pub(crate) fn append_to(self, records: &mut Vec<u8>) {
+        let Self { series, durable, next, mut live, transient, exceptions, deadlines, head, first_timer, .. } = self;
+        let (transient, mut exceptions) = (transient.to_set(), exceptions.map_or_else(Exceptions::default, |own| *own));
+        if !transient.is_empty() {
+            live.subtract(&transient);
+            exceptions.subtract(&transient);
+        }
+        if durable {
+            let Exceptions { retrying, dead, reasons, attempts, suspect, .. } = exceptions;
+            let [live, retrying, dead, suspect] = [live, retrying, dead, suspect].map(RoaringTreemap::from);
+            let state =
+                LaneState { next, live, retrying, dead, reasons, attempts, suspect, deadlines, head, first_timer };
+            Record::Lane { series, state: Box::new(state) }.append_to(records);
+            Record::DeliveryMark { series, below: self.delivery_mark }.append_to(records);
+        }
+        if !durable || !transient.is_empty() {
+            Record::Transient { series }.append_to(records);
+        }
+    }
+}
+
 impl Lane {
     pub(in crate::queue) fn restored(series: SeriesId, durable: bool, state: LaneState) -> Self {
         let LaneState { next, live, retrying, dead, reasons, attempts, suspect, deadlines, head, first_timer } = state;
+        let ready = (&live - &retrying - &dead).into();
+        let exceptions = Exceptions {
+            retrying: retrying.into(),
+            dead: dead.into(),
+            reasons,
+            attempts,
+            suspect: suspect.into(),
+            ..Exceptions::default()
+        };
         Self {
             series,
             durable,
             next,
             journaled_next: next,
-            ready: (&live - &retrying - &dead).into(),
+            ready,
             live: live.into(),
             messages: MessageCache::restored(next),
             deadlines,
@@ -47,60 +93,43 @@ impl Lane {
             gate: SyncGate::default(),
             mark: DeliveryMark::default(),
             head,
-            passed: Positions::default(),
-            retrying: retrying.into(),
-            dead: dead.into(),
-            reasons,
-            attempts,
-            suspect: suspect.into(),
-            overdue: Positions::default(),
+            exceptions: exceptions.must_be_stored().then(|| Box::new(exceptions)),
             timeline: first_timer.map(|first| Box::new(Timeline::restored(Some(first)))),
         }
     }
 
-    /// Appends the records that a restart needs, and sets what is fresh aside for a checkpoint.
-    pub(in crate::queue) fn freeze(&mut self, records: &mut Vec<u8>) -> SeriesCut {
-        for set in [&mut self.live, &mut self.ready, &mut self.passed, &mut self.transient] {
+    /// Notes what a restart needs, and sets what is fresh aside for a checkpoint.
+    pub(in crate::queue) fn freeze(&mut self) -> (LaneSnapshot, FrozenSeries) {
+        for set in [&mut self.live, &mut self.ready, &mut self.transient] {
             set.shrink();
         }
-        let series = self.series;
-        if self.durable {
-            Record::Lane { series, state: Box::new(self.state()) }.append_to(records);
-            Record::DeliveryMark { series, below: self.mark.journaled_below() }.append_to(records);
+        self.exceptions.take_if(|_| self.live.is_empty());
+        if let Some(exceptions) = &mut self.exceptions {
+            exceptions.passed.shrink();
         }
-        if !self.durable || !self.transient.is_empty() {
-            Record::Transient { series }.append_to(records);
-        }
-        let mut cut = SeriesCut::gone(series);
-        if !self.live.is_empty() {
-            cut.live = self.live.to_set();
-            cut.items = self.messages.freeze();
-            if let Some(timeline) = &mut self.timeline {
-                cut.timers_from = timeline.stored_from();
-                cut.timers = timeline.freeze();
-            }
-        }
-        cut
-    }
-
-    fn state(&self) -> LaneState {
-        let transient = self.transient.to_set();
-        let lasting = |set: &Positions| set.to_set() - &transient;
-        let (mut reasons, mut attempts) = (self.reasons.clone(), self.attempts.clone());
-        reasons.subtract(&transient);
-        attempts.subtract(&transient);
-        LaneState {
+        let stored = self.exceptions.as_deref().filter(|exceptions| self.durable && exceptions.must_be_stored());
+        let snapshot = LaneSnapshot {
+            series: self.series,
+            durable: self.durable,
             next: self.next,
-            live: lasting(&self.live),
-            retrying: lasting(&self.retrying),
-            dead: lasting(&self.dead),
-            reasons,
-            attempts,
-            suspect: lasting(&self.suspect),
+            live: self.live.clone(),
+            transient: self.transient.clone(),
+            exceptions: stored.map(|exceptions| Box::new(exceptions.stored_part())),
             deadlines: self.deadlines,
             head: self.head,
             first_timer: self.timeline.as_ref().and_then(|timeline| timeline.first()),
+            delivery_mark: self.mark.journaled_below(),
+        };
+        let mut frozen = FrozenSeries::gone(self.series);
+        if !self.live.is_empty() {
+            frozen.live = self.live.clone();
+            frozen.items = self.messages.freeze();
+            if let Some(timeline) = &mut self.timeline {
+                frozen.timers_from = timeline.stored_from();
+                frozen.timers = timeline.freeze();
+            }
         }
+        (snapshot, frozen)
     }
 
     /// The checkpoint is on disk. Returns whether timers have gone there, which must be read before they are due.
@@ -217,7 +246,8 @@ impl Lane {
 
     pub(in crate::queue) fn check(&self) -> Checked {
         let (series, live) = (self.series, self.live.to_set());
-        let states = [&self.ready, &self.passed, &self.retrying, &self.dead];
+        let Exceptions { passed, retrying, dead, .. } = self.exceptions();
+        let states = [&self.ready, passed, retrying, dead];
         let in_any = states.iter().fold(RoaringTreemap::new(), |all, state| all | state.to_set());
         let sum: u64 = states.iter().map(|state| state.len()).sum();
         invariant!(in_any.len() == sum, "a message of {series:?} is in two states");
