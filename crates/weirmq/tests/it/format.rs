@@ -21,7 +21,34 @@ fn open(fixture: &str) -> Server {
 
 #[test]
 fn format_1_opens_whole() {
-    let server = open("format-1.tar.gz");
+    assert_whole(&open("format-1.tar.gz"));
+}
+
+#[test]
+fn format_1_stays_whole_through_restarts_in_format_2() {
+    let mut server = open("format-1.tar.gz");
+    for signal in [Signal::KILL, Signal::TERM] {
+        server.stop(signal);
+        server.start_again();
+    }
+    // Enough journal for a checkpoint, which replaces the state of format 1.
+    let manifest = std::fs::read(server.path("data/manifest")).unwrap();
+    server.must("PUT", "/queues/%2F/churn", json!({"durable": true, "arguments": {"x-queue-type": "quorum"}}));
+    while std::fs::read(server.path("data/manifest")).unwrap() == manifest {
+        server.publish("churn", &"x".repeat(4 << 20), json!({}));
+    }
+    server.must("DELETE", "/queues/%2F/churn", Value::Null);
+    server.stop(Signal::KILL);
+    server.start_again();
+    assert_whole(&server);
+}
+
+#[test]
+fn format_2_opens_whole() {
+    assert_whole(&open("format-2.tar.gz"));
+}
+
+fn assert_whole(server: &Server) {
     let expected: Value = serde_json::from_slice(&std::fs::read(server.path("definitions.json")).unwrap()).unwrap();
     let definitions = server.get("/definitions");
     for list in [

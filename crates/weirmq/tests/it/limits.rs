@@ -19,7 +19,7 @@ fn converse(server: &Server, bytes: &[u8]) -> Vec<u8> {
     answer
 }
 
-fn handshake(heartbeat: u16) -> Vec<u8> {
+pub(crate) fn handshake(heartbeat: u16) -> Vec<u8> {
     let mut bytes = PROTOCOL_HEADER.to_vec();
     Method::ConnectionStartOk {
         client_properties: Table::default(),

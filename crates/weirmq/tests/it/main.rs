@@ -3,6 +3,7 @@
 mod access;
 mod amqp;
 mod api;
+mod blocked;
 mod command;
 mod compat;
 mod definitions;
