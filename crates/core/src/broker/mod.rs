@@ -189,8 +189,7 @@ impl Broker {
     /// What a connection has to send after all that it was given before, and whether it needs a turn once that is sent.
     #[doc(hidden)]
     pub fn take_outgoing(&mut self, id: ConnectionId) -> (Outgoing, bool) {
-        let context = &mut self.hub.context;
-        self.connections.get_mut(&id).map(|connection| connection.take_outgoing(context)).unwrap_or_default()
+        self.connections.get_mut(&id).map(|connection| connection.take_outgoing(&mut self.hub)).unwrap_or_default()
     }
 
     /// Whether the memory budget is used up, so that sockets are best read in small pieces.

@@ -376,6 +376,11 @@ impl Queue {
         context.agenda.soon(Task::Serve(self.id));
     }
 
+    /// The same, and the caller sees to it that the queue is served.
+    pub(crate) fn join_line(&mut self, id: ConsumerId) {
+        self.consumers.join_line(id);
+    }
+
     /// Returns whether the queue is to be deleted, because that was its last consumer.
     pub(crate) fn remove_consumer(&mut self, id: ConsumerId, context: &mut Context) -> bool {
         self.consumers.remove(id);

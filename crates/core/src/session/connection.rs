@@ -16,7 +16,7 @@ use crate::access::Visitors;
 use crate::agenda::Task;
 use crate::context::Context;
 use crate::hub::Hub;
-use crate::ids::{ConnectionId, VhostId};
+use crate::ids::{ConnectionId, QueueId, VhostId};
 use crate::time::{Timestamp, Uptime};
 use crate::wait::{Wait, Waiter};
 
@@ -54,6 +54,8 @@ pub struct Connection {
     sent_bytes: u64,
     /// What its next command waits for.
     parked: Option<Wait>,
+    /// The queue that has to be served in its next turn.
+    owed_service: Option<QueueId>,
 }
 
 impl Connection {
@@ -67,6 +69,7 @@ impl Connection {
             received_bytes: 0,
             sent_bytes: 0,
             parked: None,
+            owed_service: None,
         };
         (connection, Intake::new(&hub.context.options, &hub.context.limits))
     }
@@ -209,9 +212,17 @@ impl Connection {
     }
 
     /// Also returns whether it has to hear when this has been sent.
-    pub(crate) fn take_outgoing(&mut self, context: &mut Context) -> (Outgoing, bool) {
-        let (outgoing, has_more) = self.link.take_outgoing(context);
-        (outgoing, has_more || self.parked == Some(Wait::Output))
+    pub(crate) fn take_outgoing(&mut self, hub: &mut Hub) -> (Outgoing, bool) {
+        let (outgoing, has_more) = self.link.take_outgoing(&mut hub.context);
+        // Publishers deliver to a lone consumer while this is being sent. If it had to fetch each lot itself, they
+        // would outrun it, and the queue would spill to disk.
+        if self.link.listed.len() == 1
+            && self.owed_service.is_none()
+            && let Some((_, channel, index)) = self.link.listed.pop_first()
+        {
+            self.owed_service = self.deliveries(channel).and_then(|(deliveries, _)| deliveries.rejoin_line(index, hub));
+        }
+        (outgoing, has_more || self.owed_service.is_some() || self.parked == Some(Wait::Output))
     }
 
     /// Calls back more of the consumers that wait for a channel's prefetch, or with channel zero for the socket.

@@ -11,7 +11,7 @@ use crate::queue::headers_with_delivery_count;
 /// A body this large is sent from where it lies, which costs less than copying it.
 const SPLICE_BYTES: usize = 4 << 10;
 /// About what the three frames of a delivery add to its message and its consumer's tag.
-const FRAMING_BYTES: usize = 48;
+const FRAMING_BYTES: usize = 40;
 
 /// Frames, and between them messages that are yet to be [encoded](Self::encode).
 #[doc(hidden)]

@@ -37,7 +37,8 @@ fn holding_a_message() -> (Server, TcpStream) {
 
 fn publishes(count: usize) -> Vec<u8> {
     let mut bytes = Vec::new();
-    let publish = Method::BasicPublish { exchange: Short(b""), routing_key: Short(b"q"), mandatory: false, immediate: false };
+    let publish =
+        Method::BasicPublish { exchange: Short(b""), routing_key: Short(b"q"), mandatory: false, immediate: false };
     publish.write_frame(&mut bytes, 1);
     write_content_header(&mut bytes, 1, 1000, &[0, 0]);
     write_body(&mut bytes, 1, &[7; 1000], 4096);

@@ -3,6 +3,7 @@
 use weirmq_wire::{Method, MethodId};
 
 use super::{Connection, Stage};
+use crate::agenda::Task;
 use crate::budget::{Direction, Holder};
 use crate::context::SLICE_STEPS;
 use crate::error::{CommandError, Error, refusal, refuse};
@@ -71,6 +72,9 @@ impl Connection {
             hub.keys.release(waiter);
         }
         intake.allow_read_ahead(self.link.is_blocked() && context.budget.is_ample());
+        if let Some(queue) = self.owed_service.take() {
+            context.agenda.soon(Task::Serve(queue));
+        }
         self.call_back(0, hub);
         self.send(hub);
     }

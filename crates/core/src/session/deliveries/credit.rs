@@ -7,7 +7,7 @@ use super::{Deliveries, Link, Standing};
 use crate::agenda::Task;
 use crate::context::Context;
 use crate::hub::Hub;
-use crate::ids::ConsumerId;
+use crate::ids::{ConsumerId, QueueId};
 use crate::queue::Queue;
 
 const MAX_CALLED_AT_ONCE: u64 = 64;
@@ -80,6 +80,16 @@ impl Deliveries {
         {
             self.call_back(index, reason, queue, &mut hub.context);
         }
+    }
+
+    /// Puts a listed consumer back in line without having its queue served, and returns that queue.
+    pub(in crate::session) fn rejoin_line(&mut self, index: u32, hub: &mut Hub) -> Option<QueueId> {
+        let consumer =
+            self.consumers.get_mut(index as usize).filter(|consumer| consumer.standing == Standing::Listed)?;
+        let id = ConsumerId { serial: consumer.serial, connection: self.connection, channel: self.channel, index };
+        hub.queues.get_mut(consumer.queue)?.join_line(id);
+        consumer.standing = Standing::InLine;
+        Some(consumer.queue)
     }
 
     /// Calls back as many as the channel's limit has credit for. If their queues leave some unused, more follow.
