@@ -73,7 +73,9 @@ impl Machine {
             Job::Read { .. } => self.activity.reads += 1,
             Job::Checkpoint(checkpoint, _) => {
                 let state: Vec<_> = checkpoint.state.by_ref().collect();
-                self.activity.checkpoint_size = (state.len(), checkpoint.series.len());
+                let series: Vec<_> = checkpoint.series.by_ref().collect();
+                self.activity.checkpoint_size = (state.len(), series.len());
+                checkpoint.series = Box::new(series.into_iter());
                 checkpoint.state = Box::new(state.into_iter());
             }
             _ => {}
