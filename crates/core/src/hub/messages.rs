@@ -55,7 +55,7 @@ impl Hub {
     }
 
     /// Refuses a message that the actor may not publish, and otherwise names its exchange.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn admit(&self, actor: Actor<'_>, message: &Message, last: &mut Target) -> Result<ExchangeId, Error> {
         let id = match last.id {
             Some((id, version)) if version == self.router.version() && is_same_name(&last.name, message.exchange()) => {
@@ -102,7 +102,7 @@ impl Hub {
     }
 
     /// Applies the route of a client's message, and counts it at its exchange.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn publish_routed(&mut self, id: ExchangeId, route: Route, message: &Message, asked: Asked) -> Outcome {
         if let Some(exchange) = self.topology.get_mut(id) {
             let counts = exchange.counts_mut();
@@ -141,9 +141,11 @@ impl Hub {
     /// The memory for it is the caller's to [reserve](Self::try_reserve).
     #[doc(hidden)]
     pub fn try_fetch(&mut self, id: QueueId, no_ack: bool) -> Result<Option<Fetched>, CommandError> {
-        let Some(delivery) = self.queues.get_message(id, None, no_ack, &mut self.context)? else { return Ok(None) };
+        let Some((message, delivery)) = self.queues.get_message(id, None, no_ack, &mut self.context)? else {
+            return Ok(None);
+        };
         Ok(Some(Fetched {
-            message: delivery.shown().into_owned(),
+            message: delivery.show(message),
             position: delivery.position,
             redelivered: delivery.redelivered,
             remaining: self.queues.require(id)?.depth().ready,

@@ -1,12 +1,11 @@
 //! Handing a queue's messages to its consumers. A consumer is an id with credit, and a delivery is an effect.
 
-use std::borrow::Cow;
 use std::time::Duration;
 
 use weirmq_wire::{TableBuf, Value};
 
 use super::rate::Pacer;
-use super::{Offer, Queue, QueueType};
+use super::{Queue, QueueType};
 use crate::agenda::Task;
 use crate::budget::{Direction, Holder};
 use crate::context::Context;
@@ -20,10 +19,14 @@ pub(crate) const ISOLATE_FOR: Duration = Duration::from_secs(10);
 /// How many consumers are asked whether they hold nothing.
 const MAX_ASKED_FOR_IDLE: usize = 1024;
 
-/// A message for a consumer.
+/// All about a message for a consumer but the message itself, which stays in its lane until it is handed out.
+#[derive(Clone, Copy)]
 pub(crate) struct Delivery {
-    pub(crate) message: Message,
     pub(crate) position: Position,
+    /// The size of its body.
+    pub(crate) bytes: u32,
+    /// The memory that it takes.
+    pub(super) footprint: usize,
     pub(crate) redelivered: bool,
     /// How often it has come back, if its consumer is to be told.
     pub(crate) delivery_count: Option<u32>,
@@ -35,10 +38,10 @@ pub(crate) struct Delivery {
 
 impl Delivery {
     /// The message as its consumer sees it.
-    pub(crate) fn shown(&self) -> Cow<'_, Message> {
+    pub(crate) fn show(&self, message: Message) -> Message {
         match self.delivery_count {
-            Some(count) => Cow::Owned(self.message.with_headers(&headers_with_delivery_count(&self.message, count))),
-            None => Cow::Borrowed(&self.message),
+            Some(count) => message.with_headers(&headers_with_delivery_count(&message, count)),
+            None => message,
         }
     }
 }
@@ -65,7 +68,7 @@ pub(crate) trait Recipient {
     fn is_idle(&self) -> bool;
     /// Whether a message is settled as soon as it is delivered.
     fn settles_at_once(&self) -> bool;
-    fn deliver(&mut self, delivery: Delivery, context: &mut Context);
+    fn deliver(&mut self, message: &Message, delivery: &Delivery, context: &mut Context);
     fn end_turn(self, context: &mut Context);
 }
 
@@ -161,7 +164,7 @@ impl Queue {
                 pacer.enlist(self.id, context);
                 return Ok(Turn::Finished);
             }
-            let bytes = offer.message.footprint();
+            let bytes = offer.footprint;
             if !context.is_small(bytes) && !context.budget.fits(bytes) {
                 if !recipient.has_credit_for_large() {
                     break;
@@ -179,7 +182,8 @@ impl Queue {
             } else {
                 self.counts.delivered += 1;
             }
-            recipient.deliver(self.hand_out(offer, settles_at_once, context), context);
+            recipient.deliver(self.offered_message(&offer)?, &offer, context);
+            self.hand_out(&offer, settles_at_once, context);
             self.release_output_share(context);
             if !self.settings.single_active && self.consumers.rotate(id) {
                 return Ok(Turn::Passed);
@@ -211,7 +215,7 @@ impl Queue {
         settles_at_once: bool,
         mut pacer: Option<&mut Pacer>,
         context: &mut Context,
-    ) -> Result<Option<Delivery>, CommandError> {
+    ) -> Result<Option<(Message, Delivery)>, CommandError> {
         self.touch(context);
         if self.returning > 0 {
             return Err(Wait::Requeue(self.id).into());
@@ -219,7 +223,7 @@ impl Queue {
         // A timer that cannot fire yet holds nothing up, since an offer is never an expired message.
         self.expire(self.awaited_sync.is_some(), context);
         context.agenda.soon(Task::Serve(self.id));
-        let offer: Option<Offer> = match (self.offer(context), &self.fault) {
+        let offer = match (self.offer(context), &self.fault) {
             (Err(Wait::Read(_)), Some(fault)) => {
                 refuse!(PreconditionFailed, "queue '{}' cannot be read: {fault}", self.spec.name)
             }
@@ -231,7 +235,7 @@ impl Queue {
             return Ok(None);
         };
         if let Some(waiter) = waiter {
-            context.reserve_output(waiter, offer.message.footprint())?;
+            context.reserve_output(waiter, offer.footprint)?;
         }
         self.backlog.prepare_delivery(offer.position, context)?;
         if let Some(pacer) = pacer {
@@ -242,6 +246,8 @@ impl Queue {
         } else {
             self.counts.got += 1;
         }
-        Ok(Some(self.hand_out(offer, settles_at_once, context)))
+        let message = self.offered_message(&offer)?.clone();
+        self.hand_out(&offer, settles_at_once, context);
+        Ok(Some((message, offer)))
     }
 }

@@ -91,15 +91,6 @@ pub struct Queue {
     fault: Option<String>,
 }
 
-/// The message that goes out next.
-struct Offer {
-    message: Message,
-    position: Position,
-    redelivered: bool,
-    attempts: u32,
-    is_isolated: bool,
-}
-
 /// How a delivery ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Settlement {
@@ -195,7 +186,7 @@ impl Queue {
     }
 
     /// Appends a message. If a series comes back, the caller must journal the message for it before anything else.
-    #[inline]
+    #[inline(always)]
     fn push(
         &mut self,
         message: &Message,
@@ -222,8 +213,8 @@ impl Queue {
     }
 
     /// Finds the next message to deliver, unless a pause or the cap on unacknowledged messages holds everything back.
-    #[inline]
-    fn offer(&mut self, context: &mut Context) -> Result<Option<Offer>, Wait> {
+    #[inline(always)]
+    fn offer(&mut self, context: &mut Context) -> Result<Option<Delivery>, Wait> {
         if self.controls.paused || self.settings.max_in_flight.is_some_and(|max| self.backlog.out_count() >= max) {
             return Ok(None);
         }
@@ -241,7 +232,7 @@ impl Queue {
                 ordering.catch_up(lane, context)?;
             }
             let entry = lane.need(sequence, context)?;
-            let (summary, message) = (Summary::new(sequence, entry), entry.message.clone());
+            let (summary, footprint) = (Summary::new(sequence, entry), entry.message.footprint());
             let (position, attempts) = (lane.position(sequence), lane.attempts(sequence));
             if summary.deadline(self.settings.ttl_ms) <= context.now.wall {
                 // With a time to live of zero, a message may go to a consumer in the first instant that it can.
@@ -259,15 +250,28 @@ impl Queue {
             let redelivered = attempts > 0 || lane.was_delivered_before_restart(sequence);
             let is_isolated =
                 attempts > 0 && self.settings.delivery_limit == Some(attempts.into()) && lane.is_suspect(sequence);
-            return Ok(Some(Offer { message, position, redelivered, attempts, is_isolated }));
+            return Ok(Some(Delivery {
+                position,
+                bytes: summary.bytes,
+                footprint,
+                redelivered,
+                delivery_count: (redelivered && self.settings.counts_deliveries).then_some(attempts),
+                is_isolated,
+                timeout: self.settings.consumer_timeout,
+            }));
         }
     }
 
+    /// The message that has just been offered. It is at hand, or else the next offer reads it.
+    #[inline(always)]
+    fn offered_message(&mut self, Delivery { position, .. }: &Delivery) -> Result<&Message, Wait> {
+        self.backlog.lane(position.lane()).get(position.sequence()).map(|entry| entry.message).ok_or(Wait::Slice)
+    }
+
     /// Counts the offered message as out, or as done.
-    #[inline]
-    fn hand_out(&mut self, offer: Offer, settles_at_once: bool, context: &mut Context) -> Delivery {
-        let Offer { message, position, redelivered, attempts, is_isolated } = offer;
-        let bytes = message.body().len() as u32;
+    #[inline(always)]
+    fn hand_out(&mut self, offer: &Delivery, settles_at_once: bool, context: &mut Context) {
+        let Delivery { position, bytes, redelivered, .. } = *offer;
         self.counts.redelivered += u64::from(redelivered);
         if let Some(turns) = &mut self.turns {
             turns.count_delivery();
@@ -276,15 +280,6 @@ impl Queue {
             self.remove(Leaving { position, bytes, is_out: false }, context);
         } else {
             self.backlog.hand_out(position, bytes, context);
-        }
-        let delivery_count = (redelivered && self.settings.counts_deliveries).then_some(attempts);
-        Delivery {
-            message,
-            position,
-            redelivered,
-            delivery_count,
-            is_isolated,
-            timeout: self.settings.consumer_timeout,
         }
     }
 

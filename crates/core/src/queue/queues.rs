@@ -219,7 +219,7 @@ impl Queues {
         waiter: Option<Waiter>,
         settles_at_once: bool,
         context: &mut Context,
-    ) -> Result<Option<Delivery>, CommandError> {
+    ) -> Result<Option<(Message, Delivery)>, CommandError> {
         let queue = self.queues.get_mut(&id).ok_or_else(deleted)?;
         queue.get(waiter, settles_at_once, self.pacers.get_mut(queue.pacer), context)
     }

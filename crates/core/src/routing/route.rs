@@ -1,6 +1,6 @@
 //! The plan for one message: all that sending it will do. Applying a route cannot fail.
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::Destination;
 use crate::ids::{ConnectionId, ExchangeId, QueueId};
@@ -70,8 +70,9 @@ pub(crate) struct Extras {
 
 impl Route {
     /// Straight into a queue, which is known to have room.
+    #[inline(always)]
     pub(crate) fn to_queue(queue: QueueId, awaits_sync: bool) -> Self {
-        Self { queues: smallvec![queue], extras: None, awaits_sync }
+        Self { queues: SmallVec::from_buf_and_len([queue; 2], 1), extras: None, awaits_sync }
     }
 
     pub(super) fn extras_mut(&mut self) -> &mut Extras {

@@ -33,13 +33,13 @@ impl Router {
     }
 
     /// The route, if it takes no planning.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn known_route(&self, exchange: ExchangeId, message: &Message) -> Option<Route> {
-        (self.knows(exchange, message) && !self.may_refuse).then(|| Route {
-            queues: SmallVec::from_slice(&self.last_queues),
-            extras: None,
-            awaits_sync: false,
-        })
+        match self.last_queues[..] {
+            _ if self.may_refuse || !self.knows(exchange, message) => None,
+            [only] => Some(Route::to_queue(only, false)),
+            _ => Some(Route { queues: SmallVec::from_slice(&self.last_queues), extras: None, awaits_sync: false }),
+        }
     }
 
     /// The definitions have changed.

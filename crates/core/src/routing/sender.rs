@@ -33,11 +33,16 @@ pub(crate) struct Sender<'a> {
 
 impl Sender<'_> {
     /// The route, or else the wait for all that it needs from the disk.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn route(&mut self, waiter: Waiter, sending: Sending<'_>) -> Result<Route, CommandError> {
-        if let Some(route) = self.router.known_route(sending.exchange, sending.message) {
-            return Ok(route);
+        match self.router.known_route(sending.exchange, sending.message) {
+            Some(route) => Ok(route),
+            None => self.find_route(waiter, sending),
         }
+    }
+
+    #[inline(never)]
+    fn find_route(&mut self, waiter: Waiter, sending: Sending<'_>) -> Result<Route, CommandError> {
         match self.plan(waiter, sending, None)? {
             Plan::Route(route) => Ok(route),
             Plan::Needs(needs) => Err(self.request(waiter, needs).into()),
@@ -75,23 +80,22 @@ impl Sender<'_> {
     }
 
     /// Does what the route says.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn apply(&mut self, route: Route, message: &Message) -> Outcome {
         let (routed, refused) = (route.leads_somewhere(), !route.full().is_empty());
-        let Route { queues, extras, awaits_sync } = route;
-        let Some(extras) = extras else {
-            let journaled = self.queues.enqueue(message, &queues, &[], awaits_sync, self.context);
-            return Outcome { routed, refused, journaled };
+        let journaled = match route.extras {
+            None => self.queues.enqueue(message, &route.queues, &[], route.awaits_sync, self.context),
+            Some(extras) => self.apply_with_extras(&route.queues, *extras, route.awaits_sync, message),
         };
-        let taken = extras.message.as_ref().unwrap_or(message);
-        let journaled = self.queues.enqueue(taken, &queues, &extras.full, awaits_sync, self.context);
-        let journaled = journaled || extras.rest_on_journal();
-        self.apply_extras(*extras, message);
         Outcome { routed, refused, journaled }
     }
 
+    /// Returns whether the publisher's answer rests on the journal.
     #[inline(never)]
-    fn apply_extras(&mut self, extras: Extras, message: &Message) {
+    fn apply_with_extras(&mut self, queues: &[QueueId], extras: Extras, awaits_sync: bool, message: &Message) -> bool {
+        let taken = extras.message.as_ref().unwrap_or(message);
+        let is_journaled = self.queues.enqueue(taken, queues, &extras.full, awaits_sync, self.context);
+        let rests_on_journal = is_journaled || extras.rest_on_journal();
         for (id, timer) in extras.cancels {
             if let Some(exchange) = self.topology.get_mut(id) {
                 exchange.schedule_mut().remove(timer, self.context);
@@ -108,10 +112,10 @@ impl Sender<'_> {
         for place in extras.duplicates {
             self.count_duplicate(place);
         }
-        let reply = extras.message.as_ref().unwrap_or(message);
         for (connection, channel) in extras.requesters {
-            self.context.notices.push_back(Notice::Reply(connection, channel, reply.clone()));
+            self.context.notices.push_back(Notice::Reply(connection, channel, taken.clone()));
         }
+        rests_on_journal
     }
 
     fn count_duplicate(&mut self, place: Destination) {

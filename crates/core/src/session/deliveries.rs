@@ -22,6 +22,7 @@ use crate::counts::Counts;
 use crate::error::{CommandError, Error, refusal};
 use crate::hub::Hub;
 use crate::ids::{ConnectionId, ConsumerId, Map, QueueId};
+use crate::message::Message;
 use crate::queue::{Delivery, ISOLATE_FOR, Settlement};
 use crate::time::Uptime;
 use crate::wait::Wait;
@@ -118,10 +119,17 @@ impl Deliveries {
 
     /// Sends a message to a consumer that [has credit](Self::has_credit).
     #[inline]
-    pub(super) fn deliver(&mut self, index: u32, delivery: Delivery, link: &mut Link, context: &mut Context) {
+    pub(super) fn deliver(
+        &mut self,
+        index: u32,
+        message: &Message,
+        delivery: &Delivery,
+        link: &mut Link,
+        context: &mut Context,
+    ) {
         let Some(consumer) = self.consumers.get_mut(index as usize) else { return };
-        let Delivery { message, position, redelivered, delivery_count, is_isolated, timeout } = delivery;
-        let pending = Pending { holder: index, bytes: message.body().len() as u32, position, sent: context.now.uptime };
+        let Delivery { position, bytes, redelivered, delivery_count, is_isolated, timeout, .. } = *delivery;
+        let pending = Pending { holder: index, bytes, position, sent: context.now.uptime };
         self.last_tag += 1;
         link.delivery_count += 1;
         consumer.last_served = link.delivery_count;
@@ -160,13 +168,14 @@ impl Deliveries {
         link: &mut Link,
         hub: &mut Hub,
     ) -> Result<(), CommandError> {
-        let Some(delivery) = hub.queues.get_message(id, Some(link.waiter()), no_ack, &mut hub.context)? else {
+        let Some((message, delivery)) = hub.queues.get_message(id, Some(link.waiter()), no_ack, &mut hub.context)?
+        else {
             self.counts.got_empty += 1;
             link.outbox.method(self.channel, Method::BasicGetEmpty);
             return Ok(());
         };
-        let Delivery { message, position, redelivered, delivery_count, timeout, .. } = delivery;
-        let (bytes, remaining) = (message.body().len() as u32, hub.queue(id).map_or(0, |queue| queue.depth().ready));
+        let Delivery { position, bytes, redelivered, delivery_count, timeout, .. } = delivery;
+        let remaining = hub.queue(id).map_or(0, |queue| queue.depth().ready);
         self.last_tag += 1;
         let method = Method::BasicGetOk {
             delivery_tag: self.last_tag,

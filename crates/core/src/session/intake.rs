@@ -152,7 +152,7 @@ impl Intake {
     }
 
     /// The next command has been carried out.
-    #[inline]
+    #[inline(always)]
     pub(super) fn finish_command(&mut self) {
         if let Some((_, command)) = self.commands.pop_front() {
             // A publish may have grown since it was counted.

@@ -2,7 +2,7 @@
 
 use weirmq_wire::{FRAME_MIN_BYTES, Method};
 
-use super::output::{Addressing, Outgoing};
+use super::output::{Addressing, Outgoing, write_small_delivery};
 use crate::context::Context;
 use crate::message::Message;
 
@@ -12,6 +12,8 @@ const FULL_BYTES: usize = 256 << 10;
 const OVERFULL_BYTES: usize = 4 * FULL_BYTES;
 /// Direct replies have nowhere else to wait, so they get much more room.
 const MAX_BYTES_FOR_REPLIES: usize = 64 * OVERFULL_BYTES;
+/// A message this small is copied at once, which takes less time under the lock than keeping a reference to it.
+const MAX_COPIED_BYTES: usize = 256;
 
 pub(crate) struct Outbox {
     outgoing: Outgoing,
@@ -20,11 +22,18 @@ pub(crate) struct Outbox {
     writing_bytes: usize,
     /// An idle connection keeps no buffer, so the next one starts at the size of the last.
     last_message_count: usize,
+    last_frames_bytes: usize,
 }
 
 impl Outbox {
     pub(super) fn new() -> Self {
-        Self { outgoing: Outgoing::default(), frame_max: FRAME_MIN_BYTES, writing_bytes: 0, last_message_count: 0 }
+        Self {
+            outgoing: Outgoing::default(),
+            frame_max: FRAME_MIN_BYTES,
+            writing_bytes: 0,
+            last_message_count: 0,
+            last_frames_bytes: 0,
+        }
     }
 
     pub(super) fn set_frame_max(&mut self, frame_max: u32) {
@@ -49,10 +58,22 @@ impl Outbox {
         &mut self,
         channel: u16,
         addressing: Addressing<'_>,
-        message: Message,
+        message: &Message,
         delivery_count: Option<u32>,
     ) {
-        self.outgoing.push(channel, Some(addressing), message, delivery_count, self.last_message_count);
+        if message.as_stored().len() > MAX_COPIED_BYTES || delivery_count.is_some() {
+            return self.outgoing.push(
+                channel,
+                Some(addressing),
+                message.clone(),
+                delivery_count,
+                self.last_message_count,
+            );
+        }
+        if self.outgoing.frames.capacity() == 0 {
+            self.outgoing.frames.reserve(self.last_frames_bytes + self.last_frames_bytes / 8);
+        }
+        write_small_delivery(&mut self.outgoing.frames, channel, addressing, message);
     }
 
     /// A message, after the method that carries it.
@@ -98,7 +119,8 @@ impl Outbox {
         let mut outgoing = std::mem::take(&mut self.outgoing);
         outgoing.frame_max = self.frame_max;
         self.writing_bytes = outgoing.len();
-        if outgoing.message_count() > 0 {
+        if !outgoing.is_empty() {
+            self.last_frames_bytes = outgoing.frames.len().min(FULL_BYTES);
             self.last_message_count = outgoing.message_count();
         }
         outgoing

@@ -3,7 +3,9 @@
 use std::ops::Range;
 
 use smallvec::SmallVec;
-use weirmq_wire::{Deliver, FRAME_OVERHEAD_BYTES, Short, write_body, write_content_header, write_hollow_body_frame};
+use weirmq_wire::{
+    Deliver, FRAME_MIN_BYTES, FRAME_OVERHEAD_BYTES, Short, write_body, write_content_header, write_hollow_body_frame,
+};
 
 use crate::message::Message;
 use crate::queue::headers_with_delivery_count;
@@ -120,6 +122,17 @@ impl Outgoing {
         output.bytes.extend_from_slice(&self.frames[copied..]);
         output
     }
+}
+
+/// Appends the frames of a delivery whose body fits the smallest frame.
+#[inline]
+pub(super) fn write_small_delivery(frames: &mut Vec<u8>, channel: u16, addressing: Addressing<'_>, message: &Message) {
+    let Addressing { consumer_tag, delivery_tag, redelivered } = addressing;
+    let (exchange, routing_key, body) = (Short(message.exchange()), Short(message.routing_key()), message.body());
+    Deliver { consumer_tag: Short(consumer_tag.as_bytes()), delivery_tag, redelivered, exchange, routing_key }
+        .write_frame(frames, channel);
+    write_content_header(frames, channel, body.len(), message.encoded_properties());
+    write_body(frames, channel, body, FRAME_MIN_BYTES);
 }
 
 /// Frames for a socket.

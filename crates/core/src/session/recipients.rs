@@ -3,6 +3,7 @@
 use super::{Connection, Deliveries, Link};
 use crate::context::Context;
 use crate::ids::{ConnectionId, ConsumerId, Map};
+use crate::message::Message;
 use crate::queue::{Delivery, Recipient, Recipients};
 
 /// Every connection of the broker.
@@ -49,8 +50,8 @@ impl Recipient for Turn<'_> {
     }
 
     #[inline]
-    fn deliver(&mut self, delivery: Delivery, context: &mut Context) {
-        self.deliveries.deliver(self.index, delivery, self.link, context);
+    fn deliver(&mut self, message: &Message, delivery: &Delivery, context: &mut Context) {
+        self.deliveries.deliver(self.index, message, delivery, self.link, context);
         self.link.charge_output(context);
     }
 

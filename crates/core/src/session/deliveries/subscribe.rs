@@ -130,7 +130,7 @@ impl Deliveries {
             self.last_tag += 1;
             self.counts.delivered_no_ack += 1;
             let addressing = Addressing { consumer_tag: tag, delivery_tag: self.last_tag, redelivered: false };
-            link.outbox.delivery(self.channel, addressing, message, None);
+            link.outbox.delivery(self.channel, addressing, &message, None);
         }
     }
 }
