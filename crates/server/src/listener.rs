@@ -1,16 +1,18 @@
 //! Listening sockets, and how many connections they let in.
 
 use std::fmt;
-use std::net::SocketAddr;
+use std::io;
+use std::net::{Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use rustix::net::sockopt::set_ipv6_v6only;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::config::Config;
+use crate::config::{Config, Extras};
 use crate::tls::Tls;
 
 const BACKLOG: u32 = 4096;
@@ -106,24 +108,46 @@ pub(crate) struct Listener {
 }
 
 impl Listener {
-    pub(crate) fn bind_all(config: &Config) -> Result<Vec<Self>> {
+    pub(crate) fn bind_all(config: &Config, extras: &Extras) -> Result<Vec<Self>> {
+        let mut addresses = Vec::new();
+        for (service, listeners, own) in [
+            (Service::Amqp, &config.amqp, &extras.amqp_tls),
+            (Service::Http, &config.http, &extras.http_tls),
+            (Service::Metrics, &config.prometheus, &extras.prometheus_tls),
+        ] {
+            let tls = Tls::with_extras(listeners, own, config, extras)?;
+            addresses.extend(listeners.plain.iter().map(|socket| Address { service, socket: *socket, tls: None }));
+            addresses.extend(listeners.tls.iter().map(|socket| Address { service, socket: *socket, tls: tls.clone() }));
+        }
+        let is_listed = |port, is_ipv4| {
+            let mut sockets = addresses.iter().map(|address| address.socket);
+            port != 0 && sockets.any(|socket| (socket.port(), socket.is_ipv4()) == (port, is_ipv4))
+        };
         let mut all = Vec::new();
-        for (service, listeners) in
-            [(Service::Amqp, &config.amqp), (Service::Http, &config.http), (Service::Metrics, &config.prometheus)]
-        {
-            let tls = Tls::new(listeners, config)?;
-            let plain = listeners.plain.iter().map(|socket| Address { service, socket: *socket, tls: None });
-            for address in
-                plain.chain(listeners.tls.iter().map(|socket| Address { service, socket: *socket, tls: tls.clone() }))
-            {
-                all.push(Self::bind(address.clone()).with_context(|| format!("cannot listen on {address}"))?);
+        for address in &addresses {
+            let port = address.socket.port();
+            let listener = Self::bind(address.clone(), is_listed(port, true))
+                .with_context(|| format!("cannot listen on {address}"))?;
+            let twin =
+                Address { socket: (Ipv6Addr::UNSPECIFIED, listener.address.socket.port()).into(), ..address.clone() };
+            all.push(listener);
+            if extras.dual_stack.contains(&address.socket) && !is_listed(port, false) {
+                match Self::bind(twin.clone(), true) {
+                    Ok(listener) => all.push(listener),
+                    // Many machines and containers have no IPv6.
+                    Err(error) => tracing::info!("not listening on {twin}: {error}"),
+                }
             }
         }
         Ok(all)
     }
 
-    fn bind(mut address: Address) -> std::io::Result<Self> {
+    /// `leaves_ipv4` keeps a socket of IPv6 from taking the port for both.
+    fn bind(mut address: Address, leaves_ipv4: bool) -> io::Result<Self> {
         let socket = if address.socket.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        if address.socket.is_ipv6() && leaves_ipv4 {
+            set_ipv6_v6only(&socket, true)?;
+        }
         socket.set_reuseaddr(true)?;
         // Accepted sockets inherit these.
         socket.set_nodelay(true)?;

@@ -1,5 +1,9 @@
 //! The settings that adapt the broker to what stands around it: proxies, scrapers and certificate authorities.
 
+use std::net::SocketAddr;
+
+use super::Secret;
+
 /// They stand beside [`Config`](super::Config), since a new field there would break programs that name all of its own.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -8,4 +12,45 @@ pub struct Extras {
     pub path_prefix: String,
     /// Whether `/metrics` answers as `/metrics/per-object` does.
     pub return_per_object_metrics: bool,
+    /// Whether each AMQP connection begins with a header of the PROXY protocol.
+    pub proxy_protocol: bool,
+    /// The listeners' addresses that were given as a port alone, and so stand for IPv6 too.
+    pub dual_stack: Vec<SocketAddr>,
+    /// More about the TLS of AMQP.
+    pub amqp_tls: TlsExtras,
+    /// The same for the API and the console.
+    pub http_tls: TlsExtras,
+    /// The same for the listeners of the metrics.
+    pub prometheus_tls: TlsExtras,
+    /// If an alternative name is the user's under EXTERNAL: its kind, and its place among those of that kind.
+    pub login_alt_name: Option<(AltNameKind, usize)>,
+    /// Whether a quorum queue may be declared again as a classic one.
+    pub relaxes_quorum_redeclarations: bool,
+}
+
+/// What stands beside a service's [`TlsOptions`](super::TlsOptions).
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TlsExtras {
+    /// What the private key is encrypted with.
+    pub password: Option<Secret>,
+    /// The most intermediates between a client's certificate and its root.
+    pub depth: Option<usize>,
+    /// The cipher suites allowed, by IANA's numbers. Empty for all.
+    pub ciphers: Vec<u16>,
+}
+
+/// A kind of subject alternative name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AltNameKind {
+    /// A host's name.
+    Dns,
+    /// An IP address.
+    Ip,
+    /// An e-mail address.
+    Email,
+    /// A URI, such as a SPIFFE id.
+    Uri,
+    /// An `otherName`, such as a Windows principal.
+    Other,
 }

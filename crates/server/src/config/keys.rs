@@ -1,19 +1,20 @@
 //! Every key but those of listeners, and the field of [`Config`], [`Limits`] or [`Extras`] that it sets.
 
 use std::collections::BTreeSet;
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use anyhow::Result;
 
 use super::sheet::{Sheet, Source};
-use super::values::{FrameSize, Integer, InternalBackend, Name, Nothing, Share, Size, UrlPath, Value};
-use super::{AuthMechanism, Config, Extras, FirstStart, Limits, Log, Threshold, listener_keys};
+use super::values::{Everywhere, FrameSize, Integer, InternalBackend, Name, Nothing, Share, Size, UrlPath, Value};
+use super::{AuthMechanism, Config, Extras, FirstStart, Limits, Log, Threshold, listener_keys, tls_keys};
 
 type Millis = Integer<1, { u32::MAX as u64 }>;
 type Short = Integer<0, { u16::MAX as u64 }>;
 
-pub(super) fn read(sheet: &mut Sheet) -> Result<Config> {
-    let default = Config::default();
+pub(super) fn read(sheet: &mut Sheet, extras: &mut Extras) -> Result<Config> {
+    let mut default = Config::default();
     let millis = |duration: Duration| Integer(duration.as_millis() as u64);
     let duration = |Integer(ms): Millis| Duration::from_millis(ms);
 
@@ -22,14 +23,20 @@ pub(super) fn read(sheet: &mut Sheet) -> Result<Config> {
     sheet.alias("log.default.level", "log.console.level");
     // Read so that naming any other back end is an error.
     sheet.family::<InternalBackend>("auth_backends", "1")?;
+    sheet.family::<InternalBackend>("http_dispatch.auth_backends", "1")?;
+    if sheet.get("default_listeners", Everywhere(false))?.0 {
+        for address in default.amqp.plain.iter_mut().chain(&mut default.http.plain) {
+            address.set_ip(Ipv4Addr::UNSPECIFIED.into());
+        }
+    }
 
     Ok(Config {
         data_dir: sheet.get("data_dir", default.data_dir)?,
-        amqp: listener_keys::amqp(sheet, default.amqp)?,
-        http: listener_keys::http(sheet, "management", 15672, default.http)?,
-        prometheus: listener_keys::http(sheet, "prometheus", 15692, default.prometheus)?,
+        amqp: listener_keys::amqp(sheet, default.amqp, extras)?,
+        http: listener_keys::http(sheet, "management", 15672, default.http, &mut extras.http_tls)?,
+        prometheus: listener_keys::http(sheet, "prometheus", 15692, default.prometheus, &mut extras.prometheus_tls)?,
         auth_mechanisms: auth_mechanisms(sheet, default.auth_mechanisms)?,
-        ssl_cert_login_from: sheet.get("ssl_cert_login_from", default.ssl_cert_login_from)?,
+        ssl_cert_login_from: tls_keys::login(sheet, default.ssl_cert_login_from, extras)?,
         first_start: first_start(sheet, default.first_start)?,
         loopback_users: names(sheet, "loopback_users", default.loopback_users)?,
         definitions_path: sheet.optional("definitions.local.path")?,
@@ -68,28 +75,33 @@ pub(super) fn read(sheet: &mut Sheet) -> Result<Config> {
 pub(super) fn limits(sheet: &mut Sheet) -> Result<Limits> {
     type Cost = Integer<1, { u64::MAX }>;
     let default = Limits::default();
+    let most_consumers = default.consumer_max_per_channel as u64;
     let stall_ms = Integer(default.memory_stall_timeout.as_millis() as u64);
     Ok(Limits {
         total_memory_override: sheet.optional::<Size<1>>("total_memory_available_override_value")?.map(|size| size.0),
         transaction_cost_limit: sheet.get::<Cost>("transaction_cost_limit", Integer(default.transaction_cost_limit))?.0,
         memory_stall_timeout: Duration::from_millis(sheet.get::<Millis>("memory_stall_timeout", stall_ms)?.0),
+        consumer_max_per_channel: sheet
+            .optional::<Option<Cost>>("consumer_max_per_channel")?
+            .flatten()
+            .map_or(most_consumers, |Integer(limit)| limit.min(most_consumers))
+            as usize,
     })
 }
 
-pub(super) fn extras(sheet: &mut Sheet) -> Result<Extras> {
-    Ok(Extras {
-        path_prefix: sheet.optional("management.path_prefix")?.map(|UrlPath(path)| path).unwrap_or_default(),
-        return_per_object_metrics: sheet.get("prometheus.return_per_object_metrics", false)?,
-    })
+/// Those that belong to no listener.
+pub(super) fn extras(sheet: &mut Sheet, extras: &mut Extras) -> Result<()> {
+    extras.path_prefix = sheet.optional("management.path_prefix")?.map(|UrlPath(path)| path).unwrap_or_default();
+    extras.return_per_object_metrics = sheet.get("prometheus.return_per_object_metrics", false)?;
+    extras.proxy_protocol = sheet.get("proxy_protocol", false)?;
+    extras.relaxes_quorum_redeclarations =
+        sheet.get("quorum_queue.property_equivalence.relaxed_checks_on_redeclaration", false)?;
+    Ok(())
 }
 
 fn auth_mechanisms(sheet: &mut Sheet, default: Vec<AuthMechanism>) -> Result<Vec<AuthMechanism>> {
     // RabbitMQ 4 lists it by default, and leaving it out lets nobody in who was not let in before.
-    let anonymous = sheet
-        .unread
-        .iter()
-        .position(|entry| entry.key.starts_with("auth_mechanisms.") && entry.value.eq_ignore_ascii_case("ANONYMOUS"));
-    if let Some(entry) = anonymous.map(|index| sheet.unread.remove(index)) {
+    for entry in sheet.take_members("auth_mechanisms", |name| name.eq_ignore_ascii_case("ANONYMOUS")) {
         sheet.warn(&entry.source, "WeirMQ does not offer the mechanism ANONYMOUS".to_owned());
     }
     numbered(sheet, "auth_mechanisms", default)
@@ -125,7 +137,7 @@ fn first_start(sheet: &mut Sheet, default: FirstStart) -> Result<FirstStart> {
     let user_source = sheet.source("default_user");
     let has_password = sheet.source("default_pass").is_some();
     // Tags that are given replace the default, so that a lesser first user is not made an administrator.
-    let has_tags = sheet.unread.iter().any(|entry| entry.key.to_ascii_lowercase().starts_with("default_user_tags."));
+    let has_tags = sheet.members("default_user_tags").next().is_some();
     let first_start = FirstStart {
         user: sheet.get("default_user", Name(default.user.clone()))?.0,
         password: sheet.get("default_pass", default.password)?,

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use weirmq_core::MAX_CONSUMERS_PER_CHANNEL;
+
 /// They stand beside [`Config`](super::Config), since a new field there would break programs that name all of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -13,6 +15,8 @@ pub struct Limits {
     pub transaction_cost_limit: u64,
     /// How long a client may hold memory without progress.
     pub memory_stall_timeout: Duration,
+    /// The most consumers on one channel.
+    pub consumer_max_per_channel: usize,
 }
 
 impl Default for Limits {
@@ -21,6 +25,7 @@ impl Default for Limits {
             total_memory_override: None,
             transaction_cost_limit: 500_000,
             memory_stall_timeout: Duration::from_secs(20),
+            consumer_max_per_channel: MAX_CONSUMERS_PER_CHANNEL,
         }
     }
 }

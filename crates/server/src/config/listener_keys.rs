@@ -1,51 +1,72 @@
-//! The keys that say where to listen, and with which certificates.
+//! The keys that say where to listen.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
-use super::keys::numbered;
-use super::sheet::{Sheet, Source};
-use super::values::{Integer, Nothing, VerifyPeer};
-use super::{Listeners, TlsOptions, TlsVersion};
+use super::sheet::Sheet;
+use super::values::{Endpoint, Integer, Nothing};
+use super::{Extras, Listeners, TlsExtras, tls_keys};
 
 type Port = Integer<0, { u16::MAX as u64 }>;
 
 /// `listeners.tcp.*`, `listeners.ssl.*` and `ssl_options.*`.
-pub(super) fn amqp(sheet: &mut Sheet, default: Listeners) -> Result<Listeners> {
-    let plain = addresses(sheet, "listeners.tcp", default.plain)?;
-    let tls = addresses(sheet, "listeners.ssl", default.tls)?;
-    let tls_options = tls_options(sheet, "ssl_options", !tls.is_empty())?;
+pub(super) fn amqp(sheet: &mut Sheet, default: Listeners, extras: &mut Extras) -> Result<Listeners> {
+    let plain = addresses(sheet, "listeners.tcp", default.plain, extras)?;
+    let tls = addresses(sheet, "listeners.ssl", default.tls, extras)?;
+    let tls_options = tls_keys::options(sheet, "ssl_options", !tls.is_empty(), &mut extras.amqp_tls)?;
     Ok(Listeners { plain, tls, tls_options })
 }
 
-fn addresses(sheet: &mut Sheet, prefix: &str, default: Vec<SocketAddr>) -> Result<Vec<SocketAddr>> {
+fn addresses(
+    sheet: &mut Sheet,
+    prefix: &str,
+    default: Vec<SocketAddr>,
+    extras: &mut Extras,
+) -> Result<Vec<SocketAddr>> {
     if sheet.optional::<Nothing>(prefix)?.is_some() {
         sheet.clear(prefix);
         return Ok(Vec::new());
     }
-    let given = sheet.family(prefix, "default")?;
-    Ok(if given.is_empty() {
-        default.into_iter().map(|address| sheet.assume(&format!("{prefix}.default"), address)).collect()
-    } else {
-        given.into_iter().map(|(_, address)| address).collect()
-    })
+    let mut endpoints: Vec<Endpoint> = sheet.family(prefix, "default")?.into_iter().map(|(_, given)| given).collect();
+    if endpoints.is_empty() {
+        for address in default {
+            let is_everywhere = address.ip().is_unspecified();
+            let endpoint = if is_everywhere { Endpoint::Port(address.port()) } else { Endpoint::Address(address) };
+            endpoints.push(sheet.assume(&format!("{prefix}.default"), endpoint));
+        }
+    }
+    let ports = endpoints.iter().filter(|endpoint| matches!(endpoint, Endpoint::Port(_)));
+    extras.dual_stack.extend(ports.map(Endpoint::address));
+    Ok(endpoints.iter().map(Endpoint::address).collect())
 }
 
 /// `SERVICE.tcp.*` and `SERVICE.ssl.*`. As in RabbitMQ, a TLS listener alone turns the default plain one off.
-pub(super) fn http(sheet: &mut Sheet, service: &str, usual_port: u16, default: Listeners) -> Result<Listeners> {
+pub(super) fn http(
+    sheet: &mut Sheet,
+    service: &str,
+    usual_port: u16,
+    default: Listeners,
+    extras: &mut TlsExtras,
+) -> Result<Listeners> {
     let (tcp, ssl) = (format!("{service}.tcp"), format!("{service}.ssl"));
+    // The older keys describe one listener, with or without TLS.
+    let is_secure = sheet.optional(&format!("{service}.listener.ssl"))? == Some(true);
+    let given = sheet.settings.pop_if(|setting| setting.key == format!("{service}.listener.ssl"));
     for part in ["ip", "port"] {
-        sheet.alias(&format!("{service}.listener.{part}"), &format!("{tcp}.{part}"));
+        sheet.alias(&format!("{service}.listener.{part}"), &format!("{}.{part}", if is_secure { &ssl } else { &tcp }));
     }
+    if let Some(setting) = given.filter(|_| is_secure && sheet.source(&format!("{ssl}.port")).is_none()) {
+        sheet.insert(&format!("{ssl}.port"), usual_port.to_string(), setting.source);
+    }
+    sheet.alias_family(&format!("{service}.listener.ssl_opts"), &ssl);
     let plain_is_off = sheet.optional::<Nothing>(&format!("{tcp}.listener"))?.is_some();
     if plain_is_off {
         sheet.clear(&tcp);
     }
     let mut plain = Vec::from_iter(address(sheet, &tcp, usual_port)?);
     let tls = Vec::from_iter(address(sheet, &ssl, usual_port - 1)?);
-    let tls_options = tls_options(sheet, &ssl, !tls.is_empty())?;
+    let tls_options = tls_keys::options(sheet, &ssl, !tls.is_empty(), extras)?;
     if plain.is_empty() && tls.is_empty() && !plain_is_off {
         plain = default.plain;
         for address in &plain {
@@ -65,39 +86,4 @@ fn address(sheet: &mut Sheet, prefix: &str, usual_port: u16) -> Result<Option<So
     let ip = ip.unwrap_or_else(|| sheet.assume(&ip_key, Ipv4Addr::UNSPECIFIED.into()));
     let port = port.unwrap_or_else(|| sheet.assume(&port_key, Integer(usual_port.into())));
     Ok(Some(SocketAddr::new(ip, port.0 as u16)))
-}
-
-fn tls_options(sheet: &mut Sheet, prefix: &str, has_listener: bool) -> Result<Option<TlsOptions>> {
-    let key = |name: &str| format!("{prefix}.{name}");
-    let listener_source = sheet.settings.iter().rev().map(|setting| &setting.source).find(|s| **s != Source::Default);
-    let listener_source = listener_source.cloned().unwrap_or(Source::Default);
-    let source = |sheet: &Sheet, name: &str| sheet.source(&key(name)).unwrap_or(Source::Default);
-    let (verify_source, fail_source) = (source(sheet, "verify"), source(sheet, "fail_if_no_peer_cert"));
-    let shown_before = sheet.settings.len();
-
-    let certfile = sheet.optional::<PathBuf>(&key("certfile"))?;
-    let keyfile = sheet.optional::<PathBuf>(&key("keyfile"))?;
-    let cacertfile = sheet.optional::<PathBuf>(&key("cacertfile"))?;
-    let VerifyPeer(verify_peer) = sheet.get(&key("verify"), VerifyPeer(false))?;
-    // Erlang/OTP, and so RabbitMQ, demands a certificate by default once it verifies them.
-    let fail_if_no_peer_cert = sheet.get(&key("fail_if_no_peer_cert"), verify_peer)?;
-    let versions = numbered(sheet, &key("versions"), vec![TlsVersion::V1_3, TlsVersion::V1_2])?;
-
-    if !has_listener {
-        let given = sheet.settings.drain(shown_before..).find(|setting| setting.source != Source::Default);
-        if let Some(setting) = given {
-            sheet.warn(&setting.source, format!("{prefix}.* has no effect, because no TLS listener is configured"));
-        }
-        return Ok(None);
-    }
-    let (Some(certfile), Some(keyfile)) = (certfile, keyfile) else {
-        bail!("{listener_source}: a TLS listener needs {prefix}.certfile and {prefix}.keyfile");
-    };
-    if verify_peer && cacertfile.is_none() {
-        bail!("{verify_source}: verify_peer needs {prefix}.cacertfile, the authorities that sign client certificates");
-    }
-    if fail_if_no_peer_cert && !verify_peer {
-        bail!("{fail_source}: {prefix}.fail_if_no_peer_cert needs {prefix}.verify = verify_peer");
-    }
-    Ok(Some(TlsOptions { certfile, keyfile, cacertfile, verify_peer, fail_if_no_peer_cert, versions }))
 }

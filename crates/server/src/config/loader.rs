@@ -7,13 +7,15 @@ use std::{env, fs};
 use anyhow::{Context, Result, anyhow};
 
 use super::sheet::{Setting, Sheet, Source};
-use super::values::Value;
+use super::values::{Endpoint, Value};
 use super::{Config, Extras, Limits, keys, syntax, unknown};
 
 /// Collects settings. Each one given beats those given before it.
 #[derive(Default)]
 pub struct Loader {
     sheet: Sheet,
+    /// The HTTP listener, if its flag gave a port alone. The keys cannot say that.
+    dual_stack_http: Option<SocketAddr>,
 }
 
 /// The outcome of loading.
@@ -71,8 +73,10 @@ impl Loader {
 
     /// Makes `address` the HTTP listener without TLS.
     pub fn http_listen(&mut self, address: &str, source: Source) -> Result<()> {
-        let address = SocketAddr::parse(address)
+        let endpoint = Endpoint::parse(address)
             .map_err(|expected| anyhow!("{source}: the address must be {expected}, got {address:?}"))?;
+        let address = endpoint.address();
+        self.dual_stack_http = matches!(endpoint, Endpoint::Port(_)).then_some(address);
         self.set("management.tcp.ip", &address.ip().to_string(), source.clone());
         self.set("management.tcp.port", &address.port().to_string(), source);
         Ok(())
@@ -86,9 +90,11 @@ impl Loader {
     /// The same, with the settings that are not in [`Config`].
     #[doc(hidden)]
     pub fn finish_all(mut self) -> Result<(Loaded, Limits, Extras)> {
-        let config = keys::read(&mut self.sheet)?;
+        let mut extras = Extras::default();
+        let config = keys::read(&mut self.sheet, &mut extras)?;
         let limits = keys::limits(&mut self.sheet)?;
-        let extras = keys::extras(&mut self.sheet)?;
+        keys::extras(&mut self.sheet, &mut extras)?;
+        extras.dual_stack.extend(self.dual_stack_http);
         unknown::judge(&mut self.sheet)?;
         Ok((Loaded { config, settings: self.sheet.settings, warnings: self.sheet.warnings }, limits, extras))
     }

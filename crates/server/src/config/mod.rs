@@ -2,6 +2,7 @@
 
 mod erlang;
 mod extras;
+mod foreign;
 mod keys;
 mod limits;
 mod listener_keys;
@@ -13,6 +14,7 @@ mod sizes;
 mod syntax;
 #[cfg(test)]
 mod tests;
+mod tls_keys;
 mod unknown;
 mod values;
 
@@ -20,7 +22,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use extras::Extras;
+pub use extras::{AltNameKind, Extras, TlsExtras};
 pub use limits::Limits;
 pub use listeners::{Listeners, TlsOptions, TlsVersion};
 pub use loader::{Loaded, Loader};
@@ -153,7 +155,7 @@ pub enum AuthMechanism {
 /// The part of a client certificate that names its user.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CertLogin {
-    /// The whole subject, as RFC 4514 writes it.
+    /// The whole subject, as RabbitMQ writes it.
     DistinguishedName,
     /// The subject's common name.
     CommonName,

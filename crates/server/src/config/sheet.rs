@@ -84,6 +84,24 @@ impl Sheet {
         }
     }
 
+    /// Reads each key `old.NAME` as `prefix.NAME`.
+    pub(super) fn alias_family(&mut self, old: &str, prefix: &str) {
+        let names: Vec<_> = self.members(old).map(|entry| entry.key[old.len()..].to_owned()).collect();
+        for name in names {
+            self.alias(&format!("{old}{name}"), &format!("{prefix}{name}"));
+        }
+    }
+
+    /// The unread keys `prefix.NAME`.
+    pub(super) fn members(&self, prefix: &str) -> impl Iterator<Item = &Entry> {
+        self.unread.iter().filter(move |entry| member(&entry.key, prefix).is_some())
+    }
+
+    /// Takes those of them with certain values, without putting them in effect.
+    pub(super) fn take_members(&mut self, prefix: &str, is_taken: impl Fn(&str) -> bool) -> Vec<Entry> {
+        self.unread.extract_if(.., |entry| member(&entry.key, prefix).is_some() && is_taken(&entry.value)).collect()
+    }
+
     /// Where an unread key was given.
     pub(super) fn source(&self, key: &str) -> Option<Source> {
         self.unread.iter().find(|entry| entry.key.eq_ignore_ascii_case(key)).map(|entry| entry.source.clone())
@@ -112,7 +130,7 @@ impl Sheet {
     /// `example` is the name to suggest for a misspelt key.
     pub(super) fn family<T: Value>(&mut self, prefix: &str, example: &str) -> Result<Vec<(String, T)>> {
         self.known.push(format!("{prefix}.{example}"));
-        let mut entries: Vec<_> = self.unread.extract_if(.., |entry| member(&entry.key, prefix).is_some()).collect();
+        let mut entries = self.take_members(prefix, |_| true);
         entries.sort_by_key(|entry| member(&entry.key, prefix).and_then(|name| name.parse::<u64>().ok()));
         entries
             .into_iter()

@@ -193,14 +193,15 @@ fn a_key_that_security_rests_on_stops_the_start() {
         "auth_backends.1 = ldap",
         "auth_backends.1.authz = http",
         "auth_ldap.servers.1 = ldap.example",
-        "ssl_options.ciphers.1 = ECDHE-RSA-AES256-GCM-SHA384",
+        "ssl_options.ciphers.1 = RC4-MD5",
         "ssl_options.crl_check = true",
         "ssl_options.verfy = verify_peer",
         "ssl_options.versions.1 = tlsv1.1",
         "management.listener.ssl = true",
         "management.oauth_enabled = true",
         "prometheus.authentication.enabled = true",
-        "proxy_protocol = true",
+        "trust_store.directory = /etc/allowed",
+        "credential_validator.min_length = 12",
         "defualt_pass = hunter2",
     ] {
         assert!(error(line).starts_with("my.conf, line 1: "), "{line}");
@@ -213,7 +214,7 @@ fn no_message_shows_a_password() {
         "default_pass hunter2",
         "default_pass = 'hunter2",
         "default_pass = encrypted:hunter2",
-        "ssl_options.password = hunter2",
+        "ssl_options.password = encrypted:hunter2",
         "[{rabbit, [{default_pass, <<\"hunter2\">>}]}].",
     ] {
         assert!(!error(text).contains("hunter2"), "{text}");
@@ -324,4 +325,66 @@ fn a_path_prefix_gets_one_slash_before_each_segment() {
 fn metrics_are_per_object_only_on_request() {
     assert_eq!(extras(""), Extras::default());
     assert!(extras("prometheus.return_per_object_metrics = true").return_per_object_metrics);
+}
+
+const TLS: &str = "listeners.ssl.default = 5671\nssl_options.certfile = c\nssl_options.keyfile = k\n";
+
+#[test]
+fn keys_for_what_weirmq_lacks_warn_with_the_reason_and_stop_nothing() {
+    for (line, reason) in [
+        ("mqtt.listeners.ssl.default = 8883", "no MQTT"),
+        ("web_mqtt.ssl.password = hunter2", "no MQTT"),
+        ("stomp.default_user = guest", "no STOMP"),
+        ("stomp.proxy_protocol = true", "no STOMP"),
+        ("stream.listeners.ssl.1 = 5551", "no streams"),
+        ("amqp1_0.default_user = guest", "no AMQP 1.0"),
+        ("log.syslog.ssl_options.verify = verify_peer", "standard error"),
+        ("cluster_formation.etcd.ssl_options.verify = verify_peer", "clustering"),
+        ("TCP_listen_options.backlog = 4096", "Erlang"),
+        ("default_policies.operator.a.max_length = 1", "definitions file"),
+    ] {
+        let Loaded { config, warnings, .. } = load(line);
+        assert_eq!(config, Config::default());
+        assert!(
+            warnings.len() == 1 && warnings[0].contains(reason) && !warnings[0].contains("hunter2"),
+            "{warnings:?}"
+        );
+    }
+}
+
+#[test]
+fn only_a_port_alone_stands_for_ipv6_too() {
+    let text = format!("{TLS}listeners.tcp.1 = 1\nlisteners.tcp.2 = 0.0.0.0:2\nmanagement.tcp.port = 3");
+    assert_eq!(extras(&text).dual_stack, addresses(&["0.0.0.0:1", "0.0.0.0:5671"]));
+    assert_eq!(extras("default_listeners = all_interfaces").dual_stack, addresses(&["0.0.0.0:5672"]));
+    let mut loader = Loader::default();
+    loader.http_listen("4", Source::Flag("--x")).unwrap();
+    assert_eq!(loader.finish_all().unwrap().2.dual_stack, addresses(&["0.0.0.0:4"]));
+}
+
+#[test]
+fn tls_keeps_the_listed_versions_and_ciphers_that_there_are() {
+    let text = format!(
+        "{TLS}ssl_options.depth = 2\nssl_options.password = hunter2
+         ssl_options.versions.1 = tlsv1.3\nssl_options.versions.2 = tlsv1.2\nssl_options.versions.3 = tlsv1.1
+         ssl_options.ciphers.1 = ECDHE-RSA-AES256-GCM-SHA384\nssl_options.ciphers.2 = DHE-RSA-AES256-GCM-SHA384
+         ssl_cert_login_from = subject_alternative_name\nssl_cert_login_san_type = uri\nssl_cert_login_san_index = 1"
+    );
+    let (Loaded { config, warnings, .. }, _, extras) = loader(&text).and_then(Loader::finish_all).unwrap();
+    let password = Some("hunter2".to_owned().into());
+    assert_eq!(extras.amqp_tls, TlsExtras { password, depth: Some(2), ciphers: vec![0xC030] });
+    assert_eq!(extras.login_alt_name, Some((AltNameKind::Uri, 1)));
+    assert_eq!(config.amqp.tls_options.unwrap().versions, [TlsVersion::V1_2]);
+    assert!(matches!(&warnings[..], [a, b] if a.contains("tlsv1.1") && b.ends_with(": DHE-RSA-AES256-GCM-SHA384")));
+}
+
+#[test]
+fn the_older_keys_of_the_http_listener_can_turn_tls_on() {
+    let text = "management.listener.ssl = true
+                management.listener.ssl_opts.certfile = c\nmanagement.listener.ssl_opts.keyfile = k\n";
+    for (more, address) in [("", "0.0.0.0:15672"), ("management.listener.port = 443", "0.0.0.0:443")] {
+        let http = load(&format!("{text}{more}")).config.http;
+        assert_eq!((http.plain, http.tls), (vec![], addresses(&[address])));
+        assert_eq!(http.tls_options.unwrap().certfile, Path::new("c"));
+    }
 }

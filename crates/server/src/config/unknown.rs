@@ -4,6 +4,7 @@ use std::mem;
 
 use anyhow::{Result, bail};
 
+use super::foreign::reason_to_ignore;
 use super::sheet::{Entry, Sheet};
 
 /// A key is about security if it contains one of these.
@@ -18,40 +19,22 @@ const GUARDED: &[&str] = &[
     "loopback",
     "management.restrictions",
     "proxy_protocol",
-];
-
-/// Keys that contain a guarded word and yet protect nothing that WeirMQ would leave open, by their start.
-const HARMLESS_STARTS: &[&str] =
-    &["default_users.", "definitions.tls.", "log.", "num_acceptors.", "cluster_formation."];
-
-/// The same, by their end: tuning, and protections that are always on.
-const HARMLESS_ENDS: &[&str] = &[
-    "_timeout",
-    ".backlog",
-    ".bypass_pem_cache",
-    ".client_renegotiation",
-    ".compress",
-    ".dhfile",
-    ".honor_cipher_order",
-    ".honor_ecc_order",
-    ".log_alert",
-    ".log_level",
-    ".max_keepalive",
-    ".reuse_sessions",
-    ".secure_renegotiate",
+    "trust_store",
 ];
 
 /// Lines that ask for what WeirMQ does anyway.
 const AS_IT_IS: &[(&str, &str)] = &[
     ("anonymous_login_user", "none"),
+    ("credential_validator.validation_backend", "rabbit_credential_validator_accept_everything"),
     ("definitions.import_backend", "local_filesystem"),
     ("log.console", "true"),
     ("log.file", "false"),
     ("management.disable_basic_auth", "false"),
-    ("management.listener.ssl", "false"),
+    ("management.listener.ssl_opts", "none"),
     ("management.oauth_enabled", "false"),
+    ("management.restrictions.operator_policy_changes.disabled", "false"),
+    ("management.ssl.crl_check", "false"),
     ("prometheus.authentication.enabled", "false"),
-    ("proxy_protocol", "false"),
     ("ssl_allow_poodle_attack", "false"),
     ("ssl_options", "none"),
     ("ssl_options.crl_check", "false"),
@@ -66,6 +49,10 @@ pub(super) fn judge(sheet: &mut Sheet) -> Result<()> {
     for Entry { key, value, source } in mem::take(&mut sheet.unread) {
         let lower = key.to_ascii_lowercase();
         if AS_IT_IS.iter().any(|(known, usual)| *known == lower && usual.eq_ignore_ascii_case(&value)) {
+            continue;
+        }
+        if let Some(reason) = reason_to_ignore(&lower) {
+            sheet.warn(&source, format!("{key} is ignored: {reason}"));
             continue;
         }
         let distances = sheet.known.iter().map(|known| (strsim::damerau_levenshtein(&lower, known), known));
@@ -87,7 +74,5 @@ pub(super) fn judge(sheet: &mut Sheet) -> Result<()> {
 }
 
 fn is_guarded(key: &str) -> bool {
-    GUARDED.iter().any(|word| key.contains(word))
-        && !HARMLESS_STARTS.iter().any(|start| key.starts_with(start))
-        && !HARMLESS_ENDS.iter().any(|end| key.ends_with(end))
+    GUARDED.iter().any(|word| key.contains(word)) && !key.ends_with("_timeout")
 }

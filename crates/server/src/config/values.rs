@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use tracing::level_filters::LevelFilter;
 
 use super::syntax::quote;
-use super::{AuthMechanism, CertLogin, LogFormat, QueueType, Secret, TlsVersion};
+use super::{AltNameKind, AuthMechanism, CertLogin, LogFormat, QueueType, Secret, TlsVersion};
 
 pub(super) trait Value: Sized {
     /// Whether the text must stay out of messages.
@@ -48,13 +48,35 @@ pub(super) struct InternalBackend;
 #[derive(PartialEq)]
 pub(super) struct VerifyPeer(pub(super) bool);
 
+/// Whether the listeners that nobody has configured are on every interface.
+#[derive(PartialEq)]
+pub(super) struct Everywhere(pub(super) bool);
+
+/// The part of a client certificate that names its user.
+#[derive(PartialEq)]
+pub(super) enum LoginFrom {
+    Subject(CertLogin),
+    AltName,
+}
+
 words!(bool: "true" => true, "false" => false, "on" => true, "off" => false);
 words!(Nothing: "none" => Nothing);
 words!(InternalBackend: "internal" => InternalBackend, "rabbit_auth_backend_internal" => InternalBackend);
 words!(VerifyPeer: "verify_peer" => VerifyPeer(true), "verify_none" => VerifyPeer(false));
 words!(AuthMechanism: "PLAIN" => Self::Plain, "AMQPLAIN" => Self::AmqPlain, "EXTERNAL" => Self::External);
-words!(CertLogin: "distinguished_name" => Self::DistinguishedName, "common_name" => Self::CommonName);
-words!(QueueType: "classic" => Self::Classic, "quorum" => Self::Quorum);
+words!(Everywhere: "loopback" => Everywhere(false), "all_interfaces" => Everywhere(true));
+words!(LoginFrom:
+    "distinguished_name" => Self::Subject(CertLogin::DistinguishedName),
+    "common_name" => Self::Subject(CertLogin::CommonName),
+    "subject_alternative_name" => Self::AltName, "subject_alt_name" => Self::AltName,
+);
+words!(AltNameKind:
+    "dns" => Self::Dns, "ip" => Self::Ip, "email" => Self::Email, "uri" => Self::Uri, "other_name" => Self::Other,
+);
+words!(QueueType:
+    "classic" => Self::Classic, "quorum" => Self::Quorum,
+    "rabbit_classic_queue" => Self::Classic, "rabbit_quorum_queue" => Self::Quorum,
+);
 words!(TlsVersion: "tlsv1.2" => Self::V1_2, "tlsv1.3" => Self::V1_3);
 words!(LogFormat: "plaintext" => Self::Text, "text" => Self::Text, "json" => Self::Json);
 words!(LevelFilter:
@@ -146,19 +168,42 @@ impl Value for IpAddr {
     }
 }
 
-/// RabbitMQ writes IPv6 without brackets, as in `::1:5672`, and takes a port alone to mean every interface.
-impl Value for SocketAddr {
+/// Where to listen. RabbitMQ writes IPv6 without brackets, as in `::1:5672`.
+pub(super) enum Endpoint {
+    Address(SocketAddr),
+    /// On every interface, with IPv4 and IPv6.
+    Port(u16),
+}
+
+impl Endpoint {
+    /// For a port alone, that of IPv4.
+    pub(super) fn address(&self) -> SocketAddr {
+        match *self {
+            Self::Address(address) => address,
+            Self::Port(port) => (Ipv4Addr::UNSPECIFIED, port).into(),
+        }
+    }
+}
+
+impl Value for Endpoint {
     fn parse(text: &str) -> Result<Self, String> {
-        let parse = || match text.rsplit_once(':') {
-            Some(("localhost", port)) => Some(Self::new(Ipv4Addr::LOCALHOST.into(), port.parse().ok()?)),
-            Some((ip, port)) => Some(Self::new(ip.trim_matches(['[', ']']).parse().ok()?, port.parse().ok()?)),
-            None => Some(Self::new(Ipv4Addr::UNSPECIFIED.into(), text.parse().ok()?)),
+        let parse = || {
+            let Some((ip, port)) = text.rsplit_once(':') else { return text.parse().ok().map(Self::Port) };
+            let ip = if ip == "localhost" {
+                Ipv4Addr::LOCALHOST.into()
+            } else {
+                ip.trim_matches(['[', ']']).parse().ok()?
+            };
+            Some(Self::Address(SocketAddr::new(ip, port.parse().ok()?)))
         };
         parse().ok_or_else(|| "a port, or an IP address and a port such as 127.0.0.1:5672".to_owned())
     }
 
     fn show(&self) -> Option<String> {
-        Some(self.to_string())
+        Some(match self {
+            Self::Address(address) => address.to_string(),
+            Self::Port(port) => port.to_string(),
+        })
     }
 }
 

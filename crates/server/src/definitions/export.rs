@@ -94,7 +94,7 @@ impl<S: Sink> Export<'_, S> {
     async fn access(&mut self) -> Result<(), S::Error> {
         let mut users = HashSet::default();
         self.list("users", users::walk(), |user| users.insert(user.0.clone())).await?;
-        let define = |hub: &Hub, id| Some(vhosts::define(hub.vhost(id).ok()?.spec(), hub.options().default_queue_type));
+        let define = |hub: &Hub, id| Some(vhosts::define(hub.vhost(id).ok()?, hub.options().default_queue_type));
         self.sink.begin_list("vhosts");
         for ids in self.vhosts.clone().chunks(BATCH) {
             for entry in self.engine.gather(ids, |broker, id| define(broker.hub(), id)).await {

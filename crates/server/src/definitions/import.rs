@@ -113,6 +113,9 @@ impl Import {
 
     fn sift_access(&mut self) {
         for user in &mut self.file.users {
+            if user.body.hashing_algorithm.is_none() {
+                user.body.hashing_algorithm = user.body.password_hash.as_deref().and_then(foreign::hashing_algorithm);
+            }
             if let Some(password) = user.body.password.take() {
                 user.body.set_hash(&Passwords::hash(&password));
             } else if user.body.hashing_algorithm.as_deref() == Some("rabbit_password_hashing_md5") {
@@ -123,13 +126,11 @@ impl Import {
                 ));
             }
         }
+        let is_stream = |kind: &mut String| kind == "stream" || kind == "rabbit_stream_queue";
         for vhost in &mut self.file.vhosts {
-            let in_metadata = vhost
-                .body
-                .metadata
-                .as_mut()
-                .and_then(|metadata| metadata.default_queue_type.take_if(|kind| kind == "stream"));
-            if vhost.body.default_queue_type.take_if(|kind| kind == "stream").or(in_metadata).is_some() {
+            let in_metadata =
+                vhost.body.metadata.as_mut().and_then(|metadata| metadata.default_queue_type.take_if(is_stream));
+            if vhost.body.default_queue_type.take_if(is_stream).or(in_metadata).is_some() {
                 self.warnings.push(format!(
                     "{}: left out the default queue type, since there are no streams",
                     vhost.title("vhost")
@@ -172,6 +173,7 @@ impl Import {
             reason.is_none()
         };
         self.file.queues.retain_mut(|queue| {
+            queue.body.durable.get_or_insert(true);
             let arguments = queue.body.arguments.as_table();
             let kind = arguments.get("x-queue-type").and_then(|kind| kind.as_str());
             let reason = (kind == Some("stream"))
@@ -183,7 +185,8 @@ impl Import {
             }
             keeps(End::Queue, &queue.vhost, &queue.name, queue.title("queue"), reason)
         });
-        self.file.exchanges.retain(|exchange| {
+        self.file.exchanges.retain_mut(|exchange| {
+            exchange.body.durable.get_or_insert(true);
             let reason = foreign::is_plugins_exchange_type(exchange.body.declaration("").kind)
                 .then_some("WeirMQ does not have its type");
             keeps(End::Exchange, &exchange.vhost, &exchange.name, exchange.title("exchange"), reason)

@@ -92,6 +92,10 @@ impl<'a> Step<'a> {
             Body::Binding(request) => hub.bind(Actor::system(place(hub)?.0), request)?,
             Body::VhostLimits(value) => {
                 let (_, vhost) = place(hub)?;
+                // RabbitMQ writes an empty object as a list.
+                if value.as_array().is_some_and(Vec::is_empty) {
+                    return Ok(None);
+                }
                 for (limit, value) in BTreeMap::<String, i64>::deserialize(value).map_err(forms::Error::invalid)? {
                     vhosts::set_limit(hub, vhost, &limit, value)?;
                 }

@@ -18,8 +18,9 @@ pub(crate) fn define(vhost: &str, spec: &ExchangeSpec) -> Value {
 pub(crate) struct Body {
     #[serde(rename = "type")]
     kind: Option<String>,
-    #[serde(default, deserialize_with = "json::flag")]
-    durable: bool,
+    /// Without it, the API makes a transient one and a definitions file a durable one.
+    #[serde(default, deserialize_with = "json::optional_flag")]
+    pub(crate) durable: Option<bool>,
     #[serde(default, deserialize_with = "json::flag")]
     auto_delete: bool,
     #[serde(default, deserialize_with = "json::flag")]
@@ -34,7 +35,7 @@ impl Body {
         ExchangeDeclaration {
             name,
             kind: self.kind.as_deref().unwrap_or("direct"),
-            durable,
+            durable: durable.unwrap_or(false),
             auto_delete,
             internal,
             arguments: self.arguments.as_table(),

@@ -175,6 +175,11 @@ pub(crate) fn flag<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D
         .ok_or_else(|| de::Error::custom(format!("must be true or false, got {json}")))
 }
 
+/// For serde: the same, where it matters that the field is missing.
+pub(crate) fn optional_flag<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<bool>, D::Error> {
+    flag(deserializer).map(Some)
+}
+
 /// For serde: an integer, also as text.
 pub(crate) fn integer<'de, D: Deserializer<'de>>(deserializer: D) -> Result<i64, D::Error> {
     let json = Json::deserialize(deserializer)?;

@@ -20,8 +20,9 @@ pub(crate) fn define(vhost: &str, spec: &QueueSpec) -> Value {
 
 #[derive(Deserialize)]
 pub(crate) struct Body {
-    #[serde(default, deserialize_with = "json::flag")]
-    durable: bool,
+    /// Without it, the API makes a transient one and a definitions file a durable one.
+    #[serde(default, deserialize_with = "json::optional_flag")]
+    pub(crate) durable: Option<bool>,
     #[serde(default, deserialize_with = "json::flag")]
     auto_delete: bool,
     #[serde(default, deserialize_with = "json::arguments")]
@@ -32,7 +33,7 @@ impl Body {
     pub(crate) fn declaration<'a>(&'a self, name: &'a str) -> Declaration<'a> {
         Declaration {
             name,
-            durable: self.durable,
+            durable: self.durable.unwrap_or(false),
             exclusive: false,
             auto_delete: self.auto_delete,
             arguments: self.arguments.as_table(),

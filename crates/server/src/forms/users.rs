@@ -50,6 +50,9 @@ pub(crate) struct Body {
     pub(crate) hashing_algorithm: Option<String>,
     #[serde(default, deserialize_with = "json::tags")]
     tags: Option<Vec<String>>,
+    /// What RabbitMQ had before tags.
+    #[serde(default, deserialize_with = "json::optional_flag")]
+    administrator: Option<bool>,
     /// RabbitMQ writes `[]` for none.
     #[serde(default)]
     limits: Value,
@@ -68,7 +71,8 @@ impl Body {
         check_name("user", name)?;
         let known = hub.users().get(name).cloned();
         let (is_new, mut user) = (known.is_none(), known.unwrap_or_default());
-        user.tags = self.tags.clone().ok_or_else(|| Error::invalid("tags_not_present"))?;
+        let old_tags = self.administrator.map(|is_one| Vec::from_iter(is_one.then(|| "administrator".to_owned())));
+        user.tags = self.tags.clone().or(old_tags).ok_or_else(|| Error::invalid("tags_not_present"))?;
         if let Some(hash) = &self.password_hash {
             let imported = (!hash.is_empty()).then(|| passwords::import(self.hashing_algorithm.as_deref(), hash));
             user.password_hash = imported.transpose().map_err(Error::invalid)?;

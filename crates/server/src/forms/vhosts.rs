@@ -7,12 +7,16 @@ use weirmq_core::{Hub, QueueType, Vhost, VhostSpec};
 use super::json::{self, merged};
 use super::{Error, check_name, show_limits, stored_limit};
 
-pub(crate) fn define(spec: &VhostSpec, default: QueueType) -> Value {
-    let metadata = json!({
+pub(crate) fn define(vhost: &Vhost, default: QueueType) -> Value {
+    let spec = vhost.spec();
+    let mut metadata = json!({
         "description": spec.description,
         "tags": spec.tags,
         "default_queue_type": spec.default_queue_type.unwrap_or(default).name(),
     });
+    if vhost.is_protected() {
+        metadata["protected_from_deletion"] = true.into();
+    }
     merged(json!({"name": spec.name, "metadata": metadata}), metadata)
 }
 
@@ -23,6 +27,8 @@ pub(crate) struct Body {
     tags: Option<Vec<String>>,
     #[serde(alias = "defaultqueuetype")]
     pub(crate) default_queue_type: Option<String>,
+    #[serde(default, deserialize_with = "json::optional_flag")]
+    protected_from_deletion: Option<bool>,
     pub(crate) metadata: Option<Box<Body>>,
 }
 
@@ -33,16 +39,24 @@ impl Body {
         let mut spec = hub
             .vhost_named(name)
             .map_or(VhostSpec { name: name.to_owned(), ..VhostSpec::default() }, |vhost| vhost.spec().clone());
+        let mut is_protected = None;
         for body in self.metadata.as_deref().into_iter().chain([self]) {
             spec.description = body.description.clone().unwrap_or(spec.description);
             spec.tags = body.tags.clone().unwrap_or(spec.tags);
+            is_protected = body.protected_from_deletion.or(is_protected);
             // RabbitMQ 3.13 exports "undefined" for a vhost without one.
             if let Some(kind) = body.default_queue_type.as_deref().filter(|kind| *kind != "undefined") {
                 let unknown = || Error::invalid(format!("default_queue_type must be classic or quorum, got {kind:?}"));
+                // Some releases export the name of the type's module.
+                let kind = kind.strip_prefix("rabbit_").and_then(|kind| kind.strip_suffix("_queue")).unwrap_or(kind);
                 spec.default_queue_type = Some(QueueType::parse(kind).ok_or_else(unknown)?);
             }
         }
-        Ok(hub.put_vhost(spec))
+        let id = hub.put_vhost(spec);
+        if let Some(is_protected) = is_protected {
+            hub.protect_vhost(id, is_protected)?;
+        }
+        Ok(id)
     }
 }
 

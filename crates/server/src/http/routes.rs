@@ -109,6 +109,7 @@ fn table() -> Vec<Route> {
         ("/vhosts", get(vhosts::list)),
         ("/vhosts/{vhost}", get(vhosts::get).put(vhosts::put).delete(vhosts::delete)),
         ("/vhosts/{vhost}/start/{node}", post(vhosts::start)),
+        ("/vhosts/{vhost}/deletion/protection", post(vhosts::protect).delete(vhosts::unprotect)),
         ("/vhosts/{vhost}/connections", get(connections::list)),
         ("/vhosts/{vhost}/channels", get(connections::channels)),
         ("/vhosts/{vhost}/permissions", get(permissions::list)),

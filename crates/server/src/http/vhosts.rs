@@ -1,5 +1,6 @@
 //! `/api/vhosts` and `/api/vhost-limits`.
 
+use axum::http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use weirmq_core::{Hub, Patterns, VhostId};
@@ -18,7 +19,9 @@ const SHOWN_BYTES: usize = 12 << 10;
 async fn show(call: &Call, id: VhostId) -> Option<Value> {
     let defined = {
         let broker = call.app.engine.lock();
-        define(broker.hub().vhost(id).ok()?.spec(), broker.hub().options().default_queue_type)
+        let vhost = broker.hub().vhost(id).ok()?;
+        let protection = json!({"protected_from_deletion": vhost.is_protected()});
+        merged(define(vhost, broker.hub().options().default_queue_type), protection)
     };
     let totals = Totals::gather(&call.app, vec![id]).await.render();
     let state = json!({"tracing": false, "cluster_state": {NODE: "running"}});
@@ -72,7 +75,33 @@ pub(super) async fn put(call: Call) -> Reply {
 pub(super) async fn delete(call: Call) -> Reply {
     call.require(Tag::Administrator)?;
     let id = call.vhost()?;
-    call.apply(|hub| hub.delete_vhost(id)).await.and(done())
+    let delete = |hub: &mut Hub| {
+        if hub.vhost(id)?.is_protected() {
+            let reason = format!(
+                "Refusing to delete virtual host '{}' because it is protected from deletion",
+                call.path("vhost")
+            );
+            return Err(Problem::new(StatusCode::PRECONDITION_FAILED, "precondition_failed", reason));
+        }
+        hub.delete_vhost(id);
+        done()
+    };
+    call.apply(delete).await?
+}
+
+pub(super) async fn protect(call: Call) -> Reply {
+    set_protection(&call, true).await
+}
+
+pub(super) async fn unprotect(call: Call) -> Reply {
+    set_protection(&call, false).await
+}
+
+async fn set_protection(call: &Call, is_protected: bool) -> Reply {
+    call.require(Tag::Administrator)?;
+    let id = call.vhost()?;
+    call.apply(|hub| hub.protect_vhost(id, is_protected)).await??;
+    done()
 }
 
 /// A vhost cannot stop, so it is running already.

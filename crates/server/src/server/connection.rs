@@ -2,7 +2,6 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::net::SocketAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -14,9 +13,7 @@ use weirmq_core::{Connection, ConnectionId, Intake, Login, Peer, Progress, Uptim
 use weirmq_wire::HEARTBEAT_FRAME;
 
 use super::socket::{Socket, Transport};
-use crate::listener::Accepted;
 use crate::node::Node;
-use crate::tls::Handshake;
 
 /// How long a client gets to agree to a close.
 const CLOSING_TIME: Duration = Duration::from_secs(3);
@@ -33,32 +30,7 @@ const PROBE_EVERY: Duration = Duration::from_millis(250);
 /// A client's close waits behind what it has yet to send. Its system answers a heartbeat with a reset at once.
 const PROBES_PER_HEARTBEAT: u32 = 4;
 
-pub(super) fn spawn(node: Arc<Node>, Accepted { stream, peer: address, tls, place }: Accepted) {
-    let canonical = |address: SocketAddr| SocketAddr::new(address.ip().to_canonical(), address.port());
-    let local = canonical(stream.local_addr().unwrap_or(address));
-    let mut peer = Peer { address: canonical(address), local, tls: Vec::new(), certified_user: None };
-    // Two kinds of task, so that a plain connection does not carry the room for a TLS session.
-    let Some(tls) = tls else {
-        return drop(tokio::spawn(async move { (run(&node, stream, peer).await, place) }));
-    };
-    tokio::spawn(async move {
-        match tls.accept(stream).await {
-            Ok((stream, Handshake { protocol, cipher, peer: certificate })) => {
-                peer.tls = vec![("ssl_protocol", protocol.to_owned()), ("ssl_cipher", cipher.to_owned())];
-                if let Some(certificate) = certificate {
-                    peer.tls
-                        .extend([("peer_cert_subject", certificate.subject), ("peer_cert_issuer", certificate.issuer)]);
-                    peer.certified_user = certificate.login;
-                }
-                run(&node, stream, peer).await;
-            }
-            Err(error) => tracing::info!(peer = %address, "a TLS handshake has failed: {error}"),
-        }
-        drop(place);
-    });
-}
-
-async fn run<S: Transport>(node: &Node, stream: S, peer: Peer) {
+pub(super) async fn run<S: Transport>(node: &Node, stream: S, peer: Peer) {
     let (address, waker) = (peer.address, Arc::new(Notify::new()));
     let (id, intake) = {
         let mut broker = node.engine.lock();

@@ -2,6 +2,8 @@
 
 mod connection;
 mod gauges;
+mod opening;
+mod proxy_header;
 mod runtimes;
 mod setup;
 mod socket;
@@ -85,12 +87,15 @@ fn recover(
 ) -> Result<(Arc<Node>, Vec<Listener>)> {
     let admission = Admission::new(&config);
     // A taken port shows before a long recovery, yet no client gets in before its end.
-    let listeners = Listener::bind_all(&config)?;
+    let listeners = Listener::bind_all(&config, &extras)?;
     let disk = open_disk(&config.data_dir)?;
     let gauges = Gauges::start(&config, total_memory_bytes(&limits))?;
     let environment = Environment { disk, host: Box::new(gauges), on_failure: Box::new(exit_at_once) };
-    let options =
-        Options { broker: setup::options(&config), limits: setup::limits(&config, &limits), ..Options::default() };
+    let options = Options {
+        broker: setup::options(&config),
+        limits: setup::limits(&config, &limits, &extras),
+        ..Options::default()
+    };
     let engine = Engine::start(environment, options, |hub, is_new| setup::prepare(hub, is_new, &config))?;
     let addresses: Vec<Address> = listeners.iter().map(|listener| listener.address.clone()).collect();
     Ok((
@@ -114,7 +119,7 @@ fn accept(
         // A socket is polled by the runtime in which it begins to listen.
         let _own = runtimes.of(service).enter();
         accepting.spawn(listener.listen(node.admission.clone(), move |accepted| match service {
-            Service::Amqp => connection::spawn(node.clone(), accepted),
+            Service::Amqp => opening::spawn(node.clone(), accepted),
             Service::Http | Service::Metrics => serve_http(service, accepted),
         })?);
     }

@@ -6,14 +6,16 @@ use anyhow::{Context, Result};
 use weirmq_core::{CLUSTER_NAME, Hub, Limits, Options, Patterns, QueueType, User, VhostSpec};
 
 use super::total_memory_bytes;
-use crate::config::{self, AuthMechanism, Config, FirstStart};
+use crate::config::{self, AuthMechanism, Config, Extras, FirstStart};
 use crate::definitions::{self, Import};
 use crate::passwords::Passwords;
 
-pub(super) fn limits(config: &Config, given: &config::Limits) -> Limits {
+pub(super) fn limits(config: &Config, given: &config::Limits, extras: &Extras) -> Limits {
     let limits = Limits {
         transaction_cost: given.transaction_cost_limit,
         memory_stall_timeout: given.memory_stall_timeout,
+        consumers_per_channel: given.consumer_max_per_channel,
+        relaxes_quorum_redeclarations: extras.relaxes_quorum_redeclarations,
         ..Limits::default()
     };
     limits.within_watermark(config.memory_high_watermark.bytes(total_memory_bytes(given)))
@@ -55,9 +57,16 @@ pub(super) fn prepare(hub: &mut Hub, is_new: bool, config: &Config) -> Result<()
             description: "Default virtual host".to_owned(),
             ..VhostSpec::default()
         });
-        let password_hash = Some(Passwords::hash(password.expose()));
-        hub.set_user(&user, Some(User { password_hash, tags: tags.into_iter().collect(), ..User::default() }));
-        hub.set_permission(vhost, &user, Some(Patterns { configure, write, read }))?;
+        // With any definitions RabbitMQ makes no guest, so a file that frees guest from loopback opens nothing there.
+        if config.definitions_path.is_none() || password != FirstStart::default().password {
+            let password_hash = Some(Passwords::hash(password.expose()));
+            hub.set_user(&user, Some(User { password_hash, tags: tags.into_iter().collect(), ..User::default() }));
+            hub.set_permission(vhost, &user, Some(Patterns { configure, write, read }))?;
+        }
     }
-    imports.iter().try_for_each(|import| import.apply(hub)).context("cannot import definitions.local.path")
+    imports.iter().try_for_each(|import| import.apply(hub)).context("cannot import definitions.local.path")?;
+    if hub.users().is_empty() {
+        tracing::warn!("nobody can log in, since there is no user; add one to the file in definitions.local.path");
+    }
+    Ok(())
 }

@@ -10,8 +10,12 @@ use weirmq_server::config::{Extras, Limits, Loaded, Loader, Source};
 
 use super::output::{self, safe};
 
-/// Variables without a flag, since a flag's value shows in the list of processes.
-const FIRST_START_VARIABLES: [(&str, &str); 3] = [
+/// Variables without a flag, and their keys. A flag's value would show in the list of processes. A later one wins.
+const VARIABLES: [(&str, &str); 7] = [
+    ("RABBITMQ_DEFAULT_USER", "default_user"),
+    ("RABBITMQ_DEFAULT_PASS", "default_pass"),
+    ("RABBITMQ_DEFAULT_VHOST", "default_vhost"),
+    ("WEIRMQ_DEFAULT_LISTENERS", "default_listeners"),
     ("WEIRMQ_DEFAULT_USER", "default_user"),
     ("WEIRMQ_DEFAULT_PASS", "default_pass"),
     ("WEIRMQ_DEFAULT_VHOST", "default_vhost"),
@@ -48,7 +52,7 @@ impl Flags {
     pub(super) fn load(&self) -> Result<(Loaded, Limits, Extras)> {
         let mut loader = Loader::default();
         self.config.iter().try_for_each(|path| loader.path(path))?;
-        first_start_variables(&mut loader)?;
+        read_variables(&mut loader)?;
         if let Some((address, source)) = given(&self.amqp_listen, "--amqp-listen", "WEIRMQ_AMQP_LISTEN") {
             loader.amqp_listen(address, source);
         }
@@ -76,9 +80,11 @@ fn given<'a>(value: &'a Option<String>, flag: &'static str, variable: &'static s
     Some((value, if from_variable { Source::Variable(variable) } else { Source::Flag(flag) }))
 }
 
-fn first_start_variables(loader: &mut Loader) -> Result<()> {
-    for (variable, key) in FIRST_START_VARIABLES {
+fn read_variables(loader: &mut Loader) -> Result<()> {
+    for (variable, key) in VARIABLES {
         match env::var(variable) {
+            // RabbitMQ takes an empty one as unset.
+            Ok(value) if value.is_empty() && variable.starts_with("RABBITMQ_") => {}
             Ok(value) => loader.set(key, &value, Source::Variable(variable)),
             Err(env::VarError::NotPresent) => {}
             Err(env::VarError::NotUnicode(_)) => bail!("the variable {variable} is not UTF-8"),

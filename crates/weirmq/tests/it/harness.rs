@@ -18,7 +18,8 @@ pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
 pub(crate) fn weirmq() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_weirmq"));
-    std::env::vars().filter(|(name, _)| name.starts_with("WEIRMQ_")).for_each(|(name, _)| _ = command.env_remove(name));
+    let is_setting = |name: &str| name.starts_with("WEIRMQ_") || name.starts_with("RABBITMQ_DEFAULT_");
+    std::env::vars().filter(|(name, _)| is_setting(name)).for_each(|(name, _)| _ = command.env_remove(name));
     command
 }
 
@@ -72,6 +73,14 @@ impl Server {
     pub(crate) fn in_directory(directory: TempDir, config: &str) -> Self {
         std::fs::write(directory.path().join("weirmq.conf"), config).unwrap();
         let (child, urls) = Self::launch(&directory, Self::command(&directory));
+        Self { directory, child, urls }
+    }
+
+    /// A broker with more flags or variables.
+    pub(crate) fn with_command(adapt: impl FnOnce(&mut Command)) -> Self {
+        let (directory, mut command) = (tempfile::tempdir().unwrap(), weirmq());
+        adapt(command.current_dir(&directory).arg("serve"));
+        let (child, urls) = Self::launch(&directory, command);
         Self { directory, child, urls }
     }
 

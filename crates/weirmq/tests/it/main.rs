@@ -23,5 +23,6 @@ mod process;
 mod proxy;
 mod reference;
 mod shovel;
+mod switching;
 mod tls;
 mod tools;

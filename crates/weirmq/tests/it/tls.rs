@@ -79,37 +79,8 @@ fn a_client_certificate_logs_in_as_its_name_and_as_no_other() {
     let (server, authority) = start();
     server.must("PUT", "/users/app", json!({"tags": ""}));
     server.must("PUT", "/permissions/%2F/app", json!({"configure": "", "write": "", "read": ""}));
-    for (name, is_let_in) in [(Some("app"), true), (Some("stranger"), false), (None, false)] {
-        let mut roots = RootCertStore::empty();
-        roots.add(authority.der().clone()).unwrap();
-        let config = ClientConfig::builder_with_provider(weirmq_server::tls::provider())
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_root_certificates(roots);
-        let config = match name.map(|name| issue(&authority, name)) {
-            Some((certificate, key)) => config
-                .with_client_auth_cert(vec![certificate.into()], PrivateKeyDer::Pkcs8(key.serialize_der().into()))
-                .unwrap(),
-            None => config.with_no_client_auth(),
-        };
-        let session = ClientConnection::new(Arc::new(config), ServerName::try_from("127.0.0.1").unwrap()).unwrap();
-        let mut stream = StreamOwned::new(session, TcpStream::connect(server.address("amqps")).unwrap());
-        let (mut request, mut answer, mut opened) = (PROTOCOL_HEADER.to_vec(), Vec::new(), Vec::new());
-        Method::ConnectionStartOk {
-            client_properties: Table::default(),
-            mechanism: "EXTERNAL",
-            response: b"app",
-            locale: "",
-        }
-        .write_frame(&mut request, 0);
-        Method::ConnectionTuneOk { channel_max: 1, frame_max: 4096, heartbeat: 0 }.write_frame(&mut request, 0);
-        Method::ConnectionOpen { virtual_host: "/" }.write_frame(&mut request, 0);
-        Method::ConnectionClose { reply_code: 200, reply_text: "", class_id: 0, method_id: 0 }
-            .write_frame(&mut request, 0);
-        stream.write_all(&request).unwrap();
-        let _ = stream.read_to_end(&mut answer);
-        Method::ConnectionOpenOk.write_frame(&mut opened, 0);
-        assert_eq!(answer.windows(opened.len()).any(|window| window == opened), is_let_in, "{name:?}");
+    for (name, expected) in [(Some("app"), true), (Some("stranger"), false), (None, false)] {
+        assert_eq!(is_let_in(&server, &authority, name, ""), expected, "{name:?}");
     }
 }
 
@@ -140,4 +111,55 @@ fn a_move_logs_in_by_certificate_on_a_machine_without_system_roots() {
     let (succeeded, _, errors) = shovel("--ca-file ca.pem --cert-file client.pem --key-file client.key");
     assert!(succeeded, "{errors}");
     assert_eq!(server.bodies("to"), ["secret"]);
+}
+
+#[test]
+fn behind_a_balancer_a_subject_with_accents_logs_in_as_rabbitmq_or_the_standard_writes_it() {
+    let directory = tempfile::tempdir().unwrap();
+    let authority = renew(directory.path());
+    let config = CONFIG.replace("common_name", "distinguished_name") + "proxy_protocol = true";
+    let server = Server::in_directory(directory, &config);
+    for (name, user) in [("Müller", r"CN=M\C3\BCller"), ("Zoë", "CN=Zoë")] {
+        let permission = json!({"user": user, "vhost": "/", "configure": "", "write": "", "read": ""});
+        server.must(
+            "POST",
+            "/definitions",
+            json!({"users": [{"name": user, "tags": ""}], "permissions": [permission]}),
+        );
+        assert!(is_let_in(&server, &authority, Some(name), "PROXY TCP4 192.0.2.1 127.0.0.1 7 5671\r\n"), "{name}");
+    }
+}
+
+/// Logs in by EXTERNAL with a certificate of this name. `before` is sent ahead of the TLS handshake.
+fn is_let_in(server: &Server, authority: &Authority, name: Option<&str>, before: &str) -> bool {
+    let mut roots = RootCertStore::empty();
+    roots.add(authority.der().clone()).unwrap();
+    let config = ClientConfig::builder_with_provider(weirmq_server::tls::provider())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_root_certificates(roots);
+    let config = match name.map(|name| issue(authority, name)) {
+        Some((certificate, key)) => config
+            .with_client_auth_cert(vec![certificate.into()], PrivateKeyDer::Pkcs8(key.serialize_der().into()))
+            .unwrap(),
+        None => config.with_no_client_auth(),
+    };
+    let session = ClientConnection::new(Arc::new(config), ServerName::try_from("127.0.0.1").unwrap()).unwrap();
+    let mut stream = StreamOwned::new(session, TcpStream::connect(server.address("amqps")).unwrap());
+    stream.sock.write_all(before.as_bytes()).unwrap();
+    let (mut request, mut answer, mut opened) = (PROTOCOL_HEADER.to_vec(), Vec::new(), Vec::new());
+    Method::ConnectionStartOk {
+        client_properties: Table::default(),
+        mechanism: "EXTERNAL",
+        response: b"app",
+        locale: "",
+    }
+    .write_frame(&mut request, 0);
+    Method::ConnectionTuneOk { channel_max: 1, frame_max: 4096, heartbeat: 0 }.write_frame(&mut request, 0);
+    Method::ConnectionOpen { virtual_host: "/" }.write_frame(&mut request, 0);
+    Method::ConnectionClose { reply_code: 200, reply_text: "", class_id: 0, method_id: 0 }.write_frame(&mut request, 0);
+    stream.write_all(&request).unwrap();
+    let _ = stream.read_to_end(&mut answer);
+    Method::ConnectionOpenOk.write_frame(&mut opened, 0);
+    answer.windows(opened.len()).any(|window| window == opened)
 }
