@@ -27,6 +27,8 @@ pub(crate) enum Task {
     EndIsolation(ConnectionId, u16, u32),
     /// Call back more of the consumers that wait for the channel's prefetch, or with channel zero for the socket.
     CallBack(ConnectionId, u16),
+    /// Give the connection a turn, in which it says whether its output has been sent.
+    Wake(ConnectionId),
     /// Take back what the connection's closed channels had.
     CleanUp(ConnectionId),
     /// Carry changes of definitions to everything that they concern.

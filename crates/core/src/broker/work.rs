@@ -73,6 +73,7 @@ impl Broker {
             Task::CallBack(id, channel) => {
                 self.with_connection(id, |connection, hub| connection.call_back(channel, hub))
             }
+            Task::Wake(id) => hub.context.woken.push(id),
             Task::CleanUp(id) => self.clean_up(id),
             Task::Sweep => hub.editor(Mode::Command).sweep(),
             Task::Job(id) => self.jobs.run(id, hub),

@@ -1,6 +1,7 @@
 //! The part of a connection that its channels use: who the client is, the way out to it, and its memory.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use weirmq_wire::Method;
 
@@ -10,10 +11,15 @@ use super::outbox::Outbox;
 use super::output::Outgoing;
 use super::share::Share;
 use crate::access::Actor;
+use crate::agenda::Task;
 use crate::budget::Holder;
 use crate::context::Context;
 use crate::ids::{ConnectionId, VhostId};
 use crate::wait::{Wait, Waiter};
+
+/// While memory is ample, the share for so much output may outlast its writing by this long.
+const MAX_KEPT_BYTES: usize = 512 << 10;
+const KEEP_SHARE_FOR: Duration = Duration::from_millis(50);
 
 pub(crate) struct Link {
     pub(super) id: ConnectionId,
@@ -126,7 +132,12 @@ impl Link {
         self.is_signalled = false;
         let outgoing = self.outbox.take();
         self.charge_output(context);
-        (outgoing, !self.listed.is_empty() || !self.output_share.is_empty())
+        // A turn right after every write would part a consumer's task from its publisher's, which then outruns it.
+        let may_keep_share = outgoing.len() <= MAX_KEPT_BYTES && context.budget.is_ample();
+        if may_keep_share && !self.output_share.is_empty() {
+            context.agenda.by_uptime(context.now.uptime + KEEP_SHARE_FOR, Task::Wake(self.id));
+        }
+        (outgoing, !self.listed.is_empty() || !(may_keep_share || self.output_share.is_empty()))
     }
 
     /// The socket is closed.

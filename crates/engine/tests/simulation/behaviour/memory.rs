@@ -219,3 +219,13 @@ fn a_connection_that_waits_to_publish_keeps_no_memory_from_the_returns_of_a_comm
     assert_eq!(names(&rig.call(committer, Method::TxCommit)), ["basic.return", "tx.commit_ok"]);
     assert!([first_in_line, worker].iter().all(|client| names(&rig.events(*client)) == ["basic.ack"]));
 }
+
+#[test]
+fn an_idle_consumer_does_not_keep_the_share_of_what_it_has_read() {
+    let mut rig = Rig::full_size(Limits::default());
+    rig.publish("q", &body(), &[]);
+    let consumer = rig.consume("q", 0);
+    assert_eq!(names(&rig.events(consumer)), ["basic.deliver"]);
+    rig.wait(100);
+    assert_eq!(rig.broker().memory_budget(), (0, false));
+}
