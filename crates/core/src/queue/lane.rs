@@ -432,7 +432,7 @@ impl Lane {
 
     /// The `timestamp` property of its first message. Unless that is at hand, that of its first waiting one.
     pub(super) fn head_timestamp(&self) -> Option<u64> {
-        let first = self.live.first().filter(|first| !self.dead.contains(*first));
+        let first = self.live.first().filter(|first| !self.dead().contains(*first));
         match first.and_then(|first| self.get(first)) {
             Some(entry) => entry.message.timestamp(),
             None => self.head.filter(|_| self.waiting() > 0)?.timestamp(),
