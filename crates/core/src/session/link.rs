@@ -17,8 +17,7 @@ use crate::context::Context;
 use crate::ids::{ConnectionId, VhostId};
 use crate::wait::{Wait, Waiter};
 
-/// While memory is ample, the share for so much output may outlast its writing by this long.
-const MAX_KEPT_BYTES: usize = 512 << 10;
+/// While memory is ample, the share for a small output may outlast its writing by this long.
 const KEEP_SHARE_FOR: Duration = Duration::from_millis(50);
 
 pub(crate) struct Link {
@@ -133,7 +132,7 @@ impl Link {
         let outgoing = self.outbox.take();
         self.charge_output(context);
         // A turn right after every write would part a consumer's task from its publisher's, which then outruns it.
-        let may_keep_share = outgoing.len() <= MAX_KEPT_BYTES && context.budget.is_ample();
+        let may_keep_share = outgoing.len() <= context.limits.memory_budget_bytes / 128 && context.budget.is_ample();
         if may_keep_share && !self.output_share.is_empty() {
             context.agenda.by_uptime(context.now.uptime + KEEP_SHARE_FOR, Task::Wake(self.id));
         }
