@@ -139,3 +139,16 @@ test("a lost connection is said plainly", async () => {
   await page.getByText("The connection to the broker is lost.").waitFor();
   assert.ok(await page.locator(".lost").isVisible());
 });
+
+test("the console works under a path prefix, and asks for nothing outside it", async () => {
+  await page.close();
+  await broker.stop();
+  broker = await startBroker("/ops/mq");
+  await stageShop(broker);
+  page = await logIn(browser, broker);
+  for (const path of PAGES) await visit(page, broker, path);
+  await visit(page, broker, "queues/%2F/payments/health");
+  await button("Pause").click();
+  await button("Resume").waitFor();
+  assert.equal((await broker.api("GET", ["queues", "/", "payments"])).paused, true);
+});

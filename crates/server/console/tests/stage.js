@@ -2,7 +2,7 @@
 
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, rmSync } from "node:fs";
+import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { chromium } from "playwright-core";
@@ -15,13 +15,18 @@ const QUIET = [
   "--disable-sync",
 ];
 
-export async function startBroker() {
+export async function startBroker(prefix = "") {
   const binary = process.env.WEIRMQ_BIN ?? "weirmq";
   const directory = mkdtempSync(join(tmpdir(), "weirmq-console-"));
-  const flags = ["--data-dir", directory, "--amqp-listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0"];
+  const flags = ["--data-dir", join(directory, "data"), "--amqp-listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0"];
+  if (prefix) {
+    writeFileSync(join(directory, "weirmq.conf"), `management.path_prefix = ${prefix}`);
+    flags.push("--config", join(directory, "weirmq.conf"));
+  }
   const child = spawn(binary, ["serve", ...flags], { stdio: ["ignore", "pipe", "inherit"] });
   const printed = String(await once(child.stdout, "data"));
-  const [amqp, url] = [/amqp:\S+/, /http:\S+/].map((pattern) => printed.match(pattern)[0]);
+  const [amqp, origin] = [/amqp:\S+/, /http:\/\/[^\s/]+/].map((pattern) => printed.match(pattern)[0]);
+  const url = origin + prefix;
 
   async function api(method, path, body) {
     const response = await fetch(`${url}/api/${path.map(encodeURIComponent).join("/")}`, {
