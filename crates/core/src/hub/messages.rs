@@ -86,8 +86,22 @@ impl Hub {
         Ok(exchange.id())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn publish_admitted(
+        &mut self,
+        waiter: Waiter,
+        exchange: ExchangeId,
+        message: &Message,
+        asked: Asked,
+    ) -> Result<Outcome, CommandError> {
+        match self.router.known_route(exchange, message) {
+            Some(route) => Ok(self.publish_routed(exchange, route, message, asked)),
+            None => self.route_and_publish(waiter, exchange, message, asked),
+        }
+    }
+
+    #[inline(never)]
+    fn route_and_publish(
         &mut self,
         waiter: Waiter,
         exchange: ExchangeId,

@@ -51,9 +51,14 @@ pub(super) struct Summary {
 
 impl Summary {
     #[inline]
-    pub(super) fn new(sequence: u64, Entry { enqueued, message }: Entry<'_>) -> Self {
-        let timestamp_s = message.timestamp().map_or(NO_TIMESTAMP, |given| given.try_into().unwrap_or(0));
-        Self { sequence, enqueued, bytes: message.body().len() as u32, ttl_ms: message.ttl_ms(), timestamp_s }
+    pub(super) fn new(sequence: u64, entry: Entry<'_>) -> Self {
+        let timestamp_s = entry.message.timestamp().map_or(NO_TIMESTAMP, |given| given.try_into().unwrap_or(0));
+        Self { timestamp_s, ..Self::without_timestamp(sequence, entry) }
+    }
+
+    #[inline(always)]
+    pub(super) fn without_timestamp(sequence: u64, Entry { enqueued, message }: Entry<'_>) -> Self {
+        Self { sequence, enqueued, bytes: message.body().len() as u32, ttl_ms: message.ttl_ms(), timestamp_s: 0 }
     }
 
     /// Its `timestamp` property. The time at which it entered the queue stands in for one that is not known.

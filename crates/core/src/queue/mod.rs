@@ -232,7 +232,7 @@ impl Queue {
                 ordering.catch_up(lane, context)?;
             }
             let entry = lane.need(sequence, context)?;
-            let (summary, footprint) = (Summary::new(sequence, entry), entry.message.footprint());
+            let (summary, footprint) = (Summary::without_timestamp(sequence, entry), entry.message.footprint());
             let (position, attempts) = (lane.position(sequence), lane.attempts(sequence));
             if summary.deadline(self.settings.ttl_ms) <= context.now.wall {
                 // With a time to live of zero, a message may go to a consumer in the first instant that it can.

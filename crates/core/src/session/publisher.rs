@@ -65,7 +65,7 @@ impl Publisher {
     }
 
     /// `basic.publish`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn publish(
         &mut self,
         message: &mut Message,

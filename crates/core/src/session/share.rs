@@ -52,6 +52,10 @@ impl Share {
     /// Makes it cover what is really held.
     #[inline]
     pub(super) fn set(&mut self, held_bytes: usize, context: &mut Context) {
+        // Most calls change nothing, and this spares them a division.
+        if held_bytes > self.bytes && held_bytes - self.bytes <= context.limits.unshared_bytes {
+            return;
+        }
         let bytes = share_for(held_bytes, context);
         if bytes != self.bytes {
             self.bytes = bytes;

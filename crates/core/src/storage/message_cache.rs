@@ -103,7 +103,7 @@ impl MessageCache {
     }
 
     /// The message if it is at hand. Otherwise it is read, with the members of `wanted` after it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn need<'w>(
         &mut self,
         series: SeriesId,

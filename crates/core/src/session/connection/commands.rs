@@ -93,39 +93,43 @@ impl Connection {
             if self.link.outbox.is_overfull(&hub.context) && !matches!(command, Command::Settle { .. }) {
                 return Step::Parked(Wait::Output);
             }
-            let result = match self.channels.get_mut(&number) {
+            // Boxed, because copying a result of that size for every publish shows in a profile.
+            let failure = match self.channels.get_mut(&number) {
                 Some(channel) if !matches!(command, Command::Method(_)) => {
                     let was_replying = !channel.replies.is_empty();
-                    let result = channel.execute(command, &mut self.link, hub);
+                    let failure = channel.execute(command, &mut self.link, hub).err().map(Box::new);
                     if !was_replying && !channel.replies.is_empty() {
                         self.replying.push(number);
                     }
-                    result.map(|()| None)
+                    failure
                 }
                 _ if matches!(command, Command::Reserve) => {
-                    self.reserve(intake, hub).map(|()| None).map_err(|wait| (wait.into(), MethodId::default()))
+                    self.reserve(intake, hub).err().map(|wait| Box::new((wait.into(), MethodId::default())))
                 }
-                _ => self.control(number, command, hub),
-            };
-            match result {
-                Ok(None) => {}
-                Ok(Some(login)) => {
-                    intake.finish_command();
-                    return Step::Login(login);
-                }
-                Err((CommandError::Wait(Wait::Slice), _)) => return Step::Paused,
-                Err((CommandError::Wait(Wait::Alarm), _)) if !self.link.is_blocked() => {
-                    self.link.set_blocked(hub.alarm());
-                    intake.allow_read_ahead(hub.context.budget.is_ample());
-                    continue;
-                }
-                Err((CommandError::Wait(wait), _)) => {
-                    if hub.keys.last_lookup() != last_lookup {
-                        self.look_ahead(intake, hub);
+                _ => match self.control(number, command, hub) {
+                    Ok(Some(login)) => {
+                        intake.finish_command();
+                        return Step::Login(login);
                     }
-                    return Step::Parked(wait);
+                    result => result.err().map(Box::new),
+                },
+            };
+            if let Some(failure) = failure {
+                match *failure {
+                    (CommandError::Wait(Wait::Slice), _) => return Step::Paused,
+                    (CommandError::Wait(Wait::Alarm), _) if !self.link.is_blocked() => {
+                        self.link.set_blocked(hub.alarm());
+                        intake.allow_read_ahead(hub.context.budget.is_ample());
+                        continue;
+                    }
+                    (CommandError::Wait(wait), _) => {
+                        if hub.keys.last_lookup() != last_lookup {
+                            self.look_ahead(intake, hub);
+                        }
+                        return Step::Parked(wait);
+                    }
+                    (CommandError::Refused(error), at) => self.fail(number, &error, at, hub),
                 }
-                Err((CommandError::Refused(error), at)) => self.fail(number, &error, at, hub),
             }
             intake.finish_command();
             if number == 0 && self.stage == Stage::Open {
