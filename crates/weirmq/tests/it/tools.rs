@@ -183,6 +183,8 @@ fn a_request_that_asks_for_what_would_not_happen_is_refused_and_changes_nothing(
         ("DELETE", "/scheduled/%2F/amq.default?since=1", Value::Null, "since"),
         ("DELETE", "/scheduled/%2F/amq.default/a?dry_run=true", Value::Null, "dry_run"),
         ("POST", "/scheduled/%2F/amq.default/a/release", json!({"delay_ms": 1}), "delay_ms"),
+        ("POST", "/queues/%2F/q/import?dry_run=true", Value::Null, "dry_run"),
+        ("POST", "/exchanges/%2F/amq.default/scheduled?dry_run=true", Value::Null, "dry_run"),
         ("PUT", "/vhosts/traced", json!({"tracing": true}), "tracing"),
     ] {
         let (status, answer) = server.api(method, path, body);

@@ -33,7 +33,6 @@ pub(in crate::http) async fn export(call: Call) -> Reply {
 pub(in crate::http) async fn import(call: Call) -> Reply {
     let actor = call.actor()?;
     call.ask(|hub| hub.vhost(actor.vhost)?.authorize(actor, Right::Write, Subject::Exchange, "")).await?;
-    call.allow_parameters(&[])?;
     let messages = read_lines(&call, |_, message| Ok(message)).await?;
     call.change(|hub| hub.try_import(actor, call.path("queue"), &messages)).await?;
     ok(json!({"imported": messages.len()}))
@@ -44,6 +43,7 @@ pub(super) async fn read_lines<T: Send + 'static>(
     call: &Call,
     finish: impl Fn(&[u8], Message) -> Result<T, String> + Send + 'static,
 ) -> Result<Vec<T>, Problem> {
+    call.allow_parameters(&[])?;
     let node = call.app.node.clone();
     let bytes = call.bytes(call.message_body_bytes()).await?;
     let read = move || {
