@@ -228,7 +228,8 @@ impl<S: Transport> Task<'_, S> {
             _ => return Err(io::ErrorKind::ConnectionAborted.into()),
         };
         // A connection whose commands wait is not being read, so its silence means nothing.
-        self.silent_ticks = if self.intake.wants_input() { self.silent_ticks + 1 } else { 0 };
+        // Clients that wait out an alarm rely on the same.
+        self.silent_ticks = if self.intake.wants_input() && !self.is_blocked { self.silent_ticks + 1 } else { 0 };
         if self.silent_ticks > MAX_SILENT_TICKS {
             return timed_out("the client has missed its heartbeats");
         }
