@@ -139,7 +139,9 @@ class Shop:
         channel.basic_qos(prefetch_count=10)
         channel.basic_consume("orders", handle)
         env = {**os.environ, "AMQP_URL": server.url(login=APP), "QUEUE_TYPE": "quorum", "LOG": str(self.task_log)}
-        flags = "--app tasks worker --pool solo --loglevel info --without-mingle --without-gossip"
+        flags = (
+            "--app tasks worker --pool solo --prefetch-multiplier 50 --loglevel info --without-mingle --without-gossip"
+        )
         log = self.directory / f"celery-{free_port()}"
         with running([sys.executable, "-m", "celery", *flags.split()], log, cwd=ROOT / "interop", env=env) as worker:
             with repeating(lambda: channel.connection.process_data_events(0.05)):

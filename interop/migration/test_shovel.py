@@ -173,6 +173,14 @@ def test_a_dry_run_names_what_weirmq_lacks_and_a_stream_fails_the_run(old, new):
     assert status == 1 and "it is a stream" in printed
 
 
+def test_a_message_that_a_client_has_not_acknowledged_counts_as_left(old, new):
+    old.declare("q")
+    old.publish("q")
+    assert old.channel.basic_get("q")[0]
+    status, printed = migrate(old, new, "--once")
+    assert status == 1 and "its consumers hold them" in printed and "1 client is connected" in printed
+
+
 def test_going_back_names_what_rabbitmq_cannot_take(old, new):
     new.server.add_user("fresh", "", new.vhost)
     new.declare("q", {"x-delivery-limit": 3, "x-rate-limit": 100})

@@ -190,7 +190,11 @@ impl<'a> Follower<'a> {
         let counts = counts.into_iter().filter(|(count, _)| *count > 0);
         let parts = counts.map(|(count, what)| format!("{} {what}", messages(count)));
         let parts: Vec<_> = parts.chain(describe_clients(&self.clients)).collect();
-        if parts.is_empty() { "the source is empty; making sure that it stays so".to_owned() } else { parts.join("; ") }
+        if parts.is_empty() {
+            "nothing more to move; making sure that it stays so".to_owned()
+        } else {
+            parts.join("; ")
+        }
     }
 }
 

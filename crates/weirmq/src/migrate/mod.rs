@@ -121,8 +121,11 @@ impl Migration<'_> {
             report.flatten().context("cannot count what is left at the source")
         };
         let mut report = count().await;
-        // Only RabbitMQ's statistics show what its clients have not acknowledged.
-        let hangs_on_statistics = |report: &Report| report.clients.is_some() && report.left == report.unacknowledged;
+        // Only RabbitMQ's statistics show its clients, and what they have not acknowledged. A run that has ended by
+        // itself has waited for those already.
+        let is_cut_short = self.options.once || self.stop.is_asked();
+        let hangs_on_statistics =
+            |report: &Report| (is_cut_short || report.clients.is_some()) && report.left == report.unacknowledged;
         if !self.from.is_weirmq() && report.as_ref().is_ok_and(hangs_on_statistics) {
             self.progress.say("waiting for the source's statistics, to count what its clients hold");
             sleep(self.from.lag()).await;

@@ -163,3 +163,14 @@ fn is_let_in(server: &Server, authority: &Authority, name: Option<&str>, before:
     Method::ConnectionOpenOk.write_frame(&mut opened, 0);
     answer.windows(opened.len()).any(|window| window == opened)
 }
+
+#[test]
+fn a_migration_that_is_given_https_finds_the_tls_port_for_amqp() {
+    let ((source, _), target) = (start(), Server::start());
+    source.declare("q", json!({}));
+    source.publish("q", "secret", json!({}));
+    let words = format!("migrate --from {} --to {} --once --ca-file ca.pem", source.url("https"), target.url("http"));
+    let (succeeded, _, errors) = source.run(&words, "");
+    assert!(succeeded, "{errors}");
+    assert_eq!(target.bodies("q"), ["secret"]);
+}
