@@ -102,8 +102,8 @@ impl Limits {
     /// Shrinks the budget so that a broker stays below this much memory, with its caches and its journal's buffers.
     pub fn within_watermark(mut self, watermark_bytes: u64) -> Self {
         let fifth = usize::try_from(watermark_bytes / 5).unwrap_or(usize::MAX);
-        self.memory_budget_bytes = self.memory_budget_bytes.min(fifth);
-        // A very low watermark is meant to block publishers, not to refuse them.
+        // A very low watermark is meant to block publishers, not to refuse them or to slow their consumers.
+        self.memory_budget_bytes = self.memory_budget_bytes.min(fifth.max(16 << 20));
         self.max_share_bytes = fifth.max(32 << 20);
         self
     }
