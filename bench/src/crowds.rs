@@ -56,7 +56,10 @@ pub(crate) fn quiet_queues() {
 pub(crate) fn policies() {
     let (mut broker, count) = (Broker::start(json!({})), scaled(30_000));
     fan_out(&mut Client::connect(&broker), count, &TableBuf::new());
-    let policy = |tenant| json!({"name": format!("p{tenant}"), "pattern": format!("^tenant{tenant}\\."), "definition": {"max-length": 9}});
+    let policy = |tenant| {
+        let (name, pattern) = (format!("p{tenant}"), format!("^tenant{tenant}\\."));
+        json!({"name": name, "pattern": pattern, "definition": {"max-length": 9}})
+    };
     let import =
         || _ = broker.api("POST", "/definitions/%2F", json!({"policies": (0..200).map(policy).collect::<Vec<_>>()}));
     println!("  200 policies over {count} queues: {}", probe(&broker, import));

@@ -153,7 +153,7 @@ impl Context {
         }
     }
 
-    /// The same for one publish. Small messages have a reserve, so that large ones do not keep them waiting for the disk.
+    /// The same for one publish. Small messages have a reserve, so that large ones do not keep them waiting.
     #[inline]
     pub(crate) fn require_room_to_publish(&mut self, bytes: usize) -> Result<(), Wait> {
         let reserve_bytes = self.options.fresh_budget_bytes / 32;

@@ -57,7 +57,9 @@ pub use queue::{
 };
 pub use routing::{Binding, Destination, Exchange, ExchangeSpec, Outcome};
 pub use schedule::{SCHEDULE_ID, Schedule, SchedulePage};
-pub use session::{Channel, Client, Connection, Consumer, Intake, Login, Outgoing, Output, Peer, RABBITMQ_VERSION};
+pub use session::{
+    Channel, Client, Connection, Consumer, Intake, KEEP_SHARE_FOR, Login, Outgoing, Output, Peer, RABBITMQ_VERSION,
+};
 pub use storage::{
     Answer, BadRecord, BatchIndex, Checkpoint, Coverage, Item, KeyEntry, ReadRequest, SeriesCut, Timer, TimerKey,
     Urgency, series_names,

@@ -1,6 +1,7 @@
 //! Measures the store on the disk of the temporary directory.
 //!
-//! `cargo bench -p weirmq-store -- [journal] [backlog] [series] [timers] [keys] [quiet] [fanout] [wide-fanout] [large]`.
+//! `cargo bench -p weirmq-store -- [journal] [backlog] [series] [timers] [keys] [quiet] [fanout]
+//! [wide-fanout] [large]`.
 //! Run one at a time for its memory.
 
 use std::os::unix::fs::FileExt;

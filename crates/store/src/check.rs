@@ -74,7 +74,8 @@ pub fn check(disk: Arc<dyn Disk>, progress: Progress) -> Result<Report> {
     Ok(report)
 }
 
-/// Copies all that is intact to the empty `target`. It fails if the same part of the manifest is damaged in both copies.
+/// Copies all that is intact to the empty `target`.
+/// It fails if the same part of the manifest is damaged in both copies.
 pub fn salvage(disk: Arc<dyn Disk>, target: Arc<dyn Disk>, progress: Progress) -> Result<Report> {
     let refusal = |cause| Error::Io { action: "salvage into", path: target.path().into(), cause };
     if !target.list().map_err(refusal)?.is_empty() {

@@ -18,7 +18,8 @@ use crate::ids::{ConnectionId, VhostId};
 use crate::wait::{Wait, Waiter};
 
 /// While memory is ample, the share for a small output may outlast its writing by this long.
-const KEEP_SHARE_FOR: Duration = Duration::from_millis(50);
+#[doc(hidden)]
+pub const KEEP_SHARE_FOR: Duration = Duration::from_millis(50);
 
 pub(crate) struct Link {
     pub(super) id: ConnectionId,
@@ -81,7 +82,7 @@ impl Link {
         self.output_share.set(self.outbox.held_bytes(), context);
     }
 
-    /// Has the server come for the output, if there is any, or to say that the last is sent, if consumers wait for that.
+    /// Has the server come if there is output, or if consumers wait to hear that the last is sent.
     #[inline]
     pub(super) fn signal(&mut self, context: &mut Context) {
         self.charge_output(context);

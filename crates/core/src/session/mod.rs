@@ -27,6 +27,7 @@ pub(crate) use deliveries::Deliveries;
 pub use handshake::{Client, Login, Peer, RABBITMQ_VERSION};
 pub use intake::Intake;
 pub(crate) use leftovers::Leftovers;
+pub use link::KEEP_SHARE_FOR;
 pub(crate) use link::Link;
 pub(crate) use moving::authorize_claims;
 pub use output::{Outgoing, Output};

@@ -74,7 +74,7 @@ impl Journal {
         self.write(&Record::Enqueued { at, series, message: message.as_stored() });
     }
 
-    /// Grows the batch by little more than a large message or transaction needs, where doubling would take twice its size.
+    /// Grows the batch by little more than a large message or transaction needs, where doubling would waste as much.
     #[inline]
     pub(crate) fn make_room(&mut self, message_bytes: usize) {
         if message_bytes >= FULL_BYTES && self.batch.capacity() - self.batch.len() < message_bytes {

@@ -85,7 +85,7 @@ pub(crate) enum Record<'a> {
     Started,
     /// The ids below this are taken.
     NextId(u64),
-    /// Format 1 only: the broker stopped cleanly. In each lane, nothing from that sequence number on has been delivered.
+    /// Format 1 only: a clean stop. In each lane, nothing from that sequence number on has been delivered.
     Stopped {
         undelivered_from: Vec<(SeriesId, u64)>,
     },

@@ -170,7 +170,8 @@ impl Client {
         socket.arrived_bytes = socket.arrived_bytes.map(|arrived| socket.inbound.len().min(arrived + bytes));
     }
 
-    /// While a socket is not fast, each write lasts until it is [finished](Self::finish_write). A fast one delays no input.
+    /// While a socket is not fast, each write lasts until it is [finished](Self::finish_write).
+    /// A fast one delays no input.
     pub(crate) fn set_fast(&mut self, is_fast: bool) {
         let mut socket = self.socket.borrow_mut();
         socket.is_fast = is_fast;

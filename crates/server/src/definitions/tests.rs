@@ -83,7 +83,10 @@ fn an_entry_may_refer_to_the_broker_or_to_a_far_earlier_entry() {
 
 #[test]
 fn a_binding_is_judged_by_the_exchange_that_stays() {
-    let file = |exchanges: Value, source| json!({"exchanges": exchanges, "queues": queues("v", 200), "bindings": [binding(source, "queue", "q0", "word")]});
+    let file = |exchanges: Value, source| {
+        let bindings = [binding(source, "queue", "q0", "word")];
+        json!({"exchanges": exchanges, "queues": queues("v", 200), "bindings": bindings})
+    };
     assert_refused(file(json!([exchange("ring", "direct")]), "ring"), "binding");
     assert_refused(file(json!([exchange("e", "x-consistent-hash"), exchange("e", "direct")]), "e"), "binding");
     assert_eq!(verdict(file(json!([exchange("e", "direct"), exchange("e", "x-consistent-hash")]), "e")), Ok(()));

@@ -66,6 +66,11 @@ impl History {
         }
         promise!(self.publishers.iter().all(|publisher| !publisher.awaits_answer()), "a publisher is not answered");
         promise!(self.consumers.iter().all(|consumer| !consumer.awaits_answer()), "a consumer is not answered");
+        // A share that nobody waits for may outlast its output by a stated time, and no longer.
+        if matches!(self.machine.broker().memory_budget(), (1.., false)) {
+            self.machine.pass(weirmq_core::KEEP_SHARE_FOR);
+            self.settle()?;
+        }
         let (used_bytes, is_awaited) = self.machine.broker().memory_budget();
         promise!(used_bytes == 0 && !is_awaited, "the memory budget is stuck at {used_bytes} bytes");
         Ok(())
