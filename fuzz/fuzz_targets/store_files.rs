@@ -68,7 +68,7 @@ fn checkpoint(store: &mut Store, items: &[Item], keep_every: usize) -> Result<()
         mark: store.journal.mark(),
         now_ms: 9,
         state: vec![(b"key".into(), Some(BATCHES[0].into()))],
-        series: (0..SERIES).map(series).collect(),
+        series: (0..SERIES).map(series),
         keys: items.iter().map(|item| key(item.position)).collect(),
         coverage,
     })
