@@ -34,7 +34,10 @@ mod storage;
 mod time;
 mod wait;
 
-pub use access::{Actor, Named, Patterns, Permissions, Right, User, Vhost, VhostSpec};
+pub use access::{
+    Actor, DefaultLimits, DefaultPolicy, DefaultUser, Named, Pattern, Patterns, Permissions, Right, User, Vhost,
+    VhostDefaults, VhostSpec,
+};
 pub use activity::Activity;
 pub use agenda::Wake;
 pub use broker::{Broker, Progress, Recovering};
@@ -49,7 +52,7 @@ pub use jobs::{Death, DryRun, JobAction, JobFilter, JobReport, JobRequest, JobSt
 pub use message::{Message, Parts};
 pub use options::{
     Limits, MAX_CONSUMERS_PER_CHANNEL, MAX_DEDUPLICATION_ID_BYTES, MAX_TRANSACTION_BYTES, MAX_TRANSACTION_STEPS,
-    MAX_UNFINISHED_MESSAGES, Options,
+    MAX_UNFINISHED_MESSAGES, Options, Totals,
 };
 pub use queue::{
     Controls, Declaration, Depth, Extent, MAX_BUSY_KEYS, MAX_DELIVERY_MARGIN, Page, Queue, QueueSpec, QueueType,

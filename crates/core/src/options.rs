@@ -1,8 +1,10 @@
 //! What the operator decides, and the broker's fixed bounds.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
+use crate::access::VhostDefaults;
 use crate::queue::QueueType;
 
 /// The most publishes and acknowledgements in one open transaction.
@@ -79,6 +81,25 @@ pub struct Limits {
     pub consumers_per_channel: usize,
     /// Whether a quorum queue may be declared again as a classic one.
     pub relaxes_quorum_redeclarations: bool,
+    /// The most of each thing in the whole broker.
+    pub max_totals: Totals,
+    /// What a new vhost begins with.
+    pub vhost_defaults: Arc<VhostDefaults>,
+}
+
+/// A number for each kind of thing that the operator can limit across all vhosts.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Totals {
+    pub vhosts: u64,
+    pub queues: u64,
+    /// With the built-in ones of each vhost.
+    pub exchanges: u64,
+    pub channels: u64,
+}
+
+impl Totals {
+    pub const UNLIMITED: Self = Self { vhosts: u64::MAX, queues: u64::MAX, exchanges: u64::MAX, channels: u64::MAX };
 }
 
 /// What an id or a scheduled message costs a transaction.
@@ -94,6 +115,8 @@ impl Default for Limits {
             transaction_cost: 500_000,
             consumers_per_channel: MAX_CONSUMERS_PER_CHANNEL,
             relaxes_quorum_redeclarations: false,
+            max_totals: Totals::UNLIMITED,
+            vhost_defaults: Arc::default(),
         }
     }
 }

@@ -33,6 +33,10 @@ impl Access {
         self.vhosts_after(None)
     }
 
+    pub(crate) fn vhost_count(&self) -> u64 {
+        self.vhosts.len() as u64
+    }
+
     pub(crate) fn vhosts_after(&self, last: Option<&str>) -> impl Iterator<Item = &Vhost> + use<'_> {
         self.vhost_ids.range::<str, _>(after(last)).filter_map(|(_, id)| self.vhosts.get(id))
     }

@@ -1,5 +1,6 @@
 //! Who may do what: users, vhosts and permissions.
 
+mod defaults;
 mod directory;
 mod pattern;
 mod pcre;
@@ -8,8 +9,9 @@ mod user;
 mod vhost;
 mod visitors;
 
+pub use defaults::{DefaultLimits, DefaultPolicy, DefaultUser, VhostDefaults};
 pub(crate) use directory::Access;
-pub(crate) use pattern::Pattern;
+pub use pattern::Pattern;
 pub use permissions::{Patterns, Permissions, Right};
 pub use user::User;
 pub use vhost::{Named, Vhost, VhostSpec};

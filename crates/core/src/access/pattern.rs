@@ -2,29 +2,34 @@
 
 use fancy_regex::{Regex, RegexBuilder};
 
-use super::pcre;
+use super::pcre::{self, Letters};
 use crate::error::{Error, refusal, refuse};
 
 const MAX_PATTERN_BYTES: usize = 16 << 10;
 /// A pattern that backtracks more than this on a name does not match it.
 const MAX_BACKTRACKS: usize = 20_000;
 
-#[derive(Debug)]
-pub(crate) enum Pattern {
+/// A compiled pattern.
+#[doc(hidden)]
+#[derive(Clone, Debug)]
+pub enum Pattern {
     Everything,
     Nothing,
     Regex(Box<Regex>),
 }
 
 impl Pattern {
-    pub(crate) fn new(text: &str) -> Result<Self, Error> {
+    pub fn new(text: &str) -> Result<Self, Error> {
         if text.len() > MAX_PATTERN_BYTES {
             refuse!(PreconditionFailed, "a pattern is longer than the limit of {MAX_PATTERN_BYTES} bytes");
         }
         if matches!(text, "" | ".*") {
             return Ok(Self::Everything);
         }
-        let regex = RegexBuilder::new(&pcre::translate(text)).backtrack_limit(MAX_BACKTRACKS).build();
+        let compile = |letters| {
+            RegexBuilder::new(&pcre::translate(text, letters)).backtrack_limit(MAX_BACKTRACKS).build().map_err(Box::new)
+        };
+        let regex = compile(Letters::Unicode).or_else(|_| compile(Letters::Ascii));
         let regex =
             regex.map_err(|error| refusal!(PreconditionFailed, "'{text}' is not a regular expression: {error}"))?;
         Ok(Self::Regex(Box::new(regex)))
@@ -42,7 +47,7 @@ impl Pattern {
         1 + text.len() as u64 / 64 + if may_backtrack { 256 } else { 0 }
     }
 
-    pub(crate) fn matches(&self, name: &str) -> bool {
+    pub fn matches(&self, name: &str) -> bool {
         match self {
             Self::Everything => true,
             Self::Nothing => false,

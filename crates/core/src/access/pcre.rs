@@ -7,6 +7,10 @@ use std::fmt::Write;
 const HORIZONTAL_SPACE: &str = r"\t\x20\xA0";
 const VERTICAL_SPACE: &str = r"\n\x0B\x0C\r\x85";
 
+const LOOK_AROUND: [&str; 4] = ["?=", "?!", "?<=", "?<!"];
+/// Options at a pattern's start. Names are matched as text in any case, and have no line breaks.
+const OPTIONS: [&str; 8] = ["UTF", "UCP", "CR", "LF", "ANY", "BSR_", "NO_", "LIMIT_"];
+
 /// One element of a pattern.
 enum Piece {
     Literal(char),
@@ -14,12 +18,40 @@ enum Piece {
     Syntax(String),
 }
 
-pub(super) fn translate(pattern: &str) -> String {
-    // Names are matched as text in any case.
-    let rest = ["(*UTF8)", "(*UTF)", "(*UCP)"].into_iter().fold(pattern, str::trim_start_matches);
-    let (mut reader, mut out) = (Reader { rest, is_quoting: false }, String::new());
+/// What `\w` stands for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Letters {
+    Unicode,
+    /// Compiles to far less, which a long count such as `\w{1,255}` needs.
+    Ascii,
+}
+
+pub(super) fn translate(pattern: &str, letters: Letters) -> String {
+    let mut reader = Reader { rest: pattern, is_quoting: false, letters };
+    while reader.skip_option() {}
+    // Each branch of `(?|…)` numbers its groups afresh, which shows only in a reference.
+    let has_references = pattern.split('\\').skip(1).any(|rest| rest.starts_with(|c| "123456789gk".contains(c)));
+    // For each open group: where it begins in `out`, if it is a look-around.
+    let (mut out, mut groups) = (String::new(), Vec::new());
     while let Some(piece) = reader.next_piece() {
-        piece.write(&mut out);
+        match &piece {
+            Piece::Syntax(text) if text == "(" => {
+                let looks_around = LOOK_AROUND.iter().any(|mark| reader.rest.starts_with(mark));
+                groups.push(looks_around.then_some(out.len()));
+                out.push_str(if !has_references && reader.skip("?|") { "(?:" } else { "(" });
+            }
+            Piece::Syntax(text) if text == ")" => {
+                out.push(')');
+                // A look-around takes no text, so all that a repeat can do is to make it optional.
+                if let Some(start) = groups.pop().flatten()
+                    && reader.skip_repeat() == Some(0)
+                {
+                    out.insert_str(start, "(?:");
+                    out.push_str("|)");
+                }
+            }
+            _ => piece.write(&mut out),
+        }
     }
     out
 }
@@ -38,6 +70,7 @@ struct Reader<'a> {
     rest: &'a str,
     /// Between `\Q` and `\E`.
     is_quoting: bool,
+    letters: Letters,
 }
 
 impl<'a> Reader<'a> {
@@ -77,12 +110,50 @@ impl<'a> Reader<'a> {
         digits
     }
 
+    fn skip_option(&mut self) -> bool {
+        self.rest.strip_prefix("(*").is_some_and(|name| OPTIONS.iter().any(|option| name.starts_with(option)))
+            && self.enclosed("(*", |c| c != ')', ")").is_some()
+    }
+
+    /// Takes a repeat, if one follows, and returns its least count.
+    fn skip_repeat(&mut self) -> Option<u32> {
+        let before = self.rest;
+        let least = match self.next_char()? {
+            '*' | '?' => Some(0),
+            '+' => Some(1),
+            '{' => self.count().and_then(|count| count.split(',').next()?.parse().ok()),
+            _ => None,
+        };
+        match least {
+            Some(_) => _ = self.skip("?") || self.skip("+"),
+            None => self.rest = before,
+        }
+        least
+    }
+
+    /// What follows `(`, if that has another form here or means nothing for a name.
+    fn short_group(&mut self) -> Option<String> {
+        let is_number = self.rest.strip_prefix('?').is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()));
+        if self.skip("?R)") {
+            Some(r"\g<0>".to_owned())
+        } else if let Some(group) = self.enclosed(if is_number { "?" } else { "?&" }, |c| c != ')', ")") {
+            Some(format!(r"\g<{group}>"))
+        } else {
+            let ignored = (self.enclosed("?#", |c| c != ')', ")"))
+                .or_else(|| self.enclosed("?C", |c| c.is_ascii_digit(), ")"))
+                .or_else(|| self.enclosed("?", |c| matches!(c, 'J' | 'X'), ")"));
+            ignored.map(|_| String::new())
+        }
+    }
+
     fn next_piece(&mut self) -> Option<Piece> {
         Some(match self.next_unmarked()? {
             quoted if self.is_quoting => Piece::Literal(quoted),
             '\\' => self.escape(false),
+            '[' if self.skip("[:<:]]") => Piece::Syntax(r"\b(?=\w)".to_owned()),
+            '[' if self.skip("[:>:]]") => Piece::Syntax(r"\b(?<=\w)".to_owned()),
             '[' => Piece::Syntax(self.class()),
-            '(' if self.enclosed("?#", |c| c != ')', ")").is_some() => Piece::Syntax(String::new()),
+            '(' if let Some(text) = self.short_group() => Piece::Syntax(text),
             '{' => self.count().map_or(Piece::Literal('{'), |count| Piece::Syntax(format!("{{{count}}}"))),
             other => Piece::Syntax(other.into()),
         })
@@ -117,6 +188,8 @@ impl<'a> Reader<'a> {
                 self.next_char();
                 return Piece::Literal((key.to_ascii_uppercase() ^ 0x40).into());
             }
+            'w' if self.letters == Letters::Ascii => "[0-9A-Za-z_]".to_owned(),
+            'p' | 'P' if self.skip("{L&}") => format!(r"\{letter}{{LC}}"),
             'h' => format!("[{HORIZONTAL_SPACE}]"),
             'H' => format!("[^{HORIZONTAL_SPACE}]"),
             'v' => format!("[{VERTICAL_SPACE}]"),
@@ -194,6 +267,14 @@ mod tests {
         (r"(?i)^\Qab.\E[c-d]$", "AB.D", "ABxD"),
         (r"(*UTF8)^\p{Lu}.$", "Aé", "aé"),
         (r"^a++b\z", "aab", "aabc"),
+        (r"^[\w.-]{1,255}\.\w{1,255}$", "a-b.c_1", "a/b.c"),
+        (r"^(?|(a)|(b))c$", "bc", "abc"),
+        (r"^(?!amq\.)+.*$", "orders", "amq.gen"),
+        (r"^(?!a)*?a(?=b){2}.$", "ab", "ac"),
+        (r"(*ANYCRLF)(*LIMIT_MATCH=99)(?J)^a(?C1)$", "a", "b"),
+        (r"^(a|b)(?1)(?<n>c)(?&n)$", "abcc", "accc"),
+        (r"[[:<:]]a[[:>:]]", "b.a", "ba"),
+        (r"^\p{L&}$", "a", "1"),
     ];
 
     #[test]

@@ -19,6 +19,7 @@ pub(crate) struct Visitors {
     connections: BTreeSet<ConnectionId>,
     by_vhost: BTreeMap<VhostId, u64>,
     by_user: BTreeMap<String, Usage>,
+    channels: u64,
 }
 
 impl Visitors {
@@ -73,12 +74,18 @@ impl Visitors {
         }
         match self.by_user.get_mut(user) {
             Some(usage) if usage.connections > 1 => usage.connections -= 1,
-            _ => _ = self.by_user.remove(user),
+            _ => self.channels -= self.by_user.remove(user).map_or(0, |usage| usage.channels),
         }
     }
 
-    pub(crate) fn open_channel(&mut self, user: &str, access: &Access) -> Result<(), Error> {
+    pub(crate) fn open_channel(&mut self, user: &str, access: &Access, max_total: u64) -> Result<(), Error> {
         let Some(usage) = self.by_user.get_mut(user) else { return Ok(()) };
+        if self.channels >= max_total {
+            refuse!(
+                NotAllowed,
+                "number of channels opened on this node has reached the maximum allowed limit of ({max_total})"
+            );
+        }
         if let Some(limit) =
             access.users().get(user).and_then(|user| user.max_channels).filter(|limit| usage.channels >= *limit)
         {
@@ -88,13 +95,19 @@ impl Visitors {
             );
         }
         usage.channels += 1;
+        self.channels += 1;
         Ok(())
     }
 
     pub(crate) fn close_channels(&mut self, user: &str, count: u64) {
         if let Some(usage) = self.by_user.get_mut(user) {
             usage.channels -= count;
+            self.channels -= count;
         }
+    }
+
+    pub(crate) fn channel_count(&self) -> u64 {
+        self.channels
     }
 
     /// The oldest open connection that is newer than this one.

@@ -4,6 +4,7 @@ use super::Hub;
 use crate::access::{Patterns, User, Vhost, VhostSpec};
 use crate::error::{Error, refuse};
 use crate::ids::{ExchangeId, VhostId};
+use crate::options::{Limits, Totals};
 use crate::routing::ExchangeSpec;
 use crate::settings::{PolicyKind, PolicySpec};
 use crate::storage::record::Change;
@@ -40,6 +41,47 @@ impl Hub {
             self.change(Change::Exchange(id, Some(spec)));
         }
         vhost
+    }
+
+    /// Creates a vhost within the operator's limit, and gives it their defaults.
+    #[doc(hidden)]
+    pub fn add_vhost(&mut self, mut spec: VhostSpec) -> Result<VhostId, Error> {
+        let (name, limit) = (spec.name.clone(), self.limits().max_totals.vhosts);
+        if self.totals().vhosts >= limit {
+            refuse!(PreconditionFailed, "cannot create vhost '{name}': vhost limit of {limit} is reached");
+        }
+        let defaults = self.limits().vhost_defaults.clone();
+        if let Some(limits) = defaults.limits_for(&name) {
+            (spec.max_connections, spec.max_queues) = (limits.max_connections, limits.max_queues);
+        }
+        let vhost = self.put_vhost(spec);
+        for policy in defaults.policies_for(&name) {
+            self.set_policy(vhost, PolicyKind::Operator, &policy.name, Some(policy.spec.clone()))?;
+        }
+        for default in defaults.users_for(&name) {
+            if !self.users().contains_key(&default.name) {
+                self.set_user(&default.name, Some(default.user.clone()));
+            }
+            self.set_permission(vhost, &default.name, Some(default.permissions.clone()))?;
+        }
+        Ok(vhost)
+    }
+
+    /// What the operator has decided beside the [options](Self::options).
+    #[doc(hidden)]
+    pub fn limits(&self) -> &Limits {
+        &self.context.limits
+    }
+
+    /// How many there are of the things that [`Limits::max_totals`] bounds.
+    #[doc(hidden)]
+    pub fn totals(&self) -> Totals {
+        Totals {
+            vhosts: self.access.vhost_count(),
+            queues: self.queues.count(),
+            exchanges: self.topology.count(),
+            channels: self.visitors.channel_count(),
+        }
     }
 
     /// Sets or lifts a vhost's [protection](Vhost::is_protected).

@@ -66,6 +66,10 @@ impl Hub {
             return spec.check_equivalent(self.topology.require(id)?.spec(), named).map(|()| false);
         }
         check_name("exchange", &spec.name)?;
+        let limit = self.limits().max_totals.exchanges;
+        if self.topology.count() >= limit {
+            refuse!(PreconditionFailed, "cannot declare {named}: exchange limit of {limit} is reached");
+        }
         if let Some(alternate) = declaration.arguments.get("alternate-exchange").and_then(|name| name.as_str()) {
             vhost.authorize(actor, Right::Read, Subject::Exchange, &spec.name)?;
             vhost.authorize(actor, Right::Write, Subject::Exchange, alternate)?;

@@ -73,6 +73,13 @@ impl Hub {
                     vhost.spec().name
                 );
             }
+            let limit = self.limits().max_totals.queues;
+            if self.queues.count() >= limit {
+                refuse!(
+                    PreconditionFailed,
+                    "cannot declare queue '{name}': queue limit in cluster ({limit}) is reached"
+                );
+            }
             if let Some(exchange) = declaration.arguments.get("x-dead-letter-exchange").and_then(|name| name.as_str()) {
                 vhost.authorize(actor, Right::Read, Subject::Queue, &name)?;
                 vhost.authorize(actor, Right::Write, Subject::Exchange, exchange)?;

@@ -59,6 +59,10 @@ impl Queues {
     }
 
     /// In no order.
+    pub(crate) fn count(&self) -> u64 {
+        self.queues.len() as u64
+    }
+
     pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Queue> {
         self.queues.values_mut().map(Box::as_mut)
     }

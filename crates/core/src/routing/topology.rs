@@ -42,6 +42,10 @@ impl Topology {
         sorted(self.exchanges.keys())
     }
 
+    pub(crate) fn count(&self) -> u64 {
+        self.exchanges.len() as u64
+    }
+
     pub(crate) fn insert(&mut self, id: ExchangeId, spec: ExchangeSpec, vhost: &Vhost) {
         let mut exchange = Box::new(Exchange::new(id, spec));
         exchange.configure(vhost);

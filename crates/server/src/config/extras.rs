@@ -1,15 +1,25 @@
 //! The settings that adapt the broker to what stands around it: proxies, scrapers and certificate authorities.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use weirmq_core::VhostDefaults;
 
 use super::Secret;
 
 /// They stand beside [`Config`](super::Config), since a new field there would break programs that name all of its own.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Extras {
     /// What the paths of the API and the console begin with: nothing, or such as `/mq`, without a slash at the end.
     pub path_prefix: String,
+    /// A further path for the metrics, in the same form.
+    pub metrics_path: Option<String>,
+    /// The origins whose pages may use the API. `*` stands for all.
+    pub cors_origins: Vec<String>,
+    /// For how long a browser may keep the answer to a preflight.
+    pub cors_max_age: Duration,
     /// Whether `/metrics` answers as `/metrics/per-object` does.
     pub return_per_object_metrics: bool,
     /// Whether each AMQP connection begins with a header of the PROXY protocol.
@@ -26,6 +36,8 @@ pub struct Extras {
     pub login_alt_name: Option<(AltNameKind, usize)>,
     /// Whether a quorum queue may be declared again as a classic one.
     pub relaxes_quorum_redeclarations: bool,
+    /// What a new vhost begins with.
+    pub vhost_defaults: Arc<VhostDefaults>,
 }
 
 /// What stands beside a service's [`TlsOptions`](super::TlsOptions).

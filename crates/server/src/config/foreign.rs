@@ -1,4 +1,4 @@
-//! RabbitMQ's keys that WeirMQ can ignore without letting anyone in, and what to say about each.
+//! RabbitMQ's keys that WeirMQ ignores, and what to say about each.
 
 /// A reason, and the keys that it is given for. A `*` at either end stands for any text. The first match counts.
 const IGNORED: &[(&str, &[&str])] = &[
@@ -11,18 +11,17 @@ const IGNORED: &[(&str, &[&str])] = &[
     ("WeirMQ has no anonymous login", &["anonymous_login_*"]),
     ("new passwords are hashed with argon2id", &["password_hashing_module"]),
     ("definitions are read from definitions.local.path alone, at every start", &["definitions.*"]),
-    ("put these in a definitions file", &["default_users.*", "default_policies.*", "default_limits.*"]),
     (
-        "WeirMQ does not have this limit; see connection_max, and the limits of vhosts and users",
-        &[
-            "channel_max_per_node",
-            "cluster_exchange_limit",
-            "cluster_queue_limit",
-            "ranch_connection_max",
-            "runtime_parameters.*",
-            "vhost_max",
-        ],
+        "WeirMQ has no trust store, so only ssl_options.cacertfile, .verify and .fail_if_no_peer_cert judge clients",
+        &["trust_store.*"],
     ),
+    ("WeirMQ does not have this limit; see connection_max", &["ranch_connection_max", "runtime_parameters.*"]),
+    (
+        "a default policy needs one of expires, message_ttl, max_length, max_length_bytes and delivery_limit, and has \
+         no use for others",
+        &["default_policies.*"],
+    ),
+    ("a default user has vhost_pattern, password, tags, configure, write and read", &["default_users.*"]),
     ("every type of queue and exchange that WeirMQ has is enabled", &["queue_types.*", "exchange_types.*"]),
     ("WeirMQ keeps the features that RabbitMQ deprecates", &["deprecated_features.*"]),
     ("WeirMQ adds no headers to the messages that it takes in", &["message_interceptors.*"]),
@@ -117,7 +116,6 @@ const IGNORED: &[(&str, &[&str])] = &[
             "*.max_keepalive",
             "*.request_timeout",
             "*.shutdown_timeout",
-            "management.cors.*",
             "management.csp.*",
             "management.headers.*",
             "management.hsts.*",
@@ -125,7 +123,6 @@ const IGNORED: &[(&str, &[&str])] = &[
             "management.http_log_dir",
             "management.login_session_timeout",
             "management.require_auth_for_api_reference",
-            "prometheus.path",
         ],
     ),
     ("WeirMQ's name and banner are fixed", &["product.*", "motd_file"]),

@@ -5,13 +5,17 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use anyhow::Result;
+use weirmq_core::Totals;
 
 use super::sheet::{Sheet, Source};
 use super::values::{Everywhere, FrameSize, Integer, InternalBackend, Name, Nothing, Share, Size, UrlPath, Value};
-use super::{AuthMechanism, Config, Extras, FirstStart, Limits, Log, Threshold, listener_keys, tls_keys};
+use super::{AuthMechanism, Config, Extras, FirstStart, Limits, Log, Threshold, listener_keys, tls_keys, vhost_keys};
 
 type Millis = Integer<1, { u32::MAX as u64 }>;
 type Short = Integer<0, { u16::MAX as u64 }>;
+
+const CORS_ORIGINS: &str = "management.cors.allow_origins";
+const CORS_MAX_AGE_S: u64 = 1800;
 
 pub(super) fn read(sheet: &mut Sheet, extras: &mut Extras) -> Result<Config> {
     let mut default = Config::default();
@@ -86,12 +90,30 @@ pub(super) fn limits(sheet: &mut Sheet) -> Result<Limits> {
             .flatten()
             .map_or(most_consumers, |Integer(limit)| limit.min(most_consumers))
             as usize,
+        max_totals: Totals {
+            vhosts: total(sheet, "vhost_max")?,
+            queues: total(sheet, "cluster_queue_limit")?,
+            exchanges: total(sheet, "cluster_exchange_limit")?,
+            channels: total(sheet, "channel_max_per_node")?,
+        },
     })
+}
+
+fn total(sheet: &mut Sheet, key: &str) -> Result<u64> {
+    Ok(sheet.optional::<Option<Integer<0, { u64::MAX }>>>(key)?.flatten().map_or(u64::MAX, |Integer(limit)| limit))
 }
 
 /// Those that belong to no listener.
 pub(super) fn extras(sheet: &mut Sheet, extras: &mut Extras) -> Result<()> {
     extras.path_prefix = sheet.optional("management.path_prefix")?.map(|UrlPath(path)| path).unwrap_or_default();
+    extras.metrics_path = sheet.optional("prometheus.path")?.map(|UrlPath(path)| path);
+    if sheet.optional::<Nothing>(CORS_ORIGINS)?.is_some() {
+        sheet.clear(CORS_ORIGINS);
+    }
+    extras.cors_origins = numbered(sheet, CORS_ORIGINS, Vec::new())?;
+    let max_age = sheet.optional::<Integer<0, { u32::MAX as u64 }>>("management.cors.max_age")?;
+    extras.cors_max_age = Duration::from_secs(max_age.map_or(CORS_MAX_AGE_S, |Integer(seconds)| seconds));
+    extras.vhost_defaults = vhost_keys::read(sheet)?.into();
     extras.return_per_object_metrics = sheet.get("prometheus.return_per_object_metrics", false)?;
     extras.proxy_protocol = sheet.get("proxy_protocol", false)?;
     extras.relaxes_quorum_redeclarations =

@@ -1,8 +1,8 @@
-//! The settings that bound memory.
+//! The settings that bound memory, and how many of each thing there may be.
 
 use std::time::Duration;
 
-use weirmq_core::MAX_CONSUMERS_PER_CHANNEL;
+use weirmq_core::{MAX_CONSUMERS_PER_CHANNEL, Totals};
 
 /// They stand beside [`Config`](super::Config), since a new field there would break programs that name all of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +17,8 @@ pub struct Limits {
     pub memory_stall_timeout: Duration,
     /// The most consumers on one channel.
     pub consumer_max_per_channel: usize,
+    /// The most vhosts, queues, exchanges and channels.
+    pub max_totals: Totals,
 }
 
 impl Default for Limits {
@@ -26,6 +28,7 @@ impl Default for Limits {
             transaction_cost_limit: 500_000,
             memory_stall_timeout: Duration::from_secs(20),
             consumer_max_per_channel: MAX_CONSUMERS_PER_CHANNEL,
+            max_totals: Totals::UNLIMITED,
         }
     }
 }

@@ -17,6 +17,7 @@ mod tests;
 mod tls_keys;
 mod unknown;
 mod values;
+mod vhost_keys;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;

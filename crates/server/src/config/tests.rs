@@ -170,6 +170,11 @@ fn a_bad_value_is_an_error_with_its_line() {
         ("cluster_name = $(NOWHERE)", "\"NOWHERE\" is not set"),
         ("default_user = ops", "needs a password"),
         ("listeners.ssl.default = 5671", "needs ssl_options.certfile"),
+        ("default_users.a.read = (", "a regular expression"),
+        ("default_users..read = a", "1 to 255 bytes"),
+        ("default_policies.operator.a.message_ttl = soon", "a duration"),
+        ("default_policies.operator.a.expires = 0", "'expires' must be"),
+        ("vhost_max = -1", "or infinity"),
     ] {
         let error = error(text);
         assert!(error.starts_with("my.conf, line 1: ") && error.contains(part), "{error}");
@@ -200,7 +205,6 @@ fn a_key_that_security_rests_on_stops_the_start() {
         "management.listener.ssl = true",
         "management.oauth_enabled = true",
         "prometheus.authentication.enabled = true",
-        "trust_store.directory = /etc/allowed",
         "credential_validator.min_length = 12",
         "defualt_pass = hunter2",
     ] {
@@ -323,7 +327,7 @@ fn a_path_prefix_gets_one_slash_before_each_segment() {
 
 #[test]
 fn metrics_are_per_object_only_on_request() {
-    assert_eq!(extras(""), Extras::default());
+    assert!(!extras("").return_per_object_metrics);
     assert!(extras("prometheus.return_per_object_metrics = true").return_per_object_metrics);
 }
 
@@ -341,7 +345,8 @@ fn keys_for_what_weirmq_lacks_warn_with_the_reason_and_stop_nothing() {
         ("log.syslog.ssl_options.verify = verify_peer", "standard error"),
         ("cluster_formation.etcd.ssl_options.verify = verify_peer", "clustering"),
         ("TCP_listen_options.backlog = 4096", "Erlang"),
-        ("default_policies.operator.a.max_length = 1", "definitions file"),
+        ("default_policies.operator.a.classic_queues.ha_mode = all", "no use for others"),
+        ("trust_store.directory = /etc/allowed", "no trust store"),
     ] {
         let Loaded { config, warnings, .. } = load(line);
         assert_eq!(config, Config::default());

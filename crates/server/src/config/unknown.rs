@@ -19,7 +19,6 @@ const GUARDED: &[&str] = &[
     "loopback",
     "management.restrictions",
     "proxy_protocol",
-    "trust_store",
 ];
 
 /// Lines that ask for what WeirMQ does anyway.

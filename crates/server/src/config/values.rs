@@ -5,6 +5,8 @@ use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use tracing::level_filters::LevelFilter;
+use weirmq_core::Pattern;
+use weirmq_core::settings::ApplyTo;
 
 use super::syntax::quote;
 use super::{AltNameKind, AuthMechanism, CertLogin, LogFormat, QueueType, Secret, TlsVersion};
@@ -77,6 +79,10 @@ words!(QueueType:
     "classic" => Self::Classic, "quorum" => Self::Quorum,
     "rabbit_classic_queue" => Self::Classic, "rabbit_quorum_queue" => Self::Quorum,
 );
+words!(ApplyTo:
+    "all" => Self::All, "queues" => Self::Queues, "classic_queues" => Self::ClassicQueues,
+    "quorum_queues" => Self::QuorumQueues, "streams" => Self::Streams,
+);
 words!(TlsVersion: "tlsv1.2" => Self::V1_2, "tlsv1.3" => Self::V1_3);
 words!(LogFormat: "plaintext" => Self::Text, "text" => Self::Text, "json" => Self::Json);
 words!(LevelFilter:
@@ -127,6 +133,38 @@ impl<const MIN: u64, const MAX: u64> Value for Size<MIN, MAX> {
 
     fn show(&self) -> Option<String> {
         Some(self.0.to_string())
+    }
+}
+
+/// Milliseconds, written as a number or with units, as in `1h30m`.
+pub(super) struct Span(pub(super) u64);
+
+impl Value for Span {
+    fn parse(text: &str) -> Result<Self, String> {
+        // For the parser, a capital M is a month.
+        let with_units = || humantime::parse_duration(&text.to_ascii_lowercase()).ok()?.as_millis().try_into().ok();
+        text.parse().ok().or_else(with_units).map(Self).ok_or_else(|| "a duration such as 500ms or 1h30m".to_owned())
+    }
+
+    fn show(&self) -> Option<String> {
+        Some(format!("{}ms", self.0))
+    }
+}
+
+/// A regular expression.
+pub(super) struct Regex {
+    pub(super) text: String,
+    pub(super) compiled: Pattern,
+}
+
+impl Value for Regex {
+    fn parse(text: &str) -> Result<Self, String> {
+        let compiled = Pattern::new(text).map_err(|_| "a regular expression")?;
+        Ok(Self { text: text.to_owned(), compiled })
+    }
+
+    fn show(&self) -> Option<String> {
+        self.text.show()
     }
 }
 

@@ -8,14 +8,14 @@ use std::borrow::Cow;
 use foldhash::{HashMap, HashSet};
 use weirmq_core::settings::Subject;
 use weirmq_core::{
-    Actor, BindingRequest, Broker, Declaration, ExchangeDeclaration, Hub, Now, Recovering, User, Vhost, VhostId,
-    VhostSpec,
+    Actor, BindingRequest, Broker, Declaration, ExchangeDeclaration, Hub, Now, Recovering, Totals, User, Vhost,
+    VhostDefaults, VhostId, VhostSpec,
 };
 
 use super::Error;
-use super::step::{Body, Step, stored_name};
+use super::step::{Body, MAX_QUEUES, Step, stored_name};
 use crate::engine::Engine;
-use crate::forms::{self, exchanges};
+use crate::forms::{self, exchanges, vhosts};
 
 const STEPS_PER_SCRATCH: usize = 64;
 
@@ -44,20 +44,27 @@ struct Made<'a> {
     vhosts: HashMap<&'a str, VhostSpec>,
     exchanges: HashMap<(&'a str, Cow<'a, str>), &'a exchanges::Body>,
     queues: HashSet<(&'a str, Cow<'a, str>)>,
-    /// With those of the target, for the vhosts that have a limit.
+    /// With those of the target.
     queue_counts: HashMap<&'a str, u64>,
+    /// The vhosts whose limit on queues the file replaces.
+    unlimited: HashSet<&'a str>,
 }
 
 struct Check<'a, T> {
     target: &'a T,
     scratch: Broker,
     made: Made<'a>,
+    defaults: &'a VhostDefaults,
+    /// What the target would have after the entries so far, and the most that it may have.
+    totals: Totals,
+    max_totals: Totals,
 }
 
 pub(super) fn check<'a>(target: &'a impl Target, steps: impl Iterator<Item = Step<'a>>) -> Result<(), Error> {
-    let options = target.look(|hub| hub.options().clone());
+    let (options, limits, totals) = target.look(|hub| (hub.options().clone(), hub.limits().clone(), hub.totals()));
+    let (defaults, max_totals) = (&*limits.vhost_defaults, limits.max_totals);
     let empty = || Recovering::new(options.clone()).start(Now::default());
-    let mut check = Check { target, scratch: empty(), made: Made::default() };
+    let mut check = Check { target, scratch: empty(), made: Made::default(), defaults, totals, max_totals };
     for (step, number) in steps.zip(1_usize..) {
         check.try_out(step).map_err(|cause| step.blame(cause))?;
         if number.is_multiple_of(STEPS_PER_SCRATCH) {
@@ -67,17 +74,21 @@ pub(super) fn check<'a>(target: &'a impl Target, steps: impl Iterator<Item = Ste
     Ok(())
 }
 
+fn count_one(count: &mut u64, limit: u64, limit_name: &str) -> Result<(), forms::Error> {
+    *count += 1;
+    if *count > limit { Err(forms::Error::invalid(format!("{limit_name} ({limit}) is reached"))) } else { Ok(()) }
+}
+
 impl<'a, T: Target> Check<'a, T> {
     fn try_out(&mut self, step: Step<'a>) -> Result<(), forms::Error> {
         let name = step.name;
         match step.body {
             Body::User(_) => _ = self.made.users.insert(name),
             Body::GlobalParameter(_) => {}
-            Body::Vhost(body) => {
-                self.copy_vhost(name);
-                let id = body.apply(self.scratch.hub_mut(), name)?;
-                self.made.vhosts.insert(name, self.scratch.hub().vhost(id)?.spec().clone());
-                return Ok(());
+            Body::Vhost(body) => return self.try_vhost(name, body),
+            Body::OldQueueLimit(limits) => {
+                let (_, vhost) = self.enter(step)?;
+                self.made.unlimited.extend(limits.get(MAX_QUEUES).map(|_| vhost));
             }
             Body::Permission(_) | Body::TopicPermission(_) => {
                 self.enter(step)?;
@@ -89,12 +100,32 @@ impl<'a, T: Target> Check<'a, T> {
             Body::Exchange(body) => {
                 let (id, vhost) = self.enter(step)?;
                 self.copy_exchange(id, vhost, name)?;
+                if self.scratch.hub().vhost(id)?.exchange(&stored_name(name)).is_err() {
+                    count_one(&mut self.totals.exchanges, self.max_totals.exchanges, "cluster_exchange_limit")?;
+                }
                 self.made.exchanges.entry((vhost, stored_name(name))).or_insert(body);
             }
             Body::Queue(_) => return self.try_queue(step),
             Body::Binding(request) => return self.try_binding(step, request),
         }
         step.apply(self.scratch.hub_mut()).map(drop)
+    }
+
+    fn try_vhost(&mut self, name: &'a str, body: &vhosts::Body) -> Result<(), forms::Error> {
+        let (known, exchanges_before) = (self.vhost_spec(name), self.scratch.hub().totals().exchanges);
+        self.copy_vhost(name);
+        let id = body.apply(self.scratch.hub_mut(), name)?;
+        let max_queues = match known {
+            Some(known) => known.max_queues,
+            None => {
+                count_one(&mut self.totals.vhosts, self.max_totals.vhosts, "vhost_max")?;
+                self.totals.exchanges += self.scratch.hub().totals().exchanges - exchanges_before;
+                self.made.users.extend(self.defaults.users_for(name).map(|user| user.name.as_str()));
+                self.defaults.limits_for(name).and_then(|limits| limits.max_queues)
+            }
+        };
+        self.made.vhosts.insert(name, VhostSpec { max_queues, ..self.scratch.hub().vhost(id)?.spec().clone() });
+        Ok(())
     }
 
     fn try_queue(&mut self, step: Step<'a>) -> Result<(), forms::Error> {
@@ -104,15 +135,15 @@ impl<'a, T: Target> Check<'a, T> {
         }
         step.apply(self.scratch.hub_mut())?;
         self.made.queues.insert((vhost, stored_name(step.name)));
-        let Some(limit) = self.in_target(vhost, |known| known.spec().max_queues) else { return Ok(()) };
-        let counted = self.made.queue_counts.get(vhost).copied();
-        let count = counted.or_else(|| self.in_target(vhost, |known| Some(known.queue_count())));
-        let count = count.unwrap_or(0) + 1;
-        if count > limit {
-            return Err(forms::Error::invalid(format!("queue limit in vhost '{vhost}' ({limit}) is reached")));
-        }
-        self.made.queue_counts.insert(vhost, count);
-        Ok(())
+        count_one(&mut self.totals.queues, self.max_totals.queues, "cluster_queue_limit")?;
+        let limit = self.vhost_spec(vhost).and_then(|spec| spec.max_queues);
+        let Some(limit) = limit.filter(|_| !self.made.unlimited.contains(vhost)) else { return Ok(()) };
+        let known = self.in_target(vhost, |known| Some(known.queue_count())).unwrap_or(0);
+        count_one(
+            self.made.queue_counts.entry(vhost).or_insert(known),
+            limit,
+            &format!("queue limit in vhost '{vhost}'"),
+        )
     }
 
     fn try_binding(&mut self, step: Step<'a>, request: BindingRequest<'a>) -> Result<(), forms::Error> {
@@ -145,12 +176,15 @@ impl<'a, T: Target> Check<'a, T> {
         Ok((self.scratch.hub().vhost_named(vhost)?.id(), vhost))
     }
 
+    fn vhost_spec(&self, name: &str) -> Option<VhostSpec> {
+        self.made.vhosts.get(name).cloned().or_else(|| self.in_target(name, |known| Some(known.spec().clone())))
+    }
+
     fn copy_vhost(&mut self, name: &str) {
         if self.scratch.hub().vhost_named(name).is_ok() {
             return;
         }
-        let made = self.made.vhosts.get(name).cloned();
-        if let Some(spec) = made.or_else(|| self.in_target(name, |known| Some(known.spec().clone()))) {
+        if let Some(spec) = self.vhost_spec(name) {
             // The scratch broker's queues are not those that the limit counts.
             self.scratch.hub_mut().put_vhost(VhostSpec { max_queues: None, ..spec });
         }

@@ -30,17 +30,6 @@ pub(super) fn is_plugins_exchange_type(kind: &str) -> bool {
     EXCHANGE_TYPES.contains(&kind)
 }
 
-/// Releases before 3.6.1 name no algorithm, and neither do many files written by hand. The length of a hash tells it.
-pub(super) fn hashing_algorithm(hash: &str) -> Option<String> {
-    let name = match hash.len() {
-        28 => "md5",
-        92 => "sha512",
-        _ => return None,
-    };
-    // Base64 of these lengths ends in padding, and a PHC string never does.
-    hash.ends_with('=').then(|| format!("rabbit_password_hashing_{name}"))
-}
-
 /// Takes those keys out of a policy's definition, and says why for each.
 pub(super) fn strip_policy_keys(definition: &mut TableBuf) -> Vec<String> {
     let reason = |key: &[u8]| {

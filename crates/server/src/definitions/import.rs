@@ -113,21 +113,14 @@ impl Import {
 
     fn sift_access(&mut self) {
         for user in &mut self.file.users {
-            if user.body.hashing_algorithm.is_none() {
-                user.body.hashing_algorithm = user.body.password_hash.as_deref().and_then(foreign::hashing_algorithm);
-            }
             if let Some(password) = user.body.password.take() {
                 user.body.set_hash(&Passwords::hash(&password));
-            } else if user.body.hashing_algorithm.as_deref() == Some("rabbit_password_hashing_md5") {
-                user.body.password_hash = None;
-                self.warnings.push(format!(
-                    "{}: left out the password, since its hash is MD5; set a new one",
-                    user.title("user")
-                ));
             }
         }
         let is_stream = |kind: &mut String| kind == "stream" || kind == "rabbit_stream_queue";
         for vhost in &mut self.file.vhosts {
+            self.warnings
+                .extend(vhost.body.tracing.then(|| format!("{}: {}", vhost.title("vhost"), vhosts::NO_TRACING)));
             let in_metadata =
                 vhost.body.metadata.as_mut().and_then(|metadata| metadata.default_queue_type.take_if(is_stream));
             if vhost.body.default_queue_type.take_if(is_stream).or(in_metadata).is_some() {
@@ -240,6 +233,7 @@ impl Import {
             .chain(self.each(&file.policies, |policy| Body::Policy(PolicyKind::User, policy)))
             .chain(self.each(&self.operator_policies, |policy| Body::Policy(PolicyKind::Operator, policy)))
             .chain(self.each(&file.exchanges, Body::Exchange))
+            .chain(self.each(&file.parameters, |parameter| Body::OldQueueLimit(&parameter.value)))
             .chain(self.each(&file.queues, Body::Queue))
             .chain(self.each(&file.bindings, |binding| Body::Binding(binding.request())))
             // Last, since a vhost may hold more queues than a limit that was set after they were declared.

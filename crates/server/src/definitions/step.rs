@@ -11,6 +11,8 @@ use weirmq_core::{Actor, BindingRequest, Hub, VhostId};
 use super::Error;
 use crate::forms::{self, exchanges, parameters, permissions, policies, queues, users, vhosts};
 
+pub(super) const MAX_QUEUES: &str = "max-queues";
+
 #[derive(Clone, Copy)]
 pub(super) struct Step<'a> {
     pub(super) name: &'a str,
@@ -29,6 +31,8 @@ pub(super) enum Body<'a> {
     Exchange(&'a exchanges::Body),
     Queue(&'a queues::Body),
     Binding(BindingRequest<'a>),
+    /// If these limits bound the vhost's queues, its present bound is lifted until they take effect.
+    OldQueueLimit(&'a Value),
     VhostLimits(&'a Value),
 }
 
@@ -56,7 +60,7 @@ impl<'a> Step<'a> {
             Body::Exchange(_) => "exchange",
             Body::Queue(_) => "queue",
             Body::Binding(_) => "binding",
-            Body::VhostLimits(_) => "parameter",
+            Body::OldQueueLimit(_) | Body::VhostLimits(_) => "parameter",
         };
         Error::within(title(subject, self.name, self.vhost), cause)
     }
@@ -90,6 +94,12 @@ impl<'a> Step<'a> {
                 return keep_if_known(is_known, hub.declare_queue(Actor::system(vhost), body.declaration(name)));
             }
             Body::Binding(request) => hub.bind(Actor::system(place(hub)?.0), request)?,
+            Body::OldQueueLimit(value) => {
+                let (id, vhost) = place(hub)?;
+                if value.get(MAX_QUEUES).is_some() && hub.vhost(id)?.spec().max_queues.is_some() {
+                    vhosts::remove_limit(hub, vhost, MAX_QUEUES)?;
+                }
+            }
             Body::VhostLimits(value) => {
                 let (_, vhost) = place(hub)?;
                 // RabbitMQ writes an empty object as a list.

@@ -2,12 +2,11 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use ring::digest::{SHA256, digest};
 use serde_json::json;
 
 use super::error::ok;
 use super::{App, Call, Reply, Tag};
+use crate::passwords;
 
 /// The checks of a password that came over HTTP.
 #[derive(Default)]
@@ -52,7 +51,6 @@ pub(super) async fn list_attempts(call: Call) -> Reply {
 /// In RabbitMQ's default scheme, since the caller will send the hash back without naming one.
 pub(super) async fn hash_password(call: Call) -> Reply {
     call.require(Tag::Administrator)?;
-    let salt = crate::passwords::random::<4>();
-    let hash = digest(&SHA256, &[&salt, call.path("password").as_bytes()].concat());
-    ok(json!({"ok": BASE64_STANDARD.encode([&salt, hash.as_ref()].concat())}))
+    let stored = passwords::hash_with_sha256(call.path("password").as_bytes());
+    ok(json!({"ok": passwords::export(Some(&stored)).1}))
 }

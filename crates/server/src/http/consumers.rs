@@ -101,7 +101,7 @@ impl Row for Snapshot {
             "arguments": json::table(&consumer.arguments),
             "messages_unacknowledged": consumer.unacked,
             // Clients decode this as a number.
-            "consumer_timeout": source.timeout_ms.unwrap_or(0),
+            "consumer_timeout": source.timeout_ms,
             "queue": {"name": source.name, "vhost": client.vhost},
             "channel_details": {
                 "name": format!("{} ({channel})", client.name),

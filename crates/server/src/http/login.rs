@@ -17,11 +17,11 @@ use subtle::ConstantTimeEq;
 use weirmq_core::User;
 
 use super::error::ok;
-use super::{App, Call, Problem, Reply, Tag, Visitor, body};
+use super::{App, Call, Problem, Reply, Tag, Visitor, body, cors};
 use crate::forms::parse;
 
 const COOKIE: &str = "weirmq_session";
-/// No other origin can set this header without a preflight, and none is granted.
+/// No other origin can set this header without a preflight, and one that is granted that cannot use the cookie.
 const REQUESTED_WITH: HeaderName = HeaderName::from_static("x-requested-with");
 const SESSION_LIFE: Duration = Duration::from_secs(8 * 3600);
 const MAX_SESSIONS_PER_USER: usize = 32;
@@ -79,14 +79,24 @@ fn visitor(parts: &Parts) -> Visitor {
     *parts.extensions.get().expect("every connection has one")
 }
 
-/// Refuses a change that a browser sends for a page of another origin.
-fn check_origin(parts: &Parts) -> Result<(), Problem> {
-    let is_foreign = match (text(parts, "sec-fetch-site"), text(parts, header::ORIGIN)) {
+/// Whether a browser has sent this for a page of another origin.
+fn is_foreign(parts: &Parts) -> bool {
+    match (text(parts, "sec-fetch-site"), text(parts, header::ORIGIN)) {
         (Some(site), _) => !matches!(site, "same-origin" | "none"),
         (None, Some(origin)) => origin.split_once("://").map(|(_, host)| host) != text(parts, header::HOST),
         (None, None) => false,
-    };
-    match is_foreign && !parts.method.is_safe() {
+    }
+}
+
+/// Whether that origin is in `management.cors.allow_origins`.
+fn is_invited(app: &App, parts: &Parts) -> bool {
+    let origin = parts.headers.get(header::ORIGIN);
+    is_foreign(parts) && origin.is_some_and(|origin| cors::allows(&app.node.extras.cors_origins, origin))
+}
+
+/// Refuses a change for a page of another origin.
+fn check_origin(parts: &Parts) -> Result<(), Problem> {
+    match is_foreign(parts) && !parts.method.is_safe() {
         true => {
             Err(Problem::new(StatusCode::FORBIDDEN, "forbidden", "a page of another origin cannot change anything"))
         }
@@ -95,12 +105,13 @@ fn check_origin(parts: &Parts) -> Result<(), Problem> {
 }
 
 /// A foreign page can point its own name at loopback, and then passes for the same origin. It cannot hide that name.
-fn is_local(parts: &Parts) -> bool {
+fn is_local(app: &App, parts: &Parts) -> bool {
     let is_local_name = |origin: &str| {
         let host = origin.parse::<Uri>().ok().and_then(|uri| Some(uri.host()?.trim_matches(['[', ']']).to_owned()));
         host.is_some_and(|host| host == "localhost" || host.ends_with(".localhost") || host.parse::<IpAddr>().is_ok())
     };
-    visitor(parts).address.ip().to_canonical().is_loopback() && text(parts, header::ORIGIN).is_none_or(is_local_name)
+    visitor(parts).address.ip().to_canonical().is_loopback()
+        && (is_invited(app, parts) || text(parts, header::ORIGIN).is_none_or(is_local_name))
 }
 
 fn unknown() -> Problem {
@@ -118,7 +129,7 @@ fn admit(app: &App, parts: &Parts, name: &str, hash: &Option<String>) -> Result<
         .filter(|user| user.password_hash == *hash)
         .cloned()
         .ok_or_else(unknown)?;
-    if app.node.config.loopback_users.contains(name) && !is_local(parts) {
+    if app.node.config.loopback_users.contains(name) && !is_local(app, parts) {
         let cure = "create another user, or start an empty broker with WEIRMQ_DEFAULT_USER and WEIRMQ_DEFAULT_PASS";
         return Err(Problem::denied(format!("User can only log in via localhost: {cure}")));
     }
@@ -134,7 +145,10 @@ async fn verify(app: &App, parts: &Parts, name: &str, password: &[u8]) -> Result
 }
 
 async fn find_user(app: &App, parts: &Parts) -> Result<(String, User), Problem> {
-    check_origin(parts)?;
+    let is_invited = is_invited(app, parts);
+    if !is_invited {
+        check_origin(parts)?;
+    }
     if let Some((scheme, encoded)) = text(parts, header::AUTHORIZATION).and_then(|value| value.split_once(' ')) {
         let decoded = BASE64_STANDARD
             .decode(encoded.trim())
@@ -145,7 +159,8 @@ async fn find_user(app: &App, parts: &Parts) -> Result<(String, User), Problem> 
         let name = String::from_utf8_lossy(&decoded[..colon]).into_owned();
         return verify(app, parts, &name, &decoded[colon + 1..]).await.map(|user| (name, user));
     }
-    let (name, hash) = token(parts).and_then(|token| app.sessions.find(token)).ok_or_else(unknown)?;
+    let (name, hash) =
+        token(parts).filter(|_| !is_invited).and_then(|token| app.sessions.find(token)).ok_or_else(unknown)?;
     if !parts.method.is_safe() && !parts.headers.contains_key(REQUESTED_WITH) {
         return Err(Problem::denied("a change with the session cookie needs the header X-Requested-With"));
     }

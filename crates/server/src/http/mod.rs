@@ -7,6 +7,7 @@ mod call;
 mod columns;
 mod connections;
 mod consumers;
+mod cors;
 mod definitions;
 mod error;
 mod exchanges;
@@ -22,9 +23,9 @@ mod nodes;
 mod order;
 mod overview;
 mod parameters;
+mod paths;
 mod permissions;
 mod policies;
-mod prefix;
 mod queues;
 mod routes;
 mod share;
@@ -56,6 +57,7 @@ use self::auth::Logins;
 use self::call::{Call, Tag};
 use self::error::{Problem, Reply};
 use self::login::Sessions;
+use self::paths::Paths;
 pub use self::routes::route_table;
 use self::share::SmallShares;
 use self::stall::WriteTimeout;
@@ -97,7 +99,7 @@ struct Visitor {
 #[derive(Clone)]
 struct Site {
     router: Router,
-    path_prefix: Arc<str>,
+    paths: Arc<Paths>,
 }
 
 /// Serves HTTP connections.
@@ -125,9 +127,9 @@ impl Sites {
         Self {
             api: Site {
                 router: routes::api(&app).with_state(app.clone()).merge(crate::console::router()),
-                path_prefix: node.extras.path_prefix[..].into(),
+                paths: Paths::of_api(&node.extras).into(),
             },
-            metrics: Site { router: routes::metrics().with_state(app), path_prefix: Arc::default() },
+            metrics: Site { router: routes::metrics().with_state(app), paths: Paths::of_metrics(&node.extras).into() },
             stall_timeout: node.limits.memory_stall_timeout,
         }
     }
@@ -152,13 +154,12 @@ impl Sites {
 trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
 
-async fn serve(stream: Box<dyn Stream>, Site { router, path_prefix }: Site, visitor: Visitor) {
+async fn serve(stream: Box<dyn Stream>, Site { router, paths }: Site, visitor: Visitor) {
     let routed = TowerToHyperService::new(Extension(visitor).layer(NormalizePath::trim_trailing_slash(router)));
-    let service =
-        service_fn(move |mut request: Request<Incoming>| match prefix::strip(&path_prefix, request.uri_mut()) {
-            Some(response) => Either::Left(ready(Ok(response))),
-            None => Either::Right(routed.call(request)),
-        });
+    let service = service_fn(move |mut request: Request<Incoming>| match paths.resolve(request.uri_mut()) {
+        Some(response) => Either::Left(ready(Ok(response))),
+        None => Either::Right(routed.call(request)),
+    });
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
     if let Err(error) = builder.serve_connection(TokioIo::new(stream), service).await {

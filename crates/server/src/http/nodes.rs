@@ -17,8 +17,6 @@ const PLUGINS: [&str; 5] = [
     "rabbitmq_message_deduplication",
     "rabbitmq_prometheus",
 ];
-/// Checks divide the Erlang processes in use, which are none, by their limit. This is RabbitMQ's default.
-const PROCESS_LIMIT: u32 = 1 << 20;
 /// The parts of RabbitMQ that WeirMQ does not have. Clients fail to decode a breakdown without them.
 const ABSENT_PARTS: &str = "connection_readers connection_writers connection_channels queue_procs quorum_queue_procs \
     quorum_queue_dlx_procs stream_queue_procs stream_queue_replica_reader_procs stream_queue_coordinator_procs plugins \
@@ -51,8 +49,9 @@ async fn describe(call: &Call) -> Result<Value, Problem> {
         "fd_total": node.admission.file_limit,
         "sockets_used": node.admission.amqp_connections(),
         "sockets_total": node.admission.amqp_limit,
-        "proc_used": 0,
-        "proc_total": PROCESS_LIMIT,
+        // Checks divide one by the other, to see how near the broker is to taking no more clients.
+        "proc_used": node.admission.amqp_connections(),
+        "proc_total": node.admission.amqp_limit,
         "run_queue": 0,
     });
     let mut described = json!({

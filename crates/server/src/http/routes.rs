@@ -10,7 +10,7 @@ use weirmq_core::settings::PolicyKind;
 
 use super::inspect::{browse, diagnosis, jobs, scheduled, scheduled_transfer, transfer};
 use super::{
-    App, Problem, auth, bindings, body, connections, consumers, definitions, exchanges, features, health, login,
+    App, Problem, auth, bindings, body, connections, consumers, cors, definitions, exchanges, features, health, login,
     messages, metrics, nodes, overview, parameters, permissions, policies, queues, users, vhosts,
 };
 
@@ -191,11 +191,15 @@ pub(super) fn api(app: &Arc<App>) -> Router<Arc<App>> {
         .into_iter()
         .chain(open_table())
         .fold(metrics(), |router, (path, methods)| router.route(&format!("/api{path}"), methods));
-    routes
+    let routes = routes
         .route("/health", get(health::alive))
         .fallback(async || Problem::missing())
         .layer(axum::middleware::map_request_with_state(app.clone(), body::read_ahead))
-        .layer(axum::middleware::map_response(as_data))
+        .layer(axum::middleware::map_response(as_data));
+    match cors::layer(&app.node.extras) {
+        Some(layer) => routes.layer(layer),
+        None => routes,
+    }
 }
 
 /// Answers hold users' text, which no browser may take for a page or keep.

@@ -1,6 +1,7 @@
 //! `/api/vhosts` and `/api/vhost-limits`.
 
-use axum::http::StatusCode;
+use axum::http::header::WARNING;
+use axum::http::{HeaderValue, StatusCode};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use weirmq_core::{Hub, Patterns, VhostId};
@@ -11,7 +12,7 @@ use super::stats::Totals;
 use super::{Call, NODE, Problem, Reply, Tag};
 use crate::forms::Listed;
 use crate::forms::json::{self, merged};
-use crate::forms::vhosts::{Body, define, limits_of, remove_limit, set_limit};
+use crate::forms::vhosts::{Body, NO_TRACING, define, limits_of, remove_limit, set_limit};
 
 /// A guess at a vhost with its totals, as JSON values.
 const SHOWN_BYTES: usize = 12 << 10;
@@ -46,22 +47,14 @@ pub(super) async fn get(call: Call) -> Reply {
     call.show(show(&call, call.vhost()?).await)
 }
 
-#[derive(Deserialize)]
-struct Request {
-    #[serde(default, deserialize_with = "json::flag")]
-    tracing: bool,
-    #[serde(flatten)]
-    body: Body,
-}
-
 pub(super) async fn put(call: Call) -> Reply {
     call.require(Tag::Administrator)?;
-    let (name, Request { tracing, body }) = (call.path("vhost"), call.json().await?);
-    if tracing {
-        return Err(Problem::bad("tracing must be false, since WeirMQ has no firehose tracer"));
-    }
+    let (name, body) = (call.path("vhost"), call.json::<Body>().await?);
     let put = |hub: &mut Hub| {
         let is_new = hub.vhost_named(name).is_err();
+        if body.tracing && body.is_blank() && !is_new {
+            return Err(Problem::bad(NO_TRACING));
+        }
         let id = body.apply(hub, name)?;
         if is_new {
             let [configure, write, read] = [".*"; 3].map(str::to_owned);
@@ -69,7 +62,14 @@ pub(super) async fn put(call: Call) -> Reply {
         }
         stored(is_new)
     };
-    call.apply(put).await?
+    let mut response = call.apply(put).await??;
+    if body.tracing {
+        tracing::warn!(vhost = ?name, "{NO_TRACING}");
+        response
+            .headers_mut()
+            .extend(HeaderValue::try_from(format!("199 - \"{NO_TRACING}\"")).map(|text| (WARNING, text)));
+    }
+    Ok(response)
 }
 
 pub(super) async fn delete(call: Call) -> Reply {

@@ -4,7 +4,8 @@ use argon2::password_hash::phc::{Output, PasswordHash, Salt};
 use argon2::{ARGON2ID_IDENT, Algorithm, Argon2, Block, Params, Version};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use ring::digest;
+use md5::{Digest, Md5};
+use ring::digest::{SHA256, SHA512, digest};
 use subtle::ConstantTimeEq;
 
 use super::random;
@@ -21,16 +22,46 @@ const RESERVED_KIB: usize = 33 * 1024;
 const RABBIT_SALT_BYTES: usize = 4;
 
 const ARGON2_NAME: &str = "weirmq_password_hashing_argon2id";
-const SHA256_NAME: &str = "rabbit_password_hashing_sha256";
-const SHA512_NAME: &str = "rabbit_password_hashing_sha512";
-const SHA256_PREFIX: &str = "$rabbit-sha256$";
-const SHA512_PREFIX: &str = "$rabbit-sha512$";
+
+/// One of RabbitMQ's schemes: four bytes of salt, then the digest of the salt and the password.
+#[derive(Clone, Copy)]
+pub(super) struct Scheme {
+    name: &'static str,
+    /// What marks its hashes in the stored form.
+    prefix: &'static str,
+    digest: fn(&[u8]) -> Vec<u8>,
+}
+
+const RABBIT_SHA256: Scheme = Scheme {
+    name: "rabbit_password_hashing_sha256",
+    prefix: "$rabbit-sha256$",
+    digest: |bytes| digest(&SHA256, bytes).as_ref().to_vec(),
+};
+const SCHEMES: [Scheme; 3] = [
+    RABBIT_SHA256,
+    Scheme {
+        name: "rabbit_password_hashing_sha512",
+        prefix: "$rabbit-sha512$",
+        digest: |bytes| digest(&SHA512, bytes).as_ref().to_vec(),
+    },
+    Scheme { name: "rabbit_password_hashing_md5", prefix: "$rabbit-md5$", digest: |bytes| Md5::digest(bytes).to_vec() },
+];
+
+impl Scheme {
+    fn fits(&self, hash: &[u8]) -> bool {
+        hash.len() == RABBIT_SALT_BYTES + (self.digest)(b"").len()
+    }
+
+    fn hash(&self, salt: &[u8], password: &[u8]) -> Vec<u8> {
+        [salt, &(self.digest)(&[salt, password].concat())].concat()
+    }
+}
 
 /// Why a hash from elsewhere cannot be stored. No variant repeats the hash.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ImportError {
     /// The algorithm is one that this broker does not verify.
-    #[error("hashing_algorithm must be {SHA256_NAME}, {SHA512_NAME} or {ARGON2_NAME}")]
+    #[error("hashing_algorithm must be rabbit_password_hashing_sha256, _sha512, _md5 or {ARGON2_NAME}")]
     Algorithm,
     /// The hash is not what its algorithm produces.
     #[error("password_hash is not a valid hash of its hashing_algorithm")]
@@ -41,18 +72,15 @@ pub enum ImportError {
 pub(super) enum Stored {
     /// Argon2id, as a PHC string.
     Argon2 { params: Params, salt: Salt, output: Output },
-    /// RabbitMQ's scheme: four bytes of salt, then the digest of the salt and the password.
-    Salted { algorithm: &'static digest::Algorithm, bytes: Vec<u8> },
+    /// As it came from RabbitMQ.
+    Salted { scheme: Scheme, bytes: Vec<u8> },
 }
 
 impl Stored {
     pub(super) fn parse(text: &str) -> Option<Self> {
-        for (prefix, algorithm) in [(SHA256_PREFIX, &digest::SHA256), (SHA512_PREFIX, &digest::SHA512)] {
-            if let Some(encoded) = text.strip_prefix(prefix) {
-                let bytes = BASE64.decode(encoded).ok()?;
-                let whole = bytes.len() == RABBIT_SALT_BYTES + algorithm.output_len();
-                return whole.then_some(Self::Salted { algorithm, bytes });
-            }
+        if let Some((scheme, encoded)) = salted(text) {
+            let bytes = BASE64.decode(encoded).ok().filter(|bytes| scheme.fits(bytes))?;
+            return Some(Self::Salted { scheme, bytes });
         }
         let hash = PasswordHash::new(text).ok()?;
         let params = Params::try_from(&hash).ok()?;
@@ -69,12 +97,14 @@ impl Stored {
     pub(super) fn matches(&self, password: &[u8]) -> bool {
         match self {
             Self::Argon2 { params, salt, output } => argon2(params, salt, password).is_some_and(|ours| ours == *output),
-            Self::Salted { algorithm, bytes } => {
-                let (salt, expected) = bytes.split_at(RABBIT_SALT_BYTES);
-                digest::digest(algorithm, &[salt, password].concat()).as_ref().ct_eq(expected).into()
-            }
+            Self::Salted { scheme, bytes } => scheme.hash(&bytes[..RABBIT_SALT_BYTES], password).ct_eq(bytes).into(),
         }
     }
+}
+
+/// The scheme of a stored password, and the hash as RabbitMQ writes it.
+fn salted(stored: &str) -> Option<(Scheme, &str)> {
+    SCHEMES.into_iter().find_map(|scheme| Some((scheme, stored.strip_prefix(scheme.prefix)?)))
 }
 
 fn argon2(params: &Params, salt: &Salt, password: &[u8]) -> Option<Output> {
@@ -93,30 +123,27 @@ pub(super) fn hash_with_argon2(password: &[u8]) -> String {
     format!("${ARGON2ID_IDENT}$v={}$m={MEMORY_KIB},t={PASSES},p=1${salt}${output}", u32::from(Version::V0x13))
 }
 
-pub(super) fn hash_with_sha256(password: &[u8]) -> String {
-    let salt = random::<RABBIT_SALT_BYTES>();
-    let digest = digest::digest(&digest::SHA256, &[&salt, password].concat());
-    format!("{SHA256_PREFIX}{}", BASE64.encode([&salt, digest.as_ref()].concat()))
+pub(crate) fn hash_with_sha256(password: &[u8]) -> String {
+    format!("{}{}", RABBIT_SHA256.prefix, BASE64.encode(RABBIT_SHA256.hash(&random::<RABBIT_SALT_BYTES>(), password)))
 }
 
 /// Turns the `hashing_algorithm` and `password_hash` of a definitions file into the stored form.
 pub fn import(algorithm: Option<&str>, hash: &str) -> Result<String, ImportError> {
-    let stored = match algorithm {
-        // Tools that copy a user often drop the algorithm, and a PHC string names its own.
-        None if hash.starts_with("$argon2") => hash.to_owned(),
-        None | Some(SHA256_NAME) => format!("{SHA256_PREFIX}{hash}"),
-        Some(SHA512_NAME) => format!("{SHA512_PREFIX}{hash}"),
-        Some(ARGON2_NAME) => hash.to_owned(),
-        Some(_) => return Err(ImportError::Algorithm),
+    let prefix = match algorithm {
+        Some(ARGON2_NAME) => "",
+        Some(name) => SCHEMES.into_iter().find(|scheme| scheme.name == name).ok_or(ImportError::Algorithm)?.prefix,
+        // Releases before 3.6.1 name no algorithm, and tools that copy a user often drop it. The hash itself tells.
+        None => {
+            let bytes = BASE64.decode(hash).unwrap_or_default();
+            SCHEMES.into_iter().find(|scheme| scheme.fits(&bytes)).map_or("", |scheme| scheme.prefix)
+        }
     };
+    let stored = format!("{prefix}{hash}");
     Stored::parse(&stored).map(|_| stored).ok_or(ImportError::Malformed)
 }
 
 /// Splits a stored password into the `hashing_algorithm` and `password_hash` that [`import`] takes back.
 pub fn export(stored: Option<&str>) -> (&'static str, &str) {
-    let Some(stored) = stored else { return (SHA256_NAME, "") };
-    [(SHA256_PREFIX, SHA256_NAME), (SHA512_PREFIX, SHA512_NAME)]
-        .into_iter()
-        .find_map(|(prefix, name)| Some((name, stored.strip_prefix(prefix)?)))
-        .unwrap_or((ARGON2_NAME, stored))
+    let Some(stored) = stored else { return (RABBIT_SHA256.name, "") };
+    salted(stored).map_or((ARGON2_NAME, stored), |(scheme, hash)| (scheme.name, hash))
 }

@@ -12,6 +12,7 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use format::Stored;
+pub(crate) use format::hash_with_sha256;
 pub use format::{ImportError, export, import};
 
 /// Every refusal takes this long, so its timing does not tell whether the user exists.
@@ -169,6 +170,7 @@ mod tests {
     #[tokio::test]
     async fn rabbitmq_hashes_verify_and_export_unchanged() {
         for (algorithm, hash) in [
+            ("rabbit_password_hashing_md5", "c2FsdNx76ggKI4dTMW+A9Ya+WjY="),
             ("rabbit_password_hashing_sha256", "kI3GCqW5JLMJa4iX1lo7X4D6XbYqlLgxIs30+P6tENUV2POR"),
             (
                 "rabbit_password_hashing_sha512",
@@ -176,6 +178,7 @@ mod tests {
             ),
         ] {
             let stored = import(Some(algorithm), hash).unwrap();
+            assert_eq!(import(None, hash).as_ref(), Ok(&stored));
             assert!(Passwords::new().verify(Some(&stored), b"test12").await);
             assert!(!Passwords::new().verify(Some(&stored), b"test13").await);
             assert_eq!(export(Some(&stored)), (algorithm, hash));
@@ -189,6 +192,6 @@ mod tests {
         assert_eq!(import(Some(algorithm), hash).as_ref(), Ok(&stored));
         assert_eq!(import(None, &stored.replace("m=7168", "m=4000000")), Err(ImportError::Malformed));
         assert_eq!(import(None, "c2hvcnQ="), Err(ImportError::Malformed));
-        assert_eq!(import(Some("rabbit_password_hashing_md5"), "c2hvcnQ="), Err(ImportError::Algorithm));
+        assert_eq!(import(Some("rabbit_password_hashing_crc"), "c2hvcnQ="), Err(ImportError::Algorithm));
     }
 }

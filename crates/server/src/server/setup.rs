@@ -16,6 +16,8 @@ pub(super) fn limits(config: &Config, given: &config::Limits, extras: &Extras) -
         memory_stall_timeout: given.memory_stall_timeout,
         consumers_per_channel: given.consumer_max_per_channel,
         relaxes_quorum_redeclarations: extras.relaxes_quorum_redeclarations,
+        max_totals: given.max_totals,
+        vhost_defaults: extras.vhost_defaults.clone(),
         ..Limits::default()
     };
     limits.within_watermark(config.memory_high_watermark.bytes(total_memory_bytes(given)))
@@ -52,11 +54,11 @@ pub(super) fn prepare(hub: &mut Hub, is_new: bool, config: &Config) -> Result<()
     // As in RabbitMQ, definitions that bring their own users replace the default one.
     if is_new && !imports.iter().any(Import::has_users) {
         let FirstStart { user, password, tags, vhost, configure, write, read } = config.first_start.clone();
-        let vhost = hub.put_vhost(VhostSpec {
+        let vhost = hub.add_vhost(VhostSpec {
             name: vhost,
             description: "Default virtual host".to_owned(),
             ..VhostSpec::default()
-        });
+        })?;
         // With any definitions RabbitMQ makes no guest, so a file that frees guest from loopback opens nothing there.
         if config.definitions_path.is_none() || password != FirstStart::default().password {
             let password_hash = Some(Passwords::hash(password.expose()));

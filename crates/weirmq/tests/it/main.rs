@@ -18,6 +18,7 @@ mod metrics;
 mod migrate;
 mod moving;
 mod on_call;
+mod operator_keys;
 mod path_prefix;
 mod process;
 mod proxy;

@@ -11,6 +11,8 @@ use weirmq_wire::{Frame, Method, PROTOCOL_HEADER, Table};
 
 use crate::harness::*;
 
+const MD5_OF_TEST12: &str = "c2FsdNx76ggKI4dTMW+A9Ya+WjY=";
+
 fn with_definitions(definitions: &Value, config: &str) -> Server {
     let directory = tempfile::tempdir().unwrap();
     std::fs::write(directory.path().join("defs.json"), definitions.to_string()).unwrap();
@@ -126,17 +128,21 @@ fn an_export_of_an_old_release_imports() {
     let file = json!({
         "rabbit_version": "3.5.7",
         "users": [
-            {"name": "md5", "password_hash": BASE64_STANDARD.encode([7; 20]), "tags": "monitoring"},
+            {"name": "md5", "password_hash": MD5_OF_TEST12, "tags": "monitoring"},
             {"name": "boss", "password_hash": sha512, "administrator": true},
         ],
-        "vhosts": [{"name": "v", "metadata": {"default_queue_type": "rabbit_quorum_queue"}}],
+        "vhosts": [{"name": "v", "tracing": true, "metadata": {"default_queue_type": "rabbit_quorum_queue"}}],
         "parameters": [{"vhost": "v", "component": "vhost-limits", "name": "limits", "value": []}],
         "policies": [{"vhost": "v", "name": "p", "pattern": r"^[\w-.]+$", "definition": {"max-length": 1}}],
         "queues": [{"vhost": "v", "name": "a-b", "arguments": []}],
     });
     let server = Server::start();
     let warnings = server.must("POST", "/definitions", file)["warnings"].to_string();
-    assert!(warnings.contains("user 'md5': left out the password"), "{warnings}");
+    assert!(warnings.contains("vhost 'v': tracing stays off"), "{warnings}");
+    assert_eq!(
+        ["md5:test12", "md5:test13"].map(|login| server.api_as(login, "GET", "/whoami", Value::Null).0),
+        [200, 401]
+    );
     let (_, queues) = server.api_as("boss:secret", "GET", "/queues", Value::Null);
     assert_eq!([column(&queues, "type"), column(&queues, "policy")], [["quorum"], ["p"]]);
 }

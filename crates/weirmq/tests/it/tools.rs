@@ -185,14 +185,34 @@ fn a_request_that_asks_for_what_would_not_happen_is_refused_and_changes_nothing(
         ("POST", "/scheduled/%2F/amq.default/a/release", json!({"delay_ms": 1}), "delay_ms"),
         ("POST", "/queues/%2F/q/import?dry_run=true", Value::Null, "dry_run"),
         ("POST", "/exchanges/%2F/amq.default/scheduled?dry_run=true", Value::Null, "dry_run"),
-        ("PUT", "/vhosts/traced", json!({"tracing": true}), "tracing"),
+        ("PUT", "/vhosts/%2F", json!({"tracing": true}), "tracing"),
     ] {
         let (status, answer) = server.api(method, path, body);
         assert!(status == 400 && answer["reason"].as_str().unwrap().contains(word), "{path}: {status} {answer}");
     }
     assert_eq!(server.get("/queues/%2F/q")["paused"], false);
     assert_eq!(server.get("/scheduled")[0]["count"], 1);
-    assert_eq!(server.api("PUT", "/vhosts/traced", json!({"tracing": false})).0, 201);
+}
+
+#[test]
+fn a_vhost_that_asks_for_tracing_is_made_without_it_and_the_answer_says_so() {
+    let (server, login) = (Server::start(), basic("guest:guest"));
+    for expected in [201, 204] {
+        let body = br#"{"description": "d", "tracing": true}"#;
+        let (status, headers, _) = server.request("PUT", "/api/vhosts/v", &[("authorization", &login)], body);
+        assert!(status == expected && headers["warning"].to_str().unwrap().contains("tracing stays off"));
+    }
+    assert_eq!(server.get("/vhosts/v?columns=description,tracing"), json!({"description": "d", "tracing": false}));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn what_has_no_limit_is_null_and_processes_stand_for_connections() {
+    let server = Server::with_config("consumer_timeout = infinity\nconnection_max = 7");
+    server.declare("q", json!({}));
+    let channel = server.channel().await;
+    let _consumer = channel.basic_consume("q".into(), "".into(), Default::default(), Default::default()).await.unwrap();
+    assert_eq!(server.get("/consumers?columns=consumer_timeout"), json!([{"consumer_timeout": null}]));
+    assert_eq!(server.get("/nodes?columns=proc_used,proc_total"), json!([{"proc_used": 1, "proc_total": 7}]));
 }
 
 #[test]

@@ -241,7 +241,7 @@ impl Connection {
         if open >= max.into() {
             refuse!(NotAllowed, "number of channels opened ({open}) has reached the negotiated channel_max ({max})");
         }
-        hub.visitors.open_channel(&self.link.client.user, &hub.access)?;
+        hub.visitors.open_channel(&self.link.client.user, &hub.access, hub.context.limits.max_totals.channels)?;
         hub.context.activity.channels_opened += 1;
         self.channels.insert(number, Box::new(Channel::new(self.link.id, number)));
         self.link.outbox.method(number, Method::ChannelOpenOk);
