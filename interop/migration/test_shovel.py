@@ -200,3 +200,18 @@ def test_going_back_names_what_rabbitmq_cannot_take(old, new):
     ]:
         assert words in printed
     assert old.server.get(f"/policies/{old.vhost}/p")["definition"] == {"max-length": 9}
+
+
+def test_going_back_displaces_nothing_at_a_limit_in_bytes(old, new):
+    for side in (old, new):
+        for queue, limit in [("tight", 15), ("roomy", 20)]:
+            side.declare(queue, {"x-max-length-bytes": limit})
+            side.publish(queue, b"ten bytes!")
+    new.channel.connection.close()
+    status, printed = migrate(new, old, "--once")
+    assert status == 1 and "past its max-length-bytes" in printed
+    assert [old.count("tight"), old.count("roomy"), new.server.get(f"/queues/{new.vhost}/tight")["messages"]] == [
+        1,
+        2,
+        1,
+    ]

@@ -38,6 +38,8 @@ pub(crate) enum Origin {
     DeadLetter,
     /// The exchange itself, which has held the message until now.
     Release,
+    /// Another broker, by `x-move`, straight into this queue.
+    Move(QueueId),
     /// Nobody: the question is only where the bindings lead.
     Probe,
 }

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::planner::{Planner, Scratch};
-use super::{Network, Plan, Route, Sending};
+use super::{Network, Origin, Plan, Route, Sending};
 use crate::error::CommandError;
 use crate::ids::{ExchangeId, QueueId};
 use crate::message::{Message, is_same_name};
@@ -64,6 +64,10 @@ impl Router {
         let Sending { exchange, message, .. } = sending;
         let is_known = self.knows(exchange, message);
         let mut planner = Planner::new(network, sending, &mut self.scratch, steps);
+        if let Origin::Move(queue) = sending.origin {
+            planner.lead_to(&[queue]);
+            return planner.finish(Ok(()));
+        }
         if is_known {
             planner.lead_to(&self.last_queues);
             return planner.finish(Ok(()));

@@ -42,7 +42,7 @@ impl Sender<'_> {
     }
 
     #[inline(never)]
-    fn find_route(&mut self, waiter: Waiter, sending: Sending<'_>) -> Result<Route, CommandError> {
+    pub(crate) fn find_route(&mut self, waiter: Waiter, sending: Sending<'_>) -> Result<Route, CommandError> {
         match self.plan(waiter, sending, None)? {
             Plan::Route(route) => Ok(route),
             Plan::Needs(needs) => Err(self.request(waiter, needs).into()),

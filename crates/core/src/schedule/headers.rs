@@ -57,6 +57,11 @@ impl<'a> ScheduleHeaders<'a> {
         asked
     }
 
+    /// Whether the default exchange would delay the message, or take it for a cancellation.
+    pub(crate) fn delays_or_cancels(&self) -> bool {
+        self.time.or(self.delay).or(self.cancel).is_some()
+    }
+
     /// The id that the message is to have.
     #[inline]
     pub(crate) fn id(&self) -> Result<Option<&'a str>, Error> {

@@ -1,7 +1,9 @@
 //! The `x-move` extension, by which a message from another broker enters one queue exactly as it was.
 //!
-//! A passive `queue.declare` with `x-move` set to `in` turns a channel's later publishes into moves. With `out`, it
-//! tells how much a queue holds that an ordinary declaration does not count. `docs/migrating.md` has the contract.
+//! A passive `queue.declare` with `x-move` set to `in` turns a channel's later publishes into moves. With
+//! `relay` the queue's deduplication and a message's delay apply too, and with `relay-overflow` so does `drop-head`.
+//! With `out`, it tells how much a queue holds that an ordinary declaration does not count. `docs/migrating.md` has
+//! the contract.
 
 use weirmq_wire::{Method, Value};
 
@@ -11,14 +13,57 @@ use crate::access::{Actor, Right};
 use crate::error::{CommandError, Error, refuse};
 use crate::hub::Hub;
 use crate::ids::QueueId;
-use crate::message::Message;
-use crate::routing::Route;
+use crate::message::{Message, Parts};
+use crate::queue::Queue;
+use crate::routing::{Origin, Route, Sending};
+use crate::schedule::ScheduleHeaders;
 use crate::settings::Subject;
 use crate::storage::BatchIndex;
 use crate::wait::Traffic;
 
 /// The argument of the declaration.
 pub(super) const MOVE: &str = "x-move";
+
+/// The queue that a channel moves its messages into.
+#[derive(Clone, Copy)]
+pub(super) struct Entrance {
+    queue: QueueId,
+    is_relay: bool,
+    /// Whether a full queue drops its first message for a new one, as it does for a publisher.
+    may_displace: bool,
+}
+
+impl Entrance {
+    /// Only an exchange can delay a message. So one that a relay is to delay is addressed to the queue by way of the
+    /// default exchange, and is then an ordinary publish. Returns whether this is one.
+    #[cold]
+    #[inline(never)]
+    pub(super) fn diverts(self, message: &mut Message, hub: &Hub) -> bool {
+        let is_scheduling = self.is_relay && ScheduleHeaders::of(message.headers()).delays_or_cancels();
+        let Some(queue) = hub.queue(self.queue).filter(|_| is_scheduling) else { return false };
+        *message = Parts { exchange: b"", routing_key: queue.spec().name.as_bytes(), ..message.parts() }.assemble();
+        true
+    }
+
+    fn displaces_in(self, queue: &Queue) -> bool {
+        self.may_displace && !queue.may_refuse()
+    }
+
+    /// Nothing, if the message does not fit.
+    fn route(self, link: &Link, message: &Message, hub: &mut Hub) -> Result<Option<Route>, CommandError> {
+        let queue = hub.queues.require(self.queue)?;
+        let has_space = queue.has_space_for(1, message.body().len() as u64)? || self.displaces_in(queue);
+        if queue.deduplication().is_some() {
+            let sending = Sending::new(hub.vhost(link.vhost)?.exchange("")?, message, Origin::Move(self.queue));
+            let route = hub.sender().find_route(link.waiter(), sending)?;
+            let is_duplicate = route.queue_count() == 0;
+            if (is_duplicate && self.is_relay) || (!is_duplicate && has_space) {
+                return Ok(Some(route));
+            }
+        }
+        Ok(has_space.then(|| Route::to_queue(self.queue, false)))
+    }
+}
 
 impl Publisher {
     /// Carries out such a declaration, and returns its answer.
@@ -31,7 +76,7 @@ impl Publisher {
     ) -> Result<Method<'a>, CommandError> {
         let (actor, vhost) = (link.actor(), hub.vhost(link.vhost)?);
         let (queue, count) = match direction.as_str() {
-            Some("in") => {
+            Some(word @ ("in" | "relay" | "relay-overflow")) => {
                 if !matches!(self.mode, Mode::Confirm(_)) {
                     refuse!(PreconditionFailed, "a move needs confirms: send confirm.select first");
                 }
@@ -39,8 +84,10 @@ impl Publisher {
                 let queue = hub.queues.require(vhost.queue(name)?)?;
                 // So the mover takes nothing from its source during an alarm.
                 hub.context.require_room(Traffic::Publish)?;
-                self.moves_into = Some(queue.id());
-                (queue, queue.vacancies())
+                let entrance =
+                    Entrance { queue: queue.id(), is_relay: word != "in", may_displace: word == "relay-overflow" };
+                self.moves_into = Some(entrance);
+                (queue, if entrance.displaces_in(queue) { u64::MAX } else { queue.vacancies() })
             }
             Some("out") => {
                 let queue = hub.queues.require(hub.find_queue(actor, Some(Right::Read), name)?)?;
@@ -50,7 +97,7 @@ impl Publisher {
                 }
                 (queue, depth.ready + depth.retrying + depth.dead_letters_pending)
             }
-            _ => refuse!(PreconditionFailed, "{MOVE} must be \"in\" or \"out\", got {direction}"),
+            _ => refuse!(PreconditionFailed, "{MOVE} must be in, relay, relay-overflow or out, got {direction}"),
         };
         let [message_count, consumer_count] =
             [count, queue.consumer_count() as u64].map(|count| count.try_into().unwrap_or(u32::MAX));
@@ -62,7 +109,7 @@ impl Publisher {
     #[inline(never)]
     pub(super) fn move_in(
         &mut self,
-        id: QueueId,
+        entrance: Entrance,
         message: &Message,
         sides: Sides<'_>,
         hub: &mut Hub,
@@ -70,12 +117,11 @@ impl Publisher {
         let actor = sides.link.actor();
         hub.vhost(actor.vhost)?.authorize(actor, Right::Write, Subject::Exchange, "")?;
         authorize_claims(actor, message, hub)?;
-        // Whatever the queue's overflow says: a move must not displace what is there.
-        let has_space = hub.queues.require(id)?.has_space_for(1, message.body().len() as u64)?;
-        let mut after = BatchIndex::default();
-        if has_space {
+        let route = entrance.route(sides.link, message, hub)?;
+        let (is_accepted, mut after) = (route.is_some(), BatchIndex::default());
+        if let Some(route) = route {
             hub.context.memory.add_published(message.footprint());
-            if hub.sender().apply(Route::to_queue(id, false), message).journaled {
+            if hub.sender().apply(route, message).journaled {
                 after = hub.await_sync();
             }
         }
@@ -83,7 +129,7 @@ impl Publisher {
         if let Mode::Confirm(tag) = &mut self.mode {
             *tag += 1;
             hub.context.activity.confirms_asked += 1;
-            sides.replies.confirm(after, *tag, has_space);
+            sides.replies.confirm(after, *tag, is_accepted);
             sides.deliveries.counts.confirmed += 1;
         }
         Ok(())

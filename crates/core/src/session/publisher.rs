@@ -2,12 +2,12 @@
 
 use weirmq_wire::Short;
 
+use super::moving::Entrance;
 use super::replies::{Replies, send_return};
 use super::transaction::{Planned, Publish, Transaction};
 use super::{Deliveries, Link, REPLY_TO};
 use crate::error::{CommandError, Error, refuse};
 use crate::hub::{Asked, Hub, Target};
-use crate::ids::QueueId;
 use crate::message::Message;
 use crate::schedule::SCHEDULE_CANCEL;
 use crate::storage::BatchIndex;
@@ -34,8 +34,8 @@ pub(super) enum Mode {
 pub(super) struct Publisher {
     pub(super) mode: Mode,
     pub(super) target: Target,
-    /// The queue that takes its messages unrouted, after a declaration with `x-move`.
-    pub(super) moves_into: Option<QueueId>,
+    /// Where its messages go unrouted, after a declaration with `x-move`.
+    pub(super) moves_into: Option<Entrance>,
 }
 
 impl Publisher {
@@ -74,8 +74,10 @@ impl Publisher {
         hub: &mut Hub,
     ) -> Result<(), CommandError> {
         hub.context.require_room_to_publish(message.footprint())?;
-        if let Some(queue) = self.moves_into {
-            return self.move_in(queue, message, sides, hub);
+        if let Some(entrance) = self.moves_into
+            && !entrance.diverts(message, hub)
+        {
+            return self.move_in(entrance, message, sides, hub);
         }
         let exchange = hub.admit(sides.link.actor(), message, &mut self.target)?;
         if message.reply_to() == Some(REPLY_TO.as_bytes()) {

@@ -28,10 +28,12 @@ const fn list(
     List { name, noun, key, compared }
 }
 
+const VHOST_SETTINGS: &[&str] = &["metadata/default_queue_type", "metadata/protected_from_deletion"];
+
 /// Bindings come last, since they depend on which queues and exchanges there will be.
 const LISTS: [List; 10] = [
     list("users", "user", &["name"], &["password_hash", "tags"]),
-    list("vhosts", "vhost", &["name"], &[]),
+    list("vhosts", "vhost", &["name"], VHOST_SETTINGS),
     list("permissions", "permission of", &["user", "vhost"], &["configure", "write", "read"]),
     list("topic_permissions", "topic permission of", &["user", "vhost", "exchange"], &["write", "read"]),
     list("global_parameters", "parameter", &["name"], &["value"]),
@@ -73,7 +75,10 @@ pub(super) fn title(noun: &str, entry: &Value) -> String {
 /// The fields in one spelling, whichever broker wrote them.
 fn spelled(entry: &Value, fields: &[&str]) -> String {
     let spell = |field: &&str| {
-        let mut value = entry[field].clone();
+        let mut value = entry.pointer(&format!("/{field}")).cloned().unwrap_or_default();
+        if VHOST_SETTINGS.contains(field) && (value == "classic" || value == "undefined" || value == false) {
+            return Value::Null;
+        }
         if let Some(table) = value.as_object_mut() {
             table.retain(|name, value| name != "x-queue-type" || value != "classic");
         }
@@ -169,11 +174,18 @@ impl Definitions {
             for entry in entries(&chosen, list.name) {
                 let key = (list.name, spelled(entry, list.key));
                 let is_new = !self.seen.contains(&key);
-                if let Some(theirs) = existing.get(&key.1) {
+                // Every broker starts with a vhost, which counts as absent until it is used.
+                let is_untouched = |theirs: &&&Value| {
+                    list.name == "vhosts"
+                        && spelled(theirs, list.compared) == spelled(&Value::Null, list.compared)
+                        && spelled(theirs, list.compared) != spelled(entry, list.compared)
+                        && !entries(&target, "queues").any(|queue| queue["vhost"] == entry["name"])
+                };
+                if let Some(theirs) = existing.get(&key.1).filter(|theirs| !is_untouched(theirs)) {
                     let differs = |field: &&str| is_new && spelled(entry, &[field]) != spelled(theirs, &[field]);
                     let fields: Vec<_> = list.compared.iter().copied().filter(differs).collect();
                     if !fields.is_empty() {
-                        let (title, fields) = (title(list.noun, entry), fields.join(", "));
+                        let (title, fields) = (title(list.noun, entry), fields.join(", ").replace("metadata/", ""));
                         plan.notes
                             .push(format!("{title}: the target has its own, which is kept and differs in {fields}"));
                     }

@@ -126,12 +126,12 @@ impl<'a> Follower<'a> {
         for vhost in self.definitions.vhosts(migration) {
             let queues = from.queues(&vhost).await?;
             let theirs = to.queues(&vhost).await?;
-            let at_target: HashMap<_, _> = theirs.iter().map(|queue| (&queue.name, queue.traits())).collect();
+            let mut at_target: HashMap<_, _> = theirs.into_iter().map(|queue| (queue.name.clone(), queue)).collect();
             let mut chains = Chains::new(&self.definitions.source, &vhost, &queues);
             for queue in &queues {
                 let place = (vhost.clone(), queue.name.clone());
                 let tracked = self.queues.entry(place.clone()).or_insert_with(|| Tracked::new(queue.clone()));
-                (tracked.queue, tracked.at_target) = (queue.clone(), at_target.get(&queue.name).copied());
+                (tracked.queue, tracked.at_target) = (queue.clone(), at_target.remove(&queue.name));
                 tracked.wait_after = chains.after(queue);
                 if tracked.state == State::Empty && queue.messages_ready > 0 {
                     tracked.next_visit = Instant::now();

@@ -16,8 +16,8 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use fancy_regex::Regex;
 use tokio::time::{Instant, sleep, timeout};
+use weirmq_core::Pattern;
 
 use self::definitions::{Definitions, entries, text};
 use self::follow::Follower;
@@ -96,10 +96,9 @@ impl Migration<'_> {
         let mut first_open = None;
         for vhost in &vhosts {
             let permission = entries(source, "permissions").find(|it| it["user"] == user && it["vhost"] == **vhost);
-            let pattern = permission.map(|it| text(it, "read")).filter(|it| !it.is_empty()).map(Regex::new);
+            let pattern = permission.map(|it| text(it, "read")).filter(|it| !it.is_empty()).map(Pattern::new);
             // A pattern that means nothing here is for the broker to judge.
-            let may_read =
-                |name: &str| pattern.as_ref().is_some_and(|it| it.iter().all(|it| it.is_match(name).unwrap_or(true)));
+            let may_read = |name: &str| pattern.as_ref().is_some_and(|it| it.iter().all(|it| it.matches(name)));
             let mut names = entries(source, "queues").filter(|it| it["vhost"] == **vhost).map(|it| text(it, "name"));
             if let Some(name) = names.find(|name| !self.options.excludes(name) && !may_read(name)) {
                 bail!(

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clap::Args;
-use fancy_regex::Regex;
+use weirmq_core::Pattern;
 
 use crate::cli::tls::TlsOptions;
 use crate::cli::values::duration;
@@ -36,11 +36,11 @@ pub(crate) struct Options {
     #[arg(long = "vhost", value_name = "NAME")]
     vhosts: Vec<String>,
     /// Leave out the queues whose names match this regular expression; may be repeated
-    #[arg(long, value_name = "PATTERN", value_parser = Regex::new)]
-    exclude: Vec<Regex>,
+    #[arg(long, value_name = "PATTERN", value_parser = pattern)]
+    exclude: Vec<Pattern>,
     /// Move the messages of the wait queues that match, although their timers then start again; may be repeated
-    #[arg(long, value_name = "PATTERN", value_parser = Regex::new)]
-    move_waiting: Vec<Regex>,
+    #[arg(long, value_name = "PATTERN", value_parser = pattern)]
+    move_waiting: Vec<Pattern>,
     /// Move what can be moved now and exit, without waiting for clients or timers
     #[arg(long)]
     pub(super) once: bool,
@@ -77,6 +77,10 @@ impl Options {
     }
 }
 
-fn matches_any(patterns: &[Regex], name: &str) -> bool {
-    patterns.iter().any(|pattern| pattern.is_match(name).unwrap_or(false))
+fn pattern(text: &str) -> Result<Pattern, String> {
+    Pattern::new(text).map_err(|error| error.text)
+}
+
+fn matches_any(patterns: &[Pattern], name: &str) -> bool {
+    patterns.iter().any(|pattern| pattern.matches(name))
 }

@@ -72,7 +72,10 @@ pub(super) fn adapt(list: &str, entry: &mut Value, target: &Side, notes: &mut Ve
             true
         }
         "policies" => {
-            let is_refused = |key: &str| is_ours(key) || NOT_IN_POLICIES.contains(&key);
+            // The deduplication plugin's keys keep their `x-`.
+            let has_plugin = target.listed("exchange_types", "name").contains(&"x-message-deduplication");
+            let is_refused =
+                |key: &str| is_ours(key) || NOT_IN_POLICIES.contains(&key) || (key.starts_with("x-") && !has_plugin);
             strip(&title("policy", entry), entry.get_mut("definition"), is_refused, notes)
         }
         "parameters" if entry["component"] == "operator_policy" => {

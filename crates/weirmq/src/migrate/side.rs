@@ -6,7 +6,6 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 use weirmq_client::lapin::uri::SASLMechanism;
-use weirmq_wire::Table;
 
 use super::Options;
 use super::lock::LOCK_QUEUE;
@@ -15,7 +14,6 @@ use crate::cli::endpoint::Endpoint;
 use crate::cli::tls::Tls;
 use crate::shovel::address::{Address, PRODUCT};
 use crate::shovel::inventory::{Inventory, Queue};
-use crate::shovel::link::{ASK, Closed};
 use crate::shovel::progress::Progress;
 
 /// RabbitMQ's queues report every five seconds, and its API gathers their reports as often.
@@ -103,7 +101,7 @@ impl Side {
 
     pub(super) async fn queues(&self, vhost: &str) -> Result<Vec<Queue>> {
         let mut queues = self.api.queues(vhost).await?;
-        queues.retain(|queue| queue.name != LOCK_QUEUE);
+        queues.retain(|queue| !(queue.exclusive && queue.name == LOCK_QUEUE));
         Ok(queues)
     }
 
@@ -119,13 +117,8 @@ impl Side {
             return Ok(queues);
         }
         let mut link = self.amqp.in_vhost(vhost).connect(progress).await?;
-        for queue in queues.iter_mut().filter(|queue| is_wanted(&queue.name) && !queue.exclusive) {
-            let counts = match link.inspect(ASK, &queue.name, Table::default()).await {
-                Err(error) if Closed::is_missing_queue(&error) => Default::default(),
-                counts => counts.with_context(|| format!("cannot count queue '{}'", queue.name))?,
-            };
-            let listed = if queue.is_stream() { queue.messages_ready } else { 0 };
-            (queue.messages_ready, queue.consumers) = (listed.max(counts.messages.into()), counts.consumers.into());
+        for queue in queues.iter_mut().filter(|queue| is_wanted(&queue.name)) {
+            queue.recount(&mut link).await?;
         }
         link.close().await.map(|()| queues)
     }

@@ -9,11 +9,12 @@ use anyhow::Result;
 use tokio::time::Instant;
 
 use super::pool::{Mover, Pool};
+use super::side::Side;
 use super::waits::delay_of;
 use super::{Migration, in_words};
 use crate::shovel::amqp::CONSUMER_LINGERS;
-use crate::shovel::inventory::{Queue, Traits};
-use crate::shovel::link::Closed;
+use crate::shovel::inventory::Queue;
+use crate::shovel::link::{Closed, Counts};
 use crate::shovel::source::Source;
 
 /// For how long one queue may move before the others are looked at again.
@@ -82,7 +83,7 @@ pub(super) fn runs_out_at(queue: &Queue, since: Instant, after: Duration) -> Opt
 pub(super) struct Tracked {
     pub(super) queue: Queue,
     /// Nothing, if the target was not seen to have it.
-    pub(super) at_target: Option<Traits>,
+    pub(super) at_target: Option<Queue>,
     /// The longest that its dead letters wait in further queues.
     pub(super) wait_after: Duration,
     pub(super) state: State,
@@ -95,6 +96,7 @@ pub(super) struct Tracked {
     pub(super) held: u64,
     pub(super) is_missing_at_target: bool,
     pub(super) next_visit: Instant,
+    seen_at: Instant,
     grew_at: Instant,
     /// If so, it is a work queue with a time to live, and no wait queue.
     has_had_consumers: bool,
@@ -115,6 +117,7 @@ impl Tracked {
             held: 0,
             is_missing_at_target: false,
             next_visit: Instant::now(),
+            seen_at: Instant::now(),
             grew_at: Instant::now(),
             has_had_consumers: false,
             mover: None,
@@ -192,7 +195,7 @@ impl Tracked {
     /// Aims the mover at the queue, and finds any reason not to move its messages now.
     async fn look(&mut self, migration: &Migration<'_>, mover: &mut Mover) -> Result<Option<State>> {
         let (pump, traits) = (&mut mover.pump, self.queue.traits());
-        pump.aim(&self.queue.name, traits, self.at_target.unwrap_or(traits));
+        pump.aim(&self.queue.name, traits, self.at_target.as_ref().map_or(traits, Queue::traits));
         let backlog = pump.source.backlog().await?;
         if backlog.ready > self.waiting {
             self.grew_at = Instant::now();
@@ -203,16 +206,20 @@ impl Tracked {
         if self.waiting == 0 {
             return Ok(Some(State::Empty));
         }
-        let consumers = pump.target.consumers().await;
-        let is_consumed = [backlog.consumers > 0, consumers.as_ref().is_ok_and(|count| *count > 0)];
+        let theirs = pump.target.counts().await;
+        let is_consumed = [backlog.consumers > 0, theirs.as_ref().is_ok_and(|counts| counts.consumers > 0)];
         let end = runs_out_at(&self.queue, self.grew_at, self.wait_after).filter(|_| !self.has_had_consumers);
         if let Some(state) = State::reason_to_leave(migration, &self.queue, is_consumed, end) {
             return Ok(Some(if state == State::WithConsumers && may_be_own { State::Moving } else { state }));
         }
-        if let Err(refusal) = consumers {
-            // Once, so that a queue which the target will not make is reported in the end.
-            self.is_missing_at_target = refusal.contains("no queue") && !matches!(self.state, State::Stuck(_));
-            return Ok(Some(State::Stuck(refusal)));
+        match theirs {
+            Err(refusal) => {
+                // Once, so that a queue which the target will not make is reported in the end.
+                self.is_missing_at_target = refusal.contains("no queue") && !matches!(self.state, State::Stuck(_));
+                return Ok(Some(State::Stuck(refusal)));
+            }
+            Ok(counts) if let Some(state) = self.risk_of_displacing(&migration.to, counts) => return Ok(Some(state)),
+            Ok(_) => {}
         }
         let may_be_wait_queue = self.queue.text("dead-letter-exchange").is_some()
             && !(is_consumed[1] || self.has_had_consumers || migration.options.moves_waiting(&self.queue.name));
@@ -224,6 +231,25 @@ impl Tracked {
             _ => {
                 pump.source.peek_expiration().await?.map(|ttl| State::FirstExpiring(Instant::now() + ttl.min(MAX_WAIT)))
             }
+        })
+    }
+
+    /// RabbitMQ does not say when a queue is at its `max-length-bytes`, and drops its first messages in silence. So
+    /// nothing moves until its statistics show room for all.
+    fn risk_of_displacing(&self, target: &Side, counts: Counts) -> Option<State> {
+        let theirs = self.at_target.as_ref().filter(|_| !target.is_weirmq())?;
+        let (limit_bytes, count) = (theirs.displacing_limit_bytes()?, u64::from(counts.messages));
+        let unlisted = count.saturating_sub(theirs.messages_ready);
+        let own_average = match self.queue.message_bytes_ready.checked_div(self.queue.messages_ready) {
+            Some(bytes) if unlisted == 0 || self.seen_at.elapsed() >= target.lag() => bytes,
+            // One side's list has yet to show its messages.
+            _ => return Some(State::Moving),
+        };
+        let listed_bytes = if count == 0 { 0 } else { theirs.message_bytes_ready };
+        let coming_bytes = self.queue.message_bytes_ready.max(self.waiting * own_average);
+        (listed_bytes + unlisted * own_average + coming_bytes > limit_bytes).then(|| {
+            let reason = "they would take the target's queue past its max-length-bytes".to_owned();
+            if counts.consumers > 0 && count > 0 { State::Delayed(reason) } else { State::Stuck(reason) }
         })
     }
 

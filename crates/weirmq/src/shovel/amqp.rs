@@ -85,7 +85,7 @@ impl AmqpSource {
         (self.queue, self.traits) = (queue.to_owned(), traits);
     }
 
-    fn link(&mut self) -> Result<&mut Link> {
+    pub(super) fn link(&mut self) -> Result<&mut Link> {
         self.link.as_mut().context("the connection is gone")
     }
 
@@ -108,6 +108,10 @@ impl AmqpSource {
 
     async fn ask_for(&mut self, demand: Demand) -> Result<()> {
         let (count, consumes) = match demand {
+            // Such a queue drops all that is under way when the shovel is killed or loses its connection.
+            _ if self.traits.return_limit == ReturnLimit::Times(0) && self.can_fetch => {
+                (u16::from(demand != Demand::AtMost(0)), false)
+            }
             // The last consumer to leave an auto-delete queue deletes it.
             Demand::Flow if self.traits.is_auto_delete => (self.batch, false),
             // The next batch arrives while this one waits for its confirms.
@@ -180,7 +184,7 @@ impl AmqpSource {
         if worn.is_empty() || self.traits.return_limit == ReturnLimit::None {
             return Ok(rest.into_iter().chain(worn).collect());
         }
-        let destination = Destination::Queue { name: self.queue.clone(), traits: self.traits };
+        let destination = Destination::moving_into(&self.queue, self.traits);
         let mut own_queue = Target::new(self.address.clone(), destination, Duration::ZERO, self.progress.clone());
         let messages: Vec<_> = worn.iter().map(|item| &item.message).collect();
         let fates = timeout(RENEWAL_TIMEOUT, own_queue.send(&messages, false)).await.unwrap_or_default();
@@ -284,7 +288,10 @@ impl Source for AmqpSource {
                     backlog.delayed = u64::from(all.messages).saturating_sub(backlog.ready);
                 }
                 Ok(_) => {}
-                Err(error) if Closed::with(&error, ReplyCode::PreconditionFailed) => backlog.is_paused = true,
+                // A consumer time-out has the same code, and closes the channel whose tags are held.
+                Err(error) if Closed::is_of_channel(&error) && error.to_string().ends_with("is paused") => {
+                    backlog.is_paused = true;
+                }
                 Err(error) => return Err(error),
             }
         }

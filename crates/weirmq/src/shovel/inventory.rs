@@ -3,18 +3,21 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use fancy_regex::Regex;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use weirmq_core::Pattern;
+use weirmq_wire::Table;
 
 use super::address::Address;
+use super::link::{ASK, Closed, Link};
 use crate::cli::api::{Api, Refusal, Route};
 use crate::cli::endpoint::Endpoint;
 use crate::cli::tls::Tls;
 
 const QUEUE_COLUMNS: &str = "name,exclusive,auto_delete,type,arguments,effective_policy_definition,\
-                             messages_ready,messages_unacknowledged,messages_dlx,messages_retrying,consumers,paused";
+                             messages_ready,messages_unacknowledged,messages_dlx,messages_retrying,consumers,paused,\
+                             message_bytes_ready";
 const QUORUM_DELIVERY_LIMIT: u64 = 20;
 
 /// How often a queue takes a message back before it drops it.
@@ -54,6 +57,7 @@ pub(crate) struct Queue {
     pub(crate) messages_unacknowledged: u64,
     pub(crate) messages_dlx: u64,
     pub(crate) messages_retrying: u64,
+    pub(crate) message_bytes_ready: u64,
     pub(crate) consumers: u64,
     pub(crate) paused: bool,
 }
@@ -67,12 +71,38 @@ impl Queue {
             Some("it is exclusive to another connection")
         } else if self.name.starts_with("amq.") {
             Some("its name was generated")
+        } else if self.has_line_break() {
+            Some("its name has a line break")
         } else {
             None
         }
     }
 
-    pub(crate) fn is_stream(&self) -> bool {
+    /// RabbitMQ imports such a name, but drops the break from what a client asks for.
+    fn has_line_break(&self) -> bool {
+        self.name.contains(['\r', '\n'])
+    }
+
+    /// Brings the ready messages and the consumers up to date, as far as AMQP can tell them.
+    pub(crate) async fn recount(&mut self, link: &mut Link) -> Result<()> {
+        if self.exclusive || self.has_line_break() {
+            return Ok(());
+        }
+        let counts = match link.inspect(ASK, &self.name, Table::default()).await {
+            Err(error) if Closed::is_missing_queue(&error) => Default::default(),
+            counts => counts.with_context(|| format!("cannot count queue '{}'", self.name))?,
+        };
+        let listed = if self.is_stream() { self.messages_ready } else { 0 };
+        (self.messages_ready, self.consumers) = (listed.max(counts.messages.into()), counts.consumers.into());
+        Ok(())
+    }
+
+    /// The bytes beyond which it drops its first messages for new ones.
+    pub(crate) fn displacing_limit_bytes(&self) -> Option<u64> {
+        self.limit("max-length-bytes").filter(|_| self.text("overflow").is_none_or(|overflow| overflow == "drop-head"))
+    }
+
+    fn is_stream(&self) -> bool {
         self.kind == "stream"
     }
 
@@ -116,14 +146,14 @@ struct Policy {
 }
 
 /// Policies in order of falling priority.
-struct Policies(Vec<(Regex, Policy)>);
+struct Policies(Vec<(Pattern, Policy)>);
 
 impl Policies {
     fn definition_for(&self, queue: &Queue) -> Value {
-        let applies = |(pattern, policy): &&(Regex, Policy)| {
+        let applies = |(pattern, policy): &&(Pattern, Policy)| {
             let apply_to = policy.apply_to.as_str();
             (matches!(apply_to, "" | "all" | "queues") || apply_to.strip_suffix("_queues") == Some(&queue.kind))
-                && pattern.is_match(&queue.name).unwrap_or(false)
+                && pattern.matches(&queue.name)
         };
         self.0.iter().find(applies).map(|(_, policy)| policy.definition.clone()).unwrap_or_default()
     }
@@ -207,7 +237,7 @@ impl Inventory {
             listed => listed?,
         };
         policies.sort_by_key(|policy| std::cmp::Reverse(policy.priority));
-        let compiled = policies.into_iter().map(|policy| Some((Regex::new(&policy.pattern).ok()?, policy)));
+        let compiled = policies.into_iter().map(|policy| Some((Pattern::new(&policy.pattern).ok()?, policy)));
         Ok(compiled.collect::<Option<_>>().map(Policies))
     }
 

@@ -2,10 +2,12 @@
 
 pub(crate) mod address;
 pub(crate) mod amqp;
+mod detour;
 pub(crate) mod inventory;
 pub(crate) mod link;
 mod message;
 mod options;
+mod precedents;
 pub(crate) mod progress;
 pub(crate) mod pump;
 mod redis;
@@ -25,7 +27,7 @@ use self::pump::Pump;
 use self::redis::{RedisSource, Shape};
 use self::source::Source;
 use self::stop::Stop;
-use self::target::{Destination, Target};
+use self::target::{Destination, Entry, Target};
 use self::vhost::Vhost;
 use crate::cli::output;
 
@@ -114,7 +116,9 @@ impl Options {
         match (&self.to_exchange, &self.to_queue) {
             (Some(name), _) => Destination::Exchange { name: name.clone(), routing_key: self.routing_key.clone() },
             (None, Some(name)) if self.from_queue.is_some() => {
-                Destination::Queue { name: name.clone(), traits: Traits::default() }
+                // One that runs for good is a publisher like any other, and may feed a queue that keeps the latest.
+                let entry = if self.until_empty { Entry::Relay } else { Entry::RelayWithOverflow };
+                Destination::Queue { name: name.clone(), traits: Traits::default(), entry }
             }
             // An item from Redis has no exchange or key to keep.
             (None, queue) => Destination::Exchange { name: String::new(), routing_key: queue.clone() },

@@ -39,7 +39,7 @@ pub(crate) struct Options {
     #[arg(long, value_name = "URL", conflicts_with = "target")]
     pub(super) from_api: Option<String>,
 
-    /// Put messages in this queue, unrouted and unchanged
+    /// Put messages in this queue, with their exchange, routing key and properties
     #[arg(long, value_name = "QUEUE", group = "target", value_parser = queue_name)]
     pub(super) to_queue: Option<String>,
     /// Publish messages to this exchange

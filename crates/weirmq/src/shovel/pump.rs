@@ -83,7 +83,7 @@ impl Pump<AmqpSource> {
         spacing: Duration,
         progress: &Progress,
     ) -> Result<Self> {
-        let nowhere = Destination::Queue { name: String::new(), traits: Traits::default() };
+        let nowhere = Destination::moving_into("", Traits::default());
         let mut target = Target::new(to, nowhere, spacing, progress.clone());
         target.connect().await?;
         let mut source = AmqpSource::new(from.clone(), "", batch, progress.clone());

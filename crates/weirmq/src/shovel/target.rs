@@ -1,8 +1,7 @@
 //! Where messages go: checking that a broker will take them, publishing them, and learning the fate of each.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashMap};
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -10,25 +9,45 @@ use tokio::time::{Instant, sleep, sleep_until};
 use weirmq_wire::{Method, Table, TableBuf};
 
 use super::address::Address;
+use super::detour::{goes_direct, make_own_exchange, own_exchange};
 use super::inventory::Traits;
 use super::link::{ASK, Closed, Counts, Event, Link, WORK};
 use super::message::Message;
+use super::precedents::Precedents;
 use super::progress::Progress;
 
 const RECONNECT_INTERVAL: Duration = Duration::from_secs(1);
-/// A larger message may be over the target's limit. It goes alone, since a refusal voids the confirms of the others.
-const LARGE_BYTES: usize = 1 << 20;
 /// A timer wakes up to this much late, which a rate makes up for.
 const LATE: Duration = Duration::from_millis(2);
-const MAX_KNOWN_USERS: usize = 10_000;
-const MAX_NAME_BYTES: usize = 255;
 
 #[derive(Clone)]
 pub(crate) enum Destination {
     /// Into one queue, with as much of the message's own exchange and key as the broker allows.
-    Queue { name: String, traits: Traits },
+    Queue { name: String, traits: Traits, entry: Entry },
     /// An ordinary publish. Without a routing key, each message keeps its own.
     Exchange { name: String, routing_key: Option<String> },
+}
+
+/// Which of its usual rules a WeirMQ queue applies to what enters it.
+#[derive(Clone, Copy)]
+pub(crate) enum Entry {
+    /// None, since the message has been through them at its source.
+    Move,
+    /// Deduplication, and a delay that the message asks for.
+    Relay,
+    /// Those, and `drop-head`.
+    RelayWithOverflow,
+}
+
+impl Entry {
+    /// The value of `x-move`.
+    fn word(self) -> &'static str {
+        match self {
+            Self::Move => "in",
+            Self::Relay => "relay",
+            Self::RelayWithOverflow => "relay-overflow",
+        }
+    }
 }
 
 /// What a target can take now.
@@ -60,8 +79,7 @@ pub(crate) struct Target {
     is_aimed: bool,
     /// For a broker without the extension: whether it has let us make the queue's own exchange.
     has_own_exchange: Option<bool>,
-    /// Whether the broker accepts each `user_id` that it has been sent.
-    users: HashMap<Vec<u8>, bool>,
+    precedents: Precedents,
 }
 
 impl Target {
@@ -76,13 +94,13 @@ impl Target {
             last_tag: 0,
             is_aimed: false,
             has_own_exchange: None,
-            users: HashMap::new(),
+            precedents: Precedents::default(),
         }
     }
 
     /// Turns to another queue, on the same connection.
     pub(super) fn aim(&mut self, name: &str, traits: Traits) {
-        self.destination = Destination::Queue { name: name.to_owned(), traits };
+        self.destination = Destination::moving_into(name, traits);
         (self.is_aimed, self.has_own_exchange) = (false, None);
     }
 
@@ -105,12 +123,12 @@ impl Target {
         self.insist(Self::prepare).await
     }
 
-    /// How many consumers its queue has. Unlike a check, this makes nothing.
-    pub(crate) async fn consumers(&mut self) -> Result<u32, String> {
+    /// The messages and the consumers of its queue. Unlike a check, this makes nothing.
+    pub(crate) async fn counts(&mut self) -> Result<Counts, String> {
         self.insist(async |target| {
-            let Destination::Queue { name, .. } = &target.destination else { return Ok(0) };
+            let Destination::Queue { name, .. } = &target.destination else { return Ok(Counts::default()) };
             let link = connected(&mut target.link, &target.address, &target.progress).await?;
-            Ok(find_queue(link, name).await?.consumers)
+            find_queue(link, name).await
         })
         .await
     }
@@ -131,7 +149,8 @@ impl Target {
 
     /// Returns the broker's words if it has refused. After any other error it waits a little.
     async fn recover(&mut self, error: &anyhow::Error) -> Option<String> {
-        self.is_aimed = false;
+        // The queue may have been deleted, and its exchange with it.
+        (self.is_aimed, self.has_own_exchange) = (false, None);
         if !Closed::is_of_channel(error) {
             self.link = None;
         }
@@ -150,11 +169,11 @@ impl Target {
             self.last_tag = 0;
         }
         let (counts, messages) = match &self.destination {
-            Destination::Queue { name, .. } if link.has_move_extension() => {
-                let counts = link.inspect(WORK, name, TableBuf::new().with("x-move", "in").as_table()).await?;
+            Destination::Queue { name, entry, .. } if link.has_move_extension() => {
+                let counts = link.inspect(WORK, name, TableBuf::new().with("x-move", entry.word()).as_table()).await?;
                 (counts, Some(counts.messages).filter(|room| *room < u32::MAX))
             }
-            Destination::Queue { name, traits } => {
+            Destination::Queue { name, traits, .. } => {
                 let counts = find_queue(link, name).await?;
                 if !self.is_aimed {
                     rehearse(link, "", Some(name)).await?;
@@ -181,8 +200,7 @@ impl Target {
     /// Publishes until each message has been confirmed or refused. With `must_move`, one whose `user_id` the broker
     /// refuses goes without it.
     pub(super) async fn send(&mut self, messages: &[&Message], must_move: bool) -> Vec<Fate> {
-        // The user may have been given the tag since.
-        self.users.retain(|_, is_accepted| *is_accepted);
+        self.precedents.forget_refused_users();
         let (mut fates, mut most) = (vec![None; messages.len()], messages.len());
         while let Some(first) = fates.iter().position(Option::is_none) {
             if !self.is_aimed
@@ -191,35 +209,25 @@ impl Target {
                 return fates.into_iter().map(|fate| fate.unwrap_or(Err(Fault::Refused(refusal.clone())))).collect();
             }
             let open = (first..messages.len()).filter(|index| fates[*index].is_none()).take(most);
-            let mut group: Vec<_> = open.take_while(|index| !self.is_doubtful(messages[*index])).collect();
+            let mut group: Vec<_> = open.take_while(|index| self.precedents.cover(messages[*index])).collect();
             if group.is_empty() {
                 group.push(first);
             }
-            let user = messages[first].user_id().filter(|user| !self.users.contains_key(*user));
             let Err(error) = self.publish(messages, &group, must_move, &mut fates).await else {
-                self.note_user(user.filter(|_| matches!(fates[first], Some(Ok(())))), true);
+                if matches!(fates[first], Some(Ok(()))) {
+                    self.precedents.note_accepted(messages[first]);
+                }
                 continue;
             };
             match self.recover(&error).await {
                 // So a link that keeps breaking still brings confirms.
                 None => most = group.len().div_ceil(2),
                 Some(_) if group.len() > 1 => most = 1,
-                Some(refusal) if user.is_some() && refusal.contains("user_id") => self.note_user(user, false),
+                Some(refusal) if self.precedents.note_refused(messages[first], &refusal) => {}
                 Some(refusal) => fates[first] = Some(Err(Fault::Refused(refusal))),
             }
         }
         fates.into_iter().flatten().collect()
-    }
-
-    fn is_doubtful(&self, message: &Message) -> bool {
-        message.bytes() > LARGE_BYTES || message.user_id().is_some_and(|user| !self.users.contains_key(user))
-    }
-
-    fn note_user(&mut self, user: Option<&[u8]>, is_accepted: bool) {
-        if self.users.len() >= MAX_KNOWN_USERS {
-            self.users.clear();
-        }
-        self.users.extend(user.map(|user| (user.to_vec(), is_accepted)));
     }
 
     async fn publish(
@@ -285,6 +293,14 @@ impl Target {
         let link = self.link.as_mut().ok_or("the connection is gone")?;
         let (own, mut hides_cc) = (message.routing_key.as_slice(), false);
         let (exchange, routing_key): (Cow<'_, [u8]>, &[u8]) = match &self.destination {
+            Destination::Queue { .. } if link.has_move_extension() && self.precedents.refuses_exchange(message) => {
+                let name = String::from_utf8_lossy(&message.exchange);
+                self.progress.report(format!(
+                    "the target's user may not write to exchange '{name}', so its messages arrive as if by the \
+                     default exchange, with their routing keys"
+                ));
+                (Cow::default(), own)
+            }
             Destination::Queue { .. } if link.has_move_extension() => (message.exchange.as_slice().into(), own),
             Destination::Queue { name, .. } if self.has_own_exchange == Some(true) && !goes_direct(message, name) => {
                 (own_exchange(name).into_bytes().into(), own)
@@ -297,7 +313,7 @@ impl Target {
                 (name.as_bytes().into(), routing_key.as_ref().map_or(own, String::as_bytes))
             }
         };
-        let refused_user = message.user_id().filter(|user| self.users.get(*user) == Some(&false));
+        let refused_user = self.precedents.refused_user(message);
         if let Some(user) = refused_user.map(String::from_utf8_lossy) {
             let cause = format!("the target's user needs the tag impersonator for the user_id '{user}'");
             if !must_move {
@@ -330,16 +346,21 @@ struct Sent {
 
 /// A return has no tag. If it could be any of several messages, all count as returned: a copy beats a loss.
 fn mark_returned(returned: &Message, messages: &[&Message], unconfirmed: &mut BTreeMap<u64, Sent>) {
-    let may_be = |sent: &&mut Sent| {
-        !sent.is_returned && sent.routing_key == returned.routing_key && messages[sent.index].body == returned.body
+    let may_be = |sent: &&mut Sent| !sent.is_returned && messages[sent.index].body == returned.body;
+    let is_same = |sent: &&mut Sent| {
+        sent.routing_key == returned.routing_key && messages[sent.index].properties == returned.properties
     };
-    match unconfirmed.values_mut().filter(may_be).find(|sent| messages[sent.index].properties == returned.properties) {
+    match unconfirmed.values_mut().filter(may_be).find(is_same) {
         Some(sent) => sent.is_returned = true,
         None => unconfirmed.values_mut().filter(may_be).for_each(|sent| sent.is_returned = true),
     }
 }
 
 impl Destination {
+    pub(super) fn moving_into(queue: &str, traits: Traits) -> Self {
+        Self::Queue { name: queue.to_owned(), traits, entry: Entry::Move }
+    }
+
     fn no_route(&self, routing_key: &[u8]) -> String {
         let key = String::from_utf8_lossy(routing_key);
         match self {
@@ -355,34 +376,6 @@ async fn connected<'a>(link: &'a mut Option<Link>, address: &Address, progress: 
         Some(link) => link,
         None => link.insert(address.connect(progress).await?),
     })
-}
-
-/// Whether the default exchange takes the message to this queue alone, with its key.
-fn goes_direct(message: &Message, queue: &str) -> bool {
-    message.routing_key == queue.as_bytes() && message.header("CC").is_none()
-}
-
-fn own_exchange(queue: &str) -> String {
-    let name = format!("weirmq.moved.{queue}");
-    if name.len() <= MAX_NAME_BYTES {
-        return name;
-    }
-    let mut hasher = DefaultHasher::new();
-    queue.hash(&mut hasher);
-    format!("weirmq.moved.{:016x}", hasher.finish())
-}
-
-/// A fanout to one queue keeps any routing key, and makes no copies for `CC`. It stays as long as the queue, because
-/// consumers such as Celery publish a retry to the exchange that the message came by.
-async fn make_own_exchange(link: &mut Link, queue: &str) -> Result<()> {
-    let (exchange, arguments, no_wait) = (&own_exchange(queue), Table::default(), false);
-    let (kind, passive, durable, auto_delete, internal) = ("fanout", false, true, true, false);
-    link.call(
-        ASK,
-        Method::ExchangeDeclare { exchange, kind, passive, durable, auto_delete, internal, no_wait, arguments },
-    )
-    .await?;
-    link.call(ASK, Method::QueueBind { queue, exchange, routing_key: "", no_wait, arguments }).await.map(drop)
 }
 
 /// A user may well publish to a queue that they may not look at.

@@ -48,14 +48,22 @@ impl Vhost<'_> {
                 total += count;
             }
         };
-        for (queue, left) in lefts {
-            name(left.messages, format!("queue '{queue}'"), left.obstacle.as_deref().unwrap_or("the shovel stopped"));
-        }
         let gone_at = Instant::now() + CONSUMER_LINGERS;
-        for queue in self.list().await?.iter().filter(|queue| queue.reason_to_skip().is_none()) {
+        for mut queue in self.list().await? {
+            let (place, left) = (format!("queue '{}'", queue.name), lefts.remove(&queue.name).unwrap_or_default());
+            if let Some(reason) = queue.reason_to_skip() {
+                queue.recount(pump.source.link()?).await?;
+                name(queue.messages_ready + queue.messages_unacknowledged, place, reason);
+                continue;
+            }
+            match left.messages {
+                // Only RabbitMQ's API tells of these.
+                0 => name(queue.messages_dlx, place.clone(), "they wait to be dead-lettered"),
+                count => name(count, place.clone(), left.obstacle.as_deref().unwrap_or("the shovel stopped")),
+            }
             // RabbitMQ's count may still be of what the shovel held, so it is believed only beside a consumer.
-            if queue.messages_unacknowledged > 0 && self.has_consumers(pump, queue, gone_at).await? {
-                name(queue.messages_unacknowledged, format!("queue '{}'", queue.name), "its consumers hold them");
+            if queue.messages_unacknowledged > 0 && self.has_consumers(pump, &queue, gone_at).await? {
+                name(queue.messages_unacknowledged, place, "its consumers hold them");
             }
         }
         for exchange in holding {

@@ -213,6 +213,37 @@ fn a_killed_migration_of_many_queues_goes_on_and_loses_nothing() {
 }
 
 #[test]
+fn the_targets_first_vhost_takes_the_sources_settings_until_it_is_used() {
+    let (source, target, used) = (Server::start(), Server::start(), Server::start());
+    source.must("PUT", "/vhosts/%2F", json!({"default_queue_type": "quorum", "protected_from_deletion": true}));
+    source.declare("q", json!({}));
+    assert!(migrate(&source, &target, "--once").0);
+    // As an application does that names no type.
+    target.declare("q", json!({}));
+    assert_eq!(target.get("/vhosts/%2F")["protected_from_deletion"], true);
+
+    used.declare("own", json!({}));
+    let (_, printed) = migrate(&source, &used, "--once");
+    assert!(
+        printed.contains("vhost '/': the target has its own, which is kept and differs in default_queue_type"),
+        "{printed}"
+    );
+    assert_eq!(used.get("/vhosts/%2F")["default_queue_type"], "classic");
+}
+
+#[test]
+fn a_limit_on_connections_slows_a_migration_and_leaves_nothing() {
+    let (source, target) = (Server::start(), Server::start());
+    for number in 0..30 {
+        source.declare(&format!("q{number}"), json!({}));
+        source.publish(&format!("q{number}"), "", json!({}));
+    }
+    source.must("PUT", "/vhost-limits/%2F/max-connections", json!({"value": 3}));
+    let (succeeded, printed) = migrate(&source, &target, "--once");
+    assert!(succeeded && printed.contains("total - 30 0 30") && !printed.contains("limit"), "{printed}");
+}
+
+#[test]
 fn missing_rights_and_bad_urls_are_found_before_anything_changes() {
     let (source, target) = (Server::start(), Server::start());
     source.declare("q", json!({}));

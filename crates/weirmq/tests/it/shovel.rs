@@ -265,3 +265,73 @@ async fn an_auto_delete_queue_is_emptied_before_its_consumer_leaves() {
         source.run(&between(&source, &target, "--from-queue q --to-queue q --until-empty"), "");
     assert_eq!((succeeded, target.count("q")), (true, 3000), "{errors}");
 }
+
+#[test]
+fn to_queue_heeds_deduplication_and_delays_and_keeps_the_key_of_the_rest() {
+    let (source, target) = (Server::start(), Server::start());
+    source.declare("q", json!({}));
+    target.declare("q", json!({"x-message-deduplication": true}));
+    let message = |body: &str, headers: Value| {
+        let properties = json!({"headers": headers});
+        json!({"exchange": "amq.topic", "routing_key": "k", "payload": body, "properties": properties})
+    };
+    let with_id = |body| message(body, json!({"x-deduplication-header": {"text": "same"}}));
+    let later = message("later", json!({"x-opt-delivery-delay": {"text": "3600000"}}));
+    source.import("q", &[with_id("first"), with_id("repeat"), later]);
+    assert!(source.run(&between(&source, &target, "--from-queue q --to-queue q --until-empty"), "").0);
+    assert_eq!(
+        (target.bodies("q"), column(&target.export("q").into(), "routing_key")),
+        (vec!["first".into()], vec!["k".into()])
+    );
+    assert_eq!(column(&target.get("/scheduled/%2F/amq.default")["items"], "payload"), ["later"]);
+
+    // A whole vhost may be coming back, so nothing of it is a duplicate. Its ids are remembered all the same.
+    source.import("q", &[with_id("moved"), message("new", json!({"x-deduplication-header": {"text": "other"}}))]);
+    assert!(all_queues(&source, &target).0);
+    target.publish("q", "repeat", json!({"x-deduplication-header": "other"}));
+    assert_eq!(target.bodies("q"), ["first", "moved", "new"]);
+}
+
+#[test]
+fn a_shovel_that_runs_for_good_feeds_a_queue_that_keeps_the_latest() {
+    let (source, target) = (Server::start(), Server::start());
+    source.declare("q", json!({}));
+    target.declare("q", json!({"x-max-length": 2}));
+    ["1", "2", "3"].iter().for_each(|body| source.publish("q", body, json!({})));
+    let mut shovel =
+        weirmq().args(between(&source, &target, "--from-queue q --to-queue q").split(' ')).spawn().unwrap();
+    eventually(|| (source.count("q") == 0).then_some(()));
+    shovel.kill().and_then(|()| shovel.wait()).unwrap();
+    assert_eq!(target.bodies("q"), ["2", "3"]);
+}
+
+#[test]
+fn write_permission_on_the_default_exchange_is_enough_and_a_refusal_doubles_nothing() {
+    let (source, target) = (Server::start(), Server::with_config("max_message_size = 100"));
+    [&source, &target].iter().for_each(|server| server.declare("q", json!({})));
+    target.add_user("mover", "", "%2F", ["", r"^amq\.(default|direct)$", ""]);
+    let mut messages =
+        vec![json!({"exchange": "amq.direct", "routing_key": "k", "properties": {"delivery_mode": 2}}); 200];
+    messages[50]["exchange"] = "amq.topic".into();
+    messages[150]["payload"] = "x".repeat(101).into();
+    source.import("q", &messages);
+    let (from, to) = (source.url("amqp"), target.address("amqp"));
+    let words = format!("shovel --from {from} --to amqp://mover:secret@{to} --from-queue q --to-queue q --until-empty");
+    let (succeeded, _, errors) = source.run(&words, "");
+    assert!(!succeeded && errors.contains("may not write to exchange 'amq.topic'"), "{errors}");
+    let moved = target.export("q");
+    assert_eq!((source.count("q"), moved.len()), (1, 199));
+    let routes = [49, 50].map(|place| [&moved[place]["exchange"], &moved[place]["routing_key"]]);
+    assert_eq!(routes, [["amq.direct", "k"], ["", "k"]]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn messages_in_a_queue_that_is_skipped_fail_the_run() {
+    let (source, target) = (Server::start(), Server::start());
+    let channel = source.channel().await;
+    let queue = channel.queue_declare("".into(), Default::default(), Default::default()).await.unwrap();
+    assert!(all_queues(&source, &target).0);
+    source.publish(queue.name().as_str(), "", json!({}));
+    let (succeeded, _, errors) = all_queues(&source, &target);
+    assert!(!succeeded && errors.contains("keeps 1 message: its name was generated"), "{errors}");
+}
