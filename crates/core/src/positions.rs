@@ -1,18 +1,21 @@
 //! A compressed set of sequence numbers, fastest when they come in order and leave in order.
 
+mod runs;
+
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
+use self::runs::Runs;
 use crate::ids::Position;
 
 /// A queue in its ordinary state touches only `run`, which costs an addition. Everything in `rest` is below it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(from = "RoaringTreemap", into = "RoaringTreemap")]
 pub(crate) struct Positions {
-    rest: Option<Box<RoaringTreemap>>,
+    rest: Option<Box<Runs>>,
     run: Range<u64>,
     /// Counting `rest` walks all of it.
     rest_len: u64,
@@ -32,7 +35,7 @@ impl Positions {
     }
 
     #[inline]
-    fn rest(&self) -> Option<&RoaringTreemap> {
+    fn rest(&self) -> Option<&Runs> {
         self.rest.as_deref().filter(|_| self.rest_len > 0)
     }
 
@@ -48,7 +51,7 @@ impl Positions {
     #[inline]
     pub(crate) fn first(&self) -> Option<u64> {
         match self.rest() {
-            Some(rest) => rest.min(),
+            Some(rest) => rest.first(),
             None => self.run.clone().next(),
         }
     }
@@ -65,13 +68,14 @@ impl Positions {
             self.run = sequence..sequence + 1;
         } else if sequence + 1 == self.run.start && self.rest_len == 0 {
             self.run.start = sequence;
-        } else if sequence < self.run.start {
-            self.insert_in_rest(sequence);
+        } else if !self.contains(sequence) {
+            self.add_to_rest(sequence..sequence + 1);
         }
     }
 
-    fn insert_in_rest(&mut self, sequence: u64) {
-        self.rest_len += u64::from(self.rest.get_or_insert_default().insert(sequence));
+    fn add_to_rest(&mut self, new: Range<u64>) {
+        self.rest_len += new.end - new.start;
+        self.rest.get_or_insert_default().add(new);
     }
 
     /// Returns whether it was there.
@@ -102,21 +106,14 @@ impl Positions {
     /// Moves the run's members below `end` to the general set.
     #[inline]
     fn spill(&mut self, end: u64) {
-        match end - self.run.start {
-            0 => {}
-            // Single inserts let scattered members settle in an array or a bitmap, which is smaller than many runs.
-            1..16 => (self.run.start..end).for_each(|sequence| self.insert_in_rest(sequence)),
-            _ => self.rest_len += self.rest.get_or_insert_default().insert_range(self.run.start..end),
+        if end > self.run.start {
+            self.add_to_rest(self.run.start..end);
         }
     }
 
     /// The members from `start` on, in order.
     pub(crate) fn iter_from(&self, start: u64) -> impl Iterator<Item = u64> {
-        let rest = self.rest().map(|rest| {
-            let mut members = rest.iter();
-            members.advance_to(start);
-            members
-        });
+        let rest = self.rest().map(|rest| rest.iter_from(start));
         rest.into_iter().flatten().chain(self.run.start.max(start)..self.run.end)
     }
 
@@ -138,7 +135,7 @@ impl Positions {
     }
 
     pub(crate) fn to_set(&self) -> RoaringTreemap {
-        let mut set = self.rest().cloned().unwrap_or_default();
+        let mut set = self.rest().map(Runs::to_set).unwrap_or_default();
         set.insert_range(self.run.clone());
         set
     }
@@ -149,12 +146,12 @@ impl Positions {
         }
     }
 
-    /// Gives each stretch its smallest form. Holes punched into a long run make it larger than a bitmap.
+    /// Gives each stretch its smallest form.
     pub(crate) fn shrink(&mut self) {
         if self.rest_len == 0 {
             self.rest = None;
         } else if let Some(rest) = &mut self.rest {
-            rest.optimize();
+            rest.shrink();
         }
     }
 }
@@ -266,7 +263,7 @@ impl From<RoaringTreemap> for Positions {
             if is_whole_from(middle) { high = middle } else { low = middle + 1 }
         }
         let rest_len = len - rest.remove_range(low..);
-        Self { rest: (rest_len > 0).then(|| Box::new(rest)), run: low..last + 1, rest_len }
+        Self { rest: (rest_len > 0).then(|| Box::new(rest.into())), run: low..last + 1, rest_len }
     }
 }
 
@@ -275,6 +272,15 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
+
+    #[test]
+    fn the_holes_of_a_few_restarts_need_no_bitmap() {
+        let mut set = Positions::default();
+        (0..5).for_each(|restart| set.insert(restart << 24));
+        for set in [set.to_set().into(), set] {
+            assert!(matches!(set.rest(), Some(Runs::Few(runs)) if runs.len() == 4), "{set:?}");
+        }
+    }
 
     #[test]
     fn behaves_like_a_plain_set() {
@@ -294,7 +300,8 @@ mod tests {
                         set.insert(near);
                         model.insert(near);
                     }
-                    6 => set = set.to_set().into(),
+                    6 if random.bool() => set = set.to_set().into(),
+                    6 => set.shrink(),
                     _ => assert_eq!(set.remove(near), model.remove(&near)),
                 }
                 assert_eq!((set.len(), set.first()), (model.len() as u64, model.first().copied()));

@@ -98,7 +98,7 @@ impl Queue {
         if hands_over || self.returning > 0 {
             return Ok(());
         }
-        while let Some(id) = if is_single { self.consumers.active() } else { self.consumers.line().next() } {
+        while let Some(id) = if is_single { self.consumers.active() } else { self.consumers.first_in_line() } {
             context.require_slice()?;
             let mut turn = self.give_turn(id, pacer.as_deref_mut(), recipients, context)?;
             if let Turn::NeedsIdleConsumer = turn
@@ -223,7 +223,7 @@ impl Queue {
         // A timer that cannot fire yet holds nothing up, since an offer is never an expired message.
         self.expire(self.awaited_sync.is_some(), context);
         context.agenda.soon(Task::Serve(self.id));
-        let offer = match (self.offer(context), &self.fault) {
+        let offer = match (self.offer(context), self.fault()) {
             (Err(Wait::Read(_)), Some(fault)) => {
                 refuse!(PreconditionFailed, "queue '{}' cannot be read: {fault}", self.spec.name)
             }

@@ -77,7 +77,7 @@ pub struct Queue {
     /// Since when the next message has waited for a consumer that holds nothing.
     seeking_idle_since: Option<Uptime>,
     /// While dead letters wait for it to shrink: how many messages it had when last served, and their bytes.
-    watched_size: Option<(u64, u64)>,
+    watched_size: Option<Box<(u64, u64)>>,
     /// Whether a new message has put it on the agenda.
     is_on_agenda: bool,
     /// Whether a [`Notice::Dispatch`] names it.
@@ -85,7 +85,13 @@ pub struct Queue {
     /// Whether it has a share of the memory budget for its next delivery, or waits for one.
     has_output_share: bool,
     last_used: Uptime,
-    /// When it last logged a dropped dead letter.
+    /// Few queues ever have any.
+    trouble: Option<Box<Trouble>>,
+}
+
+#[derive(Default)]
+struct Trouble {
+    /// When the queue last logged a dropped dead letter.
     warned: Option<Uptime>,
     /// Why some of its messages cannot be read.
     fault: Option<String>,
@@ -134,8 +140,7 @@ impl Queue {
             needs_immediate_dispatch: false,
             has_output_share: false,
             last_used: now,
-            warned: None,
-            fault: None,
+            trouble: None,
         }
     }
 
@@ -378,9 +383,8 @@ impl Queue {
 
     /// Returns whether the queue is to be deleted, because that was its last consumer.
     pub(crate) fn remove_consumer(&mut self, id: ConsumerId, context: &mut Context) -> bool {
-        self.consumers.remove(id);
+        context.steps += self.consumers.remove(id);
         context.agenda.soon(Task::Serve(self.id));
-        context.steps += 2;
         if self.consumers.len() > 0 {
             return false;
         }

@@ -57,7 +57,7 @@ impl Queue {
 
     /// Why some of its messages cannot be read, if so.
     pub fn fault(&self) -> Option<&str> {
-        self.fault.as_deref()
+        self.trouble.as_ref()?.fault.as_deref()
     }
 
     /// How many consumers it has.
@@ -72,7 +72,7 @@ impl Queue {
 
     /// Its consumers, in the order of their arrival.
     pub(crate) fn consumer_ids(&self) -> impl Iterator<Item = ConsumerId> {
-        self.consumers.ids()
+        self.consumers.ids_after(None)
     }
 
     /// Those that came after `last`.
@@ -137,7 +137,7 @@ impl Queue {
 
     /// Whether one of its consumers had credit when last asked.
     pub(crate) fn has_consumer_in_line(&self) -> bool {
-        self.consumers.line().next().is_some()
+        self.consumers.first_in_line().is_some()
     }
 
     /// Whether its waiting messages leave by themselves in time.

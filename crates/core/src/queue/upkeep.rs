@@ -112,7 +112,7 @@ impl Queue {
         let count = self.backlog.waiting_count();
         self.backlog.purge(context);
         self.restart_ordering();
-        if self.fault.take().is_some() {
+        if self.trouble.as_mut().is_some_and(|trouble| trouble.fault.take().is_some()) {
             for lane in self.backlog.lanes_mut() {
                 lane.give_up_reads();
             }
@@ -223,18 +223,20 @@ impl Queue {
 
     /// Has those who wait for space in it woken once it has shrunk.
     pub(crate) fn watch_size(&mut self) {
-        self.watched_size.get_or_insert(self.limited_size());
+        if self.watched_size.is_none() {
+ self.watched_size = Some(Box::new(self.limited_size()));
+}
     }
 
     #[inline]
     pub(crate) fn wake_if_shrunk(&mut self, context: &mut Context) {
-        let Some((count, bytes)) = self.watched_size else { return };
+        let Some(&(count, bytes)) = self.watched_size.as_deref() else { return };
         let size = self.limited_size();
         if size.0 < count || size.1 < bytes {
             self.watched_size = None;
             context.wake(Wait::Space(self.id));
-        } else {
-            self.watched_size = Some(size);
+        } else if let Some(watched) = &mut self.watched_size {
+            **watched = size;
         }
     }
 
@@ -274,7 +276,7 @@ impl Queue {
     /// Some of its messages cannot be read.
     pub(crate) fn set_fault(&mut self, reason: String) {
         tracing::error!(queue = ?self.spec.name, "a queue has stopped at messages that cannot be read: {reason}");
-        self.fault = Some(reason);
+        self.trouble.get_or_insert_default().fault = Some(reason);
     }
 
     pub(super) fn check(&self) -> Checked {

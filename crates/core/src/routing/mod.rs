@@ -62,6 +62,7 @@ impl Binding {
     pub(crate) fn new(destination: Destination, key: &str, arguments: Table<'_>) -> Self {
         let mut entries: Vec<_> = arguments.iter().collect();
         entries.sort_by_key(|(name, _)| *name);
-        Self { destination, key: key.to_owned(), arguments: entries.into_iter().collect() }
+        // The copy has no room to spare.
+        Self { destination, key: key.to_owned(), arguments: TableBuf::from_iter(entries).as_table().into() }
     }
 }

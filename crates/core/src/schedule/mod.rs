@@ -221,8 +221,7 @@ impl Schedule {
         let mut cut = FrozenSeries::gone(self.exchange.series());
         if !self.live.is_empty() {
             cut.live = self.live.clone();
-            cut.timers_from = self.timeline.stored_from();
-            cut.timers = self.timeline.freeze();
+            cut.freeze_timers(&mut self.timeline);
         }
         cut
     }

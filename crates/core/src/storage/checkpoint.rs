@@ -78,7 +78,8 @@ pub(crate) fn cut(hub: &mut Hub) -> Checkpoint {
     };
     // Both are put together on the checkpoint's thread, when it first asks.
     let state = iter::once_with(move || {
-        let mut entries = contents.into_entries();
+        let mut entries = Vec::with_capacity(changes.contents.len() + changes.entries.len() + 1);
+ contents.append_to(&mut entries);
         entries.extend(changes.entries.iter().map(|(key, value)| (key.clone(), value.clone())));
         entries.push((StateKey::Counters.to_bytes(), Some(counters)));
         entries.sort_by(|a, b| a.0.cmp(&b.0));
@@ -115,7 +116,7 @@ impl Contents {
         Self { queues: Vec::with_capacity(count), lanes: Vec::with_capacity(count), schedules: Vec::new() }
     }
 
-    fn into_entries(self) -> Vec<StateEntry> {
+    fn append_to(self, entries: &mut Vec<StateEntry>) {
         let entry = |owner, records| (StateKey::Contents(owner).to_bytes(), Some(records));
         let (mut lanes, mut records) = (self.lanes.into_iter(), Vec::new());
         let queues = self.queues.into_iter().map(|(queue, lane_count, bytes)| {
@@ -129,7 +130,7 @@ impl Contents {
             entry(Destination::Queue(queue), records.clone())
         });
         let schedules = self.schedules.into_iter().map(|(id, records)| entry(Destination::Exchange(id), records));
-        queues.chain(schedules).collect()
+        entries.extend(queues.chain(schedules));
     }
 }
 

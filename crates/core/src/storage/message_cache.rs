@@ -50,7 +50,7 @@ pub(crate) struct MessageCache {
     stored_below: u64,
     cold: Option<Box<Cold>>,
     /// Where each read that is under way, or has failed, begins.
-    reading: Vec<u64>,
+    reading: Box<[u64]>,
 }
 
 /// What has been read back.
@@ -208,7 +208,7 @@ impl MessageCache {
             (cold.read_bytes * 2).min(context.memory.fair_read_bytes()).clamp(MIN_READ_BYTES, MAX_READ_BYTES);
         context.steps += 8;
         context.reads.push_back(ReadRequest::Items { series, ranges, max_bytes: cold.read_bytes });
-        self.reading.push(first);
+        self.reading = [&self.reading[..], &[first]].concat().into();
     }
 
     /// Fetches the next stretch of `wanted` while some of the last one is left, so that a consumer never waits.
@@ -233,7 +233,7 @@ impl MessageCache {
         live: &Positions,
         memory: &mut Memory,
     ) {
-        self.reading.retain(|first| *first != start);
+        self.reading = self.reading.iter().copied().filter(|first| *first != start).collect();
         let cold = self.cold(series, memory);
         cold.exhausted = false;
         for Item { sequence, enqueued, message } in items.into_iter().filter(|item| live.contains(item.sequence)) {
@@ -247,7 +247,7 @@ impl MessageCache {
 
     /// The reads that have failed may be tried again.
     pub(crate) fn give_up_reads(&mut self) {
-        self.reading.clear();
+        self.reading = Box::default();
     }
 
     fn cold(&mut self, series: SeriesId, memory: &mut Memory) -> &mut Cold {

@@ -151,25 +151,30 @@ pub struct SeriesCut {
 pub(crate) struct FrozenSeries {
     pub(crate) id: SeriesId,
     pub(crate) live: Positions,
-    pub(crate) timers_from: Option<TimerKey>,
     pub(crate) items: Box<dyn Iterator<Item = Item> + Send>,
-    pub(crate) timers: Box<dyn Iterator<Item = Timer> + Send>,
+    timers: Option<Box<FrozenTimers>>,
+}
+
+/// The fields of a [`SeriesCut`] that concern timers.
+struct FrozenTimers {
+    stored_from: Option<TimerKey>,
+    fresh: Box<dyn Iterator<Item = Timer> + Send>,
 }
 
 impl FrozenSeries {
     /// Says that nothing of the series is wanted.
     pub(crate) fn gone(id: SeriesId) -> Self {
-        Self {
-            id,
-            live: Positions::EMPTY,
-            timers_from: None,
-            items: Box::new(iter::empty()),
-            timers: Box::new(iter::empty()),
-        }
+        Self { id, live: Positions::EMPTY, items: Box::new(iter::empty()), timers: None }
+    }
+
+    pub(crate) fn freeze_timers(&mut self, timeline: &mut Timeline) {
+        self.timers = Some(Box::new(FrozenTimers { stored_from: timeline.stored_from(), fresh: timeline.freeze() }));
     }
 
     fn into_cut(self) -> SeriesCut {
-        let Self { id, live, timers_from, items, timers } = self;
-        SeriesCut { id, live: live.into(), timers_from, items, timers }
+        let Self { id, live, items, timers } = self;
+        let none = || FrozenTimers { stored_from: None, fresh: Box::new(iter::empty()) };
+        let FrozenTimers { stored_from, fresh } = timers.map_or_else(none, |timers| *timers);
+        SeriesCut { id, live: live.into(), timers_from: stored_from, items, timers: fresh }
     }
 }

@@ -37,18 +37,25 @@ pub(crate) struct LaneSnapshot {
     durable: bool,
     next: u64,
     live: Positions,
-    transient: Positions,
-    exceptions: Option<Box<Exceptions>>,
     deadlines: DeadlineBound,
     head: Option<Summary>,
-    first_timer: Option<TimerKey>,
     delivery_mark: u64,
+    unusual: Option<Box<Unusual>>,
+}
+
+/// What the snapshots of most lanes have no need of.
+#[derive(Default)]
+struct Unusual {
+    transient: Positions,
+    exceptions: Option<Box<Exceptions>>,
+    first_timer: Option<TimerKey>,
 }
 
 impl LaneSnapshot {
     /// Appends the records that a restart needs.
     pub(crate) fn append_to(self, records: &mut Vec<u8>) {
-        let Self { series, durable, next, mut live, transient, exceptions, deadlines, head, first_timer, .. } = self;
+        let Self { series, durable, next, mut live, deadlines, head, unusual, .. } = self;
+        let Unusual { transient, exceptions, first_timer } = unusual.map_or_else(Unusual::default, |own| *own);
         let (transient, mut exceptions) = (transient.to_set(), exceptions.map_or_else(Exceptions::default, |own| *own));
         if !transient.is_empty() {
             live.subtract(&transient);
@@ -108,25 +115,27 @@ impl Lane {
             exceptions.passed.shrink();
         }
         let stored = self.exceptions.as_deref().filter(|exceptions| self.durable && exceptions.must_be_stored());
+        let first_timer = self.timeline.as_ref().and_then(|timeline| timeline.first());
+        let unusual = (stored.is_some() || first_timer.is_some() || !self.transient.is_empty()).then(|| {
+            let exceptions = stored.map(|exceptions| Box::new(exceptions.stored_part()));
+            Box::new(Unusual { transient: self.transient.clone(), exceptions, first_timer })
+        });
         let snapshot = LaneSnapshot {
             series: self.series,
             durable: self.durable,
             next: self.next,
             live: self.live.clone(),
-            transient: self.transient.clone(),
-            exceptions: stored.map(|exceptions| Box::new(exceptions.stored_part())),
             deadlines: self.deadlines,
             head: self.head,
-            first_timer: self.timeline.as_ref().and_then(|timeline| timeline.first()),
             delivery_mark: self.mark.journaled_below(),
+            unusual,
         };
         let mut frozen = FrozenSeries::gone(self.series);
         if !self.live.is_empty() {
             frozen.live = self.live.clone();
             frozen.items = self.messages.freeze();
             if let Some(timeline) = &mut self.timeline {
-                frozen.timers_from = timeline.stored_from();
-                frozen.timers = timeline.freeze();
+                frozen.freeze_timers(timeline);
             }
         }
         (snapshot, frozen)

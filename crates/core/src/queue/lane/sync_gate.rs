@@ -10,32 +10,36 @@ use crate::storage::BatchIndex;
 #[derive(Default)]
 pub(super) struct SyncGate {
     /// Each batch with the first message that waits for it, in order.
-    closed: VecDeque<(BatchIndex, u64)>,
+    #[allow(clippy::box_collection, reason = "most lanes never have one, and there may be very many lanes")]
+    closed: Option<Box<VecDeque<(BatchIndex, u64)>>>,
 }
 
 impl SyncGate {
     /// The lane's newest message waits for this batch.
     pub(super) fn close(&mut self, batch: BatchIndex, sequence: u64) {
-        if self.closed.back().is_none_or(|(last, _)| *last != batch) {
-            self.closed.push_back((batch, sequence));
+        let closed = self.closed.get_or_insert_default();
+        if closed.back().is_none_or(|(last, _)| *last != batch) {
+            closed.push_back((batch, sequence));
         }
     }
 
     /// The batch that the message waits for, unless that is synced.
     #[inline]
     pub(super) fn awaited(&self, sequence: u64, synced: BatchIndex) -> Option<BatchIndex> {
-        let (batch, _) = self.closed.iter().rev().find(|(_, first)| *first <= sequence)?;
+        let (batch, _) = self.closed.as_ref()?.iter().rev().find(|(_, first)| *first <= sequence)?;
         (*batch > synced).then_some(*batch)
     }
 
     /// Whether the message was behind the gate when that was last [opened](Self::open).
     #[inline]
     pub(super) fn is_arriving(&self, sequence: u64) -> bool {
-        self.closed.front().is_some_and(|(_, first)| *first <= sequence)
+        self.closed.as_ref().and_then(|closed| closed.front()).is_some_and(|(_, first)| *first <= sequence)
     }
 
     #[inline]
     pub(super) fn open(&mut self, synced: BatchIndex) {
-        while self.closed.pop_front_if(|(batch, _)| *batch <= synced).is_some() {}
+        if let Some(closed) = &mut self.closed {
+            while closed.pop_front_if(|(batch, _)| *batch <= synced).is_some() {}
+        }
     }
 }
