@@ -56,12 +56,17 @@ pub(crate) fn end_brokers_on_panic() {
     }));
 }
 
-fn anonymous_bytes(pid: u32) -> Option<u64> {
+/// The sum of these sizes in the process's status.
+fn status_bytes(pid: u32, fields: &[&str]) -> Option<u64> {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
     let kib = |field| {
         status.lines().find_map(|line| line.strip_prefix(field))?.trim_end_matches("kB").trim().parse::<u64>().ok()
     };
-    Some((kib("RssAnon:")? + kib("RssShmem:")?) * 1024)
+    Some(fields.iter().copied().map(kib).sum::<Option<u64>>()? * 1024)
+}
+
+fn anonymous_bytes(pid: u32) -> Option<u64> {
+    status_bytes(pid, &["RssAnon:", "RssShmem:"])
 }
 
 fn size(path: &Path) -> u64 {
@@ -106,6 +111,11 @@ impl Process {
         self.peak_bytes.swap(0, Ordering::Relaxed).max(anonymous_bytes(self.child.id()).unwrap()) / 1_000_000
     }
 
+    /// The kernel's own peak of all resident memory since the start. That is what the watermark is compared with.
+    pub(crate) fn resident_peak_mb(&self) -> u64 {
+        status_bytes(self.child.id(), &["VmHWM:"]).unwrap() / 1_000_000
+    }
+
     /// What it has read since it started, from files and sockets alike.
     pub(crate) fn read_mb(&self) -> u64 {
         let counters = std::fs::read_to_string(format!("/proc/{}/io", self.child.id())).unwrap();
@@ -131,12 +141,21 @@ impl Process {
 
     /// A refusal is an error, unless a `login` other than guest's is given.
     pub(crate) fn request(&self, login: Option<&str>, method: &str, path: &str, body: &Value) -> String {
+        let body = if method == "GET" { String::new() } else { body.to_string() };
+        self.send(login, method, path, &body).into_with_config().limit(u64::MAX).read_to_string().unwrap()
+    }
+
+    /// Sends a long body, or drops a long answer as it comes.
+    pub(crate) fn transfer(&self, method: &str, path: &str, body: &str) {
+        std::io::copy(&mut self.send(None, method, path, body).into_reader(), &mut std::io::sink()).unwrap();
+    }
+
+    fn send(&self, login: Option<&str>, method: &str, path: &str, body: &str) -> ureq::Body {
         let agent: ureq::Agent =
             ureq::Agent::config_builder().proxy(None).http_status_as_error(login.is_none()).build().into();
         let url = format!("{}{path}", self.http.replace("://", &format!("://{}@", login.unwrap_or("guest:guest"))));
-        let body = if method == "GET" { String::new() } else { body.to_string() };
         let request = ureq::http::Request::builder().method(method).uri(url).body(body).unwrap();
-        agent.run(request).unwrap().into_body().with_config().limit(u64::MAX).read_to_string().unwrap()
+        agent.run(request).unwrap().into_body()
     }
 
     pub(crate) fn api(&self, method: &str, path: &str, body: Value) -> Value {

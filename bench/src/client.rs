@@ -114,13 +114,11 @@ impl Client {
     }
 
     pub(crate) fn bind(&mut self, queue: &str, exchange: &str, arguments: &TableBuf) {
-        self.send(Method::QueueBind {
-            queue,
-            exchange,
-            routing_key: "",
-            no_wait: true,
-            arguments: arguments.as_table(),
-        });
+        self.bind_key(queue, exchange, "", arguments);
+    }
+
+    pub(crate) fn bind_key(&mut self, queue: &str, exchange: &str, routing_key: &str, arguments: &TableBuf) {
+        self.send(Method::QueueBind { queue, exchange, routing_key, no_wait: true, arguments: arguments.as_table() });
     }
 
     /// Waits until the broker has carried out all that was sent.

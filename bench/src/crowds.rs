@@ -25,7 +25,8 @@ fn to_fanout(_: u64, draft: &mut Draft) {
 }
 
 pub(crate) fn quiet_queues() {
-    let (mut broker, count) = (Broker::start(json!({})), scaled(100_000));
+    // At ten times the scale, the fanout is over the default limit.
+    let (mut broker, count) = (Broker::with_flags(json!({}), &["--set=routing_cost_limit=2000000"]), scaled(100_000));
     let mut client = Client::connect(&broker);
     let fill_one_queue = |client: &mut Client| {
         let before = broker.cpu_time();
@@ -35,14 +36,17 @@ pub(crate) fn quiet_queues() {
     };
     let alone = fill_one_queue(&mut client);
     println!("  declaring {count}: {}", probe(&broker, || fan_out(&mut client, count, &TableBuf::new())));
-    let reach_all = || {
-        client.publish(1, to_fanout);
-        sleep(Duration::from_secs(3));
+    let reach_all = |broker: &Broker| {
+        probe(broker, || {
+            Client::connect(broker).publish(1, to_fanout);
+            sleep(Duration::from_secs(3));
+        })
     };
-    println!("  one message to all, and its checkpoint: {}", probe(&broker, reach_all));
+    println!("  one message to all, and its checkpoint: {}", reach_all(&broker));
     let beside = fill_one_queue(&mut client);
     println!("  a busy queue beside them: {:.2} times the CPU, {} MB", beside / alone, broker.peak_mb());
     println!("  after kill -9: serves in {:.2?}, {} MB", broker.restart("-KILL"), broker.peak_mb());
+    println!("  a second message to all: {}", reach_all(&broker));
     let delete = || _ = broker.api("DELETE", "/exchanges/%2F/wide", json!({}));
     broker.api("PUT", "/exchanges/%2F/wide", json!({"type": "fanout"}));
     let mut client = Client::connect(&broker);
@@ -60,12 +64,51 @@ pub(crate) fn policies() {
         let (name, pattern) = (format!("p{tenant}"), format!("^tenant{tenant}\\."));
         json!({"name": name, "pattern": pattern, "definition": {"max-length": 9}})
     };
-    let import =
-        || _ = broker.api("POST", "/definitions/%2F", json!({"policies": (0..200).map(policy).collect::<Vec<_>>()}));
-    println!("  200 policies over {count} queues: {}", probe(&broker, import));
+    let policies: Vec<_> = (0..scaled(200)).map(policy).collect();
+    let import = || _ = broker.api("POST", "/definitions/%2F", json!({"policies": policies}));
+    println!("  {} policies over {count} queues: {}", policies.len(), probe(&broker, import));
     let group = json!({"pattern": "^tenant", "priority": 1, "definition": {"rate-limit": 100, "rate-group": "all"}});
     println!("  all into one rate group: {}", probe(&broker, || _ = broker.api("PUT", "/policies/%2F/group", group)));
     println!("  after kill -9: serves in {:.2?}", broker.restart("-KILL"));
+}
+
+/// Each with patterns of their own.
+pub(crate) fn users() {
+    let (mut broker, count) = (Broker::start(json!({})), scaled(20_000));
+    let user = |number| json!({"name": format!("user{number}"), "password_hash": "", "tags": []});
+    let permission = |number| {
+        let (own, shared) = (format!("^user{number}\\."), format!("^(amq\\.gen.*|user{number}\\..*)$"));
+        json!({"vhost": "v", "user": format!("user{number}"), "configure": own, "write": shared, "read": shared})
+    };
+    let (users, permissions): (Vec<_>, Vec<_>) = (0..count).map(|number| (user(number), permission(number))).unzip();
+    let file = json!({"vhosts": [{"name": "v"}], "users": users, "permissions": permissions});
+    println!("  importing {count}: {}", probe(&broker, || _ = broker.api("POST", "/definitions", file)));
+    println!("  after kill -9: serves in {:.2?}, {} MB", broker.restart("-KILL"), broker.peak_mb());
+    println!("  deleting their vhost: {}", probe(&broker, || _ = broker.api("DELETE", "/vhosts/v", json!({}))));
+}
+
+pub(crate) fn expiring_queues() {
+    let (broker, count) = (Broker::with_flags(json!({}), &["--set=routing_cost_limit=2000000"]), scaled(100_000));
+    let mut client = Client::connect(&broker);
+    let arguments = TableBuf::new().with("x-dead-letter-exchange", "").with("x-dead-letter-routing-key", "q");
+    fan_out(&mut client, count, &arguments.with("x-message-ttl", Value::I64(5000)));
+    client.publish(1, to_fanout);
+    sleep(Duration::from_secs(3));
+    let expire = || until(|| broker.count("q", "messages") == count);
+    println!("  a dead letter from each of {count} at once: {}", probe(&broker, expire));
+}
+
+pub(crate) fn topic_bindings() {
+    let (broker, count) = (Broker::start(json!({})), scaled(100_000));
+    let mut client = Client::connect(&broker);
+    let bind = || {
+        for tenant in 0..count {
+            client.bind_key("q", "amq.topic", &format!("tenant{tenant}.a.b.c.d.e.f.g.h.#"), &TableBuf::new());
+        }
+        client.finish();
+    };
+    println!("  {count} patterns of ten words: {}", probe(&broker, bind));
+    println!("  deleting their queue: {}", probe(&broker, || _ = broker.api("DELETE", "/queues/%2F/q", json!({}))));
 }
 
 pub(crate) fn header_bindings() {

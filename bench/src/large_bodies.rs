@@ -13,7 +13,7 @@ use crate::stalls::{probe, until};
 
 const MIB: usize = 1 << 20;
 
-/// Every kind of client at once, under a watermark of 300 MB.
+/// Clients that send much or read nothing, under a watermark of 300 MB.
 pub(crate) fn small_container() {
     let broker = Broker::with_flags(json!({}), &["--set=vm_memory_high_watermark.absolute=300MB"]);
     let (publishers, largest) = (scaled(40), |_, draft: &mut Draft| draft.body_bytes = 16 * MIB);
@@ -25,22 +25,6 @@ pub(crate) fn small_container() {
         });
     };
     println!("  {publishers} publishers of 16 MiB: {}", probe(&broker, publish));
-
-    broker.declare("committed", json!({"x-max-length": 100}));
-    let mixed = || {
-        scope(|scope| {
-            for _ in 0..publishers / 4 {
-                scope.spawn(|| Client::connect(&broker).publish(2, largest));
-                scope.spawn(|| Client::connect(&broker).subscribe("q", 1).receive(4, 1, || {}));
-                scope.spawn(|| {
-                    Client::transactional(&broker).commit(2, &Draft { body_bytes: 16 * MIB, ..Draft::new("committed") })
-                });
-                scope.spawn(|| Client::transactional(&broker).commit(50_000, &Draft::new("committed")));
-                scope.spawn(|| broker.request(None, "GET", "/api/queues/%2F/q/messages?limit=2", &json!({})));
-            }
-        });
-    };
-    println!("  publishers, consumers, transactions and HTTP, {} of each: {}", publishers / 4, probe(&broker, mixed));
 
     let stop_reading = || {
         let mut consumers: Vec<_> = (0..50).map(|_| Client::connect(&broker)).collect();

@@ -10,9 +10,10 @@ mod features;
 mod large_bodies;
 mod neighbours;
 mod stalls;
+mod watermark;
 mod workers;
 
-const SCENARIOS: [(&str, fn()); 28] = [
+const SCENARIOS: [(&str, fn()); 32] = [
     ("backlog", backlogs::backlog),
     ("parked", backlogs::parked),
     ("random-ttl", backlogs::random_ttl),
@@ -24,6 +25,9 @@ const SCENARIOS: [(&str, fn()); 28] = [
     ("api", stalls::api),
     ("quiet-queues", crowds::quiet_queues),
     ("policies", crowds::policies),
+    ("users", crowds::users),
+    ("expiring-queues", crowds::expiring_queues),
+    ("topic-bindings", crowds::topic_bindings),
     ("header-bindings", crowds::header_bindings),
     ("leaving", crowds::leaving),
     ("transactions", crowds::transactions),
@@ -31,6 +35,7 @@ const SCENARIOS: [(&str, fn()); 28] = [
     ("priorities", crowds::priorities),
     ("failed-handler", crowds::failed_handler),
     ("small-container", large_bodies::small_container),
+    ("mixes", watermark::mixes),
     ("large-scheduled", large_bodies::scheduled),
     ("kept-dead-letters", large_bodies::kept_dead_letters),
     ("schedule-ids", features::schedule_ids),
