@@ -1,12 +1,22 @@
 //! What the broker has to do next, and when. One entry per queue or exchange, never one per message.
+//!
+//! Tasks take turns. So that a crowd of them does not keep a neighbour waiting, its slices are short, and the first few
+//! tasks that come from outside in each hold of the lock go ahead of it.
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, VecDeque};
 
+use crate::context::SLICE_STEPS;
 use crate::ids::{ConnectionId, ExchangeId, JobId, Map, QueueId};
 use crate::time::{Now, Timestamp, Uptime};
 
 const IDLE_CAPACITY: usize = 4096;
+/// So many tasks that are due are a crowd.
+const CROWD: usize = 16;
+const MAX_AHEAD: u8 = 4;
+const MIN_SLICE_STEPS: u64 = 128;
+/// So many deadlines are taken up at once.
+const MAX_ADVANCED: usize = 256;
 
 /// Something to look at again. Running a task needlessly is harmless.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -37,12 +47,18 @@ pub(crate) enum Task {
     Job(JobId),
     /// Close the connections that hold memory without progress while others wait for it.
     CheckMemory,
+    /// Wake more of the very many tasks for which something has happened.
+    WakeMore,
 }
 
 #[derive(Default)]
 pub(crate) struct Agenda {
     soon: VecDeque<Task>,
     listed: foldhash::HashSet<Task>,
+    /// How many more tasks may go ahead of a crowd in this hold of the lock.
+    places_ahead: u8,
+    /// Whether a task is running. What it lists waits its turn.
+    is_working: bool,
     deadlines: Timetable<Timestamp>,
     waits: Timetable<Uptime>,
 }
@@ -52,7 +68,12 @@ impl Agenda {
     #[inline]
     pub(crate) fn soon(&mut self, task: Task) {
         if self.soon.back() != Some(&task) && self.listed.insert(task) {
-            self.soon.push_back(task);
+            if self.soon.len() >= CROWD && self.places_ahead > 0 && !self.is_working {
+                self.places_ahead -= 1;
+                self.soon.push_front(task);
+            } else {
+                self.soon.push_back(task);
+            }
         }
     }
 
@@ -71,15 +92,36 @@ impl Agenda {
         self.waits.remove(task);
     }
 
-    /// Lists the tasks whose time has come, earliest first.
+    /// Begins a hold of the lock, and lists the first of the tasks whose time has come, earliest first.
     pub(crate) fn advance(&mut self, now: Now) {
-        while let Some(task) = self.deadlines.pop(now.wall).or_else(|| self.waits.pop(now.uptime)) {
+        // Those of a crowd that falls due only now keep their order.
+        self.places_ahead = if self.soon.len() >= CROWD { MAX_AHEAD } else { 0 };
+        for _ in 0..MAX_ADVANCED {
+            let Some(task) = self.deadlines.pop(now.wall).or_else(|| self.waits.pop(now.uptime)) else { break };
             self.soon(task);
+        }
+        self.places_ahead = MAX_AHEAD;
+    }
+
+    /// How long the turn of the task that has just been taken may be.
+    #[inline]
+    pub(crate) fn slice_steps(&self) -> u64 {
+        match self.soon.len() {
+            ..=CROWD => SLICE_STEPS,
+            waiting => (SLICE_STEPS * CROWD as u64 / waiting as u64).max(MIN_SLICE_STEPS),
         }
     }
 
+    /// No task runs any more.
+    #[inline]
+    pub(crate) fn pause(&mut self) {
+        self.is_working = false;
+    }
+
+    /// The next task to run. [Pause](Self::pause) after the last.
     pub(crate) fn pop(&mut self) -> Option<Task> {
         let task = self.soon.pop_front()?;
+        self.is_working = true;
         self.listed.remove(&task);
         // A sweep over many queues must not leave its buffers behind.
         if self.soon.is_empty() && self.soon.capacity() > IDLE_CAPACITY {
@@ -150,6 +192,9 @@ impl<T: Copy + Ord> Timetable<T> {
     fn remove(&mut self, task: Task) {
         if let Some(time) = self.times.remove(&task) {
             self.order.remove(&(time, task));
+        }
+        if self.times.is_empty() && self.times.capacity() > IDLE_CAPACITY {
+            self.times = Map::default();
         }
     }
 

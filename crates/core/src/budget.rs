@@ -2,6 +2,9 @@
 //!
 //! A share is taken before the memory is. When the budget is full, requests wait in order of arrival, and it cannot
 //! deadlock: the oldest holder on the way in may always finish, and a direction that holds nothing may always begin.
+//!
+//! A message gives its share back when it is published, and is in memory until it is stored. While the disk is far
+//! behind, those messages take room from the way in, and nobody overdraws there. That ends without any client's help.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -66,6 +69,8 @@ struct Side {
 pub(crate) struct MemoryBudget {
     limit_bytes: usize,
     used_bytes: usize,
+    /// What the published messages take of the way in.
+    unstored_bytes: usize,
     shares: BTreeMap<Holder, Share>,
     /// The size that each waiting holder wants its share to have, and its ticket.
     wanted: BTreeMap<Holder, (usize, u64)>,
@@ -82,6 +87,7 @@ impl MemoryBudget {
         Self {
             limit_bytes,
             used_bytes: 0,
+            unstored_bytes: 0,
             shares: BTreeMap::new(),
             wanted: BTreeMap::new(),
             sides: Default::default(),
@@ -116,6 +122,21 @@ impl MemoryBudget {
         self.fits(self.limit_bytes / 2)
     }
 
+    #[inline]
+    pub(crate) fn has_unstored(&self) -> bool {
+        self.unstored_bytes > 0
+    }
+
+    pub(crate) fn set_unstored(&mut self, bytes: usize, now: Uptime) {
+        if std::mem::replace(&mut self.unstored_bytes, bytes) > bytes {
+            self.grant(now);
+        }
+    }
+
+    fn unstored_bytes_against(&self, holder: Holder) -> usize {
+        if holder.direction() == Direction::In { self.unstored_bytes } else { 0 }
+    }
+
     pub(crate) fn is_waiting(&self, holder: Holder) -> bool {
         self.wanted.contains_key(&holder)
     }
@@ -129,7 +150,7 @@ impl MemoryBudget {
         let missing_bytes = bytes.saturating_sub(self.share_of(holder));
         if missing_bytes == 0 && !self.wanted.contains_key(&holder) {
             return true;
-        } else if self.fits(missing_bytes) {
+        } else if self.fits(missing_bytes + self.unstored_bytes_against(holder)) {
             self.resize(holder, bytes, now);
             return true;
         }
@@ -213,13 +234,19 @@ impl MemoryBudget {
         let &(_, first) = self.sides.iter().filter_map(|side| side.line.first()).min()?;
         let missing_bytes = self.wanted.get(&first)?.0.saturating_sub(self.share_of(first));
         // What is larger than the whole budget need not wait for every small holder.
-        if self.used_bytes + missing_bytes.min(self.limit_bytes / 2) <= self.limit_bytes {
+        let counted_bytes = if self.unstored_bytes_against(first) > 0 {
+            missing_bytes + self.unstored_bytes
+        } else {
+            missing_bytes.min(self.limit_bytes / 2)
+        };
+        if self.used_bytes + counted_bytes <= self.limit_bytes {
             return Some(first);
         }
-        self.sides.iter().find_map(|side| match side.holders.first() {
+        let mut overdrawing = self.sides.iter().filter_map(|side| match side.holders.first() {
             Some((_, oldest)) => self.wanted.contains_key(oldest).then_some(*oldest),
             None => side.line.first().map(|(_, holder)| *holder),
-        })
+        });
+        overdrawing.find(|holder| self.unstored_bytes_against(*holder) == 0)
     }
 
     /// Every holder, the waiting ones included.

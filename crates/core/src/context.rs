@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 
 use crate::activity::Activity;
 use crate::agenda::{Agenda, Task};
+use crate::arguments::ArgumentAccount;
 use crate::budget::{Direction, Holder, MemoryBudget};
 use crate::counts::Lateness;
 use crate::ids::{ConnectionId, ConsumerId, QueueId, RequestId, SeriesId};
@@ -13,6 +14,7 @@ use crate::options::{Limits, Options};
 use crate::storage::{Changes, Journal, Memory, ReadRequest};
 use crate::time::Now;
 use crate::wait::{Traffic, Wait, Waiter, Waiters};
+use crate::waking::Wakings;
 
 /// How many steps make a slice of about 250 µs. A step is what it takes to move one small message.
 #[doc(hidden)]
@@ -41,9 +43,12 @@ pub(crate) struct Context {
     pub(crate) changes: Changes,
     pub(crate) memory: Memory,
     pub(crate) budget: MemoryBudget,
+    pub(crate) arguments: ArgumentAccount,
     pub(crate) waiters: Waiters,
+    pub(crate) wakings: Wakings,
     /// Reads that the engine has yet to pick up.
     pub(crate) reads: VecDeque<ReadRequest>,
+    pub(crate) is_newest_read_next: bool,
     /// The same for scheduled messages.
     pub(crate) schedule_reads: VecDeque<ReadRequest>,
     pub(crate) notices: VecDeque<Notice>,
@@ -73,8 +78,11 @@ impl Context {
             changes: Changes::default(),
             memory: Memory::new(options.cold_budget_bytes),
             budget: MemoryBudget::new(limits.memory_budget_bytes),
+            arguments: ArgumentAccount::new(limits.argument_bytes),
             waiters: Waiters::default(),
+            wakings: Wakings::default(),
             reads: VecDeque::new(),
+            is_newest_read_next: false,
             schedule_reads: VecDeque::new(),
             notices: VecDeque::new(),
             woken: Vec::new(),
@@ -171,6 +179,7 @@ impl Context {
 
     /// Makes the holder's share of the budget at least this large.
     pub(crate) fn reserve(&mut self, holder: Holder, bytes: usize) -> Result<(), Wait> {
+        self.follow_unstored();
         let is_granted = self.budget.reserve(holder, bytes, self.now.uptime);
         self.wake_granted();
         if is_granted {
@@ -190,16 +199,26 @@ impl Context {
     }
 
     pub(crate) fn set_share(&mut self, holder: Holder, bytes: usize) {
+        self.follow_unstored();
         self.budget.set(holder, bytes, self.now.uptime);
         self.wake_granted();
     }
 
     #[inline]
     pub(crate) fn release_share(&mut self, holder: Holder) {
-        if self.budget.used_bytes() > 0 {
+        if self.budget.used_bytes() > 0 || self.budget.is_contended() {
+            self.follow_unstored();
             self.budget.release(holder, self.now.uptime);
             self.wake_granted();
         }
+    }
+
+    /// Tells the budget how far the messages on their way to the disk are over what they may take beside it.
+    /// Only a checkpoint moves them, so those that do not yet call for one never count.
+    fn follow_unstored(&mut self) {
+        let allowed_bytes = self.limits.unstored_bytes.max(self.options.fresh_budget_bytes);
+        let bytes = self.memory.unstored_bytes() + self.journal.unsynced_bytes();
+        self.budget.set_unstored(bytes.saturating_sub(allowed_bytes), self.now.uptime);
     }
 
     fn wake_granted(&mut self) {
@@ -230,10 +249,27 @@ impl Context {
 
     #[inline]
     pub(crate) fn wake_all(&mut self, reasons: RangeInclusive<Wait>) {
+        let end = self.steps + SLICE_STEPS / 2;
         while let Some(waiter) = self.waiters.pop(&reasons) {
             self.steps += 1;
             self.wake_waiter(waiter);
+            // Of those who wait for one reason, the clients come first.
+            if self.steps >= end && matches!(waiter, Waiter::Task(_)) {
+                self.wakings.defer(reasons);
+                return self.agenda.soon(Task::WakeMore);
+            }
         }
+    }
+
+    /// Goes on with the wake-ups that were too many for their slices.
+    pub(crate) fn wake_more(&mut self) {
+        // As many as a whole slice takes, however short its turn, since it waits behind all that it has woken.
+        for _ in 0..SLICE_STEPS / 2 {
+            let Some(waiter) = self.wakings.pop(&mut self.waiters) else { return };
+            self.steps += 2;
+            self.wake_waiter(waiter);
+        }
+        self.agenda.soon(Task::WakeMore);
     }
 
     /// Messages of a queue have been read. They stay in memory until all who waited for them have had their turn.
@@ -247,6 +283,10 @@ impl Context {
     /// Wakes those for whom there is room again.
     #[inline]
     pub(crate) fn wake_for_room(&mut self) {
+        if self.budget.has_unstored() {
+            self.follow_unstored();
+            self.wake_granted();
+        }
         for traffic in [Traffic::Move, Traffic::Publish, Traffic::Bulk] {
             if self.awaits_room[traffic as usize] && self.has_room(traffic) {
                 self.awaits_room[traffic as usize] = false;

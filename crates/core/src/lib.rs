@@ -9,6 +9,7 @@
 mod access;
 mod activity;
 mod agenda;
+mod arguments;
 mod broker;
 mod budget;
 mod compat;
@@ -33,6 +34,7 @@ pub mod settings;
 mod storage;
 mod time;
 mod wait;
+mod waking;
 
 pub use access::{
     Actor, DefaultLimits, DefaultPolicy, DefaultUser, Named, Pattern, Patterns, Permissions, Right, User, Vhost,

@@ -77,6 +77,12 @@ pub struct Limits {
     pub memory_stall_timeout: Duration,
     /// The most that one commit may do. A copy in a queue and an acknowledgement cost 1, and an id 4.
     pub transaction_cost: u64,
+    /// The most that routing one client's message may do. Each queue that it reaches and each step of matching cost 1.
+    pub routing_cost: u64,
+    /// What the long arguments of all queues, exchanges, bindings and consumers may take.
+    pub argument_bytes: usize,
+    /// The messages on their way to the disk count against the memory budget with what they take beyond this.
+    pub unstored_bytes: usize,
     /// The most consumers on one channel.
     pub consumers_per_channel: usize,
     /// Whether a quorum queue may be declared again as a classic one.
@@ -113,6 +119,9 @@ impl Default for Limits {
             unshared_bytes: 32 << 10,
             memory_stall_timeout: Duration::from_secs(20),
             transaction_cost: 500_000,
+            routing_cost: 500_000,
+            argument_bytes: 32 << 20,
+            unstored_bytes: usize::MAX,
             consumers_per_channel: MAX_CONSUMERS_PER_CHANNEL,
             relaxes_quorum_redeclarations: false,
             max_totals: Totals::UNLIMITED,
@@ -128,6 +137,7 @@ impl Limits {
         // A very low watermark is meant to block publishers, not to refuse them or to slow their consumers.
         self.memory_budget_bytes = self.memory_budget_bytes.min(fifth.max(16 << 20));
         self.max_share_bytes = fifth.max(32 << 20);
+        self.unstored_bytes = (fifth / 2).max(24 << 20);
         self
     }
 }

@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use self::runs::Runs;
 use crate::ids::Position;
@@ -132,6 +133,28 @@ impl Positions {
             }
         }
         ranges
+    }
+
+    /// Its stretches in order, unless they are many.
+    pub(crate) fn few_runs(&self) -> Option<SmallVec<[Range<u64>; 4]>> {
+        let rest = match self.rest() {
+            None => &[][..],
+            Some(Runs::Few(runs)) => runs,
+            Some(Runs::Many(_)) => return None,
+        };
+        Some(rest.iter().chain([&self.run]).filter(|run| !run.is_empty()).cloned().collect())
+    }
+
+    /// Undoes [`few_runs`](Self::few_runs). A stretch that is out of order is left out.
+    pub(crate) fn from_runs(runs: &[Range<u64>]) -> Self {
+        let mut set = Self::default();
+        for run in runs {
+            if set.run.end <= run.start && !run.is_empty() {
+                set.spill(set.run.end);
+                set.run = run.clone();
+            }
+        }
+        set
     }
 
     pub(crate) fn to_set(&self) -> RoaringTreemap {
@@ -301,7 +324,10 @@ mod tests {
                         model.insert(near);
                     }
                     6 if random.bool() => set = set.to_set().into(),
-                    6 => set.shrink(),
+                    6 => {
+                        set.shrink();
+                        set = set.few_runs().map_or(set, |runs| Positions::from_runs(&runs));
+                    }
                     _ => assert_eq!(set.remove(near), model.remove(&near)),
                 }
                 assert_eq!((set.len(), set.first()), (model.len() as u64, model.first().copied()));

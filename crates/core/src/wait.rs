@@ -1,7 +1,7 @@
 //! Who waits for what. A wait has a reason, and only those who wait for that reason are woken.
 
 use std::collections::BTreeSet;
-use std::ops::RangeInclusive;
+use std::ops::{Bound, RangeInclusive};
 
 use crate::agenda::Task;
 use crate::ids::{ConnectionId, QueueId, RequestId, SeriesId, VhostId};
@@ -87,6 +87,19 @@ impl Waiters {
             self.remove(waiter, wait);
             waiter
         })
+    }
+
+    /// The same for the first of them after `last`, who is returned with the reason.
+    pub(crate) fn pop_after(
+        &mut self,
+        reasons: &RangeInclusive<Wait>,
+        last: Option<(Wait, Waiter)>,
+    ) -> Option<(Wait, Waiter)> {
+        let start = last.map_or(Bound::Included((*reasons.start(), FIRST_WAITER)), Bound::Excluded);
+        let &(wait, waiter) =
+            self.by_reason.range((start, Bound::Unbounded)).next().filter(|(wait, _)| wait <= reasons.end())?;
+        self.remove(waiter, wait);
+        Some((wait, waiter))
     }
 
     /// The waiter has gone.

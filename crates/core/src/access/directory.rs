@@ -15,7 +15,7 @@ use crate::time::MAX_DELAY_MS;
 pub(crate) struct Access {
     users: BTreeMap<String, User>,
     parameters: BTreeMap<String, String>,
-    vhosts: BTreeMap<VhostId, Vhost>,
+    vhosts: BTreeMap<VhostId, Box<Vhost>>,
     vhost_ids: BTreeMap<String, VhostId>,
 }
 
@@ -38,7 +38,7 @@ impl Access {
     }
 
     pub(crate) fn vhosts_after(&self, last: Option<&str>) -> impl Iterator<Item = &Vhost> + use<'_> {
-        self.vhost_ids.range::<str, _>(after(last)).filter_map(|(_, id)| self.vhosts.get(id))
+        self.vhost_ids.range::<str, _>(after(last)).filter_map(|(_, id)| self.vhosts.get(id).map(Box::as_ref))
     }
 
     /// The vhost of this name, or a 404.
@@ -49,11 +49,11 @@ impl Access {
     /// The vhost with this id, or a 404.
     #[inline]
     pub(crate) fn vhost(&self, id: VhostId) -> Result<&Vhost, Error> {
-        self.vhosts.get(&id).ok_or_else(|| refusal!(NotFound, "the vhost has been deleted"))
+        self.vhosts.get(&id).map(Box::as_ref).ok_or_else(|| refusal!(NotFound, "the vhost has been deleted"))
     }
 
     pub(crate) fn vhost_mut(&mut self, id: VhostId) -> Option<&mut Vhost> {
-        self.vhosts.get_mut(&id)
+        self.vhosts.get_mut(&id).map(Box::as_mut)
     }
 
     pub(crate) fn put_vhost(&mut self, id: VhostId, spec: VhostSpec) {
@@ -61,16 +61,13 @@ impl Access {
             return vhost.set_spec(spec);
         }
         self.vhost_ids.insert(spec.name.clone(), id);
-        self.vhosts.insert(id, Vhost::new(id, spec));
+        self.vhosts.insert(id, Box::new(Vhost::new(id, spec)));
     }
 
-    /// Takes a vhost out with its permissions and policies. Its queues and exchanges are the caller's to delete.
-    pub(crate) fn remove_vhost(&mut self, id: VhostId, changes: &mut Changes) -> Option<Vhost> {
+    /// Takes a vhost out. Its rules, queues and exchanges are the caller's to delete.
+    pub(crate) fn remove_vhost(&mut self, id: VhostId) -> Option<Box<Vhost>> {
         let vhost = self.vhosts.remove(&id)?;
         self.vhost_ids.remove(&vhost.spec().name);
-        for rule in vhost.rules() {
-            changes.delete(&rule.state_key().0);
-        }
         Some(vhost)
     }
 

@@ -137,6 +137,9 @@ impl Permissions {
             Some(patterns) => grants.insert(exchange, Grant::new(patterns, user, vhost)),
             None => grants.remove(&exchange),
         };
+        if grants.is_empty() {
+            self.topics.remove(user);
+        }
     }
 
     /// Returns the exchanges on which the user had topic permissions.

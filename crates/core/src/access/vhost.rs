@@ -3,7 +3,7 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use weirmq_wire::Table;
+use weirmq_wire::{Table, TableBuf};
 
 use super::{Actor, Patterns, Permissions, Right};
 use crate::counts::Counts;
@@ -11,7 +11,7 @@ use crate::error::{Error, refusal, refuse};
 use crate::ids::{ConnectionId, ExchangeId, IdSet, Map, QueueId, VhostId};
 use crate::queue::{Controls, QueueSpec, QueueType};
 use crate::routing::{Destination, ExchangeSpec};
-use crate::settings::{ApplyTo, Policies, PolicyKind, PolicySpec, Resolved, Sources, Subject};
+use crate::settings::{self, ApplyTo, Policies, PolicyKind, PolicySpec, Resolved, Sources, Subject};
 use crate::storage::Changes;
 use crate::storage::record::{Change, StateKey};
 
@@ -240,15 +240,20 @@ impl Vhost {
         self.queues.is_empty() && self.exchanges.is_empty()
     }
 
-    /// Its queues, then its exchanges, each the newest first.
-    pub(crate) fn members(&self) -> Vec<Destination> {
-        let queues = self.queue_ids().into_iter().rev().map(Destination::Queue);
-        queues.chain(self.exchange_ids().into_iter().rev().map(Destination::Exchange)).collect()
+    /// The member that follows `last`: its exchanges come before its queues, and the older before the newer.
+    pub(crate) fn member_after(&self, last: Option<Destination>) -> Option<Destination> {
+        let (exchange, last_queue) = match last {
+            None => (self.exchange_ids_after(None).next(), None),
+            Some(Destination::Exchange(id)) => (self.exchange_ids_after(Some(id)).next(), None),
+            Some(Destination::Queue(id)) => (None, Some(id)),
+        };
+        exchange.map(Destination::Exchange).or_else(|| self.queue_ids_after(last_queue).next().map(Destination::Queue))
     }
 
-    /// The steps that it takes to find the policies for one name.
-    pub(crate) fn policy_steps(&self) -> u64 {
-        self.policies.iter().map(Policies::matching_steps).sum()
+    /// The steps that it takes to find the settings for a name with these arguments.
+    pub(crate) fn settings_steps(&self, name: &str, arguments: &TableBuf) -> u64 {
+        let matching_steps: u64 = self.policies.iter().map(|policies| policies.matching_steps(name)).sum();
+        matching_steps + settings::search_steps(arguments.as_table())
     }
 
     pub(crate) fn add_name(&mut self, name: &str, member: Destination) {
@@ -317,6 +322,19 @@ impl Vhost {
         for exchange in self.permissions.forget(user) {
             changes.delete(&StateKey::TopicPermission(self.id, user, &exchange));
         }
+    }
+
+    /// Takes one rule out of a deleted vhost, and out of the next checkpoint. Returns `None` if there is none left.
+    pub(crate) fn forget_rule(&mut self, changes: &mut Changes) -> Option<()> {
+        let rule = self.rules().next()?;
+        changes.delete(&rule.state_key().0);
+        match rule {
+            Change::Permission { user, .. } => self.set_permission(&user, None),
+            Change::TopicPermission { user, exchange, .. } => self.set_topic_permission(&user, exchange, None),
+            Change::Policy { kind, name, .. } => self.set_policy(kind, name, None),
+            _ => self.is_protected = false,
+        }
+        Some(())
     }
 
     /// The changes that give it its permissions, policies and protection.

@@ -12,6 +12,8 @@ use crate::storage::{
 use crate::time::Now;
 use crate::wait::Wait;
 
+const CROWD_OF_READS: usize = 64;
+
 /// A broker that is reading what was stored. The same replay could keep a follower up to date.
 pub struct Recovering {
     hub: Hub,
@@ -83,8 +85,10 @@ impl Broker {
 
     /// Every batch up to this one is on disk.
     pub fn synced(&mut self, index: BatchIndex) {
+        let first = BatchIndex(self.hub.context.journal.synced().0 + 1);
         self.hub.context.journal.mark_synced(index);
-        self.hub.context.wake_all(Wait::Sync(BatchIndex::default())..=Wait::Sync(index));
+        self.hub.context.wake_all(Wait::Sync(first)..=Wait::Sync(index));
+        self.hub.context.wake_for_room();
         self.attend();
     }
 
@@ -99,7 +103,12 @@ impl Broker {
     /// The next thing that the broker needs from the store. [Finish](Self::finish_read) each, in any order.
     #[doc(hidden)]
     pub fn take_read(&mut self) -> Option<ReadRequest> {
-        let Context { reads, schedule_reads, memory, .. } = &mut self.hub.context;
+        let Context { reads, is_newest_read_next, schedule_reads, memory, .. } = &mut self.hub.context;
+        // Behind the reads of very many queues, every other turn goes to the newest.
+        *is_newest_read_next = reads.len() > CROWD_OF_READS && !*is_newest_read_next;
+        if *is_newest_read_next {
+            reads.rotate_right(1);
+        }
         // A timer has to be on time, and the room for its message keeps these reads from starving the others.
         schedule_reads
             .pop_front_if(|_| memory.may_read_scheduled())
@@ -131,10 +140,14 @@ impl Broker {
 
     /// The last cut has been written, or could not be. Returns what is best freed after letting go of the broker.
     pub fn end_checkpoint(&mut self, written: bool) -> Vec<Arc<dyn Send + Sync>> {
+        let mut frozen = Vec::new();
         if written {
-            return checkpoint::written(&mut self.hub);
+            frozen = checkpoint::written(&mut self.hub);
+        } else {
+            checkpoint::failed(&mut self.hub);
         }
-        checkpoint::failed(&mut self.hub);
-        Vec::new()
+        self.hub.context.memory.end_checkpoint();
+        self.hub.context.wake_for_room();
+        frozen
     }
 }

@@ -23,11 +23,12 @@ impl Broker {
             && let Some(task) = self.hub.context.agenda.pop()
         {
             self.hub.context.steps += 2;
-            self.hub.context.begin_slice(SLICE_STEPS);
+            self.hub.context.begin_slice(self.hub.context.agenda.slice_steps());
             self.perform(task);
             self.hub.context.memory.unpin(Waiter::Task(task));
             self.attend();
         }
+        self.hub.context.agenda.pause();
         self.hub.context.wake_for_room();
     }
 
@@ -78,6 +79,7 @@ impl Broker {
             Task::Sweep => hub.editor(Mode::Command).sweep(),
             Task::Job(id) => self.jobs.run(id, hub),
             Task::CheckMemory => self.close_obstacles(),
+            Task::WakeMore => hub.context.wake_more(),
         }
     }
 

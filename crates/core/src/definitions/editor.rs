@@ -83,8 +83,8 @@ impl Editor<'_> {
                 self.access.put_vhost(id, spec);
             }
             Change::Vhost(id, None) => {
-                let vhost = self.access.remove_vhost(id, &mut self.context.changes)?;
-                sweep.chores.extend([Chore::Delete(vhost.members()), Chore::Review(ConnectionId(0))]);
+                let vhost = self.access.remove_vhost(id)?;
+                sweep.chores.extend([Chore::Dissolve(vhost, None), Chore::Review(ConnectionId(0))]);
             }
             Change::User(name, user) => {
                 self.access.set_user(name, user, &mut self.context.changes);
@@ -110,7 +110,8 @@ impl Editor<'_> {
                 let vhost = self.access.vhost_mut(spec.vhost)?;
                 vhost.add_name(&spec.name, Destination::Exchange(id));
                 self.context.wake(Wait::Definitions(spec.vhost));
-                self.context.steps += vhost.policy_steps();
+                self.context.steps += vhost.settings_steps(&spec.name, &spec.arguments);
+                self.context.arguments.add(&spec.arguments);
                 self.topology.insert(id, spec, vhost);
             }
             Change::Exchange(id, None) => self.remove_exchange(id, sweep)?,
@@ -119,6 +120,7 @@ impl Editor<'_> {
                 let vhost = self.access.vhost_mut(spec.vhost)?;
                 vhost.add_name(&spec.name, Destination::Queue(id));
                 self.context.wake(Wait::Definitions(spec.vhost));
+                self.context.arguments.add(&spec.arguments);
                 self.queues.insert(id, spec, vhost, self.context);
             }
             Change::Queue(id, None) => self.remove_queue(id, sweep)?,
@@ -128,11 +130,15 @@ impl Editor<'_> {
             }
             Change::Bound(source, binding) => {
                 let vhost = self.vhost_of(binding.destination)?;
+                self.topology.get(source)?;
+                self.context.steps += binding.steps();
+                self.context.arguments.add(&binding.arguments);
                 self.topology.bind(source, binding)?;
                 self.context.wake(Wait::Definitions(vhost));
             }
             Change::Unbound(source, binding) => {
                 self.topology.unbind(source, &binding);
+                self.forget_binding(source, &binding, false);
                 self.context.wake(Wait::Definitions(self.topology.get(source)?.spec().vhost));
             }
             Change::Parameter(name, value) => self.access.set_parameter(name, value),
@@ -159,6 +165,7 @@ impl Editor<'_> {
         let queue = self.queues.remove(id, self.context)?;
         self.context.activity.queues_deleted += u64::from(self.mode == Mode::Command);
         let spec = queue.spec();
+        self.context.arguments.remove(&spec.arguments);
         if *queue.controls() != Controls::default() {
             self.context.changes.delete(&StateKey::Controls(id));
         }
@@ -176,6 +183,7 @@ impl Editor<'_> {
     fn remove_exchange(&mut self, id: ExchangeId, sweep: &mut Sweep) -> Option<()> {
         let exchange = self.topology.remove(id, self.context)?;
         let spec = exchange.spec();
+        self.context.arguments.remove(&spec.arguments);
         if let Some(vhost) = self.access.vhost_mut(spec.vhost) {
             vhost.retire_exchange(&spec.name, exchange.counts());
         }
@@ -207,19 +215,17 @@ impl Editor<'_> {
         sweep.has_pass_left = false;
         // A policy may change how long consumers can hold a delivery.
         sweep.chores.push(Chore::Review(ConnectionId(0)));
-        if let Scope::Policies(id) = scope
-            && let Ok(vhost) = self.access.vhost(id)
-        {
-            sweep.chores.push(Chore::Configure(vhost.members()));
+        if let Scope::Policies(id) = scope {
+            sweep.chores.push(Chore::Configure(id, None));
         }
     }
 
     /// Does one piece of a chore and lists the rest again. Returns `None` if there was nothing left to do.
     fn do_some(&mut self, chore: Chore, sweep: &mut Sweep) -> Option<()> {
         match chore {
-            Chore::Configure(mut members) => {
-                let member = members.pop()?;
-                sweep.chores.push(Chore::Configure(members));
+            Chore::Configure(vhost, last) => {
+                let member = self.access.vhost(vhost).ok()?.member_after(last)?;
+                sweep.chores.push(Chore::Configure(vhost, Some(member)));
                 self.configure(member)?;
             }
             Chore::Review(last) => {
@@ -227,10 +233,14 @@ impl Editor<'_> {
                 sweep.chores.push(Chore::Review(connection));
                 self.notify(Notice::Review(connection));
             }
-            Chore::Delete(mut members) => {
-                let member = members.pop()?;
-                sweep.chores.push(Chore::Delete(members));
+            Chore::Dissolve(vhost, last) if let Some(member) = vhost.member_after(last) => {
+                sweep.chores.push(Chore::Dissolve(vhost, Some(member)));
                 self.delete_with_vhost(member, sweep)?;
+            }
+            Chore::Dissolve(mut vhost, last) => {
+                self.context.steps += 16;
+                vhost.forget_rule(&mut self.context.changes)?;
+                sweep.chores.push(Chore::Dissolve(vhost, last));
             }
             Chore::Cancel(mut consumers) => {
                 let consumer = consumers.pop()?;
@@ -265,8 +275,9 @@ impl Editor<'_> {
         match member {
             Destination::Queue(id) => self.queues.configure(id, vhost, self.context),
             Destination::Exchange(id) => {
-                self.context.steps += 8 + vhost.policy_steps();
-                self.topology.get_mut(id)?.configure(vhost);
+                let exchange = self.topology.get_mut(id)?;
+                self.context.steps += 8 + vhost.settings_steps(&exchange.spec().name, &exchange.spec().arguments);
+                exchange.configure(vhost);
             }
         }
         Some(())
@@ -282,7 +293,8 @@ impl Editor<'_> {
     }
 
     fn forget_binding(&mut self, source: ExchangeId, binding: &Binding, was_lasting: bool) {
-        self.context.steps += 8 + binding.arguments.as_table().as_bytes().len() as u64 / 64;
+        self.context.steps += 8 + binding.steps();
+        self.context.arguments.remove(&binding.arguments);
         if was_lasting {
             self.context.changes.delete(&StateKey::Binding(source, binding));
         }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
+use crate::access::Vhost;
 use crate::agenda::Task;
 use crate::context::Context;
 use crate::ids::{ConnectionId, ConsumerId, VhostId};
@@ -10,12 +11,12 @@ use crate::wait::Wait;
 
 /// A part of a sweep. Lists are worked off from their ends.
 pub(super) enum Chore {
-    /// Have these queues and exchanges follow the policies.
-    Configure(Vec<Destination>),
+    /// Have the vhost's queues and exchanges after this one follow the policies.
+    Configure(VhostId, Option<Destination>),
     /// Apply the present rules to the connections after this one.
     Review(ConnectionId),
-    /// Delete what was in a deleted vhost.
-    Delete(Vec<Destination>),
+    /// Delete the members of a deleted vhost after this one, and then its rules.
+    Dissolve(Box<Vhost>, Option<Destination>),
     /// Cancel the consumers of a deleted queue.
     Cancel(Vec<ConsumerId>),
     /// Remove the bindings to something that has been deleted, which a checkpoint may hold if it `was_lasting`.

@@ -33,6 +33,7 @@ impl Hub {
         let exchange = self.topology.require(source)?;
         exchange.spec().check_binding(&binding)?;
         if !exchange.bindings().contains(&binding) {
+            self.context.arguments.require_room(&binding.arguments)?;
             self.change(Change::Bound(source, binding));
         }
         Ok(())

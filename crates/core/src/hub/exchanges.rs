@@ -7,7 +7,7 @@ use crate::access::{Actor, Right};
 use crate::error::{Error, refuse};
 use crate::ids::{ExchangeId, VhostId};
 use crate::routing::ExchangeSpec;
-use crate::settings::Subject;
+use crate::settings::{Subject, search_steps};
 use crate::storage::record::Change;
 
 /// A request for an exchange. The fields are those of [`ExchangeSpec`].
@@ -63,8 +63,12 @@ impl Hub {
         vhost.authorize(actor, Right::Configure, Subject::Exchange, &spec.name)?;
         spec.check(named)?;
         if let Some(id) = vhost.exchange_named(spec.name.as_bytes()) {
-            return spec.check_equivalent(self.topology.require(id)?.spec(), named).map(|()| false);
+            let current = self.topology.require(id)?.spec();
+            spec.check_equivalent(current, named)?;
+            self.context.steps += search_steps(current.arguments.as_table());
+            return Ok(false);
         }
+        self.context.arguments.require_room(&spec.arguments)?;
         check_name("exchange", &spec.name)?;
         let limit = self.limits().max_totals.exchanges;
         if self.topology.count() >= limit {

@@ -9,7 +9,7 @@ use crate::error::{Error, refusal, refuse};
 use crate::ids::{ConsumerId, QueueId};
 use crate::jobs::JobAction;
 use crate::queue::{Controls, Declaration, Queue, QueueSpec, QueueType};
-use crate::settings::{Redeclared, Setting, Subject};
+use crate::settings::{Redeclared, Setting, Subject, search_steps};
 use crate::storage::record::Change;
 
 /// The policy keys that an operator may set on a single queue.
@@ -63,6 +63,7 @@ impl Hub {
             }
         } else {
             spec.check(named)?;
+            self.context.arguments.require_room(&spec.arguments)?;
             if is_generated && spec.kind == QueueType::Quorum {
                 refuse!(PreconditionFailed, "Cannot declare a quorum queue with an empty name");
             }
@@ -95,6 +96,7 @@ impl Hub {
             }
         }
         let queue = self.queues.require_mut(id)?;
+        self.context.steps += search_steps(queue.spec().arguments.as_table());
         queue.touch(&mut self.context);
         Ok((queue, known.is_none()))
     }

@@ -4,6 +4,7 @@ use std::iter;
 use std::ops::Range;
 
 use roaring::RoaringTreemap;
+use smallvec::SmallVec;
 
 /// A restart leaves a hole in every lane, and the smallest bitmap takes over 500 bytes.
 const MAX_FEW: usize = 8;
@@ -11,13 +12,13 @@ const MAX_FEW: usize = 8;
 #[derive(Clone, Debug)]
 pub(super) enum Runs {
     /// Ascending, and none is empty.
-    Few(Vec<Range<u64>>),
+    Few(SmallVec<[Range<u64>; 1]>),
     Many(RoaringTreemap),
 }
 
 impl Default for Runs {
     fn default() -> Self {
-        Self::Few(Vec::new())
+        Self::Few(SmallVec::new())
     }
 }
 
@@ -129,7 +130,7 @@ impl From<RoaringTreemap> for Runs {
             let (whole, mut members) = (move |low: &u32| u64::from(high) << 32 | u64::from(*low), bitmap.iter());
             iter::from_fn(move || members.next_range()).map(move |run| whole(run.start())..whole(run.end()) + 1)
         });
-        let mut few: Vec<_> = runs.take(MAX_FEW + 1).collect();
+        let mut few: SmallVec<_> = runs.take(MAX_FEW + 1).collect();
         few.shrink_to_fit();
         if few.len() <= MAX_FEW { Self::Few(few) } else { Self::Many(set) }
     }

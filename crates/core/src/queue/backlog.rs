@@ -3,7 +3,7 @@
 use roaring::RoaringTreemap;
 
 use super::Reason;
-use super::lane::{Arrival, Lane, LaneSnapshot, LaneState, Return};
+use super::lane::{Arrival, Lane, LaneSnapshot, LaneState, PlainLane, Return};
 use crate::context::Context;
 use crate::ids::{Position, QueueId, SeriesId};
 use crate::invariants::{Checked, invariant};
@@ -300,14 +300,18 @@ impl Backlog {
 
 /// Checkpoints.
 impl Backlog {
-    /// Notes what a restart needs of each lane, and sets what is fresh aside. Returns the sum of the durable bodies.
-    pub(crate) fn freeze(&mut self, snapshots: &mut Vec<LaneSnapshot>, series: &mut Vec<FrozenSeries>) -> u64 {
+    /// Notes what a restart needs of each lane, and sets what is fresh aside.
+    pub(crate) fn freeze(
+        &mut self,
+        records: &mut Vec<u8>,
+        snapshots: &mut Vec<LaneSnapshot>,
+        series: &mut Vec<FrozenSeries>,
+    ) {
         self.is_changed = false;
-        for (snapshot, frozen) in self.lanes.iter_mut().map(Lane::freeze) {
-            snapshots.push(snapshot);
-            series.push(frozen);
+        series.extend(self.lanes.iter_mut().map(|lane| lane.freeze(records, snapshots)));
+        if let bytes @ 1.. = self.durable_bytes() {
+            Record::QueueBytes { queue: self.queue, bytes }.append_to(records);
         }
-        self.durable_bytes()
     }
 
     /// The checkpoint is on disk. Returns whether timers have gone there.
@@ -336,7 +340,11 @@ impl Backlog {
 /// Replay. Nothing is out then, every message is durable, and nothing is journaled.
 impl Backlog {
     pub(crate) fn restore_lane(&mut self, series: SeriesId, state: LaneState) {
-        *self.lane(series.lane()) = Lane::restored(series, true, state);
+        *self.lane(series.lane()) = Lane::restored(series, state);
+    }
+
+    pub(crate) fn restore_plain_lane(&mut self, series: SeriesId, state: PlainLane<'_>) {
+        *self.lane(series.lane()) = Lane::restored_plain(series, state);
     }
 
     pub(crate) fn restore_bytes(&mut self, bytes: u64) {

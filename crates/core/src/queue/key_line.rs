@@ -45,6 +45,18 @@ impl KeyLine {
         self.first.next()
     }
 
+    /// Drops the members below `end`.
+    pub(super) fn skip_to(&mut self, end: u64) {
+        while self.first.end <= end {
+            self.len -= self.first.end - self.first.start;
+            self.first.start = self.first.end;
+            let Some(run) = self.pop_run() else { return };
+            self.first = run;
+        }
+        self.len -= end.saturating_sub(self.first.start);
+        self.first.start = self.first.start.max(end);
+    }
+
     fn append(&mut self, run: Range<u64>) {
         self.len += run.end - run.start;
         if run.start == self.last.end {
@@ -118,6 +130,12 @@ mod tests {
                 let sequence = match random.u8(..10) {
                     0..3 => {
                         assert_eq!(line.pop(), model.pop_first());
+                        continue;
+                    }
+                    3 if random.bool() => {
+                        let end = next.saturating_sub(random.u64(..50));
+                        line.skip_to(end);
+                        model = model.split_off(&end);
                         continue;
                     }
                     3 => next.saturating_sub(random.u64(..50)),

@@ -13,7 +13,7 @@ use roaring::RoaringTreemap;
 use self::delivery_mark::DeliveryMark;
 pub use self::delivery_mark::MAX_DELIVERY_MARGIN;
 use self::exceptions::{Exceptions, NO_EXCEPTIONS};
-pub(crate) use self::stored::{LaneSnapshot, LaneState};
+pub(crate) use self::stored::{LaneSnapshot, LaneState, PlainLane};
 use self::sync_gate::SyncGate;
 use super::expiry::{DeadlineBound, Summary, TimerKind};
 use super::{Reason, State};
@@ -78,7 +78,7 @@ pub(crate) struct Lane {
 
 impl Lane {
     pub(super) fn new(series: SeriesId, durable: bool) -> Self {
-        Self::restored(series, durable, LaneState::default())
+        Self::with_messages(series, durable, 0, Positions::EMPTY)
     }
 
     #[inline]

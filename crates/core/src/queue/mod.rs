@@ -29,7 +29,7 @@ pub(crate) use dead_letter::{closes_cycle, died_in};
 pub(crate) use dead_lettering::DeadLetter;
 pub(crate) use dispatch::{Delivery, ISOLATE_FOR, Recipient, Recipients, headers_with_delivery_count};
 pub use lane::MAX_DELIVERY_MARGIN;
-pub(crate) use lane::{Arrival, LaneSnapshot, LaneState, Return};
+pub(crate) use lane::{Arrival, LaneSnapshot, LaneState, PlainLane, Return};
 pub use ordering::MAX_BUSY_KEYS;
 pub(crate) use queues::Queues;
 pub use retry::RequeueCause;

@@ -147,6 +147,8 @@ impl Ordering {
                 self.holders.insert(next, hash);
                 return;
             }
+            // Those that have expired or been dropped meanwhile may be millions in a row.
+            line.skip_to(lane.members().iter_from(next).next().unwrap_or(u64::MAX));
         }
         busy.remove();
     }

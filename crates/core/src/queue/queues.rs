@@ -98,7 +98,7 @@ impl Queues {
     pub(crate) fn configure(&mut self, id: QueueId, vhost: &Vhost, context: &mut Context) {
         let Some(queue) = self.get(id) else { return };
         let given = vhost.queue_settings(&queue.spec, &queue.controls);
-        context.steps += 16 + vhost.policy_steps();
+        context.steps += 16 + vhost.settings_steps(&queue.spec.name, &queue.spec.arguments);
         let settings = self.share(Settings::new(&given, queue.spec.kind, &context.options));
         let Some(queue) = self.queues.get_mut(&id) else { return };
         queue.set_settings(settings, context);

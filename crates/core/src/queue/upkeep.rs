@@ -224,8 +224,8 @@ impl Queue {
     /// Has those who wait for space in it woken once it has shrunk.
     pub(crate) fn watch_size(&mut self) {
         if self.watched_size.is_none() {
- self.watched_size = Some(Box::new(self.limited_size()));
-}
+            self.watched_size = Some(Box::new(self.limited_size()));
+        }
     }
 
     #[inline]

@@ -1,18 +1,22 @@
 //! Matching a message's headers against a binding's arguments.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
+use slab::Slab;
 use smallvec::SmallVec;
 use weirmq_wire::{Table, Value};
 
+use super::bag::Bag;
 use super::{Binding, Destination};
 use crate::error::{Error, refuse};
 use crate::ids::Map;
 
 const MODES: [&str; 4] = ["all", "any", "all-with-x", "any-with-x"];
+/// Longer headers are put in a map, since searching them for each condition would take quadratic time.
+const MAX_SEARCHED_BYTES: usize = 256;
 
 pub(super) fn check(arguments: Table<'_>) -> Result<(), Error> {
     match arguments.get("x-match") {
@@ -30,18 +34,23 @@ fn mode(arguments: Table<'_>) -> &str {
     arguments.get("x-match").and_then(|mode| mode.as_str()).unwrap_or("all")
 }
 
+fn needs_all(arguments: Table<'_>) -> bool {
+    mode(arguments).starts_with("all")
+}
+
 /// The arguments that a message is compared with. A void one asks only that the header be there.
 fn conditions(arguments: Table<'_>) -> impl Iterator<Item = (&[u8], Value<'_>)> {
     let with_x = mode(arguments).ends_with("-with-x");
     arguments.iter().filter(move |(name, _)| *name != b"x-match" && (with_x || !name.starts_with(b"x-")))
 }
 
-fn matches(arguments: Table<'_>, headers: Table<'_>) -> bool {
+/// `header` gives the message's first value under a name.
+fn matches<'h>(arguments: Table<'_>, header: impl Fn(&[u8]) -> Option<Value<'h>>) -> bool {
     let is_met = |(name, wanted): (&[u8], Value<'_>)| {
-        headers.get(name).is_some_and(|value| wanted == Value::Void || wanted.equivalent(&value))
+        header(name).is_some_and(|value| wanted == Value::Void || wanted.equivalent(&value))
     };
     let mut conditions = conditions(arguments);
-    if mode(arguments).starts_with("any") { conditions.any(is_met) } else { conditions.all(is_met) }
+    if needs_all(arguments) { conditions.all(is_met) } else { conditions.any(is_met) }
 }
 
 /// The bindings of a headers exchange, filed so that a message is compared only with those that it may match.
@@ -49,9 +58,12 @@ fn matches(arguments: Table<'_>, headers: Table<'_>) -> bool {
 /// One that needs any of its conditions is filed under each. One that needs all is filed under the rarest.
 #[derive(Default)]
 pub(super) struct HeaderIndex {
-    by_condition: Map<u64, BTreeSet<Arc<Binding>>>,
-    /// Those that need all of no conditions.
-    unconditional: BTreeSet<Binding>,
+    /// The bindings by number, and the number of each, with the hash that it is filed under if it needs all.
+    bindings: Slab<Arc<Binding>>,
+    places: BTreeMap<Arc<Binding>, (usize, Option<u64>)>,
+    by_condition: Map<u64, Bag<usize>>,
+    /// Where those lead that need all of no conditions.
+    unconditional: Bag<Destination>,
 }
 
 impl HeaderIndex {
@@ -62,50 +74,73 @@ impl HeaderIndex {
         self.by_condition.hasher().hash_one((name, integer, number, value.as_bytes(), value == Value::Void))
     }
 
+    /// Each once.
     fn hashes_of(&self, binding: &Binding) -> Vec<u64> {
-        conditions(binding.arguments.as_table()).map(|(name, value)| self.hash(name, value)).collect()
+        let hashes = conditions(binding.arguments.as_table()).map(|(name, value)| self.hash(name, value));
+        let mut seen = foldhash::HashSet::default();
+        hashes.filter(|hash| seen.insert(*hash)).collect()
     }
 
     pub(super) fn add(&mut self, binding: &Binding) {
-        let mut hashes = self.hashes_of(binding);
-        if mode(binding.arguments.as_table()).starts_with("all") {
-            let rarest = hashes.into_iter().min_by_key(|hash| self.by_condition.get(hash).map_or(0, BTreeSet::len));
+        let (mut hashes, mut rarest) = (self.hashes_of(binding), None);
+        if needs_all(binding.arguments.as_table()) {
+            rarest = hashes.into_iter().min_by_key(|hash| self.by_condition.get(hash).map_or(0, Bag::len));
             if rarest.is_none() {
-                self.unconditional.insert(binding.clone());
+                return self.unconditional.insert(binding.destination);
             }
             hashes = Vec::from_iter(rarest);
         }
         let binding = Arc::new(binding.clone());
+        let number = self.bindings.insert(binding.clone());
+        self.places.insert(binding, (number, rarest));
         for hash in hashes {
-            self.by_condition.entry(hash).or_default().insert(binding.clone());
+            self.by_condition.entry(hash).or_default().insert(number);
         }
     }
 
+    /// For a binding that it has.
     pub(super) fn remove(&mut self, binding: &Binding) {
-        self.unconditional.remove(binding);
-        for hash in self.hashes_of(binding) {
+        let Some((number, rarest)) = self.places.remove(binding) else {
+            return self.unconditional.remove(binding.destination);
+        };
+        self.bindings.try_remove(number);
+        for hash in rarest.map_or_else(|| self.hashes_of(binding), |hash| vec![hash]) {
             if let Entry::Occupied(mut filed) = self.by_condition.entry(hash) {
-                filed.get_mut().remove(binding);
+                filed.get_mut().remove(number);
                 if filed.get().is_empty() {
                     filed.remove();
                 }
             }
         }
+        if self.places.is_empty() {
+            (self.bindings, self.by_condition) = Default::default();
+        }
     }
 
-    /// Appends the destinations, perhaps with repeats. Returns the steps that this has taken.
-    pub(super) fn matches(&self, headers: Table<'_>, found: &mut Vec<Destination>) -> usize {
-        found.extend(self.unconditional.iter().map(|binding| binding.destination));
+    /// Appends the destinations, perhaps with repeats. Returns the steps that this has taken, and gives up beyond
+    /// `most_steps`.
+    pub(super) fn matches(&self, headers: Table<'_>, most_steps: u64, found: &mut Vec<Destination>) -> u64 {
+        self.unconditional.append_to(found);
         let offered = headers.iter().flat_map(|(name, value)| [self.hash(name, value), self.hash(name, Value::Void)]);
         let mut hashes: SmallVec<[u64; 16]> = offered.filter(|hash| self.by_condition.contains_key(hash)).collect();
         hashes.sort_unstable();
         hashes.dedup();
-        let header_steps = headers.as_bytes().len() / 256;
-        let mut steps = header_steps;
-        for binding in hashes.iter().filter_map(|hash| self.by_condition.get(hash)).flatten() {
+        let filed = || hashes.iter().filter_map(|hash| self.by_condition.get(hash));
+        let mut steps = (headers.as_bytes().len() / 32 + filed().map(Bag::len).sum::<usize>() / 4) as u64;
+        if steps > most_steps {
+            return steps;
+        }
+        let mut numbers: SmallVec<[usize; 16]> = filed().flat_map(Bag::iter).collect();
+        numbers.sort_unstable();
+        numbers.dedup();
+        let by_name = (headers.as_bytes().len() > MAX_SEARCHED_BYTES && !numbers.is_empty()).then(|| by_name(headers));
+        let header = |name: &[u8]| by_name.as_ref().map_or_else(|| headers.get(name), |map| map.get(name).copied());
+        for binding in numbers.iter().filter_map(|number| self.bindings.get(*number)) {
             let arguments = binding.arguments.as_table();
-            steps += (1 + header_steps) * (1 + arguments.as_bytes().len() / 64);
-            if matches(arguments, headers) {
+            steps += 1 + arguments.as_bytes().len() as u64 / 32;
+            if steps > most_steps {
+                break;
+            } else if matches(arguments, header) {
                 found.push(binding.destination);
             }
         }
@@ -113,8 +148,18 @@ impl HeaderIndex {
     }
 }
 
+fn by_name(headers: Table<'_>) -> Map<&[u8], Value<'_>> {
+    let mut map = Map::default();
+    for (name, value) in headers.iter() {
+        map.entry(name).or_insert(value);
+    }
+    map
+}
+
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use weirmq_wire::TableBuf;
 
     use super::*;
@@ -147,10 +192,14 @@ mod tests {
             })
             .collect();
         bindings.iter().for_each(|binding| index.add(binding));
-        for headers in (0..500).map(|_| draw_table(&mut random)) {
+        let padding = "x".repeat(2 * MAX_SEARCHED_BYTES);
+        for length in 0..padding.len() {
+            let headers = draw_table(&mut random).with("padding", &padding[..length]);
             let mut found = Vec::new();
-            index.matches(headers.as_table(), &mut found);
-            let matching = bindings.iter().filter(|binding| matches(binding.arguments.as_table(), headers.as_table()));
+            index.matches(headers.as_table(), u64::MAX, &mut found);
+            let matching = bindings
+                .iter()
+                .filter(|binding| matches(binding.arguments.as_table(), |name| headers.as_table().get(name)));
             assert_eq!(BTreeSet::from_iter(found), matching.map(|binding| binding.destination).collect());
         }
         bindings.iter().for_each(|binding| index.remove(binding));
@@ -165,7 +214,7 @@ mod tests {
             index.add(&Binding::new(Destination::Queue(QueueId(tenant)), "", table(tenant).as_table()));
         }
         let mut found = Vec::new();
-        assert_eq!(index.matches(table(7).as_table(), &mut found), 2);
+        assert_eq!(index.matches(table(7).as_table(), u64::MAX, &mut found), 2);
         assert_eq!(found, [Destination::Queue(QueueId(7))]);
     }
 }

@@ -13,7 +13,7 @@ pub(super) enum Matcher {
     Direct(Map<Box<[u8]>, Bag<Destination>>),
     Fanout(Bag<Destination>),
     Topic(Topics),
-    Headers(HeaderIndex),
+    Headers(Box<HeaderIndex>),
     ConsistentHash(Bag<(Destination, u32)>, HashOn),
 }
 
@@ -24,7 +24,7 @@ impl Matcher {
             "direct" => Self::Direct(Map::default()),
             "fanout" | "x-message-deduplication" => Self::Fanout(Bag::default()),
             "topic" => Self::Topic(Topics::new()),
-            "headers" => Self::Headers(HeaderIndex::default()),
+            "headers" => Self::Headers(Box::default()),
             "x-consistent-hash" => Self::ConsistentHash(Bag::default(), HashOn::default()),
             _ => return None,
         })
@@ -67,15 +67,16 @@ impl Matcher {
     }
 
     /// Appends the destinations for one of the message's routing keys, perhaps with repeats.
-    /// Returns the steps that the search has taken.
+    /// Returns the steps that the search has taken. Beyond `most_steps` it may have given up.
     #[inline]
     pub(super) fn matches(
         &self,
         message: &Message,
         key: &[u8],
+        most_steps: u64,
         scratch: &mut [Vec<usize>; 2],
         found: &mut Vec<Destination>,
-    ) -> usize {
+    ) -> u64 {
         match self {
             Self::Direct(keys) => {
                 if let Some(destinations) = keys.get(key) {
@@ -87,11 +88,11 @@ impl Matcher {
                 all.append_to(found);
                 0
             }
-            Self::Topic(topics) => topics.matches(key, scratch, found) / 16,
-            Self::Headers(index) => index.matches(message.headers(), found),
+            Self::Topic(topics) => topics.matches(key, most_steps, scratch, found),
+            Self::Headers(index) => index.matches(message.headers(), most_steps, found),
             Self::ConsistentHash(shares, on) => {
                 found.extend(consistent_hash::choose(shares, on, message, key));
-                shares.len() / 8
+                shares.len() as u64 / 8
             }
         }
     }

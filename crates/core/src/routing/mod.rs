@@ -65,4 +65,9 @@ impl Binding {
         // The copy has no room to spare.
         Self { destination, key: key.to_owned(), arguments: TableBuf::from_iter(entries).as_table().into() }
     }
+
+    /// What filing it in a matcher takes beyond the usual, or taking it out.
+    pub(crate) fn steps(&self) -> u64 {
+        (self.key.len() + self.arguments.as_table().as_bytes().len()) as u64 / 8
+    }
 }

@@ -28,6 +28,8 @@ pub(crate) struct Network<'a> {
     /// In a transaction, the routes before this one.
     pub(crate) uncommitted: Option<&'a Uncommitted>,
     pub(crate) now: Timestamp,
+    /// The most that routing a client's message may cost.
+    pub(crate) cost_limit: u64,
 }
 
 /// Who is sending.
@@ -82,6 +84,10 @@ pub(super) struct Planner<'a> {
     sending: Sending<'a>,
     scratch: &'a mut Scratch,
     steps: &'a mut u64,
+    /// What `steps` must not pass.
+    last_step: u64,
+    /// The keys in `CC` and `BCC`, each once.
+    further_keys: Vec<&'a [u8]>,
     route: Route,
     needs: Needs,
     /// Whether an exchange has chosen by more than its bindings and the routing key.
@@ -103,7 +109,34 @@ impl<'a> Planner<'a> {
             scratch.visits.clear();
             scratch.visited.clear();
         }
-        Self { network, sending, scratch, steps, route: Route::default(), needs: Needs::default(), has_hashed: false }
+        // Nobody could be told of a move that is refused.
+        let last_step =
+            if sending.origin == Origin::Client { steps.saturating_add(network.cost_limit) } else { u64::MAX };
+        Self {
+            network,
+            sending,
+            scratch,
+            steps,
+            last_step,
+            further_keys: Vec::new(),
+            route: Route::default(),
+            needs: Needs::default(),
+            has_hashed: false,
+        }
+    }
+
+    /// A message enters all of its queues in one step, so everybody waits for as long as that takes.
+    #[inline]
+    fn check_cost(&self, queue_count: usize) -> Result<(), Error> {
+        if *self.steps + queue_count as u64 > self.last_step {
+            refuse!(
+                PreconditionFailed,
+                "routing this message costs more than the limit of {}, where each queue that it reaches and each step \
+                 of matching costs 1; bind less to its exchange, or raise routing_cost_limit",
+                self.network.cost_limit
+            );
+        }
+        Ok(())
     }
 
     /// The bindings are known to lead to these queues.
@@ -124,13 +157,20 @@ impl<'a> Planner<'a> {
         let first = self.network.topology.require(self.sending.exchange)?;
         let vhost = self.network.access.vhost(first.spec().vhost)?;
         let may_stop = message.may_have_id() && origin != Origin::Probe;
+        if message.may_have_more_keys() {
+            self.further_keys =
+                strings(message.headers().get("CC")).chain(strings(message.notes().get(note::BCC))).collect();
+            self.further_keys.sort_unstable();
+            self.further_keys.dedup();
+        }
         if !(may_stop && origin != Origin::Release && self.stops(first, true)?) {
             self.follow(vhost, first);
         }
         let mut visits = 0;
         while let Some(&id) = self.scratch.visits.get(visits) {
             visits += 1;
-            *self.steps += 1;
+            *self.steps += 2;
+            self.check_cost(0)?;
             if let Some(exchange) = self.network.topology.get(id)
                 && !(may_stop && self.stops(exchange, false)?)
             {
@@ -151,7 +191,7 @@ impl<'a> Planner<'a> {
         self.has_hashed |= exchange.matcher().hashes();
         self.scratch.found.clear();
         self.match_key(vhost, exchange, message.routing_key());
-        if message.may_have_more_keys() && exchange.matcher().uses_every_key() {
+        if !self.further_keys.is_empty() && exchange.matcher().uses_every_key() {
             self.match_further_keys(vhost, exchange);
         }
         let Scratch { visits, visited, found, reached, .. } = &mut *self.scratch;
@@ -174,15 +214,10 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Matches the keys in `CC` and `BCC`, each once.
     fn match_further_keys(&mut self, vhost: &Vhost, exchange: &Exchange) {
-        let message = self.sending.message;
-        let mut keys: Vec<_> =
-            strings(message.headers().get("CC")).chain(strings(message.notes().get(note::BCC))).collect();
-        keys.sort_unstable();
-        keys.dedup();
-        let mut distinct = self.scratch.found.len();
-        for key in keys {
+        let (mut distinct, mut index) = (self.scratch.found.len(), 0);
+        while let Some(&key) = self.further_keys.get(index).filter(|_| *self.steps <= self.last_step) {
+            index += 1;
             *self.steps += 1;
             self.match_key(vhost, exchange, key);
             if self.scratch.found.len() > 2 * distinct + MAX_REPEATS {
@@ -198,8 +233,9 @@ impl<'a> Planner<'a> {
         let Scratch { found, topic_nodes, .. } = &mut *self.scratch;
         if !exchange.spec().name.is_empty() {
             let found_before = found.len();
-            let steps = exchange.matcher().matches(self.sending.message, key, topic_nodes, found);
-            *self.steps += (steps + (found.len() - found_before) / 16) as u64;
+            let most_steps = self.last_step.saturating_sub(*self.steps);
+            *self.steps += exchange.matcher().matches(self.sending.message, key, most_steps, topic_nodes, found);
+            *self.steps += (found.len() - found_before) as u64 / 16;
         } else if let Some(queue) = vhost.queue_named(key) {
             found.push(Destination::Queue(queue));
         } else if let Some(requester) = vhost.requester_named(key) {
@@ -216,6 +252,7 @@ impl<'a> Planner<'a> {
         // An exchange before this one may have spent some headers.
         let spent = self.route.extras.as_ref().and_then(|extras| extras.message.clone());
         let current = spent.as_ref().unwrap_or(message);
+        *self.steps += search_steps(current);
         let (asked, is_from_client) = (ScheduleHeaders::of(current.headers()), self.sending.origin == Origin::Client);
         let heeded = Delays { options: is_first && is_from_client, x_delay: exchange.honours_x_delay() };
         if heeded.options
@@ -303,6 +340,7 @@ impl<'a> Planner<'a> {
 
     /// Whether a queue or an exchange has seen the message. The broker's own moves are never refused for their ids.
     fn novelty(&mut self, deduplication: Deduplication, place: Destination) -> Result<Novelty, Error> {
+        *self.steps += 2 * search_steps(self.sending.message);
         let seen = deduplication.key(place.number(), self.sending.message).and_then(|key| match key {
             Some(key) => Ok(Some((self.look_up(&key)?.is_some(), key))),
             None => Ok(None),
@@ -342,6 +380,7 @@ impl<'a> Planner<'a> {
 
     fn admit_to_queues(&mut self) -> Result<(), CommandError> {
         let (mut index, mut has_met_limit) = (0, false);
+        self.check_cost(self.scratch.reached.len())?;
         self.route.queues.reserve_exact(self.scratch.reached.len());
         while let Some(&id) = self.scratch.reached.get(index) {
             index += 1;
@@ -351,6 +390,7 @@ impl<'a> Planner<'a> {
                 self.route.queues.push(id);
             } else {
                 self.admit_to(queue)?;
+                self.check_cost(0)?;
             }
         }
         self.scratch.has_met_limit = has_met_limit;
@@ -384,6 +424,11 @@ impl<'a> Planner<'a> {
         }
         Ok(())
     }
+}
+
+/// What one pass through its headers takes.
+fn search_steps(message: &Message) -> u64 {
+    message.encoded_properties().len() as u64 / 128
 }
 
 /// What a message's id says of it.

@@ -82,6 +82,8 @@ impl Router {
             queues.clone_into(&mut self.last_queues);
             let planned = planner.finish(followed);
             self.may_refuse = self.scratch.has_met_limit;
+            // A move is not held to the limit on cost, so a client's message has to be asked all the same.
+            self.may_refuse |= self.last_queues.len() as u64 > network.cost_limit;
             return planned;
         }
         planner.finish(followed)

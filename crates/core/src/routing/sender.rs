@@ -58,7 +58,8 @@ impl Sender<'_> {
         uncommitted: Option<&Uncommitted>,
     ) -> Result<Plan, CommandError> {
         let Self { access, topology, queues, keys, router, context } = self;
-        let network = Network { access, topology, queues, keys, waiter, uncommitted, now: context.now.wall };
+        let (now, cost_limit) = (context.now.wall, context.limits.routing_cost);
+        let network = Network { access, topology, queues, keys, waiter, uncommitted, now, cost_limit };
         router.plan(&network, sending, &mut context.steps)
     }
 

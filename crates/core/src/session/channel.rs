@@ -16,7 +16,7 @@ use crate::hub::Hub;
 use crate::ids::{ConnectionId, ConsumerId};
 use crate::queue::{RequeueCause, Settlement};
 use crate::storage::BatchIndex;
-use crate::wait::Wait;
+use crate::wait::{Traffic, Wait};
 
 /// A channel that is open, or that the broker has asked to close.
 pub struct Channel {
@@ -223,6 +223,15 @@ impl Channel {
                 let after = self.publisher.commit_transaction(sides, hub)?;
                 self.replies.method(after, self.number, Method::TxCommitOk);
                 None
+            }
+            // No answer keeps the client from outrunning the disk with these.
+            Method::QueueDeclare { no_wait: true, .. }
+            | Method::QueueBind { no_wait: true, .. }
+            | Method::ExchangeDeclare { no_wait: true, .. }
+            | Method::ExchangeBind { no_wait: true, .. }
+                if hub.context.journal.is_fuller_than(2) =>
+            {
+                return Err(Wait::Room(Traffic::Move).into());
             }
             _ => return Ok(topology::handle(self.number, method, &mut self.last_queue, &mut self.replies, link, hub)?),
         };

@@ -146,8 +146,8 @@ impl Connection {
         if let Err(error) = Visitors::check_entry(&self.link.client.user, vhost, &hub.access) {
             return self.fail(0, &error, MethodId::default(), hub);
         }
-        for channel in self.channels.values().filter(|channel| !channel.deliveries.is_empty()) {
-            hub.context.agenda.soon(Task::Review(self.link.id, channel.number()));
+        for channel in self.channels.values_mut() {
+            channel.deliveries.review_soon(&mut hub.context);
         }
         hub.context.steps += self.channels.len() as u64;
         // A command that waits may have to be refused now.
@@ -158,7 +158,7 @@ impl Connection {
 
     pub(crate) fn review_channel(&mut self, number: u16, hub: &mut Hub) {
         let Some((deliveries, link)) = self.deliveries(number) else { return };
-        if let Err(error) = deliveries.check_rights(link, hub).and_then(|()| deliveries.check_timeouts(hub)) {
+        if let Err(error) = deliveries.review(link, hub) {
             self.fail(number, &error, MethodId::default(), hub);
             if self.parked.is_some() {
                 hub.context.woken.push(self.link.id);

@@ -1,8 +1,8 @@
 //! A channel's consumers, what they hold, and how their deliveries end.
 
 mod credit;
+mod review;
 mod subscribe;
-mod timeouts;
 
 use std::collections::BTreeSet;
 use std::mem;
@@ -11,6 +11,7 @@ use std::time::Duration;
 use slab::Slab;
 use weirmq_wire::{Method, Short};
 
+use self::review::Review;
 pub(super) use self::subscribe::Subscription;
 use super::Link;
 use super::consumer::{Consumer, Standing};
@@ -50,6 +51,8 @@ pub(crate) struct Deliveries {
     listed: BTreeSet<(u64, u32)>,
     /// When the channel is next looked at for a consumer timeout.
     next_check: Option<Uptime>,
+    /// While one goes on.
+    review: Option<Box<Review>>,
     pub(super) counts: Counts,
 }
 
@@ -71,6 +74,7 @@ impl Deliveries {
             got: 0,
             listed: BTreeSet::new(),
             next_check: None,
+            review: None,
             counts: Counts::default(),
         }
     }
@@ -104,9 +108,9 @@ impl Deliveries {
         })
     }
 
-    /// Whether it has neither a consumer nor a delivery.
-    pub(super) fn is_empty(&self) -> bool {
-        self.consumers.is_empty()
+    /// How many consumers it has, with those that only hold deliveries.
+    pub(super) fn holder_count(&self) -> usize {
+        self.consumers.len()
     }
 
     pub(super) fn is_idle(&self, index: u32) -> bool {
@@ -267,7 +271,11 @@ impl Deliveries {
     pub(super) fn abandon(&mut self, link: &mut Link, hub: &mut Hub) {
         self.stop_awaiting_replies(link, hub);
         hub.context.agenda.forget(Task::Review(self.connection, self.channel));
-        let Self { unacked, consumers, .. } = mem::replace(self, Self::new(self.connection, self.channel));
-        link.leftovers.add_channel(self.channel, unacked, consumers, hub);
+        link.leftovers.add_channel(mem::replace(self, Self::new(self.connection, self.channel)), hub);
+    }
+
+    /// What is left of a channel that has ended: its number, its deliveries, and those who held them.
+    pub(super) fn into_remains(self) -> (u16, Unacked, Slab<Consumer>) {
+        (self.channel, self.unacked, self.consumers)
     }
 }

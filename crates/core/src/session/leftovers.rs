@@ -4,16 +4,21 @@ use std::collections::VecDeque;
 
 use slab::Slab;
 
-use super::Consumer;
 use super::unacked::{Pending, Unacked};
+use super::{Consumer, Deliveries};
 use crate::agenda::Task;
 use crate::hub::Hub;
 use crate::ids::{ConnectionId, ConsumerId, QueueId};
 use crate::storage::record::Change;
 use crate::wait::Wait;
 
+/// With more consumers than this yet to leave their queues, a closed channel waits its turn.
+const MAX_CONSUMERS_AT_ONCE: usize = 4096;
+
 pub(crate) struct Leftovers {
     connection: ConnectionId,
+    /// Closed channels of which their queues have yet to hear.
+    channels: VecDeque<Deliveries>,
     /// They are yet to leave their queues.
     consumers: VecDeque<(QueueId, ConsumerId)>,
     /// Whether its exclusive queues are yet to be deleted.
@@ -24,19 +29,35 @@ pub(crate) struct Leftovers {
 
 impl Leftovers {
     pub(super) fn new(connection: ConnectionId) -> Self {
-        Self { connection, consumers: VecDeque::new(), has_left: false, deliveries: VecDeque::new() }
+        Self {
+            connection,
+            channels: VecDeque::new(),
+            consumers: VecDeque::new(),
+            has_left: false,
+            deliveries: VecDeque::new(),
+        }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.consumers.is_empty() && !self.has_left && self.deliveries.is_empty()
+        self.channels.is_empty() && self.consumers.is_empty() && !self.has_left && self.deliveries.is_empty()
     }
 
-    /// Takes over from a channel that has closed. Its queues deliver nothing until its messages are back.
-    pub(super) fn add_channel(&mut self, channel: u16, unacked: Unacked, consumers: Slab<Consumer>, hub: &mut Hub) {
-        let mut holds_any = false;
-        hub.context.steps += consumers.len() as u64 / 4;
+    /// Takes over from a channel that has closed.
+    pub(super) fn add_channel(&mut self, closed: Deliveries, hub: &mut Hub) {
+        if self.channels.is_empty() && self.consumers.len() < MAX_CONSUMERS_AT_ONCE {
+            self.open_up(closed, hub);
+        } else if closed.holder_count() > 0 {
+            self.channels.push_back(closed);
+        }
+    }
+
+    /// The queues of a closed channel deliver nothing until its messages are back.
+    fn open_up(&mut self, closed: Deliveries, hub: &mut Hub) {
+        let ((channel, unacked, consumers), mut holds_any) = (closed.into_remains(), false);
+        hub.context.steps += consumers.len() as u64 / 8;
         for (index, consumer) in &consumers {
             if consumer.is_subscribed() {
+                hub.context.arguments.remove(&consumer.arguments);
                 let id =
                     ConsumerId { serial: consumer.serial, connection: self.connection, channel, index: index as u32 };
                 self.consumers.push_back((consumer.queue, id));
@@ -74,6 +95,8 @@ impl Leftovers {
     fn clean_up_one(&mut self, hub: &mut Hub) {
         if let Some((queue, consumer)) = self.consumers.pop_front() {
             hub.remove_consumer(queue, consumer);
+        } else if let Some(closed) = self.channels.pop_front() {
+            self.open_up(closed, hub);
         } else if self.has_left {
             match hub.queues.first_owned_by(self.connection) {
                 Some(queue) => hub.change(Change::Queue(queue, None)),
@@ -85,8 +108,8 @@ impl Leftovers {
             if let Some(queue) = consumers.get(holder as usize).and_then(|holder| hub.queues.get_mut(holder.queue)) {
                 queue.take_back(position, bytes, &mut hub.context);
             }
-        } else {
-            self.deliveries.pop_front();
+        } else if let Some((_, consumers)) = self.deliveries.pop_front() {
+            hub.context.steps += consumers.len() as u64 / 8;
         }
     }
 }

@@ -169,11 +169,13 @@ impl Unacked {
         self.take(tag)
     }
 
-    /// The pending deliveries with their tags, oldest first.
-    pub(super) fn iter(&self) -> impl Iterator<Item = (u64, Pending)> {
-        self.pages().flat_map(|(first, page)| {
-            let deliveries = page.deliveries();
-            bits(page.pending).filter_map(move |bit| Some((first + bit, *deliveries.get(bit as usize)?)))
+    /// The pending deliveries from a tag on, with their tags, oldest first.
+    pub(super) fn iter_from(&self, start: u64) -> impl Iterator<Item = (u64, Pending)> {
+        let pages = self.older.range(start / PAGE_TAGS..).chain([(&self.current_number, &self.current)]);
+        pages.flat_map(move |(number, page)| {
+            let (first, deliveries) = (number * PAGE_TAGS, page.deliveries());
+            let pending = bits(page.pending).filter(move |bit| first + bit >= start);
+            pending.filter_map(move |bit| Some((first + bit, *deliveries.get(bit as usize)?)))
         })
     }
 }
@@ -193,7 +195,9 @@ mod tests {
             unacked.push(tag, delivery);
             model.push((tag, delivery));
         }
-        assert!(unacked.iter().eq(model.iter().copied()));
+        for start in [0, model.len() / 2, model.len() - 1] {
+            assert!(unacked.iter_from(model[start].0).eq(model.iter().skip(start).copied()));
+        }
         random.shuffle(&mut model);
         for (tag, delivery) in model {
             assert_eq!((unacked.take(tag), unacked.take(tag)), (Some(delivery), None));

@@ -8,5 +8,5 @@ mod table;
 pub use policy::{ApplyTo, Policies, Policy, PolicyKind, PolicySpec};
 pub(crate) use redeclare::{Redeclared, inequivalent};
 pub use resolve::{InForce, Resolved, Skipped, Source};
-pub(crate) use resolve::{Sources, check_arguments};
+pub(crate) use resolve::{Sources, check_arguments, search_steps};
 pub use table::{Combine, Kind, SETTINGS, Setting, Subject};

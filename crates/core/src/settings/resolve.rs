@@ -140,6 +140,11 @@ impl<'a> Resolved<'a> {
     }
 }
 
+/// The steps that it takes to look for every setting among these arguments.
+pub(crate) fn search_steps(arguments: Table<'_>) -> u64 {
+    arguments.as_bytes().len() as u64 / 8
+}
+
 /// Refuses a declaration in which a known argument has a bad value. Unknown arguments are kept and ignored.
 pub(crate) fn check_arguments(subject: Subject, arguments: Table<'_>, whose: impl Display) -> Result<(), Error> {
     for setting in settings_of(subject) {

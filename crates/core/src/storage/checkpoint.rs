@@ -6,12 +6,13 @@ use super::record::{Record, StateKey};
 use super::{Checkpoint, Coverage, Frozen, FrozenSeries, StateEntry};
 use crate::agenda::Task;
 use crate::hub::Hub;
-use crate::ids::{ExchangeId, QueueId};
 use crate::queue::LaneSnapshot;
 use crate::routing::Destination;
 
 /// Less garbage than this is not worth a checkpoint.
 const WORTH_RECLAIMING_BYTES: u64 = 1 << 20;
+const STEPS_PER_SERIES: u64 = 3;
+const USUAL_RECORD_BYTES: usize = 64;
 
 /// Whether memory is filling with what only a checkpoint can move to disk.
 #[inline]
@@ -48,20 +49,19 @@ pub(crate) fn cut(hub: &mut Hub) -> Checkpoint {
     let mut contents = Contents::with_capacity(changes.contents.len());
     let mut series = Vec::with_capacity(changes.contents.len() + changes.dropped_series.len());
     for owner in &changes.contents {
+        let Contents { records, snapshots, ends } = &mut contents;
         match *owner {
             Destination::Queue(id) if let Some(queue) = queues.get_mut(id) => {
-                let lanes_before = contents.lanes.len();
-                let bytes = queue.backlog_mut().freeze(&mut contents.lanes, &mut series);
-                contents.queues.push((id, contents.lanes.len() - lanes_before, bytes));
+                queue.backlog_mut().freeze(records, snapshots, &mut series);
             }
             Destination::Exchange(id) if let Some(exchange) = topology.get_mut(id) => {
-                let mut records = Vec::new();
-                series.push(exchange.schedule_mut().freeze(&mut records));
-                contents.schedules.push((id, records));
+                series.push(exchange.schedule_mut().freeze(records));
             }
-            _ => {}
+            _ => continue,
         }
+        ends.push((*owner, records.len(), snapshots.len()));
     }
+    context.steps += STEPS_PER_SERIES * series.len() as u64;
     series.extend(changes.dropped_series.iter().copied().map(FrozenSeries::gone));
 
     let mut counters = Vec::new();
@@ -79,7 +79,7 @@ pub(crate) fn cut(hub: &mut Hub) -> Checkpoint {
     // Both are put together on the checkpoint's thread, when it first asks.
     let state = iter::once_with(move || {
         let mut entries = Vec::with_capacity(changes.contents.len() + changes.entries.len() + 1);
- contents.append_to(&mut entries);
+        contents.append_to(&mut entries);
         entries.extend(changes.entries.iter().map(|(key, value)| (key.clone(), value.clone())));
         entries.push((StateKey::Counters.to_bytes(), Some(counters)));
         entries.sort_by(|a, b| a.0.cmp(&b.0));
@@ -105,32 +105,29 @@ pub(crate) fn cut(hub: &mut Hub) -> Checkpoint {
 
 /// The queues and schedules that have changed, as they were at a cut.
 struct Contents {
-    /// Each with how many of the lanes are its own, and the sum of its durable bodies.
-    queues: Vec<(QueueId, usize, u64)>,
-    lanes: Vec<LaneSnapshot>,
-    schedules: Vec<(ExchangeId, Vec<u8>)>,
+    records: Vec<u8>,
+    snapshots: Vec<LaneSnapshot>,
+    /// Each with where its part of those two ends.
+    ends: Vec<(Destination, usize, usize)>,
 }
 
 impl Contents {
     fn with_capacity(count: usize) -> Self {
-        Self { queues: Vec::with_capacity(count), lanes: Vec::with_capacity(count), schedules: Vec::new() }
+        let records = Vec::with_capacity(count * USUAL_RECORD_BYTES);
+        Self { records, snapshots: Vec::new(), ends: Vec::with_capacity(count) }
     }
 
     fn append_to(self, entries: &mut Vec<StateEntry>) {
-        let entry = |owner, records| (StateKey::Contents(owner).to_bytes(), Some(records));
-        let (mut lanes, mut records) = (self.lanes.into_iter(), Vec::new());
-        let queues = self.queues.into_iter().map(|(queue, lane_count, bytes)| {
-            records.clear();
-            for lane in lanes.by_ref().take(lane_count) {
-                lane.append_to(&mut records);
+        let (mut snapshots, mut own) = (self.snapshots.into_iter(), Vec::new());
+        let (mut records_start, mut snapshots_start) = (0, 0);
+        for (owner, records_end, snapshots_end) in self.ends {
+            self.records[records_start..records_end].clone_into(&mut own);
+            for snapshot in snapshots.by_ref().take(snapshots_end - snapshots_start) {
+                snapshot.append_to(&mut own);
             }
-            if bytes > 0 {
-                Record::QueueBytes { queue, bytes }.append_to(&mut records);
-            }
-            entry(Destination::Queue(queue), records.clone())
-        });
-        let schedules = self.schedules.into_iter().map(|(id, records)| entry(Destination::Exchange(id), records));
-        entries.extend(queues.chain(schedules));
+            entries.push((StateKey::Contents(owner).to_bytes(), Some(own.clone())));
+            (records_start, snapshots_start) = (records_end, snapshots_end);
+        }
     }
 }
 
@@ -138,6 +135,7 @@ impl Contents {
 pub(crate) fn written(hub: &mut Hub) -> Frozen {
     let Hub { topology, queues, keys, context, .. } = hub;
     let changes = context.changes.checkpoint_written();
+    context.steps += changes.contents.len() as u64;
     let mut frozen = vec![keys.checkpoint_written()];
     for owner in &changes.contents {
         match *owner {

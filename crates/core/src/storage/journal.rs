@@ -38,6 +38,8 @@ pub(crate) struct Journal {
     removal: Option<Removal>,
     awaited: bool,
     taken: BatchIndex,
+    /// The size of that batch, until it is synced.
+    taken_bytes: usize,
     synced: BatchIndex,
     /// The batch that holds the latest change of definitions.
     definitions: BatchIndex,
@@ -166,6 +168,11 @@ impl Journal {
         self.batch.len()
     }
 
+    /// The open batch and the one that is being written.
+    pub(crate) fn unsynced_bytes(&self) -> usize {
+        self.batch.len() + self.taken_bytes
+    }
+
     #[inline]
     pub(crate) fn is_fuller_than(&self, times_full: usize) -> bool {
         self.batch.len() >= times_full * FULL_BYTES
@@ -177,6 +184,7 @@ impl Journal {
         self.finish_removal();
         spare.clear();
         mem::swap(&mut self.batch, spare);
+        self.taken_bytes = spare.len();
         self.last_series.clear();
         self.awaited = false;
         self.taken
@@ -184,5 +192,8 @@ impl Journal {
 
     pub(crate) fn mark_synced(&mut self, index: BatchIndex) {
         self.synced = self.synced.max(index);
+        if self.synced >= self.taken {
+            self.taken_bytes = 0;
+        }
     }
 }

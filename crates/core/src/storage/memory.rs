@@ -14,6 +14,8 @@ pub(crate) struct Memory {
     fresh_bytes: usize,
     /// What has come since the last cut, counting a shared message once, and also what has left since.
     admitted_bytes: usize,
+    /// What the checkpoint that is being written has of that.
+    frozen_bytes: usize,
     /// What clients have published since the last cut, as against what the broker has moved.
     published_bytes: usize,
     /// What of that was let in although there was no room.
@@ -40,6 +42,11 @@ impl Memory {
     #[inline]
     pub(crate) fn fresh_bytes(&self) -> usize {
         self.fresh_bytes.min(self.admitted_bytes)
+    }
+
+    /// What is fresh or frozen.
+    pub(crate) fn unstored_bytes(&self) -> usize {
+        self.fresh_bytes() + self.frozen_bytes
     }
 
     pub(crate) fn total_bytes(&self) -> usize {
@@ -78,11 +85,17 @@ impl Memory {
 
     /// Everything fresh has been frozen.
     pub(crate) fn cut(&mut self) {
+        self.frozen_bytes = self.fresh_bytes();
         self.fresh_bytes = 0;
         self.admitted_bytes = 0;
         self.published_bytes = 0;
         self.reserve_used_bytes = 0;
         self.garbage_bytes = 0;
+    }
+
+    /// What was frozen is on disk, or fresh again.
+    pub(crate) fn end_checkpoint(&mut self) {
+        self.frozen_bytes = 0;
     }
 
     #[inline]

@@ -53,6 +53,18 @@ pub(crate) struct MessageCache {
     reading: Box<[u64]>,
 }
 
+/// The messages of one lane that a checkpoint has to store.
+pub(crate) struct FrozenItems(Arc<VecDeque<Slot>>);
+
+impl FrozenItems {
+    pub(super) fn into_items(self) -> impl Iterator<Item = Item> + Send {
+        (0..self.0.len()).filter_map(move |index| {
+            let Slot { sequence, enqueued, message } = self.0.get(index)?.clone();
+            Some(Item { sequence, enqueued, message: message? })
+        })
+    }
+}
+
 /// What has been read back.
 #[derive(Default)]
 struct Cold {
@@ -263,18 +275,14 @@ impl MessageCache {
     }
 
     /// Sets the fresh messages aside for a checkpoint. They stay at hand until it ends.
-    pub(crate) fn freeze(&mut self) -> Box<dyn Iterator<Item = Item> + Send> {
+    pub(crate) fn freeze(&mut self) -> Option<FrozenItems> {
         if self.fresh.is_empty() {
-            return Box::new(std::iter::empty());
+            return None;
         }
-        let frozen = Arc::new(mem::take(&mut self.fresh));
         self.fresh_bytes = 0;
         self.holes = 0;
-        self.frozen = Some(frozen.clone());
-        Box::new((0..frozen.len()).filter_map(move |index| {
-            let Slot { sequence, enqueued, message } = frozen.get(index)?.clone();
-            Some(Item { sequence, enqueued, message: message? })
-        }))
+        self.frozen = Some(Arc::new(mem::take(&mut self.fresh)));
+        self.frozen.clone().map(FrozenItems)
     }
 
     /// The checkpoint is on disk. Returns the frozen messages, so that they can be freed outside the lock.

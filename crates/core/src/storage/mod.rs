@@ -25,7 +25,7 @@ pub(crate) use journal::Journal;
 pub use journal::{BatchIndex, Urgency};
 pub(crate) use key_cache::{Key, KeyCache, Lookup};
 pub(crate) use memory::Memory;
-pub(crate) use message_cache::{Entry, MessageCache};
+pub(crate) use message_cache::{Entry, FrozenItems, MessageCache};
 pub(crate) use reads::take_answer;
 pub(crate) use recovery::Recovery;
 pub use recovery::{BadRecord, series_names};
@@ -151,7 +151,7 @@ pub struct SeriesCut {
 pub(crate) struct FrozenSeries {
     pub(crate) id: SeriesId,
     pub(crate) live: Positions,
-    pub(crate) items: Box<dyn Iterator<Item = Item> + Send>,
+    pub(crate) items: Option<FrozenItems>,
     timers: Option<Box<FrozenTimers>>,
 }
 
@@ -164,7 +164,7 @@ struct FrozenTimers {
 impl FrozenSeries {
     /// Says that nothing of the series is wanted.
     pub(crate) fn gone(id: SeriesId) -> Self {
-        Self { id, live: Positions::EMPTY, items: Box::new(iter::empty()), timers: None }
+        Self { id, live: Positions::EMPTY, items: None, timers: None }
     }
 
     pub(crate) fn freeze_timers(&mut self, timeline: &mut Timeline) {
@@ -175,6 +175,7 @@ impl FrozenSeries {
         let Self { id, live, items, timers } = self;
         let none = || FrozenTimers { stored_from: None, fresh: Box::new(iter::empty()) };
         let FrozenTimers { stored_from, fresh } = timers.map_or_else(none, |timers| *timers);
+        let items = Box::new(items.into_iter().flat_map(FrozenItems::into_items));
         SeriesCut { id, live: live.into(), timers_from: stored_from, items, timers: fresh }
     }
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::access::{Patterns, User, VhostSpec};
 use crate::ids::{ExchangeId, QueueId, SeriesId, VhostId};
-use crate::queue::{Controls, LaneState, QueueSpec, Reason};
+use crate::queue::{Controls, LaneState, PlainLane, QueueSpec, Reason};
 use crate::routing::{Binding, Destination, ExchangeSpec};
 use crate::schedule::ScheduleState;
 use crate::settings::{PolicyKind, PolicySpec};
@@ -118,6 +118,11 @@ pub(crate) enum Record<'a> {
     /// Checkpoints only: the store holds messages of this lane that a restart drops.
     Transient {
         series: SeriesId,
+    },
+    /// Checkpoints only: a `Lane` and its `DeliveryMark`, in a third of the room.
+    PlainLane {
+        series: SeriesId,
+        state: Box<PlainLane<'a>>,
     },
 }
 

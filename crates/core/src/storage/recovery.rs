@@ -158,6 +158,10 @@ impl Recovery {
                 Some(backlog) => backlog.restore_lane(series, *state),
                 None => return drop_series(Destination::Queue(series.queue()), series, context),
             },
+            Record::PlainLane { series, state } => match self.backlog(queues, series, mode, context) {
+                Some(backlog) => backlog.restore_plain_lane(series, *state),
+                None => return drop_series(Destination::Queue(series.queue()), series, context),
+            },
             Record::Transient { series } => match queues.get_mut(series.queue()) {
                 Some(queue) => {
                     queue.backlog_mut().note_change(context);

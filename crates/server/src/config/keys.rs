@@ -84,6 +84,8 @@ pub(super) fn limits(sheet: &mut Sheet) -> Result<Limits> {
     Ok(Limits {
         total_memory_override: sheet.optional::<Size<1>>("total_memory_available_override_value")?.map(|size| size.0),
         transaction_cost_limit: sheet.get::<Cost>("transaction_cost_limit", Integer(default.transaction_cost_limit))?.0,
+        routing_cost_limit: sheet.get::<Cost>("routing_cost_limit", Integer(default.routing_cost_limit))?.0,
+        argument_memory_limit: sheet.get::<Size<0>>("argument_memory_limit", Size(default.argument_memory_limit))?.0,
         memory_stall_timeout: Duration::from_millis(sheet.get::<Millis>("memory_stall_timeout", stall_ms)?.0),
         consumer_max_per_channel: sheet
             .optional::<Option<Cost>>("consumer_max_per_channel")?

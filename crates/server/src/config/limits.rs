@@ -13,6 +13,10 @@ pub struct Limits {
     /// The most that one commit may do. Each copy of a message in a queue and each acknowledgement counts 1, and each
     /// id or scheduled message 4.
     pub transaction_cost_limit: u64,
+    /// The most that routing one message may do. Each queue that it reaches and each step of matching counts 1.
+    pub routing_cost_limit: u64,
+    /// The bytes that the arguments of all queues, exchanges, bindings and consumers may take, beyond 1 KiB each.
+    pub argument_memory_limit: u64,
     /// How long a client may hold memory without progress.
     pub memory_stall_timeout: Duration,
     /// The most consumers on one channel.
@@ -26,6 +30,8 @@ impl Default for Limits {
         Self {
             total_memory_override: None,
             transaction_cost_limit: 500_000,
+            routing_cost_limit: 500_000,
+            argument_memory_limit: 32 << 20,
             memory_stall_timeout: Duration::from_secs(20),
             consumer_max_per_channel: MAX_CONSUMERS_PER_CHANNEL,
             max_totals: Totals::UNLIMITED,

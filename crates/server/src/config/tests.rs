@@ -310,6 +310,9 @@ fn the_limits_on_memory_are_read_and_must_be_positive() {
     assert_eq!(values(limits("")), (None, 500_000, 20_000));
     let given = "total_memory_available_override_value = 2GB\ntransaction_cost_limit = 7\nmemory_stall_timeout = 50";
     assert_eq!(values(limits(given)), (Some(2_000_000_000), 7, 50));
+    let bounds = |limits: Limits| (limits.routing_cost_limit, limits.argument_memory_limit);
+    assert_eq!(bounds(limits("")), (500_000, 32 << 20));
+    assert_eq!(bounds(limits("routing_cost_limit = 9\nargument_memory_limit = 1GB")), (9, 1_000_000_000));
     for key in ["total_memory_available_override_value", "transaction_cost_limit", "memory_stall_timeout"] {
         assert!(error(&format!("{key} = 0")).contains(key));
     }

@@ -48,7 +48,7 @@ fn each<T>(
 }
 
 fn pattern(sheet: &mut Sheet, group: &str, key: &str) -> Result<Regex> {
-    sheet.get(&format!("{group}.{key}"), Regex { text: ".*".to_owned(), compiled: Pattern::Everything })
+    sheet.get(&format!("{group}.{key}"), Regex { text: ".*".to_owned(), compiled: Pattern::everything() })
 }
 
 fn count(sheet: &mut Sheet, group: &str, key: &str) -> Result<Option<u64>> {

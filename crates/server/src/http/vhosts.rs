@@ -7,15 +7,42 @@ use serde_json::{Value, json};
 use weirmq_core::{Hub, Patterns, VhostId};
 
 use super::error::{done, stored};
-use super::listing::Copied;
+use super::listing::{Copied, Row};
 use super::stats::Totals;
 use super::{Call, NODE, Problem, Reply, Tag};
 use crate::forms::Listed;
 use crate::forms::json::{self, merged};
 use crate::forms::vhosts::{Body, NO_TRACING, define, limits_of, remove_limit, set_limit};
 
-/// A guess at a vhost with its totals, as JSON values.
-const SHOWN_BYTES: usize = 12 << 10;
+/// A guess at a vhost with its totals, as text.
+const SHOWN_BYTES: usize = 2 << 10;
+
+/// A vhost that waits for its place in a list. As JSON values it would take ten times the memory.
+#[derive(Clone)]
+struct Shown {
+    name: Box<str>,
+    text: Box<str>,
+}
+
+impl Shown {
+    fn new(object: Value) -> Self {
+        Self { name: object.vhost_and_name().1.into(), text: object.to_string().into() }
+    }
+}
+
+impl Row for Shown {
+    fn vhost_and_name(&self) -> (&str, &str) {
+        ("", &self.name)
+    }
+
+    fn render(&self) -> Value {
+        serde_json::from_str(&self.text).unwrap_or_default()
+    }
+
+    fn heap_bytes(&self) -> usize {
+        self.name.len() + self.text.len()
+    }
+}
 
 async fn show(call: &Call, id: VhostId) -> Option<Value> {
     let defined = {
@@ -34,7 +61,7 @@ pub(super) async fn list(call: Call) -> Reply {
     let collect = async {
         let mut shown = Vec::new();
         for id in &ids {
-            shown.extend(show(&call, *id).await.map(Copied));
+            shown.extend(show(&call, *id).await.map(Shown::new).map(Copied));
             tokio::task::coop::consume_budget().await;
         }
         Ok(shown)

@@ -13,6 +13,8 @@ use crate::passwords::Passwords;
 pub(super) fn limits(config: &Config, given: &config::Limits, extras: &Extras) -> Limits {
     let limits = Limits {
         transaction_cost: given.transaction_cost_limit,
+        routing_cost: given.routing_cost_limit,
+        argument_bytes: given.argument_memory_limit.try_into().unwrap_or(usize::MAX),
         memory_stall_timeout: given.memory_stall_timeout,
         consumers_per_channel: given.consumer_max_per_channel,
         relaxes_quorum_redeclarations: extras.relaxes_quorum_redeclarations,

@@ -1,5 +1,6 @@
 //! A lane's dealings with the disk: checkpoints, reads, and recovery.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use roaring::RoaringTreemap;
@@ -17,7 +18,7 @@ use crate::storage::{Frozen, FrozenSeries, Item, MessageCache, Timeline, Timer, 
 const RESTART_GAP: u64 = 1 << 24;
 
 /// What a checkpoint keeps of a lane. Its messages are those that survive a restart, and none is out.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct LaneState {
     next: u64,
     live: RoaringTreemap,
@@ -31,52 +32,77 @@ pub(crate) struct LaneState {
     first_timer: Option<TimerKey>,
 }
 
-/// A lane as it was when a checkpoint was cut. Taking it is quick, and its records are made outside the lock.
-pub(crate) struct LaneSnapshot {
-    series: SeriesId,
-    durable: bool,
+/// The same for a lane without timers whose durable messages are all ready, and stand in a few stretches.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct PlainLane<'a> {
     next: u64,
-    live: Positions,
+    live: Cow<'a, [Range<u64>]>,
     deadlines: DeadlineBound,
     head: Option<Summary>,
     delivery_mark: u64,
-    unusual: Option<Box<Unusual>>,
 }
 
-/// What the snapshots of most lanes have no need of.
-#[derive(Default)]
-struct Unusual {
+/// Any other durable lane as it was when a checkpoint was cut. Its records are made outside the lock.
+pub(crate) struct LaneSnapshot {
+    series: SeriesId,
+    next: u64,
+    live: Positions,
     transient: Positions,
     exceptions: Option<Box<Exceptions>>,
+    deadlines: DeadlineBound,
+    head: Option<Summary>,
     first_timer: Option<TimerKey>,
+    delivery_mark: u64,
 }
 
 impl LaneSnapshot {
     /// Appends the records that a restart needs.
     pub(crate) fn append_to(self, records: &mut Vec<u8>) {
-        let Self { series, durable, next, mut live, deadlines, head, unusual, .. } = self;
-        let Unusual { transient, exceptions, first_timer } = unusual.map_or_else(Unusual::default, |own| *own);
+        let Self { series, next, mut live, transient, exceptions, deadlines, head, first_timer, .. } = self;
         let (transient, mut exceptions) = (transient.to_set(), exceptions.map_or_else(Exceptions::default, |own| *own));
         if !transient.is_empty() {
             live.subtract(&transient);
             exceptions.subtract(&transient);
         }
-        if durable {
-            let Exceptions { retrying, dead, reasons, attempts, suspect, .. } = exceptions;
-            let [live, retrying, dead, suspect] = [live, retrying, dead, suspect].map(RoaringTreemap::from);
-            let state =
-                LaneState { next, live, retrying, dead, reasons, attempts, suspect, deadlines, head, first_timer };
-            Record::Lane { series, state: Box::new(state) }.append_to(records);
-            Record::DeliveryMark { series, below: self.delivery_mark }.append_to(records);
-        }
-        if !durable || !transient.is_empty() {
+        let Exceptions { retrying, dead, reasons, attempts, suspect, .. } = exceptions;
+        let [live, retrying, dead, suspect] = [live, retrying, dead, suspect].map(RoaringTreemap::from);
+        let state = LaneState { next, live, retrying, dead, reasons, attempts, suspect, deadlines, head, first_timer };
+        Record::Lane { series, state: Box::new(state) }.append_to(records);
+        Record::DeliveryMark { series, below: self.delivery_mark }.append_to(records);
+        if !transient.is_empty() {
             Record::Transient { series }.append_to(records);
         }
     }
 }
 
 impl Lane {
-    pub(in crate::queue) fn restored(series: SeriesId, durable: bool, state: LaneState) -> Self {
+    /// With these messages, all ready and on disk.
+    pub(super) fn with_messages(series: SeriesId, durable: bool, next: u64, live: Positions) -> Self {
+        Self {
+            series,
+            durable,
+            next,
+            journaled_next: next,
+            ready: live.clone(),
+            live,
+            messages: MessageCache::restored(next),
+            deadlines: DeadlineBound::default(),
+            transient: Positions::default(),
+            gate: SyncGate::default(),
+            mark: DeliveryMark::default(),
+            head: None,
+            exceptions: None,
+            timeline: None,
+        }
+    }
+
+    pub(in crate::queue) fn restored_plain(series: SeriesId, state: PlainLane<'_>) -> Self {
+        let PlainLane { next, live, deadlines, head, delivery_mark } = state;
+        let mark = DeliveryMark::restored(delivery_mark);
+        Self { deadlines, head, mark, ..Self::with_messages(series, true, next, Positions::from_runs(&live)) }
+    }
+
+    pub(in crate::queue) fn restored(series: SeriesId, state: LaneState) -> Self {
         let LaneState { next, live, retrying, dead, reasons, attempts, suspect, deadlines, head, first_timer } = state;
         let ready = (&live - &retrying - &dead).into();
         let exceptions = Exceptions {
@@ -88,25 +114,21 @@ impl Lane {
             ..Exceptions::default()
         };
         Self {
-            series,
-            durable,
-            next,
-            journaled_next: next,
             ready,
-            live: live.into(),
-            messages: MessageCache::restored(next),
             deadlines,
-            transient: Positions::default(),
-            gate: SyncGate::default(),
-            mark: DeliveryMark::default(),
             head,
             exceptions: exceptions.must_be_stored().then(|| Box::new(exceptions)),
             timeline: first_timer.map(|first| Box::new(Timeline::restored(Some(first)))),
+            ..Self::with_messages(series, true, next, live.into())
         }
     }
 
-    /// Notes what a restart needs, and sets what is fresh aside for a checkpoint.
-    pub(in crate::queue) fn freeze(&mut self) -> (LaneSnapshot, FrozenSeries) {
+    /// Notes what a restart needs as a record or else as a snapshot, and sets what is fresh aside for a checkpoint.
+    pub(in crate::queue) fn freeze(
+        &mut self,
+        records: &mut Vec<u8>,
+        snapshots: &mut Vec<LaneSnapshot>,
+    ) -> FrozenSeries {
         for set in [&mut self.live, &mut self.ready, &mut self.transient] {
             set.shrink();
         }
@@ -114,22 +136,34 @@ impl Lane {
         if let Some(exceptions) = &mut self.exceptions {
             exceptions.passed.shrink();
         }
-        let stored = self.exceptions.as_deref().filter(|exceptions| self.durable && exceptions.must_be_stored());
+        let stored = self.exceptions.as_deref().filter(|exceptions| exceptions.must_be_stored());
         let first_timer = self.timeline.as_ref().and_then(|timeline| timeline.first());
-        let unusual = (stored.is_some() || first_timer.is_some() || !self.transient.is_empty()).then(|| {
-            let exceptions = stored.map(|exceptions| Box::new(exceptions.stored_part()));
-            Box::new(Unusual { transient: self.transient.clone(), exceptions, first_timer })
-        });
-        let snapshot = LaneSnapshot {
-            series: self.series,
-            durable: self.durable,
-            next: self.next,
-            live: self.live.clone(),
-            deadlines: self.deadlines,
-            head: self.head,
-            delivery_mark: self.mark.journaled_below(),
-            unusual,
-        };
+        let Self { series, durable, next, deadlines, head, .. } = *self;
+        let delivery_mark = self.mark.journaled_below();
+        let is_all_transient = !self.transient.is_empty() && self.transient.len() == self.live.len();
+        let runs =
+            if self.transient.is_empty() { self.live.few_runs() } else { is_all_transient.then(Default::default) };
+        match runs {
+            _ if !durable => Record::Transient { series }.append_to(records),
+            Some(runs) if stored.is_none() && first_timer.is_none() => {
+                let state = PlainLane { next, live: Cow::Borrowed(&runs), deadlines, head, delivery_mark };
+                Record::PlainLane { series, state: Box::new(state) }.append_to(records);
+                if is_all_transient {
+                    Record::Transient { series }.append_to(records);
+                }
+            }
+            _ => snapshots.push(LaneSnapshot {
+                series,
+                next,
+                live: self.live.clone(),
+                transient: self.transient.clone(),
+                exceptions: stored.map(|exceptions| Box::new(exceptions.stored_part())),
+                deadlines,
+                head,
+                first_timer,
+                delivery_mark,
+            }),
+        }
         let mut frozen = FrozenSeries::gone(self.series);
         if !self.live.is_empty() {
             frozen.live = self.live.clone();
@@ -138,7 +172,7 @@ impl Lane {
                 frozen.freeze_timers(timeline);
             }
         }
-        (snapshot, frozen)
+        frozen
     }
 
     /// The checkpoint is on disk. Returns whether timers have gone there, which must be read before they are due.

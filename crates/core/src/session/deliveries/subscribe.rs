@@ -58,6 +58,8 @@ impl Deliveries {
             serial: hub.queues.next_consumer(),
             ..Consumer::new(id, Standing::InLine)
         };
+        hub.context.arguments.require_room(&consumer.arguments)?;
+        hub.context.arguments.add(&consumer.arguments);
         let consumer_id = self.id_of(self.consumers.vacant_key() as u32, &consumer);
         hub.queues.require_mut(id)?.add_consumer(consumer_id, priority, exclusive, &mut hub.context);
         self.consumers.insert(consumer);
@@ -73,6 +75,7 @@ impl Deliveries {
             && let Some(consumer) = self.consumers.get_mut(index as usize)
         {
             consumer.standing = Standing::Cancelled;
+            hub.context.arguments.remove(&std::mem::take(&mut consumer.arguments));
             let id = ConsumerId { serial: consumer.serial, connection: self.connection, channel: self.channel, index };
             hub.remove_consumer(consumer.queue, id);
             self.forget_if_done(index);
@@ -86,14 +89,6 @@ impl Deliveries {
         if link.client.hears_cancels {
             link.outbox.method(self.channel, Method::BasicCancel { consumer_tag: &tag, no_wait: true });
         }
-    }
-
-    /// Refuses a channel whose user may no longer read from one of its consumers' queues.
-    pub(in crate::session) fn check_rights(&self, link: &Link, hub: &Hub) -> Result<(), Error> {
-        let mut queues = self.subscribed().filter_map(|(_, consumer)| hub.queue(consumer.queue));
-        queues.try_for_each(|queue| {
-            hub.vhost(link.vhost)?.authorize(link.actor(), Right::Read, Subject::Queue, &queue.spec().name)
-        })
     }
 
     fn await_replies(&mut self, tag: Box<str>, no_ack: bool, link: &Link, hub: &mut Hub) -> Result<Box<str>, Error> {

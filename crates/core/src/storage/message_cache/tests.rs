@@ -99,7 +99,7 @@ impl Trial {
     fn checkpoint(&mut self, random: &mut Rng) {
         match self.cut.take() {
             None => {
-                let items: Vec<Item> = self.cache.freeze().collect();
+                let items: Vec<Item> = self.cache.freeze().into_iter().flat_map(FrozenItems::into_items).collect();
                 assert!(items.is_sorted_by_key(|item| item.sequence));
                 assert!(items.iter().all(|item| self.live.contains(item.sequence)), "garbage is written");
                 self.context.memory.cut();

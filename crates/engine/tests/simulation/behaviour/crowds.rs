@@ -1,7 +1,7 @@
 //! Commands that concern thousands of things. The machine checks that no call into the broker does all of one.
 
 use weirmq_core::settings::{ApplyTo, PolicyKind, PolicySpec};
-use weirmq_core::{Conditions, Declaration};
+use weirmq_core::{Conditions, Declaration, Patterns, User};
 
 use super::*;
 
@@ -108,4 +108,120 @@ fn a_connection_with_many_consumers_leaves_in_slices_and_its_messages_keep_their
     rig.disconnect(leaving);
     assert!(rig.events(staying).iter().map(|event| event.text().parse::<usize>().unwrap()).eq(0..count));
     assert_eq!(rig.queue("q").unwrap().consumer_count(), 1);
+}
+
+/// So many that a loop which takes one step for each is over what one call may do.
+const LARGE_CROWD: usize = 30_000;
+
+#[test]
+fn a_neighbour_is_served_ahead_of_a_crowd_whose_messages_all_expire_at_once() {
+    let (mut rig, each) = (Rig::full_size(Limits::default()), 200);
+    rig.add_crowd(CROWD / 10);
+    for _ in 0..each {
+        rig.send(0, ("amq.fanout", ""), "", &[("expiration", int(1000))]);
+    }
+    let (consumer, publisher) = (rig.consume("q", 0), rig.connect());
+    rig.pass(Duration::from_secs(2));
+    rig.step(Runner::Worker(Worker::Timer));
+    rig.send(publisher, ("", "q"), "first", &[]);
+    let neighbours = [publisher, consumer].map(|client| Runner::Connection(rig.clients[client].id));
+    rig.run(&neighbours);
+    rig.clients[consumer].read();
+    assert_eq!(rig.clients[consumer].events.len(), 1);
+    // Each of the crowd has had a short turn at most.
+    assert!((0..CROWD / 10).all(|number| rig.depth(&number.to_string()).ready > 0));
+    rig.settle();
+    assert!((0..CROWD / 10).all(|number| rig.depth(&number.to_string()).ready == 0));
+}
+
+#[test]
+fn very_many_queues_that_wait_for_one_thing_are_woken_in_slices() {
+    let mut rig = Rig::full_size(Limits::default());
+    let arguments = table(&[
+        ("x-message-ttl", int(1000)),
+        ("x-dead-letter-exchange", "missing".into()),
+        ("x-dead-letter-strategy", "at-least-once".into()),
+    ]);
+    (rig.hardware.check_every, rig.work_limit.atomic_cost) = (10 * LARGE_CROWD as u64, LARGE_CROWD as u64);
+    for name in (0..LARGE_CROWD).map(|number| number.to_string()) {
+        rig.declare_queue(&name, arguments.as_table());
+        rig.send(0, ("", &name), "", &[]);
+    }
+    rig.settle();
+    rig.wait(2000);
+    rig.checkpoint();
+    rig.work_limit.atomic_cost = 0;
+    rig.declare_exchange("missing", "fanout", Table::default());
+    rig.bind(binding("missing", "dead", Table::default()));
+    rig.work_limit.atomic_cost = LARGE_CROWD as u64;
+    // Reading each letter takes more steps than `settle` has patience for.
+    while rig.runners().into_iter().filter(|runner| rig.step(*runner)).count() > 0 {}
+    assert_eq!(rig.depth("dead").ready, LARGE_CROWD as u64);
+}
+
+#[test]
+fn the_rights_of_very_many_consumers_are_reviewed_in_slices() {
+    let mut rig = Rig::full_size(Limits::default());
+    rig.hardware.check_every = LARGE_CROWD as u64;
+    let client = rig.connect();
+    for number in 0..LARGE_CROWD {
+        rig.clients[client].subscribe("q", &number.to_string(), false);
+    }
+    rig.clients[client].subscribe("dead", "last", false);
+    rig.events(client);
+    for (read, is_closed) in [("^(q|dead)$", false), ("^q$", true)] {
+        let patterns = Patterns { read: read.to_owned(), ..Patterns::default() };
+        rig.command(|hub, actor| hub.set_permission(actor.vhost, "guest", Some(patterns))).unwrap();
+        let events = rig.events(client);
+        assert_eq!(!events.is_empty() && refusal(&events).contains("queue 'dead'"), is_closed);
+    }
+}
+
+#[test]
+fn a_time_out_is_found_behind_very_many_deliveries_that_have_longer() {
+    let mut rig = Rig::full_size(Limits::default());
+    rig.declare("hasty", &[("x-consumer-timeout", int(1000))]);
+    rig.fill("q", LARGE_CROWD, &[]);
+    let client = rig.consume("q", 0);
+    rig.clients[client].subscribe("hasty", "hasty", false);
+    rig.publish("hasty", "", &[]);
+    rig.wait(999);
+    assert!(rig.events(client).iter().all(|event| event.method().name() != "channel.close"));
+    rig.wait(2);
+    assert!(refusal(&rig.events(client)).contains(&format!("delivery tag {}", LARGE_CROWD + 1)));
+}
+
+#[test]
+fn a_connection_with_many_crowded_channels_leaves_in_slices() {
+    let (mut rig, channels) = (Rig::full_size(Limits::default()), 10);
+    rig.hardware.check_every = LARGE_CROWD as u64;
+    let leaving = rig.connect();
+    for channel in 2..2 + channels {
+        rig.clients[leaving].on_channel(channel, |client| {
+            client.send(Method::ChannelOpen);
+            (0..LARGE_CROWD).for_each(|number| client.subscribe("q", &number.to_string(), false));
+        });
+        rig.events(leaving);
+    }
+    assert_eq!(rig.queue("q").unwrap().consumer_count(), usize::from(channels) * LARGE_CROWD);
+    rig.disconnect(leaving);
+    assert_eq!(rig.queue("q").unwrap().consumer_count(), 0);
+}
+
+#[test]
+fn the_permissions_of_a_deleted_vhost_go_in_slices_and_for_good() {
+    let mut rig = Rig::full_size(Limits::default());
+    rig.hardware.check_every = CROWD as u64;
+    rig.add_vhost("doomed");
+    for user in (0..CROWD).map(|number| number.to_string()) {
+        rig.command_in("doomed", |hub, actor| {
+            hub.set_user(&user, Some(User::default()));
+            hub.set_permission(actor.vhost, &user, Some(Patterns::default())).unwrap();
+        });
+    }
+    rig.checkpoint();
+    rig.command_in("doomed", |hub, actor| hub.delete_vhost(actor.vhost));
+    crash_in_sweep(&mut rig);
+    rig.add_vhost("doomed");
+    assert_eq!(rig.broker().hub().vhost_named("doomed").unwrap().permissions().iter().count(), 1);
 }

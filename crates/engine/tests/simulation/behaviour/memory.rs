@@ -229,3 +229,21 @@ fn an_idle_consumer_does_not_keep_the_share_of_what_it_has_read() {
     rig.wait(100);
     assert_eq!(rig.broker().memory_budget(), (0, false));
 }
+
+#[test]
+fn large_bodies_wait_while_those_before_them_are_far_from_stored() {
+    let limits = Limits { memory_budget_bytes: 1 << 20, unstored_bytes: 0, ..Limits::default() };
+    let (mut rig, large) = (Rig::full_size(limits), "x".repeat(12 << 20));
+    let (waiting, small) = (rig.connect_with(CONFIRMS), rig.connect());
+    rig.send(0, ("", "q"), &large, &[]);
+    rig.run_with(&[]);
+    rig.clients[waiting].slow_down_input();
+    rig.send(waiting, ("", "q"), &large, &[]);
+    rig.clients[waiting].let_through(BODY_BYTES);
+    rig.send(small, ("", "dead"), "small", &[]);
+    rig.run_with(&[]);
+    assert!(matches!(rig.broker().memory_budget(), (..=BODY_BYTES, true)));
+    assert_eq!(rig.depth("dead").ready, 1);
+    rig.clients[waiting].let_through(2 * large.len());
+    assert_eq!(names(&rig.events(waiting)), ["basic.ack"]);
+}

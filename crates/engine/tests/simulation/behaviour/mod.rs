@@ -1,6 +1,7 @@
 //! One behaviour at a time, with a disk that never fails and a clock that moves only when told to.
 
 mod alarms;
+mod bounds;
 mod crowds;
 mod dead_letters;
 mod delivery;

@@ -98,6 +98,7 @@ fn draw_hardware(seed: u64, plan: &Plan, random: &mut Rng) -> Hardware {
             // The largest transaction, beside a message on another channel.
             max_share_bytes: 5 * (usize::from(messages::MAX_PADDING_BYTES) + 1000),
             unshared_bytes: random.usize(256..4096),
+            unstored_bytes: 0,
             // The model knows no connection that the broker has closed.
             memory_stall_timeout: Duration::from_secs(3600),
             ..Limits::default()
