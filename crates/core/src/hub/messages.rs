@@ -108,7 +108,7 @@ impl Hub {
         message: &Message,
         asked: Asked,
     ) -> Result<Outcome, CommandError> {
-        let route = self.sender().route(waiter, Sending::new(exchange, message, Origin::Client))?;
+        let route = self.sender().find_route(waiter, Sending::new(exchange, message, Origin::Client))?;
         if route.is_direct_reply() || (asked.mandatory && !route.leads_somewhere()) {
             self.context.reserve_output(waiter, message.footprint())?;
         }

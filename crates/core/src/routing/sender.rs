@@ -41,6 +41,7 @@ impl Sender<'_> {
         }
     }
 
+    /// The same, for a caller who knows that the router does not remember it.
     #[inline(never)]
     pub(crate) fn find_route(&mut self, waiter: Waiter, sending: Sending<'_>) -> Result<Route, CommandError> {
         match self.plan(waiter, sending, None)? {

@@ -2,7 +2,7 @@
 
 use weirmq_wire::TableBuf;
 
-use crate::ids::QueueId;
+use crate::ids::{ConnectionId, ConsumerId, QueueId};
 use crate::time::Uptime;
 
 /// Takes messages from one queue. One that is not subscribed only holds what it has yet to settle.
@@ -58,6 +58,12 @@ impl Consumer {
             last_served: 0,
             isolated_until: None,
         }
+    }
+
+    /// Its id, given where it stands.
+    #[inline]
+    pub(super) fn id(&self, connection: ConnectionId, channel: u16, index: u32) -> ConsumerId {
+        ConsumerId { serial: self.serial, connection, channel, index }
     }
 
     pub(crate) fn is_in_line(&self) -> bool {

@@ -81,7 +81,7 @@ impl Deliveries {
 
     #[inline]
     fn id_of(&self, index: u32, consumer: &Consumer) -> ConsumerId {
-        ConsumerId { serial: consumer.serial, connection: self.connection, channel: self.channel, index }
+        consumer.id(self.connection, self.channel, index)
     }
 
     /// The consumer with this id, unless it has been cancelled.
@@ -137,7 +137,7 @@ impl Deliveries {
         self.last_tag += 1;
         link.delivery_count += 1;
         consumer.last_served = link.delivery_count;
-        let addressing = Addressing { consumer_tag: &consumer.tag, delivery_tag: self.last_tag, redelivered };
+        let addressing = Addressing { consumer_tag: consumer.tag.as_bytes(), delivery_tag: self.last_tag, redelivered };
         link.outbox.delivery(self.channel, addressing, message, delivery_count);
         self.counts.redelivered += u64::from(redelivered);
         if consumer.no_ack {

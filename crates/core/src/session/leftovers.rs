@@ -58,9 +58,7 @@ impl Leftovers {
         for (index, consumer) in &consumers {
             if consumer.is_subscribed() {
                 hub.context.arguments.remove(&consumer.arguments);
-                let id =
-                    ConsumerId { serial: consumer.serial, connection: self.connection, channel, index: index as u32 };
-                self.consumers.push_back((consumer.queue, id));
+                self.consumers.push_back((consumer.queue, consumer.id(self.connection, channel, index as u32)));
             }
             if consumer.unacked > 0
                 && let Some(queue) = hub.queues.get_mut(consumer.queue)

@@ -48,9 +48,19 @@ struct DeliverMethod {
 /// What `basic.deliver` says beside the message.
 #[derive(Clone, Copy)]
 pub(super) struct Addressing<'a> {
-    pub(super) consumer_tag: &'a str,
+    pub(super) consumer_tag: &'a [u8],
     pub(super) delivery_tag: u64,
     pub(super) redelivered: bool,
+}
+
+impl Addressing<'_> {
+    #[inline(always)]
+    fn write_method(self, frames: &mut Vec<u8>, channel: u16, message: &Message) {
+        let Self { consumer_tag, delivery_tag, redelivered } = self;
+        let (exchange, routing_key) = (Short(message.exchange()), Short(message.routing_key()));
+        Deliver { consumer_tag: Short(consumer_tag), delivery_tag, redelivered, exchange, routing_key }
+            .write_frame(frames, channel);
+    }
 }
 
 impl Outgoing {
@@ -81,16 +91,15 @@ impl Outgoing {
         expected: usize,
     ) {
         let deliver = addressing.map(|Addressing { consumer_tag, delivery_tag, redelivered }| {
-            if !self.consumer_tags.ends_with(consumer_tag.as_bytes()) {
-                self.consumer_tags.extend_from_slice(consumer_tag.as_bytes());
+            if !self.consumer_tags.ends_with(consumer_tag) {
+                self.consumer_tags.extend_from_slice(consumer_tag);
             }
             self.content_bytes += consumer_tag.len();
             let end = self.consumer_tags.len() as u32;
             DeliverMethod { consumer_tag: end - consumer_tag.len() as u32..end, delivery_tag, redelivered }
         });
-        let stored_bytes = message.as_stored().len();
-        self.content_bytes += stored_bytes + FRAMING_BYTES;
-        if stored_bytes >= SPLICE_BYTES && message.body().len() >= SPLICE_BYTES {
+        self.content_bytes += message.as_stored().len() + FRAMING_BYTES;
+        if message.body().len() >= SPLICE_BYTES {
             self.spliced_bytes += message.body().len();
         }
         if self.contents.capacity() == 0 {
@@ -112,10 +121,9 @@ impl Outgoing {
                 copied = at;
             }
             if let Some(DeliverMethod { consumer_tag, delivery_tag, redelivered }) = deliver {
-                let consumer_tag = Short(&self.consumer_tags[consumer_tag.start as usize..consumer_tag.end as usize]);
-                let (exchange, routing_key) = (Short(message.exchange()), Short(message.routing_key()));
-                Deliver { consumer_tag, delivery_tag, redelivered, exchange, routing_key }
-                    .write_frame(&mut output.bytes, channel);
+                let consumer_tag = &self.consumer_tags[consumer_tag.start as usize..consumer_tag.end as usize];
+                let addressing = Addressing { consumer_tag, delivery_tag, redelivered };
+                addressing.write_method(&mut output.bytes, channel, &message);
             }
             output.write_content(channel, &message, delivery_count, self.frame_max);
         }
@@ -127,10 +135,8 @@ impl Outgoing {
 /// Appends the frames of a delivery whose body fits the smallest frame.
 #[inline]
 pub(super) fn write_small_delivery(frames: &mut Vec<u8>, channel: u16, addressing: Addressing<'_>, message: &Message) {
-    let Addressing { consumer_tag, delivery_tag, redelivered } = addressing;
-    let (exchange, routing_key, body) = (Short(message.exchange()), Short(message.routing_key()), message.body());
-    Deliver { consumer_tag: Short(consumer_tag.as_bytes()), delivery_tag, redelivered, exchange, routing_key }
-        .write_frame(frames, channel);
+    let body = message.body();
+    addressing.write_method(frames, channel, message);
     write_content_header(frames, channel, body.len(), message.encoded_properties());
     write_body(frames, channel, body, FRAME_MIN_BYTES);
 }

@@ -7,7 +7,7 @@ use super::{Deliveries, Link, Standing};
 use crate::agenda::Task;
 use crate::context::Context;
 use crate::hub::Hub;
-use crate::ids::{ConsumerId, QueueId};
+use crate::ids::QueueId;
 use crate::queue::Queue;
 
 const MAX_CALLED_AT_ONCE: u64 = 64;
@@ -68,8 +68,7 @@ impl Deliveries {
         let Some(consumer) = self.consumers.get_mut(index as usize) else { return };
         if consumer.standing == reason && !consumer.is_at_own_limit() {
             consumer.standing = Standing::InLine;
-            let (serial, connection, channel) = (consumer.serial, self.connection, self.channel);
-            queue.add_credit(ConsumerId { serial, connection, channel, index }, context);
+            queue.add_credit(consumer.id(self.connection, self.channel, index), context);
         }
     }
 
@@ -86,8 +85,7 @@ impl Deliveries {
     pub(in crate::session) fn rejoin_line(&mut self, index: u32, hub: &mut Hub) -> Option<QueueId> {
         let consumer =
             self.consumers.get_mut(index as usize).filter(|consumer| consumer.standing == Standing::Listed)?;
-        let id = ConsumerId { serial: consumer.serial, connection: self.connection, channel: self.channel, index };
-        hub.queues.get_mut(consumer.queue)?.join_line(id);
+        hub.queues.get_mut(consumer.queue)?.join_line(consumer.id(self.connection, self.channel, index));
         consumer.standing = Standing::InLine;
         Some(consumer.queue)
     }

@@ -76,8 +76,7 @@ impl Deliveries {
         {
             consumer.standing = Standing::Cancelled;
             hub.context.arguments.remove(&std::mem::take(&mut consumer.arguments));
-            let id = ConsumerId { serial: consumer.serial, connection: self.connection, channel: self.channel, index };
-            hub.remove_consumer(consumer.queue, id);
+            hub.remove_consumer(consumer.queue, consumer.id(self.connection, self.channel, index));
             self.forget_if_done(index);
         }
     }
@@ -124,7 +123,8 @@ impl Deliveries {
         if let Some((tag, _)) = self.requester.as_ref().filter(|_| link.outbox.has_room_for_reply()) {
             self.last_tag += 1;
             self.counts.delivered_no_ack += 1;
-            let addressing = Addressing { consumer_tag: tag, delivery_tag: self.last_tag, redelivered: false };
+            let addressing =
+                Addressing { consumer_tag: tag.as_bytes(), delivery_tag: self.last_tag, redelivered: false };
             link.outbox.delivery(self.channel, addressing, &message, None);
         }
     }
