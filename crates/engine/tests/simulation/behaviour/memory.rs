@@ -247,3 +247,19 @@ fn large_bodies_wait_while_those_before_them_are_far_from_stored() {
     rig.clients[waiting].let_through(2 * large.len());
     assert_eq!(names(&rig.events(waiting)), ["basic.ack"]);
 }
+
+#[test]
+fn a_held_publish_that_waits_for_output_is_woken_while_its_connection_waits_for_input() {
+    let mut rig = tight();
+    let stalled = begin_message(&mut rig, 5000);
+    let publisher = rig.connect_with(CONFIRMS);
+    rig.set_memory_short(true);
+    rig.send(publisher, ("", "nowhere"), &body()[..BODY_BYTES / 2], &[]);
+    rig.send(publisher, ("", "q"), &body(), &[]);
+    rig.settle();
+    rig.set_memory_short(false);
+    rig.disconnect(stalled);
+    rig.settle();
+    let answers = names(&rig.events(publisher));
+    assert_eq!(answers.iter().filter(|name| **name == "basic.ack").count(), 2, "{answers:?}");
+}
