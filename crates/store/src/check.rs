@@ -12,8 +12,9 @@ use crate::journal::Scan;
 use crate::keys::{Cursor, KeyTable, KeyWriter};
 use crate::manifest::{self, Copies, Loaded, StateChange, StateReader};
 use crate::reserve::Claim;
+use crate::snapshot::refuse_unfinished_install;
 use crate::table::{Files, Kind, Merge, Section, Table, Writer};
-use crate::{Damage, Disk, Error, Journal, Options, Recovered, Result, Store, TimerKey};
+use crate::{Damage, Disk, Error, Journal, MemberFile, Options, Recovered, Result, Store, TimerKey};
 
 /// Told how many bytes are done, and of how many.
 pub type Progress<'a> = &'a mut dyn FnMut(u64, u64);
@@ -63,14 +64,15 @@ pub fn check(disk: Arc<dyn Disk>, progress: Progress) -> Result<Report> {
     let mut report = Report::default();
     let source = Source::open(disk, &mut report, progress);
     let Some(mut source) = report.sift(source)? else { return Ok(report) };
-    let catalog = source.catalog.clone();
-    for (number, table, placed) in source.by_table(&catalog, &mut report)? {
-        source.read_table(&mut report, (number, table), &placed, None)?;
-    }
-    for table in &catalog.keys().tables {
-        source.read_keys(&mut report, table, None)?;
-    }
+    source.read_checkpoint(&mut report)?;
     source.read_journal(&mut report, None)?;
+    Ok(report)
+}
+
+/// The same for a checkpoint that comes without a journal.
+pub(crate) fn check_tables(disk: Arc<dyn Disk>) -> Result<Report> {
+    let mut report = Report::default();
+    Source::open(disk, &mut report, &mut |_, _| {})?.read_checkpoint(&mut report)?;
     Ok(report)
 }
 
@@ -80,6 +82,11 @@ pub fn salvage(disk: Arc<dyn Disk>, target: Arc<dyn Disk>, progress: Progress) -
     let refusal = |cause| Error::Io { action: "salvage into", path: target.path().into(), cause };
     if !target.list().map_err(refusal)?.is_empty() {
         return Err(refusal(io::Error::new(io::ErrorKind::DirectoryNotEmpty, "it is not empty")));
+    }
+    if MemberFile::exists(&*disk)? {
+        let cause =
+            io::Error::other("it is a cluster member's; start that node empty, and it catches up from the others");
+        return Err(Error::Io { action: "salvage", path: disk.path().into(), cause });
     }
     let mut report = Report::default();
     let mut source = Source::open(disk, &mut report, progress)?;
@@ -124,6 +131,7 @@ fn read_state(reader: &mut StateReader, report: &mut Report) -> Result<StateChan
 impl<'a> Source<'a> {
     fn open(disk: Arc<dyn Disk>, report: &mut Report, progress: Progress<'a>) -> Result<Self> {
         let directory = Directory { disk };
+        refuse_unfinished_install(&directory)?;
         let names = directory.list()?;
         let Loaded { version, catalog, state: mut reader, damage, .. } =
             manifest::load(&directory, &names, Copies::Both)?;
@@ -138,6 +146,14 @@ impl<'a> Source<'a> {
             catalog.table_bytes().saturating_add(catalog.keys().bytes()).saturating_add(scan.file_bytes());
         let (state, files) = (version.map(|_| state), Files::new(&directory, &Options::default()));
         Ok(Self { catalog: Arc::new(catalog), state, files, scan, progress, done_bytes: 0, total_bytes })
+    }
+
+    fn read_checkpoint(&mut self, report: &mut Report) -> Result<()> {
+        let catalog = self.catalog.clone();
+        for (number, table, placed) in self.by_table(&catalog, report)? {
+            self.read_table(report, (number, table), &placed, None)?;
+        }
+        catalog.keys().tables.iter().try_for_each(|table| self.read_keys(report, table, None))
     }
 
     /// Every table with its sections, those in lists included, by ascending series.

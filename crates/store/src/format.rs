@@ -24,6 +24,10 @@ const PAST_THE_END: &str = "the block runs past the end of the file";
 pub(crate) enum Name {
     Manifest,
     NewManifest,
+    /// The manifest of a snapshot whose files are being moved into place.
+    InstallManifest,
+    Member,
+    NewMember,
     ManifestLog(u64),
     ManifestCopy(u64),
     Reserve,
@@ -49,19 +53,27 @@ impl Name {
             Self::Keys,
         ];
         let numbered = number.map(|number| kinds.map(|kind| kind(number)));
-        let plain = [Self::Manifest, Self::NewManifest, Self::Reserve];
+        let plain =
+            [Self::Manifest, Self::NewManifest, Self::InstallManifest, Self::Member, Self::NewMember, Self::Reserve];
         plain.into_iter().chain(numbered.into_iter().flatten()).find(|name| name.to_string() == text)
     }
 
     /// Whether such a file shows that the store has been used.
     pub(crate) fn holds_data(self) -> bool {
-        !matches!(self, Self::NewManifest | Self::Reserve | Self::Spare(_))
+        !matches!(self, Self::NewManifest | Self::NewMember | Self::Reserve | Self::Spare(_))
+    }
+
+    /// Whether such a file is a part of a checkpoint.
+    pub(crate) fn is_of_checkpoint(self) -> bool {
+        use Name::{Keys, Manifest, ManifestCopy, ManifestLog, Segment, Timers};
+        matches!(self, Manifest | ManifestLog(_) | ManifestCopy(_) | Segment(_) | Timers(_) | Keys(_))
     }
 
     /// What the checksums of its blocks begin with.
     pub(crate) fn number(self) -> u64 {
         match self {
-            Self::Manifest | Self::NewManifest | Self::Reserve => 0,
+            Self::Manifest | Self::NewManifest | Self::InstallManifest => 0,
+            Self::Member | Self::NewMember | Self::Reserve => 0,
             Self::ManifestLog(number)
             | Self::ManifestCopy(number)
             | Self::Journal(number)
@@ -78,6 +90,9 @@ impl std::fmt::Display for Name {
         match self {
             Self::Manifest => f.write_str("manifest"),
             Self::NewManifest => f.write_str("manifest.new"),
+            Self::InstallManifest => f.write_str("manifest.install"),
+            Self::Member => f.write_str("member"),
+            Self::NewMember => f.write_str("member.new"),
             Self::ManifestLog(number) => write!(f, "manifest-log-{number:010}"),
             Self::ManifestCopy(number) => write!(f, "manifest-copy-{number:010}"),
             Self::Reserve => f.write_str("reserve"),

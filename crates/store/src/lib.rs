@@ -15,11 +15,13 @@ mod format;
 mod journal;
 mod keys;
 mod manifest;
+mod member;
 mod model;
 mod options;
 mod reader;
 mod recover;
 mod reserve;
+mod snapshot;
 mod table;
 mod volume;
 
@@ -32,7 +34,11 @@ pub use compat::{Checkpoint, Replay, Stream, open};
 pub use disk::{Access, Disk, DiskFile, OsDisk};
 pub use error::{Damage, Error, Result};
 pub use format::FORMAT_VERSION;
+#[doc(hidden)]
+pub use journal::JournalReader;
 pub use journal::{Allocator, Journal, Mark};
+#[doc(hidden)]
+pub use member::MemberFile;
 #[doc(hidden)]
 pub use model::{Coverage, Series, StateEntry, Update};
 pub use model::{Item, KeyValue, KeyWrite, Timer, TimerKey};
@@ -40,7 +46,9 @@ pub use options::Options;
 pub use reader::Reader;
 pub use recover::Store;
 #[doc(hidden)]
-pub use recover::{Recovered, recover};
+pub use recover::{MemberStore, Recovered, recover, recover_member};
+#[doc(hidden)]
+pub use snapshot::{Incoming, Pinned, Received};
 
 /// A panic ends the broker, so a poisoned lock needs no handling of its own.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -33,6 +33,13 @@ impl Reader {
         }
     }
 
+    /// Takes the catalog of other files, which may have the same names.
+    pub(crate) fn replace(&self, catalog: Catalog) {
+        let mut held = self.catalog.write().unwrap_or_else(PoisonError::into_inner);
+        self.files.forget_all();
+        *held = catalog;
+    }
+
     /// The stored items within the ascending `ranges`, in order: about `max_bytes` of them, and at least one if there
     /// is any. A result ends before damage, which the next call then reports.
     pub fn items(&self, series: u64, ranges: &[Range<u64>], max_bytes: usize) -> Result<Vec<Item>> {

@@ -1,5 +1,6 @@
 //! Opening a data directory: the manifest, then the journal's tail, and never the backlog.
 
+use std::io;
 use std::sync::Arc;
 
 use crate::disk::Directory;
@@ -7,9 +8,10 @@ use crate::format::Name;
 use crate::journal::{JournalPool, Scan};
 use crate::manifest::{self, Copies, Loaded, StateReader};
 use crate::reserve::{Claim, Reserve};
+use crate::snapshot::finish_install;
 use crate::table::Files;
 use crate::volume::Volume;
-use crate::{Allocator, Archive, Disk, Error, FORMAT_VERSION, Journal, Options, Reader, Result};
+use crate::{Allocator, Archive, Disk, Error, FORMAT_VERSION, Journal, MemberFile, Options, Reader, Result};
 
 /// What recovery hands to the caller: the last checkpoint's state, then each later batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,7 +34,7 @@ pub(crate) enum StateForm {
     Joined,
 }
 
-type Replay<'a> = &'a mut dyn FnMut(Recovered<'_>) -> Result<(), String>;
+pub(crate) type Replay<'a> = &'a mut dyn FnMut(Recovered<'_>) -> Result<(), String>;
 
 /// The parts of an open store. They can run on different threads at once.
 pub struct Store {
@@ -53,7 +55,33 @@ pub fn recover(disk: Arc<dyn Disk>, options: Options, replay: Replay) -> Result<
     recover_as(StateForm::Entries, disk, options, replay)
 }
 
+/// The store of a cluster's member, whose journal holds what only the cluster can replay.
+pub struct MemberStore {
+    /// Its parts.
+    pub store: Store,
+    /// Who the member is.
+    pub file: MemberFile,
+    /// What that file holds, unless the node has yet to become a member.
+    pub value: Option<Vec<u8>>,
+}
+
+/// Recovers a member's store, and replays nothing.
+pub fn recover_member(disk: Arc<dyn Disk>, options: Options) -> Result<MemberStore> {
+    let directory = Directory { disk: disk.clone() };
+    let (file, value) = MemberFile::open(&directory)?;
+    finish_install(&directory)?;
+    Ok(MemberStore { store: open(StateForm::Entries, disk, options, &mut |_| Ok(()))?, file, value })
+}
+
 pub(crate) fn recover_as(form: StateForm, disk: Arc<dyn Disk>, options: Options, replay: Replay) -> Result<Store> {
+    if MemberFile::exists(&*disk)? {
+        let cause = io::Error::other("it is a cluster member's; give --node-name, --cluster-peers and the secret");
+        return Err(Error::Io { action: "start a single node in", path: disk.path().into(), cause });
+    }
+    open(form, disk, options, replay)
+}
+
+fn open(form: StateForm, disk: Arc<dyn Disk>, options: Options, replay: Replay) -> Result<Store> {
     let options = options.fitted_to(disk.capacity_bytes());
     let directory = Directory { disk };
     let names = directory.list()?;
@@ -71,7 +99,7 @@ pub(crate) fn recover_as(form: StateForm, disk: Arc<dyn Disk>, options: Options,
     listed.extend(manifest.files());
     for &name in &names {
         let needed = match name {
-            Name::Manifest | Name::Reserve => true,
+            Name::Manifest | Name::Member | Name::Reserve => true,
             Name::Journal(number) => number >= mark.file,
             _ => listed.contains(&name),
         };
@@ -99,7 +127,7 @@ pub(crate) fn recover_as(form: StateForm, disk: Arc<dyn Disk>, options: Options,
     Ok(Store { journal, allocator: Allocator::new(pool), archive, reader })
 }
 
-fn replay_state(mut state: StateReader, form: StateForm, replay: Replay) -> Result<()> {
+pub(crate) fn replay_state(mut state: StateReader, form: StateForm, replay: Replay) -> Result<()> {
     match form {
         StateForm::Entries => {
             while let Some(part) = state.next()? {

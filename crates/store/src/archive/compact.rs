@@ -37,6 +37,10 @@ impl Archive {
         if let Some(error) = self.unreported.pop_front() {
             return Err(error);
         }
+        // The journal may have been kept past the last checkpoint.
+        if self.pool.can_retire_before(self.mark().file) {
+            self.needless.extend(self.pool.retire_before(self.mark().file));
+        }
         self.delete_needless()?;
         let has_space = !self.volume.reserve.is_short();
         // Keys go first: they are small, and every lookup pays for each run of them.

@@ -2,12 +2,13 @@
 
 mod compact;
 mod draft;
+mod member;
 mod plan;
 mod update;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use self::draft::Change;
 pub(crate) use self::draft::Draft;
@@ -17,6 +18,7 @@ use crate::journal::JournalPool;
 use crate::keys::KeyJob;
 use crate::manifest::{Manifest, StateChange};
 use crate::reserve::Claim;
+use crate::snapshot::Pin;
 use crate::volume::Volume;
 use crate::{Error, Reader, Result};
 
@@ -68,6 +70,8 @@ pub struct Archive {
     unreported: VecDeque<Error>,
     /// Files that are yet to be deleted.
     needless: Vec<Name>,
+    /// Those of them that a snapshot still reads stay until it has ended.
+    pins: Vec<Weak<Pin>>,
     /// After a failed sync of the directory, nobody knows which manifest a restart will find.
     in_doubt: bool,
 }
@@ -89,6 +93,7 @@ impl Archive {
             damaged: BTreeSet::new(),
             unreported: VecDeque::new(),
             needless: Vec::new(),
+            pins: Vec::new(),
             in_doubt: false,
         }
     }
@@ -180,8 +185,12 @@ impl Archive {
     }
 
     fn delete_needless(&mut self) -> Result<()> {
+        self.pins.retain(|pin| pin.strong_count() > 0);
+        let is_pinned = |name| self.pins.iter().filter_map(Weak::upgrade).any(|pin| pin.names.contains(&name));
         let mut outcome = Ok(());
-        self.needless.retain(|&name| self.volume.directory.remove(name).map_err(|error| outcome = Err(error)).is_err());
+        self.needless.retain(|&name| {
+            is_pinned(name) || self.volume.directory.remove(name).map_err(|error| outcome = Err(error)).is_err()
+        });
         outcome
     }
 

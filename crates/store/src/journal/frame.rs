@@ -86,7 +86,7 @@ pub(super) struct Head {
     pub(super) payload_checksum: u32,
 }
 
-/// A single node is always in its first term. The field is there for replication.
+/// Unused: in a cluster, each entry of a batch names its own term.
 const TERM: u64 = 1;
 
 impl Head {

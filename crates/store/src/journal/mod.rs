@@ -2,6 +2,7 @@
 
 mod frame;
 mod pool;
+mod reader;
 mod scan;
 
 use std::collections::VecDeque;
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use self::frame::{HEAD_BYTES, Head, JournalFile};
 pub use self::pool::Allocator;
 pub(crate) use self::pool::JournalPool;
+pub use self::reader::JournalReader;
 pub(crate) use self::scan::Scan;
 use crate::disk::{Aligned, PAGE};
 use crate::reserve::Claim;
@@ -179,6 +181,18 @@ impl Journal {
     pub fn mark(&mut self) -> Mark {
         self.bytes_since_mark = 0;
         self.end
+    }
+
+    /// The point after the last batch, which may be unsynced.
+    #[doc(hidden)]
+    pub fn end(&self) -> Mark {
+        self.end
+    }
+
+    /// Reads what this has synced.
+    #[doc(hidden)]
+    pub fn reader(&self) -> JournalReader {
+        JournalReader { pool: self.pool.clone() }
     }
 
     /// How much of the journal's files, padding included, has been used since the last [`mark`](Self::mark).

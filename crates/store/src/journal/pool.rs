@@ -25,6 +25,8 @@ pub(crate) struct JournalPool {
     next_spare: AtomicU64,
     free_bytes: AtomicU64,
     written_bytes: AtomicU64,
+    /// No file from this one on is retired.
+    kept_from: AtomicU64,
 }
 
 #[derive(Default)]
@@ -47,6 +49,7 @@ impl JournalPool {
             next_spare: AtomicU64::new(1),
             free_bytes: AtomicU64::new(0),
             written_bytes: AtomicU64::new(0),
+            kept_from: AtomicU64::new(u64::MAX),
         };
         for &number in numbers {
             if number > current && JournalFile::is_empty(&volume.directory, number)? {
@@ -165,9 +168,18 @@ impl JournalPool {
         Ok(())
     }
 
+    pub(super) fn keep_from(&self, number: u64) {
+        self.kept_from.store(number, Relaxed);
+    }
+
+    /// Whether there are files to [give up](Self::retire_before).
+    pub(crate) fn can_retire_before(&self, number: u64) -> bool {
+        lock(&self.files).active.front().is_some_and(|file| file.0 < number.min(self.kept_from.load(Relaxed)))
+    }
+
     /// Gives up the files before `number`. About as much as that frees is kept to be recycled; returns the rest.
     pub(crate) fn retire_before(&self, number: u64) -> Vec<Name> {
-        let mut files = lock(&self.files);
+        let (mut files, number) = (lock(&self.files), number.min(self.kept_from.load(Relaxed)));
         let count = files.active.iter().take_while(|file| file.0 < number).count();
         let mut candidates = std::mem::take(&mut files.retired);
         candidates.extend(files.active.drain(..count));

@@ -86,17 +86,27 @@ impl Scan {
         if self.read_batch()? {
             return Ok(Some(&self.batch));
         }
-        let (missing, (number, offset)) = (self.end.index.saturating_add(1), self.sought);
+        let missing = self.end.index.saturating_add(1);
         let later = self.numbers.iter().copied().filter(|&number| number >= self.end.file);
         if let Some(gap) = (self.end.file..).zip(later).find(|(expected, found)| expected != found) {
             return Err(Error::damage(self.directory.path_of(Name::Journal(gap.0)), 0, "the file is missing"));
         }
         // Writes that no sync covered can land in any order, so an intact later frame proves nothing by itself.
         if self.find(|head| head.synced_index >= missing, false)?.is_some() {
-            let problem = format!("batch {missing} was synced, and is no longer intact");
-            return Err(Error::damage(self.directory.path_of(Name::Journal(number)), offset, problem));
+            return Err(self.lost_batch());
         }
         Ok(None)
+    }
+
+    /// The next batch, which is known to have been synced, and the point after it.
+    pub(super) fn next_synced(&mut self) -> Result<(Mark, &[u8])> {
+        if self.read_batch()? { Ok((self.end, &self.batch)) } else { Err(self.lost_batch()) }
+    }
+
+    fn lost_batch(&self) -> Error {
+        let (missing, (number, offset)) = (self.end.index.saturating_add(1), self.sought);
+        let problem = format!("batch {missing} was synced, and is no longer intact");
+        Error::damage(self.directory.path_of(Name::Journal(number)), offset, problem)
     }
 
     /// After damage, moves on to the next batch that begins intact. Returns whether there is one.

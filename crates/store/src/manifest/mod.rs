@@ -30,6 +30,22 @@ struct Root {
     log: Log,
 }
 
+impl Root {
+    /// The whole file.
+    fn encode(&self) -> Vec<u8> {
+        let mut content = format::encode(self);
+        // Without a manifest no table can be read, so there are two copies, which share no sector.
+        let before_content = PREAMBLE_BYTES as usize + BLOCK_HEAD_BYTES;
+        content.resize((before_content + content.len()).next_multiple_of(PAGE as usize) - before_content, 0);
+        let mut bytes = Vec::new();
+        for _ in 0..2 {
+            bytes.extend(format::preamble());
+            format::push_block(&mut bytes, 0, &content);
+        }
+        bytes
+    }
+}
+
 /// All that a manifest says.
 pub(crate) struct Loaded {
     /// The file's format version, unless there is no file yet.
@@ -115,6 +131,23 @@ impl Manifest {
         2 * self.log.file_bytes
     }
 
+    /// The files of its log, each with the number of its bytes that count.
+    pub(crate) fn counted_files(&self) -> Vec<(Name, u64)> {
+        self.files().into_iter().map(|name| (name, self.log.file_bytes)).collect()
+    }
+
+    /// The file `manifest`, as it would be with this header.
+    pub(crate) fn encode(&self, header: Header) -> Vec<u8> {
+        Root { header, log: self.log.clone() }.encode()
+    }
+
+    /// Reads the state, from the log's copy where the log is damaged.
+    pub(crate) fn state(&self, directory: &Directory) -> Result<StateReader> {
+        let mut reader = LogReader::new(directory, &self.log, Copies::Either);
+        let places = reader.scan(None)?;
+        StateReader::new(reader, places)
+    }
+
     /// Stores a change to `catalog`. The files that this may create are added to `begun`.
     pub(crate) fn append(
         &mut self,
@@ -160,9 +193,7 @@ impl Manifest {
         begun: &mut Vec<Name>,
     ) -> Result<Vec<Damage>> {
         self.retry_at_bytes = self.log.added_bytes + self.log.added_bytes / 4;
-        let mut reader = LogReader::new(&volume.directory, &self.log, Copies::Either);
-        let places = reader.scan(None)?;
-        let (mut state, mut log) = (StateReader::new(reader, places)?, Log::default());
+        let (mut state, mut log) = (self.state(&volume.directory)?, Log::default());
         self.number(&mut log, begun);
         let mut writer = LogWriter::new(volume, claim, log);
         write_edits(&mut writer, catalog.as_edits())?;
@@ -181,31 +212,31 @@ impl Manifest {
     }
 
     fn replace(&mut self, volume: &Volume, claim: Claim, root: Root) -> Result<()> {
-        let Volume { directory, reserve, .. } = volume;
-        let mut content = format::encode(&root);
-        // Without a manifest no table can be read, so there are two copies, which share no sector.
-        let before_content = PREAMBLE_BYTES as usize + BLOCK_HEAD_BYTES;
-        content.resize((before_content + content.len()).next_multiple_of(PAGE as usize) - before_content, 0);
-        let mut bytes = Vec::new();
-        for _ in 0..2 {
-            bytes.extend(format::preamble());
-            format::push_block(&mut bytes, 0, &content);
-        }
-        reserve.spend(claim, || {
-            directory.remove(Name::NewManifest)?;
-            let file = directory.open(Name::NewManifest, Access::Write)?;
-            file.write(0, &bytes)?;
-            file.sync()?;
-            // The names of new files must be durable before a manifest that lists them can be.
-            directory.sync()?;
-            directory.rename(Name::NewManifest, Name::Manifest)
-        })?;
+        store_as(volume, claim, &root.encode(), Name::Manifest)?;
         if root.log.number != self.log.number {
             self.retry_at_bytes = 0;
         }
         self.log = root.log;
         Ok(())
     }
+}
+
+/// Puts an encoded manifest in place under `name`.
+pub(crate) fn store_as(
+    Volume { directory, reserve, .. }: &Volume,
+    claim: Claim,
+    bytes: &[u8],
+    name: Name,
+) -> Result<()> {
+    reserve.spend(claim, || {
+        directory.remove(Name::NewManifest)?;
+        let file = directory.open(Name::NewManifest, Access::Write)?;
+        file.write(0, bytes)?;
+        file.sync()?;
+        // The names of new files must be durable before a manifest that lists them can be.
+        directory.sync()?;
+        directory.rename(Name::NewManifest, name)
+    })
 }
 
 fn write_edits(writer: &mut LogWriter, edits: impl IntoIterator<Item = impl Serialize>) -> Result<()> {

@@ -17,7 +17,7 @@ pub(crate) struct Files {
     directory: Directory,
     block_bytes: u64,
     handles: Cache<u64, Handle>,
-    /// By table and offset. Table numbers are never reused, so nothing here goes stale.
+    /// By table and offset. Only a snapshot reuses table numbers, so nothing else makes these stale.
     indexes: Cache<(u64, u64), Vec<BlockPlace>>,
     blocks: Cache<(u64, u64), Vec<Stored>>,
     lists: Cache<(u64, u64), Vec<Section>>,
@@ -48,6 +48,14 @@ impl Files {
     /// Closes a table, so that deleting it frees its space.
     pub(crate) fn close(&self, table: u64) {
         self.handles.remove(&table);
+    }
+
+    pub(crate) fn forget_all(&self) {
+        self.handles.clear();
+        self.indexes.clear();
+        self.blocks.clear();
+        self.lists.clear();
+        self.payloads.clear();
     }
 
     pub(crate) fn damage(&self, table: Name, offset: u64, problem: &str) -> Error {
@@ -151,6 +159,12 @@ impl<K: Hash + Eq, V> Cache<K, V> {
             }
         }
         Ok(value)
+    }
+
+    fn clear(&self) {
+        let mut held = lock(&self.held);
+        held.values.clear();
+        held.weight = 0;
     }
 
     fn remove(&self, key: &K) {
