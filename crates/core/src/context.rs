@@ -60,6 +60,8 @@ pub(crate) struct Context {
     pub(crate) activity: Activity,
     /// Why publishers are blocked, if they are.
     pub(crate) alarm: Option<String>,
+    /// Whether it runs in a cluster, where a batch counts as synced once it is committed.
+    pub(crate) is_replicated: bool,
     /// The core has no clock, so it measures its work in steps.
     pub(crate) steps: u64,
     slice_end: u64,
@@ -90,6 +92,7 @@ impl Context {
             random: fastrand::Rng::with_seed(options.seed),
             lateness: Lateness::default(),
             alarm: None,
+            is_replicated: false,
             steps: 0,
             slice_end: 0,
             last_request: 0,

@@ -29,6 +29,10 @@ impl Timestamp {
 pub struct Uptime(pub u64);
 
 impl Uptime {
+    /// Later than every moment.
+    #[doc(hidden)]
+    pub const NEVER: Self = Self(u64::MAX);
+
     /// The time that has passed since `earlier`, or zero.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))

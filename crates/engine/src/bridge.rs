@@ -1,21 +1,33 @@
 //! Between the core's types and the store's. The server and the simulator both cross here.
 
 use std::sync::Arc;
+use std::{iter, mem};
 
 use weirmq_core::{
     Answer, Checkpoint, Coverage, Item, KeyEntry, Message, ReadRequest, Recovering, SeriesCut, TimerKey, Timestamp,
 };
 use weirmq_store::{self as store, Disk, Mark, Reader, Recovered, Store, Update};
 
+/// The key of the state under which a cluster keeps its note. It sorts after all of the broker's.
+pub(crate) const NOTE_KEY: &[u8] = &[0xff];
+
 /// Opens the store, and replays it into a broker.
 pub fn recover(disk: Arc<dyn Disk>, sizes: store::Options, broker: &mut Recovering) -> store::Result<Store> {
-    store::recover(disk, sizes, &mut |recovered| {
-        let applied = match recovered {
-            Recovered::Entry { key, value } => broker.restore(key, value),
-            Recovered::Records(records) => broker.replay(records),
-        };
-        applied.map_err(|error| error.to_string())
-    })
+    store::recover(disk, sizes, &mut |recovered| replay(recovered, broker))
+}
+
+pub(crate) fn replay(recovered: Recovered<'_>, broker: &mut Recovering) -> Result<(), String> {
+    let applied = match recovered {
+        Recovered::Entry { key: NOTE_KEY, .. } => Ok(()),
+        Recovered::Entry { key, value } => broker.restore(key, value),
+        Recovered::Records(records) => broker.replay(records),
+    };
+    applied.map_err(|error| error.to_string())
+}
+
+pub(crate) fn attach_note(checkpoint: &mut Checkpoint, note: Vec<u8>) {
+    let state = mem::replace(&mut checkpoint.state, Box::new(iter::empty()));
+    checkpoint.state = Box::new(state.chain([(NOTE_KEY.to_vec(), Some(note))]));
 }
 
 /// Answers a read. Damage is an answer; after any other error the read may be tried again.

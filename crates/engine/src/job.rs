@@ -32,9 +32,10 @@ pub enum Job {
 /// Records on their way to the journal.
 pub struct Batch {
     pub(crate) index: BatchIndex,
-    pub(crate) records: Vec<u8>,
+    /// The records.
+    pub records: Vec<u8>,
     /// The checkpoint that was cut right after them.
-    pub(crate) cut: Option<Box<Checkpoint>>,
+    pub cut: Option<Box<Checkpoint>>,
 }
 
 impl Batch {

@@ -1,10 +1,10 @@
 //! Carries out the driver's jobs on the store.
 
-use parking_lot::Mutex;
-use weirmq_core::{Answer, ReadRequest};
-use weirmq_store::{Allocator, Archive, Journal, Reader, Result, Store};
+use parking_lot::{Mutex, MutexGuard};
+use weirmq_core::{Answer, Checkpoint, ReadRequest, Recovering};
+use weirmq_store::{Allocator, Archive, Journal, Mark, Pinned, Reader, Received, Recovered, Result, Store, Usage};
 
-use crate::bridge;
+use crate::bridge::{self, NOTE_KEY};
 use crate::job::{Batch, Job, Measurement, Outcome, Written};
 
 /// The process that an engine runs in.
@@ -19,11 +19,19 @@ pub struct Storage {
     archive: Mutex<Archive>,
     allocator: Mutex<Allocator>,
     reader: Reader,
+    /// What a cluster has stored with the last checkpoint. It changes only while the archive is locked.
+    note: Mutex<Option<Vec<u8>>>,
 }
 
 impl Storage {
     pub(crate) fn new(Store { journal, allocator, archive, reader }: Store) -> Self {
-        Self { journal: Mutex::new(journal), archive: Mutex::new(archive), allocator: Mutex::new(allocator), reader }
+        Self {
+            journal: Mutex::new(journal),
+            archive: Mutex::new(archive),
+            allocator: Mutex::new(allocator),
+            reader,
+            note: Mutex::default(),
+        }
     }
 
     /// Does a job. It blocks for as long as the disk takes.
@@ -35,8 +43,8 @@ impl Storage {
             }
             Job::Seal => Outcome::Seal(self.journal.lock().seal()),
             Job::Checkpoint(cut, mark) => {
-                let mut archive = self.archive.lock();
-                Outcome::Checkpoint(archive.update(bridge::update(*cut, mark)), archive.usage())
+                let (stored, usage) = self.checkpoint(*cut, mark);
+                Outcome::Checkpoint(stored, usage)
             }
             Job::Compact(busy_at) => {
                 let mut archive = self.archive.lock();
@@ -63,6 +71,13 @@ impl Storage {
         bridge::answer(&self.reader, read)
     }
 
+    pub(crate) fn checkpoint(&self, cut: Checkpoint, mark: Mark) -> (Result<()>, Usage) {
+        let (mut archive, update) = (self.archive.lock(), bridge::update(cut, mark));
+        let note = update.state.last().filter(|(key, _)| key == NOTE_KEY).and_then(|(_, note)| note.clone());
+        let stored = archive.update(update).map(|()| *self.note.lock() = note);
+        (stored, archive.usage())
+    }
+
     fn write(&self, batch: &Batch) -> Result<Written> {
         let mut journal = self.journal.lock();
         if !batch.is_empty() {
@@ -74,5 +89,67 @@ impl Storage {
             bytes_since_mark: journal.bytes_since_mark(),
             wants_room: journal.wants_room(),
         })
+    }
+}
+
+/// For the member of a cluster, whose storage outlasts its engines. All but [`note`](Self::note) may block.
+impl Storage {
+    /// Takes over a member's store.
+    pub fn of_member(store: Store) -> Result<Self> {
+        let storage = Self::new(store);
+        storage.load_note(&storage.archive.lock())?;
+        Ok(storage)
+    }
+
+    /// The journal, which the cluster writes itself.
+    pub fn journal(&self) -> MutexGuard<'_, Journal> {
+        self.journal.lock()
+    }
+
+    /// What the cluster has stored with the last checkpoint.
+    pub fn note(&self) -> Option<Vec<u8>> {
+        self.note.lock().clone()
+    }
+
+    /// Where the journal goes on after the last checkpoint.
+    pub fn mark(&self) -> Mark {
+        self.archive.lock().mark()
+    }
+
+    /// Gives the last checkpoint another note and another mark.
+    pub fn amend(&self, note: Vec<u8>, mark: Mark) -> Result<()> {
+        let mut archive = self.archive.lock();
+        archive.amend((NOTE_KEY.to_vec(), Some(note.clone())), mark).map(|()| *self.note.lock() = Some(note))
+    }
+
+    /// The files of the last checkpoint, and its note.
+    pub fn pin(&self) -> Result<(Pinned, Option<Vec<u8>>)> {
+        let mut archive = self.archive.lock();
+        Ok((archive.pin()?, self.note()))
+    }
+
+    /// Replaces the last checkpoint with another member's. No engine may be running.
+    pub fn install(&self, snapshot: Received, mark: Mark) -> Result<()> {
+        let mut archive = self.archive.lock();
+        archive.install(snapshot, mark)?;
+        self.load_note(&archive)
+    }
+
+    /// Replays the state of the last checkpoint into a broker.
+    pub(crate) fn restore(&self, broker: &mut Recovering) -> Result<Usage> {
+        let archive = self.archive.lock();
+        archive.replay_state(&mut |recovered| bridge::replay(recovered, broker)).map(|()| archive.usage())
+    }
+
+    fn load_note(&self, archive: &Archive) -> Result<()> {
+        let mut note = None;
+        archive.replay_state(&mut |recovered| {
+            if let Recovered::Entry { key: NOTE_KEY, value } = recovered {
+                note = Some(value.to_vec());
+            }
+            Ok(())
+        })?;
+        *self.note.lock() = note;
+        Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! The whole broker, as the server drives it: connections on one side, the store on the other.
 
 mod check;
+mod replica;
 mod storage;
 mod work;
 
@@ -14,7 +15,8 @@ use crate::ids::{ConnectionId, ConsumerId, IdSet, JobId, Map, RequestId};
 use crate::jobs::{JobReport, JobRequest, JobState, Jobs};
 use crate::queue::Queue;
 use crate::session::{Channel, Connection, Connections, Consumer, Intake, Leftovers, Login, Outgoing, Peer, Step};
-use crate::time::Now;
+use crate::storage::Recovery;
+use crate::time::{Now, Uptime};
 use crate::wait::Wait;
 
 /// How far [`Broker::receive`] has come.
@@ -43,6 +45,9 @@ pub struct Broker {
     next_connection: u64,
     jobs: Jobs,
     stopped: bool,
+    /// While it follows a leader.
+    recovery: Option<Box<Recovery>>,
+    lease_ends: Uptime,
 }
 
 impl Broker {
@@ -55,6 +60,8 @@ impl Broker {
             next_connection: 0,
             jobs: Jobs::default(),
             stopped: false,
+            recovery: None,
+            lease_ends: Uptime::NEVER,
         }
     }
 
@@ -137,6 +144,9 @@ impl Broker {
 
     /// Carries out a connection's commands, for one slice.
     pub fn receive(&mut self, id: ConnectionId, intake: &mut Intake) -> Progress {
+        if !self.has_lease() {
+            return Progress::Parked;
+        }
         let Some(connection) = self.connections.get_mut(&id) else { return Progress::Done };
         connection.begin_turn(intake, &mut self.hub);
         let (end, mut parked) = (self.hub.context.steps + SLICE_STEPS, None);
@@ -189,6 +199,9 @@ impl Broker {
     /// What a connection has to send after all that it was given before, and whether it needs a turn once that is sent.
     #[doc(hidden)]
     pub fn take_outgoing(&mut self, id: ConnectionId) -> (Outgoing, bool) {
+        if !self.has_lease() {
+            return Default::default();
+        }
         self.connections.get_mut(&id).map(|connection| connection.take_outgoing(&mut self.hub)).unwrap_or_default()
     }
 

@@ -14,10 +14,10 @@ use crate::wait::Wait;
 
 const CROWD_OF_READS: usize = 64;
 
-/// A broker that is reading what was stored. The same replay could keep a follower up to date.
+/// A broker that is reading what was stored.
 pub struct Recovering {
-    hub: Hub,
-    recovery: Recovery,
+    pub(super) hub: Hub,
+    pub(super) recovery: Recovery,
     is_empty: bool,
 }
 

@@ -20,6 +20,7 @@ impl Broker {
         self.attend();
         while self.hub.context.steps < end
             && !self.stopped
+            && self.has_lease()
             && let Some(task) = self.hub.context.agenda.pop()
         {
             self.hub.context.steps += 2;
@@ -35,7 +36,7 @@ impl Broker {
     /// When [`work`](Self::work) next has something to do.
     #[inline]
     pub fn next_wake(&self) -> Wake {
-        if self.stopped {
+        if self.stopped || !self.has_lease() {
             return Wake::default();
         }
         let planned = self.hub.context.agenda.next();

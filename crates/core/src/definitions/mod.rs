@@ -34,6 +34,11 @@ impl IdCounter {
         self.next - 1
     }
 
+    /// Whether no broker has started yet, since each start leaves a gap.
+    pub(crate) fn is_unused(&self) -> bool {
+        self.next == Self::default().next
+    }
+
     pub(crate) fn record(&self) -> Record<'static> {
         Record::NextId(self.next)
     }

@@ -200,6 +200,8 @@ impl Queue {
         context: &mut Context,
     ) -> (Position, Option<SeriesId>) {
         let is_durable = self.spec.durable && (message.is_persistent() || self.spec.kind == QueueType::Quorum);
+        // A change of leader could erase the message until then.
+        let awaits_sync = awaits_sync || (is_durable && context.is_replicated);
         let priority = self.choose_lane(message);
         let arrival = Arrival { message: message.clone(), at: context.now.wall, is_durable, is_shared, awaits_sync };
         let position = self.backlog.push(priority, arrival, context);

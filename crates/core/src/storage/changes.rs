@@ -56,6 +56,11 @@ impl Changes {
         self.open.contents.push(owner);
     }
 
+    /// Those that the next checkpoint has on its list.
+    pub(crate) fn listed_contents(&self) -> Vec<Destination> {
+        self.open.contents.clone()
+    }
+
     /// The owner has been deleted, with these series.
     pub(crate) fn drop_contents(&mut self, owner: Destination, series: impl IntoIterator<Item = SeriesId>) {
         self.delete(&StateKey::Contents(owner));

@@ -43,6 +43,20 @@ pub(crate) fn list_everything(hub: &mut Hub) {
     }
 }
 
+/// Journals the end of each lane that the next checkpoint stores. So every member of a cluster gives a lane's next
+/// message the same position, whichever checkpoint it has started from.
+pub(crate) fn journal_positions(Hub { queues, context, .. }: &mut Hub) {
+    for owner in context.changes.listed_contents() {
+        if let Destination::Queue(id) = owner
+            && let Some(queue) = queues.get_mut(id)
+        {
+            for lane in queue.backlog_mut().lanes_mut() {
+                lane.journal_end(context);
+            }
+        }
+    }
+}
+
 pub(crate) fn cut(hub: &mut Hub) -> Checkpoint {
     let Hub { topology, queues, keys, ids, context, .. } = hub;
     let changes = context.changes.freeze();

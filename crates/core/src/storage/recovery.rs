@@ -59,6 +59,8 @@ pub(crate) struct Recovery {
     undelivered_from: Map<SeriesId, u64>,
     /// The lanes of the batch's last enqueued message.
     last_series: Vec<SeriesId>,
+    /// Whether the batches are those of a cluster's leaders.
+    is_following: bool,
 }
 
 impl Recovery {
@@ -90,6 +92,17 @@ impl Recovery {
         Ok(())
     }
 
+    pub(crate) fn follow(&mut self) {
+        self.is_following = true;
+    }
+
+    /// Applies a leader's batch, and a slice of what is otherwise left to the end of the recovery.
+    pub(crate) fn replay_followed(&mut self, hub: &mut Hub, bytes: &[u8]) -> Result<(), BadRecord> {
+        self.replay(hub, bytes)?;
+        hub.editor(Mode::Replay).sweep();
+        Ok(())
+    }
+
     /// A fact about something that is missing, as after a salvage, does nothing and gives `None`.
     fn apply(&mut self, hub: &mut Hub, record: Record<'_>, mode: Mode) -> Result<Option<()>, BadRecord> {
         match record {
@@ -118,8 +131,11 @@ impl Recovery {
             Record::Started => {
                 self.flag_unmarked(hub);
                 hub.ids.leave_gap();
-                for lane in hub.queues.iter_mut().flat_map(|queue| queue.backlog_mut().lanes_mut()) {
-                    lane.replay_start();
+                // Members replay different numbers of starts, so there only the leader's records move a lane.
+                if !self.is_following {
+                    for lane in hub.queues.iter_mut().flat_map(|queue| queue.backlog_mut().lanes_mut()) {
+                        lane.replay_start();
+                    }
                 }
                 Ok(Some(()))
             }

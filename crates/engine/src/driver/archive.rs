@@ -62,11 +62,14 @@ impl ArchiveSchedule {
         if let Stage::Wanted(moment) = self.checkpoint { Some(moment) } else { None }
     }
 
-    /// Cuts a checkpoint at the batch that has just been taken, if one is wanted.
-    pub(super) fn cut(&mut self, broker: &mut Broker) -> Option<Box<Checkpoint>> {
-        self.cut_at().filter(|moment| *moment <= broker.hub().now().uptime)?;
+    pub(super) fn is_cut_due(&self, broker: &Broker) -> bool {
+        self.cut_at().is_some_and(|moment| moment <= broker.hub().now().uptime)
+    }
+
+    /// Cuts a checkpoint at the batch that has just been taken.
+    pub(super) fn cut(&mut self, broker: &mut Broker) -> Box<Checkpoint> {
         (self.checkpoint, self.garbage_since) = (Stage::Syncing, None);
-        Some(Box::new(broker.begin_checkpoint()))
+        Box::new(broker.begin_checkpoint())
     }
 
     pub(super) fn cut_is_synced(&mut self, cut: Box<Checkpoint>, mark: Mark) {

@@ -18,6 +18,8 @@ const MAX_CLAIMED_BYTES: usize = 32 << 10;
 const IDLE_BUFFER_BYTES: usize = 64 << 10;
 /// A larger one has held a transaction, and is not kept at all.
 const MAX_SPARE_BYTES: usize = 32 << 20;
+/// Where buffers do not come back, each begins as large as the last batch, up to this.
+const MAX_GUESSED_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
 enum State {
@@ -107,6 +109,11 @@ impl JournalSchedule {
             records.shrink_to(IDLE_BUFFER_BYTES.max(records.capacity() / 2));
         }
         (self.state, self.spare) = (State::Idle, records);
+    }
+
+    /// The cluster keeps the batch that has just been begun, which has so many bytes, and may ask for more at once.
+    pub(super) fn hand_over(&mut self, bytes: usize) {
+        (self.state, self.spare) = (State::Idle, Vec::with_capacity(bytes.min(MAX_GUESSED_BYTES)));
     }
 
     pub(super) fn refused(&mut self, batch: Batch, now: Uptime) {

@@ -3,7 +3,9 @@
 mod alarms;
 mod allocation;
 mod archive;
+mod clock;
 mod journal;
+mod member;
 mod reads;
 mod workers;
 
@@ -17,6 +19,8 @@ pub use self::alarms::Resources;
 use self::allocation::AllocationSchedule;
 use self::archive::ArchiveSchedule;
 use self::journal::JournalSchedule;
+pub use self::member::LogHealth;
+use self::member::Member;
 use self::reads::ReadSchedule;
 pub(crate) use self::reads::{READ_RETRY_AFTER, READ_TRIES};
 use self::workers::Sleepers;
@@ -76,6 +80,8 @@ pub enum Status {
         /// False if the disk was too full for the last batch.
         is_synced: bool,
     },
+    /// It was a member's, and has been given up for one that starts from the last checkpoint.
+    Retired,
     /// After a failed sync nobody knows what is on disk, so only a recovery can go on. It confirms nothing more.
     Failed(String),
 }
@@ -96,6 +102,8 @@ pub struct Driver {
     resources: Resources,
     usage: Usage,
     checkpoint_after_bytes: u64,
+    /// Unless it is a single node.
+    member: Option<Member>,
 }
 
 impl Driver {
@@ -109,8 +117,13 @@ impl Driver {
             );
         }
         let is_new = recovering.is_empty();
-        let driver = Self {
-            broker: recovering.start(now()),
+        let driver = Self::new(recovering.start(now()), store.archive.usage(), options.checkpoint_after_bytes);
+        Ok((driver, Storage::new(store), is_new))
+    }
+
+    fn new(broker: Broker, usage: Usage, checkpoint_after_bytes: u64) -> Self {
+        Self {
+            broker,
             status: Status::Running,
             journal: JournalSchedule::default(),
             archive: ArchiveSchedule::default(),
@@ -119,10 +132,15 @@ impl Driver {
             measure_at: Uptime(0),
             sleepers: Sleepers::default(),
             resources: Resources::default(),
-            usage: store.archive.usage(),
-            checkpoint_after_bytes: options.checkpoint_after_bytes,
-        };
-        Ok((driver, Storage::new(store), is_new))
+            usage,
+            checkpoint_after_bytes,
+            member: None,
+        }
+    }
+
+    /// Whether it belongs to a cluster.
+    pub fn is_member(&self) -> bool {
+        self.member.is_some()
     }
 
     /// Measures, and syncs the first batch. If the disk is full, the broker starts with an alarm.
@@ -161,7 +179,10 @@ impl Driver {
 
     /// Tells it the time.
     #[inline]
-    pub fn advance(&mut self, now: Now) {
+    pub fn advance(&mut self, mut now: Now) {
+        if let Some(member) = &mut self.member {
+            now.wall = member.clock.read(now.wall);
+        }
         self.broker.advance(now);
     }
 
@@ -193,7 +214,8 @@ impl Driver {
             return Next::Exit;
         } else if !due.has_come(now) {
             self.sleepers.set(worker, Some(due));
-            return Next::Sleep(due);
+            let to_local = |deadline| self.member.as_ref().map_or(deadline, |member| member.clock.to_local(deadline));
+            return Next::Sleep(Wake { wall: due.wall.map(to_local), ..due });
         }
         match worker {
             Worker::Timer => {
@@ -238,7 +260,8 @@ impl Driver {
     /// Whether the caller is to [write the open batch](Self::take_claimed) itself, which saves two switches of thread.
     #[inline]
     pub fn claim_batch(&mut self) -> bool {
-        self.status == Status::Running && self.is_asleep(Worker::Journal) && self.journal.claim(&self.broker)
+        let may_claim = self.status == Status::Running && self.member.is_none() && self.is_asleep(Worker::Journal);
+        may_claim && self.journal.claim(&self.broker)
     }
 
     /// The job for whoever has claimed the open batch, unless a stop has ended the claim.
@@ -280,7 +303,9 @@ impl Driver {
             }
             Outcome::Measure(measured) => {
                 self.resources.measured = measured;
-                self.resources.sync_is_stalled = self.journal.writing_for(now) >= STALLED_AFTER;
+                if self.member.is_none() {
+                    self.resources.sync_is_stalled = self.journal.writing_for(now) >= STALLED_AFTER;
+                }
                 self.archive.reclaim(&self.broker, self.resources.is_disk_short());
                 self.journal.shrink();
                 self.measure_at = now + MEASURE_EVERY;
@@ -316,7 +341,7 @@ impl Driver {
 
     #[inline]
     fn has_ended(&self) -> bool {
-        matches!(self.status, Status::Stopped { .. } | Status::Failed(_))
+        matches!(self.status, Status::Stopped { .. } | Status::Retired | Status::Failed(_))
     }
 
     /// A stop does not wait for room on a full disk.
@@ -325,9 +350,17 @@ impl Driver {
     }
 
     fn begin_batch(&mut self) -> Job {
+        let cuts = self.status == Status::Running && self.archive.is_cut_due(&self.broker);
+        if cuts {
+            self.broker.prepare_checkpoint();
+        }
         let (mut batch, is_new) = self.journal.begin(&mut self.broker);
-        if is_new && self.status == Status::Running {
-            batch.cut = self.archive.cut(&mut self.broker);
+        if cuts && is_new {
+            batch.cut = Some(self.archive.cut(&mut self.broker));
+        }
+        if let Some(member) = &mut self.member {
+            self.journal.hand_over(batch.records.len());
+            member.log_bytes = if cuts { 0 } else { member.log_bytes };
         }
         Job::Write(batch)
     }

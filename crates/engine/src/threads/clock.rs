@@ -22,10 +22,12 @@ impl Clock {
     /// Reads both clocks.
     #[inline]
     pub fn now(self) -> Now {
-        Now {
-            wall: Timestamp(since_1970().as_millis() as u64),
-            uptime: Uptime(self.started.elapsed().as_nanos() as u64),
-        }
+        Now { wall: Timestamp(since_1970().as_millis() as u64), uptime: self.uptime() }
+    }
+
+    #[inline]
+    pub(super) fn uptime(self) -> Uptime {
+        Uptime(self.started.elapsed().as_nanos() as u64)
     }
 
     /// How long it is until `wake`, if that ever comes.

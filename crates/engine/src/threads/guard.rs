@@ -146,7 +146,10 @@ impl Woken {
     fn notify(&self, engine: &Engine) {
         // The sync is the longest step towards a confirm, so it starts first.
         if self.workers.contains(Worker::Journal) {
-            engine.condvars[Worker::Journal as usize].notify_one();
+            match &engine.standing {
+                Some(standing) => standing.journal_waker.notify_one(),
+                None => _ = engine.condvars[Worker::Journal as usize].notify_one(),
+            }
         }
         for task in &self.tasks {
             task.notify_one();

@@ -3,6 +3,7 @@
 mod clock;
 mod guard;
 mod jobs;
+mod member;
 mod requests;
 mod share;
 #[cfg(test)]
@@ -22,6 +23,7 @@ use weirmq_store::{Disk, Usage};
 
 pub use self::clock::Clock;
 pub use self::guard::BrokerGuard;
+use self::member::Standing;
 pub use self::share::MemoryShare;
 use self::wakers::Wakers;
 use crate::{Driver, Host, Options, Resources, Status, Storage, Worker};
@@ -62,10 +64,12 @@ pub struct Engine {
     /// One for each worker, which sleeps on it.
     condvars: [Condvar; Worker::ALL.len()],
     /// A stop takes it away, which unlocks the directory whoever still has the engine. Never held with `state`.
-    storage: RwLock<Option<Storage>>,
+    storage: RwLock<Option<Arc<Storage>>>,
     threads: Mutex<Vec<JoinHandle<()>>>,
     /// As of the last time that the lock was let go.
     is_short_of_memory: AtomicBool,
+    /// Unless it is a single node.
+    standing: Option<Standing>,
     host: Box<dyn Host>,
     on_failure: Box<dyn Fn(&str) + Send + Sync>,
 }
@@ -93,9 +97,19 @@ impl Engine {
             return Err(StartError::FirstSync(cause.clone()).into());
         }
         driver.resources().log_change_from(&Resources::default());
+        Ok(Self::spawn(clock, driver, Arc::new(storage), host, on_failure)?)
+    }
 
+    fn spawn(
+        clock: Clock,
+        driver: Driver,
+        storage: Arc<Storage>,
+        host: Box<dyn Host>,
+        on_failure: Box<dyn Fn(&str) + Send + Sync>,
+    ) -> Result<Arc<Self>, StartError> {
         let engine = Arc::new(Self {
             clock,
+            standing: driver.is_member().then(Standing::default),
             sync_seconds: Histogram::new(exponential_buckets(0.000_1, 2.0, 15)),
             state: Mutex::new(State { driver, wakers: Wakers::default() }),
             condvars: Default::default(),
@@ -107,16 +121,16 @@ impl Engine {
         });
         if let Err(error) = engine.spawn_workers() {
             engine.stop();
-            return Err(StartError::Thread(error).into());
+            return Err(StartError::Thread(error));
         }
         Ok(engine)
     }
 
     fn spawn_workers(self: &Arc<Self>) -> io::Result<()> {
-        // The journal's worker comes first, since no other can be stopped without it.
+        // The journal's worker comes first, since no other can be stopped without it. A member has the cluster for it.
         let mut workers = Worker::ALL;
         workers.sort_by_key(|worker| *worker != Worker::Journal);
-        for worker in workers {
+        for worker in workers.into_iter().skip(self.standing.is_some().into()) {
             let engine = self.clone();
             let thread = thread::Builder::new().name(worker.name().to_owned());
             self.threads.lock().push(thread.spawn(move || worker::run(&engine, worker))?);
@@ -142,8 +156,9 @@ impl Engine {
 
     /// Stops the broker, syncs, asks every client to close, waits for the threads, and lets go of the data directory.
     /// Returns false if a full or failed disk kept it from syncing. The caller must hold no [`BrokerGuard`].
+    /// A member's engine is retired instead, and syncs nothing.
     pub fn stop(&self) -> bool {
-        self.lock().state().driver.stop();
+        self.drive(if self.standing.is_some() { Driver::retire } else { Driver::stop });
         // It is held to the end, so that a second caller waits too.
         let mut threads = self.threads.lock();
         for thread in threads.drain(..) {

@@ -272,8 +272,16 @@ impl Lane {
 
     /// The broker starts. A checkpoint may pass this start without the lane, so its next message journals the gap.
     pub(in crate::queue) fn start(&mut self) {
-        self.next = self.next.saturating_add(RESTART_GAP);
+        self.next = self.next.max(self.mark.journaled_below()).saturating_add(RESTART_GAP);
         self.replay_mark(self.mark.journaled_below());
+    }
+
+    /// Journals how far transient messages and starts have moved its end.
+    pub(crate) fn journal_end(&mut self, context: &mut Context) {
+        if self.durable && self.journaled_next != self.next {
+            context.journal.write(&Record::Skipped { series: self.series, next: self.next });
+            self.journaled_next = self.next;
+        }
     }
 
     /// The broker stops, and delivers nothing more.

@@ -70,7 +70,7 @@ pub(super) fn run(seed: u64, flaw: Option<Flaw>) -> Result<Tally, String> {
         // A failed engine lives on for a while, in which it must promise nothing more.
         let has_ended = match history.machine.status() {
             Status::Running | Status::Stopping => false,
-            Status::Stopped { .. } | Status::Failed(_) => one_in(&mut history.random, 4),
+            Status::Stopped { .. } | Status::Retired | Status::Failed(_) => one_in(&mut history.random, 4),
         };
         if has_ended || history.machine.hardware.disk.is_down() {
             history.restart()?;
