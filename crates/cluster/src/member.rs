@@ -1,0 +1,257 @@
+//! One node of a cluster, from its data directory to its stop.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+use weirmq_engine::{Driver, Options, Resources, Storage};
+use weirmq_store::{Disk, MemberFile, MemberStore};
+
+use crate::group::{Group, MAX_ELECTION_TIMEOUT};
+use crate::host::{Host, Replica, Stream};
+use crate::identity::{Identity, IdentityFile};
+use crate::peers::{self, Dialer, Gossip, Purpose, Report, Target};
+use crate::position::Note;
+use crate::{formation, membership, overview, retention, roles};
+
+const TICK: Duration = Duration::from_millis(50);
+
+/// The settings of a member.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// Its name, which is among the peers'.
+    pub name: String,
+    /// The `host:port` of every node, by its name.
+    pub peers: BTreeMap<String, String>,
+    /// Those of its engines.
+    pub engine: Options,
+    /// The largest entry of the log. A larger batch takes several.
+    pub entry_bytes: usize,
+    /// So much of the log's end stays in memory.
+    pub log_cache_bytes: usize,
+    /// So much of the log is kept past a checkpoint for a member that is behind.
+    pub log_retention_bytes: u64,
+}
+
+impl Settings {
+    /// With the usual sizes.
+    pub fn new(name: String, peers: BTreeMap<String, String>, engine: Options) -> Self {
+        Self { name, peers, engine, entry_bytes: 256 << 10, log_cache_bytes: 8 << 20, log_retention_bytes: 1 << 30 }
+    }
+}
+
+/// Why a member cannot start or go on.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The data directory could not be recovered.
+    #[error(transparent)]
+    Store(#[from] weirmq_store::Error),
+    /// The log, Raft or the host has failed.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    /// The node has been set up in a way that could lose data.
+    #[error("{0}")]
+    Refused(String),
+}
+
+/// What the engine's owner lets others know.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct EngineState {
+    pub(crate) resources: Resources,
+    pub(crate) stored_bytes: u64,
+}
+
+/// A node of a cluster.
+pub struct Member {
+    pub(crate) settings: Settings,
+    pub(crate) host: Arc<dyn Host>,
+    pub(crate) disk: Arc<dyn Disk>,
+    pub(crate) storage: Arc<Storage>,
+    pub(crate) identity: Arc<IdentityFile>,
+    pub(crate) dialer: Arc<Dialer>,
+    pub(crate) gossip: Gossip,
+    /// Whether it has been a single node with data, and has yet to bring that into a cluster.
+    pub(crate) holds_data: bool,
+    pub(crate) engine_state: Mutex<EngineState>,
+    pub(crate) is_serving: watch::Sender<bool>,
+    pub(crate) is_stopping: watch::Sender<bool>,
+    pub(crate) leader: watch::Sender<Option<String>>,
+    /// The engine that has been started with the member, until that has joined.
+    first_engine: Mutex<Option<Arc<dyn Replica>>>,
+    group: OnceLock<Group>,
+    description: Mutex<String>,
+}
+
+impl Member {
+    /// Recovers the data directory, and starts an engine that follows. It blocks.
+    pub fn open(settings: Settings, disk: Arc<dyn Disk>, host: Arc<dyn Host>) -> Result<Arc<Self>, Error> {
+        let holds_data =
+            !MemberFile::exists(&*disk)? && Driver::checkpoint_all(disk.clone(), settings.engine.clone(), host.wall())?;
+        let MemberStore { store, file, value } =
+            weirmq_store::recover_member(disk.clone(), settings.engine.store.clone())?;
+        let new = Identity { name: settings.name.clone(), id: disk.random(), cluster: None, vote: None };
+        let identity = Arc::new(IdentityFile::open(file, value, new)?);
+        let owner = identity.get().name;
+        if owner != settings.name {
+            let (path, name) = (disk.path().display(), &settings.name);
+            return Err(Error::Refused(format!("the data in {path} is that of the node {owner:?}, not of {name:?}")));
+        }
+        let dialer = Dialer { host: host.clone(), identity: identity.clone(), addresses: settings.peers.clone() };
+        let member = Self {
+            storage: Arc::new(Storage::of_member(store)?),
+            dialer: Arc::new(dialer),
+            gossip: Gossip::default(),
+            engine_state: Mutex::default(),
+            is_serving: watch::Sender::new(false),
+            is_stopping: watch::Sender::new(false),
+            leader: watch::Sender::new(None),
+            first_engine: Mutex::default(),
+            group: OnceLock::new(),
+            description: Mutex::default(),
+            settings,
+            host,
+            disk,
+            identity,
+            holds_data,
+        };
+        *member.first_engine.lock() = Some(member.start_engine()?);
+        Ok(Arc::new(member))
+    }
+
+    /// Starts an engine that follows, from the last checkpoint. It blocks.
+    pub(crate) fn start_engine(&self) -> Result<Arc<dyn Replica>, Error> {
+        let driver = Driver::follow(&self.storage, &self.settings.engine, Note::stored(&self.storage)?.position.at)?;
+        Ok(self.host.start_engine(driver, self.storage.clone())?)
+    }
+
+    /// Forms or joins the cluster, and is a member until it is [stopped](Self::stop).
+    ///
+    /// What takes the broker's lock runs on `broker_runtime`, so that a long hold of that delays no heartbeat.
+    pub async fn run(self: &Arc<Self>, broker_runtime: Handle) -> Result<(), Error> {
+        let others = self.settings.peers.keys().filter(|name| **name != self.settings.name);
+        let gossiping = join_all(others.map(|name| peers::poll(&self.gossip, &self.dialer, name)));
+        tokio::select! {
+            biased;
+            ended = self.take_part(broker_runtime) => ended,
+            never = async { (gossiping.await, std::future::pending().await).1 } => never,
+        }
+    }
+
+    async fn take_part(self: &Arc<Self>, broker_runtime: Handle) -> Result<(), Error> {
+        let started = Instant::now();
+        let engine = self.first_engine.lock().take().ok_or_else(|| io::Error::other("it has run before"))?;
+        tokio::select! {
+            biased;
+            _ = self.stopping() => return Ok(self.host.run(move || engine.join()).await),
+            joined = formation::join(self) => joined?,
+        }
+        // Before it was stopped, it may have promised its leader to vote for no other for so long.
+        tokio::time::sleep_until(started + MAX_ELECTION_TIMEOUT).await;
+        let (installs, wanted_installs) = mpsc::channel(1);
+        let group = Group::start(self, installs).await?;
+        let group = self.group.get_or_init(|| group);
+
+        let (mut owner, member) = (JoinSet::new(), self.clone());
+        owner.spawn_on(roles::run(member, engine, wanted_installs), &broker_runtime);
+        tokio::select! {
+            biased;
+            Some(ended) = owner.join_next() => ended.map_err(io::Error::other)??,
+            Err(error) = self.keep_house(group) => return Err(error.into()),
+            never = membership::follow_peers(self, group) => match never {},
+        }
+        group.raft.shutdown().await.map_err(io::Error::other)?;
+        Ok(group.log.seal().await?)
+    }
+
+    async fn keep_house(&self, group: &Group) -> io::Result<()> {
+        let mut leaders = overview::LeaderWatch::default();
+        loop {
+            group.look(|metrics| metrics.running_state.clone()).map_err(io::Error::other)?;
+            group.log.tick();
+            retention::purge(self, group).await?;
+            let until = Instant::now() + TICK;
+            while Instant::now() < until {
+                leaders.update(self, group, until).await;
+            }
+        }
+    }
+
+    /// Has [`run`](Self::run) return. A leader commits what it has, and hands over.
+    pub fn stop(&self) {
+        self.is_stopping.send_replace(true);
+    }
+
+    pub(crate) async fn stopping(&self) {
+        let _ = self.is_stopping.subscribe().wait_for(|is_stopping| *is_stopping).await;
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.settings.name
+    }
+
+    /// The name of the node that takes clients, as far as this one knows.
+    pub fn leader(&self) -> watch::Receiver<Option<String>> {
+        self.leader.subscribe()
+    }
+
+    /// Opens a connection on which `leader` takes a client's own bytes. `client` is given to its server.
+    pub async fn relay(&self, leader: &str, client: Vec<u8>) -> io::Result<Box<dyn Stream>> {
+        let named = |group: &Group| group.members().nodes.into_values().find(|node| node.name == leader);
+        let address = self.group().and_then(named).map(|node| node.address).unwrap_or_default();
+        let target = Target { name: leader.to_owned(), id: None };
+        Ok(self.dialer.open(target, &address, Purpose::Relay(client)).await?.into_stream())
+    }
+
+    /// Sets what the other members' servers are told of this node.
+    pub fn describe(&self, description: String) {
+        *self.description.lock() = description;
+    }
+
+    /// Once it has joined.
+    pub(crate) fn group(&self) -> Option<&Group> {
+        self.group.get()
+    }
+
+    pub(crate) fn is(&self, target: &Target) -> bool {
+        target.id == Some(self.identity.get().id)
+    }
+
+    pub(crate) async fn is_serving_within(&self, patience: Duration) -> bool {
+        let mut is_serving = self.is_serving.subscribe();
+        tokio::time::timeout(patience, is_serving.wait_for(|is_serving| *is_serving)).await.is_ok()
+    }
+
+    pub(crate) fn free_disk_bytes(&self) -> u64 {
+        self.engine_state.lock().resources.measured.disk_free_bytes
+    }
+
+    /// Whether its disk is neither short nor stalled.
+    pub(crate) fn is_fit(&self) -> bool {
+        let health = self.group().map(|group| group.log.health()).unwrap_or_default();
+        !self.engine_state.lock().resources.has_disk_alarm() && !health.is_full && !health.is_stalled()
+    }
+
+    pub(crate) fn report(&self) -> Report {
+        let Identity { id, cluster, .. } = self.identity.get();
+        Report {
+            id,
+            cluster,
+            holds_data: self.holds_data,
+            peers: self.settings.peers.keys().cloned().collect(),
+            wall: self.host.wall(),
+            is_serving: *self.is_serving.borrow(),
+            is_fit: self.is_fit() && !*self.is_stopping.borrow(),
+            synced_end: self.group().map_or(0, |group| group.log.synced_end()),
+            lag_bytes: self.group().map(|group| overview::lags(self, group)).unwrap_or_default(),
+            description: self.description.lock().clone(),
+        }
+    }
+}

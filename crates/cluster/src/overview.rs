@@ -1,0 +1,168 @@
+//! The cluster as one node sees it: who leads, who runs, and how far each is behind.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use openraft::async_runtime::WatchReceiver;
+use tokio::time::Instant;
+
+use crate::entry::MemberId;
+use crate::group::Group;
+use crate::member::Member;
+use crate::peers::{Heard, Report};
+
+/// The winner of an election is taken for the leader for so long before it has said that it serves.
+const BENEFIT_OF_THE_DOUBT: Duration = Duration::from_secs(1);
+
+/// What a node is to the cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// It takes the clients.
+    Leader,
+    /// It votes, and keeps a copy.
+    Follower,
+    /// It does not vote yet.
+    Learner,
+}
+
+/// One member, or a listed peer that has yet to become one.
+#[derive(Clone, Debug)]
+pub struct MemberRow {
+    /// Its name.
+    pub name: String,
+    /// Its id, unless it has never been heard of.
+    pub id: Option<u64>,
+    /// Where its peers reach it.
+    pub address: String,
+    /// Its role.
+    pub role: Role,
+    /// Whether it answers.
+    pub is_running: bool,
+    /// About how much it lacks of the leader's log, if there is a leader to say.
+    pub lag_bytes: Option<u64>,
+    /// How far its clock is ahead of this node's.
+    pub clock_skew_ms: Option<i64>,
+    /// What its server has [said](Member::describe) of it, if it runs.
+    pub description: Option<String>,
+}
+
+/// The cluster as one node sees it.
+#[derive(Clone, Debug)]
+pub struct Overview {
+    /// Its id, once this node has joined.
+    pub id: Option<u64>,
+    /// The leader's name.
+    pub leader: Option<String>,
+    /// The number of Raft's term.
+    pub term: u64,
+    /// By name. A node that has come back empty stands for its old self too, until it has replaced that.
+    pub members: Vec<MemberRow>,
+}
+
+impl Member {
+    /// It asks nobody, so it answers without a leader too.
+    pub fn overview(&self) -> Overview {
+        let (own, leader) = (self.report(), self.leader.borrow().clone());
+        let members = self.group().map(Group::members).unwrap_or_default();
+        let heard = self.gossip.look(BTreeMap::clone);
+        let report_of = |name: &str| -> Option<&Report> {
+            if name == self.name() { Some(&own) } else { heard.get(name).map(|heard| &heard.report) }
+        };
+        let lags = leader.as_deref().and_then(report_of).map(|report| &report.lag_bytes);
+
+        let mut addresses: BTreeMap<_, _> = members.nodes.values().map(|node| (&node.name, &node.address)).collect();
+        addresses.extend(&self.settings.peers);
+        let rows = addresses.into_iter().map(|(name, address)| {
+            let (is_own, heard) = (name == self.name(), heard.get(name));
+            let is_running = is_own || heard.is_some_and(Heard::is_running);
+            let member_id = members.nodes.iter().find(|(_, node)| node.name == *name).map(|(id, _)| *id);
+            let id = report_of(name).filter(|_| is_running).map(|report| report.id).or(member_id);
+            let votes = id.is_some_and(|id| members.voters.iter().any(|voters| voters.contains(&id)));
+            let wall = if is_own { Some(own.wall) } else { heard.and_then(Heard::wall) };
+            MemberRow {
+                name: name.clone(),
+                id,
+                address: address.clone(),
+                role: match votes {
+                    _ if leader.as_ref() == Some(name) => Role::Leader,
+                    true => Role::Follower,
+                    false => Role::Learner,
+                },
+                is_running,
+                lag_bytes: lags.zip(id).and_then(|(lags, id)| lags.get(&id).copied()),
+                clock_skew_ms: wall.map(|wall| wall.0.wrapping_sub(own.wall.0) as i64),
+                description: report_of(name).filter(|_| is_running).map(|report| report.description.clone()),
+            }
+        });
+        let term = self.group().map_or(0, |group| group.look(|metrics| metrics.current_term));
+        Overview { id: own.cluster, term, members: rows.collect(), leader }
+    }
+}
+
+/// On the leader, how far each member is behind. One that needs a snapshot lacks that too.
+pub(crate) fn lags(member: &Member, group: &Group) -> BTreeMap<MemberId, u64> {
+    let (start, stored_bytes) = (group.log.held().start, member.engine_state.lock().stored_bytes);
+    let lag = |end| group.log.bytes_from(end) + if end < start { stored_bytes } else { 0 };
+    let last_heard = |id| {
+        member
+            .gossip
+            .look(|heard| heard.values().find(|heard| heard.report.id == id).map(|heard| heard.report.synced_end))
+    };
+    let ends = group.matched_ends().into_iter();
+    ends.map(|(id, end)| (id, lag(if end > 0 { end } else { last_heard(id).unwrap_or(0) }))).collect()
+}
+
+/// Keeps [`Member::leader`] up to date.
+#[derive(Default)]
+pub(crate) struct LeaderWatch {
+    /// The term and the winner of the last election, and when that became known.
+    elected: Option<((u64, MemberId), Instant)>,
+}
+
+impl LeaderWatch {
+    /// Publishes who leads, and waits for a reason to look again.
+    pub(crate) async fn update(&mut self, member: &Member, group: &Group, until: Instant) {
+        let (mut elections, mut is_serving) = (group.raft.server_metrics(), member.is_serving.subscribe());
+        drop(elections.borrow_and_update());
+        let leader = self.leader(member, group);
+        member.leader.send_if_modified(|known| {
+            if *known != leader {
+                match &leader {
+                    Some(name) => tracing::info!("{name} leads the cluster"),
+                    None => tracing::warn!("no leader is known"),
+                }
+            }
+            std::mem::replace(known, leader.clone()) != leader
+        });
+        tokio::select! {
+            biased;
+            _ = tokio::time::sleep_until(until) => {}
+            Ok(()) = elections.changed() => {}
+            Ok(()) = is_serving.changed() => {}
+        }
+    }
+
+    fn leader(&mut self, member: &Member, group: &Group) -> Option<String> {
+        if *member.is_serving.borrow() {
+            return Some(member.name().to_owned());
+        }
+        let elected = group.look(|metrics| {
+            let winner = metrics.current_leader?;
+            Some(((metrics.current_term, winner), metrics.membership_config.get_node(&winner)?.name.clone()))
+        });
+        let serves = |heard: &Heard| heard.is_running() && heard.report.is_serving;
+        if let Some((election, name)) = elected {
+            let since = self.elected.filter(|(known, _)| *known == election).map_or_else(Instant::now, |(_, at)| at);
+            self.elected = Some((election, since));
+            if name == member.name() && since.elapsed() < BENEFIT_OF_THE_DOUBT {
+                return None;
+            } else if since.elapsed() < BENEFIT_OF_THE_DOUBT
+                || member.gossip.look(|all| all.get(&name).is_some_and(serves))
+            {
+                return Some(name);
+            }
+        }
+        // Raft hears nothing here while this member has no log yet, or its disk hangs.
+        member.gossip.look(|all| all.iter().find(|(_, heard)| serves(heard)).map(|(name, _)| name.clone()))
+    }
+}
