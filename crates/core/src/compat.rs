@@ -7,7 +7,7 @@ use std::ops::Range;
 use crate::hub::ScheduledName;
 use crate::ids::RequestId;
 use crate::jobs::{DryRun, JobAction, MoveOutcome, relocate};
-use crate::queue::Page;
+use crate::queue::{Browsed, Page};
 use crate::schedule::SchedulePage;
 use crate::storage::{Coverage, ReadRequest, SeriesCut, series_names};
 use crate::{
@@ -127,7 +127,8 @@ pub struct Stretch {
 impl Stretch {
     /// The messages, given the answer to the read, and the position to go on from.
     pub fn complete(self, read: Vec<Item>) -> (Vec<Seen>, Position) {
-        self.page.complete(read)
+        let (found, next) = self.page.complete(read);
+        (found.into_iter().filter(|found| found.kept.is_none()).map(|found| found.seen).collect(), next)
     }
 }
 
@@ -253,7 +254,8 @@ impl Hub {
         order: Order<'_>,
         dry_run: Option<&mut Rehearsed>,
     ) -> Result<Fate, Failure> {
-        self.try_unnamed(|hub, _| relocate(&mut hub.sender(), id, seen, order, dry_run))
+        let found = Browsed { seen: seen.clone(), kept: None };
+        self.try_unnamed(|hub, _| relocate(&mut hub.sender(), id, &found, order, dry_run))
     }
 }
 

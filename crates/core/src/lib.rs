@@ -48,17 +48,23 @@ pub use compat::*;
 pub use context::SLICE_STEPS;
 pub use counts::{Counts, Lateness};
 pub use error::{CommandError, Error};
-pub use hub::{Barrier, BindingRequest, CLUSTER_NAME, Conditions, ExchangeDeclaration, Fetched, Hub, ScheduledName};
+pub use hub::{
+    Barrier, BindingRequest, CLUSTER_NAME, Conditions, DeadLetterRoute, ExchangeDeclaration, Fetched, Held, Hub,
+    RouteProblem, ScheduledName, SendReport,
+};
 pub use ids::{ConnectionId, ConsumerId, ExchangeId, JobId, Position, QueueId, RequestId, SeriesId, VhostId};
-pub use jobs::{Death, DryRun, JobAction, JobFilter, JobReport, JobRequest, JobState, MoveOutcome, Skip};
+pub use jobs::{
+    ConfirmError, Confirmation, Death, DryRun, JobAction, JobFilter, JobReport, JobRequest, JobState, MoveOutcome,
+    Parked, Selection, Skip,
+};
 pub use message::{Message, Parts};
 pub use options::{
     Limits, MAX_CONSUMERS_PER_CHANNEL, MAX_DEDUPLICATION_ID_BYTES, MAX_TRANSACTION_BYTES, MAX_TRANSACTION_STEPS,
     MAX_UNFINISHED_MESSAGES, Options, Totals,
 };
 pub use queue::{
-    Controls, Declaration, Depth, Extent, MAX_BUSY_KEYS, MAX_DELIVERY_MARGIN, Page, Queue, QueueSpec, QueueType,
-    Reason, RequeueCause, Seen, Settlement, State,
+    Browsed, Controls, Declaration, Depth, Extent, Head, MAX_BUSY_KEYS, MAX_DELIVERY_MARGIN, Page, Queue, QueueSpec,
+    QueueType, RateInForce, Reason, RequeueCause, Seen, Settlement, State,
 };
 pub use routing::{Binding, Destination, Exchange, ExchangeSpec, Outcome};
 pub use schedule::{SCHEDULE_ID, Schedule, SchedulePage};

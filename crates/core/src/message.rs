@@ -316,6 +316,8 @@ pub(crate) mod note {
     pub(crate) const DIED_IN: &str = "died-in";
     /// The exchanges that took it to those queues.
     pub(crate) const CAME_BY: &str = "came-by";
+    /// Present once an operator has replayed it.
+    pub(crate) const REPLAYED: &str = "replayed";
 }
 
 /// The milliseconds in an `expiration` property.

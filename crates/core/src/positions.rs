@@ -239,6 +239,16 @@ impl PositionSet {
         self.lanes.values().map(Positions::len).sum()
     }
 
+    pub(crate) fn contains(&self, position: Position) -> bool {
+        self.lanes.get(&position.lane()).is_some_and(|lane| lane.contains(position.sequence()))
+    }
+
+    /// About what it takes in memory.
+    pub(crate) fn heap_bytes(&self) -> usize {
+        let bytes = |lane: &Positions| size_of::<Positions>() + lane.rest().map_or(0, Runs::heap_bytes);
+        self.lanes.values().map(bytes).sum()
+    }
+
     pub(crate) fn insert(&mut self, position: Position) {
         self.lanes.entry(position.lane()).or_default().insert(position.sequence());
     }

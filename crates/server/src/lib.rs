@@ -18,6 +18,8 @@ mod listener;
 pub mod logging;
 mod memory;
 mod monitor;
+#[doc(hidden)]
+pub mod names;
 mod node;
 #[doc(hidden)]
 pub mod passwords;

@@ -188,6 +188,17 @@ impl Vhost {
         self.resolve(&spec.name, class_of(spec.kind), spec.arguments.as_table(), controls.overrides.as_table())
     }
 
+    /// What they would be if this policy were deleted.
+    #[doc(hidden)]
+    pub fn queue_settings_without<'a>(&'a self, spec: &'a QueueSpec, deleted: (PolicyKind, &str)) -> Resolved<'a> {
+        let [policy, operator_policy] = [PolicyKind::User, PolicyKind::Operator].map(|kind| {
+            let deleted = (kind == deleted.0).then_some(deleted.1);
+            self.policies(kind).matching_without(&spec.name, class_of(spec.kind), deleted)
+        });
+        let (arguments, overrides) = (spec.arguments.as_table(), Table::default());
+        Sources { subject: Subject::Queue, arguments, overrides, policy, operator_policy }.resolve()
+    }
+
     /// The settings of one of its exchanges.
     pub fn exchange_settings<'a>(&'a self, spec: &'a ExchangeSpec) -> Resolved<'a> {
         if spec.name.is_empty() {

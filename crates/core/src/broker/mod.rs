@@ -12,7 +12,7 @@ use crate::context::SLICE_STEPS;
 use crate::error::{Error, refusal};
 use crate::hub::Hub;
 use crate::ids::{ConnectionId, ConsumerId, IdSet, JobId, Map, RequestId};
-use crate::jobs::{JobReport, JobRequest, JobState, Jobs};
+use crate::jobs::{ConfirmError, Confirmation, JobReport, JobRequest, Jobs};
 use crate::queue::Queue;
 use crate::session::{Channel, Connection, Connections, Consumer, Intake, Leftovers, Login, Outgoing, Peer, Step};
 use crate::storage::Recovery;
@@ -266,6 +266,12 @@ impl Broker {
         self.jobs.start(request, &mut self.hub)
     }
 
+    /// Starts one on exactly the messages that a dry run has counted.
+    #[doc(hidden)]
+    pub fn confirm_job(&mut self, confirmation: Confirmation<'_>) -> Result<JobId, ConfirmError> {
+        self.jobs.confirm(confirmation, &mut self.hub)
+    }
+
     /// The running and the recent jobs, newest first.
     #[doc(hidden)]
     pub fn jobs(&self) -> impl Iterator<Item = &JobReport> {
@@ -275,7 +281,7 @@ impl Broker {
     /// Stops a job, unless it has ended.
     #[doc(hidden)]
     pub fn cancel_job(&mut self, id: JobId) {
-        self.jobs.end(id, JobState::Cancelled, &mut self.hub);
+        self.jobs.cancel(id, &mut self.hub);
     }
 
     /// Takes no more commands and delivers nothing more. Sync the journal, then [say goodbye](Self::say_goodbye).

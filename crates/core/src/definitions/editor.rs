@@ -143,6 +143,7 @@ impl Editor<'_> {
             }
             Change::Parameter(name, value) => self.access.set_parameter(name, value),
             Change::Protection(vhost, is_protected) => self.access.vhost_mut(vhost)?.set_protected(is_protected),
+            Change::Consumed(id) => self.queues.get_mut(id)?.note_first_consumer(),
         }
         Some(())
     }
@@ -168,6 +169,9 @@ impl Editor<'_> {
         self.context.arguments.remove(&spec.arguments);
         if *queue.controls() != Controls::default() {
             self.context.changes.delete(&StateKey::Controls(id));
+        }
+        if spec.durable && queue.has_had_consumer() {
+            self.context.changes.delete(&StateKey::Consumed(id));
         }
         if let Some(vhost) = self.access.vhost_mut(spec.vhost) {
             vhost.retire_queue(&spec.name, queue.counts());
@@ -315,6 +319,7 @@ impl Change {
             Self::Queue(_, Some(spec)) => spec.durable,
             Self::Queue(id, None)
             | Self::Controls(id, _)
+            | Self::Consumed(id)
             | Self::Bound(_, Binding { destination: Destination::Queue(id), .. })
             | Self::Unbound(_, Binding { destination: Destination::Queue(id), .. }) => {
                 queues.get(*id).is_some_and(|queue| queue.spec().durable)

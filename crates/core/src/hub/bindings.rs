@@ -29,7 +29,7 @@ pub struct BindingRequest<'a> {
 impl Hub {
     /// Adds a binding, unless it exists.
     pub fn bind(&mut self, actor: Actor<'_>, request: BindingRequest<'_>) -> Result<(), Error> {
-        let (source, binding) = self.resolve(actor, request)?;
+        let (source, binding) = self.resolve_binding(actor, request)?;
         let exchange = self.topology.require(source)?;
         exchange.spec().check_binding(&binding)?;
         if !exchange.bindings().contains(&binding) {
@@ -41,7 +41,7 @@ impl Hub {
 
     /// Removes a binding. Returns whether there was one.
     pub fn unbind(&mut self, actor: Actor<'_>, request: BindingRequest<'_>) -> Result<bool, Error> {
-        let (source, binding) = match self.resolve(actor, request) {
+        let (source, binding) = match self.resolve_binding(actor, request) {
             Err(error) if error.code == ReplyCode::NotFound => return Ok(false),
             resolved => resolved?,
         };
@@ -55,7 +55,13 @@ impl Hub {
         Ok(true)
     }
 
-    fn resolve(&self, actor: Actor<'_>, request: BindingRequest<'_>) -> Result<(ExchangeId, Binding), Error> {
+    /// The source and the binding that a request means, if the actor may add and remove it.
+    #[doc(hidden)]
+    pub fn resolve_binding(
+        &self,
+        actor: Actor<'_>,
+        request: BindingRequest<'_>,
+    ) -> Result<(ExchangeId, Binding), Error> {
         let (vhost, source, destination) =
             (self.vhost(actor.vhost)?, clean(request.source), clean(request.destination));
         vhost.authorize(actor, Right::Write, request.subject, &destination)?;

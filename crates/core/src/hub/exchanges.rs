@@ -91,19 +91,26 @@ impl Hub {
 
     /// Deletes an exchange, with its bindings and pending messages. Returns whether there was one.
     pub fn delete_exchange(&mut self, actor: Actor<'_>, name: &str, if_unused: bool) -> Result<bool, Error> {
-        let (vhost, name) = (self.vhost(actor.vhost)?, clean(name));
-        let named = vhost.named(Subject::Exchange, &name);
-        check_not_default(&name)?;
-        if name.starts_with("amq.") {
-            refuse!(AccessRefused, "deletion of system {named} not allowed");
-        }
-        vhost.authorize(actor, Right::Configure, Subject::Exchange, &name)?;
-        let Ok(id) = vhost.exchange(&name) else { return Ok(false) };
-        if if_unused && !self.topology.require(id)?.bindings().is_empty() {
+        let Some(id) = self.find_exchange_to_delete(actor, name)? else { return Ok(false) };
+        let exchange = self.topology.require(id)?;
+        if if_unused && !exchange.bindings().is_empty() {
+            let named = self.vhost(actor.vhost)?.named(Subject::Exchange, &exchange.spec().name);
             refuse!(PreconditionFailed, "{named} in use");
         }
         self.change(Change::Exchange(id, None));
         Ok(true)
+    }
+
+    /// The exchange of this name if there is one, unless the actor may not delete it.
+    #[doc(hidden)]
+    pub fn find_exchange_to_delete(&self, actor: Actor<'_>, name: &str) -> Result<Option<ExchangeId>, Error> {
+        let (vhost, name) = (self.vhost(actor.vhost)?, clean(name));
+        check_not_default(&name)?;
+        if name.starts_with("amq.") {
+            refuse!(AccessRefused, "deletion of system {} not allowed", vhost.named(Subject::Exchange, &name));
+        }
+        vhost.authorize(actor, Right::Configure, Subject::Exchange, &name)?;
+        Ok(vhost.exchange(&name).ok())
     }
 
     /// The exchange of this name, if the actor has `right` on it.

@@ -5,7 +5,7 @@ use crate::access::{Actor, Right};
 use crate::error::{CommandError, Error, refuse};
 use crate::ids::{ExchangeId, Position, QueueId, RequestId, VhostId};
 use crate::jobs::{Skip, origin_of};
-use crate::message::{Message, Parts, is_same_name};
+use crate::message::{Message, is_same_name};
 use crate::queue::{Admission, Settlement};
 use crate::routing::{Origin, Outcome, Route, Sending};
 use crate::settings::Subject;
@@ -176,21 +176,5 @@ impl Hub {
     /// The one queue that a parked message came from.
     pub fn origin_of(&mut self, vhost: VhostId, message: &Message) -> Result<QueueId, Skip> {
         origin_of(&mut self.sender(), vhost, message)
-    }
-
-    /// Whether the dead letters of a queue have somewhere to go, as far as that can be told without one of them.
-    pub fn has_working_dead_letter_exchange(&mut self, id: QueueId) -> bool {
-        let Some(queue) = self.queue(id) else { return false };
-        let named = |(name, _): (&str, bool)| self.vhost(queue.spec().vhost).ok()?.exchange_named(name.as_bytes());
-        let Some(exchange) = queue.dead_letter_exchange().and_then(named).and_then(|id| self.exchange(id)) else {
-            return false;
-        };
-        let routing_key = queue.dead_letter_routing_key();
-        if !exchange.bindings().is_empty() && (routing_key.is_none() || exchange.spec().routing_kind() == "headers") {
-            return true;
-        }
-        let probe = Parts { routing_key: routing_key.unwrap_or_default().as_bytes(), ..Parts::default() }.assemble();
-        let exchange = exchange.id();
-        !self.sender().probe(exchange, &probe).is_empty()
     }
 }

@@ -4,8 +4,10 @@
 
 mod admin;
 mod bindings;
+mod dead_letter_routes;
 mod exchanges;
 mod messages;
+mod outcomes;
 mod queues;
 mod schedule_import;
 mod scheduled;
@@ -13,9 +15,11 @@ mod scheduled;
 use std::collections::BTreeMap;
 
 pub use self::bindings::BindingRequest;
+pub use self::dead_letter_routes::{DeadLetterRoute, RouteProblem};
 pub use self::exchanges::ExchangeDeclaration;
 pub use self::messages::Fetched;
 pub(crate) use self::messages::{Asked, Target};
+pub use self::outcomes::{Held, SendReport};
 pub use self::queues::Conditions;
 pub use self::scheduled::ScheduledName;
 use crate::access::{Access, User, Vhost, Visitors};
@@ -25,9 +29,9 @@ use crate::context::{Context, SLICE_STEPS};
 use crate::counts::Lateness;
 use crate::definitions::{Editor, IdCounter, Mode, Sweeps};
 use crate::error::Error;
-use crate::ids::{ExchangeId, QueueId, RequestId, VhostId};
+use crate::ids::{ConnectionId, ExchangeId, QueueId, RequestId, VhostId};
 use crate::options::{Limits, Options};
-use crate::queue::{Controls, Queue, Queues};
+use crate::queue::{Controls, Queue, Queues, RateInForce};
 use crate::routing::{Destination, Exchange, Router, Sender, Topology};
 use crate::storage::record::Change;
 use crate::storage::{BatchIndex, KeyCache};
@@ -106,7 +110,8 @@ impl Hub {
         let queues = self.queues.ids().into_iter().filter_map(|id| self.queue(id)).flat_map(|queue| {
             let controls = Some(queue.controls()).filter(|controls| **controls != Controls::default());
             let controlled = controls.map(|controls| Change::Controls(queue.id(), controls.clone()));
-            [Change::Queue(queue.id(), Some(queue.spec().clone()))].into_iter().chain(controlled)
+            let consumed = queue.has_had_consumer().then_some(Change::Consumed(queue.id()));
+            [Change::Queue(queue.id(), Some(queue.spec().clone()))].into_iter().chain(controlled).chain(consumed)
         });
         let bound = exchanges().flat_map(|exchange| {
             exchange.bindings().iter().map(|binding| Change::Bound(exchange.id(), binding.clone()))
@@ -207,6 +212,18 @@ impl Hub {
     /// The deliveries per second that a queue's rate limit allows, and whether it holds a message back now.
     pub fn allowance(&self, queue: &Queue) -> Option<(f64, bool)> {
         self.queues.allowance(queue)
+    }
+
+    /// The limit and the period behind that allowance.
+    #[doc(hidden)]
+    pub fn rate_in_force(&self, queue: &Queue) -> Option<RateInForce> {
+        self.queues.rate_in_force(queue)
+    }
+
+    /// The exclusive queues of a connection that are newer than `last`.
+    #[doc(hidden)]
+    pub fn exclusive_queues_after(&self, owner: ConnectionId, last: Option<QueueId>) -> impl Iterator<Item = QueueId> {
+        self.queues.owned_after(owner, last)
     }
 
     /// The exchange with this id, unless it has been deleted.

@@ -20,7 +20,7 @@ const OVERRIDABLE: [&str; 2] = ["rate-limit", "rate-period"];
 pub struct Conditions {
     /// Only if it has no consumer.
     pub if_unused: bool,
-    /// Only if no message waits in it.
+    /// Only if no message waits in it, and it keeps no dead letter.
     pub if_empty: bool,
 }
 
@@ -129,7 +129,7 @@ impl Hub {
         };
         let (queue, named) = (self.queues.require(id)?, self.vhost(actor.vhost)?.named(Subject::Queue, &name));
         let waiting = queue.depth().ready + queue.depth().retrying;
-        if conditions.if_empty && waiting > 0 {
+        if conditions.if_empty && waiting + queue.kept_count() > 0 {
             refuse!(PreconditionFailed, "{named} not empty");
         } else if conditions.if_unused && queue.consumer_count() > 0 {
             refuse!(PreconditionFailed, "{named} in use");
@@ -160,7 +160,7 @@ impl Hub {
             let setting = setting.ok_or_else(|| {
                 refusal!(PreconditionFailed, "'{key}' cannot be overridden; only {} can", OVERRIDABLE.join(" and "))
             })?;
-            setting.check(value).map_err(|problem| refusal!(PreconditionFailed, "{key} {problem}"))?;
+            setting.check(value).map_err(|problem| refusal!(PreconditionFailed, "the override '{key}' {problem}"))?;
         }
         self.change(Change::Controls(id, controls));
         Ok(())
@@ -176,6 +176,21 @@ impl Hub {
             to.map(|to| vhost.queue(to)).transpose()?;
         }
         Ok(id)
+    }
+
+    /// A consumer joins a queue that admits it.
+    pub(crate) fn add_consumer(
+        &mut self,
+        id: QueueId,
+        consumer: ConsumerId,
+        priority: i64,
+        is_exclusive: bool,
+    ) -> Result<(), Error> {
+        if !self.queues.require(id)?.has_had_consumer() {
+            self.change(Change::Consumed(id));
+        }
+        self.queues.require_mut(id)?.add_consumer(consumer, priority, is_exclusive, &mut self.context);
+        Ok(())
     }
 
     /// A consumer leaves its queue, which may go with it.

@@ -2,25 +2,25 @@
 
 use std::collections::BTreeMap;
 
-use super::{DryRun, JobAction, JobReport, JobState, MoveOutcome, origin_of, relocate};
+use super::preview::{MAX_PREVIEW_BYTES, Previewed};
+use super::{Death, DryRun, JobAction, JobReport, JobState, MoveOutcome, Parked, Selection, origin_of, relocate};
 use crate::access::Actor;
 use crate::agenda::Task;
 use crate::error::{CommandError, Error, refuse};
 use crate::hub::Hub;
 use crate::ids::{ConnectionId, JobId, Position, QueueId, VhostId};
-use crate::jobs::Death;
 use crate::pace::Pace;
 use crate::positions::PositionSet;
-use crate::queue::{Extent, Queue, Seen};
+use crate::queue::{Browsed, Extent, Queue};
 use crate::storage::BatchIndex;
 use crate::wait::{Wait, Waiter};
 
 /// A job with a rate catches up by no more than this after a pause.
 const CATCH_UP_NS: u64 = 10_000_000;
 
-/// Whether a job means a message, given the name of the queue that it came from.
+/// Whether a job means a message, given why it is a dead letter, if it is one.
 #[doc(hidden)]
-pub type JobFilter = Box<dyn Fn(&Seen, Option<&str>) -> bool + Send>;
+pub type JobFilter = Box<dyn Fn(&Browsed, Option<Parked<'_>>) -> bool + Send>;
 
 /// What an operator asks for. It covers the messages that are in the queue when it begins.
 #[doc(hidden)]
@@ -37,6 +37,10 @@ pub struct JobRequest {
     pub to: Option<String>,
     /// Which messages it means.
     pub filter: JobFilter,
+    /// The same for people. It is only handed back in the report.
+    pub filter_text: String,
+    /// Whether it may take the dead letters that the queue keeps.
+    pub takes_kept: bool,
     /// The only places that it looks at.
     pub positions: Option<Vec<Position>>,
     /// The most that it moves.
@@ -53,7 +57,7 @@ impl JobRequest {
     }
 
     /// Its queue, if its user may do this now.
-    fn authorize(&self, hub: &Hub) -> Result<QueueId, Error> {
+    pub(super) fn authorize(&self, hub: &Hub) -> Result<QueueId, Error> {
         // It is no connection's, so every exclusive queue is locked to it.
         let actor = Actor { vhost: self.vhost, user: Some(&self.user), connection: Some(ConnectionId(0)) };
         hub.authorize_job(actor, &self.queue, self.action())
@@ -79,6 +83,8 @@ pub(super) struct Job {
     remaining: Remaining,
     pace: Option<Pace>,
     dry_run: Option<DryRun>,
+    /// What a dry run would have moved, unless that has become too much to remember.
+    counted: Option<PositionSet>,
     /// How it has ended, and the batch that has to be synced before anybody is told.
     ending: Option<(Result<(), Error>, BatchIndex)>,
 }
@@ -87,7 +93,14 @@ impl Job {
     pub(super) fn new(id: JobId, mut request: JobRequest, hub: &mut Hub) -> Result<(Self, JobReport), Error> {
         let name = hub.context.generate_name("");
         let queue = hub.queues.require(request.authorize(hub)?)?;
-        let (extent, depth) = (queue.extent(), queue.depth());
+        let (extent, depth, mut gone) = (queue.extent(), queue.depth(), 0);
+        let selection = Selection {
+            filter_text: std::mem::take(&mut request.filter_text),
+            positions: request.positions.as_ref().map(|positions| positions.len() as u64),
+            limit: request.limit,
+            to: request.to.clone(),
+        };
+        let held = depth.ready + depth.retrying + depth.unacknowledged + queue.kept_count();
         let (remaining, total) = match request.positions.take() {
             Some(mut positions) => {
                 positions.sort_unstable();
@@ -96,9 +109,10 @@ impl Job {
                 for position in positions.iter().filter(|position| Queue::is_within(**position, &extent)) {
                     listed.insert(*position);
                 }
+                gone = positions.len() as u64 - listed.len();
                 (Remaining::Listed(listed), positions.len() as u64)
             }
-            None => (Remaining::From(Position::FRONT, extent), depth.ready + depth.retrying + depth.unacknowledged),
+            None => (Remaining::From(Position::FRONT, extent), held),
         };
         let pace = request.rate.filter(|_| !request.dry_run).map(|rate| {
             let mut pace = Pace::default();
@@ -113,6 +127,10 @@ impl Job {
             queue: request.queue.clone(),
             user: request.user.clone(),
             dry_run: request.dry_run,
+            selection,
+            rate: request.rate,
+            preview: None,
+            expires_at: None,
             state: JobState::Running,
             error: None,
             started_at: hub.now().wall,
@@ -122,9 +140,22 @@ impl Job {
             moved: 0,
             targets: BTreeMap::new(),
             skipped: BTreeMap::new(),
+            skipped_kept: 0,
+            gone,
         };
-        let dry_run = request.dry_run.then(DryRun::default);
-        Ok((Self { id, request, queue: queue.id(), remaining, pace, dry_run, ending: None }, report))
+        let (dry_run, counted) = request.dry_run.then(|| (DryRun::default(), PositionSet::default())).unzip();
+        Ok((Self { id, request, queue: queue.id(), remaining, pace, dry_run, counted, ending: None }, report))
+    }
+
+    /// Has a new job look at these places and no others.
+    pub(super) fn confine(&mut self, positions: PositionSet, report: &mut JobReport) {
+        report.total = positions.len();
+        self.remaining = Remaining::Listed(positions);
+    }
+
+    /// What a dry run that is done would have moved.
+    pub(super) fn into_previewed(self) -> Option<Previewed> {
+        Some(Previewed { queue: self.queue, takes_kept: self.request.takes_kept, positions: self.counted? })
     }
 
     /// Goes on for a slice. Returns how it has ended, once it has and that is synced.
@@ -150,6 +181,7 @@ impl Job {
 
     fn move_messages(&mut self, report: &mut JobReport, hub: &mut Hub) -> Result<Pause, CommandError> {
         self.request.authorize(hub)?;
+        self.counted.take_if(|counted| counted.heap_bytes() > MAX_PREVIEW_BYTES);
         while self.request.limit.is_none_or(|limit| report.moved < limit) {
             hub.context.require_quiet_slice()?;
             let queue = hub.queues.require_mut(self.queue)?;
@@ -159,14 +191,15 @@ impl Job {
             };
             let Some((position, alike)) = next else { break };
             hub.context.steps += 1;
-            let seen = match (queue.look_at(position, alike, &mut hub.context), queue.fault()) {
+            let found = match (queue.look_at(position, alike, &mut hub.context), queue.fault()) {
                 (Err(Wait::Read(_)), Some(fault)) => {
                     refuse!(PreconditionFailed, "queue '{}' cannot be read: {fault}", self.request.queue)
                 }
-                (seen, _) => seen?,
+                (found, _) => found?,
             };
-            if let Some(seen) = seen {
-                if self.means(&seen, hub) && !self.move_in_time(&seen, report, hub)? {
+            report.gone += u64::from(found.is_none() && matches!(self.remaining, Remaining::Listed(_)));
+            if let Some(found) = found {
+                if self.means(&found, hub) && !self.move_in_time(&found, report, hub)? {
                     return Ok(Pause::ForRate);
                 }
                 report.scanned += 1;
@@ -180,29 +213,32 @@ impl Job {
         Ok(Pause::AtEnd)
     }
 
-    fn means(&self, seen: &Seen, hub: &mut Hub) -> bool {
-        hub.context.steps += 4 + seen.message.as_stored().len() as u64 / 1024;
-        let origin = match Death::of(&seen.message).map(|death| death.queue) {
-            Some(None) => {
-                let id = origin_of(&mut hub.sender(), self.request.vhost, &seen.message).ok();
-                id.and_then(|id| hub.queue(id)).map(|queue| queue.spec().name.as_str())
-            }
-            named => named.flatten(),
-        };
-        (self.request.filter)(seen, origin)
+    fn means(&self, found: &Browsed, hub: &mut Hub) -> bool {
+        let message = &found.seen.message;
+        hub.context.steps += 4 + message.as_stored().len() as u64 / 1024;
+        let names_no_queue = Death::of(message).is_some_and(|death| death.queue.is_none());
+        let routed = names_no_queue.then(|| origin_of(&mut hub.sender(), self.request.vhost, message).ok()).flatten();
+        let routed = routed.and_then(|id| hub.queue(id)).map(|queue| queue.spec().name.as_str());
+        (self.request.filter)(found, found.parked(&self.request.queue, routed))
     }
 
     /// Returns false if the rate allows no move yet.
-    fn move_in_time(&mut self, seen: &Seen, report: &mut JobReport, hub: &mut Hub) -> Result<bool, CommandError> {
+    fn move_in_time(&mut self, found: &Browsed, report: &mut JobReport, hub: &mut Hub) -> Result<bool, CommandError> {
+        if found.kept.is_some() && !self.request.takes_kept {
+            report.skipped_kept += 1;
+            return Ok(true);
+        }
         let now = hub.now().uptime;
         if let Some(pace) = self.pace.as_mut().filter(|pace| now < pace.opens_at()) {
             pace.fall_behind();
             pace.schedule(Task::Job(self.id), &mut hub.context);
             return Ok(false);
         }
-        let outcome = relocate(&mut hub.sender(), self.queue, seen, self.request.action(), self.dry_run.as_mut())?;
-        if let Some(pace) = self.pace.as_mut().filter(|_| matches!(outcome, MoveOutcome::Moved(_))) {
-            pace.spend(now);
+        let outcome = relocate(&mut hub.sender(), self.queue, found, self.request.action(), self.dry_run.as_mut())?;
+        match (outcome, &mut self.pace, &mut self.counted) {
+            (MoveOutcome::Moved(_), Some(pace), _) => pace.spend(now),
+            (MoveOutcome::Moved(_), _, Some(counted)) => counted.insert(found.seen.position),
+            _ => {}
         }
         report.note(outcome, &hub.queues);
         Ok(true)

@@ -23,6 +23,20 @@ pub enum JobState {
     Failed,
 }
 
+/// What a job was asked to take, and where to.
+#[doc(hidden)]
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    /// See [`JobRequest::filter_text`](super::JobRequest::filter_text).
+    pub filter_text: String,
+    /// How many positions were named.
+    pub positions: Option<u64>,
+    /// The most that it moves.
+    pub limit: Option<u64>,
+    /// The queue that a replay goes to.
+    pub to: Option<String>,
+}
+
 /// A job as an operator sees it.
 #[doc(hidden)]
 #[derive(Clone, Debug)]
@@ -41,6 +55,14 @@ pub struct JobReport {
     pub user: String,
     /// Whether it only counts.
     pub dry_run: bool,
+    /// Which messages it was asked to take.
+    pub selection: Selection,
+    /// The most that it moves in a second.
+    pub rate: Option<f64>,
+    /// The name of the dry run whose messages it takes.
+    pub preview: Option<String>,
+    /// For a dry run that can be confirmed: until when.
+    pub expires_at: Option<Timestamp>,
     /// Where it is in its life.
     pub state: JobState,
     /// Why it has failed.
@@ -59,12 +81,16 @@ pub struct JobReport {
     pub targets: BTreeMap<String, u64>,
     /// How many have stayed for each reason.
     pub skipped: BTreeMap<Skip, u64>,
+    /// How many have stayed because they are kept dead letters, which were not asked for.
+    pub skipped_kept: u64,
+    /// How many of those that were named or previewed had left the queue.
+    pub gone: u64,
 }
 
 impl JobReport {
     pub(super) fn note(&mut self, outcome: MoveOutcome, queues: &Queues) {
         match outcome {
-            MoveOutcome::Gone => {}
+            MoveOutcome::Gone => self.gone += 1,
             MoveOutcome::Skipped(skip) => *self.skipped.entry(skip).or_default() += 1,
             MoveOutcome::Moved(target) => {
                 self.moved += 1;

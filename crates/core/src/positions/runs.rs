@@ -37,6 +37,14 @@ impl Runs {
         }
     }
 
+    /// About what it takes in memory.
+    pub(super) fn heap_bytes(&self) -> usize {
+        match self {
+            Self::Few(runs) => size_of_val(runs.as_slice()),
+            Self::Many(set) => set.serialized_size(),
+        }
+    }
+
     /// Adds members, none of which it has.
     pub(super) fn add(&mut self, new: Range<u64>) {
         match self {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Lane, Leaving, Queue};
+use super::{Lane, Leaving, Queue, Reason};
 use crate::agenda::Task;
 use crate::context::Context;
 use crate::ids::Position;
@@ -13,7 +13,7 @@ use crate::time::Timestamp;
 use crate::wait::Wait;
 
 const PAGE_MESSAGES: usize = 512;
-/// A page ends after so many dead messages too, which it leaves out.
+/// A page ends after so many dead messages too, which it leaves out unless they are kept.
 const PAGE_PLACES: usize = 4096;
 const PAGE_READ_BYTES: usize = 1 << 20;
 
@@ -47,6 +47,25 @@ pub struct Seen {
     pub message: Message,
 }
 
+/// A message in a queue, or a dead letter that the queue keeps.
+#[doc(hidden)]
+#[derive(Clone, Debug)]
+pub struct Browsed {
+    /// A kept letter counts as ready here.
+    pub seen: Seen,
+    /// Why it has died, if it is a kept letter.
+    pub kept: Option<Reason>,
+}
+
+/// The next message that a queue would deliver.
+#[doc(hidden)]
+pub enum Head {
+    /// It is in memory.
+    AtHand(Message),
+    /// It is the first answer to this read.
+    Stored(ReadRequest),
+}
+
 /// Where a queue ended at one moment.
 #[derive(Clone, Debug)]
 pub struct Extent(Vec<Position>);
@@ -65,35 +84,37 @@ pub struct Page {
 struct Place {
     position: Position,
     state: State,
+    kept: Option<Reason>,
     attempts: u32,
     redelivered: bool,
     at_hand: Option<(Timestamp, Message)>,
 }
 
 impl Place {
-    fn new(lane: &Lane, sequence: u64) -> Option<Self> {
-        let attempts = lane.attempts(sequence);
+    fn new(lane: &Lane, sequence: u64, keeps_dead_letters: bool) -> Option<Self> {
+        let (attempts, kept) = (lane.attempts(sequence), lane.death_of(sequence).filter(|_| keeps_dead_letters));
         Some(Self {
             position: lane.position(sequence),
-            state: lane.state_of(sequence)?,
+            state: lane.state_of(sequence).or(kept.map(|_| State::Ready))?,
+            kept,
             attempts,
             redelivered: attempts > 0 || lane.was_delivered_before_restart(sequence),
             at_hand: lane.get(sequence).map(|entry| (entry.enqueued, entry.message.clone())),
         })
     }
 
-    fn into_seen(self, queue_ttl_ms: Option<u64>) -> Option<Seen> {
-        let Self { position, state, attempts, redelivered, at_hand } = self;
+    fn complete(self, queue_ttl_ms: Option<u64>) -> Option<Browsed> {
+        let Self { position, state, kept, attempts, redelivered, at_hand } = self;
         let (enqueued, message) = at_hand?;
-        let ttl_ms = message.ttl_ms().into_iter().chain(queue_ttl_ms).min();
+        let ttl_ms = message.ttl_ms().into_iter().chain(queue_ttl_ms).min().filter(|_| kept.is_none());
         let deadline = ttl_ms.map(|ttl_ms| Timestamp(enqueued.0.saturating_add(ttl_ms)));
-        Some(Seen { position, state, attempts, redelivered, enqueued, deadline, message })
+        Some(Browsed { seen: Seen { position, state, attempts, redelivered, enqueued, deadline, message }, kept })
     }
 }
 
 impl Page {
     /// The messages, given the answer to the read, and the position to go on from.
-    pub fn complete(self, read: Vec<Item>) -> (Vec<Seen>, Position) {
+    pub fn complete(self, read: Vec<Item>) -> (Vec<Browsed>, Position) {
         // What is missing before the last message read has left the queue meanwhile. What is after it did not fit.
         let last_read = read.last().map_or(u64::MAX, |item| item.sequence);
         let (mut read, mut seen) = (read.into_iter().peekable(), Vec::new());
@@ -107,7 +128,7 @@ impl Page {
                 place.at_hand =
                     read.next_if(|item| item.sequence == sequence).map(|item| (item.enqueued, item.message));
             }
-            seen.extend(place.into_seen(self.ttl_ms));
+            seen.extend(place.complete(self.ttl_ms));
         }
         (seen, self.end)
     }
@@ -137,7 +158,7 @@ impl Queue {
         let mut bytes_at_hand = 0;
         for sequence in sequences.take(PAGE_PLACES) {
             end = lane.position(sequence).successor();
-            let Some(place) = Place::new(lane, sequence) else { continue };
+            let Some(place) = Place::new(lane, sequence, self.keeps_dead_letters()) else { continue };
             match (&place.at_hand, ranges.last_mut()) {
                 (Some((_, message)), _) => bytes_at_hand += message.body().len(),
                 (None, Some(last)) if last.end == sequence => last.end += 1,
@@ -154,6 +175,19 @@ impl Queue {
             max_bytes: PAGE_READ_BYTES,
         });
         Some(Page { places, end, ttl_ms: self.settings.ttl_ms, read })
+    }
+
+    /// The first ready message of its highest priority.
+    #[doc(hidden)]
+    pub fn head(&self) -> Option<Head> {
+        let (lane, sequence) = self.backlog.lanes().iter().rev().find_map(|lane| Some((lane, lane.first_ready()?)))?;
+        Some(match lane.get(sequence) {
+            Some(entry) => Head::AtHand(entry.message.clone()),
+            None => {
+                let ranges = Vec::from_iter(Some(sequence..sequence + 1));
+                Head::Stored(ReadRequest::Items { series: lane.series(), ranges, max_bytes: 1 })
+            }
+        })
     }
 
     /// The first position within `extent` from one on. Its message may be dead.
@@ -173,13 +207,14 @@ impl Queue {
         position: Position,
         wanted: Option<&Positions>,
         context: &mut Context,
-    ) -> Result<Option<Seen>, Wait> {
-        if self.state_of(position).is_none() {
+    ) -> Result<Option<Browsed>, Wait> {
+        let (sequence, keeps) = (position.sequence(), self.keeps_dead_letters());
+        if self.backlog.find_lane(position.lane()).and_then(|lane| Place::new(lane, sequence, keeps)).is_none() {
             return Ok(None);
         }
         let lane = self.backlog.lane(position.lane());
-        lane.need_among(position.sequence(), wanted, context)?;
-        Ok(Place::new(lane, position.sequence()).and_then(|place| place.into_seen(self.settings.ttl_ms)))
+        lane.need_among(sequence, wanted, context)?;
+        Ok(Place::new(lane, sequence, keeps).and_then(|place| place.complete(self.settings.ttl_ms)))
     }
 
     /// The message that was looked at stays, and need not be in memory.
@@ -192,10 +227,13 @@ impl Queue {
         self.backlog.find_lane(position.lane())?.state_of(position.sequence())
     }
 
-    /// Removes a message that is waiting.
-    pub(crate) fn extract(&mut self, seen: &Seen, context: &mut Context) {
+    /// Removes a message that is waiting or kept.
+    pub(crate) fn extract(&mut self, Browsed { seen, kept }: &Browsed, context: &mut Context) {
         let bytes = seen.message.body().len() as u32;
-        self.remove(Leaving { position: seen.position, bytes, is_out: false }, context);
+        match kept {
+            Some(_) => self.withdraw_dead_letter(seen.position, bytes.into(), context),
+            None => self.remove(Leaving { position: seen.position, bytes, is_out: false }, context),
+        }
         context.agenda.soon(Task::Serve(self.id));
         context.steps += 2;
     }

@@ -63,6 +63,15 @@ impl DeadLetterCursor {
         self.earlier.len() + self.recent.len() as u64 + kept
     }
 
+    pub(super) fn kept_count(&self) -> u64 {
+        let untried = if self.lacks_exchange { 0 } else { self.earlier.len() + self.recent.len() as u64 };
+        self.len() - untried
+    }
+
+    pub(super) fn kept_routing_key(&self) -> Option<&[u8]> {
+        self.kept.keys().find_map(Option::as_deref)
+    }
+
     #[inline]
     pub(super) fn has_room(&self) -> bool {
         self.recent.len() < MAX_RECENT
@@ -169,6 +178,28 @@ impl DeadLetterCursor {
                 self.next_group();
             }
         }
+    }
+
+    /// Any one letter is gone. Returns the steps that it took to find it.
+    pub(super) fn withdraw(&mut self, position: Position) -> u64 {
+        let steps = (self.recent.len() / 64 + self.kept.len() / 8) as u64;
+        self.earlier.remove(position);
+        self.recent.retain(|other| *other != position);
+        let Some((key, group)) = self.kept.iter_mut().find(|(_, group)| group.letters.contains(position)) else {
+            return steps;
+        };
+        if group.letters.first().is_some_and(|(first, _)| first == position) {
+            group.probe = None;
+        }
+        group.letters.remove(position);
+        if group.letters.is_empty() {
+            let key = key.clone();
+            self.kept.remove(&key);
+            if self.retrying == Some(key) {
+                self.next_group();
+            }
+        }
+        steps
     }
 
     fn next_group(&mut self) {

@@ -127,6 +127,22 @@ impl Queue {
         }
     }
 
+    /// Whether a dead letter stays until it can leave.
+    pub(super) fn keeps_dead_letters(&self) -> bool {
+        self.dead_letter_exchange().is_some_and(|(_, keeps)| keeps)
+    }
+
+    /// An operator takes a kept letter away. One that waited behind it may be able to leave.
+    pub(super) fn withdraw_dead_letter(&mut self, position: Position, bytes: u64, context: &mut Context) {
+        self.backlog.remove_dead(position, bytes, context);
+        if self.backlog.dead_count() == 0 {
+            self.dead_letters = None;
+        } else if let Some(cursor) = &mut self.dead_letters {
+            context.steps += cursor.withdraw(position);
+            cursor.retry();
+        }
+    }
+
     fn remove_dead_letter(&mut self, position: Position, bytes: u64, context: &mut Context) {
         self.backlog.remove_dead(position, bytes, context);
         if self.backlog.dead_count() == 0 {

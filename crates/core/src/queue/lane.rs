@@ -192,6 +192,11 @@ impl Lane {
         }
     }
 
+    /// Why the message has died, if it is dead.
+    pub(super) fn death_of(&self, sequence: u64) -> Option<Reason> {
+        self.dead().contains(sequence).then(|| self.reason(sequence))
+    }
+
     /// Its messages, in any state.
     pub(super) fn members(&self) -> &Positions {
         &self.live

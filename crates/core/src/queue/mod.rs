@@ -23,7 +23,7 @@ mod upkeep;
 use std::sync::Arc;
 
 pub(crate) use backlog::Backlog;
-pub use browse::{Extent, Page, Seen, State};
+pub use browse::{Browsed, Extent, Head, Page, Seen, State};
 pub use dead_letter::Reason;
 pub(crate) use dead_letter::{closes_cycle, died_in};
 pub(crate) use dead_lettering::DeadLetter;
@@ -32,6 +32,7 @@ pub use lane::MAX_DELIVERY_MARGIN;
 pub(crate) use lane::{Arrival, LaneSnapshot, LaneState, PlainLane, Return};
 pub use ordering::MAX_BUSY_KEYS;
 pub(crate) use queues::Queues;
+pub use rate::RateInForce;
 pub use retry::RequeueCause;
 pub use spec::{Controls, Declaration, QueueSpec, QueueType};
 pub use status::Depth;
@@ -62,6 +63,7 @@ pub struct Queue {
     settings: Arc<Settings>,
     backlog: Backlog,
     consumers: Consumers,
+    has_had_consumer: bool,
     /// While it has dead messages.
     dead_letters: Option<Box<DeadLetterCursor>>,
     ordering: Option<Box<Ordering>>,
@@ -126,6 +128,7 @@ impl Queue {
             controls: Controls::default(),
             settings,
             consumers: Consumers::default(),
+            has_had_consumer: false,
             dead_letters: None,
             ordering: None,
             turns: None,
@@ -364,6 +367,10 @@ impl Queue {
     /// Whether it takes one more consumer, who may want to be the only one.
     pub(crate) fn admits_consumer(&self, is_exclusive: bool) -> bool {
         self.consumers.admits(is_exclusive) && !(is_exclusive && self.settings.single_active)
+    }
+
+    pub(crate) fn note_first_consumer(&mut self) {
+        self.has_had_consumer = true;
     }
 
     pub(crate) fn add_consumer(&mut self, id: ConsumerId, priority: i64, is_exclusive: bool, context: &mut Context) {

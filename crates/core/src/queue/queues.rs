@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use super::rate::Pacers;
+use super::rate::{Pacers, RateInForce};
 use super::{Admission, Controls, Delivery, Leaving, Queue, QueueSpec, Reason, Recipients, Settings};
 use crate::access::Vhost;
 use crate::agenda::Task;
@@ -129,7 +129,12 @@ impl Queues {
     }
 
     pub(crate) fn first_owned_by(&self, owner: ConnectionId) -> Option<QueueId> {
-        self.owned.range((owner, QueueId(0))..=(owner, QueueId(u64::MAX))).next().map(|(_, id)| *id)
+        self.owned_after(owner, None).next()
+    }
+
+    pub(crate) fn owned_after(&self, owner: ConnectionId, last: Option<QueueId>) -> impl Iterator<Item = QueueId> {
+        let first = QueueId(last.map_or(0, |last| last.0.saturating_add(1)));
+        self.owned.range((owner, first)..=(owner, QueueId(u64::MAX))).map(|(_, id)| *id)
     }
 
     /// The serial number of a new consumer.
@@ -141,6 +146,10 @@ impl Queues {
     /// The deliveries per second that a queue's rate limit allows, and whether it holds a message back now.
     pub(crate) fn allowance(&self, queue: &Queue) -> Option<(f64, bool)> {
         self.pacers.allowance(queue.pacer, queue.id)
+    }
+
+    pub(crate) fn rate_in_force(&self, queue: &Queue) -> Option<RateInForce> {
+        self.pacers.rate_in_force(queue.pacer, queue.id)
     }
 
     /// Puts the message into the queues that accept it, and has the `full` ones refuse or dead-letter it.

@@ -10,10 +10,20 @@ use crate::context::Context;
 use crate::ids::{Map, QueueId, VhostId};
 use crate::invariants::{Checked, invariant};
 use crate::pace::Pace;
-use crate::settings::Resolved;
+use crate::settings::{DEFAULT_PERIOD_MS, Resolved};
 use crate::time::Uptime;
 
-const DEFAULT_PERIOD_MS: u64 = 1000;
+/// The rate limit that a queue's deliveries follow.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RateInForce {
+    /// Deliveries in each period.
+    pub limit: u64,
+    /// The period.
+    pub period_ms: u64,
+    /// Whose limit that is: the queue's own, or that of the slowest in its group.
+    pub set_by: QueueId,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Rate {
@@ -159,6 +169,13 @@ impl Pacers {
         let pacer = self.pacers.get(&id?)?;
         let (rate, member) = (pacer.rate()?, pacer.members.get(&queue)?);
         Some((rate.limit as f64 * 1000.0 / rate.period_ms as f64, member.is_waiting))
+    }
+
+    pub(super) fn rate_in_force(&self, id: Option<u64>, queue: QueueId) -> Option<RateInForce> {
+        let pacer = self.pacers.get(&id?)?;
+        let (own, (interval_ns, slowest)) = (&pacer.members.get(&queue)?.rate, *pacer.by_interval.last()?);
+        let (rate, set_by) = if own.interval_ns() == interval_ns { (own, queue) } else { (pacer.rate()?, slowest) };
+        Some(RateInForce { limit: rate.limit, period_ms: rate.period_ms, set_by })
     }
 
     /// Moves a queue from the pacer that it has to the one for `rate`, which may be the same.

@@ -65,6 +65,29 @@ impl Queue {
         self.consumers.len()
     }
 
+    /// Whether it has ever had one, before a restart included.
+    #[doc(hidden)]
+    pub fn has_had_consumer(&self) -> bool {
+        self.has_had_consumer
+    }
+
+    /// How many dead letters it keeps because they cannot leave.
+    #[doc(hidden)]
+    pub fn kept_count(&self) -> u64 {
+        self.dead_letters.as_ref().map_or(0, |cursor| cursor.kept_count())
+    }
+
+    /// The routing key of some of them, if that is known.
+    #[doc(hidden)]
+    pub fn kept_routing_key(&self) -> Option<&[u8]> {
+        self.dead_letters.as_ref()?.kept_routing_key()
+    }
+
+    /// Whether time or a limit can make a dead letter of a message, with no consumer having rejected it.
+    pub(crate) fn dead_letters_unattended(&self) -> bool {
+        self.is_expiring() || self.settings.is_limited()
+    }
+
     /// Whether it delivers to this consumer, which it does unless another is its single active one.
     pub(crate) fn is_active(&self, id: ConsumerId) -> bool {
         !self.settings.single_active || self.consumers.active() == Some(id)

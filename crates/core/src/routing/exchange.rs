@@ -150,11 +150,15 @@ impl Exchange {
         &self.matcher
     }
 
-    pub(super) fn alternate(&self) -> Option<&str> {
+    /// The name of its alternate exchange, by argument or policy.
+    #[doc(hidden)]
+    pub fn alternate(&self) -> Option<&str> {
         self.alternate.as_deref()
     }
 
-    pub(super) fn honours_x_delay(&self) -> bool {
+    /// Whether it holds back a message with `x-delay`, by its type, an argument or a policy.
+    #[doc(hidden)]
+    pub fn honours_x_delay(&self) -> bool {
         self.delays
     }
 

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use weirmq_wire::{Table, TableBuf};
 
 pub use exchange::{Exchange, ExchangeSpec};
-pub(crate) use moves::{release_scheduled, send_dead_letters};
+pub(crate) use moves::{release, release_scheduled, send_dead_letters};
 pub(crate) use planner::{Network, Origin, Sending};
 pub(crate) use route::{Extras, Needs, Plan, Route};
 pub(crate) use router::Router;

@@ -7,7 +7,9 @@ use crate::agenda::Task;
 use crate::context::Context;
 use crate::error::CommandError;
 use crate::ids::{ExchangeId, QueueId, VhostId};
+use crate::message::Message;
 use crate::queue::DeadLetter;
+use crate::storage::TimerKey;
 use crate::wait::{Traffic, Wait, Waiter};
 
 /// Fails unless one more message may move now.
@@ -96,21 +98,31 @@ pub(crate) fn release_scheduled(sender: &mut Sender<'_>, id: ExchangeId) -> Resu
     while let Some(exchange) = sender.topology.get_mut(id) {
         let Some((timer, message)) = exchange.schedule_mut().due(sender.context)? else { break };
         require_turn(sender.context)?;
-        let mut route = route_or_nowhere(sender, Task::Release(id), Sending::new(id, &message, Origin::Release))?;
-        route.awaits_sync = true;
-        let queue_count = route.queue_count();
-        let outcome = sender.apply(route, &message);
-        let Some(exchange) = sender.topology.get_mut(id) else { break };
-        let now = sender.context.now;
-        exchange.schedule_mut().remove(timer, sender.context);
-        sender.context.lateness.record(timer.due, now.wall);
-        exchange.counts_mut().routed += queue_count;
-        exchange.counts_mut().unroutable += u64::from(!outcome.routed);
-        if outcome.refused {
-            exchange.warn_of_drop("its queue is full", now.uptime);
-        } else if !outcome.routed {
-            exchange.warn_of_drop("it has no route", now.uptime);
-        }
+        let route = route_or_nowhere(sender, Task::Release(id), Sending::new(id, &message, Origin::Release))?;
+        sender.context.lateness.record(timer.due, sender.context.now.wall);
+        release(sender, id, (timer, &message), route);
     }
     Ok(())
+}
+
+/// Takes a pending message out of its exchange, and sends it on its route.
+#[inline]
+pub(crate) fn release(
+    sender: &mut Sender<'_>,
+    id: ExchangeId,
+    (timer, message): (TimerKey, &Message),
+    mut route: Route,
+) {
+    route.awaits_sync = true;
+    let (queue_count, now) = (route.queue_count(), sender.context.now);
+    let outcome = sender.apply(route, message);
+    let Some(exchange) = sender.topology.get_mut(id) else { return };
+    exchange.schedule_mut().remove(timer, sender.context);
+    exchange.counts_mut().routed += queue_count;
+    exchange.counts_mut().unroutable += u64::from(!outcome.routed);
+    if outcome.refused {
+        exchange.warn_of_drop("its queue is full", now.uptime);
+    } else if !outcome.routed {
+        exchange.warn_of_drop("it has no route", now.uptime);
+    }
 }

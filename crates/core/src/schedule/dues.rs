@@ -1,7 +1,7 @@
-//! How many scheduled messages fall due when, in bounded memory.
+//! How many scheduled messages fall due when, in bounded memory. The nearest are counted by the minute.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
@@ -9,38 +9,134 @@ use crate::time::Timestamp;
 
 const MINUTE_MS: u64 = 60_000;
 const MAX_BUCKETS: usize = 16_384;
+/// When there are too many, so many of the first stay as they are, and the others are merged into half as many.
+const NEAR_BUCKETS: usize = MAX_BUCKETS / 2;
+/// Every time zone's midnight falls between two buckets of this width.
+const QUARTER_HOUR: u64 = 15;
+/// In place of [`Stored::doublings`]: each key is a first minute, followed by this many bits of width.
+const OWN_WIDTHS: u8 = u8::MAX;
+const WIDTH_BITS: u32 = 24;
 
+#[derive(Clone, Copy, Debug)]
+struct Bucket {
+    minutes: u32,
+    count: u64,
+}
+
+/// By their first minutes. They do not overlap.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Dues {
-    /// A bucket is a minute, doubled this many times.
+#[serde(from = "Stored", into = "Stored")]
+pub(super) struct Dues(BTreeMap<u64, Bucket>);
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    /// In format 1 every bucket is a minute, doubled this many times.
     doublings: u8,
-    buckets: BTreeMap<u64, u64>,
+    buckets: Vec<(u64, u64)>,
 }
 
 impl Dues {
-    fn bucket_ms(&self) -> u64 {
-        MINUTE_MS << self.doublings
+    #[inline]
+    fn find(&mut self, minute: u64) -> Option<(u64, &mut Bucket)> {
+        let (first, bucket) = self.0.range_mut(..=minute).next_back()?;
+        (minute - first < bucket.minutes.into()).then_some((*first, bucket))
     }
 
     pub(super) fn add(&mut self, due: Timestamp) {
-        *self.buckets.entry(due.0 / self.bucket_ms()).or_default() += 1;
-        while self.buckets.len() > MAX_BUCKETS {
-            self.doublings += 1;
-            for (bucket, count) in std::mem::take(&mut self.buckets) {
-                *self.buckets.entry(bucket / 2).or_default() += count;
-            }
+        match self.find(due.0 / MINUTE_MS) {
+            Some((_, bucket)) => bucket.count += 1,
+            None => _ = self.0.insert(due.0 / MINUTE_MS, Bucket { minutes: 1, count: 1 }),
+        }
+        if self.0.len() > MAX_BUCKETS {
+            self.merge_far();
         }
     }
 
     pub(super) fn remove(&mut self, due: Timestamp) {
-        match self.buckets.entry(due.0 / self.bucket_ms()) {
-            Entry::Occupied(bucket) if *bucket.get() == 1 => _ = bucket.remove(),
-            Entry::Occupied(bucket) => *bucket.into_mut() -= 1,
-            Entry::Vacant(_) => {}
+        match self.find(due.0 / MINUTE_MS) {
+            Some((first, Bucket { count: ..=1, .. })) => _ = self.0.remove(&first),
+            Some((_, bucket)) => bucket.count -= 1,
+            None => {}
         }
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = (Timestamp, u64)> {
-        self.buckets.iter().map(|(bucket, count)| (Timestamp(bucket * self.bucket_ms()), *count))
+    #[cold]
+    fn merge_far(&mut self) {
+        let mut all: Vec<_> = std::mem::take(&mut self.0).into_iter().collect();
+        let (mut far, mut width) = (all.split_off(NEAR_BUCKETS), QUARTER_HOUR);
+        while far.len() > NEAR_BUCKETS / 2 {
+            far.dedup_by(|(next_first, next), (first, merged)| {
+                let is_same = *next_first / width == *first / width;
+                if is_same {
+                    *merged = Bucket {
+                        minutes: (*next_first - *first) as u32 + next.minutes,
+                        count: merged.count + next.count,
+                    };
+                }
+                is_same
+            });
+            width *= 2;
+        }
+        self.0 = all.into_iter().chain(far).collect();
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (Range<Timestamp>, u64)> {
+        let time = |minute: u64| Timestamp(minute.saturating_mul(MINUTE_MS));
+        self.0.iter().map(move |(first, bucket)| (time(*first)..time(first + u64::from(bucket.minutes)), bucket.count))
+    }
+}
+
+impl From<Dues> for Stored {
+    fn from(dues: Dues) -> Self {
+        let pack = |(first, bucket): (u64, Bucket)| (first << WIDTH_BITS | u64::from(bucket.minutes), bucket.count);
+        Self { doublings: OWN_WIDTHS, buckets: dues.0.into_iter().map(pack).collect() }
+    }
+}
+
+impl From<Stored> for Dues {
+    fn from(Stored { doublings, buckets }: Stored) -> Self {
+        let unpack = |(key, count): (u64, u64)| match doublings {
+            ..32 => (key << doublings, Bucket { minutes: 1 << doublings, count }),
+            _ => (key >> WIDTH_BITS, Bucket { minutes: key as u32 % (1 << WIDTH_BITS), count }),
+        };
+        Self(buckets.into_iter().map(unpack).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::storage::record::encode;
+
+    const START: u64 = 30_000_000;
+
+    fn at(minute: u64) -> Timestamp {
+        Timestamp((START + minute) * MINUTE_MS)
+    }
+
+    #[test]
+    fn the_nearest_minutes_stay_exact_and_every_message_is_found_again() {
+        for (count, span) in [(20_000, 43_200), (200_000, 200_000), (100_000, 5_260_000)] {
+            let (mut dues, mut minutes) = (Dues::default(), Vec::from_iter((0..count).map(|n| n * span / count)));
+            if count != span {
+                fastrand::Rng::with_seed(count).shuffle(&mut minutes);
+            }
+            minutes.iter().for_each(|minute| dues.add(at(*minute)));
+            let near = (0..5000).map(|n| n * span / count).map(|minute| (at(minute)..at(minute + 1), 1));
+            assert!(dues.0.len() <= MAX_BUCKETS && dues.iter().take(5000).eq(near));
+            let mut stored = Vec::new();
+            encode(&dues, &mut stored);
+            let mut read: Dues = postcard::from_bytes(&stored).unwrap();
+            assert!(read.iter().eq(dues.iter()));
+            minutes.iter().for_each(|minute| read.remove(at(*minute)));
+            assert_eq!(read.iter().count(), 0);
+        }
+    }
+
+    #[test]
+    fn the_buckets_of_format_1_keep_their_width() {
+        let mut stored = Vec::new();
+        encode(&(2u8, BTreeMap::from([(START / 4, 7u64)])), &mut stored);
+        assert!(postcard::from_bytes::<Dues>(&stored).unwrap().iter().eq([(at(0)..at(4), 7)]));
     }
 }

@@ -4,6 +4,8 @@ mod dues;
 mod headers;
 mod listing;
 
+use std::ops::Range;
+
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
@@ -80,6 +82,12 @@ impl Schedule {
 
     /// How many fall due in each stretch of time, by its start. A stretch is a minute, unless that makes too many.
     pub fn due_counts(&self) -> impl Iterator<Item = (Timestamp, u64)> {
+        self.dues.iter().map(|(stretch, count)| (stretch.start, count))
+    }
+
+    /// The same with their ends.
+    #[doc(hidden)]
+    pub fn due_stretches(&self) -> impl Iterator<Item = (Range<Timestamp>, u64)> {
         self.dues.iter()
     }
 

@@ -146,6 +146,9 @@ impl Deliveries {
         }
         self.counts.delivered += 1;
         self.held += 1;
+        if consumer.unacked == 0 {
+            consumer.progressed_at = context.now.uptime;
+        }
         consumer.unacked += 1;
         if is_isolated {
             let until = context.now.uptime + ISOLATE_FOR;
@@ -240,6 +243,7 @@ impl Deliveries {
         let Some(consumer) = self.consumers.get_mut(holder as usize) else { return };
         self.counts.acked += u64::from(settlement == Settlement::Done);
         consumer.unacked -= 1;
+        consumer.note_settled(hub.context.now.uptime);
         if consumer.unacked == 0 {
             consumer.isolated_until = None;
         }

@@ -156,14 +156,19 @@ impl Policies {
 
     /// The policy for an exchange or a queue, which `class` says as narrowly as it can. A tie goes to the first name.
     pub(crate) fn matching(&self, name: &str, class: ApplyTo) -> Option<&Policy> {
+        self.matching_without(name, class, None)
+    }
+
+    /// The same if the policy of that name were deleted.
+    pub(crate) fn matching_without(&self, name: &str, class: ApplyTo, deleted: Option<&str>) -> Option<&Policy> {
         let covers = |apply_to| match apply_to {
             ApplyTo::All => true,
             ApplyTo::Queues => class != ApplyTo::Exchanges,
             narrow => narrow == class,
         };
         let mut best: Option<&Policy> = None;
-        for policy in self.groups(name).flat_map(|group| &group.policies).filter(|policy| covers(policy.spec.apply_to))
-        {
+        let applies = |policy: &Policy| covers(policy.spec.apply_to) && deleted != Some(&policy.name);
+        for policy in self.groups(name).flat_map(|group| &group.policies).filter(|policy| applies(policy)) {
             if best.is_none_or(|best| policy.rank() > best.rank()) && policy.pattern.matches(name) {
                 best = Some(policy);
             }

@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use weirmq_wire::{Table, Value};
 
+use super::rate::GivenRate;
 use super::{Combine, Policy, SETTINGS, Setting, Subject};
 use crate::error::{Error, refuse};
 
@@ -69,7 +70,13 @@ impl<'a> Sources<'a> {
         let mut resolved =
             Resolved { policy: self.policy, operator_policy: self.operator_policy, ..Resolved::default() };
         let has_priorities = self.arguments.get("x-max-priority").and_then(|value| value.as_integer()) > Some(0);
-        for chosen in settings_of(self.subject).filter_map(|setting| self.choose(setting)) {
+        let rate = self.rate().unwrap_or_default();
+        let choose = |setting: &'static Setting| match setting.argument {
+            "x-rate-limit" => rate.limit,
+            "x-rate-period" => rate.period,
+            _ => self.choose(setting),
+        };
+        for chosen in settings_of(self.subject).filter_map(choose) {
             match chosen.source {
                 Source::Policy(policy) | Source::OperatorPolicy(policy)
                     if has_priorities && chosen.setting.key() == "ordering-key" =>
@@ -84,6 +91,26 @@ impl<'a> Sources<'a> {
     }
 
     fn choose(&self, setting: &'static Setting) -> Option<InForce<'a>> {
+        let [argument, policy, overridden, operator] = self.given(setting);
+        if setting.combine == Combine::Lower {
+            lower(overridden.or(lower(argument, policy)), operator)
+        } else if overridden.is_some() {
+            operator.or(overridden)
+        } else {
+            argument.or(operator).or(policy)
+        }
+    }
+
+    fn rate(&self) -> Option<GivenRate<'a>> {
+        let given = |name| Some(self.given(settings_of(self.subject).find(|setting| setting.argument == name)?));
+        let (limits, periods) = (given("x-rate-limit")?, given("x-rate-period")?);
+        let [argument, policy, overridden, operator] =
+            std::array::from_fn(|source| GivenRate { limit: limits[source], period: periods[source] });
+        Some(GivenRate::choose(argument, policy, overridden, operator))
+    }
+
+    /// The values of the argument, the policy, the override and the operator policy.
+    fn given(&self, setting: &'static Setting) -> [Option<InForce<'a>>; 4] {
         let from =
             |table: Table<'a>, name, source| Some(InForce { setting, value: setting.read(table.get(name)?), source });
         let under_key =
@@ -92,17 +119,12 @@ impl<'a> Sources<'a> {
             let policy = policy.filter(|_| setting.combine != Combine::ArgumentOnly)?;
             under_key(policy.spec.definition.as_table(), source(&policy.name))
         };
-        let argument = from(self.arguments, setting.argument, Source::Argument);
-        let overridden = under_key(self.overrides, Source::Override);
-        let policy = from_policy(self.policy, Source::Policy);
-        let operator = from_policy(self.operator_policy, Source::OperatorPolicy);
-        if setting.combine == Combine::Lower {
-            lower(overridden.or(lower(argument, policy)), operator)
-        } else if overridden.is_some() {
-            operator.or(overridden)
-        } else {
-            argument.or(operator).or(policy)
-        }
+        [
+            from(self.arguments, setting.argument, Source::Argument),
+            from_policy(self.policy, Source::Policy),
+            under_key(self.overrides, Source::Override),
+            from_policy(self.operator_policy, Source::OperatorPolicy),
+        ]
     }
 }
 

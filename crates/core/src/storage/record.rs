@@ -157,6 +157,8 @@ pub(crate) enum Change {
     Parameter(String, Option<String>),
     /// Whether the vhost is protected from deletion.
     Protection(VhostId, bool),
+    /// The queue has its first consumer.
+    Consumed(QueueId),
 }
 
 impl Record<'_> {
@@ -183,6 +185,7 @@ pub(crate) enum StateKey<'a> {
     /// The lanes of a queue, or the schedule of an exchange.
     Contents(Destination),
     Protection(VhostId),
+    Consumed(QueueId),
 }
 
 impl StateKey<'_> {
@@ -211,6 +214,7 @@ impl Change {
             Self::Unbound(source, binding) => (StateKey::Binding(*source, binding), false),
             Self::Parameter(name, value) => (StateKey::Parameter(name), value.is_some()),
             Self::Protection(vhost, is_protected) => (StateKey::Protection(*vhost), *is_protected),
+            Self::Consumed(id) => (StateKey::Consumed(*id), true),
         }
     }
 }

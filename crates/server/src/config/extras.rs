@@ -20,6 +20,8 @@ pub struct Extras {
     pub cors_origins: Vec<String>,
     /// For how long a browser may keep the answer to a preflight.
     pub cors_max_age: Duration,
+    /// How long a login to the console lasts, if not eight hours.
+    pub login_session_timeout: Option<Duration>,
     /// Whether `/metrics` answers as `/metrics/per-object` does.
     pub return_per_object_metrics: bool,
     /// Whether each AMQP connection begins with a header of the PROXY protocol.

@@ -121,7 +121,6 @@ const IGNORED: &[(&str, &[&str])] = &[
             "management.hsts.*",
             "management.http.*",
             "management.http_log_dir",
-            "management.login_session_timeout",
             "management.require_auth_for_api_reference",
         ],
     ),

@@ -8,7 +8,9 @@ use anyhow::Result;
 use weirmq_core::Totals;
 
 use super::sheet::{Sheet, Source};
-use super::values::{Everywhere, FrameSize, Integer, InternalBackend, Name, Nothing, Share, Size, UrlPath, Value};
+use super::values::{
+    Everywhere, FrameSize, Integer, InternalBackend, Minutes, Name, Nothing, Share, Size, UrlPath, Value,
+};
 use super::{AuthMechanism, Config, Extras, FirstStart, Limits, Log, Threshold, listener_keys, tls_keys, vhost_keys};
 
 type Millis = Integer<1, { u32::MAX as u64 }>;
@@ -116,6 +118,7 @@ pub(super) fn extras(sheet: &mut Sheet, extras: &mut Extras) -> Result<()> {
     let max_age = sheet.optional::<Integer<0, { u32::MAX as u64 }>>("management.cors.max_age")?;
     extras.cors_max_age = Duration::from_secs(max_age.map_or(CORS_MAX_AGE_S, |Integer(seconds)| seconds));
     extras.vhost_defaults = vhost_keys::read(sheet)?.into();
+    extras.login_session_timeout = sheet.optional("management.login_session_timeout")?.map(|Minutes(life)| life);
     extras.return_per_object_metrics = sheet.get("prometheus.return_per_object_metrics", false)?;
     extras.proxy_protocol = sheet.get("proxy_protocol", false)?;
     extras.relaxes_quorum_redeclarations =

@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use tracing::level_filters::LevelFilter;
@@ -265,6 +266,22 @@ impl Value for Name {
 
     fn show(&self) -> Option<String> {
         self.0.show()
+    }
+}
+
+/// Minutes, as RabbitMQ counts them, or a duration with its unit.
+pub(super) struct Minutes(pub(super) Duration);
+
+impl Value for Minutes {
+    fn parse(text: &str) -> Result<Self, String> {
+        let minutes = text.parse::<u32>().map(|minutes| Duration::from_secs(u64::from(minutes) * 60));
+        let given = minutes.ok().or_else(|| humantime::parse_duration(text).ok());
+        let is_fit = |given: &Duration| (1..=366 * 86_400).contains(&given.as_secs());
+        given.filter(is_fit).map(Self).ok_or_else(|| "minutes, or a duration such as 90s, up to a year".to_owned())
+    }
+
+    fn show(&self) -> Option<String> {
+        Some(humantime::format_duration(self.0).to_string())
     }
 }
 

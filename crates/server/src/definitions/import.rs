@@ -111,6 +111,13 @@ impl Import {
         !self.file.users.is_empty()
     }
 
+    /// The users who are no administrators afterwards, unless the file brings one who can log in.
+    pub(crate) fn demoted_users(&self) -> HashSet<&str> {
+        let users = || self.file.users.iter();
+        let brings_one = users().any(|user| !user.body.demotes() && user.body.password_hash.is_some());
+        users().filter(|user| !brings_one && user.body.demotes()).map(|user| user.name.as_str()).collect()
+    }
+
     fn sift_access(&mut self) {
         for user in &mut self.file.users {
             if let Some(password) = user.body.password.take() {

@@ -26,7 +26,7 @@ pub(crate) struct Body {
     #[serde(default, deserialize_with = "json::flag")]
     internal: bool,
     #[serde(default, deserialize_with = "json::arguments")]
-    arguments: TableBuf,
+    pub(crate) arguments: TableBuf,
 }
 
 impl Body {

@@ -8,6 +8,8 @@ use weirmq_wire::{ArrayBuf, Table, TableBuf, Value};
 /// About what one parsed value takes, with its name and without its text.
 pub(crate) const VALUE_BYTES: usize = 128;
 
+const NOT_A_DECIMAL: &str = "is not a decimal whose digits fit 32 bits, such as 1.10";
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Form {
     Plain,
@@ -117,6 +119,9 @@ impl Form {
             (Self::Typed, _) => return Err(format!("must name its type, as in {{\"text\": \"a\"}}, got {json}")),
             (_, Json::Null) => ("void", json),
             (_, Json::Bool(_)) => ("bool", json),
+            (_, Json::Number(number)) if number.is_u64() && !number.is_i64() => {
+                return Err("is too large for AMQP's integers; send it as text".to_owned());
+            }
             (_, Json::Number(number)) => (if number.is_i64() { "i64" } else { "f64" }, json),
             (_, Json::String(_)) => ("text", json),
             (_, Json::Array(_)) => ("array", json),
@@ -125,6 +130,10 @@ impl Form {
         fn read<T: de::DeserializeOwned>(json: &Json) -> Result<T, String> {
             T::deserialize(json).map_err(|error| format!("is an {error}"))
         }
+        // A client whose numbers are floats can keep every digit only in text.
+        let digits = json.as_str().filter(|_| kind.starts_with(['i', 'u']) || kind == "timestamp");
+        let number = digits.and_then(|digits| digits.parse().ok()).map(Json::Number);
+        let json = number.as_ref().unwrap_or(json);
         let float = || json.as_str().and_then(|text| text.parse().ok()).map_or_else(|| read::<f64>(json), Ok);
         match kind {
             "bool" => take(Value::Bool(read(json)?)),
@@ -137,6 +146,7 @@ impl Form {
             "i64" => take(Value::I64(read(json)?)),
             "f32" => take(Value::F32(float()? as f32)),
             "f64" => take(Value::F64(float()?)),
+            "decimal" if let Some(text) = json.as_str() => take(decimal(text).ok_or(NOT_A_DECIMAL)?),
             "decimal" => take(read(json).map(|(scale, digits)| Value::Decimal { scale, digits })?),
             "text" => take(Value::Text(&Self::read_text(json)?)),
             "bytes" => take(Value::Bytes(&from_base64(&read::<String>(json)?)?)),
@@ -155,6 +165,12 @@ impl Form {
         }
         Ok(())
     }
+}
+
+/// `1.10` keeps its last zero.
+fn decimal(text: &str) -> Option<Value<'static>> {
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    Some(Value::Decimal { scale: fraction.len().try_into().ok()?, digits: format!("{whole}{fraction}").parse().ok()? })
 }
 
 /// A table in the plain form.

@@ -1,6 +1,7 @@
 //! RabbitMQ's JSON forms of users, vhosts, queues and the like, which the API and definitions files share.
 
 pub(crate) mod bindings;
+pub(crate) mod dead_letter_routes;
 pub(crate) mod exchanges;
 pub(crate) mod json;
 pub(crate) mod parameters;

@@ -80,7 +80,7 @@ pub(crate) struct Body {
 
 #[derive(Deserialize)]
 pub(crate) struct TopicBody {
-    exchange: String,
+    pub(crate) exchange: String,
     write: String,
     read: String,
 }

@@ -66,6 +66,12 @@ impl Body {
             (None, Some(algorithm.to_owned()), Some(hash.to_owned()));
     }
 
+    /// Whether it leaves the user without the tag `administrator` or without a password.
+    pub(crate) fn demotes(&self) -> bool {
+        let has_tag = self.tags.as_ref().map(|tags| tags.iter().any(|tag| tag == "administrator"));
+        has_tag.or(self.administrator) == Some(false) || self.password_hash.as_deref() == Some("")
+    }
+
     /// Creates or changes the user, and returns whether they are new. Without a hash, their password stays.
     pub(crate) fn apply(&self, hub: &mut Hub, name: &str) -> Result<bool, Error> {
         check_name("user", name)?;

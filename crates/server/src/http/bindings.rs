@@ -139,7 +139,11 @@ pub(super) async fn of_destination(call: Call) -> Reply {
 }
 
 /// The path's two ends.
-fn request<'a>(call: &'a Call, key: &'a str, arguments: &'a TableBuf) -> Result<BindingRequest<'a>, Problem> {
+pub(super) fn request<'a>(
+    call: &'a Call,
+    key: &'a str,
+    arguments: &'a TableBuf,
+) -> Result<BindingRequest<'a>, Problem> {
     let (subject, destination) = match call.path("kind") {
         "q" => (Subject::Queue, call.path("destination")),
         "e" => (Subject::Exchange, call.exchange_name("destination")),
@@ -171,7 +175,7 @@ fn between(call: &Call) -> Result<Vec<Part>, Problem> {
 }
 
 /// The one of those that the path names.
-async fn find(call: &Call) -> Result<Named, Problem> {
+pub(super) async fn find(call: &Call) -> Result<Named, Problem> {
     let (mut walk, given) = (BindingWalk::new(between(call)?), call.path("key"));
     // Clients encode the key once more for the path, or leave it as it is.
     let is_named = |binding: &Named| {
@@ -195,7 +199,8 @@ pub(super) async fn get(call: Call) -> Reply {
 }
 
 pub(super) async fn post(call: Call) -> Reply {
-    let (actor, body) = (call.actor()?, call.json::<Body>().await?);
+    let actor = call.actor()?;
+    let body = call.json_with_table("arguments", |body: &mut Body| &mut body.arguments).await?;
     let request = request(&call, &body.routing_key, &body.arguments)?;
     call.change(|hub| hub.bind(actor, request)).await?;
     let segment = |text: &str| encoded(text).replace('+', "%20").replace("%7E", "~");

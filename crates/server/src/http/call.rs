@@ -11,12 +11,15 @@ use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Response};
 use parking_lot::Mutex;
 use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::Value;
 use weirmq_core::{
     Actor, Broker, CommandError, ConnectionId, ExchangeId, Hub, QueueId, RequestId, User, Vhost, VhostId,
 };
+use weirmq_wire::TableBuf;
 
 use super::share::Share;
 use super::{App, NODE, Problem, body, login};
+use crate::forms::json::Form;
 use crate::forms::parse;
 use crate::walk;
 
@@ -137,6 +140,10 @@ impl Call {
     /// Refuses any parameter and any field, since the sender would take it to have had an effect.
     pub(super) async fn allow_no_input(&self) -> Result<(), Problem> {
         self.allow_parameters(&[])?;
+        self.allow_no_fields().await
+    }
+
+    pub(super) async fn allow_no_fields(&self) -> Result<(), Problem> {
         match self.json::<Option<BTreeMap<String, IgnoredAny>>>().await?.unwrap_or_default().into_keys().next() {
             Some(name) => Err(Problem::bad(format!("unknown field {name:?}; this route takes none"))),
             None => Ok(()),
@@ -157,6 +164,26 @@ impl Call {
 
     pub(super) async fn json<T: DeserializeOwned>(&self) -> Result<T, Problem> {
         Ok(parse(&self.bytes(SMALL_BODY_BYTES).await?)?)
+    }
+
+    /// How the request writes the values of tables, and wants them written.
+    pub(super) fn form(&self) -> Form {
+        if self.flag("typed") { Form::Typed } else { Form::Plain }
+    }
+
+    /// A body with one field that is a table in that [form](Self::form).
+    pub(super) async fn json_with_table<T: DeserializeOwned>(
+        &self,
+        field: &str,
+        table: fn(&mut T) -> &mut TableBuf,
+    ) -> Result<T, Problem> {
+        let bytes = self.bytes(SMALL_BODY_BYTES).await?;
+        let mut body = parse(&bytes)?;
+        if self.form() == Form::Typed {
+            let typed = Form::Typed.read_table(&parse::<Value>(&bytes)?[field]);
+            *table(&mut body) = typed.map_err(|problem| Problem::bad(format!("{field} {problem}")))?;
+        }
+        Ok(body)
     }
 
     /// The limit for a body that carries a message, which JSON makes longer.

@@ -12,8 +12,17 @@ use crate::forms::json;
 use crate::monitor::Counter;
 use crate::walk;
 
-pub(super) fn name(connection: &Connection) -> String {
+/// A client can make its name as long as a frame.
+const MAX_CLIENT_NAME_BYTES: usize = 255;
+
+pub(crate) fn name(connection: &Connection) -> String {
     format!("{} -> {}", connection.peer().address, connection.peer().local)
+}
+
+/// What the client calls itself, cut to a length that can be shown.
+pub(crate) fn client_name(connection: &Connection) -> Option<&str> {
+    let name = connection.client().properties.as_table().get("connection_name")?.as_str()?;
+    Some(&name[..name.floor_char_boundary(MAX_CLIENT_NAME_BYTES)])
 }
 
 /// How a channel or an exclusive queue names its connection.
@@ -159,23 +168,37 @@ pub(super) async fn each<I: IntoIterator<Item: Send>>(
 }
 
 pub(super) async fn list(call: Call) -> Reply {
-    let count = each(&call, false, |_, _| [()]).await?.len();
-    call.list_counted(count, 0, each(&call, false, |_, found| [found.id()])).await
+    let wanted = call.query.get("search").map(|text| text.trim().to_lowercase());
+    let if_wanted = |hub: &Hub, found: &Connection| {
+        let has_text = |wanted: &String| {
+            let texts = [Some(&*name(found)), client_name(found), Some(&found.client().user), vhost_name(hub, found)]
+                .map(|text| text.map(str::to_lowercase));
+            texts.into_iter().flatten().any(|text| text.contains(wanted))
+        };
+        wanted.as_ref().is_none_or(has_text).then(|| found.id())
+    };
+    let count = each(&call, false, |hub, found| if_wanted(hub, found).map(drop)).await?.len();
+    call.list_counted(count, 0, each(&call, false, &if_wanted)).await
 }
 
 pub(super) async fn get(call: Call) -> Reply {
     call.show(each(&call, false, |hub, found| [connection(hub, found)]).await?.pop())
 }
 
-/// Closes one connection, or all those of a user.
-pub(super) async fn close(call: Call) -> Reply {
-    let found = each(&call, false, |_, connection| [(connection.id(), connection.client().user == call.name)]).await?;
+/// The connection that the path names, or all those of its user, if they may be closed.
+pub(super) async fn to_close(call: &Call) -> Result<Vec<ConnectionId>, Problem> {
+    let found = each(call, false, |_, connection| [(connection.id(), connection.client().user == call.name)]).await?;
     if call.given("user").is_some_and(|user| user != call.name) || found.iter().any(|(_, is_own)| !is_own) {
         call.require(Tag::Administrator)?;
     }
+    Ok(found.into_iter().map(|(id, _)| id).collect())
+}
+
+pub(super) async fn close(call: Call) -> Reply {
+    let found = to_close(&call).await?;
     let reason =
         call.headers.get("x-reason").and_then(|reason| reason.to_str().ok()).unwrap_or("Closed via management plugin");
-    for (id, _) in &found {
+    for id in &found {
         call.app.engine.lock().close_connection(*id, reason);
         tokio::task::coop::consume_budget().await;
     }

@@ -18,6 +18,7 @@ pub(super) const DETAILS: &str = "consumer_details";
 pub(super) struct Snapshot {
     consumer: Consumer,
     is_active: bool,
+    held_ms: Option<u64>,
     channel: u16,
     client: Client,
     source: Source,
@@ -25,6 +26,7 @@ pub(super) struct Snapshot {
 
 struct Client {
     name: String,
+    given_name: Option<String>,
     address: SocketAddr,
     user: String,
     vhost: String,
@@ -54,9 +56,11 @@ impl Item for ConsumerId {
         Some(Snapshot {
             consumer: consumer.clone(),
             is_active,
+            held_ms: consumer.held_for(broker.hub().now().uptime).map(|held| held.as_millis() as u64),
             channel: channel.number(),
             client: Client {
                 name: connections::name(connection),
+                given_name: connections::client_name(connection).map(str::to_owned),
                 address: connection.peer().address,
                 user: connection.client().user.clone(),
                 vhost: connections::vhost_name(broker.hub(), connection)?.to_owned(),
@@ -81,11 +85,13 @@ impl Row for Snapshot {
     }
 
     fn heap_bytes(&self) -> usize {
-        self.consumer.tag.len() + self.consumer.arguments.as_table().as_bytes().len()
+        self.client.given_name.as_ref().map_or(0, String::len)
+            + self.consumer.tag.len()
+            + self.consumer.arguments.as_table().as_bytes().len()
     }
 
     fn render(&self) -> Value {
-        let Self { consumer, is_active, channel, client, source } = self;
+        let Self { consumer, is_active, held_ms, channel, client, source } = self;
         let status = match source.has_single_active_consumer {
             true if *is_active => "single_active",
             true => "waiting",
@@ -100,6 +106,7 @@ impl Row for Snapshot {
             "activity_status": status,
             "arguments": json::table(&consumer.arguments),
             "messages_unacknowledged": consumer.unacked,
+            "held_ms": held_ms,
             // Clients decode this as a number.
             "consumer_timeout": source.timeout_ms,
             "queue": {"name": source.name, "vhost": client.vhost},
@@ -107,6 +114,7 @@ impl Row for Snapshot {
                 "name": format!("{} ({channel})", client.name),
                 "number": channel,
                 "connection_name": client.name,
+                "client_name": client.given_name,
                 "node": NODE,
                 "user": client.user,
                 "peer_host": client.address.ip(),

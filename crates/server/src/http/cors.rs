@@ -1,6 +1,6 @@
 //! `management.cors.*`: letting the pages of chosen origins use the API.
 
-use axum::http::{HeaderValue, Method};
+use axum::http::{HeaderValue, Method, header};
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 
 use crate::config::Extras;
@@ -20,6 +20,7 @@ pub(super) fn layer(extras: &Extras) -> Option<CorsLayer> {
         .allow_origin(AllowOrigin::predicate(move |origin, _| allows(&origins, origin)))
         .allow_methods([Method::GET, Method::HEAD, Method::PUT, Method::POST, Method::DELETE, Method::OPTIONS])
         .allow_headers(AllowHeaders::mirror_request())
+        .expose_headers([header::ETAG])
         .allow_credentials(true);
     Some(layer.max_age(extras.cors_max_age))
 }

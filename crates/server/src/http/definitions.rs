@@ -88,6 +88,8 @@ async fn apply(call: &Call, bytes: Vec<u8>) -> Result<Vec<String>, Problem> {
         import.check(&*engine).map(|()| import).map_err(Problem::from)
     };
     let import = app.in_turn(read).await?;
+    let demoted = import.demoted_users();
+    call.keep_an_administrator(app.engine.lock().hub(), |name| demoted.contains(name))?;
     let mut progress = import.begin();
     let outcome = loop {
         match call.ask(|hub| Ok::<_, CommandError>(progress.apply_until(hub, Some(Instant::now() + SLICE)))).await? {

@@ -6,9 +6,11 @@ use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use weirmq_wire::ReplyCode;
 
+use super::refusals::Coded;
+use crate::forms::json::merged;
 use crate::{definitions, forms};
 
 pub(super) type Reply = Result<Response, Problem>;
@@ -20,11 +22,33 @@ pub(super) struct Problem {
     pub(super) status: StatusCode,
     pub(super) error: &'static str,
     pub(super) reason: String,
+    /// Unless it is to be told from the reason.
+    pub(super) coded: Option<Coded>,
 }
 
 impl Problem {
     pub(super) fn new(status: StatusCode, error: &'static str, reason: impl Display) -> Self {
-        Self { status, error, reason: reason.to_string() }
+        Self { status, error, reason: reason.to_string(), coded: None }
+    }
+
+    /// The request is at odds with the state of the broker.
+    pub(super) fn conflict(coded: Coded, reason: impl Display) -> Self {
+        Self { coded: Some(coded), ..Self::new(StatusCode::CONFLICT, "conflict", reason) }
+    }
+
+    /// A condition that the request has stated does not hold.
+    pub(super) fn unmet(code: &'static str, reason: impl Display) -> Self {
+        let coded = Some(Coded::new(code, []));
+        Self { coded, ..Self::new(StatusCode::PRECONDITION_FAILED, "precondition_failed", reason) }
+    }
+
+    /// The body of its answer.
+    pub(super) fn render(self) -> Value {
+        let coded = self.coded.or_else(|| Coded::recognise(&self.reason));
+        merged(
+            json!({"error": self.error, "reason": self.reason}),
+            coded.map(|coded| coded.fields()).unwrap_or_default(),
+        )
     }
 
     pub(super) fn bad(reason: impl Display) -> Self {
@@ -71,7 +95,7 @@ impl From<definitions::Error> for Problem {
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        (self.status, Json(json!({"error": self.error, "reason": self.reason}))).into_response()
+        (self.status, Json(self.render())).into_response()
     }
 }
 

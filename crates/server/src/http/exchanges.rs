@@ -21,6 +21,8 @@ pub(super) struct Snapshot {
     counts: Counts,
     before: Before<Counts>,
     scheduled: u64,
+    delays: bool,
+    alternate: Option<String>,
     fault: Option<String>,
 }
 
@@ -34,6 +36,8 @@ fn snapshot(app: &App, hub: &Hub, id: ExchangeId) -> Option<Snapshot> {
         counts: *exchange.counts(),
         before: app.monitor.counts_before(Counter::Exchange(id), hub.now().uptime),
         scheduled: exchange.schedule().count(),
+        delays: exchange.honours_x_delay(),
+        alternate: exchange.alternate().map(str::to_owned),
         fault: exchange.schedule().fault().map(str::to_owned),
     })
 }
@@ -67,6 +71,8 @@ impl Row for Snapshot {
             "message_stats": message_stats,
             "messages_scheduled": self.scheduled,
             "messages_delayed": self.scheduled,
+            "delays": self.delays,
+            "alternate_exchange": self.alternate,
             "fault": self.fault,
         });
         [own, self.governed.render()].into_iter().fold(define(&self.vhost, &self.spec), merged)
@@ -84,8 +90,14 @@ pub(super) async fn get(call: Call) -> Reply {
 }
 
 pub(super) async fn put(call: Call) -> Reply {
-    let (actor, body) = (call.actor()?, call.json::<Body>().await?);
-    stored(call.change(|hub| hub.declare_exchange(actor, body.declaration(call.exchange_name("exchange")))).await?)
+    let (actor, name) = (call.actor()?, call.exchange_name("exchange"));
+    let body = call.json_with_table("arguments", |body: &mut Body| &mut body.arguments).await?;
+    let put = |hub: &mut Hub| {
+        let vhost = hub.vhost(actor.vhost)?;
+        call.check_conditions(|| Some(define("", hub.exchange(vhost.exchange(name).ok()?)?.spec())))?;
+        stored(hub.declare_exchange(actor, body.declaration(name))?)
+    };
+    call.apply(put).await?
 }
 
 pub(super) async fn delete(call: Call) -> Reply {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use axum::extract::{Request, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderName, HeaderValue, StatusCode, Uri, header};
-use axum::response::{IntoResponse, Response};
+use axum::response::{AppendHeaders, IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -23,8 +23,8 @@ use crate::forms::parse;
 const COOKIE: &str = "weirmq_session";
 /// No other origin can set this header without a preflight, and one that is granted that cannot use the cookie.
 const REQUESTED_WITH: HeaderName = HeaderName::from_static("x-requested-with");
-const SESSION_LIFE: Duration = Duration::from_secs(8 * 3600);
 const MAX_SESSIONS_PER_USER: usize = 32;
+const MAX_COOKIES: usize = 128;
 const MAX_LOGIN_BYTES: usize = 16 << 10;
 
 struct Session {
@@ -32,17 +32,23 @@ struct Session {
     user: String,
     /// A changed password ends the session.
     password_hash: Option<String>,
-    began: Instant,
+    ends: Instant,
 }
 
-/// Oldest first.
-#[derive(Default)]
-pub(super) struct Sessions(Mutex<VecDeque<Session>>);
+pub(super) struct Sessions {
+    /// Oldest first.
+    open: Mutex<VecDeque<Session>>,
+    life: Duration,
+}
 
 impl Sessions {
+    pub(super) fn new(life: Duration) -> Self {
+        Self { open: Mutex::default(), life }
+    }
+
     fn open(&self, name: &str, user: &User) -> String {
-        let (mut sessions, token) = (self.0.lock(), BASE64_URL_SAFE_NO_PAD.encode(crate::passwords::random::<32>()));
-        sessions.retain(|session| session.began.elapsed() < SESSION_LIFE);
+        let (mut sessions, token) = (self.open.lock(), BASE64_URL_SAFE_NO_PAD.encode(crate::passwords::random::<32>()));
+        sessions.retain(|session| Instant::now() < session.ends);
         if sessions.iter().filter(|session| session.user == name).count() >= MAX_SESSIONS_PER_USER {
             sessions.iter().position(|session| session.user == name).map(|oldest| sessions.remove(oldest));
         }
@@ -50,19 +56,19 @@ impl Sessions {
             token: token.clone(),
             user: name.to_owned(),
             password_hash: user.password_hash.clone(),
-            began: Instant::now(),
+            ends: Instant::now() + self.life,
         });
         token
     }
 
     fn find(&self, token: &str) -> Option<(String, Option<String>)> {
-        let sessions = self.0.lock();
+        let sessions = self.open.lock();
         let session = sessions.iter().find(|session| session.token.as_bytes().ct_eq(token.as_bytes()).into())?;
-        (session.began.elapsed() < SESSION_LIFE).then(|| (session.user.clone(), session.password_hash.clone()))
+        (Instant::now() < session.ends).then(|| (session.user.clone(), session.password_hash.clone()))
     }
 
     pub(super) fn close_all_of(&self, user: &str) {
-        self.0.lock().retain(|session| session.user != user);
+        self.open.lock().retain(|session| session.user != user);
     }
 }
 
@@ -70,9 +76,23 @@ fn text(parts: &Parts, name: impl header::AsHeaderName) -> Option<&str> {
     parts.headers.get(name)?.to_str().ok()
 }
 
-fn token(parts: &Parts) -> Option<&str> {
-    let cookies = parts.headers.get_all(header::COOKIE).iter().filter_map(|line| line.to_str().ok());
-    cookies.flat_map(|line| line.split(';')).find_map(|cookie| cookie.trim().strip_prefix(COOKIE)?.strip_prefix('='))
+/// The tokens in the session cookies of this broker and of others on its host.
+fn tokens(parts: &Parts) -> impl Iterator<Item = &str> {
+    let lines = parts.headers.get_all(header::COOKIE).iter().filter_map(|line| line.to_str().ok());
+    let cookies = lines.flat_map(|line| line.split(';')).filter_map(|cookie| cookie.trim().split_once('='));
+    cookies.filter(|(name, _)| name.starts_with(COOKIE)).map(|(_, token)| token).take(MAX_COOKIES)
+}
+
+/// Browsers keep no cookies apart by port, so the name does. The port is the one that the browser sees.
+fn cookie_for_port(parts: &Parts) -> String {
+    let address = text(parts, header::ORIGIN).filter(|origin| origin.contains("://")).or(text(parts, header::HOST));
+    let port = address.and_then(|address| address.parse::<Uri>().ok()?.port_u16());
+    format!("{COOKIE}_{}", port.unwrap_or(if is_secure(parts) { 443 } else { 80 }))
+}
+
+/// A false claim here can only cost the sender their own session.
+fn is_secure(parts: &Parts) -> bool {
+    visitor(parts).has_tls || text(parts, "x-forwarded-proto").is_some_and(|scheme| scheme.starts_with("https"))
 }
 
 fn visitor(parts: &Parts) -> Visitor {
@@ -160,7 +180,7 @@ async fn find_user(app: &App, parts: &Parts) -> Result<(String, User), Problem> 
         return verify(app, parts, &name, &decoded[colon + 1..]).await.map(|user| (name, user));
     }
     let (name, hash) =
-        token(parts).filter(|_| !is_invited).and_then(|token| app.sessions.find(token)).ok_or_else(unknown)?;
+        tokens(parts).filter(|_| !is_invited).find_map(|token| app.sessions.find(token)).ok_or_else(unknown)?;
     if !parts.method.is_safe() && !parts.headers.contains_key(REQUESTED_WITH) {
         return Err(Problem::denied("a change with the session cookie needs the header X-Requested-With"));
     }
@@ -183,13 +203,11 @@ fn describe(name: &str, user: &User) -> Value {
     json!({"name": name, "tags": user.tags, "is_internal_user": true})
 }
 
-fn cookie(app: &App, parts: &Parts, token: &str, life: Duration) -> [(HeaderName, String); 1] {
-    let secure = if visitor(parts).has_tls { "; Secure" } else { "" };
+fn set_cookie(app: &App, parts: &Parts, (name, token): (&str, &str), life: Duration) -> (HeaderName, String) {
+    let secure = if is_secure(parts) { "; Secure" } else { "" };
     let path = Some(&*app.node.extras.path_prefix).filter(|prefix| !prefix.is_empty()).unwrap_or("/");
-    [(
-        header::SET_COOKIE,
-        format!("{COOKIE}={token}; Path={path}; Max-Age={}; HttpOnly; SameSite=Strict{secure}", life.as_secs()),
-    )]
+    let seconds = life.as_millis().div_ceil(1000);
+    (header::SET_COOKIE, format!("{name}={token}; Path={path}; Max-Age={seconds}; HttpOnly; SameSite=Strict{secure}"))
 }
 
 pub(super) async fn log_in(State(app): State<Arc<App>>, request: Request) -> Reply {
@@ -202,14 +220,18 @@ pub(super) async fn log_in(State(app): State<Arc<App>>, request: Request) -> Rep
     check_origin(&parts)?;
     let Credentials { username, password } = parse(&body::read(&app, body, MAX_LOGIN_BYTES).await?.0)?;
     let user = verify(&app, &parts, &username, password.as_bytes()).await?;
-    Ok((cookie(&app, &parts, &app.sessions.open(&username, &user), SESSION_LIFE), ok(describe(&username, &user)))
-        .into_response())
+    let token = app.sessions.open(&username, &user);
+    // Scripts know the plain name. Another broker on this host overwrites it, and leaves the second alone.
+    let cookies =
+        [COOKIE, &cookie_for_port(&parts)].map(|name| set_cookie(&app, &parts, (name, &token), app.sessions.life));
+    Ok((AppendHeaders(cookies), ok(describe(&username, &user))).into_response())
 }
 
 pub(super) async fn log_out(State(app): State<Arc<App>>, parts: Parts) -> Reply {
     check_origin(&parts)?;
-    app.sessions.0.lock().retain(|session| Some(session.token.as_str()) != token(&parts));
-    Ok((StatusCode::NO_CONTENT, cookie(&app, &parts, "", Duration::ZERO)).into_response())
+    app.sessions.open.lock().retain(|session| tokens(&parts).all(|token| token != session.token));
+    let cookies = [COOKIE, &cookie_for_port(&parts)].map(|name| set_cookie(&app, &parts, (name, ""), Duration::ZERO));
+    Ok((StatusCode::NO_CONTENT, AppendHeaders(cookies)).into_response())
 }
 
 pub(super) async fn whoami(call: Call) -> Reply {

@@ -8,7 +8,7 @@ use weirmq_wire::{FRAME_OVERHEAD_BYTES, Properties, Short};
 use super::error::ok;
 use super::share::{SMALL_BYTES, Share};
 use super::writer::{self, JSON, Writer, buffer_bytes};
-use super::{App, Call, Problem, Reply};
+use super::{App, Call, Problem, Reply, outcomes};
 use crate::config::Config;
 use crate::forms::json::{self, Form, merged};
 use crate::forms::parse;
@@ -64,6 +64,11 @@ pub(super) struct Style {
 impl Style {
     pub(super) fn plain(truncate: Option<usize>) -> Self {
         Self { form: Form::Plain, truncate, always_base64: false }
+    }
+
+    /// As the parameters `typed` and `truncate` ask.
+    pub(super) fn asked(call: &Call) -> Result<Self, Problem> {
+        Ok(Self { form: call.form(), ..Self::plain(call.parameter("truncate")?) })
     }
 
     /// All but the payload.
@@ -219,15 +224,22 @@ pub(super) async fn publish(call: Call) -> Reply {
     let bytes = call.bytes(call.message_body_bytes()).await?;
     let (node, exchange, is_large) =
         (call.app.node.clone(), Some(call.exchange_name("exchange").into()), bytes.len() > INLINE_BYTES);
+    let form = call.form();
     let read = move || {
         let given = Given { exchange, ..Given::parse(&bytes, &node.config)? };
         drop(bytes);
-        given.into_message(Form::Plain, &node.config)
+        given.into_message(form, &node.config)
     };
     let message = if is_large { call.app.in_turn(read).await } else { read() }.map_err(Problem::bad)?;
     // This is the one route on which RabbitMQ answers a missing permission with 400.
     let as_bad =
         |problem: Problem| if problem.status == 401 { Problem::bad(format!("403 {problem}")) } else { problem };
+    if call.flag("details") {
+        let publish = call.change_as_request(|hub, request| {
+            hub.try_publish_and_report(request, actor, &message).map(|report| outcomes::render(hub, &report))
+        });
+        return ok(publish.await.map_err(as_bad)?);
+    }
     let outcome =
         call.change_as_request(|hub, request| hub.try_publish(request, actor, &message)).await.map_err(as_bad)?;
     if outcome.refused {

@@ -1,11 +1,13 @@
 //! The HTTP side: RabbitMQ's management API and WeirMQ's additions to it, the console, and metrics.
 
+mod administrators;
 mod auth;
 mod bindings;
 mod body;
 mod call;
 mod columns;
-mod connections;
+mod conditions;
+pub(crate) mod connections;
 mod consumers;
 mod cors;
 mod definitions;
@@ -13,6 +15,7 @@ mod error;
 mod exchanges;
 mod features;
 mod health;
+mod impact;
 mod inspect;
 mod listing;
 mod login;
@@ -21,13 +24,16 @@ mod metrics;
 mod multipart;
 mod nodes;
 mod order;
+mod outcomes;
 mod overview;
 mod parameters;
 mod paths;
 mod permissions;
 mod policies;
 mod queues;
+mod refusals;
 mod routes;
+mod settings;
 mod share;
 mod stall;
 mod stats;
@@ -69,6 +75,7 @@ use crate::node::Node;
 /// The one node's name, where RabbitMQ's API has one.
 const NODE: &str = "weirmq@localhost";
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
+const SESSION_LIFE: Duration = Duration::from_secs(8 * 3600);
 const MAX_HEAD_BYTES: usize = 64 << 10;
 
 /// What every handler can reach.
@@ -115,7 +122,7 @@ impl Sites {
             node: node.clone(),
             engine: node.engine.clone(),
             monitor: Monitor::default(),
-            sessions: Sessions::default(),
+            sessions: Sessions::new(node.extras.login_session_timeout.unwrap_or(SESSION_LIFE)),
             logins: Logins::default(),
             heavy: Arc::new(Semaphore::new(2)),
             small_shares: SmallShares::default(),

@@ -37,7 +37,7 @@ fn key(call: &Call) -> Result<Option<Key>, Problem> {
 }
 
 pub(super) async fn get(call: Call) -> Reply {
-    call.show(key(&call)?.and_then(|key| call.define(&key)))
+    call.show_tagged(key(&call)?.and_then(|key| call.define(&key)))
 }
 
 pub(super) async fn put(call: Call) -> Reply {
@@ -46,14 +46,20 @@ pub(super) async fn put(call: Call) -> Reply {
         Some(key @ Key::Limits(_)) => {
             let limits = Vec::from_iter(call.json::<Body<BTreeMap<String, i64>>>().await?.value);
             let put = |hub: &mut Hub| {
+                call.check_conditions(|| key.define(hub))?;
                 let is_new = key.define(hub).is_none();
-                replace_limits(hub, call.path("vhost"), &limits).map(|()| is_new)
+                replace_limits(hub, call.path("vhost"), &limits)?;
+                stored(is_new)
             };
-            stored(call.apply(put).await??)
+            call.apply(put).await?
         }
         Some(Key::OperatorPolicy(key)) => {
             let Body::<policies::Body> { value } = call.json().await?;
-            stored(call.apply(|hub| value.apply(hub, key.vhost, key.kind, &key.name)).await??)
+            let put = |hub: &mut Hub| {
+                call.check_conditions(|| Key::OperatorPolicy(key.clone()).define(hub))?;
+                stored(value.apply(hub, key.vhost, key.kind, &key.name)?)
+            };
+            call.apply(put).await?
         }
         None => Err(Problem::bad("a parameter must be an operator_policy, or vhost-limits with the name limits")),
     }
@@ -63,6 +69,7 @@ pub(super) async fn delete(call: Call) -> Reply {
     call.require(Tag::Administrator)?;
     let key = key(&call)?.ok_or_else(Problem::missing)?;
     let delete = |hub: &mut Hub| {
+        call.check_conditions(|| key.define(hub))?;
         key.define(hub).ok_or_else(Problem::missing)?;
         match &key {
             Key::Limits(_) => replace_limits(hub, call.path("vhost"), &[])?,
@@ -76,7 +83,7 @@ pub(super) async fn delete(call: Call) -> Reply {
 pub(super) async fn list_global(call: Call) -> Reply {
     call.require(Tag::Policymaker)?;
     match call.given("name") {
-        Some(name) => call.show(call.define(&GlobalKey(name.to_owned()))),
+        Some(name) => call.show_tagged(call.define(&GlobalKey(name.to_owned()))),
         None => call.list(walk_global()).await,
     }
 }
@@ -84,15 +91,21 @@ pub(super) async fn list_global(call: Call) -> Reply {
 pub(super) async fn put_global(call: Call) -> Reply {
     call.require(Tag::Administrator)?;
     let Body::<Value> { value } = call.json().await?;
-    stored(call.apply(|hub| set_global(hub, call.path("name"), &value)).await??)
+    let put = |hub: &mut Hub| {
+        call.check_conditions(|| GlobalKey(call.path("name").to_owned()).define(hub))?;
+        stored(set_global(hub, call.path("name"), &value)?)
+    };
+    call.apply(put).await?
 }
 
 pub(super) async fn delete_global(call: Call) -> Reply {
     call.require(Tag::Administrator)?;
     let name = call.path("name");
-    deleted(
-        call.apply(|hub| hub.parameters().contains_key(name).then(|| hub.set_parameter(name, None)).is_some()).await?,
-    )
+    let delete = |hub: &mut Hub| {
+        call.check_conditions(|| GlobalKey(name.to_owned()).define(hub))?;
+        deleted(hub.parameters().contains_key(name).then(|| hub.set_parameter(name, None)).is_some())
+    };
+    call.apply(delete).await?
 }
 
 pub(super) async fn cluster_name(call: Call) -> Reply {

@@ -1,15 +1,15 @@
 //! `/api/queues`: listing, declaring, deleting, purging, pausing, and settings.
 
-use serde_json::{Map, Value, json};
-use weirmq_core::settings::{Resolved, Source};
-use weirmq_core::{Actor, Broker, Conditions, Depth, QueueId, QueueSpec, QueueType, Right};
+use serde_json::{Value, json};
+use weirmq_core::settings::Resolved;
+use weirmq_core::{Actor, Broker, Conditions, Depth, Hub, QueueId, QueueSpec, QueueType, Right};
 use weirmq_wire::TableBuf;
 
-use super::error::{deleted, done, ok, stored};
+use super::error::{deleted, done, stored};
 use super::listing::{Item, Row};
 use super::stats::{DELIVERING, QUEUEING, Sums};
 use super::{App, Call, NODE, Problem, Reply, Tag, connections, consumers};
-use crate::forms::json::{self, Form, merged};
+use crate::forms::json::{self, merged};
 use crate::forms::queues::{Body, define};
 use crate::monitor::{Before, Reading};
 use crate::walk;
@@ -50,6 +50,7 @@ pub(super) struct Snapshot {
     reading: Reading,
     before: Before<Reading>,
     depth: Depth,
+    kept: u64,
     age_ms: Option<u64>,
     head_timestamp: Option<u64>,
     persistent: u64,
@@ -75,6 +76,7 @@ fn snapshot(app: &App, broker: &Broker, id: QueueId) -> Option<Snapshot> {
         reading,
         before: app.monitor.queue_before(id, hub.now().uptime),
         depth: queue.depth(),
+        kept: queue.kept_count(),
         age_ms: reading.oldest.map(|oldest| hub.now().wall.0.saturating_sub(oldest.0)),
         head_timestamp: queue.head_timestamp(),
         persistent: queue.persistent_count(),
@@ -132,6 +134,7 @@ impl Row for Snapshot {
             "exclusive_consumer_tag": self.tags[0],
             "single_active_consumer_tag": self.tags[1],
             "messages_retrying": depth.retrying,
+            "messages_kept": self.kept,
             "messages_dlx": depth.dead_letters_pending,
             "message_bytes": depth.waiting_bytes + depth.unacknowledged_bytes,
             "message_bytes_ready": depth.waiting_bytes,
@@ -170,11 +173,14 @@ pub(super) async fn get(call: Call) -> Reply {
 }
 
 pub(super) async fn put(call: Call) -> Reply {
-    let (actor, body) = (call.actor()?, call.json::<Body>().await?);
-    stored(
-        call.change(|hub| hub.declare_queue(actor, body.declaration(call.path("queue"))).map(|(_, is_new)| is_new))
-            .await?,
-    )
+    let (actor, name) = (call.actor()?, call.path("queue"));
+    let body = call.json_with_table("arguments", |body: &mut Body| &mut body.arguments).await?;
+    let put = |hub: &mut Hub| {
+        let vhost = hub.vhost(actor.vhost)?;
+        call.check_conditions(|| Some(define("", hub.queue(vhost.queue(name).ok()?)?.spec())))?;
+        stored(hub.declare_queue(actor, body.declaration(name))?.1)
+    };
+    call.apply(put).await?
 }
 
 pub(super) async fn delete(call: Call) -> Reply {
@@ -207,54 +213,6 @@ async fn set_paused(call: &Call, paused: bool) -> Reply {
     call.ask(|hub| hub.find_queue(actor, Some(Right::Configure), call.path("queue"))).await?;
     call.allow_no_input().await?;
     call.change(|hub| hub.control_queue(actor, call.path("queue"), |controls| controls.paused = paused))
-        .await
-        .and(done())
-}
-
-pub(super) async fn settings(call: Call) -> Reply {
-    let id = call.queue()?;
-    let broker = call.app.engine.lock();
-    let queue = broker.hub().queue(id).ok_or_else(Problem::missing)?;
-    let resolved = broker.hub().vhost(queue.spec().vhost)?.queue_settings(queue.spec(), queue.controls());
-    let item = |key: &str, value: Value, source: &str, policy: Option<&str>| {
-        json!({
-            "key": key,
-            "value": value,
-            "source": source,
-            "policy": policy,
-        })
-    };
-    let given = resolved.in_force.iter().map(|entry| {
-        let (source, policy) = match entry.source {
-            Source::Argument => ("argument", None),
-            Source::Policy(name) => ("policy", Some(name)),
-            Source::OperatorPolicy(name) => ("operator_policy", Some(name)),
-            Source::Override => ("override", None),
-        };
-        item(entry.setting.key(), Form::Plain.value(entry.value), source, policy)
-    });
-    let defaults = [
-        ("delivery-limit", queue.delivery_limit()),
-        ("consumer-timeout", queue.consumer_timeout().map(|timeout| timeout.as_millis() as u64)),
-    ];
-    let defaults = defaults
-        .into_iter()
-        .filter(|(key, _)| resolved.get(key).is_none())
-        .filter_map(|(key, value)| Some(item(key, value?.into(), "default", None)));
-    let skipped = resolved
-        .skipped
-        .iter()
-        .map(|skipped| json!({"key": skipped.key, "policy": skipped.policy, "reason": skipped.reason}));
-    ok(json!({"items": given.chain(defaults).collect::<Value>(), "skipped": skipped.collect::<Value>()}))
-}
-
-pub(super) async fn put_settings(call: Call) -> Reply {
-    let actor = Actor { connection: None, ..call.actor()? };
-    call.allow_parameters(&[])?;
-    let overrides = Form::Plain
-        .read_table(&call.json::<Map<_, _>>().await?.into())
-        .map_err(|problem| Problem::bad(format!("the body {problem}")))?;
-    call.change(|hub| hub.control_queue(actor, call.path("queue"), |controls| controls.overrides = overrides.clone()))
         .await
         .and(done())
 }

@@ -8,10 +8,14 @@ use axum::response::Response;
 use axum::routing::{MethodRouter, delete, get, post, put};
 use weirmq_core::settings::PolicyKind;
 
-use super::inspect::{browse, diagnosis, jobs, scheduled, scheduled_transfer, transfer};
+use super::impact::{self, Act};
+use super::inspect::{
+    browse, dead_letter_routes, diagnosis, due, jobs, scheduled, scheduled_transfer, search, transfer,
+};
 use super::{
-    App, Problem, auth, bindings, body, connections, consumers, cors, definitions, exchanges, features, health, login,
-    messages, metrics, nodes, overview, parameters, permissions, policies, queues, users, vhosts,
+    App, Call, Problem, Reply, auth, bindings, body, connections, consumers, cors, definitions, exchanges, features,
+    health, login, messages, metrics, nodes, overview, parameters, permissions, policies, queues, settings, users,
+    vhosts,
 };
 
 type Route = (&'static str, MethodRouter<Arc<App>>);
@@ -52,9 +56,9 @@ fn table() -> Vec<Route> {
         ("/definitions/{vhost}", get(definitions::export).post(definitions::import).put(definitions::import)),
 
         ("/connections", get(connections::list)),
-        ("/connections/{connection}", get(connections::get).delete(connections::close)),
+        ("/connections/{connection}", confirmed(Act::Close, connections::close).get(connections::get)),
         ("/connections/{connection}/channels", get(connections::channels)),
-        ("/connections/username/{user}", get(connections::list).delete(connections::close)),
+        ("/connections/username/{user}", confirmed(Act::Close, connections::close).get(connections::list)),
         ("/channels", get(connections::channels)),
         ("/channels/{channel}", get(connections::get_channel)),
         ("/consumers", get(consumers::list)),
@@ -62,9 +66,10 @@ fn table() -> Vec<Route> {
 
         ("/exchanges", get(exchanges::list)),
         ("/exchanges/{vhost}", get(exchanges::list)),
-        ("/exchanges/{vhost}/{exchange}", get(exchanges::get).put(exchanges::put).delete(exchanges::delete)),
+        ("/exchanges/{vhost}/{exchange}",
+            confirmed(Act::DeleteExchange, exchanges::delete).get(exchanges::get).put(exchanges::put)),
         ("/exchanges/{vhost}/{exchange}/publish", post(messages::publish)),
-        ("/exchanges/{vhost}/{exchange}/due", get(scheduled::due)),
+        ("/exchanges/{vhost}/{exchange}/due", get(due::chart)),
         ("/exchanges/{vhost}/{exchange}/scheduled", get(scheduled_transfer::export).post(scheduled_transfer::import)),
         ("/exchanges/{vhost}/{exchange}/bindings/source", get(bindings::of_source)),
         ("/exchanges/{vhost}/{exchange}/bindings/destination", get(bindings::of_destination)),
@@ -73,13 +78,13 @@ fn table() -> Vec<Route> {
         ("/queues/detailed", get(queues::list)),
         ("/rebalance/queues", post(queues::rebalance)),
         ("/queues/{vhost}", get(queues::list)),
-        ("/queues/{vhost}/{queue}", get(queues::get).put(queues::put).delete(queues::delete)),
+        ("/queues/{vhost}/{queue}", confirmed(Act::DeleteQueue, queues::delete).get(queues::get).put(queues::put)),
         ("/queues/{vhost}/{queue}/bindings", get(bindings::of_destination)),
-        ("/queues/{vhost}/{queue}/contents", delete(queues::purge)),
+        ("/queues/{vhost}/{queue}/contents", confirmed(Act::PurgeQueue, queues::purge)),
         ("/queues/{vhost}/{queue}/get", post(messages::get)),
         ("/queues/{vhost}/{queue}/pause", put(queues::pause)),
         ("/queues/{vhost}/{queue}/resume", put(queues::resume)),
-        ("/queues/{vhost}/{queue}/settings", get(queues::settings).put(queues::put_settings)),
+        ("/queues/{vhost}/{queue}/settings", get(settings::of_queue).put(settings::put_overrides)),
         ("/queues/{vhost}/{queue}/messages", get(browse::messages)),
         ("/queues/{vhost}/{queue}/deaths", get(browse::deaths)),
         ("/queues/{vhost}/{queue}/replay", post(jobs::replay)),
@@ -88,6 +93,11 @@ fn table() -> Vec<Route> {
         ("/queues/{vhost}/{queue}/import", post(transfer::import)),
         ("/queues/{vhost}/{queue}/diagnosis", get(diagnosis::one)),
         ("/queues/{vhost}/{queue}/history", get(diagnosis::history)),
+        ("/messages/{vhost}", get(search::messages)),
+        ("/dead-letter-routes", get(dead_letter_routes::list)),
+        ("/dead-letter-routes/{vhost}", get(dead_letter_routes::list)),
+        ("/settings", get(settings::table)),
+        ("/check-names", get(settings::check_names)),
         ("/attention", get(diagnosis::attention)),
         ("/attention/{vhost}", get(diagnosis::attention)),
         ("/history", get(diagnosis::history)),
@@ -96,18 +106,34 @@ fn table() -> Vec<Route> {
 
         ("/scheduled", get(scheduled::counts)),
         ("/scheduled/{vhost}", get(scheduled::counts)),
-        ("/scheduled/{vhost}/{exchange}", get(scheduled::list).delete(scheduled::purge)),
+        ("/scheduled/{vhost}/{exchange}", confirmed(Act::PurgeScheduled, scheduled::purge).get(scheduled::list)),
         ("/scheduled/{vhost}/{exchange}/{id}",
             get(scheduled::get).put(scheduled::reschedule).delete(scheduled::cancel)),
         ("/scheduled/{vhost}/{exchange}/{id}/release", post(scheduled::release)),
+        ("/scheduled-messages", get(scheduled::search)),
+        ("/scheduled-messages/{vhost}", get(scheduled::search)),
+
+        ("/impact/queues/{vhost}/{queue}", impact_of(Act::DeleteQueue)),
+        ("/impact/queues/{vhost}/{queue}/contents", impact_of(Act::PurgeQueue)),
+        ("/impact/exchanges/{vhost}/{exchange}", impact_of(Act::DeleteExchange)),
+        ("/impact/scheduled/{vhost}/{exchange}", impact_of(Act::PurgeScheduled)),
+        ("/impact/bindings/{vhost}/e/{exchange}/{kind}/{destination}/{key}", impact_of(Act::Unbind)),
+        ("/impact/connections/{connection}", impact_of(Act::Close)),
+        ("/impact/connections/username/{user}", impact_of(Act::Close)),
+        ("/impact/vhosts/{vhost}", impact_of(Act::DeleteVhost)),
+        ("/impact/users/{user}", impact_of(Act::DeleteUser)),
+        ("/impact/permissions/{vhost}/{user}", impact_of(Act::Revoke)),
+        ("/impact/policies/{vhost}/{name}", impact_of(Act::DeletePolicy(PolicyKind::User))),
+        ("/impact/operator-policies/{vhost}/{name}", impact_of(Act::DeletePolicy(PolicyKind::Operator))),
 
         ("/bindings", get(bindings::list)),
         ("/bindings/{vhost}", get(bindings::list)),
         ("/bindings/{vhost}/e/{exchange}/{kind}/{destination}", get(bindings::list_between).post(bindings::post)),
-        ("/bindings/{vhost}/e/{exchange}/{kind}/{destination}/{key}", get(bindings::get).delete(bindings::delete)),
+        ("/bindings/{vhost}/e/{exchange}/{kind}/{destination}/{key}",
+            confirmed(Act::Unbind, bindings::delete).get(bindings::get)),
 
         ("/vhosts", get(vhosts::list)),
-        ("/vhosts/{vhost}", get(vhosts::get).put(vhosts::put).delete(vhosts::delete)),
+        ("/vhosts/{vhost}", confirmed(Act::DeleteVhost, vhosts::delete).get(vhosts::get).put(vhosts::put)),
         ("/vhosts/{vhost}/start/{node}", post(vhosts::start)),
         ("/vhosts/{vhost}/deletion/protection", post(vhosts::protect).delete(vhosts::unprotect)),
         ("/vhosts/{vhost}/connections", get(connections::list)),
@@ -121,14 +147,15 @@ fn table() -> Vec<Route> {
         ("/users", get(users::list)),
         ("/users/without-permissions", get(users::without_permissions)),
         ("/users/bulk-delete", post(users::delete_many)),
-        ("/users/{user}", get(users::get).put(users::put).delete(users::delete)),
+        ("/users/{user}", confirmed(Act::DeleteUser, users::delete).get(users::get).put(users::put)),
         ("/users/{user}/permissions", get(permissions::list)),
         ("/users/{user}/topic-permissions", get(permissions::list_topics)),
         ("/user-limits", get(users::limits)),
         ("/user-limits/{user}", get(users::limits)),
         ("/user-limits/{user}/{limit}", put(users::put_limit).delete(users::delete_limit)),
         ("/permissions", get(permissions::list)),
-        ("/permissions/{vhost}/{user}", get(permissions::get).put(permissions::put).delete(permissions::delete)),
+        ("/permissions/{vhost}/{user}",
+            confirmed(Act::Revoke, permissions::delete).get(permissions::get).put(permissions::put)),
         ("/topic-permissions", get(permissions::list_topics)),
         ("/topic-permissions/{vhost}/{user}",
             get(permissions::get_topics).put(permissions::put_topic).delete(permissions::delete_topics)),
@@ -169,9 +196,21 @@ fn policy_list(kind: PolicyKind) -> MethodRouter<Arc<App>> {
 }
 
 fn policy(kind: PolicyKind) -> MethodRouter<Arc<App>> {
-    get(move |call| policies::get(call, kind))
+    confirmed(Act::DeletePolicy(kind), move |call| policies::delete(call, kind))
+        .get(move |call| policies::get(call, kind))
         .put(move |call| policies::put(call, kind))
-        .delete(move |call| policies::delete(call, kind))
+}
+
+fn impact_of(act: Act) -> MethodRouter<Arc<App>> {
+    get(move |call| impact::show(call, act))
+}
+
+/// A `DELETE` that can be held to the impact that was announced for it.
+fn confirmed<F: Future<Output = Reply> + Send>(
+    act: Act,
+    handler: impl Fn(Call) -> F + Copy + Send + Sync + 'static,
+) -> MethodRouter<Arc<App>> {
+    delete(move |call| async move { handler(impact::confirm(call, act).await?).await })
 }
 
 /// The paths under `/api` that need a login, for the test that tries each of them without the right to.

@@ -1,6 +1,6 @@
 //! `/api/users` and `/api/user-limits`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashSet;
 use serde::Deserialize;
@@ -44,7 +44,7 @@ pub(super) async fn without_permissions(call: Call) -> Reply {
 
 pub(super) async fn get(call: Call) -> Reply {
     call.require(Tag::Administrator)?;
-    call.show(call.define(&Key(call.path("user").to_owned())))
+    call.show_tagged(call.define(&Key(call.path("user").to_owned())))
 }
 
 pub(super) async fn put(call: Call) -> Reply {
@@ -67,7 +67,13 @@ pub(super) async fn put(call: Call) -> Reply {
         (Some(password), None) => body.set_hash(&call.app.node.passwords.hash_in_turn(password).await),
         (None, _) => {}
     }
-    let is_new = call.ask(|hub| Ok::<_, CommandError>(body.apply(hub, call.path("user")))).await??;
+    let put = |hub: &mut Hub| {
+        let name = call.path("user");
+        call.check_conditions(|| Key(name.to_owned()).define(hub))?;
+        call.keep_an_administrator(hub, |other| other == name && body.demotes())?;
+        Ok::<_, Problem>(body.apply(hub, name)?)
+    };
+    let is_new = call.ask(|hub| Ok::<_, CommandError>(put(hub))).await??;
     for (vhost, grant) in &grants {
         call.ask(|hub| Ok::<_, CommandError>(grant.apply(hub, vhost, call.path("user")))).await??;
         tokio::task::coop::consume_budget().await;
@@ -77,8 +83,13 @@ pub(super) async fn put(call: Call) -> Reply {
 }
 
 async fn remove(call: &Call, name: &str) -> Result<bool, Problem> {
-    call.app.sessions.close_all_of(name);
-    call.apply(|hub| hub.users().contains_key(name).then(|| hub.set_user(name, None)).is_some()).await
+    let remove = |hub: &mut Hub| {
+        call.check_conditions(|| Key(name.to_owned()).define(hub))?;
+        call.keep_an_administrator(hub, |other| other == name)?;
+        call.app.sessions.close_all_of(name);
+        Ok(hub.users().contains_key(name).then(|| hub.set_user(name, None)).is_some())
+    };
+    call.apply(remove).await?
 }
 
 pub(super) async fn delete(call: Call) -> Reply {
@@ -89,10 +100,12 @@ pub(super) async fn delete(call: Call) -> Reply {
 pub(super) async fn delete_many(call: Call) -> Reply {
     #[derive(Deserialize)]
     struct Names {
-        users: Vec<String>,
+        users: BTreeSet<String>,
     }
     call.require(Tag::Administrator)?;
-    for name in call.json::<Names>().await?.users {
+    let Names { users } = call.json().await?;
+    call.keep_an_administrator(call.app.engine.lock().hub(), |name| users.contains(name))?;
+    for name in users {
         remove(&call, &name).await?;
     }
     done()
@@ -130,6 +143,7 @@ async fn change_limit(call: &Call, value: Option<i64>) -> Reply {
     let name = call.path("user");
     let put = |hub: &mut Hub| {
         let mut user = hub.users().get(name).cloned().ok_or_else(Problem::missing)?;
+        call.check_conditions(|| Key(name.to_owned()).define(hub))?;
         set_limit(&mut user, call.path("limit"), value)?;
         hub.set_user(name, Some(user));
         done()

@@ -4,8 +4,9 @@ use axum::http::header::WARNING;
 use axum::http::{HeaderValue, StatusCode};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use weirmq_core::{Hub, Patterns, VhostId};
+use weirmq_core::{Hub, Patterns, Vhost, VhostId};
 
+use super::conditions::tagged;
 use super::error::{done, stored};
 use super::listing::{Copied, Row};
 use super::stats::Totals;
@@ -71,13 +72,30 @@ pub(super) async fn list(call: Call) -> Reply {
 
 pub(super) async fn get(call: Call) -> Reply {
     call.require(Tag::Administrator)?;
-    call.show(show(&call, call.vhost()?).await)
+    let definition = definition(&call, call.app.engine.lock().hub());
+    tagged(call.show(show(&call, call.vhost()?).await), definition.as_ref())
+}
+
+/// What an operator has set of the path's vhost.
+fn definition(call: &Call, hub: &Hub) -> Option<Value> {
+    let vhost = hub.vhost_named(call.path("vhost")).ok()?;
+    Some(json!([define(vhost, hub.options().default_queue_type), limits_of(vhost)]))
+}
+
+pub(super) fn check_unprotected(vhost: &Vhost) -> Result<(), Problem> {
+    if !vhost.is_protected() {
+        return Ok(());
+    }
+    let reason =
+        format!("Refusing to delete virtual host '{}' because it is protected from deletion", vhost.spec().name);
+    Err(Problem::new(StatusCode::PRECONDITION_FAILED, "precondition_failed", reason))
 }
 
 pub(super) async fn put(call: Call) -> Reply {
     call.require(Tag::Administrator)?;
     let (name, body) = (call.path("vhost"), call.json::<Body>().await?);
     let put = |hub: &mut Hub| {
+        call.check_conditions(|| definition(&call, hub))?;
         let is_new = hub.vhost_named(name).is_err();
         if body.tracing && body.is_blank() && !is_new {
             return Err(Problem::bad(NO_TRACING));
@@ -103,13 +121,8 @@ pub(super) async fn delete(call: Call) -> Reply {
     call.require(Tag::Administrator)?;
     let id = call.vhost()?;
     let delete = |hub: &mut Hub| {
-        if hub.vhost(id)?.is_protected() {
-            let reason = format!(
-                "Refusing to delete virtual host '{}' because it is protected from deletion",
-                call.path("vhost")
-            );
-            return Err(Problem::new(StatusCode::PRECONDITION_FAILED, "precondition_failed", reason));
-        }
+        call.check_conditions(|| definition(&call, hub))?;
+        check_unprotected(hub.vhost(id)?)?;
         hub.delete_vhost(id);
         done()
     };
@@ -167,12 +180,20 @@ pub(super) struct Limit {
 pub(super) async fn put_limit(call: Call) -> Reply {
     call.require(Tag::Administrator)?;
     let Limit { value } = call.json().await?;
-    call.apply(|hub| set_limit(hub, call.path("vhost"), call.path("limit"), value)).await??;
-    done()
+    let put = |hub: &mut Hub| {
+        call.check_conditions(|| definition(&call, hub))?;
+        set_limit(hub, call.path("vhost"), call.path("limit"), value)?;
+        done()
+    };
+    call.apply(put).await?
 }
 
 pub(super) async fn delete_limit(call: Call) -> Reply {
     call.require(Tag::Administrator)?;
-    call.apply(|hub| remove_limit(hub, call.path("vhost"), call.path("limit"))).await??;
-    done()
+    let delete = |hub: &mut Hub| {
+        call.check_conditions(|| definition(&call, hub))?;
+        remove_limit(hub, call.path("vhost"), call.path("limit"))?;
+        done()
+    };
+    call.apply(delete).await?
 }

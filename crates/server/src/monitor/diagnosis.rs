@@ -5,13 +5,16 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::evidence::Evidence;
-use super::wording;
+use super::{WINDOW, wording};
 
 /// Messages that wait no longer than this are no backlog.
 const BRIEF_WAIT: Duration = Duration::from_secs(1);
-const STUCK_AFTER: Duration = Duration::from_secs(5);
+/// Jobs that take this long end too seldom for the window to give their rate.
+const LONG_JOB_MS: u64 = 2000;
 /// A backlog that is gone within this time needs nobody's attention.
 const QUICK_DRAIN_MS: u64 = 60_000;
+/// Nor does one that takes each consumer no more than so many long jobs.
+const QUICK_DRAIN_JOBS: u64 = 20;
 const MAX_SUGGESTED_PREFETCH: u64 = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -27,6 +30,8 @@ pub(crate) enum Cause {
     InFlightLimited,
     HotKey,
     Paused,
+    DeadLettersKept,
+    DeadLettersParked,
 }
 
 #[derive(Debug, Serialize)]
@@ -41,9 +46,52 @@ pub(crate) struct Diagnosis {
 }
 
 impl Evidence {
+    /// What the consumers finish in a second, if their jobs are long. By Little's law, a long hold among many quick
+    /// ones does not fit the rate and what is held.
+    fn long_job_rate(&self) -> Option<f64> {
+        let hold_s = self.usual_hold_ms.filter(|hold_ms| *hold_ms >= LONG_JOB_MS)? as f64 / 1000.0;
+        let most_finished = 2.0 * self.messages_unacknowledged as f64 / hold_s.min(WINDOW.as_secs_f64());
+        (self.facts.busy_consumers > 0 && self.ack_rate <= most_finished)
+            .then(|| self.facts.busy_consumers as f64 / hold_s)
+            .map(|least| if self.ack_rate > 2.0 * least { self.ack_rate } else { least })
+    }
+
+    /// What the consumers finish in a second.
+    pub(super) fn finish_rate(&self) -> f64 {
+        self.long_job_rate().unwrap_or(self.ack_rate)
+    }
+
+    /// Whether consumers are at work, and none has had the time to finish a message.
+    pub(super) fn is_starting(&self) -> bool {
+        self.facts.busy_consumers > 0 && self.usual_hold_ms.is_none()
+    }
+
+    fn drains_quickly(&self) -> bool {
+        match self.long_job_rate().zip(self.usual_hold_ms) {
+            Some((rate, hold_ms)) => {
+                self.messages_ready as f64 / rate * 1000.0 <= QUICK_DRAIN_MS.max(QUICK_DRAIN_JOBS * hold_ms) as f64
+            }
+            None => self.drain_ms().is_some_and(|drain_ms| drain_ms <= QUICK_DRAIN_MS),
+        }
+    }
+
+    /// The cause where nobody consumes or polls.
+    fn cause_if_unattended(&self) -> Cause {
+        match self.messages_ready + self.messages_retrying {
+            0 if self.facts.abandoned_for.is_some() => Cause::ConsumersStuck,
+            0 => Cause::Healthy,
+            _ if self.wait_queue => Cause::Healthy,
+            _ if self.facts.is_parking => Cause::DeadLettersParked,
+            _ => Cause::NoConsumers,
+        }
+    }
+
     fn drain_ms(&self) -> Option<u64> {
         match self.messages_ready {
             0 => Some(0),
+            ready if let Some(rate) = self.long_job_rate() => {
+                (rate > self.publish_rate).then(|| (ready as f64 / (rate - self.publish_rate) * 1000.0) as u64)
+            }
             ready => (self.facts.shrink_rate > 0.0).then(|| (ready as f64 / self.facts.shrink_rate * 1000.0) as u64),
         }
     }
@@ -67,31 +115,29 @@ impl Evidence {
         let idle_share = if self.prefetch == Some(1) { 0.5 } else { 0.75 };
         if facts.is_paused {
             Cause::Paused
+        } else if self.messages_kept > 0 {
+            Cause::DeadLettersKept
         } else if counts.redelivered >= 3
+            && (self.consumers > 0 || facts.is_redelivering)
             && counts.requeued * 5 > counts.handed_out() * 3
             && counts.requeued > 2 * counts.finished()
         {
             Cause::RedeliveryLoop
         } else if has_backlog && self.consumers > 0 && facts.behind_hot_key * 2 > ready && facts.behind_hot_key >= 5 {
             Cause::HotKey
-        } else if self.messages_unacknowledged > 0
-            && counts.finished() + counts.requeued == 0
-            && facts.held_for >= STUCK_AFTER
-        {
+        } else if self.consumers == 0 && !facts.is_polled {
+            self.cause_if_unattended()
+        } else if self.stuck_consumer_count > 0 || facts.abandoned_for.is_some() {
             Cause::ConsumersStuck
-        } else if self.consumers == 0 && counts.handed_out() == 0 {
-            if ready == 0 || facts.is_wait_queue { Cause::Healthy } else { Cause::NoConsumers }
         } else if !has_backlog {
             Cause::Healthy
         } else if facts.is_paced || self.rate_limit.is_some_and(|limit| self.deliver_rate >= 0.9 * limit) {
             Cause::RateLimited
         } else if is_capped {
             Cause::InFlightLimited
-        } else if self.consumers == 0 && counts.got + counts.got_no_ack == 0 {
-            Cause::NoConsumers
         } else if self.share_in_transit().is_some_and(|share| share >= idle_share) {
             Cause::PrefetchTooLow
-        } else if self.drain_ms().is_some_and(|drain_ms| drain_ms <= QUICK_DRAIN_MS) {
+        } else if self.is_starting() || self.drains_quickly() {
             Cause::Healthy
         } else {
             Cause::ConsumersSlow
@@ -102,8 +148,8 @@ impl Evidence {
     fn missing_consumers(&self) -> Option<u64> {
         let can_scale =
             self.scaling_helped != Some(false) && !self.facts.has_single_active_consumer && self.consumers > 0;
-        let missing = (self.publish_rate / self.ack_rate - 1.0) * self.consumers as f64;
-        (can_scale && self.ack_rate > 0.0 && missing > 0.0 && self.facts.shrink_rate <= 0.0)
+        let missing = (self.publish_rate / self.finish_rate() - 1.0) * self.consumers as f64;
+        (can_scale && self.finish_rate() > 0.0 && missing > 0.0 && self.facts.shrink_rate <= 0.0)
             .then_some(missing.ceil() as u64)
     }
 

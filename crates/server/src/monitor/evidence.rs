@@ -3,22 +3,27 @@
 use std::time::Duration;
 
 use serde::Serialize;
-use weirmq_core::{Broker, Counts, QueueId, Uptime};
+use serde_json::Value;
+use weirmq_core::{Broker, Counts, DeadLetterRoute, QueueId, Uptime};
 
+use super::holders::{Holders, StuckConsumer, is_stuck};
 use super::{Diagnosis, Monitor, Reading, WINDOW, Watched, rounded};
+use crate::forms::dead_letter_routes;
 
 /// Added consumers get this long to show an effect.
 const SETTLING_TIME: Duration = Duration::from_secs(4);
 /// After this long, a rate from before they came says nothing about the present.
 const SCALING_IS_STALE: Duration = Duration::from_secs(600);
-/// The means over a queue's consumers are taken from so many, since that holds the broker's lock.
-const SAMPLED_CONSUMERS: usize = 1000;
+/// What has happened in so many of the window's seconds is a habit, and no single event.
+const HABIT_ROUNDS: usize = 3;
 
 /// The fields that are serialized are the API's `evidence`.
 #[derive(Clone, Debug, Default, Serialize)]
 pub(crate) struct Evidence {
-    pub(crate) messages_ready: u64,
+    pub(super) messages_ready: u64,
     pub(super) messages_unacknowledged: u64,
+    pub(super) messages_retrying: u64,
+    pub(super) messages_kept: u64,
     /// Those that the queue delivers to.
     pub(super) consumers: usize,
     /// The mean over the consumers, unless one has no limit.
@@ -32,6 +37,12 @@ pub(crate) struct Evidence {
     pub(super) max_in_flight: Option<u64>,
     pub(super) hot_key: Option<String>,
     pub(super) scaling_helped: Option<bool>,
+    /// Whether nobody has ever consumed it, and its messages expire into a route.
+    pub(super) wait_queue: bool,
+    pub(super) usual_hold_ms: Option<u64>,
+    pub(super) stuck_consumer_count: usize,
+    pub(super) stuck_consumers: Vec<StuckConsumer>,
+    pub(super) dead_letter_route: Option<Value>,
     #[serde(skip)]
     pub(super) facts: Facts,
 }
@@ -43,13 +54,29 @@ pub(super) struct Facts {
     /// By how many messages a second the backlog has lately shrunk.
     pub(super) shrink_rate: f64,
     pub(super) oldest_age: Duration,
-    /// For how long consumers have held messages without a break.
-    pub(super) held_for: Duration,
+    /// For how long messages have been held with none of them settled, if those who hold them are no consumers
+    /// and that is too long.
+    pub(super) abandoned_for: Option<Duration>,
+    /// How many consumers hold a message.
+    pub(super) busy_consumers: usize,
+    /// Whether somebody keeps taking messages with `basic.get`.
+    pub(super) is_polled: bool,
+    /// Whether messages keep coming back.
+    pub(super) is_redelivering: bool,
+    /// Whether nobody has ever consumed it, and its first message is a dead letter.
+    pub(super) is_parking: bool,
+    pub(super) route: Option<DeadLetterRoute>,
     pub(super) behind_hot_key: u64,
     pub(super) is_paused: bool,
     pub(super) is_paced: bool,
-    pub(super) is_wait_queue: bool,
     pub(super) has_single_active_consumer: bool,
+}
+
+impl Evidence {
+    /// The messages that wait, whatever for.
+    pub(crate) fn backlog(&self) -> u64 {
+        self.messages_ready + self.messages_retrying + self.messages_kept
+    }
 }
 
 /// Consumers were added to a queue that had a backlog.
@@ -104,63 +131,68 @@ impl Watched {
 impl Monitor {
     /// Why the queue is backing up, if it is.
     pub(crate) fn diagnose(&self, broker: &mut Broker, id: QueueId) -> Option<Diagnosis> {
-        let is_wait_queue =
-            broker.hub().queue(id)?.is_expiring() && broker.hub_mut().has_working_dead_letter_exchange(id);
+        let head = self.head(broker.hub().queue(id)?);
+        let route = match broker.hub().queue(id).map(|queue| (queue.kept_count(), queue.consumer_count()))? {
+            (1.., _) => broker.hub_mut().kept_letters_route(id),
+            (0, 0) => broker.hub_mut().dead_letter_route(id, head.as_ref().map(|head| &*head.routing_key)),
+            (0, 1..) => None,
+        };
         let (hub, queue) = (broker.hub(), broker.hub().queue(id)?);
-        let (now, reading, records) = (hub.now(), Reading::of(broker, queue), self.0.lock());
+        let (now, reading, holders) = (hub.now(), Reading::of(broker, queue), Holders::of(broker, queue));
+        let records = self.0.lock();
         let (before, watched) = (records.queue_before(id, now.uptime, WINDOW), records.queues.get(&id));
         let counts = reading.counts - before.value.counts;
         let per_second = |count: u64| rounded(count as f64 / before.seconds);
         let lately = records.queue_before(id, now.uptime, super::RATE_WINDOW);
 
-        let (mut consumers, mut prefetch, mut round_trip) = (0, Some(0), Duration::ZERO);
-        let (active, first) = match queue.has_single_active_consumer() {
-            true => (1, queue.active_consumer()),
-            false => (queue.consumer_count(), None),
-        };
-        let sample = first.into_iter().chain(queue.consumer_ids_after(None)).take(active.min(SAMPLED_CONSUMERS));
-        for (connection, channel, consumer, _) in sample.filter_map(|id| broker.consumer(id)) {
-            let limit = [consumer.prefetch, channel.prefetch().1]
-                .into_iter()
-                .filter(|limit| *limit > 0 && !consumer.no_ack)
-                .min();
-            consumers += 1;
-            prefetch = prefetch.zip(limit).map(|(sum, limit)| sum + u64::from(limit));
-            round_trip += connection.client().round_trip.unwrap_or_default();
-        }
-        let holding = records
-            .rounds
-            .iter()
-            .rev()
-            .take_while(|round| watched.is_some_and(|watched| watched.recent.at(round.0).unacknowledged > 0));
+        let is_habit =
+            |has_happened: fn(Counts) -> bool| records.busy_rounds(id, &reading, has_happened) >= HABIT_ROUNDS;
+        let holding =
+            watched.map(|watched| watched.progress.holding(now.uptime, &watched.recent.at(u64::MAX), &reading));
+        let abandoned = holding.filter(|(held_for, last)| holders.busy == 0 && is_stuck(*held_for, *last));
+        let is_unconsumed = !queue.has_had_consumer() && reading.counts.finished() == 0;
+        let expires_into_route = queue.is_expiring()
+            && route.as_ref().is_some_and(|route| route.problem.is_none())
+            && counts.dead_letters_dropped == 0;
         let (allowance, hottest) = (hub.allowance(queue), queue.hottest_key());
         Some(Diagnosis::new(Evidence {
             messages_ready: reading.ready,
             messages_unacknowledged: reading.unacknowledged,
-            consumers: if consumers == SAMPLED_CONSUMERS { active } else { consumers },
-            prefetch: prefetch.and_then(|sum| sum.checked_div(consumers as u64)),
+            messages_retrying: queue.depth().retrying,
+            messages_kept: queue.kept_count(),
+            consumers: holders.active,
+            prefetch: holders.prefetch,
             publish_rate: per_second(counts.published),
             deliver_rate: per_second(counts.handed_out()),
             ack_rate: per_second(counts.finished()),
             redeliver_rate: per_second(counts.redelivered),
-            round_trip_ms: round_trip.checked_div(consumers as u32).map(|mean| rounded(mean.as_secs_f64() * 1000.0)),
+            round_trip_ms: holders.round_trip.map(|mean| rounded(mean.as_secs_f64() * 1000.0)),
             rate_limit: allowance.map(|(limit, _)| limit),
             max_in_flight: queue.max_in_flight(),
             hot_key: hottest.map(|(key, _)| String::from_utf8_lossy(key).into_owned()),
             scaling_helped: watched.and_then(|watched| {
                 watched.scaling_helped(records.round_before(now.uptime, WINDOW), now.uptime, &reading)
             }),
+            wait_queue: is_unconsumed && expires_into_route,
+            usual_hold_ms: holders.usual_hold.map(|usual| usual.as_millis() as u64),
+            stuck_consumer_count: holders.stuck_count,
+            stuck_consumers: holders.stuck,
+            dead_letter_route: route.as_ref().map(|route| dead_letter_routes::define(hub, route)),
             facts: Facts {
                 counts,
                 shrink_rate: -lately.rate(reading.ready, |then| then.ready),
                 oldest_age: Duration::from_millis(
                     reading.oldest.map_or(0, |oldest| now.wall.0.saturating_sub(oldest.0)),
                 ),
-                held_for: holding.last().map_or(Duration::ZERO, |round| now.uptime.since(*round)),
+                abandoned_for: abandoned.filter(|_| reading.unacknowledged > 0).map(|(held_for, _)| held_for),
+                busy_consumers: holders.busy,
+                is_polled: is_habit(|done| done.got_empty + done.got_no_ack + done.got.min(done.finished()) > 0),
+                is_redelivering: is_habit(|done| done.redelivered > 0),
+                is_parking: head.is_some_and(|head| head.is_dead_letter),
+                route,
                 behind_hot_key: hottest.map_or(0, |(_, behind)| behind),
                 is_paused: queue.controls().paused,
                 is_paced: allowance.is_some_and(|(_, is_waiting)| is_waiting),
-                is_wait_queue: is_wait_queue && counts.dead_letters_dropped == 0,
                 has_single_active_consumer: queue.has_single_active_consumer(),
             },
         }))

@@ -2,7 +2,9 @@
 
 mod diagnosis;
 mod evidence;
+mod heads;
 mod history;
+mod holders;
 mod reading;
 mod rounds;
 #[cfg(test)]
@@ -21,7 +23,9 @@ use weirmq_core::{Activity, ConnectionId, Counts, ExchangeId, Now, QueueId, Upti
 
 pub(crate) use self::diagnosis::{Cause, Diagnosis};
 use self::evidence::Scaling;
+use self::heads::HeadSample;
 use self::history::{Chart, History};
+use self::holders::Progress;
 pub(crate) use self::reading::Reading;
 use self::trail::Trail;
 
@@ -64,6 +68,9 @@ struct Watched {
     recent: Trail<Reading>,
     history: History,
     scaling: Option<Box<Scaling>>,
+    progress: Progress,
+    /// Once it has had to be read from the disk.
+    head: Option<Box<HeadSample>>,
 }
 
 impl Watched {
@@ -75,6 +82,8 @@ impl Watched {
             recent: Trail::default(),
             history: History::default(),
             scaling: None,
+            progress: Progress::new(since),
+            head: None,
         }
     }
 
@@ -129,12 +138,21 @@ impl Records {
         }
     }
 
+    /// In how many of the last seconds something has happened in a queue.
+    fn busy_rounds(&self, id: QueueId, now: &Reading, has_happened: impl Fn(Counts) -> bool) -> usize {
+        let Some(watched) = self.queues.get(&id) else { return 0 };
+        let earlier = self.rounds.iter().map(|round| watched.recent.at(round.0).counts);
+        let counts: Vec<_> = earlier.chain([now.counts]).collect();
+        counts.windows(2).filter(|pair| has_happened(pair[1] - pair[0])).count()
+    }
+
     /// Takes a reading of the round that began at `now`. Returns whether the queue has changed lately.
     fn record_queue(&mut self, now: Uptime, id: QueueId, reading: &Reading) -> bool {
         let (before, horizon) = (self.last_round(), self.round_before(now, WINDOW));
         let rate_start = self.round_before(before, RATE_WINDOW);
         let watched = self.queues.entry(id).or_insert_with(|| Box::new(Watched::new(before)));
         watched.note_scaling(rate_start.max(watched.since), before, now, reading);
+        watched.progress.note(now, &watched.recent.at(u64::MAX), reading);
         if watched.recent.set(now.0, *reading, horizon.0) {
             watched.history.record(before, now, reading);
             // A gap between readings is remembered for as long as a rate can begin in it.

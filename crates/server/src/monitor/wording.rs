@@ -1,22 +1,31 @@
 //! A diagnosis in words.
 
+use weirmq_core::{DeadLetterRoute, RouteProblem};
+
 use super::evidence::Evidence;
 use super::{Cause, rounded};
 
 /// What is happening.
 pub(super) fn summary(cause: Cause, evidence: &Evidence) -> String {
-    let Evidence { messages_ready: ready, messages_unacknowledged: held, publish_rate, ack_rate, facts, .. } = evidence;
+    let Evidence { messages_ready: ready, messages_retrying: retrying, publish_rate, facts, .. } = evidence;
     match cause {
+        Cause::Healthy if *ready == 0 && *retrying > 0 => format!("{retrying} messages wait to be retried."),
         Cause::Healthy if *ready == 0 => "No message is waiting.".to_owned(),
-        Cause::Healthy if evidence.consumers == 0 && facts.is_wait_queue => {
+        Cause::Healthy if evidence.wait_queue => {
             format!("{ready} messages wait to expire into a working dead-letter exchange.")
+        }
+        Cause::Healthy if evidence.is_starting() => {
+            format!("Consumers are at work on their first messages, and {ready} more wait.")
         }
         Cause::Healthy => format!("Consumers are keeping up with the {ready} waiting messages."),
         Cause::Paused => format!("The queue is paused, with {ready} messages waiting."),
-        Cause::NoConsumers => format!("{ready} messages wait, and nobody consumes."),
-        Cause::ConsumersStuck => {
-            format!("Consumers hold {held} messages, and have acknowledged none for {} s.", facts.held_for.as_secs())
+        Cause::NoConsumers => format!("{} messages wait, and nobody consumes.", ready + retrying),
+        Cause::DeadLettersParked => format!("{} dead letters are parked here.", ready + retrying),
+        Cause::DeadLettersKept => {
+            let obstacle = facts.route.as_ref().map(obstacle).unwrap_or_default();
+            format!("{} dead letters are kept because they cannot leave: {obstacle}.", evidence.messages_kept)
         }
+        Cause::ConsumersStuck => stuck(evidence),
         Cause::RedeliveryLoop => {
             let deliveries = facts.counts.handed_out();
             format!("{} of the last {deliveries} deliveries came back.", facts.counts.requeued.min(deliveries))
@@ -37,9 +46,45 @@ pub(super) fn summary(cause: Cause, evidence: &Evidence) -> String {
             format!("With a prefetch of {prefetch}, consumers idle during a round trip of {round_trip_ms} ms.")
         }
         Cause::ConsumersSlow => {
+            let ack_rate = rounded(evidence.finish_rate());
             format!("Consumers finish {ack_rate} messages a second, while {publish_rate} arrive and {ready} wait.")
         }
     }
+}
+
+fn obstacle(DeadLetterRoute { exchange, routing_key, problem, .. }: &DeadLetterRoute) -> String {
+    let key = routing_key.as_ref().map_or("their routing key".to_owned(), |key| format!("{key:?}"));
+    match problem {
+        Some(RouteProblem::MissingExchange) => format!("the exchange {exchange:?} does not exist"),
+        Some(RouteProblem::MissingQueue) => format!("no queue has the name {key}"),
+        Some(RouteProblem::Unbound) => format!("the exchange {exchange:?} is bound to no queue"),
+        Some(RouteProblem::TargetFull) => "a queue that they go to is full".to_owned(),
+        Some(RouteProblem::NoMatch | RouteProblem::Cycle) | None => {
+            format!("no binding of the exchange {exchange:?} matches {key}")
+        }
+    }
+}
+
+fn stuck(evidence: &Evidence) -> String {
+    let Some(first) = evidence.stuck_consumers.first() else {
+        let (held, seconds) =
+            (evidence.messages_unacknowledged, evidence.facts.abandoned_for.unwrap_or_default().as_secs());
+        return format!(
+            "Clients that do not consume hold {held} messages, and have acknowledged none for {seconds} s."
+        );
+    };
+    let client = first.client_name.as_ref().map(|name| format!("{name:?} at ")).unwrap_or_default();
+    let others = match evidence.stuck_consumer_count - 1 {
+        0 => String::new(),
+        others => format!(" {others} more are stuck too."),
+    };
+    format!(
+        "The consumer {:?} of {client}{} holds {} messages, and has acknowledged none for {} s.{others}",
+        first.consumer_tag,
+        first.connection_name,
+        first.messages_unacknowledged,
+        first.held_ms / 1000
+    )
 }
 
 /// What to do, where the evidence supports any advice. `suggested` is the prefetch, or how many more consumers.
@@ -49,6 +94,11 @@ pub(super) fn advice(cause: Cause, evidence: &Evidence, suggested: Option<u64>) 
     Some(match cause {
         Cause::Paused => "Resume it when its consumers are ready.".to_owned(),
         Cause::NoConsumers => "Start a consumer, or find out why it has disconnected.".to_owned(),
+        Cause::DeadLettersParked => {
+            "Find out why they died, then replay or discard them. If a consumer is meant to take them, start it."
+                .to_owned()
+        }
+        Cause::DeadLettersKept => "Repair the route or make room at its end, and they leave by themselves.".to_owned(),
         Cause::ConsumersStuck => "Look at the unacknowledged messages and at the consumers. \
             Closing their connections puts the messages back."
             .to_owned(),

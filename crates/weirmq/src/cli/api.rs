@@ -10,7 +10,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use tokio_rustls::rustls::pki_types::CertificateDer;
-use ureq::http::{Method, Request};
+use ureq::http::{Method, Request, Response};
 use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
 use ureq::{Agent, Body};
 
@@ -27,11 +27,13 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'
 pub(crate) struct Route {
     segments: Vec<String>,
     query: Vec<(&'static str, String)>,
+    /// The header that makes a change conditional.
+    condition: Option<(&'static str, String)>,
 }
 
 impl Route {
     pub(crate) fn new<'a>(segments: impl IntoIterator<Item = &'a str>) -> Self {
-        Self { segments: segments.into_iter().map(str::to_owned).collect(), query: Vec::new() }
+        Self { segments: segments.into_iter().map(str::to_owned).collect(), query: Vec::new(), condition: None }
     }
 
     /// Adds a segment to the path.
@@ -39,6 +41,18 @@ impl Route {
         let mut route = self.clone();
         route.segments.push(segment.to_owned());
         route
+    }
+
+    /// Puts a segment before the path.
+    pub(crate) fn under(&self, segment: &str) -> Self {
+        let mut route = self.clone();
+        route.segments.insert(0, segment.to_owned());
+        route
+    }
+
+    /// For a change that must not replace anything.
+    pub(crate) fn if_absent(self) -> Self {
+        Self { condition: Some(("if-none-match", "*".to_owned())), ..self }
     }
 
     /// Adds a query parameter, if it has a value.
@@ -140,6 +154,16 @@ impl Api {
         self.get(route).map(Some).or_else(|error| if Refusal::has(&error, 404) { Ok(None) } else { Err(error) })
     }
 
+    /// An object, and a route on which a change fails if somebody else has changed it since.
+    pub(crate) fn find_to_change(&self, route: Route) -> Result<Option<(Value, Route)>> {
+        let answer = match self.answer(Method::GET, &route, None) {
+            Err(error) if Refusal::has(&error, 404) => return Ok(None),
+            answer => answer?,
+        };
+        let condition = answer.headers().get("etag").and_then(|tag| Some(("if-match", tag.to_str().ok()?.to_owned())));
+        Ok(Some((self.json(answer.into_body())?, Route { condition, ..route })))
+    }
+
     pub(crate) fn list(&self, route: &Route) -> Result<Vec<Value>> {
         serde_json::from_value(self.get(route)?).with_context(|| format!("{route} did not answer with a list"))
     }
@@ -176,12 +200,17 @@ impl Api {
     }
 
     fn send(&self, method: Method, route: &Route, body: Option<(&str, &[u8])>) -> Result<Body> {
+        self.answer(method, route, body).map(Response::into_body)
+    }
+
+    fn answer(&self, method: Method, route: &Route, body: Option<(&str, &[u8])>) -> Result<Response<Body>> {
         // Such a segment would name the parent, and deleting the parent deletes all its children.
         if let Some(name) = route.segments.iter().find(|name| matches!(name.as_str(), "" | "." | "..")) {
             bail!("{name:?} cannot be used as a name over HTTP");
         }
         let request = Request::builder().method(&method).uri(format!("{}{route}", self.base));
         let request = request.header("authorization", &self.authorization);
+        let request = route.condition.iter().fold(request, |request, (name, value)| request.header(*name, value));
         let sent = match body {
             Some((content_type, bytes)) => self.agent.run(request.header("content-type", content_type).body(bytes)?),
             None => self.agent.run(request.body(())?),
@@ -189,7 +218,7 @@ impl Api {
         let answer = sent.with_context(|| format!("no answer from a broker's HTTP API at {}", self.base))?;
         let status = answer.status();
         if status.is_success() {
-            return Ok(answer.into_body());
+            return Ok(answer);
         }
         let body = self.json(answer.into_body()).unwrap_or_default();
         let mut reason = body["reason"].as_str().or(status.canonical_reason()).unwrap_or("refused").trim().to_owned();

@@ -3,8 +3,11 @@
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use serde_json::Value;
+use serde_json::{Number, Value};
+use weirmq_server::names::Place;
 use weirmq_server::takes_milliseconds;
+
+use super::output::{self, safe};
 
 /// The present, in Unix milliseconds.
 pub(crate) fn now_ms() -> u64 {
@@ -42,17 +45,37 @@ pub(crate) fn past_ms(text: &str) -> Result<u64> {
 pub(crate) fn pair(text: &str) -> Result<(String, Value)> {
     let (name, value) = text.split_once('=').filter(|(name, _)| !name.is_empty()).context("expected NAME=VALUE")?;
     // A number that would not read the same afterwards, such as 1.10 or an id of 30 digits, is text.
-    let typed =
-        serde_json::from_str(value).ok().filter(|json: &Value| json.as_number().is_none_or(|n| n.to_string() == value));
+    let fits = |number: &Number| number.to_string() == value && (number.is_i64() || number.is_f64());
+    let typed = serde_json::from_str(value).ok().filter(|json: &Value| json.as_number().is_none_or(fits));
     Ok((name.to_owned(), typed.unwrap_or_else(|| value.into())))
+}
+
+/// A [`pair`] whose value is text if the broker wants text under its name, as in `x-schedule-id=1001`.
+fn pair_in(places: &[Place], text: &str) -> Result<(String, Value)> {
+    let (name, value) = pair(text)?;
+    let is_text = !value.is_string() && places.iter().any(|place| place.takes_text(&name));
+    let value = if is_text { text[name.len() + 1..].into() } else { value };
+    Ok((name, value))
+}
+
+/// A pair that is a message's header.
+pub(crate) fn header(text: &str) -> Result<(String, Value)> {
+    pair_in(&[Place::Message], text)
 }
 
 /// A pair that sets up a queue, where a setting that holds milliseconds also takes a [`duration`].
 pub(crate) fn setting(text: &str) -> Result<(String, Value)> {
     let is_duration = |name: &str| takes_milliseconds(name.trim_start_matches("x-"));
-    match pair(text)? {
+    match pair_in(&[Place::Queue, Place::Exchange, Place::Policy], text)? {
         (name, Value::String(text)) if is_duration(&name) => Ok((name, duration_ms(&text)?.into())),
         other => Ok(other),
+    }
+}
+
+/// Says what looks wrong with a name, and with those of its pairs.
+pub(crate) fn warn_of_names(place: Place, name: &str, pairs: &[(String, Value)]) {
+    for warning in place.warnings(name, pairs.iter().map(|(key, _)| key.as_str())) {
+        output::note(format_args!("warning: {}", safe(&warning.to_string())));
     }
 }
 
@@ -84,6 +107,17 @@ mod tests {
         let values = ["n=7", "n=\"7\"", "n=true", "n=a=b", "n=007", "n=1.10", "n=123456789012345678901234"];
         let expected = json!([7, "7", true, "a=b", "007", "1.10", "123456789012345678901234"]);
         assert_eq!(json!(values.map(|text| pair(text).unwrap().1)), expected);
+    }
+
+    #[test]
+    fn a_value_that_the_broker_wants_as_text_is_text() {
+        let headers = ["x-schedule-id=1001", "x-schedule-id=\"7\"", "order=1001", "order=18446744073709551615"];
+        assert_eq!(
+            json!(headers.map(|text| header(text).unwrap().1)),
+            json!(["1001", "7", 1001, "18446744073709551615"])
+        );
+        let settings = ["x-dead-letter-routing-key=7", "rate-group=true", "x-max-length=7"];
+        assert_eq!(json!(settings.map(|text| setting(text).unwrap().1)), json!(["7", "true", 7]));
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use serde_json::{Value, json};
-use weirmq_client::lapin::options::BasicNackOptions;
+use weirmq_client::lapin::options::{BasicGetOptions, BasicNackOptions};
 
 use crate::amqp::{table, text};
 use crate::harness::*;
@@ -150,4 +150,116 @@ async fn added_consumers_that_share_a_slow_back_end_are_not_advised_again() {
         (&found["cause"], &found["evidence"]["scaling_helped"], &found["suggested_consumers"]),
         (&json!("consumers_slow"), &json!(false), &Value::Null)
     );
+}
+
+#[track_caller]
+fn await_cause(server: &Server, queue: &str, cause: &str) -> Value {
+    eventually(|| Some(diagnosis(server, queue)).filter(|found| found["cause"] == cause))
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_queue_without_a_consumer_is_called_what_it_is_also_after_a_restart() {
+    let mut server = Server::start();
+    let broad = json!({"message-ttl": 3_600_000, "dead-letter-exchange": "amq.topic"});
+    server.must("PUT", "/policies/%2F/broad", json!({"pattern": "^(died|waits|lost)$", "definition": broad}));
+    for queue in ["died", "waits", "lost", "peeked", "parking"] {
+        server.declare(queue, json!({}));
+    }
+    for key in ["died", "waits", "some.other"] {
+        server.must("POST", "/bindings/%2F/e/amq.topic/q/parking", json!({"routing_key": key}));
+    }
+    server.must("POST", "/bindings/%2F/e/amq.fanout/q/lost", json!({}));
+    server.declare("retrying", json!({"x-delayed-retry-type": "all", "x-delayed-retry-min": 3_600_000}));
+    let channel = server.channel().await;
+    for queue in ["died", "waits", "lost", "peeked", "retrying"] {
+        fill(&channel, ("", queue), 100, 1).await;
+    }
+    server.reject("died", 5);
+    take(&channel, "peeked").await.unwrap();
+    let mut consumer =
+        channel.basic_consume("died".into(), "".into(), Default::default(), Default::default()).await.unwrap();
+    consumer.next().await.unwrap().unwrap();
+    channel.close(200, "".into()).await.unwrap();
+    server.must(
+        "POST",
+        "/queues/%2F/retrying/get",
+        json!({"count": 100, "ackmode": "ack_requeue_true", "encoding": "auto"}),
+    );
+    server.keep_dead_letters("keeps", 25);
+    for _ in 0..3 {
+        let kept = await_cause(&server, "keeps", "dead_letters_kept");
+        assert_eq!(kept["evidence"]["dead_letter_route"]["problem"], "missing_exchange");
+        let items = server.get("/attention")["items"].take();
+        let mut found = Vec::from_iter(column(&items, "name").into_iter().zip(column(&items, "cause")));
+        found.sort();
+        let expected = json!([
+            ["died", "no_consumers"],
+            ["keeps", "dead_letters_kept"],
+            ["lost", "no_consumers"],
+            ["parking", "dead_letters_parked"],
+            ["peeked", "no_consumers"],
+            ["retrying", "no_consumers"],
+        ]);
+        assert_eq!(json!(found), expected);
+        assert_eq!(diagnosis(&server, "waits")["evidence"]["wait_queue"], true);
+        server.stop(rustix::process::Signal::TERM);
+        server.start_again();
+    }
+    let listed = server.get("/queues?columns=messages_retrying,messages_kept");
+    assert_eq!(json!([listed[1]["messages_kept"], listed[5]["messages_retrying"]]), json!([25, 100]));
+}
+
+#[test]
+fn kept_dead_letters_say_whether_their_target_is_full_or_does_not_match() {
+    let server = Server::start();
+    server.keep_dead_letters("q", 3);
+    server.declare("dead", json!({"x-max-length": 1, "x-overflow": "reject-publish"}));
+    server.must("PUT", "/exchanges/%2F/gone", json!({"type": "direct"}));
+    for (key, problem, kept) in [("other", "no_match", 3), ("q", "target_full", 2)] {
+        server.must("POST", "/bindings/%2F/e/gone/q/dead", json!({"routing_key": key}));
+        eventually(|| {
+            let evidence = &await_cause(&server, "q", "dead_letters_kept")["evidence"];
+            (evidence["dead_letter_route"]["problem"] == problem && evidence["messages_kept"] == kept).then_some(())
+        });
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_consumer_that_hangs_is_named_and_one_with_long_jobs_or_that_polls_is_healthy() {
+    let server = Server::start();
+    let channel = server.channel().await;
+    for (queue, count) in [("mixed", 50), ("long", 10), ("polled", 100)] {
+        server.declare(queue, json!({}));
+        fill(&channel, ("", queue), count, 1).await;
+    }
+    let connection = server.connect_named("guest:guest", "billing").await;
+    let hanging = connection.create_channel().await.unwrap();
+    hanging.basic_qos(50, Default::default()).await.unwrap();
+    let _held = hanging.basic_consume("mixed".into(), "hung".into(), Default::default(), Default::default()).await;
+    consume(server.url("amqp"), "mixed", 50, Habit::AckAfter(0)).await;
+    feed(&server, "mixed").await;
+    consume(server.url("amqp"), "long", 1, Habit::AckAfter(12_000)).await;
+    tokio::spawn(async move {
+        while channel.basic_get("polled".into(), BasicGetOptions { no_ack: true }).await.is_ok() {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+    });
+    assert!(await_cause(&server, "polled", "healthy")["evidence"]["messages_ready"].as_u64() > Some(0));
+
+    let stuck = await_cause(&server, "mixed", "consumers_stuck");
+    let named = &stuck["evidence"]["stuck_consumers"];
+    assert_eq!(
+        (column(named, "client_name"), &named[0]["messages_unacknowledged"]),
+        (vec!["billing".to_owned()], &json!(50))
+    );
+    assert!(stuck["summary"].as_str().unwrap().contains(r#""hung" of "billing""#), "{stuck}");
+    assert!(server.get("/queues/%2F/mixed")["consumer_details"][0]["held_ms"].as_u64() >= Some(10_000));
+
+    // From the end of its first job to the end of its second.
+    eventually(|| diagnosis(&server, "long")["evidence"]["usual_hold_ms"].as_u64());
+    eventually(|| {
+        let found = diagnosis(&server, "long");
+        assert_eq!(found["cause"], "healthy", "{found}");
+        (found["evidence"]["messages_ready"].as_u64() <= Some(7)).then_some(())
+    });
 }

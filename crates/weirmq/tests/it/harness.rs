@@ -223,6 +223,28 @@ impl Server {
         self.must("POST", "/exchanges/%2F/amq.default/publish", message);
     }
 
+    /// Takes up to so many messages of a queue, and rejects them.
+    #[track_caller]
+    pub(crate) fn reject(&self, queue: &str, count: usize) {
+        let body = json!({"count": count, "ackmode": "reject_requeue_false", "encoding": "auto"});
+        self.must("POST", &format!("/queues/%2F/{queue}/get"), body);
+    }
+
+    /// Declares a queue that keeps so many dead letters, `k0` and on, because its exchange `gone` does not exist.
+    #[track_caller]
+    pub(crate) fn keep_dead_letters(&self, queue: &str, count: usize) {
+        self.declare(queue, json!({"x-dead-letter-exchange": "gone", "x-dead-letter-strategy": "at-least-once"}));
+        (0..count).for_each(|number| self.publish(queue, &format!("k{number}"), json!({})));
+        self.reject(queue, count);
+        eventually(|| (self.get(&format!("/queues/%2F/{queue}"))["messages_kept"] == count).then_some(()));
+    }
+
+    /// A connection that tells the broker its name.
+    pub(crate) async fn connect_named(&self, login: &str, name: &str) -> Connection {
+        let properties = lapin::ConnectionProperties::default().with_connection_name(name.into());
+        Connection::connect(&format!("amqp://{login}@{}/%2F", self.address("amqp")), properties).await.unwrap()
+    }
+
     #[track_caller]
     pub(crate) fn count(&self, queue: &str) -> u64 {
         self.get(&format!("/queues/%2F/{queue}"))["messages"].as_u64().unwrap()
@@ -271,6 +293,25 @@ impl Server {
     pub(crate) fn run(&self, words: &str, input: &str) -> (bool, String, String) {
         finish(weirmq().current_dir(&self.directory).env("WEIRMQ_URL", self.url("http")).args(words.split(' ')), input)
     }
+}
+
+/// Runs a job to its end.
+pub(crate) fn job(server: &Server, path: &str, body: Value) -> Value {
+    let (status, started) = server.api("POST", &format!("/queues/%2F/{path}"), body);
+    assert_eq!(status, 202, "{started}");
+    eventually(|| {
+        Some(server.get(&format!("/jobs/{}", started["id"].as_str().unwrap()))).filter(|job| job["state"] != "running")
+    })
+}
+
+/// A name as a segment of a path, or as the value of a parameter.
+pub(crate) fn encoded(text: &str) -> String {
+    percent_encoding::utf8_percent_encode(text, percent_encoding::NON_ALPHANUMERIC).to_string()
+}
+
+/// The status and the code of a refusal, as in `409 preview_expired`.
+pub(crate) fn refusal((status, body): (u16, Value)) -> String {
+    format!("{status} {}", body["code"].as_str().unwrap_or_else(|| panic!("{status} {body}")))
 }
 
 pub(crate) fn basic(login: &str) -> String {

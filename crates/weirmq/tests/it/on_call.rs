@@ -37,15 +37,6 @@ fn with_dead_letters() -> Server {
     server
 }
 
-/// Runs a job to its end.
-fn job(server: &Server, path: &str, body: Value) -> Value {
-    let (status, started) = server.api("POST", &format!("/queues/%2F/{path}"), body);
-    assert_eq!(status, 202, "{started}");
-    eventually(|| {
-        Some(server.get(&format!("/jobs/{}", started["id"].as_str().unwrap()))).filter(|job| job["state"] != "running")
-    })
-}
-
 #[tokio::test(flavor = "multi_thread")]
 async fn browsing_pages_through_disk_and_memory_and_changes_nothing() {
     let server = Server::start();

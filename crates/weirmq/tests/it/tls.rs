@@ -7,11 +7,13 @@ use std::sync::Arc;
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::json;
+use tokio_rustls::rustls::client::WantsClientCert;
 use tokio_rustls::rustls::pki_types::{PrivateKeyDer, ServerName};
-use tokio_rustls::rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
+use tokio_rustls::rustls::{ClientConfig, ClientConnection, ConfigBuilder, RootCertStore, StreamOwned};
 use weirmq_wire::{Method, PROTOCOL_HEADER, Table};
 
 use crate::harness::*;
+use crate::sessions::LOGIN;
 
 const CONFIG: &str = "
 listeners.ssl.default = 127.0.0.1:0
@@ -130,22 +132,54 @@ fn behind_a_balancer_a_subject_with_accents_logs_in_as_rabbitmq_or_the_standard_
     }
 }
 
-/// Logs in by EXTERNAL with a certificate of this name. `before` is sent ahead of the TLS handshake.
-fn is_let_in(server: &Server, authority: &Authority, name: Option<&str>, before: &str) -> bool {
+#[test]
+fn a_login_over_tls_gives_a_cookie_that_is_for_tls_alone() {
+    let (server, authority) = start();
+    let ask = |request: &str, headers: &str, body: &str| {
+        let mut stream = connect(server.address("https"), trusting(&authority).with_no_client_auth());
+        let (host, length) = (server.address("https"), body.len());
+        let head = format!("{request} HTTP/1.1\r\nhost: {host}\r\nconnection: close\r\ncontent-length: {length}");
+        stream.write_all(format!("{head}\r\n{headers}\r\n{body}").as_bytes()).unwrap();
+        let mut answer = Vec::new();
+        let _ = stream.read_to_end(&mut answer);
+        String::from_utf8(answer).unwrap()
+    };
+    let answer = ask("POST /api/login", &format!("origin: {}\r\n", server.url("https")), LOGIN);
+    let cookies: Vec<_> = answer.lines().filter_map(|line| line.strip_prefix("set-cookie: ")).collect();
+    assert!(cookies.len() == 2 && cookies.iter().all(|cookie| cookie.ends_with("; Secure")), "{answer}");
+    let cookie = format!("cookie: {}\r\n", cookies[1].split(';').next().unwrap());
+    assert!(ask("GET /api/whoami", &cookie, "").starts_with("HTTP/1.1 200"));
+    assert!(ask("GET /api/whoami", "", "").starts_with("HTTP/1.1 401"));
+    assert!(
+        !server.request("POST", "/api/login", &[], LOGIN.as_bytes()).1["set-cookie"]
+            .to_str()
+            .unwrap()
+            .contains("Secure")
+    );
+}
+
+fn trusting(authority: &Authority) -> ConfigBuilder<ClientConfig, WantsClientCert> {
     let mut roots = RootCertStore::empty();
     roots.add(authority.der().clone()).unwrap();
-    let config = ClientConfig::builder_with_provider(weirmq_server::tls::provider())
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_root_certificates(roots);
+    let config = ClientConfig::builder_with_provider(weirmq_server::tls::provider());
+    config.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots)
+}
+
+fn connect(address: &str, config: ClientConfig) -> StreamOwned<ClientConnection, TcpStream> {
+    let session = ClientConnection::new(Arc::new(config), ServerName::try_from("127.0.0.1").unwrap()).unwrap();
+    StreamOwned::new(session, TcpStream::connect(address).unwrap())
+}
+
+/// Logs in by EXTERNAL with a certificate of this name. `before` is sent ahead of the TLS handshake.
+fn is_let_in(server: &Server, authority: &Authority, name: Option<&str>, before: &str) -> bool {
+    let config = trusting(authority);
     let config = match name.map(|name| issue(authority, name)) {
         Some((certificate, key)) => config
             .with_client_auth_cert(vec![certificate.into()], PrivateKeyDer::Pkcs8(key.serialize_der().into()))
             .unwrap(),
         None => config.with_no_client_auth(),
     };
-    let session = ClientConnection::new(Arc::new(config), ServerName::try_from("127.0.0.1").unwrap()).unwrap();
-    let mut stream = StreamOwned::new(session, TcpStream::connect(server.address("amqps")).unwrap());
+    let mut stream = connect(server.address("amqps"), config);
     stream.sock.write_all(before.as_bytes()).unwrap();
     let (mut request, mut answer, mut opened) = (PROTOCOL_HEADER.to_vec(), Vec::new(), Vec::new());
     Method::ConnectionStartOk {

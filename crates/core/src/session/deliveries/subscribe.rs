@@ -61,7 +61,7 @@ impl Deliveries {
         hub.context.arguments.require_room(&consumer.arguments)?;
         hub.context.arguments.add(&consumer.arguments);
         let consumer_id = self.id_of(self.consumers.vacant_key() as u32, &consumer);
-        hub.queues.require_mut(id)?.add_consumer(consumer_id, priority, exclusive, &mut hub.context);
+        hub.add_consumer(id, consumer_id, priority, exclusive)?;
         self.consumers.insert(consumer);
         self.by_tag.insert(tag.clone(), consumer_id.index);
         Ok(tag)

@@ -1,6 +1,6 @@
 //! Replays and discards, which the broker carries out in the background.
 
-use weirmq_core::{JobId, JobReport, JobRequest, JobState};
+use weirmq_core::{ConfirmError, JobId, JobReport, JobRequest, JobState};
 
 use super::*;
 
@@ -76,4 +76,85 @@ fn a_job_is_done_only_when_its_moves_are_synced() {
     assert_eq!((report(&rig).moved, report(&rig).state), (3, JobState::Running));
     rig.settle();
     assert_eq!(report(&rig).state, JobState::Done);
+}
+
+fn preview_discard(rig: &mut Rig, filter: fn(usize) -> bool) -> JobId {
+    let request = JobRequest {
+        replays: false,
+        dry_run: true,
+        takes_kept: true,
+        filter: Box::new(move |found, _| filter(str::from_utf8(found.seen.message.body()).unwrap().parse().unwrap())),
+        ..rig.replay_request("q")
+    };
+    rig.start_job(request).unwrap()
+}
+
+#[test]
+fn a_confirmed_job_takes_the_scattered_messages_of_its_preview_from_disk_and_no_later_ones() {
+    let mut rig = Rig::new(&[]);
+    rig.fill("q", 3000, &[]);
+    rig.checkpoint();
+    let preview = preview_discard(&mut rig, |number| number % 3 > 0);
+    assert_eq!(rig.confirm_job(preview), Err(ConfirmError::Running));
+    rig.settle();
+    rig.fill("q", 3, &[]);
+    let job = rig.confirm_job(preview).unwrap();
+    rig.settle();
+    assert_eq!((rig.confirm_job(preview), report(&rig).moved), (Ok(job), 2000));
+    rig.cut_power(0);
+    assert!(numbers(&mut rig, "q").into_iter().eq((0..3000).step_by(3).chain(0..3)));
+}
+
+#[test]
+fn a_preview_expires_after_ten_minutes() {
+    let mut rig = Rig::new(&[]);
+    rig.fill("q", 2, &[]);
+    let previews = [preview_discard(&mut rig, |number| number == 0), preview_discard(&mut rig, |number| number == 1)];
+    rig.settle();
+    rig.wait(599_000);
+    rig.confirm_job(previews[0]).unwrap();
+    rig.wait(2000);
+    assert_eq!((rig.confirm_job(previews[1]), numbers(&mut rig, "q")), (Err(ConfirmError::Expired), vec![1]));
+}
+
+#[test]
+fn kept_dead_letters_can_be_discarded_from_anywhere_in_their_line_and_the_others_still_leave() {
+    for crashes in [false, true] {
+        let keeping = [("x-dead-letter-strategy", "at-least-once".into()), ("x-message-ttl", int(10))];
+        let target = [("x-dead-letter-exchange", "".into()), ("x-dead-letter-routing-key", "later".into())];
+        let mut rig = Rig::new(&[keeping, target].concat());
+        rig.fill("q", 2000, &[]);
+        rig.wait(100);
+        rig.checkpoint();
+        assert_eq!(rig.queue("q").unwrap().kept_count(), 2000);
+        let preview = preview_discard(&mut rig, |number| number % 2 == 0);
+        rig.settle();
+        rig.confirm_job(preview).unwrap();
+        rig.settle();
+        if crashes {
+            rig.cut_power(0);
+        }
+        rig.declare("later", &[]);
+        assert!(numbers(&mut rig, "later").into_iter().eq((1..2000).step_by(2)));
+    }
+}
+
+#[test]
+fn a_queue_remembers_its_first_consumer_and_a_new_one_of_its_name_does_not() {
+    for checkpoints in [false, true] {
+        let mut rig = Rig::new(&[]);
+        rig.consume("q", 0);
+        rig.want_sync();
+        rig.settle();
+        if checkpoints {
+            rig.checkpoint();
+        }
+        rig.cut_power(0);
+        assert!(rig.queue("q").unwrap().has_had_consumer());
+        rig.command(|hub, actor| hub.delete_queue(actor, "q", Default::default())).unwrap();
+        rig.declare("q", &[]);
+        rig.checkpoint();
+        rig.cut_power(0);
+        assert!(!rig.queue("q").unwrap().has_had_consumer());
+    }
 }

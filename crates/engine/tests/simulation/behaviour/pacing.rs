@@ -1,6 +1,6 @@
 //! Rate limits, the cap on messages in flight, per-key order, and pauses.
 
-use weirmq_core::settings::Subject;
+use weirmq_core::settings::{ApplyTo, PolicyKind, PolicySpec, Subject};
 
 use super::*;
 
@@ -132,4 +132,19 @@ fn a_pause_survives_a_crash_and_keeps_consumers() {
     assert!(rig.events(consumer).is_empty() && rig.drain("q").is_empty());
     rig.set_paused("q", false);
     assert_eq!(texts(&rig.events(consumer)), ["held"]);
+}
+
+#[test]
+fn an_override_and_an_operator_policy_deliver_at_the_slower_of_their_rates() {
+    for (limit, period_ms, in_ten_seconds) in [(5, 100, 50), (120, 60_000, 20)] {
+        let mut rig = Rig::new(&[]);
+        let definition = table(&[("rate-limit", int(5))]);
+        let cap = PolicySpec { pattern: "q".to_owned(), apply_to: ApplyTo::Queues, priority: 0, definition };
+        rig.command(|hub, actor| hub.set_policy(actor.vhost, PolicyKind::Operator, "cap", Some(cap))).unwrap();
+        let overrides = table(&[("rate-limit", int(limit)), ("rate-period", int(period_ms))]);
+        rig.command(|hub, actor| hub.control_queue(actor, "q", |controls| controls.overrides = overrides)).unwrap();
+        rig.fill("q", 600, &[]);
+        let consumer = rig.consume("q", 0);
+        assert_eq!(counts(&mut rig, consumer, 100, 100).iter().sum::<usize>(), in_ten_seconds);
+    }
 }

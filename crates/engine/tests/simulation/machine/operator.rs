@@ -2,8 +2,8 @@
 
 use weirmq_core::settings::{ApplyTo, PolicyKind, PolicySpec, Subject};
 use weirmq_core::{
-    Actor, BindingRequest, Declaration, Error, ExchangeDeclaration, Hub, JobId, JobRequest, Patterns, Queue, Urgency,
-    User, VhostSpec,
+    Actor, BindingRequest, ConfirmError, Confirmation, Declaration, Error, ExchangeDeclaration, Hub, JobId, JobReport,
+    JobRequest, Patterns, Queue, Urgency, User, VhostSpec,
 };
 use weirmq_engine::Driver;
 use weirmq_wire::{Table, TableBuf};
@@ -93,6 +93,8 @@ impl Machine {
             replays: true,
             to: None,
             filter: Box::new(|_, _| true),
+            filter_text: String::new(),
+            takes_kept: false,
             positions: None,
             limit: None,
             rate: None,
@@ -102,6 +104,15 @@ impl Machine {
 
     pub(crate) fn start_job(&mut self, request: JobRequest) -> Result<JobId, Error> {
         self.hold(|driver| driver.broker_mut().start_job(request))
+    }
+
+    /// Has a dry run carried out.
+    pub(crate) fn confirm_job(&mut self, id: JobId) -> Result<JobId, ConfirmError> {
+        let seen = self.broker().jobs().find(|report| report.id == id).ok_or(ConfirmError::Expired)?.clone();
+        let vhost = self.broker().hub().vhost_named(VHOST).unwrap().id();
+        let JobReport { name, user, queue, replays, .. } = &seen;
+        let confirmation = Confirmation { preview: name, vhost, user, queue, replays: *replays, rate: None };
+        self.hold(|driver| driver.broker_mut().confirm_job(confirmation))
     }
 
     pub(crate) fn cancel_job(&mut self, id: JobId) {

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::{Value, json};
-use weirmq_core::Death;
+use serde_json::json;
 
 use super::PAGE_BYTES;
 use super::filter::{Filter, state_name};
@@ -16,56 +15,90 @@ use crate::http::{Call, Problem, Reply};
 const MAX_GROUPS: usize = 10_000;
 const MAX_NAME_BYTES: usize = 512 << 10;
 
-/// What the queue knows about a message.
-fn own_fields(found: &Found) -> Value {
-    let seen = &found.seen;
-    json!({
-        "position": seen.position.0,
-        "state": state_name(seen.state),
-        "enqueued_at": seen.enqueued.0,
-        "deadline": seen.deadline.map(|deadline| deadline.0),
-        "delivery_count": seen.attempts,
-        "redelivered": seen.redelivered,
-        "origin": found.origin(),
-        "reason": Death::of(&seen.message).map(|death| death.reason),
-    })
+/// A page of messages that is being written.
+pub(super) struct MessagePage {
+    filter: Filter,
+    style: Style,
+    names_queue: bool,
+    room: usize,
+    bytes: usize,
+}
+
+impl MessagePage {
+    /// The query may also hold the parameters in `others`.
+    pub(super) fn new(call: &Call, others: &[&str]) -> Result<Self, Problem> {
+        Ok(Self {
+            filter: Filter::from_query(call, &[&["cursor", "limit", "truncate", "typed"], others].concat())?,
+            style: Style::asked(call)?,
+            names_queue: call.given("queue").is_none(),
+            room: call.page_limit()?,
+            bytes: 0,
+        })
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.room == 0 || self.bytes >= PAGE_BYTES
+    }
+
+    /// Adds the message if it passes the filters.
+    pub(super) async fn offer(&mut self, out: &mut Writer, found: &Found) -> Result<(), Problem> {
+        if !found.passes(&self.filter) {
+            return Ok(());
+        }
+        let (seen, parked) = (&found.browsed.seen, found.parked());
+        let mut own = json!({
+            "position": seen.position.0,
+            "state": state_name(&found.browsed),
+            "enqueued_at": seen.enqueued.0,
+            "deadline": seen.deadline.map(|deadline| deadline.0),
+            "delivery_count": seen.attempts,
+            "redelivered": seen.redelivered,
+            "origin": parked.and_then(|parked| parked.origin),
+            "reason": parked.map(|parked| parked.reason),
+            "replayed": found.browsed.is_replayed(),
+        });
+        if self.names_queue {
+            own["queue"] = json!(*found.queue);
+        }
+        let body_bytes = seen.message.body().len().min(self.style.truncate.unwrap_or(usize::MAX));
+        self.bytes += seen.message.encoded_properties().len() + body_bytes;
+        self.room -= 1;
+        out.begin_item();
+        self.style.write(out, own, &seen.message).await
+    }
 }
 
 pub(in crate::http) async fn messages(call: Call) -> Reply {
-    let mut scan = Scan::for_answer(&call)?;
-    let (filter, limit, truncate) =
-        (Filter::from_query(&call, &["cursor", "limit", "truncate"])?, call.page_limit()?, call.parameter("truncate")?);
+    let mut scan = Scan::begin(&call)?;
+    let (mut page, only) = (MessagePage::new(&call, &["position"])?, call.parameter::<u64>("position")?);
     writer::answer(JSON, async move |mut out| {
-        let (mut count, mut bytes) = (0, 0);
         out.text(r#"{"items":"#);
         out.open_list();
-        while count < limit
-            && bytes < PAGE_BYTES
+        if let Some(position) = only {
+            if let Some(found) = scan.next().await?.filter(|found| found.browsed.seen.position.0 == position) {
+                page.offer(&mut out, &found).await?;
+            }
+            return end_page(out, None, scan.scanned).await;
+        }
+        while !page.is_full()
             && !scan.is_spent()
             && let Some(found) = scan.next().await?
         {
-            if filter.passes(&found.seen, found.origin()) {
-                let message = &found.seen.message;
-                bytes += message.encoded_properties().len() + message.body().len().min(truncate.unwrap_or(usize::MAX));
-                count += 1;
-                out.begin_item();
-                Style::plain(truncate).write(&mut out, own_fields(&found), message).await?;
-            }
+            page.offer(&mut out, &found).await?;
         }
-        end_page(out, scan).await
+        end_page(out, scan.cursor().await?, scan.scanned).await
     })
     .await
 }
 
-async fn end_page(mut out: Writer, mut scan: Scan) -> Result<(), Problem> {
-    let next = scan.cursor().await?;
+pub(super) async fn end_page(mut out: Writer, next: Option<String>, scanned: u64) -> Result<(), Problem> {
     out.text("],");
-    out.last_fields(&json!({"next": next, "scanned": scan.scanned}));
+    out.last_fields(&json!({"next": next, "scanned": scanned}));
     out.finish().await
 }
 
 pub(in crate::http) async fn deaths(call: Call) -> Reply {
-    let mut scan = Scan::for_answer(&call)?;
+    let mut scan = Scan::begin(&call)?;
     let filter = Filter::from_query(&call, &["cursor"])?;
     let (mut groups, mut name_bytes) = (BTreeMap::new(), 0);
     while groups.len() < MAX_GROUPS
@@ -73,12 +106,12 @@ pub(in crate::http) async fn deaths(call: Call) -> Reply {
         && !scan.is_spent()
         && let Some(found) = scan.next().await?
     {
-        if filter.passes(&found.seen, found.origin()) {
-            let (reason, time) =
-                (Death::of(&found.seen.message).map(|death| death.reason.to_owned()), found.seen.enqueued.0);
-            let bytes = found.origin().map_or(0, str::len) + reason.as_ref().map_or(0, String::len);
+        if found.is_meant(&filter) {
+            let (parked, time) = (found.parked(), found.browsed.seen.enqueued.0);
+            let (origin, reason) = (parked.and_then(|parked| parked.origin), parked.map(|parked| parked.reason));
+            let bytes = origin.map_or(0, str::len) + reason.map_or(0, str::len);
             let (count, first, last) =
-                groups.entry((found.origin().map(str::to_owned), reason)).or_insert((0u64, time, time));
+                groups.entry((origin.map(str::to_owned), reason.map(str::to_owned))).or_insert((0u64, time, time));
             name_bytes += if *count == 0 { bytes } else { 0 };
             (*count, *first, *last) = (*count + 1, time.min(*first), time.max(*last));
         }
@@ -100,7 +133,7 @@ pub(in crate::http) async fn deaths(call: Call) -> Reply {
         for group in groups {
             out.item(&show(group).to_string()).await?;
         }
-        end_page(out, scan).await
+        end_page(out, scan.cursor().await?, scan.scanned).await
     })
     .await
 }

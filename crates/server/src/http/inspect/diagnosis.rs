@@ -3,22 +3,39 @@
 use std::time::Duration;
 
 use serde_json::json;
-use weirmq_core::Broker;
+use weirmq_core::{Answer, Broker, QueueId};
 
 use crate::forms::json::merged;
 use crate::http::error::ok;
 use crate::http::writer::{self, JSON};
-use crate::http::{Call, Problem, Reply};
+use crate::http::{App, Call, Problem, Reply};
 use crate::monitor::Cause;
 
 const DEFAULT_RANGE_MS: u64 = 600_000;
 const MAX_RANGE_MS: u64 = 86_400_000;
 const DIAGNOSED_AT_ONCE: usize = 128;
+/// What is read is remembered, so the next requests come to the other queues.
+const MAX_HEADS_READ: usize = 1000;
 /// A guess at one diagnosis.
-const DIAGNOSIS_BYTES: usize = 1 << 10;
+const DIAGNOSIS_BYTES: usize = 2 << 10;
+
+/// Reads the first message of those queues whose diagnosis needs it, as far as `reads_left` allows.
+async fn read_heads(app: &App, ids: &[QueueId], reads_left: &mut usize) {
+    let to_read = |broker: &mut Broker, id| Some((id, app.monitor.head_to_read(broker.hub().queue(id)?)?));
+    for (id, read) in app.engine.gather(ids, to_read).await.into_iter().take(*reads_left) {
+        *reads_left -= 1;
+        // A queue that cannot be read is judged without.
+        if let Ok(Answer::Items(items)) = app.read(read).await
+            && let Some((queue, item)) = app.engine.lock().hub().queue(id).zip(items.first())
+        {
+            app.monitor.note_head(queue, &item.message);
+        }
+    }
+}
 
 pub(in crate::http) async fn one(call: Call) -> Reply {
     let id = call.queue()?;
+    read_heads(&call.app, &[id], &mut 1).await;
     ok(call
         .app
         .engine
@@ -37,12 +54,13 @@ pub(in crate::http) async fn attention(call: Call) -> Reply {
         let spec = broker.hub().queue(id)?.spec();
         Some(Box::new((broker.hub().vhost(spec.vhost).ok()?.spec().name.clone(), spec.name.clone(), diagnosis)))
     };
-    let (mut worst, mut total) = (Vec::new(), 0);
+    let (mut worst, mut total, mut reads_left) = (Vec::new(), 0, MAX_HEADS_READ);
     for ids in call.queue_ids().await?.chunks(DIAGNOSED_AT_ONCE) {
+        read_heads(app, ids, &mut reads_left).await;
         let found = app.engine.gather(ids, troubled).await;
         total += found.len();
         worst.extend(found);
-        worst.sort_by_key(|found| std::cmp::Reverse(found.2.evidence.messages_ready));
+        worst.sort_by_key(|found| std::cmp::Reverse(found.2.evidence.backlog()));
         worst.truncate(limit);
         tokio::task::yield_now().await;
     }

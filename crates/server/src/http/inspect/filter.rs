@@ -4,27 +4,35 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::Value;
-use weirmq_core::{Death, Seen, State};
+use weirmq_core::{Browsed, Parked, Seen, State};
+use weirmq_wire::Short;
 
-use crate::forms::json::Form;
+use super::needle::{BodyNeedle, HeaderNeedle};
 use crate::http::{Call, Problem};
 
-pub(super) const FILTERS: [&str; 8] =
-    ["routing_key", "header", "contains", "since", "until", "origin", "reason", "state"];
-const STATES: [(&str, State); 3] =
-    [("ready", State::Ready), ("unacknowledged", State::Unacknowledged), ("retrying", State::Retrying)];
+const TEXTS: [&str; 8] =
+    ["routing_key", "header", "contains", "message_id", "correlation_id", "origin", "reason", "state"];
+const TIMES: [&str; 2] = ["since", "until"];
+const KEPT: &str = "kept";
+const STATES: [&str; 4] = ["ready", "unacknowledged", "retrying", KEPT];
 
-pub(super) fn state_name(state: State) -> &'static str {
-    STATES.iter().find(|(_, known)| *known == state).map_or("", |(name, _)| name)
+pub(super) fn state_name(found: &Browsed) -> &'static str {
+    match found.seen.state {
+        _ if found.kept.is_some() => KEPT,
+        State::Ready => "ready",
+        State::Unacknowledged => "unacknowledged",
+        State::Retrying => "retrying",
+    }
 }
 
-/// A message has to pass every part that is given.
-#[derive(Default, Deserialize)]
+#[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Filter {
+struct Given {
     routing_key: Option<String>,
     header: Option<String>,
     contains: Option<String>,
+    message_id: Option<String>,
+    correlation_id: Option<String>,
     since: Option<u64>,
     until: Option<u64>,
     origin: Option<String>,
@@ -32,61 +40,52 @@ pub(super) struct Filter {
     state: Option<String>,
 }
 
+/// A message has to pass every part that is given.
+pub(super) struct Filter {
+    given: Given,
+    header: Option<HeaderNeedle>,
+    contains: Option<BodyNeedle>,
+}
+
 impl Filter {
     /// From the query, which may also hold the parameters in `others`.
     pub(super) fn from_query(call: &Call, others: &[&str]) -> Result<Self, Problem> {
-        call.allow_parameters(&[&FILTERS, others].concat())?;
-        let text = |name| call.query.get(name).cloned();
-        let (routing_key, header, contains, origin, reason, state) =
-            (text("routing_key"), text("header"), text("contains"), text("origin"), text("reason"), text("state"));
-        Self {
-            routing_key,
-            header,
-            contains,
-            since: call.parameter("since")?,
-            until: call.parameter("until")?,
-            origin,
-            reason,
-            state,
+        call.allow_parameters(&[&TEXTS[..], &TIMES, others].concat())?;
+        let mut fields = BTreeMap::from(TEXTS.map(|name| (name.to_owned(), call.query.get(name).cloned().into())));
+        for name in TIMES {
+            fields.insert(name.to_owned(), call.parameter::<u64>(name)?.into());
         }
-        .checked()
+        Self::from_fields(fields)
     }
 
     pub(super) fn from_fields(fields: BTreeMap<String, Value>) -> Result<Self, Problem> {
-        serde_path_to_error::deserialize::<_, Self>(Value::from_iter(fields)).map_err(Problem::bad)?.checked()
-    }
-
-    fn checked(self) -> Result<Self, Problem> {
-        match self.state.as_deref().filter(|given| STATES.iter().all(|(name, _)| name != given)) {
-            Some(given) => Err(Problem::bad(format!("state must be ready, unacknowledged or retrying, got {given:?}"))),
-            None => Ok(self),
+        let mut given: Given = serde_path_to_error::deserialize(Value::from_iter(fields)).map_err(Problem::bad)?;
+        if let Some(state) = given.state.as_deref().filter(|state| !STATES.contains(state)) {
+            return Err(Problem::bad(format!("state must be ready, unacknowledged, retrying or kept, got {state:?}")));
         }
+        let header = given.header.take().as_deref().map(HeaderNeedle::new);
+        Ok(Self { header, contains: given.contains.take().as_deref().map(BodyNeedle::new), given })
     }
 
-    pub(super) fn passes(&self, seen: &Seen, origin: Option<&str>) -> bool {
-        let Seen { message, enqueued, state, .. } = seen;
-        let has_header = |wanted: &str| {
-            let (name, text) = wanted.split_once('=').map_or((wanted, None), |(name, text)| (name, Some(text)));
-            let reads_as = |value: Value, text: &str| {
-                value
-                    .as_str()
-                    .map_or_else(|| text.parse::<Value>().is_ok_and(|parsed| parsed == value), |own| own == text)
-            };
-            message
-                .headers()
-                .get(name)
-                .is_some_and(|value| text.is_none_or(|text| reads_as(Form::Plain.value(value), text)))
+    /// Whether it names the kept dead letters, which only a list includes unasked.
+    pub(super) fn asks_for_kept(&self) -> bool {
+        self.given.state.as_deref() == Some(KEPT)
+    }
+
+    pub(super) fn passes(&self, found: &Browsed, parked: Option<Parked<'_>>) -> bool {
+        let (Seen { message, enqueued, .. }, given) = (&found.seen, &self.given);
+        let is_id = |own: Option<Short<'_>>, wanted: &str| {
+            own.is_some_and(|own| own.0 == wanted.as_bytes() || own.0 == wanted.trim().as_bytes())
         };
-        self.routing_key.as_ref().is_none_or(|key| key.as_bytes() == message.routing_key())
-            && self.since.is_none_or(|since| enqueued.0 >= since)
-            && self.until.is_none_or(|until| enqueued.0 < until)
-            && self.state.as_ref().is_none_or(|name| name == state_name(*state))
-            && self.origin.as_deref().is_none_or(|wanted| Some(wanted) == origin)
-            && self
-                .reason
-                .as_deref()
-                .is_none_or(|reason| Death::of(message).is_some_and(|death| death.reason == reason))
-            && self.header.as_deref().is_none_or(has_header)
-            && self.contains.as_ref().is_none_or(|text| memchr::memmem::find(message.body(), text.as_bytes()).is_some())
+        given.routing_key.as_ref().is_none_or(|key| key.as_bytes() == message.routing_key())
+            && given.since.is_none_or(|since| enqueued.0 >= since)
+            && given.until.is_none_or(|until| enqueued.0 < until)
+            && given.state.as_ref().is_none_or(|name| name == state_name(found))
+            && given.origin.as_deref().is_none_or(|origin| parked.is_some_and(|parked| parked.origin == Some(origin)))
+            && given.reason.as_deref().is_none_or(|reason| parked.is_some_and(|parked| parked.reason == reason))
+            && given.message_id.as_ref().is_none_or(|id| is_id(message.properties().message_id, id))
+            && given.correlation_id.as_ref().is_none_or(|id| is_id(message.properties().correlation_id, id))
+            && self.header.as_ref().is_none_or(|header| header.is_in(message.headers()))
+            && self.contains.as_ref().is_none_or(|text| text.is_in(message.body()))
     }
 }

@@ -4,19 +4,26 @@ use std::collections::BTreeMap;
 
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
-use weirmq_core::{JobAction, JobReport, JobRequest, JobState, Position, Right, Skip};
+use weirmq_core::{
+    Broker, ConfirmError, Confirmation, JobAction, JobId, JobReport, JobRequest, JobState, Position, Right, Skip,
+};
 use weirmq_wire::ReplyCode;
 
 use super::filter::Filter;
 use crate::http::error::{done, ok};
+use crate::http::refusals::Coded;
 use crate::http::{Call, Problem, Reply};
 
 const MAX_POSITIONS: usize = 10_000;
+const MAX_SHOWN_FILTER_BYTES: usize = 255;
 
 #[derive(Deserialize)]
 struct Request {
+    /// A null here must not pass for a request that takes the whole queue.
+    #[serde(default, deserialize_with = "text")]
+    preview: Option<String>,
     positions: Option<Vec<u64>>,
     limit: Option<u64>,
     rate: Option<f64>,
@@ -25,6 +32,10 @@ struct Request {
     to: Option<String>,
     #[serde(flatten)]
     filters: BTreeMap<String, Value>,
+}
+
+fn text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    String::deserialize(deserializer).map(Some)
 }
 
 pub(in crate::http) async fn replay(call: Call) -> Reply {
@@ -39,7 +50,7 @@ async fn start(call: Call, replays: bool) -> Reply {
     call.allow_parameters(&[])?;
     let (actor, action) = (call.actor()?, if replays { JobAction::Replay(None) } else { JobAction::Discard });
     call.ask(|hub| hub.authorize_job(actor, call.path("queue"), action)).await?;
-    let Request { positions, limit, rate, dry_run, to, filters } = call.json().await?;
+    let Request { preview, positions, limit, rate, dry_run, to, mut filters } = call.json().await?;
     if to.is_some() && !replays {
         return Err(Problem::bad("only a replay takes the field `to`"));
     } else if positions.as_ref().is_some_and(|positions| positions.len() > MAX_POSITIONS) {
@@ -47,23 +58,53 @@ async fn start(call: Call, replays: bool) -> Reply {
     } else if rate.is_some_and(|rate| !(1e-6..=1e9).contains(&rate)) {
         return Err(Problem::bad("rate must be a positive number of messages per second"));
     }
-    let filter = Filter::from_fields(filters)?;
+    let (vhost, user, queue) = (actor.vhost, &call.name, call.path("queue"));
+    if let Some(preview) = preview {
+        if dry_run || positions.is_some() || limit.is_some() || to.is_some() || !filters.is_empty() {
+            return Err(Problem::bad("a preview has chosen the messages, so only `rate` can go with it"));
+        }
+        let confirmation = Confirmation { preview: &preview, vhost, user, queue, replays, rate };
+        return accept(&call, |broker| broker.confirm_job(confirmation));
+    }
+    let filter = Filter::from_fields(filters.clone())?;
+    filters.retain(|_, value| !value.is_null());
+    for value in filters.values_mut() {
+        if let Value::String(text) = value {
+            text.truncate(text.floor_char_boundary(MAX_SHOWN_FILTER_BYTES));
+        }
+    }
     let request = JobRequest {
-        vhost: actor.vhost,
-        user: call.name.clone(),
-        queue: call.path("queue").to_owned(),
+        vhost,
+        user: user.clone(),
+        queue: queue.to_owned(),
         replays,
         to,
-        filter: Box::new(move |seen, origin| filter.passes(seen, origin)),
+        takes_kept: filter.asks_for_kept() || positions.is_some(),
+        filter: Box::new(move |found, parked| filter.passes(found, parked)),
+        filter_text: json!(filters).to_string(),
         positions: positions.map(|numbers| numbers.into_iter().map(Position).collect()),
         limit,
         rate,
         dry_run,
     };
+    accept(&call, |broker| Ok(broker.start_job(request)?))
+}
+
+/// Starts a job, and answers with its name.
+fn accept(call: &Call, start: impl FnOnce(&mut Broker) -> Result<JobId, ConfirmError>) -> Reply {
+    let conflict = |code, reason| Problem::conflict(Coded::new(code, []), reason);
     let mut broker = call.app.engine.lock();
-    let id = broker.start_job(request).map_err(|error| match error.code {
-        ReplyCode::ResourceError => Problem::new(StatusCode::TOO_MANY_REQUESTS, "too_many_jobs", error.text),
-        _ => error.into(),
+    let id = start(&mut broker).map_err(|error| match error {
+        ConfirmError::Expired => conflict("preview_expired", "the preview has expired or was stopped; make another"),
+        ConfirmError::Running => conflict("preview_running", "the preview is still counting"),
+        ConfirmError::Mismatch => conflict("preview_mismatch", "that is not your preview of this action on this queue"),
+        ConfirmError::TooLarge => {
+            conflict("preview_too_large", "the previewed messages are too many and too scattered; give a limit")
+        }
+        ConfirmError::Refused(error) if error.code == ReplyCode::ResourceError => {
+            Problem::new(StatusCode::TOO_MANY_REQUESTS, "too_many_jobs", error.text)
+        }
+        ConfirmError::Refused(error) => error.into(),
     })?;
     let name = broker.jobs().find(|report| report.id == id).map(|report| report.name.clone());
     Ok((StatusCode::ACCEPTED, ok(json!({"id": name}))).into_response())
@@ -87,6 +128,8 @@ fn show(report: &JobReport) -> Value {
         Skip::TargetFull => "target_full",
         Skip::Unacknowledged => "unacknowledged",
     };
+    let mut skipped: BTreeMap<_, _> = report.skipped.iter().map(|(skip, count)| (reason(skip), *count)).collect();
+    skipped.extend((report.skipped_kept > 0).then_some(("kept", report.skipped_kept)));
     json!({
         "id": report.name,
         "kind": if report.replays { "replay" } else { "discard" },
@@ -94,6 +137,13 @@ fn show(report: &JobReport) -> Value {
         "queue": report.queue,
         "user": report.user,
         "dry_run": report.dry_run,
+        "filters": report.selection.filter_text.parse::<Value>().ok(),
+        "positions": report.selection.positions,
+        "to": report.selection.to,
+        "limit": report.selection.limit,
+        "rate": report.rate,
+        "preview": report.preview,
+        "expires_at": report.expires_at.map(|moment| moment.0),
         "state": match report.state {
             JobState::Running => "running",
             JobState::Done => "done",
@@ -101,19 +151,23 @@ fn show(report: &JobReport) -> Value {
             JobState::Failed => "failed",
         },
         "error": report.error,
+        "error_code": report.error.as_deref().and_then(Coded::recognise).map(|coded| coded.fields()),
         "started_at": report.started_at.0,
         "finished_at": report.finished_at.map(|moment| moment.0),
         "total": report.total,
         "scanned": report.scanned,
         "moved": report.moved,
-        "skipped": report.skipped.values().sum::<u64>(),
+        "skipped": skipped.values().sum::<u64>(),
+        "gone": report.gone,
         "targets": report.targets,
-        "skipped_by": report.skipped.iter().map(|(skip, count)| (reason(skip), count)).collect::<BTreeMap<_, _>>(),
+        "skipped_by": skipped,
     })
 }
 
 pub(in crate::http) async fn list(call: Call) -> Reply {
-    ok(visible(&call).iter().map(show).collect::<Vec<_>>())
+    let dry_run = call.parameter::<bool>("dry_run")?;
+    let is_wanted = |report: &&JobReport| dry_run.is_none_or(|wanted| wanted == report.dry_run);
+    ok(visible(&call).iter().filter(is_wanted).map(show).collect::<Vec<_>>())
 }
 
 pub(in crate::http) async fn get(call: Call) -> Reply {

@@ -1,12 +1,16 @@
 //! What WeirMQ adds for whoever is on call: browsing, replays, scheduled messages and diagnoses.
 
 pub(super) mod browse;
+pub(super) mod dead_letter_routes;
 pub(super) mod diagnosis;
+pub(super) mod due;
 mod filter;
 pub(super) mod jobs;
+mod needle;
 mod scan;
 pub(super) mod scheduled;
 pub(super) mod scheduled_transfer;
+pub(super) mod search;
 pub(super) mod transfer;
 
 use weirmq_core::{Answer, ReadRequest};

@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use weirmq_core::{Answer, Death, Extent, Position, QueueId, Right, Seen, VhostId};
+use weirmq_core::{Answer, Browsed, Death, Extent, Parked, Position, Queue, QueueId, Right, Seen, VhostId};
 
+use super::filter::Filter;
 use super::{SCAN_BYTES, SCAN_MESSAGES};
 use crate::http::messages::answer_bytes;
 use crate::http::share::Share;
@@ -12,55 +13,72 @@ use crate::http::{App, Call, Problem};
 
 /// A message, and for one that Spring's recoverer has parked, the one queue that its headers lead to.
 pub(super) struct Found {
-    pub(super) seen: Seen,
+    pub(super) browsed: Browsed,
+    pub(super) queue: Arc<str>,
     routed_origin: Option<String>,
 }
 
 impl Found {
-    pub(super) fn origin(&self) -> Option<&str> {
-        self.routed_origin.as_deref().or_else(|| Death::of(&self.seen.message)?.queue)
+    pub(super) fn parked(&self) -> Option<Parked<'_>> {
+        self.browsed.parked(&self.queue, self.routed_origin.as_deref())
+    }
+
+    pub(super) fn passes(&self, filter: &Filter) -> bool {
+        filter.passes(&self.browsed, self.parked())
+    }
+
+    /// The same, where a kept dead letter passes only if it is asked for.
+    pub(super) fn is_meant(&self, filter: &Filter) -> bool {
+        (self.browsed.kept.is_none() || filter.asks_for_kept()) && self.passes(filter)
     }
 }
 
-/// Covers what was in the queue when it began.
+/// Covers what was in the queue when it began. Be done with each message before asking for the next.
 pub(super) struct Scan {
     app: Arc<App>,
     vhost: VhostId,
     pub(super) queue: QueueId,
+    name: Arc<str>,
     extent: Extent,
     /// Where the next page begins.
     from: Position,
     ahead: VecDeque<Found>,
     pub(super) scanned: u64,
     scanned_bytes: u64,
-    /// In a scan for an answer, this covers the latest page.
-    share: Option<Share>,
+    /// It covers the latest page.
+    share: Share,
 }
 
 impl Scan {
     /// Of the path's queue, which the user must be allowed to read, from the query's cursor on.
     pub(super) fn begin(call: &Call) -> Result<Self, Problem> {
-        let (actor, from) = (call.actor()?, call.parameter("cursor")?.map_or(Position::FRONT, Position));
+        let (actor, from) = (call.actor()?, call.parameter("position")?.or(call.parameter("cursor")?));
         let mut broker = call.app.engine.lock();
         broker.work();
-        let queue = broker.hub().find_queue(actor, Some(Right::Read), call.path("queue"))?;
-        let extent = broker.hub().queue(queue).ok_or_else(Problem::missing)?.extent();
-        Ok(Self {
-            app: call.app.clone(),
-            vhost: actor.vhost,
-            queue,
-            extent,
+        let id = broker.hub().find_queue(actor, Some(Right::Read), call.path("queue"))?;
+        let queue = broker.hub().queue(id).ok_or_else(Problem::missing)?;
+        Ok(Self::of(&call.app, queue, from.map_or(Position::FRONT, Position)))
+    }
+
+    pub(super) fn of(app: &Arc<App>, queue: &Queue, from: Position) -> Self {
+        Self {
+            app: app.clone(),
+            vhost: queue.spec().vhost,
+            queue: queue.id(),
+            name: queue.spec().name[..].into(),
+            extent: queue.extent(),
             from,
             ahead: VecDeque::new(),
             scanned: 0,
             scanned_bytes: 0,
-            share: None,
-        })
+            share: Share::Free,
+        }
     }
 
-    /// The same for an answer, which has to be done with each message before it asks for the next.
-    pub(super) fn for_answer(call: &Call) -> Result<Self, Problem> {
-        Ok(Self { share: Some(Share::Free), ..Self::begin(call)? })
+    /// Counts what the request has examined of other queues.
+    pub(super) fn after(self, earlier: Option<Self>) -> Self {
+        let (scanned, scanned_bytes) = earlier.map_or((0, 0), |earlier| (earlier.scanned, earlier.scanned_bytes));
+        Self { scanned, scanned_bytes, ..self }
     }
 
     /// Whether one request has examined all that it may.
@@ -70,41 +88,44 @@ impl Scan {
 
     /// Where to go on from, unless the end is reached.
     pub(super) async fn cursor(&mut self) -> Result<Option<String>, Problem> {
+        Ok(self.next_position().await?.map(|position| position.0.to_string()))
+    }
+
+    pub(super) async fn next_position(&mut self) -> Result<Option<Position>, Problem> {
         self.fill().await?;
-        Ok(self.ahead.front().map(|found| found.seen.position.0.to_string()))
+        Ok(self.ahead.front().map(|found| found.browsed.seen.position))
     }
 
     pub(super) async fn next(&mut self) -> Result<Option<Found>, Problem> {
         self.fill().await?;
         let found = self.ahead.pop_front();
         self.scanned += u64::from(found.is_some());
-        self.scanned_bytes += found.as_ref().map_or(0, |found| found.seen.message.body().len() as u64);
+        self.scanned_bytes += found.as_ref().map_or(0, |found| found.browsed.seen.message.body().len() as u64);
         Ok(found)
     }
 
     async fn fill(&mut self) -> Result<(), Problem> {
         while self.ahead.is_empty() {
             tokio::task::yield_now().await;
-            let page = if self.share.take().is_some() {
-                let messages = |page: &Option<(Vec<Seen>, _)>| {
-                    answer_bytes(page.iter().flat_map(|(seen, _)| seen).map(|seen| &seen.message))
-                };
-                let (page, share) = self.app.with_share(|| self.read(), messages).await?;
-                self.share = Some(share);
-                page
-            } else {
-                self.read().await?
+            self.share = Share::Free;
+            let messages = |page: &Option<(Vec<Browsed>, _)>| {
+                answer_bytes(page.iter().flat_map(|(found, _)| found).map(|found| &found.seen.message))
             };
-            let Some((seen, from)) = page else { break };
-            self.from = from;
-            self.ahead =
-                seen.into_iter().map(|seen| Found { routed_origin: self.routed_origin(&seen), seen }).collect();
+            let (page, share) = self.app.with_share(|| self.read(), messages).await?;
+            let Some((page, from)) = page else { break };
+            let found = |browsed: Browsed| Found {
+                routed_origin: self.routed_origin(&browsed.seen),
+                queue: self.name.clone(),
+                browsed,
+            };
+            self.ahead = page.into_iter().map(found).collect();
+            (self.from, self.share) = (from, share);
         }
         Ok(())
     }
 
     /// The next page and the position after it, or `None` at the end.
-    async fn read(&self) -> Result<Option<(Vec<Seen>, Position)>, Problem> {
+    async fn read(&self) -> Result<Option<(Vec<Browsed>, Position)>, Problem> {
         let page = self.app.engine.lock().hub().queue(self.queue).map(|queue| queue.page(self.from, &self.extent));
         let deleted = || Problem { reason: "the queue has been deleted".to_owned(), ..Problem::missing() };
         let Some(mut page) = page.ok_or_else(deleted)? else { return Ok(None) };

@@ -1,15 +1,19 @@
 //! `/api/scheduled`: page, finding, cancelling and moving scheduled messages.
 
 use serde::Deserialize;
-use serde_json::json;
-use weirmq_core::{Answer, ExchangeId, Hub, Message, Right, SCHEDULE_ID, Schedule, ScheduledName, TimerKey, Timestamp};
+use serde_json::{Value, json};
+use weirmq_core::{
+    Actor, Answer, CommandError, ExchangeId, Held, Hub, Message, RequestId, Right, SCHEDULE_ID, Schedule,
+    ScheduledName, SendReport, TimerKey, Timestamp,
+};
 
 use super::{PAGE_BYTES, SCAN_BYTES};
+use crate::forms::json::merged;
 use crate::http::error::{done, ok};
 use crate::http::messages::{Style, answer_bytes};
 use crate::http::share::Share;
 use crate::http::writer::{self, JSON, Writer, buffer_bytes};
-use crate::http::{Call, Problem, Reply};
+use crate::http::{Call, Problem, Reply, outcomes};
 use crate::walk;
 use weirmq_core::Direction;
 
@@ -17,19 +21,16 @@ pub(super) const READ_BYTES: usize = 256 << 10;
 const COUNTED_AT_ONCE: usize = 64;
 /// A guess at one exchange's count in an answer.
 const COUNT_BYTES: usize = 64;
-const MINUTE_MS: u64 = 60_000;
-const MAX_STEP_MS: u64 = 366 * 24 * 60 * MINUTE_MS;
-const MAX_STEPS: u64 = 1000;
 
 type Pending = (TimerKey, Message);
 
-fn schedule(hub: &Hub, id: ExchangeId) -> Result<&Schedule, Problem> {
+pub(super) fn schedule(hub: &Hub, id: ExchangeId) -> Result<&Schedule, Problem> {
     Ok(hub.exchange(id).ok_or_else(Problem::missing)?.schedule())
 }
 
-async fn write(out: &mut Writer, (timer, message): &Pending, truncate: Option<usize>) -> Result<(), Problem> {
+async fn write(out: &mut Writer, (timer, message): &Pending, more: Value, style: Style) -> Result<(), Problem> {
     let own = json!({"id": message.headers().get(SCHEDULE_ID).and_then(|id| id.as_str()), "due": timer.due.0});
-    Style::plain(truncate).write(out, own, message).await
+    style.write(out, merged(own, more), message).await
 }
 
 /// The next few pending messages, and the key to go on from.
@@ -84,8 +85,8 @@ pub(in crate::http) async fn counts(call: Call) -> Reply {
 pub(in crate::http) async fn list(call: Call) -> Reply {
     let actor = call.actor()?;
     let id = call.ask(|hub| hub.find_exchange(actor, Right::Read, call.exchange_name("exchange"))).await?;
-    call.allow_parameters(&["cursor", "limit", "since", "truncate"])?;
-    let (limit, truncate) = (call.page_limit()?, call.parameter("truncate")?);
+    call.allow_parameters(&["cursor", "limit", "since", "truncate", "typed"])?;
+    let (limit, style) = (call.page_limit()?, Style::asked(&call)?);
     let (due, sequence) = match call.query.get("cursor") {
         Some(cursor) => cursor
             .split_once('-')
@@ -109,10 +110,10 @@ pub(in crate::http) async fn list(call: Call) -> Reply {
                 }
                 // A topic permission hides the keys that the user could not bind to either.
                 if call.app.engine.lock().hub().authorize_key(actor, Right::Read, id, message.routing_key()).is_ok() {
-                    bytes += message.body().len().min(truncate.unwrap_or(usize::MAX));
+                    bytes += message.body().len().min(style.truncate.unwrap_or(usize::MAX));
                     listed += 1;
                     out.begin_item();
-                    write(&mut out, pending, truncate).await?;
+                    write(&mut out, pending, Value::Null, style).await?;
                 }
             }
         }
@@ -129,19 +130,22 @@ fn name_in(call: &Call) -> ScheduledName<'_> {
     ScheduledName { exchange: call.exchange_name("exchange"), id: call.path("id") }
 }
 
-/// The message with the path's id.
-async fn find(call: &Call, right: Right) -> Result<(Pending, Share), Problem> {
-    let actor = call.actor()?;
+/// The message with this id, and its exchange.
+async fn find(
+    call: &Call,
+    (actor, right): (Actor<'_>, Right),
+    name: ScheduledName<'_>,
+) -> Result<(ExchangeId, Pending, Share), Problem> {
     let mut last_tried = None;
     loop {
         let (id, timer) =
-            call.ask_as_request(|hub, request| hub.try_find_scheduled(request, actor, right, name_in(call))).await?;
+            call.ask_as_request(|hub, request| hub.try_find_scheduled(request, actor, right, name)).await?;
         let (stretch, mut share) = stretch(call, id, timer, 1).await?;
         let first = { stretch.pending }.into_iter().next();
         match first {
             Some(found) if found.0 == timer => {
                 share.resize(&call.app, Direction::Out, answer_bytes([&found.1].into_iter())).await;
-                return Ok((found, share));
+                return Ok((id, found, share));
             }
             _ if last_tried.replace(timer) == Some(timer) => return Err(Problem::missing()),
             // It was replaced while it was being read.
@@ -151,43 +155,88 @@ async fn find(call: &Call, right: Right) -> Result<(Pending, Share), Problem> {
 }
 
 pub(in crate::http) async fn get(call: Call) -> Reply {
-    let ((pending, share), truncate) = (find(&call, Right::Read).await?, call.parameter("truncate")?);
+    let (id, pending, share) = find(&call, (call.actor()?, Right::Read), name_in(&call)).await?;
+    let (style, has_route) = (Style::asked(&call)?, call.app.engine.lock().hub_mut().has_route(id, &pending.1));
     writer::answer(JSON, async move |mut out| {
         let _share = share;
-        write(&mut out, &pending, truncate).await?;
+        write(&mut out, &pending, json!({"has_route": has_route}), style).await?;
+        out.finish().await
+    })
+    .await
+}
+
+/// Looks for an id on every exchange that the user may read.
+pub(in crate::http) async fn search(call: Call) -> Reply {
+    call.allow_parameters(&["id", "truncate", "typed"])?;
+    let no_id = || Problem { reason: "name a message with the parameter id".to_owned(), ..Problem::missing() };
+    let wanted = call.query.get("id").cloned().ok_or_else(no_id)?;
+    let (style, mut walk) = (Style::asked(&call)?, walk::exchanges(call.vhosts().await?));
+    let if_holding = |hub: &Hub, id| {
+        let spec = hub.exchange(id).filter(|exchange| exchange.schedule().count() > 0)?.spec();
+        Some((spec.vhost, hub.vhost(spec.vhost).ok()?.spec().name.clone(), spec.name.clone()))
+    };
+    writer::answer(JSON, async move |mut out| {
+        out.text(r#"{"items":"#);
+        out.open_list();
+        while let Some(ids) = walk.next_page(&call.app.engine).await {
+            for (id, vhost, exchange) in call.app.engine.gather(&ids, |broker, id| if_holding(broker.hub(), id)).await {
+                let actor = Actor { vhost: id, user: Some(&call.name), connection: None };
+                match find(&call, (actor, Right::Read), ScheduledName { exchange: &exchange, id: &wanted }).await {
+                    Ok((_, pending, _share)) => {
+                        out.begin_item();
+                        write(&mut out, &pending, json!({"vhost": vhost, "exchange": exchange}), style).await?;
+                    }
+                    Err(problem) if problem.status == 404 || problem.status == 401 => {}
+                    Err(problem) => return Err(problem),
+                }
+                tokio::task::coop::consume_budget().await;
+            }
+        }
+        out.text("]}");
         out.finish().await
     })
     .await
 }
 
 pub(in crate::http) async fn cancel(call: Call) -> Reply {
-    check_plain_change(&call).await?;
+    check_plain_change(&call, &[]).await?;
     let actor = call.actor()?;
     call.change_as_request(|hub, request| hub.try_cancel_scheduled(request, actor, name_in(&call))).await.and(done())
 }
 
-/// Checks a change that takes neither parameters nor fields.
-async fn check_plain_change(call: &Call) -> Result<(), Problem> {
+/// Checks a change that takes no fields.
+async fn check_plain_change(call: &Call, parameters: &[&str]) -> Result<(), Problem> {
     let actor = call.actor()?;
     call.ask(|hub| hub.find_exchange(actor, Right::Write, call.exchange_name("exchange"))).await?;
-    call.allow_no_input().await
+    call.allow_parameters(parameters)?;
+    call.allow_no_fields().await
 }
 
 pub(in crate::http) async fn purge(call: Call) -> Reply {
-    check_plain_change(&call).await?;
+    check_plain_change(&call, &[]).await?;
     let actor = call.actor()?;
     call.change(|hub| hub.purge_scheduled(actor, call.exchange_name("exchange"))).await.and(done())
 }
 
+/// Gives the path's message another due time, or routes it at once if that has come.
 async fn move_to(call: &Call, due: impl Fn(Timestamp) -> Timestamp) -> Reply {
     let (actor, name) = (call.actor()?, name_in(call));
     loop {
-        let ((timer, message), _share) = find(call, Right::Write).await?;
-        let moved = call.change_as_request(|hub, request| {
-            hub.try_reschedule(request, actor, name, (timer, &message), due(hub.now().wall))
-        });
-        if moved.await? {
-            return done();
+        let (exchange, (timer, message), _share) = find(call, (actor, Right::Write), name).await?;
+        let attempt = |hub: &mut Hub, request: RequestId| {
+            let due = due(hub.now().wall);
+            let report = if due <= hub.now().wall {
+                hub.try_release(request, actor, name, (timer, &message))?
+            } else {
+                hub.try_reschedule(request, actor, name, (timer, &message), due)?.then(|| {
+                    let held = vec![Held { exchange, due, has_route: hub.has_route(exchange, &message) }];
+                    SendReport { routed: true, held, ..SendReport::default() }
+                })
+            };
+            Ok::<_, CommandError>(report.map(|report| outcomes::render(hub, &report)))
+        };
+        if let Some(report) = call.change_as_request(attempt).await? {
+            return if call.flag("details") { ok(report) } else { done() };
         }
     }
 }
@@ -201,7 +250,7 @@ pub(in crate::http) async fn reschedule(call: Call) -> Reply {
     }
     let actor = call.actor()?;
     call.ask(|hub| hub.find_exchange(actor, Right::Write, call.exchange_name("exchange"))).await?;
-    call.allow_parameters(&[])?;
+    call.allow_parameters(&["details"])?;
     match call.json().await? {
         When { due: Some(due), delay_ms: None } => move_to(&call, |_| Timestamp(due)).await,
         When { due: None, delay_ms: Some(delay_ms) } => move_to(&call, |now| now.after(delay_ms)).await,
@@ -210,28 +259,6 @@ pub(in crate::http) async fn reschedule(call: Call) -> Reply {
 }
 
 pub(in crate::http) async fn release(call: Call) -> Reply {
-    check_plain_change(&call).await?;
+    check_plain_change(&call, &["details"]).await?;
     move_to(&call, |now| now).await
-}
-
-pub(in crate::http) async fn due(call: Call) -> Reply {
-    let id = call.exchange()?;
-    call.allow_parameters(&["step_ms", "steps"])?;
-    let (step_ms, steps) =
-        (call.parameter("step_ms")?.unwrap_or(60 * MINUTE_MS), call.parameter("steps")?.unwrap_or(24));
-    if !(MINUTE_MS..=MAX_STEP_MS).contains(&step_ms)
-        || !step_ms.is_multiple_of(MINUTE_MS)
-        || !(1..=MAX_STEPS).contains(&steps)
-    {
-        return Err(Problem::bad(format!(
-            "step_ms must be whole minutes up to a year, and steps from 1 to {MAX_STEPS}"
-        )));
-    }
-    let broker = call.app.engine.lock();
-    let (from, mut counts) = (broker.hub().now().wall.0 / step_ms * step_ms, vec![0; steps as usize + 1]);
-    for (start, count) in schedule(broker.hub(), id)?.due_counts() {
-        counts[(start.0.saturating_sub(from) / step_ms).min(steps) as usize] += count;
-    }
-    let later = counts.pop();
-    ok(json!({"from": from, "step_ms": step_ms, "counts": counts, "later": later}))
 }

@@ -16,12 +16,13 @@ use crate::http::{Call, Problem, Reply, writer};
 const MAX_IMPORTED_MESSAGES: usize = 50_000;
 
 pub(in crate::http) async fn export(call: Call) -> Reply {
-    let (mut scan, filter) = (Scan::for_answer(&call)?, Filter::from_query(&call, &[])?);
+    let (mut scan, filter) = (Scan::begin(&call)?, Filter::from_query(&call, &[])?);
     writer::answer("application/x-ndjson", async move |mut out| {
         let style = Style { form: Form::Typed, ..Style::plain(None) };
         while let Some(found) = scan.next().await? {
-            if filter.passes(&found.seen, found.origin()) {
-                style.write(&mut out, json!({"enqueued_at": found.seen.enqueued.0}), &found.seen.message).await?;
+            if found.is_meant(&filter) {
+                let seen = &found.browsed.seen;
+                style.write(&mut out, json!({"enqueued_at": seen.enqueued.0}), &seen.message).await?;
                 out.text("\n");
             }
         }

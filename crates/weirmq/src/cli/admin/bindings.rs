@@ -3,11 +3,12 @@
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
+use weirmq_server::names::Place;
 
 use super::Session;
 use super::table::{Column, Kind::*};
 use crate::cli::api::Route;
-use crate::cli::values::{object, pair};
+use crate::cli::values::{object, pair, warn_of_names};
 
 pub(super) const EXAMPLES: &str = "Examples:
   weirmq bindings
@@ -56,8 +57,12 @@ impl Binding {
         Route::new(["bindings", session.vhost(), "e", &self.source, kind, &self.destination])
     }
 
-    fn describe(&self) -> String {
-        format!("binding from {:?} to {:?} with the key {:?}", self.source, self.destination, self.routing_key)
+    fn describe(&self, session: &Session) -> String {
+        let Self { source, destination, routing_key, .. } = self;
+        format!(
+            "binding in vhost {:?} from {source:?} to {destination:?} with the key {routing_key:?}",
+            session.vhost()
+        )
     }
 }
 
@@ -65,9 +70,10 @@ pub(super) fn run(session: &Session, action: Option<Action>) -> Result<()> {
     match action.unwrap_or(Action::List) {
         Action::List => session.list(&session.all("bindings"), COLUMNS),
         Action::Add(binding) => {
+            warn_of_names(Place::Binding, &binding.routing_key, &binding.arguments);
             let body = json!({"routing_key": binding.routing_key, "arguments": object(&binding.arguments)});
             session.api.post(&binding.route(session), &body)?;
-            session.done(format_args!("Added the {}", binding.describe()))
+            session.done(format_args!("Added the {}", binding.describe(session)))
         }
         Action::Delete(binding) => {
             let (route, arguments) = (binding.route(session), object(&binding.arguments));
@@ -76,8 +82,8 @@ pub(super) fn run(session: &Session, action: Option<Action>) -> Result<()> {
                 .iter()
                 .find(|other| other["routing_key"] == binding.routing_key && other["arguments"] == arguments)
                 .and_then(|found| found["properties_key"].as_str())
-                .with_context(|| format!("there is no {} and those arguments", binding.describe()))?;
-            session.delete(&route.and(key), binding.describe())
+                .with_context(|| format!("there is no {} and those arguments", binding.describe(session)))?;
+            session.delete(route.and(key), binding.describe(session))
         }
     }
 }

@@ -9,6 +9,7 @@ use crate::cli::api::Route;
 
 pub(super) const EXAMPLES: &str = "Examples:
   weirmq connections
+  weirmq connections list billing
   weirmq connections close '10.0.0.7:51234 -> 10.0.0.2:5672'";
 
 const COLUMNS: &[Column] = &[
@@ -26,20 +27,28 @@ const COLUMNS: &[Column] = &[
 #[derive(Subcommand)]
 pub(in crate::cli) enum Action {
     /// List connections
-    List,
+    List {
+        /// Only those with this in their name, client's name, user or vhost
+        text: Option<String>,
+    },
     /// Close a connection, which deletes its exclusive queues
     Close { name: String },
 }
 
 pub(super) fn run(session: &Session, action: Option<Action>) -> Result<()> {
-    match action.unwrap_or(Action::List) {
-        Action::List => match session.chosen_vhost() {
-            Some(vhost) => session.list(&Route::new(["vhosts", vhost, "connections"]), COLUMNS),
-            None => session.list(&Route::new(["connections"]), COLUMNS),
-        },
+    match action.unwrap_or(Action::List { text: None }) {
+        Action::List { text } => {
+            let route = match session.chosen_vhost() {
+                Some(vhost) => Route::new(["vhosts", vhost, "connections"]),
+                None => Route::new(["connections"]),
+            };
+            session.list(&route.with("search", text), COLUMNS)
+        }
         Action::Close { name } => {
-            session.confirm(format_args!("close the connection {name:?} and delete its exclusive queues"))?;
-            session.api.delete(&Route::new(["connections", &name]))?;
+            session.destroy(&Route::new(["connections", &name]), |messages| match messages {
+                Some(_) => format!("close the connection {name:?}"),
+                None => format!("close the connection {name:?} and delete its exclusive queues"),
+            })?;
             session.done(format_args!("Closed the connection {name:?}"))
         }
     }

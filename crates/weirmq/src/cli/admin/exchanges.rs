@@ -1,12 +1,13 @@
 //! `weirmq exchanges`.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Subcommand;
 use serde_json::{Value, json};
+use weirmq_server::names::Place;
 
 use super::Session;
 use super::table::{Column, Kind::*};
-use crate::cli::values::{object, setting};
+use crate::cli::values::{object, setting, warn_of_names};
 
 pub(super) const EXAMPLES: &str = "Examples:
   weirmq exchanges
@@ -48,12 +49,21 @@ pub(super) fn run(session: &Session, action: Option<Action>) -> Result<()> {
     match action.unwrap_or(Action::List) {
         Action::List => session.list(&session.all("exchanges"), COLUMNS),
         Action::Declare { name, kind, internal, arguments } => {
+            warn_of_names(Place::Exchange, &name, &arguments);
             let body = json!({"type": kind, "durable": true, "internal": internal, "arguments": object(&arguments)});
             session.api.put(&session.one("exchanges", &name), &body)?;
             session.done(format_args!("Declared the {}", session.describe("exchange", &name)))
         }
         Action::Delete { name } => {
-            session.delete(&session.one("exchanges", &name), session.describe("exchange", &name))
+            let (route, exchange) = (session.one("exchanges", &name), session.describe("exchange", &name));
+            session.api.find(&route)?.with_context(|| format!("there is no {exchange}"))?;
+            session.destroy(&route, |messages| {
+                format!(
+                    "delete the {exchange} with {}",
+                    messages.unwrap_or_else(|| "its scheduled messages".to_owned())
+                )
+            })?;
+            session.done(format_args!("Deleted the {exchange}"))
         }
     }
 }

@@ -5,8 +5,9 @@ use clap::Subcommand;
 use serde_json::json;
 
 use super::Session;
-use super::table::{Column, Kind::*};
+use super::table::{Column, Kind::*, cell};
 use crate::cli::api::Route;
+use crate::cli::output;
 
 pub(super) const EXAMPLES: &str = "Examples:
   weirmq permissions set shop --vhost shop
@@ -37,6 +38,9 @@ pub(in crate::cli) enum Action {
         /// The names that the user may consume and bind from
         #[arg(long, value_name = "REGEX")]
         read: Option<String>,
+        /// Fail if the user has permissions there already
+        #[arg(long)]
+        new: bool,
     },
     /// Shut a user out of a vhost
     Clear { user: String },
@@ -48,17 +52,20 @@ pub(super) fn run(session: &Session, action: Option<Action>) -> Result<()> {
             Some(vhost) => session.list(&Route::new(["vhosts", vhost, "permissions"]), COLUMNS),
             None => session.list(&Route::new(["permissions"]), COLUMNS),
         },
-        Action::Set { user, configure, write, read } => {
+        Action::Set { user, configure, write, read, new } => {
             let patterns = [configure, write, read];
             let unnamed = if patterns.iter().any(Option::is_some) { "^$" } else { ".*" };
             let [configure, write, read] = patterns.map(|pattern| pattern.unwrap_or_else(|| unnamed.to_owned()));
             let body = json!({"configure": configure, "write": write, "read": read});
-            session.api.put(&session.one("permissions", &user), &body)?;
+            if let Some(old) = session.set(session.one("permissions", &user), &body, new)? {
+                let [configure, write, read] = ["configure", "write", "read"].map(|right| cell(&old[right], Text));
+                output::note(format_args!("This replaces configure '{configure}', write '{write}' and read '{read}'"));
+            }
             let user = session.describe("user", &user);
             session.done(format_args!("The {user} may configure '{configure}', write '{write}' and read '{read}'"))
         }
         Action::Clear { user } => {
-            session.delete(&session.one("permissions", &user), session.describe("entry of permissions for", &user))
+            session.delete(session.one("permissions", &user), session.describe("entry of permissions for", &user))
         }
     }
 }

@@ -3,10 +3,12 @@
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
+use weirmq_server::names::Place;
 
 use super::Session;
-use super::table::{Column, Kind::*};
-use crate::cli::values::{object, setting};
+use super::table::{Column, Kind::*, cell};
+use crate::cli::output;
+use crate::cli::values::{object, setting, warn_of_names};
 
 pub(super) const EXAMPLES: &str = "Examples:
   weirmq policies
@@ -40,6 +42,9 @@ pub(in crate::cli) enum Action {
         /// Of the policies that match, the highest alone applies
         #[arg(long, default_value_t = 0, allow_negative_numbers = true)]
         priority: i64,
+        /// Fail if there is one of that name
+        #[arg(long)]
+        new: bool,
         #[command(flatten)]
         level: Level,
     },
@@ -67,16 +72,23 @@ impl Level {
 pub(super) fn run(session: &Session, action: Option<Action>) -> Result<()> {
     match action.unwrap_or(Action::List(Level::default())) {
         Action::List(level) => session.list(&session.all(level.kind()), COLUMNS),
-        Action::Set { name, pattern, definition, apply_to, priority, level } => {
+        Action::Set { name, pattern, definition, apply_to, priority, new, level } => {
+            warn_of_names(Place::Policy, &name, &definition);
             let apply_to = apply_to.as_deref().unwrap_or(if level.operator { "queues" } else { "all" });
             let definition = object(&definition);
             let body =
                 json!({"pattern": pattern, "definition": definition, "apply-to": apply_to, "priority": priority});
-            session.api.put(&session.one(level.kind(), &name), &body)?;
+            if let Some(old) = session.set(session.one(level.kind(), &name), &body, new)? {
+                let [definition, kind, pattern] =
+                    ["definition", "apply-to", "pattern"].map(|field| cell(&old[field], Text));
+                output::note(format_args!(
+                    "This replaces {definition}, which applied to {kind} that match '{pattern}'"
+                ));
+            }
             session.done(format_args!("Set the {}", session.describe("policy", &name)))
         }
         Action::Delete { name, level } => {
-            session.delete(&session.one(level.kind(), &name), session.describe("policy", &name))
+            session.delete(session.one(level.kind(), &name), session.describe("policy", &name))
         }
     }
 }

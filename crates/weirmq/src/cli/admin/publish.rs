@@ -3,17 +3,17 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::{ArgGroup, Args};
 use serde_json::{Map, Value, json};
+use weirmq_server::names::Place;
 
 use super::files::Input;
-use super::table::{Kind, cell};
-use super::{Session, exchanges};
+use super::{Session, exchanges, outcomes};
 use crate::cli::api::Route;
 use crate::cli::output;
-use crate::cli::values::{duration_ms, now_ms, pair, time_ms};
+use crate::cli::values::{duration_ms, header, time_ms, warn_of_names};
 
 pub(super) const EXAMPLES: &str = "Examples:
   weirmq publish orders '{\"order\": 7}'
@@ -46,7 +46,7 @@ pub(in crate::cli) struct Options {
     #[arg(long, value_name = "DURATION", value_parser = duration_ms)]
     ttl: Option<u64>,
     /// A header; may be repeated
-    #[arg(long = "header", short = 'H', value_name = "NAME=VALUE", value_parser = pair)]
+    #[arg(long = "header", short = 'H', value_name = "NAME=VALUE", value_parser = header)]
     headers: Vec<(String, Value)>,
     /// The content-type property
     #[arg(long, value_name = "TYPE")]
@@ -90,8 +90,9 @@ pub(super) fn run(session: &Session, options: &Options) -> Result<()> {
         Some(body) => body.as_encoded_bytes().to_vec(),
         None => Input::open(options.file.as_deref())?.read_all()?,
     };
-    let due_ms = options.at.or(options.delay.map(|delay| now_ms() + delay));
-    if due_ms.is_some() {
+    warn_of_names(Place::Message, &options.routing_key, &options.headers);
+    let is_for_later = options.at.or(options.delay).is_some();
+    if is_for_later {
         // RabbitMQ would pass over the header and deliver at once.
         let known = session.api.find(&Route::new(["scheduled"]))?;
         known.context("this broker cannot schedule messages, so nothing was published")?;
@@ -102,18 +103,16 @@ pub(super) fn run(session: &Session, options: &Options) -> Result<()> {
         "payload": BASE64_STANDARD.encode(body),
         "payload_encoding": "base64",
     });
-    let answer = session.api.post(&session.one("exchanges", &options.exchange).and("publish"), &message)?;
+    let route = session.one("exchanges", &options.exchange).and("publish").with("details", Some(true));
+    let report = session.api.post(&route, &message)?;
     if session.json {
-        output::json(&answer)?;
+        output::json(&report)?;
     }
-    ensure!(
-        answer["routed"] == true,
-        "the message was dropped: the {} routes {:?} to no queue",
-        session.describe("exchange", &options.exchange),
-        options.routing_key
-    );
-    match due_ms {
-        Some(due_ms) => session.done(format_args!("Scheduled for {}", cell(&due_ms.into(), Kind::TimeMs))),
+    let exchange = session.describe("exchange", &options.exchange);
+    match outcomes::check(&report, &format!("the {exchange} routes {:?} to no queue", options.routing_key))? {
+        Some(due) => session.done(format_args!("Scheduled for {due}")),
+        None if report["outcome"] == "cancelled" => session.done("Cancelled the pending message"),
+        None if is_for_later => session.done("Published at once, because that time has passed"),
         None => session.done("Published"),
     }
 }

@@ -4,13 +4,13 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{ArgGroup, Args, Subcommand};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::queues::Paging;
+use super::queues::{EXCERPT_BYTES, Paging};
 use super::table::{Column, Kind::*};
-use super::{Session, exchanges, transfer};
+use super::{Session, exchanges, outcomes, transfer};
 use crate::cli::api::{Refusal, Route};
-use crate::cli::values::{duration_ms, time_ms};
+use crate::cli::values::{duration_ms, now_ms, time_ms};
 
 pub(super) const EXAMPLES: &str = "With no command, counts the pending messages of each exchange.
 
@@ -33,6 +33,7 @@ const FIELDS: &[Column] = &[
     ("Id", "/id", Text),
     ("Due", "/due", TimeMs),
     ("Routing key", "/routing_key", Text),
+    ("Has a route", "/has_route", Text),
     ("Properties", "/properties", Text),
     ("Encoding", "/payload_encoding", Text),
     ("Payload", "/payload", Text),
@@ -44,9 +45,14 @@ pub(in crate::cli) enum Action {
     List {
         #[command(flatten)]
         on: Exchange,
+        /// Begin with those that are due at this UTC time
+        #[arg(long, value_name = "TIME", value_parser = time_ms)]
+        since: Option<u64>,
         #[command(flatten)]
         paging: Paging,
     },
+    /// Look for an id on every exchange
+    Find { id: String },
     /// Show a pending message
     Show(Pending),
     /// Cancel a pending message; fails if it is too late
@@ -111,6 +117,21 @@ impl Pending {
             error.context(format!("{:?} is not pending on the {exchange}: it is unknown, or already due", self.id))
         })
     }
+
+    /// Asks first if routing it now would drop it.
+    fn confirm_release(&self, session: &Session) -> Result<()> {
+        let found = self.request(session, |route| session.api.find(&route.clone().with("truncate", Some(0))));
+        if found.is_ok_and(|found| found.is_some_and(|message| message["has_route"] == false)) {
+            session.confirm_in_terminal(format_args!("drop {:?}, which has no route to any queue", self.id))?;
+        }
+        Ok(())
+    }
+
+    /// When it is due, if it is still held after this report.
+    fn check(&self, session: &Session, report: &Value) -> Result<Option<String>> {
+        let exchange = session.describe("exchange", &self.on.exchange);
+        outcomes::check(report, &format!("the {exchange} routes it to no queue"))
+    }
 }
 
 pub(super) fn run(session: &Session, action: Option<Action>) -> Result<()> {
@@ -120,27 +141,50 @@ pub(super) fn run(session: &Session, action: Option<Action>) -> Result<()> {
     match action {
         Action::Export { file, on } => transfer::export(session, &lines_of(&on), file.as_deref()),
         Action::Import { file, on, from_line } => transfer::import(session, &lines_of(&on), file.as_deref(), from_line),
-        Action::List { on, paging } => paging.print(session, session.one("scheduled", &on.exchange), COLUMNS),
+        Action::List { on, since, paging } => {
+            paging.print(session, session.one("scheduled", &on.exchange).with("since", since), COLUMNS)
+        }
+        Action::Find { id } => {
+            let route = session.all("scheduled-messages").with("id", Some(id));
+            let route = route.with("truncate", (!session.json).then_some(EXCERPT_BYTES));
+            session.rows(api.page(&route, None)?.items, &[&COUNTS[..2], COLUMNS].concat())
+        }
         Action::Show(pending) => session.record(&pending.request(session, |route| api.get(route))?, FIELDS),
         Action::Cancel(pending) => {
-            session.confirm(format_args!("delete the scheduled message {:?}", pending.id))?;
+            let exchange = session.describe("exchange", &pending.on.exchange);
+            session.confirm(format_args!("delete the scheduled message {:?} of the {exchange}", pending.id))?;
             pending.request(session, |route| api.delete(route))?;
             session.done(format_args!("Cancelled {:?}", pending.id))
         }
         Action::Reschedule { pending, delay, at } => {
             let body = if at.is_some() { json!({"due": at}) } else { json!({"delay_ms": delay}) };
-            pending.request(session, |route| api.put(route, &body))?;
-            session.done(format_args!("Rescheduled {:?}", pending.id))
+            if at.is_some_and(|at| at <= now_ms()) {
+                session
+                    .confirm_in_terminal(format_args!("deliver {:?} at once, as that time has passed", pending.id))?;
+                pending.confirm_release(session)?;
+            }
+            let report =
+                pending.request(session, |route| api.put(&route.clone().with("details", Some(true)), &body))?;
+            match pending.check(session, &report)? {
+                Some(due) => session.done(format_args!("Rescheduled {:?} for {due}", pending.id)),
+                None => session.done(format_args!("Released {:?} at once, because that time has passed", pending.id)),
+            }
         }
         Action::Release(pending) => {
-            pending.request(session, |route| api.post(&route.and("release"), &json!({})))?;
-            session.done(format_args!("Released {:?}", pending.id))
+            pending.confirm_release(session)?;
+            let release = |route: &Route| api.post(&route.and("release").with("details", Some(true)), &json!({}));
+            match pending.check(session, &pending.request(session, release)?)? {
+                Some(due) => {
+                    session.done(format_args!("Released {:?} to an exchange that holds it until {due}", pending.id))
+                }
+                None => session.done(format_args!("Released {:?}", pending.id)),
+            }
         }
         Action::Purge(Exchange { exchange }) => {
             let (route, exchange) = (session.one("scheduled", &exchange), session.describe("exchange", &exchange));
-            let count = &api.get(&route.clone().with("limit", Some(1)))?["count"];
-            session.confirm(format_args!("delete the {count} scheduled messages of the {exchange}"))?;
-            api.delete(&route)?;
+            session.destroy(&route, |messages| {
+                format!("delete the {} of the {exchange}", messages.unwrap_or_else(|| "scheduled messages".to_owned()))
+            })?;
             session.done(format_args!("Purged the {exchange}"))
         }
     }

@@ -5,10 +5,11 @@ use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use serde_json::Value;
 
+use super::impact;
 use super::table::{self, Column};
 use crate::cli::api::{Api, Route};
 use crate::cli::endpoint::Endpoint;
@@ -124,12 +125,50 @@ impl Session {
         Ok(())
     }
 
+    /// The same for an act that a script may do unasked, and that a person should think about.
+    pub(super) fn confirm_in_terminal(&self, act: impl Display) -> Result<()> {
+        if io::stdin().is_terminal() { self.confirm(act) } else { Ok(()) }
+    }
+
+    /// Whether the user has agreed in advance.
+    pub(super) fn has_consent(&self) -> bool {
+        self.yes
+    }
+
+    /// Sends a `DELETE` once the user has agreed to all that the broker says it will do, and holds the broker to that.
+    /// `act` is given the messages that it destroys, unless the broker is RabbitMQ, which does not tell.
+    pub(super) fn destroy(&self, route: &Route, act: impl FnOnce(Option<String>) -> String) -> Result<()> {
+        let Some(impact) = self.api.find(&route.under("impact"))? else {
+            self.confirm(act(None))?;
+            return self.api.delete(route);
+        };
+        if let Some(reason) = impact["refusal"]["reason"].as_str() {
+            bail!("{reason}");
+        }
+        let (act, mut consequences) = (act(Some(impact::messages(&impact))), impact::consequences(&impact));
+        // A connection is described better by the broker.
+        if !consequences.iter().any(|other| other.starts_with(&act)) {
+            consequences.insert(0, act);
+        }
+        self.confirm(consequences.join("; "))?;
+        if self.yes && consequences.len() > 1 {
+            output::note(format_args!("This will {}.", safe(&consequences.join("; "))));
+        }
+        self.api.delete(&route.clone().with("confirm", impact["token"].as_str().filter(|_| !self.yes)))
+    }
+
     /// Deletes the object at `route`, once it is found and the user agrees.
-    pub(super) fn delete(&self, route: &Route, object: impl Display) -> Result<()> {
-        self.api.find(route)?.with_context(|| format!("there is no {object}"))?;
-        self.confirm(format_args!("delete the {object}"))?;
-        self.api.delete(route)?;
+    pub(super) fn delete(&self, route: Route, object: impl Display) -> Result<()> {
+        let (_, route) = self.api.find_to_change(route)?.with_context(|| format!("there is no {object}"))?;
+        self.destroy(&route, |_| format!("delete the {object}"))?;
         self.done(format_args!("Deleted the {object}"))
+    }
+
+    /// Creates or replaces an object, unless it has to be new. Returns the one that it has replaced.
+    pub(super) fn set(&self, route: Route, body: &Value, must_be_new: bool) -> Result<Option<Value>> {
+        let old = self.api.find(&route)?;
+        ensure!(old.is_none() || !must_be_new, "one of that name exists already, so nothing was changed");
+        self.api.put(&if must_be_new { route.if_absent() } else { route }, body).map(|_| old)
     }
 
     /// How a sentence names an object of this vhost.

@@ -5,10 +5,12 @@ use std::io::{self, IsTerminal};
 use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
 use serde_json::{Value, json};
+use weirmq_server::names::Place;
 
 use super::Session;
 use super::table::{Column, Kind::*};
 use crate::cli::api::Route;
+use crate::cli::values::warn_of_names;
 
 pub(super) const EXAMPLES: &str = "A new password is asked for, or is the first line of standard input.
 
@@ -48,7 +50,8 @@ pub(in crate::cli) enum Action {
 
 pub(super) fn run(session: &Session, action: Option<Action>) -> Result<()> {
     let (api, users) = (&session.api, Route::new(["users"]));
-    let existing = |name: &str| api.find(&users.and(name))?.with_context(|| format!("there is no user {name:?}"));
+    let existing =
+        |name: &str| api.find_to_change(users.and(name))?.with_context(|| format!("there is no user {name:?}"));
     match action.unwrap_or(Action::List) {
         Action::List => session.rows(api.list(&users)?.into_iter().map(without_hash).collect(), COLUMNS),
         Action::Add { name, tags, no_password } => {
@@ -58,22 +61,23 @@ pub(super) fn run(session: &Session, action: Option<Action>) -> Result<()> {
                 true => json!({"password_hash": "", "tags": tags}),
                 false => json!({"password": new_password()?, "tags": tags}),
             };
-            api.put(&users.and(&name), &body)?;
+            warn_of_names(Place::Other, &name, &[]);
+            api.put(&users.and(&name).if_absent(), &body)?;
             session.done(format_args!("Added the user {name:?}, who can use no vhost until `weirmq permissions set`"))
         }
         Action::Password { name } => {
-            let user = existing(&name)?;
-            api.put(&users.and(&name), &json!({"password": new_password()?, "tags": user["tags"]}))?;
+            let (user, route) = existing(&name)?;
+            api.put(&route, &json!({"password": new_password()?, "tags": user["tags"]}))?;
             session.done(format_args!("Changed the password of {name:?}"))
         }
         Action::Tags { name, tags } => {
             // A PUT without the hash would remove the password.
-            let user = existing(&name)?;
+            let (user, route) = existing(&name)?;
             let (hash, algorithm) = (&user["password_hash"], &user["hashing_algorithm"]);
-            api.put(&users.and(&name), &json!({"password_hash": hash, "hashing_algorithm": algorithm, "tags": tags}))?;
+            api.put(&route, &json!({"password_hash": hash, "hashing_algorithm": algorithm, "tags": tags}))?;
             session.done(format_args!("The tags of {name:?} are now {tags:?}"))
         }
-        Action::Delete { name } => session.delete(&users.and(&name), format_args!("user {name:?}")),
+        Action::Delete { name } => session.delete(users.and(&name), format_args!("user {name:?}")),
     }
 }
 

@@ -3,10 +3,12 @@
 use anyhow::{Result, ensure};
 use clap::Subcommand;
 use serde_json::json;
+use weirmq_server::names::Place;
 
 use super::Session;
 use super::table::{Column, Kind::*};
 use crate::cli::api::Route;
+use crate::cli::values::warn_of_names;
 
 pub(super) const EXAMPLES: &str = "Examples:
   weirmq vhosts add shop --description 'Orders and payments'
@@ -48,11 +50,12 @@ pub(super) fn run(session: &Session, action: Option<Action>) -> Result<()> {
             if let Some(kind) = default_queue_type {
                 body["default_queue_type"] = kind.into();
             }
-            session.api.put(&vhosts.and(&name), &body)?;
+            warn_of_names(Place::Other, &name, &[]);
+            session.api.put(&vhosts.and(&name).if_absent(), &body)?;
             session.done(format_args!("Added the vhost {name:?}"))
         }
         Action::Delete { name } => {
-            session.delete(&vhosts.and(&name), format_args!("vhost {name:?} with its queues and messages"))
+            session.delete(vhosts.and(&name), format_args!("vhost {name:?} with its queues and messages"))
         }
     }
 }

@@ -14,7 +14,7 @@ use crate::cli::output::{self, safe};
 
 const MAX_PAGE_ITEMS: usize = 1000;
 /// Enough of a body to fill a table's cell with characters of any width.
-const EXCERPT_BYTES: usize = 400;
+pub(in crate::cli::admin) const EXCERPT_BYTES: usize = 400;
 const SCAN_PROGRESS: &str = "{spinner} {human_pos} messages examined";
 
 pub(super) const MESSAGES: &[Column] = &[

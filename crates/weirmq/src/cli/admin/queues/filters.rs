@@ -18,6 +18,12 @@ pub(in crate::cli) struct Filters {
     /// With this text in the body
     #[arg(long, value_name = "TEXT")]
     contains: Option<String>,
+    /// With this message-id property
+    #[arg(long, value_name = "ID")]
+    message_id: Option<String>,
+    /// With this correlation-id property
+    #[arg(long, value_name = "ID")]
+    correlation_id: Option<String>,
     /// Enqueued at or after this UTC time, or this long ago, such as 2h
     #[arg(long, value_name = "TIME", value_parser = past_ms)]
     since: Option<u64>,
@@ -31,7 +37,7 @@ pub(in crate::cli) struct Filters {
     #[arg(long, value_parser = ["rejected", "expired", "maxlen", "delivery_limit", "republished"])]
     reason: Option<String>,
     /// In this state
-    #[arg(long, value_parser = ["ready", "unacknowledged", "retrying"])]
+    #[arg(long, value_parser = ["ready", "unacknowledged", "retrying", "kept"])]
     state: Option<String>,
 }
 
@@ -42,6 +48,8 @@ impl Filters {
             ("routing_key", json!(self.routing_key)),
             ("header", json!(self.header)),
             ("contains", json!(self.contains)),
+            ("message_id", json!(self.message_id)),
+            ("correlation_id", json!(self.correlation_id)),
             ("since", json!(self.since)),
             ("until", json!(self.until)),
             ("origin", json!(self.origin)),

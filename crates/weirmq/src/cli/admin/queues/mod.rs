@@ -8,21 +8,24 @@ use std::cmp::Reverse;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-pub(super) use browse::Paging;
+pub(super) use browse::{EXCERPT_BYTES, Paging};
 use clap::{Args, Subcommand};
 use filters::Filters;
 use serde_json::{Value, json};
+use weirmq_server::names::Place;
 
 use super::table::{Column, Kind::*, cell};
-use super::{Session, transfer};
+use super::{Session, impact, transfer};
+use crate::cli::api::Route;
 use crate::cli::output;
-use crate::cli::values::{object, setting};
+use crate::cli::values::{object, setting, warn_of_names};
 
 pub(super) const EXAMPLES: &str = "Examples:
   weirmq queues list --sort ready
   weirmq queues declare sms --arg x-rate-limit=10 --arg x-message-ttl=12h
   weirmq queues diagnose orders
   weirmq queues browse dead --origin orders --since 2h
+  weirmq queues search --header order-id=7
   weirmq queues replay dead --origin orders --rate 100";
 
 const COLUMNS: &[Column] = &[
@@ -36,14 +39,24 @@ const COLUMNS: &[Column] = &[
     ("Out/s", "/message_stats/deliver_get_details/rate", Number),
     ("Oldest", "/oldest_message_age_ms", DurationMs),
     ("Paused", "/paused", Text),
+    ("Retrying", "/messages_retrying", Number),
+    ("Kept", "/messages_kept", Number),
 ];
 
 const DETAILS: &[Column] = &[
-    ("Retrying", "/messages_retrying", Number),
     ("Size", "/message_bytes", Bytes),
     ("Durable", "/durable", Text),
     ("Arguments", "/arguments", Text),
     ("Policy", "/policy", Text),
+];
+
+const CONSUMERS: &[Column] = &[
+    ("Consumer", "/consumer_tag", Text),
+    ("Client", "/channel_details/client_name", Excerpt),
+    ("Connection", "/channel_details/connection_name", Text),
+    ("Prefetch", "/prefetch_count", Number),
+    ("Holds", "/messages_unacknowledged", Number),
+    ("No ack for", "/held_ms", DurationMs),
 ];
 
 const SETTINGS: &[Column] =
@@ -56,6 +69,8 @@ const DIAGNOSIS: &[Column] = &[
     ("Empty in", "/drain_ms", DurationMs),
     ("Ready", "/evidence/messages_ready", Number),
     ("Unacked", "/evidence/messages_unacknowledged", Number),
+    ("Retrying", "/evidence/messages_retrying", Number),
+    ("Kept", "/evidence/messages_kept", Number),
     ("Consumers", "/evidence/consumers", Number),
     ("Prefetch", "/evidence/prefetch", Number),
     ("Published/s", "/evidence/publish_rate", Number),
@@ -87,7 +102,7 @@ pub(in crate::cli) enum Action {
     },
     /// Delete a queue and its messages
     Delete { name: String },
-    /// Delete a queue's ready messages
+    /// Delete a queue's ready and retrying messages
     Purge { name: String },
     /// Stop deliveries; publishing goes on
     Pause { name: String },
@@ -98,6 +113,13 @@ pub(in crate::cli) enum Action {
     /// Show messages without changing anything
     Browse {
         name: String,
+        #[command(flatten)]
+        paging: Paging,
+        #[command(flatten)]
+        filters: Filters,
+    },
+    /// Look for messages in all the queues of a vhost
+    Search {
         #[command(flatten)]
         paging: Paging,
         #[command(flatten)]
@@ -153,9 +175,10 @@ pub(super) fn run(session: &Session, action: Option<Action>) -> Result<()> {
     let (route, describe) = (|name| session.one("queues", name), |name| session.describe("queue", name));
     match &action.unwrap_or(Action::List(Listing::default())) {
         Action::List(listing) => list(session, listing),
-        Action::Show { name } => session.record(&existing(session, name)?, &[COLUMNS, DETAILS].concat()),
+        Action::Show { name } => show(session, &existing(session, name)?),
         Action::Settings { name } => settings(session, &api.get(&route(name).and("settings"))?),
         Action::Declare { name, kind, arguments } => {
+            warn_of_names(Place::Queue, name, arguments);
             let mut arguments = object(arguments);
             if let Some(kind) = kind {
                 arguments["x-queue-type"] = json!(kind);
@@ -164,13 +187,15 @@ pub(super) fn run(session: &Session, action: Option<Action>) -> Result<()> {
             session.done(format_args!("Declared the {}", describe(name)))
         }
         Action::Delete { name } => {
-            let messages = counted(&existing(session, name)?["messages"]);
-            session.delete(&route(name), format_args!("{} with {messages}", describe(name)))
+            let own = counted(&existing(session, name)?["messages"]);
+            session
+                .destroy(&route(name), |all| format!("delete the {} with {}", describe(name), all.unwrap_or(own)))?;
+            session.done(format_args!("Deleted the {}", describe(name)))
         }
         Action::Purge { name } => {
-            let messages = counted(&existing(session, name)?["messages_ready"]);
-            session.confirm(format_args!("delete {messages} from the {}", describe(name)))?;
-            api.delete(&route(name).and("contents"))?;
+            let ready = counted(&existing(session, name)?["messages_ready"]);
+            let act = |all: Option<String>| format!("delete {} from the {}", all.unwrap_or(ready), describe(name));
+            session.destroy(&route(name).and("contents"), act)?;
             session.done(format_args!("Purged the {}", describe(name)))
         }
         Action::Pause { name } => {
@@ -184,6 +209,10 @@ pub(super) fn run(session: &Session, action: Option<Action>) -> Result<()> {
         Action::Diagnose { name } => session.record(&api.get(&route(name).and("diagnosis"))?, DIAGNOSIS),
         Action::Browse { name, paging, filters } => {
             paging.print(session, filters.narrow(route(name).and("messages")), browse::MESSAGES)
+        }
+        Action::Search { paging, filters } => {
+            let columns = [&[("Queue", "/queue", Text)], browse::MESSAGES].concat();
+            paging.print(session, filters.narrow(Route::new(["messages", session.vhost()])), &columns)
         }
         Action::Deaths { name } => browse::deaths(session, &route(name).and("deaths")),
         Action::Replay { name, to, job } => job.replay(session, name, to.as_deref()),
@@ -204,11 +233,16 @@ fn existing(session: &Session, name: &str) -> Result<Value> {
 
 /// RabbitMQ has no count for a queue's first seconds.
 fn counted(messages: &Value) -> String {
-    match messages.as_u64() {
-        Some(1) => "1 message".to_owned(),
-        Some(count) => format!("{count} messages"),
-        None => "all messages".to_owned(),
-    }
+    messages.as_u64().map_or("all messages".to_owned(), |count| impact::counted(count, "message"))
+}
+
+fn show(session: &Session, queue: &Value) -> Result<()> {
+    session.record(queue, &[COLUMNS, DETAILS].concat())?;
+    let Some(consumers) = queue["consumer_details"].as_array().filter(|all| !all.is_empty() && !session.json) else {
+        return Ok(());
+    };
+    output::line("")?;
+    session.rows(consumers.clone(), CONSUMERS)
 }
 
 fn list(session: &Session, Listing { text, sort }: &Listing) -> Result<()> {
@@ -228,6 +262,18 @@ fn settings(session: &Session, answer: &Value) -> Result<()> {
         return output::json(answer);
     }
     session.rows(answer["items"].as_array().cloned().unwrap_or_default(), SETTINGS)?;
+    if let pace @ Value::Object(_) = &answer["pace"] {
+        let [limit, source, queue] = ["limit", "source", "queue"].map(|field| cell(&pace[field], Text));
+        let source =
+            if source == "group" { format!("queue {queue} of its rate group") } else { source.replace('_', " ") };
+        output::note(format_args!(
+            "The pace in force is {limit} in {}, from the {source}",
+            cell(&pace["period_ms"], DurationMs)
+        ));
+    }
+    for warning in answer["warnings"].as_array().into_iter().flatten() {
+        output::note(format_args!("warning: {}", cell(&warning["reason"], Text)));
+    }
     for skipped in answer["skipped"].as_array().into_iter().flatten() {
         let [key, policy, reason] = ["key", "policy", "reason"].map(|field| cell(&skipped[field], Text));
         output::note(format_args!("warning: {key} of the policy {policy} is skipped: {reason}"));
