@@ -89,7 +89,7 @@ pub static SETTINGS: &[Setting] = {
         queue("x-dead-letter-strategy", Kind::Choice(&["at-most-once", "at-least-once"]), Argument),
         queue("x-single-active-consumer", Kind::Flag, Argument),
         queue("x-consumer-timeout", Kind::Milliseconds(1, i64::MAX), Lower),
-        queue("x-delivery-limit", Kind::Integer(-1, i64::MAX), Lower),
+        queue("x-delivery-limit", Kind::Integer(i64::MIN, i64::MAX), Lower),
         queue("x-delayed-retry-type", Kind::Choice(&["all", "failed", "returned", "disabled"]), Argument),
         queue("x-delayed-retry-min", MS, Argument),
         queue("x-delayed-retry-max", MS, Argument),
@@ -156,6 +156,7 @@ impl Setting {
             Kind::Integer(low, high) | Kind::Milliseconds(low, high) => (
                 value.as_integer().is_some_and(|n| (low..=high).contains(&n)),
                 match (low, high) {
+                    (i64::MIN, i64::MAX) => "an integer".to_owned(),
                     (1, i64::MAX) => "a positive integer".to_owned(),
                     (_, i64::MAX) => format!("an integer of at least {low}"),
                     _ => format!("an integer from {low} to {high}"),

@@ -3,52 +3,14 @@
 use std::collections::{HashMap, HashSet};
 
 use anyhow::{Context, Result};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
+use super::lists::{LISTS, entries, spelled, text, title};
 use super::{Migration, rabbitmq};
 use crate::cli::api::Route;
 
-/// A list of a definitions file.
-struct List {
-    name: &'static str,
-    /// What one entry is called.
-    noun: &'static str,
-    /// The fields that identify an entry.
-    key: &'static [&'static str],
-    /// The fields in which a difference between the two sides is worth a word.
-    compared: &'static [&'static str],
-}
-
-const fn list(
-    name: &'static str,
-    noun: &'static str,
-    key: &'static [&'static str],
-    compared: &'static [&'static str],
-) -> List {
-    List { name, noun, key, compared }
-}
-
-const VHOST_SETTINGS: &[&str] = &["metadata/default_queue_type", "metadata/protected_from_deletion"];
-
-/// Bindings come last, since they depend on which queues and exchanges there will be.
-const LISTS: [List; 10] = [
-    list("users", "user", &["name"], &["password_hash", "tags"]),
-    list("vhosts", "vhost", &["name"], VHOST_SETTINGS),
-    list("permissions", "permission of", &["user", "vhost"], &["configure", "write", "read"]),
-    list("topic_permissions", "topic permission of", &["user", "vhost", "exchange"], &["write", "read"]),
-    list("global_parameters", "parameter", &["name"], &["value"]),
-    list("parameters", "parameter", &["name", "vhost", "component"], &["value"]),
-    list("policies", "policy", &["name", "vhost"], &["pattern", "apply-to", "priority", "definition"]),
-    list("exchanges", "exchange", &["name", "vhost"], &["type"]),
-    list("queues", "queue", &["name", "vhost"], &["durable", "arguments"]),
-    list(
-        "bindings",
-        "binding",
-        &["vhost", "source", "destination_type", "destination", "routing_key", "arguments"],
-        &[],
-    ),
-];
-
+/// RabbitMQ takes minutes for some thousand queues, which in one request would show no progress and time out.
+const ENTRIES_PER_IMPORT: usize = 1000;
 /// These describe a broker, not what runs on it.
 const OWN_PARAMETERS: [&str; 4] =
     ["cluster_name", "cluster_tags", "internal_cluster_id", "imported_definition_hash_value"];
@@ -56,42 +18,10 @@ const OWN_PARAMETERS: [&str; 4] =
 /// A vhost's name, and a name in it.
 pub(super) type Place = (String, String);
 
-pub(super) fn entries<'a>(file: &'a Value, list: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
-    file[list].as_array().into_iter().flatten()
-}
-
-pub(super) fn text<'a>(entry: &'a Value, field: &str) -> &'a str {
-    entry[field].as_str().unwrap_or_default()
-}
-
-pub(super) fn title(noun: &str, entry: &Value) -> String {
-    let name = entry["name"].as_str().unwrap_or(text(entry, "user"));
-    match entry["vhost"].as_str() {
-        Some(vhost) => format!("{noun} '{name}' in vhost '{vhost}'"),
-        None => format!("{noun} '{name}'"),
-    }
-}
-
-/// The fields in one spelling, whichever broker wrote them.
-fn spelled(entry: &Value, fields: &[&str]) -> String {
-    let spell = |field: &&str| {
-        let mut value = entry.pointer(&format!("/{field}")).cloned().unwrap_or_default();
-        if VHOST_SETTINGS.contains(field) && (value == "classic" || value == "undefined" || value == false) {
-            return Value::Null;
-        }
-        if let Some(table) = value.as_object_mut() {
-            table.retain(|name, value| name != "x-queue-type" || value != "classic");
-        }
-        value.sort_all_objects();
-        if value == json!({}) || value == json!([]) { Value::Null } else { value }
-    };
-    fields.iter().map(spell).collect::<Value>().to_string()
-}
-
 /// What is to be imported.
 #[derive(Default)]
 pub(super) struct Plan {
-    file: Map<String, Value>,
+    file: Vec<(&'static str, Vec<Value>)>,
     /// What the operator has to know about it.
     pub(super) notes: Vec<String>,
     keys: Vec<(&'static str, String)>,
@@ -100,14 +30,20 @@ pub(super) struct Plan {
 impl Plan {
     /// How many entries of each list it has, in words.
     pub(super) fn summary(&self) -> String {
-        let lists = self.file.iter().filter_map(|(name, list)| Some((name.replace('_', " "), list.as_array()?.len())));
-        let counts: Vec<_> =
-            lists.filter(|(_, count)| *count > 0).map(|(name, count)| format!("{name} {count}")).collect();
+        let lists = self.file.iter().filter(|(_, added)| !added.is_empty());
+        let counts: Vec<_> = lists.map(|(name, added)| format!("{} {}", name.replace('_', " "), added.len())).collect();
         if counts.is_empty() { "none".to_owned() } else { counts.join(", ") }
     }
 
-    fn is_empty(&self) -> bool {
-        self.file.values().all(|list| list.as_array().is_none_or(Vec::is_empty))
+    /// Its entries as files, to be imported in this order.
+    fn parts(&self) -> Vec<Value> {
+        let all: Vec<_> =
+            self.file.iter().flat_map(|(list, added)| added.iter().map(move |entry| (*list, entry))).collect();
+        let file = |part: &[(&str, &Value)]| {
+            let lists = part.chunk_by(|one, other| one.0 == other.0);
+            lists.map(|list| (list[0].0, list.iter().map(|(_, entry)| (*entry).clone()).collect::<Value>())).collect()
+        };
+        all.chunks(ENTRIES_PER_IMPORT).map(file).collect()
     }
 }
 
@@ -218,7 +154,7 @@ impl Definitions {
                 plan.notes.extend(granted.iter().map(|it| format!("{}: added, for the move", title(list.noun, it))));
                 added.extend(granted);
             }
-            plan.file.insert(list.name.to_owned(), added.into());
+            plan.file.push((list.name, added));
         }
         Ok(plan)
     }
@@ -236,12 +172,17 @@ impl Definitions {
     /// Imports what the target lacks of the definitions that were last read.
     pub(super) async fn copy(&mut self, migration: &Migration<'_>, needed: &HashSet<Place>) -> Result<()> {
         let mut plan = self.plan(migration, needed).await?;
-        if !plan.is_empty() {
-            let (summary, file) = (plan.summary(), Value::Object(plan.file));
+        let parts = plan.parts();
+        let count = parts.len();
+        for (done, file) in parts.into_iter().enumerate() {
+            migration.progress.set_status(format!("sending the definitions, part {} of {count}", done + 1));
             let answer = migration.to.api.with(move |api| api.post(&Route::new(["definitions"]), &file)).await;
             let answer = answer.context("the target did not take the definitions")?;
             plan.notes.extend(entries(&answer, "warnings").filter_map(Value::as_str).map(str::to_owned));
-            migration.progress.say(&format!("definitions sent to the target: {summary}"));
+        }
+        if count > 0 {
+            migration.progress.set_status(String::new());
+            migration.progress.say(&format!("definitions sent to the target: {}", plan.summary()));
         }
         self.seen.extend(plan.keys);
         for note in plan.notes {

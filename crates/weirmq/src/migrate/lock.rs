@@ -8,15 +8,47 @@ use anyhow::{Result, bail};
 use weirmq_wire::{Method, ReplyCode, Table};
 
 use super::Migration;
-use crate::shovel::link::{ASK, Closed, Link};
+use crate::shovel::closed::Closed;
+use crate::shovel::link::{ASK, Link};
 
 pub(super) const LOCK_QUEUE: &str = "weirmq.migrate";
 /// A broker takes a moment to notice that the last run was killed.
 const TRIES: u32 = 10;
 const PAUSE: Duration = Duration::from_millis(200);
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
-/// The lock lasts as long as the connection that this returns.
-pub(super) async fn take(Migration { from, to, progress, .. }: &Migration<'_>, vhost: &str) -> Result<Link> {
+pub(super) struct Lock {
+    vhost: String,
+    link: Link,
+}
+
+impl Lock {
+    pub(super) async fn take(migration: &Migration<'_>, vhost: &str) -> Result<Self> {
+        Ok(Self { vhost: vhost.to_owned(), link: declare(migration, vhost).await? })
+    }
+
+    /// Takes the lock again whenever its connection is lost, as in a restart of the source. It never returns.
+    pub(super) async fn keep(&mut self, migration: &Migration<'_>) {
+        loop {
+            self.link.lost().await;
+            self.link = loop {
+                tokio::time::sleep(RETRY_INTERVAL).await;
+                match declare(migration, &self.vhost).await {
+                    Ok(link) => break link,
+                    Err(error) => migration.progress.report(format!("{error:#}")),
+                }
+            };
+        }
+    }
+
+    pub(super) async fn release(self) {
+        // The queue goes with the connection in any case.
+        drop(self.link.close().await);
+    }
+}
+
+/// The queue lasts as long as the connection that this returns.
+async fn declare(Migration { from, to, progress, .. }: &Migration<'_>, vhost: &str) -> Result<Link> {
     let is_locked = |error: &anyhow::Error| Closed::with(error, ReplyCode::ResourceLocked);
     let address = from.amqp.in_vhost(vhost);
     let connected = address.connect(progress).await;

@@ -3,6 +3,7 @@
 mod definitions;
 mod dry_run;
 mod follow;
+mod lists;
 mod lock;
 mod options;
 mod pool;
@@ -19,8 +20,10 @@ use anyhow::{Context, Result, bail, ensure};
 use tokio::time::{Instant, sleep, timeout};
 use weirmq_core::Pattern;
 
-use self::definitions::{Definitions, entries, text};
+use self::definitions::Definitions;
 use self::follow::Follower;
+use self::lists::{entries, text};
+use self::lock::Lock;
 pub(crate) use self::options::{EXAMPLES, Options};
 use self::report::Report;
 use self::side::Side;
@@ -70,18 +73,27 @@ async fn migrate(options: &Options, progress: &Progress, stop: &Stop) -> Result<
     }
     let prepared = stop.bound(async {
         let lock = match &open_vhost {
-            Some(vhost) => Some(lock::take(&migration, vhost).await?),
+            Some(vhost) => Some(Lock::take(&migration, vhost).await?),
             None => None,
         };
         definitions.copy(&migration, &HashSet::new()).await.map(|()| lock)
     });
-    let lock = prepared.await.context(early)??;
+    let mut lock = prepared.await.context(early)??;
     let mut follower = Follower::new(&migration, definitions);
-    stop.bound(follower.run()).await;
+    let locked = async {
+        match &mut lock {
+            Some(lock) => lock.keep(&migration).await,
+            None => std::future::pending().await,
+        }
+    };
+    tokio::select! {
+        _ = stop.bound(follower.run()) => {}
+        () = locked => {}
+    }
     // What is still held after this goes back when the connections end.
     _ = timeout(CLOSE_TIMEOUT, follower.close()).await;
     if let Some(lock) = lock {
-        drop(lock.close().await);
+        lock.release().await;
     }
     migration.conclude(&follower).await
 }

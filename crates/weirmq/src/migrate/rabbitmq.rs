@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::definitions::{text, title};
+use super::lists::{text, title};
 use super::side::Side;
 
 /// The arguments that RabbitMQ refuses on a classic queue, and on a quorum queue.

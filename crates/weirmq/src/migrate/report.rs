@@ -10,7 +10,7 @@ use super::definitions::Place;
 use super::follow::describe_clients;
 use super::tracked::{State, Tracked};
 use crate::cli::admin::table::{Column, Kind, rows};
-use crate::shovel::inventory::Queue;
+use crate::shovel::queue::Queue;
 
 const COLUMNS: &[Column] = &[
     ("Vhost", "/vhost", Kind::Text),

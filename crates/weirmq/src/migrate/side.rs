@@ -13,8 +13,9 @@ use crate::cli::api::{Api, Route};
 use crate::cli::endpoint::Endpoint;
 use crate::cli::tls::Tls;
 use crate::shovel::address::{Address, PRODUCT};
-use crate::shovel::inventory::{Inventory, Queue};
+use crate::shovel::inventory::Inventory;
 use crate::shovel::progress::Progress;
+use crate::shovel::queue::Queue;
 
 /// RabbitMQ's queues report every five seconds, and its API gathers their reports as often.
 const RABBITMQ_LAG: Duration = Duration::from_secs(11);

@@ -13,8 +13,9 @@ use super::side::Side;
 use super::waits::delay_of;
 use super::{Migration, in_words};
 use crate::shovel::amqp::CONSUMER_LINGERS;
-use crate::shovel::inventory::Queue;
-use crate::shovel::link::{Closed, Counts};
+use crate::shovel::closed::Closed;
+use crate::shovel::link::Counts;
+use crate::shovel::queue::Queue;
 use crate::shovel::source::Source;
 
 /// For how long one queue may move before the others are looked at again.

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::definitions::{entries, text};
-use crate::shovel::inventory::Queue;
+use super::lists::{entries, text};
+use crate::shovel::queue::Queue;
 
 /// Celery's chain, the longest in use, has 28 queues and as many exchanges.
 const MAX_DEPTH: usize = 500;

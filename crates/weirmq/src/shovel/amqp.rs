@@ -12,9 +12,10 @@ use tokio::time::timeout;
 use weirmq_wire::{Method, ReplyCode, Table, TableBuf};
 
 use super::address::Address;
-use super::inventory::{ReturnLimit, Traits};
-use super::link::{ASK, Closed, Counts, Event, Link, WORK};
+use super::closed::Closed;
+use super::link::{ASK, Counts, Event, Link, WORK};
 use super::progress::Progress;
+use super::queue::{ReturnLimit, Traits};
 use super::source::{BATCH_BYTES, Backlog, Demand, Item, MAX_STUCK, Source};
 use super::target::{Destination, Target};
 

@@ -10,9 +10,10 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout, timeout_at};
 use weirmq_wire::{
     ContentHeader, FRAME_MIN_BYTES, FRAME_OVERHEAD_BYTES, Frame, FrameKind, HEARTBEAT_FRAME, Method, PROTOCOL_HEADER,
-    ReplyCode, Short, Table, Value, write_body, write_content_header,
+    Short, Table, Value, write_body, write_content_header,
 };
 
+use super::closed::Closed;
 use super::message::Message;
 use super::progress::Progress;
 use crate::cli::tls::Stream;
@@ -28,38 +29,6 @@ const MAX_BODY_BYTES: u64 = 2 << 30;
 /// What a content header holds before its properties.
 const CONTENT_HEAD_BYTES: usize = 12;
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// The broker has closed a channel, or the connection.
-#[derive(Debug, thiserror::Error)]
-#[error("{text}")]
-pub(crate) struct Closed {
-    code: u16,
-    text: String,
-    is_connection: bool,
-}
-
-impl Closed {
-    /// Whether `error` is a close with this code.
-    pub(crate) fn with(error: &anyhow::Error, code: ReplyCode) -> bool {
-        error.downcast_ref::<Self>().is_some_and(|closed| closed.code == code as u16)
-    }
-
-    /// Whether the broker turned a command down, and so would again. Anything else is a fault of the connection.
-    pub(crate) fn is_refusal(error: &anyhow::Error) -> bool {
-        let is_passing = [ReplyCode::ConnectionForced, ReplyCode::InternalError].map(|code| Self::with(error, code));
-        error.is::<Self>() && !is_passing.contains(&true)
-    }
-
-    /// Whether the connection is still there after `error`.
-    pub(crate) fn is_of_channel(error: &anyhow::Error) -> bool {
-        error.downcast_ref::<Self>().is_some_and(|closed| !closed.is_connection)
-    }
-
-    /// RabbitMQ answers 404 for a queue whose node is down too, and that one may be full of messages.
-    pub(crate) fn is_missing_queue(error: &anyhow::Error) -> bool {
-        Self::with(error, ReplyCode::NotFound) && error.root_cause().to_string().contains("no queue")
-    }
-}
 
 /// The numbers in a `queue.declare-ok`.
 #[derive(Clone, Copy, Default)]
@@ -248,6 +217,11 @@ impl Link {
         timeout(CLOSE_TIMEOUT, goodbye).await.context("the broker did not answer the close")?
     }
 
+    /// Waits for the end of a connection that is only held open.
+    pub(crate) async fn lost(&mut self) {
+        while self.next().await.is_ok() {}
+    }
+
     async fn answer(&mut self) -> Result<Counts> {
         loop {
             match self.receive().await? {
@@ -280,10 +254,12 @@ impl Link {
             let read = match self.heartbeat.is_zero() {
                 true => read.await,
                 false => {
-                    timeout_at(self.heard_at + 3 * self.heartbeat, read).await.context("the broker fell silent")?
+                    let in_time = timeout_at(self.heard_at + 3 * self.heartbeat, read).await;
+                    in_time.with_context(|| format!("{} fell silent", self.peer))?
                 }
             };
-            ensure!(read? > 0, "the broker closed the connection");
+            let read_bytes = read.with_context(|| format!("the connection to {} broke", self.peer))?;
+            ensure!(read_bytes > 0, "{} closed the connection", self.peer);
             self.heard_at = Instant::now();
         }
     }

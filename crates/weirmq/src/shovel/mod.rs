@@ -2,6 +2,7 @@
 
 pub(crate) mod address;
 pub(crate) mod amqp;
+pub(crate) mod closed;
 mod detour;
 pub(crate) mod inventory;
 pub(crate) mod link;
@@ -10,6 +11,7 @@ mod options;
 mod precedents;
 pub(crate) mod progress;
 pub(crate) mod pump;
+pub(crate) mod queue;
 mod redis;
 pub(crate) mod source;
 pub(crate) mod stop;
@@ -20,10 +22,11 @@ use anyhow::{Context, Result, bail, ensure};
 
 use self::address::Address;
 use self::amqp::AmqpSource;
-use self::inventory::{Inventory, Traits};
+use self::inventory::Inventory;
 pub(crate) use self::options::Options;
 use self::progress::{Progress, messages};
 use self::pump::Pump;
+use self::queue::Traits;
 use self::redis::{RedisSource, Shape};
 use self::source::Source;
 use self::stop::Stop;

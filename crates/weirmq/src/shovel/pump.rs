@@ -9,9 +9,9 @@ use tokio::time::{Instant, sleep};
 
 use super::address::Address;
 use super::amqp::AmqpSource;
-use super::inventory::Traits;
-use super::link::Closed;
+use super::closed::Closed;
 use super::progress::Progress;
+use super::queue::Traits;
 use super::source::{BATCH_BYTES, Demand, Source};
 use super::target::{Destination, Fault, Target};
 

@@ -9,12 +9,13 @@ use tokio::time::{Instant, sleep, sleep_until};
 use weirmq_wire::{Method, Table, TableBuf};
 
 use super::address::Address;
+use super::closed::Closed;
 use super::detour::{goes_direct, make_own_exchange, own_exchange};
-use super::inventory::Traits;
-use super::link::{ASK, Closed, Counts, Event, Link, WORK};
+use super::link::{ASK, Counts, Event, Link, WORK};
 use super::message::Message;
 use super::precedents::Precedents;
 use super::progress::Progress;
+use super::queue::Traits;
 
 const RECONNECT_INTERVAL: Duration = Duration::from_secs(1);
 /// A timer wakes up to this much late, which a rate makes up for.

@@ -6,10 +6,11 @@ use anyhow::{Context, Result};
 use tokio::time::{Instant, sleep};
 
 use super::amqp::{AmqpSource, CONSUMER_LINGERS};
-use super::inventory::{Inventory, Queue};
-use super::link::Closed;
+use super::closed::Closed;
+use super::inventory::Inventory;
 use super::progress::{Progress, messages};
 use super::pump::{Left, Pump};
+use super::queue::Queue;
 use super::source::Source;
 use super::stop::Stop;
 

@@ -244,6 +244,20 @@ fn a_limit_on_connections_slows_a_migration_and_leaves_nothing() {
 }
 
 #[test]
+fn the_lock_is_taken_again_after_its_connection_is_lost() {
+    let (source, target) = (Server::start(), Server::start());
+    source.declare("wait", wait_queue(HOUR_MS));
+    source.publish("wait", "", json!({}));
+    let running = Running::start(&source, &target);
+    running.await_words("a wait queue");
+    let holder = || source.api("GET", "/queues/%2F/weirmq.migrate", Value::Null).1["owner_pid_details"]["name"].take();
+    let first = holder();
+    source.must("DELETE", "/connections/username/guest", Value::Null);
+    eventually(|| Some(holder()).filter(|next| next.is_string() && *next != first));
+    assert!(migrate(&source, &target, "").1.contains("another weirmq migrate is running"));
+}
+
+#[test]
 fn missing_rights_and_bad_urls_are_found_before_anything_changes() {
     let (source, target) = (Server::start(), Server::start());
     source.declare("q", json!({}));

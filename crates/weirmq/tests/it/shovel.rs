@@ -293,6 +293,18 @@ fn to_queue_heeds_deduplication_and_delays_and_keeps_the_key_of_the_rest() {
 }
 
 #[test]
+fn a_queue_that_drops_every_return_has_one_message_under_way() {
+    let (source, target) = pair(&[("q", json!({"x-delivery-limit": 0}))]);
+    source.import("q", &vec![json!({}); 200]);
+    let words = between(&source, &target, &format!("--all-queues --from-api {} --rate 100/s", source.url("http")));
+    let mut shovel = weirmq().args(words.split(' ')).stderr(Stdio::null()).spawn().unwrap();
+    eventually(|| (target.count("q") >= 20).then_some(()));
+    shovel.kill().and_then(|()| shovel.wait()).unwrap();
+    eventually(|| (source.get("/connections") == json!([])).then_some(()));
+    assert!(source.count("q") + target.count("q") >= 199);
+}
+
+#[test]
 fn a_shovel_that_runs_for_good_feeds_a_queue_that_keeps_the_latest() {
     let (source, target) = (Server::start(), Server::start());
     source.declare("q", json!({}));

@@ -20,7 +20,7 @@ fn nservicebus_finds_its_feature_flag_and_lifts_the_delivery_limit_by_policy() {
 
     server.declare("quorum", json!({"x-queue-type": "quorum"}));
     server.declare("limited", json!({"x-delivery-limit": 3}));
-    server.declare("plain", json!({}));
+    server.declare("plain", json!({"x-delivery-limit": -5}));
     let limits = || server.get("/queues/detailed?columns=delivery_limit");
     assert_eq!(limits(), json!([{"delivery_limit": 3}, {}, {"delivery_limit": 20}]));
     let policy = json!({"pattern": "^quorum$", "apply-to": "quorum_queues", "definition": {"delivery-limit": -1}});
