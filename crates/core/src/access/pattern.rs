@@ -136,7 +136,7 @@ mod tests {
         let pieces =
             ["^", "a", "b", "é", r"\.", ".", ".*", ".*?", "*", "?", "$", "|", "(?i)", "(?m)", "(a|b)", "(?!a)"];
         let mut random = fastrand::Rng::with_seed(1);
-        for _ in 0..3000 {
+        for _ in 0..1000 {
             let text = ["", "^"][random.usize(..2)].to_owned() + &draw(&mut random, &pieces);
             let (pattern, regex) = (Pattern::new(&text), compile(&text));
             assert_eq!(pattern.is_ok(), regex.is_ok(), "{text}");

@@ -29,7 +29,8 @@ impl Broker {
         hub.keys.check()?;
         context.budget.check()?;
 
-        let ((fresh_bytes, cold_bytes), counted) = (hub.queues.held_bytes(), context.memory.held_bytes());
+        let ((fresh_bytes, cold_bytes), counted) =
+            (hub.queues.held_bytes(&context.changes), context.memory.held_bytes());
         let held = (fresh_bytes + hub.topology.fresh_bytes(), cold_bytes);
         // The account of fresh bytes also has the ids.
         invariant!(held.0 <= counted.0 && held.1 == counted.1, "{held:?} bytes are held, and {counted:?} counted");

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Broker;
-use crate::context::Context;
+use crate::context::{Context, SLICE_STEPS};
 use crate::hub::Hub;
 use crate::options::{Limits, Options};
 use crate::storage::{
@@ -135,7 +135,28 @@ impl Broker {
     /// Cuts a checkpoint at the batch that has just been taken. The last one must have [ended](Self::end_checkpoint).
     #[doc(hidden)]
     pub fn begin_checkpoint(&mut self) -> Checkpoint {
-        checkpoint::cut(&mut self.hub)
+        let mut cut = checkpoint::cut(&mut self.hub);
+        checkpoint::collect(&mut self.hub, &mut cut, u64::MAX);
+        cut
+    }
+
+    /// The same, but it must not be written before it has been [completed](Self::complete_checkpoint).
+    #[doc(hidden)]
+    pub fn begin_checkpoint_in_slices(&mut self) -> Checkpoint {
+        // A follower's replay changes lanes in ways of its own.
+        if self.hub.context.is_replicated { self.begin_checkpoint() } else { checkpoint::cut(&mut self.hub) }
+    }
+
+    /// Gives a checkpoint a slice of its queues. Returns whether it has them all.
+    #[doc(hidden)]
+    pub fn complete_checkpoint(&mut self, cut: &mut Checkpoint) -> bool {
+        checkpoint::collect(&mut self.hub, cut, SLICE_STEPS)
+    }
+
+    /// Frees a slice of what the last checkpoint has stored, if its end has left any. Returns whether that was all.
+    #[doc(hidden)]
+    pub fn release_stored(&mut self) -> bool {
+        checkpoint::release_stored(&mut self.hub, SLICE_STEPS, &mut Vec::new())
     }
 
     /// The last cut has been written, or could not be. Returns what is best freed after letting go of the broker.

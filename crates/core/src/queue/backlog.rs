@@ -3,13 +3,13 @@
 use roaring::RoaringTreemap;
 
 use super::Reason;
-use super::lane::{Arrival, Lane, LaneSnapshot, LaneState, PlainLane, Return};
+use super::lane::{Arrival, Lane, LaneState, PlainLane, Return};
 use crate::context::Context;
 use crate::ids::{Position, QueueId, SeriesId};
 use crate::invariants::{Checked, invariant};
 use crate::routing::Destination;
 use crate::storage::record::Record;
-use crate::storage::{Frozen, FrozenSeries};
+use crate::storage::{Changes, Frozen, ListNumber};
 use crate::wait::Wait;
 
 /// A message that is being taken from its place.
@@ -58,8 +58,8 @@ impl BodyBytes {
 pub(crate) struct Backlog {
     queue: QueueId,
     durable: bool,
-    /// Whether the next checkpoint has it on its list.
-    is_changed: bool,
+    /// The checkpoint that has it on its list: the next, or the one that is being cut and has yet to collect it.
+    listed_in: Option<ListNumber>,
     /// One for each priority that has been used, the lowest first.
     lanes: Vec<Lane>,
     waiting: BodyBytes,
@@ -72,7 +72,7 @@ impl Backlog {
         Self {
             queue,
             durable,
-            is_changed: false,
+            listed_in: None,
             lanes: Vec::new(),
             waiting: BodyBytes::default(),
             out: BodyBytes::default(),
@@ -148,13 +148,19 @@ impl Backlog {
         self.waiting.durable + self.out.durable
     }
 
-    /// Lists the queue for the next checkpoint.
+    /// Lists the queue for the next checkpoint. It has to come before the change.
     #[inline]
     pub(crate) fn note_change(&mut self, context: &mut Context) {
-        if !self.is_changed {
-            self.is_changed = true;
-            context.changes.list_contents(Destination::Queue(self.queue));
+        if self.listed_in != Some(context.changes.open_number()) {
+            self.list(context);
         }
+    }
+
+    #[inline(never)]
+    fn list(&mut self, context: &mut Context) {
+        self.hand_in(context);
+        self.listed_in = Some(context.changes.open_number());
+        context.changes.list_contents(Destination::Queue(self.queue));
     }
 
     /// Appends a message.
@@ -261,11 +267,11 @@ impl Backlog {
         // Every lane is asked, even after one has to wait, so that their reads run together.
         let (mut earliest, mut wait) = (None, None);
         context.steps += self.lanes.len() as u64 / 8;
-        for lane in &mut self.lanes {
+        for (index, lane) in self.lanes.iter_mut().enumerate() {
             match lane.due(ttl_ms, context) {
                 Err(reason) => wait = Some(reason),
                 Ok(Some((at, due))) if earliest.as_ref().is_none_or(|(known_at, _, _)| at < *known_at) => {
-                    earliest = Some((at, due, lane));
+                    earliest = Some((at, due, index));
                 }
                 Ok(_) => {}
             }
@@ -273,19 +279,19 @@ impl Backlog {
         if let Some(wait) = wait {
             return Err(wait);
         }
-        let Some((at, due, lane)) = earliest else { return Ok(Fired::Nothing) };
-        if spares_arriving && lane.expires_arriving(due) {
+        let Some((at, due, index)) = earliest else { return Ok(Fired::Nothing) };
+        if spares_arriving && self.lanes[index].expires_arriving(due) {
             return Ok(Fired::Spared);
         }
+        self.note_change(context);
         context.lateness.record(at, context.now.wall);
-        let fired = match lane.fire(due, context) {
+        let lane = &mut self.lanes[index];
+        Ok(match lane.fire(due, context) {
             Some((sequence, bytes)) => {
                 Fired::Expired(Leaving { position: lane.position(sequence), bytes, is_out: false })
             }
             None => Fired::Timer,
-        };
-        self.note_change(context);
-        Ok(fired)
+        })
     }
 
     pub(super) fn check(&self) -> Checked {
@@ -300,18 +306,22 @@ impl Backlog {
 
 /// Checkpoints.
 impl Backlog {
-    /// Notes what a restart needs of each lane, and sets what is fresh aside.
-    pub(crate) fn freeze(
-        &mut self,
-        records: &mut Vec<u8>,
-        snapshots: &mut Vec<LaneSnapshot>,
-        series: &mut Vec<FrozenSeries>,
-    ) {
-        self.is_changed = false;
-        series.extend(self.lanes.iter_mut().map(|lane| lane.freeze(records, snapshots)));
+    /// Whether the checkpoint that is being cut has yet to collect it.
+    pub(super) fn is_owed(&self, changes: &Changes) -> bool {
+        self.listed_in.is_some_and(|list| list != changes.open_number())
+    }
+
+    /// If it is owed, gives the cut what a restart needs of each lane, and sets what is fresh aside.
+    pub(crate) fn hand_in(&mut self, context: &mut Context) {
+        let is_owed = self.is_owed(&context.changes);
+        let Some(cut) = context.changes.cut.as_deref_mut().filter(|_| is_owed) else { return };
+        self.listed_in = None;
+        context.steps += 3 * self.lanes.len() as u64;
+        cut.series.extend(self.lanes.iter_mut().map(|lane| lane.freeze(&mut cut.records, &mut cut.snapshots)));
         if let bytes @ 1.. = self.durable_bytes() {
-            Record::QueueBytes { queue: self.queue, bytes }.append_to(records);
+            Record::QueueBytes { queue: self.queue, bytes }.append_to(&mut cut.records);
         }
+        cut.end_owner(Destination::Queue(self.queue));
     }
 
     /// The checkpoint is on disk. Returns whether timers have gone there.
@@ -328,6 +338,7 @@ impl Backlog {
 
     /// Lets go of everything, because the queue is being deleted.
     pub(super) fn abandon(&mut self, context: &mut Context) {
+        self.hand_in(context);
         if !self.lanes.is_empty() {
             context.changes.drop_contents(Destination::Queue(self.queue), self.lanes.iter().map(Lane::series));
         }

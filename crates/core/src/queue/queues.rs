@@ -12,6 +12,7 @@ use crate::error::{CommandError, Error, refusal};
 use crate::ids::{ConnectionId, Map, QueueId, SeriesId, sorted};
 use crate::invariants::{Checked, invariant};
 use crate::message::Message;
+use crate::storage::Changes;
 use crate::wait::{Wait, Waiter};
 
 /// Queues are mostly declared in a few patterns, so comparing with the last settings finds most that are alike.
@@ -266,9 +267,14 @@ impl Queues {
     }
 
     /// What their messages add to the account as fresh, and as cold.
-    pub(crate) fn held_bytes(&self) -> (usize, usize) {
-        let lanes = self.queues.values().flat_map(|queue| queue.backlog.lanes());
-        lanes.map(|lane| lane.held_bytes()).fold((0, 0), |sum, own| (sum.0 + own.0, sum.1 + own.1))
+    pub(crate) fn held_bytes(&self, changes: &Changes) -> (usize, usize) {
+        let held = self.queues.values().flat_map(|queue| {
+            // A cut has taken these off the account already.
+            let is_fresh = !queue.backlog.is_owed(changes);
+            let lanes = queue.backlog.lanes().iter().map(|lane| lane.held_bytes());
+            lanes.map(move |(fresh, cold)| (if is_fresh { fresh } else { 0 }, cold))
+        });
+        held.fold((0, 0), |sum, own| (sum.0 + own.0, sum.1 + own.1))
     }
 
     pub(crate) fn check(&self) -> Checked {

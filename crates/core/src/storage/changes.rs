@@ -5,12 +5,17 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
 
+use super::cut::Cut;
 use super::record::{Change, Record, StateKey};
 use crate::ids::SeriesId;
 use crate::routing::Destination;
 
-/// Cutting a checkpoint is one step, so one is called for before there is more than this to cut.
+/// Each takes memory while its checkpoint is written, so one is called for before there are more.
 const MAX_CHANGES: usize = 32 << 10;
+
+/// Tells the list of one checkpoint from that of the next. Nobody stays on one for longer.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct ListNumber(bool);
 
 /// The changes between two cuts.
 #[derive(Clone, Default)]
@@ -27,8 +32,13 @@ pub(crate) struct ChangeSet {
 #[derive(Default)]
 pub(crate) struct Changes {
     open: ChangeSet,
+    open_number: ListNumber,
     /// Those of the checkpoint that is being written.
     frozen: Arc<ChangeSet>,
+    /// Until that has all of its queues.
+    pub(crate) cut: Option<Box<Cut>>,
+    /// Those of the checkpoint that has been written, and how many of its owners have been told so.
+    stored: (Arc<ChangeSet>, usize),
     /// Whether the store has a checkpoint that these changes build on. If not, they are the whole broker.
     has_base: bool,
 }
@@ -49,6 +59,11 @@ impl Changes {
 
     pub(crate) fn delete_encoded(&mut self, key: Vec<u8>) {
         self.open.entries.insert(key, None);
+    }
+
+    #[inline]
+    pub(crate) fn open_number(&self) -> ListNumber {
+        self.open_number
     }
 
     /// The owner keeps a flag, so that it is listed once.
@@ -89,6 +104,7 @@ impl Changes {
     pub(crate) fn freeze(&mut self) -> Arc<ChangeSet> {
         self.open.contents.sort_unstable();
         self.open.contents.dedup();
+        self.open_number.0 ^= true;
         self.frozen = Arc::new(mem::take(&mut self.open));
         self.frozen.clone()
     }
@@ -96,7 +112,20 @@ impl Changes {
     /// The checkpoint is on disk. Returns what was frozen.
     pub(crate) fn checkpoint_written(&mut self) -> Arc<ChangeSet> {
         self.has_base = true;
-        mem::take(&mut self.frozen)
+        self.stored = (mem::take(&mut self.frozen), 0);
+        self.stored.0.clone()
+    }
+
+    /// The next owner that has yet to hear that its contents are on disk.
+    pub(crate) fn next_stored(&mut self) -> Option<Destination> {
+        let (changes, told) = &mut self.stored;
+        let owner = changes.contents.get(*told).copied();
+        match owner {
+            Some(_) => *told += 1,
+            None if *told > 0 || !changes.entries.is_empty() => self.stored = Default::default(),
+            None => {}
+        }
+        owner
     }
 
     /// The checkpoint has failed, so the next one has its changes too. Returns whose contents it had.

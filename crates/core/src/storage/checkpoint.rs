@@ -2,17 +2,16 @@
 
 use std::iter;
 
-use super::record::{Record, StateKey};
-use super::{Checkpoint, Coverage, Frozen, FrozenSeries, StateEntry};
+use super::cut::Cut;
+use super::record::Record;
+use super::{Checkpoint, Coverage, Frozen};
 use crate::agenda::Task;
+use crate::context::SLICE_STEPS;
 use crate::hub::Hub;
-use crate::queue::LaneSnapshot;
 use crate::routing::Destination;
 
 /// Less garbage than this is not worth a checkpoint.
 const WORTH_RECLAIMING_BYTES: u64 = 1 << 20;
-const STEPS_PER_SERIES: u64 = 3;
-const USUAL_RECORD_BYTES: usize = 64;
 
 /// Whether memory is filling with what only a checkpoint can move to disk.
 #[inline]
@@ -57,31 +56,26 @@ pub(crate) fn journal_positions(Hub { queues, context, .. }: &mut Hub) {
     }
 }
 
+/// Cuts a checkpoint, which has neither state nor series until it has [collected](collect) its queues.
 pub(crate) fn cut(hub: &mut Hub) -> Checkpoint {
+    release_stored(hub, u64::MAX, &mut Vec::new());
     let Hub { topology, queues, keys, ids, context, .. } = hub;
     let changes = context.changes.freeze();
-    let mut contents = Contents::with_capacity(changes.contents.len());
-    let mut series = Vec::with_capacity(changes.contents.len() + changes.dropped_series.len());
-    for owner in &changes.contents {
-        let Contents { records, snapshots, ends } = &mut contents;
-        match *owner {
-            Destination::Queue(id) if let Some(queue) = queues.get_mut(id) => {
-                queue.backlog_mut().freeze(records, snapshots, &mut series);
-            }
-            Destination::Exchange(id) if let Some(exchange) = topology.get_mut(id) => {
-                series.push(exchange.schedule_mut().freeze(records));
-            }
-            _ => continue,
-        }
-        ends.push((*owner, records.len(), snapshots.len()));
-    }
-    context.steps += STEPS_PER_SERIES * series.len() as u64;
-    series.extend(changes.dropped_series.iter().copied().map(FrozenSeries::gone));
-
     let mut counters = Vec::new();
     for record in [Record::Format2, ids.record(), Record::KeysStored { until: keys.written_until() }] {
         record.append_to(&mut counters);
     }
+    let mut cut = Box::new(Cut::new(changes.clone(), counters));
+    // The exchanges sort after the queues.
+    for owner in changes.contents.iter().rev() {
+        let Destination::Exchange(id) = *owner else { break };
+        if let Some(exchange) = topology.get_mut(id) {
+            context.steps += 4;
+            cut.series.push(exchange.schedule_mut().freeze(&mut cut.records));
+            cut.end_owner(*owner);
+        }
+    }
+    context.changes.cut = Some(cut);
     let coverage = if context.changes.has_base() {
         Coverage::Changes { dropped_scopes: changes.dropped_scopes.clone() }
     } else {
@@ -90,84 +84,60 @@ pub(crate) fn cut(hub: &mut Hub) -> Checkpoint {
         live_scopes.sort_unstable();
         Coverage::Everything { live_scopes }
     };
-    // Both are put together on the checkpoint's thread, when it first asks.
-    let state = iter::once_with(move || {
-        let mut entries = Vec::with_capacity(changes.contents.len() + changes.entries.len() + 1);
-        contents.append_to(&mut entries);
-        entries.extend(changes.entries.iter().map(|(key, value)| (key.clone(), value.clone())));
-        entries.push((StateKey::Counters.to_bytes(), Some(counters)));
-        entries.sort_by(|a, b| a.0.cmp(&b.0));
-        entries.dedup_by(|later, earlier| later.0 == earlier.0);
-        entries
-    });
-    let series = iter::once_with(move || {
-        series.sort_unstable_by_key(|series| (series.id, series.live.is_empty()));
-        series.dedup_by_key(|series| series.id);
-        series.into_iter().map(FrozenSeries::into_cut)
-    });
     context.memory.cut();
     context.wake_for_room();
     let at = context.now.wall;
-    Checkpoint {
-        at,
-        state: Box::new(state.flatten()),
-        series: Box::new(series.flatten()),
-        keys: keys.freeze(at),
-        coverage,
-    }
+    Checkpoint { at, state: Box::new(iter::empty()), series: Box::new(iter::empty()), keys: keys.freeze(at), coverage }
 }
 
-/// The queues and schedules that have changed, as they were at a cut.
-struct Contents {
-    records: Vec<u8>,
-    snapshots: Vec<LaneSnapshot>,
-    /// Each with where its part of those two ends.
-    ends: Vec<(Destination, usize, usize)>,
-}
-
-impl Contents {
-    fn with_capacity(count: usize) -> Self {
-        let records = Vec::with_capacity(count * USUAL_RECORD_BYTES);
-        Self { records, snapshots: Vec::new(), ends: Vec::with_capacity(count) }
-    }
-
-    fn append_to(self, entries: &mut Vec<StateEntry>) {
-        let (mut snapshots, mut own) = (self.snapshots.into_iter(), Vec::new());
-        let (mut records_start, mut snapshots_start) = (0, 0);
-        for (owner, records_end, snapshots_end) in self.ends {
-            self.records[records_start..records_end].clone_into(&mut own);
-            for snapshot in snapshots.by_ref().take(snapshots_end - snapshots_start) {
-                snapshot.append_to(&mut own);
-            }
-            entries.push((StateKey::Contents(owner).to_bytes(), Some(own.clone())));
-            (records_start, snapshots_start) = (records_end, snapshots_end);
+/// Collects the queues of the last cut for so many steps. Returns whether the checkpoint is complete.
+pub(crate) fn collect(Hub { queues, context, .. }: &mut Hub, checkpoint: &mut Checkpoint, steps: u64) -> bool {
+    let end = context.steps.saturating_add(steps);
+    while let Some(owner) = context.changes.cut.as_mut().and_then(|cut| cut.next_owner()) {
+        context.steps += 1;
+        if let Destination::Queue(id) = owner
+            && let Some(queue) = queues.get_mut(id)
+        {
+            queue.backlog_mut().hand_in(context);
+        }
+        if context.steps >= end {
+            return false;
         }
     }
+    if let Some(cut) = context.changes.cut.take() {
+        cut.fill(checkpoint);
+    }
+    true
 }
 
-/// The last cut is on disk.
+/// The last cut is on disk. What a slice leaves is [released](release_stored) later.
 pub(crate) fn written(hub: &mut Hub) -> Frozen {
-    let Hub { topology, queues, keys, context, .. } = hub;
-    let changes = context.changes.checkpoint_written();
-    context.steps += changes.contents.len() as u64;
-    let mut frozen = vec![keys.checkpoint_written()];
-    for owner in &changes.contents {
-        match *owner {
+    let mut frozen = vec![hub.keys.checkpoint_written(), hub.context.changes.checkpoint_written()];
+    release_stored(hub, 2 * SLICE_STEPS, &mut frozen);
+    frozen
+}
+
+/// Has the queues and schedules of the last checkpoint give up what it has stored. Returns whether all of them have.
+pub(crate) fn release_stored(Hub { topology, queues, context, .. }: &mut Hub, steps: u64, frozen: &mut Frozen) -> bool {
+    let end = context.steps.saturating_add(steps);
+    while context.steps < end {
+        let Some(owner) = context.changes.next_stored() else { return true };
+        context.steps += 2;
+        match owner {
             // Timers that are now on disk alone have to be read before they are due.
             Destination::Queue(id) if let Some(queue) = queues.get_mut(id) => {
-                let had_timers = queue.backlog_mut().checkpoint_written(&mut frozen, context);
+                let had_timers = queue.backlog_mut().checkpoint_written(frozen, context);
                 if had_timers {
                     context.agenda.soon(Task::Serve(id));
                 }
             }
             Destination::Exchange(id) if let Some(exchange) = topology.get_mut(id) => {
-                exchange.schedule_mut().checkpoint_written(&mut frozen, context);
+                exchange.schedule_mut().checkpoint_written(frozen, context);
             }
             _ => {}
         }
     }
-    frozen.push(changes);
-    frozen
+    false
 }
 
 /// The last cut could not be written, so what it had frozen waits for the next.

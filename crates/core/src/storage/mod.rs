@@ -5,6 +5,7 @@
 
 mod changes;
 pub(crate) mod checkpoint;
+mod cut;
 mod journal;
 mod key_cache;
 mod memory;
@@ -20,7 +21,7 @@ use std::sync::Arc;
 
 use roaring::RoaringTreemap;
 
-pub(crate) use changes::Changes;
+pub(crate) use changes::{Changes, ListNumber};
 pub(crate) use journal::Journal;
 pub use journal::{BatchIndex, Urgency};
 pub(crate) use key_cache::{Key, KeyCache, Lookup};

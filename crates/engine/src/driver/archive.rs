@@ -69,7 +69,7 @@ impl ArchiveSchedule {
     /// Cuts a checkpoint at the batch that has just been taken.
     pub(super) fn cut(&mut self, broker: &mut Broker) -> Box<Checkpoint> {
         (self.checkpoint, self.garbage_since) = (Stage::Syncing, None);
-        Box::new(broker.begin_checkpoint())
+        Box::new(broker.begin_checkpoint_in_slices())
     }
 
     pub(super) fn cut_is_synced(&mut self, cut: Box<Checkpoint>, mark: Mark) {
@@ -79,6 +79,14 @@ impl ArchiveSchedule {
     #[inline]
     pub(super) fn due(&self) -> Uptime {
         if matches!(self.checkpoint, Stage::Ready(..)) { Uptime(0) } else { self.compact_at }
+    }
+
+    /// Does a slice of what the last checkpoint and the next need of the broker. Returns whether a job may begin.
+    pub(super) fn prepare(&mut self, broker: &mut Broker) -> bool {
+        match &mut self.checkpoint {
+            Stage::Ready(cut, _) => broker.complete_checkpoint(cut),
+            _ => broker.release_stored(),
+        }
     }
 
     /// A checkpoint if one is ready, and otherwise a step of compaction.

@@ -224,6 +224,7 @@ impl Driver {
             }
             Worker::Journal if self.is_ready_to_seal() => Next::Run(Job::Seal),
             Worker::Journal => Next::Run(self.begin_batch()),
+            Worker::Archiver if !self.archive.prepare(&mut self.broker) => Next::Yield,
             Worker::Archiver => Next::Run(self.archive.begin(&self.broker)),
             Worker::FirstReader | Worker::SecondReader => {
                 self.reads.begin(&mut self.broker).map_or(Next::Yield, Next::Run)

@@ -31,8 +31,10 @@ pub(super) async fn read_ahead(State(app): State<Arc<App>>, request: Request) ->
 }
 
 pub(super) async fn read(app: &App, body: Body, limit_bytes: usize) -> Result<(Vec<u8>, Share), Problem> {
+    let (own_limit_bytes, limit_bytes) = (limit_bytes, limit_bytes.min(app.most_held_bytes()));
     let too_large = || {
-        let reason = format!("the body is over this route's limit of {limit_bytes} bytes, or broke off");
+        let cause = if limit_bytes < own_limit_bytes { ", which vm_memory_high_watermark sets" } else { "" };
+        let reason = format!("the body is over this route's limit of {limit_bytes} bytes{cause}, or broke off");
         Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "bad_request", reason)
     };
     let too_slow = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "bad_request", "the body took too long to arrive");

@@ -290,7 +290,8 @@ async fn fetch(call: &Call, queue: QueueId, count: usize) -> Result<(Held<'_>, S
     let app = &*call.app;
     let depth = app.engine.lock().hub().queue(queue).map(|queue| queue.depth()).unwrap_or_default();
     let (expected, largest) = (count.min(depth.ready as usize), app.node.config.max_message_size as usize);
-    let bodies = (depth.waiting_bytes as usize).min(expected * largest).min(MAX_GOT_BYTES + largest);
+    let most_bytes = MAX_GOT_BYTES.min(app.most_held_bytes());
+    let bodies = (depth.waiting_bytes as usize).min(expected * largest).min(most_bytes + largest);
     let estimate = bodies + expected * MESSAGE_BYTES;
 
     let mut held = Held { app, queue, messages: Vec::new(), settlement: Settlement::Back(RequeueCause::Nacked) };
@@ -303,7 +304,7 @@ async fn fetch(call: &Call, queue: QueueId, count: usize) -> Result<(Held<'_>, S
             turn = Some(app.large_gets.acquire().await);
         }
         share.resize(app, Direction::Out, needed).await;
-        if held.messages.len() == count || bytes - held.messages.len() * MESSAGE_BYTES >= MAX_GOT_BYTES {
+        if held.messages.len() == count || bytes - held.messages.len() * MESSAGE_BYTES >= most_bytes {
             break;
         }
         let Some(fetched) = call.ask(|hub| hub.try_fetch(queue, false)).await? else { break };

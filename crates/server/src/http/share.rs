@@ -16,6 +16,8 @@ pub(super) const FREE_BYTES: usize = 32 << 10;
 pub(super) const SMALL_BYTES: usize = 2 << 20;
 /// What the small shares have between them. When it is taken, they wait like large ones.
 const ALL_SMALL_BYTES: usize = 16 << 20;
+/// Enough for a message of the usual `max_message_size` as JSON, however low the watermark is.
+const MIN_MOST_HELD_BYTES: usize = 33 << 20;
 /// An id, with room for a second list of them.
 const ID_BYTES: usize = 32;
 
@@ -60,6 +62,12 @@ impl App {
         } else {
             Share::Large(self.engine.reserve(direction, bytes).await)
         }
+    }
+
+    /// The most that one request may bring or fetch. It may overdraw the budget with a few copies of that.
+    pub(super) fn most_held_bytes(&self) -> usize {
+        let eighth = self.engine.resources().measured.memory_limit_bytes / 8;
+        usize::try_from(eighth).unwrap_or(usize::MAX).max(MIN_MOST_HELD_BYTES)
     }
 
     /// What it takes to go through the ids of all that there is.

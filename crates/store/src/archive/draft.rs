@@ -56,6 +56,11 @@ impl<'a> Draft<'a> {
         self.edits.push(edit);
     }
 
+    /// Makes room for the edits of so many series and a few tables, which growing by doubling would take twice.
+    pub(super) fn expect_edits(&mut self, series_count: usize) {
+        self.edits.reserve(series_count + 64);
+    }
+
     /// Begins the file with the next number.
     pub(crate) fn sink(&mut self, claim: Claim, name: impl FnOnce(u64) -> Name) -> Sink<'a> {
         let name = name(self.header.next_table);

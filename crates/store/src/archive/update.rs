@@ -82,6 +82,7 @@ fn write_series(draft: &mut Draft, listed: &mut dyn Iterator<Item = Series>) -> 
     let mut writers = Kind::ALL.map(|kind| draft.begin_table(Claim::Table, kind, None));
     let (mut listed, mut ids) = (listed.peekable(), Vec::new());
     while listed.peek().is_some() {
+        draft.expect_edits(listed.size_hint().0);
         let mut some: Vec<Series> = listed.by_ref().take(SERIES_AT_ONCE).collect();
         // No series after the last one with items could share a payload, so a lone backlog pays nothing for sharing.
         let last_with_items = some.iter_mut().rposition(has_items).filter(|_| listed.peek().is_none());

@@ -1,7 +1,7 @@
 //! Commands that concern thousands of things. The machine checks that no call into the broker does all of one.
 
 use weirmq_core::settings::{ApplyTo, PolicyKind, PolicySpec};
-use weirmq_core::{Conditions, Declaration, Patterns, User};
+use weirmq_core::{Conditions, Declaration, Parts, Patterns, User};
 
 use super::*;
 
@@ -142,7 +142,7 @@ fn very_many_queues_that_wait_for_one_thing_are_woken_in_slices() {
         ("x-dead-letter-exchange", "missing".into()),
         ("x-dead-letter-strategy", "at-least-once".into()),
     ]);
-    (rig.hardware.check_every, rig.work_limit.atomic_cost) = (10 * LARGE_CROWD as u64, LARGE_CROWD as u64);
+    rig.hardware.check_every = 10 * LARGE_CROWD as u64;
     for name in (0..LARGE_CROWD).map(|number| number.to_string()) {
         rig.declare_queue(&name, arguments.as_table());
         rig.send(0, ("", &name), "", &[]);
@@ -150,10 +150,8 @@ fn very_many_queues_that_wait_for_one_thing_are_woken_in_slices() {
     rig.settle();
     rig.wait(2000);
     rig.checkpoint();
-    rig.work_limit.atomic_cost = 0;
     rig.declare_exchange("missing", "fanout", Table::default());
     rig.bind(binding("missing", "dead", Table::default()));
-    rig.work_limit.atomic_cost = LARGE_CROWD as u64;
     // Reading each letter takes more steps than `settle` has patience for.
     while rig.runners().into_iter().filter(|runner| rig.step(*runner)).count() > 0 {}
     assert_eq!(rig.depth("dead").ready, LARGE_CROWD as u64);
@@ -224,4 +222,30 @@ fn the_permissions_of_a_deleted_vhost_go_in_slices_and_for_good() {
     crash_in_sweep(&mut rig);
     rig.add_vhost("doomed");
     assert_eq!(rig.broker().hub().vhost_named("doomed").unwrap().permissions().iter().count(), 1);
+}
+
+#[test]
+fn a_checkpoint_holds_each_queue_as_it_was_at_the_cut_however_late_its_turn_comes() {
+    let mut rig = crowded();
+    rig.work_limit.atomic_cost = CROWD as u64;
+    rig.send(0, ("amq.fanout", ""), "before", &[]);
+    rig.settle();
+    rig.want_checkpoint();
+    rig.run_with(&[Worker::Journal]);
+    rig.step(Runner::Worker(Worker::Archiver));
+    assert_eq!(rig.activity.checkpoint_size, (0, 0));
+
+    // None of this is synced, so a recovery finds only what the checkpoint has.
+    let [grown, purged, deleted] = [1, 2, 3].map(|from_end| (CROWD - from_end).to_string());
+    rig.command(|hub, actor| {
+        hub.try_import(actor, &grown, &[Parts { body: b"after", ..Parts::default() }.assemble()]).unwrap();
+        hub.purge_queue(actor, &purged).unwrap();
+        hub.delete_queue(actor, &deleted, Conditions::default()).unwrap();
+    });
+    rig.run(&[Runner::Worker(Worker::Archiver)]);
+    assert_eq!((rig.activity.checkpoint_size.1, rig.is_checkpointing()), (CROWD, false));
+    rig.cut_power(0);
+    for name in ["0", &grown, &purged, &deleted] {
+        assert_eq!(texts(&rig.drain(name)), ["before"], "{name}");
+    }
 }
