@@ -95,3 +95,13 @@ async fn answers_that_wait_behind_unread_ones_all_get_their_turn() {
         assert_eq!(status(stream), "200");
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_low_watermark_shortens_what_one_request_may_bring_and_fetch() {
+    let server = with_large_messages("vm_memory_high_watermark.absolute = 300MB", 4).await;
+    let mut answer = String::new();
+    begin(&server, "POST", "/api/definitions", 40 * MIB, b"").read_to_string(&mut answer).unwrap();
+    assert!(answer.starts_with("HTTP/1.1 413") && answer.contains("37500000 bytes, which vm_memory_high_watermark"));
+    let get = json!({"count": 4, "ackmode": "ack_requeue_true", "encoding": "base64", "truncate": 1});
+    assert_eq!(server.must("POST", "/queues/%2F/q/get", get).as_array().unwrap().len(), 3);
+}
