@@ -28,7 +28,8 @@ const FIXED_HEADERS: [(HeaderName, &str); 6] = [
 
 /// A route for each file of the console, and its page at `/`. They hold no data, so need no login.
 pub fn router() -> Router {
-    Assets::iter().fold(Router::new(), |router, name| {
+    // The declarations beside the vendored libraries are only for the type checker.
+    Assets::iter().filter(|name| !name.ends_with(".d.ts")).fold(Router::new(), |router, name| {
         let path = format!("/{}", if name == "index.html" { "" } else { &name });
         router.route(&path, get(async move |request: HeaderMap| respond(&name, &request)))
     })

@@ -12,7 +12,8 @@ import { policiesView } from "./views/policies.js";
 import { publishView } from "./views/publish.js";
 import { queueView } from "./views/queue/view.js";
 import { queuesView } from "./views/queues.js";
-import { scheduledExchangeView, scheduledView } from "./views/scheduled.js";
+import { scheduledExchangeView, scheduledView } from "./views/scheduled/view.js";
+import { searchView } from "./views/search.js";
 import { usersView } from "./views/users.js";
 import { vhostsView } from "./views/vhosts.js";
 
@@ -44,6 +45,7 @@ export function sections() {
       entries: [
         { name: "overview", label: t("Overview"), view: overviewView },
         { name: "queues", label: t("Queues"), view: listOrOne(queuesView, queueView) },
+        { name: "search", label: t("Find messages"), view: searchView },
         { name: "scheduled", label: t("Scheduled"), view: listOrOne(scheduledView, scheduledExchangeView) },
         { name: "jobs", label: t("Jobs"), view: jobsView },
         { name: "connections", label: t("Connections"), view: connectionsView },

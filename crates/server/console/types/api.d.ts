@@ -1,12 +1,55 @@
 // The answers of the HTTP API, as far as the console reads them. docs/http-api.md explains the fields.
 
 type Table = Record<string, unknown>;
+/** A value under the name of its AMQP type, such as `{"i32": 7}`. */
+type TypedValue = Record<string, unknown>;
+type TypedTable = Record<string, TypedValue>;
 type Rate = { rate: number };
 type Stats = { publish_details?: Rate; deliver_get_details?: Rate; ack_details?: Rate };
 type Named = { vhost: string; name: string };
 type Page<T> = { items: T[]; next: string | null; scanned?: number; count?: number };
 type NumberedPage<T> = { items: T[]; filtered_count: number };
 
+/** An error, or a warning. */
+interface Refusal {
+  error?: string;
+  reason: string;
+  code?: string;
+  params?: Record<string, string>;
+}
+interface Setting {
+  subject: "queue" | "exchange" | "binding" | "message";
+  name: string;
+  policy_key: string | null;
+  type: "integer" | "milliseconds" | "number" | "boolean" | "text" | "choice" | "any";
+  choices: string[] | null;
+}
+type MessageKind = "ready" | "retrying" | "unacknowledged" | "kept" | "scheduled" | "requeued";
+type ObjectKind = "queues" | "exchanges" | "bindings" | "connections" | "consumers" | "policies" | "permissions";
+interface Impact {
+  token: string;
+  refusal: Refusal | null;
+  totals: Record<ObjectKind | `messages_${MessageKind}`, number>;
+  queues: (Named & { why: "named" | "in_vhost" | "exclusive" | "auto_delete" | "emptied" })[];
+  exchanges: Impact["queues"];
+  connections: (Named & { client_name: string | null })[];
+}
+interface Routing {
+  outcome: "queued" | "scheduled" | "duplicate" | "unroutable" | "full" | "cancelled" | "nothing_to_cancel" | "replied";
+  queue_count: number;
+  queues: string[];
+  full: string[];
+  duplicates: { name: string }[];
+  held: { exchange: string; due: number; has_route: boolean }[];
+  replaced: boolean;
+}
+interface DeadLetterRoute {
+  queue: string;
+  exchange: string;
+  routing_key: string | null;
+  at_least_once: boolean;
+  problem: "missing_exchange" | "missing_queue" | "unbound" | "no_match" | "cycle" | "target_full" | null;
+}
 interface User {
   name: string;
   tags: string[];
@@ -37,6 +80,8 @@ interface Exchange extends Named {
   arguments: Table;
   policy?: string | null;
   messages_scheduled?: number;
+  delays: boolean;
+  alternate_exchange: string | null;
 }
 interface Queue extends Named {
   type: string;
@@ -45,11 +90,11 @@ interface Queue extends Named {
   exclusive: boolean;
   paused?: boolean;
   arguments: Table;
-  effective_policy_definition?: Table;
   messages?: number;
   messages_ready?: number;
   messages_unacknowledged?: number;
   messages_retrying?: number;
+  messages_kept?: number;
   message_bytes?: number;
   consumers?: number;
   oldest_message_age_ms?: number | null;
@@ -61,7 +106,9 @@ interface Consumer {
   prefetch_count: number;
   ack_required: boolean;
   active: boolean;
-  channel_details: { name?: string; connection_name?: string };
+  messages_unacknowledged: number;
+  held_ms: number | null;
+  channel_details: { name?: string; connection_name?: string; client_name?: string | null };
 }
 interface Binding {
   vhost: string;
@@ -95,14 +142,17 @@ interface BrokerNode {
 }
 interface Content {
   routing_key: string;
-  properties: Table & { headers?: Table };
+  properties: Table & { headers?: TypedTable };
   payload: string;
   payload_encoding: "string" | "base64";
   payload_bytes: number;
 }
 interface QueuedMessage extends Content {
   position: number;
-  state: "ready" | "unacknowledged" | "retrying";
+  /** Only in a search of a whole vhost. */
+  queue?: string;
+  state: "ready" | "unacknowledged" | "retrying" | "kept";
+  replayed: boolean;
   exchange: string;
   enqueued_at: number;
   deadline: number | null;
@@ -113,6 +163,7 @@ interface QueuedMessage extends Content {
 interface ScheduledMessage extends Content {
   id: string | null;
   due: number;
+  has_route?: boolean;
 }
 interface ScheduledCount {
   vhost: string;
@@ -120,10 +171,9 @@ interface ScheduledCount {
   count: number;
 }
 interface DueCounts {
-  from: number;
-  step_ms: number;
   counts: number[];
   later: number;
+  exact: boolean;
 }
 interface DeathGroup {
   origin: string | null;
@@ -134,10 +184,21 @@ interface DeathGroup {
 }
 interface QueueSettings {
   items: { key: string; value: unknown; source: SettingSource; policy: string | null }[];
-  skipped: { key: string; policy: string; reason: string }[];
+  skipped: { key: string; policy: string }[];
+  overrides: { "rate-limit"?: number; "rate-period"?: number };
+  pace: Pace | null;
+  warnings: Refusal[];
+}
+interface Pace {
+  limit: number;
+  period_ms: number;
+  source: SettingSource | "group";
+  policy: string | null;
+  group: string | null;
+  queue: string | null;
 }
 type SettingSource = "argument" | "policy" | "operator_policy" | "override" | "default";
-type SkipReason = "no_target" | "several_targets" | "target_full" | "unacknowledged";
+type SkipReason = "no_target" | "several_targets" | "target_full" | "unacknowledged" | "kept";
 interface Job {
   id: string;
   kind: "replay" | "discard";
@@ -147,17 +208,26 @@ interface Job {
   dry_run: boolean;
   state: "running" | "done" | "cancelled" | "failed";
   error: string | null;
+  error_code: Omit<Refusal, "reason"> | null;
   started_at: number;
   total: number;
   scanned: number;
   moved: number;
   skipped: number;
+  gone: number;
+  filters: Table;
+  positions: number | null;
+  to: string | null;
+  limit: number | null;
+  rate: number | null;
   targets: Record<string, number>;
   skipped_by: Partial<Record<SkipReason, number>>;
 }
 type Cause =
   | "healthy"
   | "no_consumers"
+  | "dead_letters_kept"
+  | "dead_letters_parked"
   | "consumers_stuck"
   | "consumers_slow"
   | "prefetch_too_low"
@@ -166,6 +236,13 @@ type Cause =
   | "in_flight_limited"
   | "hot_key"
   | "paused";
+interface StuckConsumer {
+  consumer_tag: string;
+  connection_name: string;
+  client_name: string | null;
+  messages_unacknowledged: number;
+  held_ms: number;
+}
 interface Diagnosis {
   cause: Cause;
   drain_ms: number | null;
@@ -174,6 +251,12 @@ interface Diagnosis {
   evidence: {
     messages_ready: number;
     messages_unacknowledged: number;
+    messages_retrying: number;
+    messages_kept: number;
+    wait_queue: boolean;
+    dead_letter_route: DeadLetterRoute | null;
+    stuck_consumer_count: number;
+    stuck_consumers: StuckConsumer[];
     consumers: number;
     prefetch: number | null;
     publish_rate: number;

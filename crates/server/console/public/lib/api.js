@@ -1,16 +1,25 @@
 // Calls the broker's HTTP API.
 
+import { redraw } from "./html.js";
 import { t } from "./i18n.js";
+import { parseJson } from "./json.js";
 
 const TIMEOUT_MS = 20_000;
+/** What a proxy answers when it cannot reach the broker. */
+const GATEWAY_STATUSES = [502, 503, 504];
+/** The `Date` header has whole seconds and travels for a while, so a smaller difference means nothing. */
+const CLOCK_TOLERANCE_MS = 3000;
 
-/** Fires `reachable` or `unreachable` after each request, and `refused` after a 401. */
-export const broker = new EventTarget();
+/** What the last request found. The broker fires `refused` after a 401. */
+export const broker = Object.assign(new EventTarget(), { reachable: true, clockAheadMs: 0 });
+
+/** The present by the broker's clock, which decides what is due. */
+export const brokerNow = () => Date.now() + broker.clockAheadMs;
 
 export class ApiError extends Error {
-  /** @param {number} status 0 if there was no answer @param {string} reason @param {Table} [body] */
-  constructor(status, reason, body = {}) {
-    super(reason);
+  /** @param {number} status 0 if there was no answer @param {Refusal & Table} body */
+  constructor(status, body) {
+    super(body.reason);
     this.status = status;
     this.body = body;
   }
@@ -25,57 +34,102 @@ export function queryString(query) {
 /** A relative address, so that the console also works under a proxy's prefix. @param {string[]} path @param {Query} [query] */
 export const address = (path, query = {}) => `api/${path.map(encodeURIComponent).join("/")}${queryString(query)}`;
 
-/** @param {string} method @param {string[]} path @param {Query} query @param {unknown} [body] */
-async function request(method, path, query, body) {
-  // A browser resolves these even when they are percent-encoded, and would act on another object.
-  if (path.some((name) => name === "." || name === "..")) {
-    throw new ApiError(400, t("A browser cannot address a name that is just one or two dots."));
-  }
-  let response;
-  let text;
-  try {
-    response = await fetch(address(path, query), {
-      method,
-      headers: { "X-Requested-With": "console", "Content-Type": "application/json" },
-      body: JSON.stringify(body),
-      cache: "no-store",
-      signal: AbortSignal.timeout(TIMEOUT_MS),
-    });
-    text = await response.text();
-  } catch {
-    broker.dispatchEvent(new Event("unreachable"));
-    throw new ApiError(0, t("The broker did not answer."));
-  }
-  broker.dispatchEvent(new Event("reachable"));
-  const answer = text && response.headers.get("Content-Type")?.includes("json") ? JSON.parse(text) : undefined;
-  if (response.ok) return answer;
-  if (response.status === 401 && !["whoami", "login"].includes(path[0])) broker.dispatchEvent(new Event("refused"));
-  throw new ApiError(response.status, answer?.reason ?? `HTTP ${response.status}`, answer);
+/** @param {boolean} reachable */
+function setReachable(reachable) {
+  if (broker.reachable === reachable) return;
+  broker.reachable = reachable;
+  redraw();
 }
 
+/** Null if the broker gave no answer, though a proxy may have. @param {string} url @param {RequestInit} options */
+async function fetchAnswer(url, options) {
+  try {
+    const response = await fetch(url, { ...options, cache: "no-store", signal: AbortSignal.timeout(TIMEOUT_MS) });
+    const text = await response.text();
+    const answer = text && response.headers.get("Content-Type")?.includes("json") ? parseJson(text) : undefined;
+    // The broker's own errors have a reason, and its successes are JSON or empty.
+    const foreign = response.ok
+      ? text !== "" && answer === undefined
+      : GATEWAY_STATUSES.includes(response.status) && !answer?.reason;
+    return foreign ? null : { response, answer };
+  } catch {
+    return null;
+  }
+}
+
+/** @param {string} method @param {string[]} path @param {{query?: Query, body?: unknown, headers?: Record<string, string>}} options */
+async function request(method, path, { query, body, headers }) {
+  // A browser resolves these even when they are percent-encoded, and would act on another object.
+  if (path.some((name) => name === "." || name === "..")) {
+    throw new Error(t("A browser cannot address a name that is just one or two dots."));
+  }
+  const answered = await fetchAnswer(address(path, query), {
+    method,
+    headers: { "X-Requested-With": "console", "Content-Type": "application/json", ...headers },
+    body: JSON.stringify(body),
+  });
+  setReachable(answered !== null);
+  if (!answered) throw new ApiError(0, { code: method === "GET" ? "no_answer" : "outcome_unknown", reason: "" });
+  const { response, answer } = answered;
+  const aheadMs = Date.parse(response.headers.get("Date") ?? "") - Date.now();
+  broker.clockAheadMs = Math.abs(aheadMs) > CLOCK_TOLERANCE_MS ? aheadMs : 0;
+  if (response.ok) return { answer, version: response.headers.get("ETag") ?? "" };
+  if (response.status === 401 && !["whoami", "login"].includes(path[0])) broker.dispatchEvent(new Event("refused"));
+  throw new ApiError(response.status, { reason: `HTTP ${response.status}`, ...answer });
+}
+
+/** @param {Parameters<typeof request>} call */
+const answerTo = async (...call) => (await request(...call)).answer;
+
 /** @param {string[]} path @param {Query} [query] */
-export const get = (path, query = {}) => request("GET", path, query);
-/** @param {string[]} path @param {unknown} [body] */
-export const put = (path, body) => request("PUT", path, {}, body);
-/** @param {string[]} path @param {unknown} [body] */
-export const post = (path, body) => request("POST", path, {}, body);
-/** @param {string[]} path */
-export const remove = (path) => request("DELETE", path, {});
+export const get = (path, query) => answerTo("GET", path, { query });
+/** @param {string[]} path @param {unknown} [body] @param {Query} [query] */
+export const put = (path, body, query) => answerTo("PUT", path, { body, query });
+/** @param {string[]} path @param {unknown} [body] @param {Query} [query] */
+export const post = (path, body, query) => answerTo("POST", path, { body, query });
+/** @param {string[]} path @param {Query} [query] */
+export const remove = (path, query) => answerTo("DELETE", path, { query });
+
+/** Refused if the object exists. @param {string[]} path @param {unknown} body @param {Query} [query] */
+export const create = (path, body, query) => answerTo("PUT", path, { body, query, headers: { "If-None-Match": "*" } });
+
+/**
+ * `save` is refused if the object has changed since it was read.
+ * @template T
+ * @typedef {{value: T, save: (body: unknown, query?: Query) => Promise<void>}} Editable
+ */
+
+/** @template T @param {string[]} path @returns {Promise<Editable<T>>} */
+export async function readForEditing(path) {
+  const { answer, version } = await request("GET", path, {});
+  return {
+    value: answer,
+    save: (body, query) => answerTo("PUT", path, { body, query, headers: { "If-Match": version } }),
+  };
+}
+
+/** @param {unknown} error @param {number} status */
+export const hasStatus = (error, status) => error instanceof ApiError && error.status === status;
+
+/** @param {unknown} error @param {string} code */
+export const hasCode = (error, code) => error instanceof ApiError && (error.body.code ?? error.body.error) === code;
+
+/** Whether the banner of an outage, or the login form, already tells of this. @param {unknown} error */
+export const isExplainedElsewhere = (error) => hasStatus(error, 0) || hasCode(error, "not_authorized");
+
+/** Whether the same request may succeed later. @param {unknown} error */
+export const isTemporary = (error) =>
+  isExplainedElsewhere(error) ||
+  (error instanceof ApiError && (error.status >= 500 || [408, 429].includes(error.status)));
 
 /** Answers null in place of an error with this status. @param {number} status */
 export const nullOn = (status) => (/** @type {unknown} */ error) => {
-  if (error instanceof ApiError && error.status === status) return null;
+  if (hasStatus(error, status)) return null;
   throw error;
 };
 
 /** The name that stands for an exchange in a path. @param {string} name */
 export const exchangeName = (name) => name || "amq.default";
 
-/** @param {unknown} error */
-export function explain(error) {
-  const reason = error instanceof Error ? error.message : String(error);
-  const status = error instanceof ApiError && error.status;
-  if (status === 401) return t("You do not have the right to do this: {reason}", { reason });
-  if (status === 404) return t("This does not exist, or no longer does: {reason}", { reason });
-  return reason;
-}
+/** @param {string} exchange */
+export const isBuiltIn = (exchange) => exchange === "" || exchange.startsWith("amq.");

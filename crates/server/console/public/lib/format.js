@@ -39,11 +39,15 @@ export const duration = known((ms) => {
 /** Local time as 2027-01-31 09:30:00, which reads the same in both languages and sorts. */
 export const dateTime = known((ms) => new Date(ms).toLocaleString("sv-SE"));
 
+/** The value of a date field. @param {number} ms */
+export const dateFieldValue = (ms) => dateTime(ms).replace(" ", "T");
+
 export const relative = known((ms) => {
   const ahead = ms - Date.now();
   const time = duration(Math.abs(ahead));
   return ahead > 0 ? t("in {time}", { time }) : t("{time} ago", { time });
 });
 
-/** @param {unknown} value */
-export const plain = (value) => (typeof value === "string" && value !== "" ? value : JSON.stringify(value));
+/** Text is quoted only where its ends could not be seen. @param {unknown} value */
+export const plain = (value) =>
+  typeof value === "string" && value !== "" && value === value.trim() ? value : JSON.stringify(value);

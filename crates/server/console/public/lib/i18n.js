@@ -18,5 +18,12 @@ export function switchLanguage() {
 export function t(phrase, values = {}) {
   const locale = language();
   const [one, many = one] = (locale === "en" ? phrase : chinese[phrase]).split("|");
-  return (values.n === 1 ? one : many).replace(/\{(\w+)\}/g, (_, name) => values[name].toLocaleString(locale));
+  return (values.n === 1 ? one : many).replace(/\{(\w+)\}/g, (_, name) => values[name]?.toLocaleString(locale) ?? "");
 }
+
+/** Names in quotation marks, as a list in a sentence. @param {string[]} names */
+export const quotedList = (names) =>
+  new Intl.ListFormat(language(), { style: "narrow" }).format(names.map((name) => `“${name}”`));
+
+/** Runs sentences together, without those that are false or null. @param {(string | false | null | undefined)[]} parts */
+export const sentences = (...parts) => parts.filter(Boolean).join(language() === "en" ? " " : "");

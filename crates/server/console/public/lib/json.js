@@ -1,7 +1,19 @@
-// Lays out JSON without parsing its values, which would round long numbers and reorder keys.
+// Reads and lays out JSON without rounding its long numbers.
 
 const TOKEN = /"(?:[^"\\]|\\.)*"(\s*:)?|\{\s*\}|\[\s*\]|[{}[\],]|[^\s{}[\],]+/g;
 const MAX_INDENT = 24;
+
+/**
+ * Like `JSON.parse`, but an integer that a double cannot hold keeps its digits, which `JSON.stringify` writes again.
+ * @param {string} text
+ */
+export function parseJson(text) {
+  // A reviver makes parsing many times slower, and few answers need it.
+  if (!/(?<![.\d])\d{16}/.test(text)) return JSON.parse(text);
+  return JSON.parse(text, (_, value, { source = "" }) =>
+    Number.isSafeInteger(value) || !/^-?\d+$/.test(source) ? value : JSON.rawJSON(source),
+  );
+}
 
 /** @param {string} text */
 function isJson(text) {
@@ -13,7 +25,7 @@ function isJson(text) {
 }
 
 /**
- * The indented pieces of a JSON object or array, or null for any other text.
+ * The indented pieces of a JSON object or array, or null for any other text. Values and their order stay as written.
  * @param {string} text
  * @returns {{text: string, kind?: "key" | "string" | "literal"}[] | null}
  */

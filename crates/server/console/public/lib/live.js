@@ -1,23 +1,14 @@
-// Keeps the parts of the present view up to date.
+// Keeps the data of the present view up to date.
 
-import { ApiError, explain } from "./api.js";
-import { h, patch } from "./dom.js";
-import { t } from "./i18n.js";
+import { isTemporary } from "./api.js";
+import { useLayoutEffect, useRef, useState } from "./html.js";
+import { session } from "./session.js";
 
 const REFRESH_MS = 5000;
+const RETRY_MS = 2000;
 
-let view = new AbortController();
-/** @type {Set<() => Promise<void>>} */
+/** @type {Set<() => void>} */
 const reloads = new Set();
-
-/** Aborts when the user leaves the present view. */
-export const viewSignal = () => view.signal;
-
-export function endView() {
-  view.abort();
-  view = new AbortController();
-  reloads.clear();
-}
 
 /** Reloads every part of the view, as after a change. */
 export function refresh() {
@@ -25,53 +16,76 @@ export function refresh() {
 }
 
 /**
- * Runs `load` now and every few seconds, and gives the newest answer to `show`.
- * `status` is an element that says when it failed.
- * @template T
- * @param {() => Promise<T>} load @param {(answer: T) => void} show
- * @param {{once?: boolean}} [options] `once` is for what is costly, or must hold still
+ * `data` is the last answer, and `error` says why there is no newer one. `pending` holds until the present inputs have
+ * had an answer.
+ * @template T @typedef {{data?: T, error?: unknown, pending: boolean, reload: () => void}} Live
  */
-export function watch(load, show, { once = false } = {}) {
-  const signal = viewSignal();
-  const status = h("div", "status", h("p", "loading", t("Loading…")));
-  let latest = 0;
-  let timer = 0;
-  let shown = false;
 
-  /** @param {boolean} again */
-  function schedule(again) {
-    if (again) timer = window.setTimeout(() => (document.hidden ? schedule(true) : reload()), REFRESH_MS);
-  }
+/**
+ * `inputs` are what `load` depends on. `everyMs` is the pause between loads, or null for what is costly or must hold
+ * still.
+ * @typedef {{inputs?: unknown, everyMs?: number | null}} LiveOptions
+ */
 
-  async function reload() {
-    clearTimeout(timer);
-    if (signal.aborted) return;
-    const turn = ++latest;
-    const outdated = () => turn !== latest || signal.aborted;
-    try {
-      const answer = await load();
-      if (outdated()) return;
-      show(answer);
-      shown = true;
-      patch(status);
-      schedule(!once);
-    } catch (error) {
-      if (outdated()) return;
-      const unreachable = error instanceof ApiError && error.status === 0;
-      // The banner already says that the broker is gone, and the last figures are still worth seeing.
-      patch(status, !(unreachable && shown) && h("p", { class: "notice bad", role: "alert" }, explain(error)));
-      schedule(!once || unreachable);
+/**
+ * Runs `load` now, when its inputs change, and at intervals. Only the newest run counts, and older ones are told to stop.
+ * A long load may `show` what it has so far. The intervals end with an answer that `isFinal`.
+ * @template T @param {(signal: AbortSignal, show: (partial: T) => void) => Promise<T>} load
+ * @param {LiveOptions & {isFinal?: (data: T) => boolean}} [options] @returns {Live<T>}
+ */
+export function useLive(load, { inputs = null, everyMs = REFRESH_MS, isFinal } = {}) {
+  const subject = JSON.stringify(inputs);
+  const [state, setState] = useState(/** @type {{data?: T, error?: unknown, subject?: string}} */ ({}));
+  const [round, setRound] = useState(0);
+  const reload = useRef(() => setRound((n) => n + 1)).current;
+
+  useLayoutEffect(() => {
+    reloads.add(reload);
+    return () => void reloads.delete(reload);
+  }, []);
+
+  useLayoutEffect(() => {
+    const run = new AbortController();
+    let timer = 0;
+    /** @param {number | null} ms */
+    function later(ms) {
+      if (ms !== null) timer = window.setTimeout(() => (document.hidden || session.ended ? later(ms) : poll()), ms);
     }
-  }
+    /** @param {T} data */
+    function show(data) {
+      if (!run.signal.aborted) setState({ data, subject });
+    }
+    async function poll() {
+      try {
+        const data = await load(run.signal, show);
+        show(data);
+        if (!run.signal.aborted && !isFinal?.(data)) later(everyMs);
+      } catch (error) {
+        if (run.signal.aborted) return;
+        // The last figures are worth seeing through an outage, but not those of something else, or of what is gone.
+        const temporary = isTemporary(error);
+        setState((last) => ({ data: temporary && last.subject === subject ? last.data : undefined, error, subject }));
+        later(temporary ? Math.min(everyMs ?? RETRY_MS, RETRY_MS) : everyMs);
+      }
+    }
+    poll();
+    return () => {
+      run.abort();
+      clearTimeout(timer);
+    };
+  }, [subject, everyMs, round]);
 
-  reloads.add(reload);
-  reload();
-  return { status, reload };
+  return { data: state.data, error: state.error, pending: state.subject !== subject, reload };
 }
 
-/** An element that shows what `render` last returned. @param {() => Promise<Child>} render @param {{once?: boolean}} [options] */
-export function live(render, options) {
-  const content = h("div", "contents");
-  const { status, reload } = watch(render, (children) => patch(content, children), options);
-  return Object.assign(h("div", "contents", status, content), { reload });
+const TYPING_PAUSE_MS = 200;
+
+/** `text` as it was when the typing last paused. @param {string} text */
+export function useSettled(text) {
+  const [settled, setSettled] = useState(text);
+  useLayoutEffect(() => {
+    const timer = setTimeout(() => setSettled(text), TYPING_PAUSE_MS);
+    return () => clearTimeout(timer);
+  }, [text]);
+  return settled;
 }

@@ -1,6 +1,7 @@
 // Keeps the view and its filters in the address, as #/section/name?filter=value.
 
 import { queryString } from "./api.js";
+import { redraw } from "./html.js";
 
 /** @param {string[]} path @param {Query} [query] */
 export const href = (path, query = {}) => `#/${path.map(encodeURIComponent).join("/")}${queryString(query)}`;
@@ -10,8 +11,14 @@ function parts() {
   return { path, query: query.join("?") };
 }
 
-/** @throws {URIError} if the address is malformed */
-export const currentPath = () => parts().path.split("/").filter(Boolean).map(decodeURIComponent);
+/** A malformed address gives a path that no page has. */
+export function currentPath() {
+  try {
+    return parts().path.split("/").filter(Boolean).map(decodeURIComponent);
+  } catch {
+    return ["%"];
+  }
+}
 
 /** @returns {Record<string, string | undefined>} */
 export const currentQuery = () => Object.fromEntries(new URLSearchParams(parts().query));
@@ -19,13 +26,13 @@ export const currentQuery = () => Object.fromEntries(new URLSearchParams(parts()
 /** The present address with some filters changed. @param {Query} changes */
 export const hrefWith = (changes) => `#/${parts().path}${queryString({ ...currentQuery(), ...changes })}`;
 
-/** Records filters without drawing the view again. @param {Query} changes */
+/** Changes filters without a new entry in the browser's history. @param {Query} changes */
 export function remember(changes) {
   history.replaceState(null, "", hrefWith(changes));
+  redraw();
 }
 
 /** @param {string} address */
 export function go(address) {
-  if (location.hash === address) dispatchEvent(new HashChangeEvent("hashchange"));
-  else location.hash = address;
+  location.hash = address;
 }

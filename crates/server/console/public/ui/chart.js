@@ -1,9 +1,9 @@
 // Charts over time, drawn by uPlot in the colours of the theme.
 
-import { h } from "../lib/dom.js";
 import { compact, DAY_MS, dateTime } from "../lib/format.js";
-import { t } from "../lib/i18n.js";
-import { viewSignal } from "../lib/live.js";
+import { component, html, useLayoutEffect, useRef } from "../lib/html.js";
+import { language, t } from "../lib/i18n.js";
+import { theme } from "./preferences.js";
 
 const HEIGHT = 180;
 
@@ -12,7 +12,7 @@ const HEIGHT = 180;
 
 /** A canvas cannot read CSS variables, so an element resolves them. @param {string} name */
 function themeColour(name, opacity = 1) {
-  const probe = document.body.appendChild(h("span"));
+  const probe = document.body.appendChild(document.createElement("span"));
   probe.style.color = `var(--${name})`;
   const [red, green, blue] = getComputedStyle(probe).color.match(/[\d.]+/g) ?? [];
   probe.remove();
@@ -28,10 +28,11 @@ function timeLabel(ms, stepMs) {
 /**
  * `tick` writes the values on the axis, and `steps` are the distances allowed between them.
  * With `barMs`, each value is a bar that covers this long from its time.
- * @param {{lines: Line[], format: Format, tick?: Format, steps?: number[], barMs?: number}} options
+ * @typedef {{lines: Line[], format: Format, tick?: Format, steps?: number[], barMs?: number}} Look
  */
-export function chart({ lines, format, tick = compact, steps, barMs }) {
-  const element = h("div", "chart");
+
+/** @param {HTMLElement} element @param {Look} look */
+function createPlot(element, { lines, format, tick = compact, steps, barMs }) {
   const axis = {
     stroke: themeColour("muted"),
     font: `11px ${getComputedStyle(document.body).fontFamily}`,
@@ -40,13 +41,16 @@ export function chart({ lines, format, tick = compact, steps, barMs }) {
   const bars = barMs ? uPlot.paths.bars?.({ align: 1, size: [0.86, 200], radius: 0.12 }) : undefined;
   /** The legend shows a line's newest value until the pointer picks another. @param {import("uplot")} plot @param {number} series */
   const newest = (plot, series) => (barMs ? null : plot.data[series].at(-1));
-  const plot = new uPlot(
+  /** A bar lies after its time, so the nearest time may be that of the next. @type {import("uplot").Cursor.DataIdxRefiner} */
+  const pointedAt = (plot, _, nearest, ms) =>
+    barMs && nearest > 0 && plot.data[0][nearest] > ms ? nearest - 1 : nearest;
+  return new uPlot(
     {
       width: 0,
       height: HEIGHT,
       ms: 1,
       padding: [10, 18, 0, 0],
-      cursor: { y: false, drag: { x: false, y: false } },
+      cursor: { y: false, drag: { x: false, y: false }, dataIdx: pointedAt },
       legend: { markers: { width: 0, fill: (_, series) => `var(--${lines[series - 1].colour})` } },
       scales: {
         x: { range: (_, min, max) => [min, max + (barMs ?? 0)] },
@@ -86,23 +90,32 @@ export function chart({ lines, format, tick = compact, steps, barMs }) {
     [[], ...lines.map(() => [])],
     element,
   );
-  const observer = new ResizeObserver(([{ contentRect }]) =>
-    plot.setSize({ width: contentRect.width, height: HEIGHT }),
-  );
-  observer.observe(element);
-  viewSignal().addEventListener("abort", () => {
-    observer.disconnect();
-    plot.destroy();
-  });
-  return {
-    element,
-    /** @param {number[]} times @param {(number | null)[][]} values */
-    show(times, values) {
-      plot.setData([times, ...values]);
-      plot.setLegend({ idx: plot.cursor.idx ?? undefined });
-    },
-  };
 }
+
+export const chart = component((/** @type {{look: Look, times: number[], values: (number | null)[][]}} */ props) => {
+  const { look, times, values } = props;
+  const element = useRef(/** @type {HTMLElement | null} */ (null));
+  const plot = useRef(/** @type {import("uplot") | null} */ (null));
+  // A plot is painted in fixed colours and words, so it is made anew when they change.
+  useLayoutEffect(() => {
+    if (!element.current) return;
+    const created = createPlot(element.current, look);
+    plot.current = created;
+    const observer = new ResizeObserver(([{ contentRect }]) =>
+      created.setSize({ width: contentRect.width, height: HEIGHT }),
+    );
+    observer.observe(element.current);
+    return () => {
+      observer.disconnect();
+      created.destroy();
+    };
+  }, [theme(), language(), look.barMs]);
+  useLayoutEffect(() => {
+    plot.current?.setData([times, ...values]);
+    plot.current?.setLegend({ idx: plot.current.cursor.idx ?? undefined });
+  });
+  return html`<div class="chart" ref=${element} />`;
+});
 
 /** Whole steps, for an axis that counts messages. */
 export const WHOLE_STEPS = Array.from({ length: 12 }, (_, power) =>

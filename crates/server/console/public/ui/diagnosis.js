@@ -1,7 +1,8 @@
 // Puts a diagnosis into words. The broker's own sentences are English only, so these come from its evidence.
 
 import { duration, rate } from "../lib/format.js";
-import { t } from "../lib/i18n.js";
+import { sentences, t } from "../lib/i18n.js";
+import { routeProblem } from "./routes.js";
 
 /** @typedef {{label: string, tone: Tone, sentence: string, advice?: string | false}} Verdict */
 
@@ -12,16 +13,42 @@ function adviceForSlowConsumers({ evidence, suggested_consumers: n }) {
   return n != null && t("{n} more consumer would keep up.|{n} more consumers would keep up.", { n });
 }
 
+/** @param {Diagnosis} diagnosis */
+function whyHealthy({ evidence, drain_ms }) {
+  if (evidence.wait_queue) return t("This is a wait queue: its messages expire into another queue.");
+  return drain_ms ? t("The backlog is draining.") : t("Nothing is being held up.");
+}
+
+/** @param {Diagnosis["evidence"]} evidence */
+function whoIsStuck({ stuck_consumers: [first], stuck_consumer_count, messages_unacknowledged: n }) {
+  if (!first) {
+    return t("Consumers hold {n} message and acknowledge nothing.|Consumers hold {n} messages and acknowledge none.", {
+      n,
+    });
+  }
+  const named = t(
+    "The consumer “{tag}” of “{client}” holds {n} message, and has settled none for {time}.|The consumer “{tag}” of “{client}” holds {n} messages, and has settled none for {time}.",
+    {
+      tag: first.consumer_tag,
+      client: first.client_name || first.connection_name,
+      n: first.messages_unacknowledged,
+      time: duration(first.held_ms),
+    },
+  );
+  const others = stuck_consumer_count - 1;
+  return sentences(named, others > 0 && t("{n} other is stuck too.|{n} others are stuck too.", { n: others }));
+}
+
 /** @param {Diagnosis} diagnosis @returns {Verdict} */
 export function verdict(diagnosis) {
-  const { cause, evidence, drain_ms, suggested_prefetch } = diagnosis;
-  const n = evidence.messages_ready;
+  const { cause, evidence, suggested_prefetch } = diagnosis;
+  const n = evidence.messages_ready + evidence.messages_retrying;
   switch (cause) {
     case "healthy":
       return {
         label: t("Healthy"),
         tone: "good",
-        sentence: drain_ms ? t("The backlog is draining.") : t("Nothing is being held up."),
+        sentence: whyHealthy(diagnosis),
       };
     case "no_consumers":
       return {
@@ -32,14 +59,27 @@ export function verdict(diagnosis) {
           { n },
         ),
       };
+    case "dead_letters_kept":
+      return {
+        label: t("Dead letters kept"),
+        tone: "bad",
+        sentence: t("{n} dead letter cannot leave.|{n} dead letters cannot leave.", { n: evidence.messages_kept }),
+        advice: evidence.dead_letter_route !== null && routeProblem(evidence.dead_letter_route),
+      };
+    case "dead_letters_parked":
+      return {
+        label: t("Dead letters parked"),
+        tone: "warn",
+        sentence: t("{n} message is parked here after it failed.|{n} messages are parked here after they failed.", {
+          n,
+        }),
+        advice: t("Replay or discard them once the cause is mended."),
+      };
     case "consumers_stuck":
       return {
         label: t("Consumers stuck"),
         tone: "bad",
-        sentence: t(
-          "Consumers hold {n} message and acknowledge nothing.|Consumers hold {n} messages and acknowledge none.",
-          { n: evidence.messages_unacknowledged },
-        ),
+        sentence: whoIsStuck(evidence),
         advice: t("Closing a consumer’s connection returns what it holds to the queue."),
       };
     case "consumers_slow":

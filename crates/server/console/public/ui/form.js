@@ -1,95 +1,81 @@
-// Form fields, and forms that show the broker's refusal in place.
+// Forms that are sent once for each gesture, and show the broker's refusal in place.
 
-import { explain } from "../lib/api.js";
-import { h, replace } from "../lib/dom.js";
+import { component, html, useRef, useState } from "../lib/html.js";
 import { t } from "../lib/i18n.js";
-import { currentQuery } from "../lib/route.js";
-import { session } from "../lib/session.js";
-import { button } from "./parts.js";
+import { explain } from "../lib/refusals.js";
+import { notice, paragraphs } from "./parts.js";
+import { usePressGuard } from "./presses.js";
+import { toastError } from "./toasts.js";
 
 /** @typedef {Record<string, string>} Values */
-/** @typedef {string | [value: string, label: string]} Choice */
-
-/** @param {string} label @param {Element} control @param {string} [hint] */
-export const field = (label, control, hint) =>
-  h("div", "field", h("label", "", h("span", "", label), control), hint && h("small", "", hint));
-
-/** @param {string} label @param {string} name @param {Attributes} [attributes] @param {string} [hint] */
-export const input = (label, name, attributes = {}, hint = undefined) =>
-  field(
-    label,
-    h("input", { name, autocomplete: "off", autocapitalize: "off", spellcheck: "false", ...attributes }),
-    hint,
-  );
-
-/** @param {Choice[]} choices @param {string | undefined} chosen @param {Attributes} attributes */
-export function dropDown(choices, chosen, attributes) {
-  const pairs = choices.map((choice) => (typeof choice === "string" ? [choice, choice] : choice));
-  return h(
-    "select",
-    attributes,
-    pairs.map(([value, label]) => h("option", { value, selected: value === chosen }, label)),
-  );
-}
-
-/** @param {string} label @param {string} name @param {Choice[]} choices @param {string} [chosen] */
-export const select = (label, name, choices, chosen) =>
-  field(label, dropDown(choices, chosen, { name, "aria-label": label }));
-
-/** @param {string} label @param {string} name @param {boolean} [checked] */
-export const checkbox = (label, name, checked = false) =>
-  h("label", "check", h("input", { type: "checkbox", name, checked }), label);
-
-export const vhostField = (chosen = currentQuery().vhost) => select(t("Vhost"), "vhost", session.vhosts, chosen);
-
-/** @param {Child[]} fields */
-export const sideBySide = (...fields) => h("div", "columns", fields);
-
-/**
- * Lines for `parsePairs`, with a button to start a line for each usual name.
- * @param {string} label @param {string} name @param {string[]} usual
- */
-export function pairsField(label, name, usual, text = "") {
-  const area = h("textarea", { name, rows: 3, spellcheck: "false", placeholder: t("name = value, one on each line") });
-  area.value = text;
-  const start = (/** @type {string} */ key) => {
-    area.value = `${area.value.trimEnd()}\n${key} = `.trimStart();
-    area.focus();
-  };
-  return h(
-    "div",
-    "field",
-    field(label, area),
-    h(
-      "div",
-      "chips",
-      usual.map((key) => button(key, () => start(key), "chip")),
-    ),
-  );
-}
 
 /** @param {HTMLFormElement} form @returns {Values} */
 export const valuesOf = (form) =>
   Object.fromEntries([...new FormData(form)].map(([name, value]) => [name, String(value)]));
 
-/** @param {Child} label */
-export const submitButton = (label, style = "primary") => h("button", { class: `button ${style}` }, label);
+/**
+ * `action` is the label of the button that sends it, and `others` stand before that button.
+ * What `warn` finds is shown instead of sending the form, which then takes a second press.
+ * @typedef {{fields: Child, action: string, style?: string, others?: Child,
+ *   warn?: (values: Values) => Promise<string[]>, submit: (values: Values) => Promise<unknown>}} Form
+ */
 
-/** @param {Child} fields @param {Child} buttons @param {(values: Values) => Promise<unknown>} submit */
-export function form(fields, buttons, submit) {
-  const problem = h("div", { class: "status", role: "alert" });
-  const element = h("form", "form", fields, problem, h("footer", "row", buttons));
-  element.onsubmit = async (event) => {
-    event.preventDefault();
-    if (element.ariaBusy) return;
-    element.ariaBusy = "true";
-    replace(problem);
+export const form = component((/** @type {Form} */ { fields, action, style = "primary", others, warn, submit }) => {
+  const element = useRef(/** @type {HTMLFormElement | null} */ (null));
+  const [problem, setProblem] = useState(/** @type {unknown} */ (null));
+  const [warnings, setWarnings] = useState(/** @type {string[]} */ ([]));
+  const guard = usePressGuard(action);
+
+  /** @param {Values} values */
+  async function send(values) {
+    setProblem(null);
     try {
-      await submit(valuesOf(element));
+      const found = (await warn?.(values)) ?? [];
+      const isNews = found.some((warning) => !warnings.includes(warning));
+      setWarnings(isNews ? found : []);
+      // A form that was closed while it was being checked has been taken back.
+      if (!isNews && element.current) await submit(values);
     } catch (error) {
-      replace(problem, h("p", "notice bad", explain(error)));
+      // The user may have left while the request was on its way, and must still hear that it failed.
+      if (element.current) setProblem(error);
+      else toastError(error);
     }
-    element.ariaBusy = null;
-  };
-  return element;
+  }
+  /** @param {Event & {currentTarget: HTMLFormElement}} event */
+  function onSubmit(event) {
+    event.preventDefault();
+    const values = valuesOf(event.currentTarget);
+    guard.press(() => send(values));
+  }
+  function onInput() {
+    guard.allow();
+    if (warnings.length) setWarnings([]);
+  }
+  const label = warnings.length ? t("{action} anyway", { action }) : action;
+  return html`
+    <form class="form" ref=${element} onSubmit=${onSubmit} onInput=${onInput}>
+      ${fields}
+      <div class="status" role="alert">
+        ${warnings.length > 0 && notice("warn", paragraphs(warnings))}
+        ${problem !== null && notice("bad", explain(problem))}
+      </div>
+      <footer class="row">${others}<button class="button ${style}" ...${guard.attributes}>${label}</button></footer>
+    </form>`;
+});
+
+/** Something to read, laid out like a form. @param {Child} content @param {Child[]} buttons */
+export const panel = (content, ...buttons) =>
+  html`<div class="form">${content}<footer class="row">${buttons}</footer></div>`;
+
+/** A form that only changes what is shown. @param {string} style @param {Child} fields @param {(values: Values) => void} apply */
+export function searchForm(style, fields, apply) {
+  /** @param {Event & {currentTarget: HTMLFormElement}} event */
+  function onSubmit(event) {
+    event.preventDefault();
+    apply(valuesOf(event.currentTarget));
+  }
+  return html`<form class=${style} onSubmit=${onSubmit}>${fields}</form>`;
 }
+
+/** The button of a `searchForm`. @param {string} label */
+export const searchButton = (label, style = "") => html`<button class="button ${style}">${label}</button>`;

@@ -1,6 +1,6 @@
 // Line icons on a 20 by 20 grid.
 
-import { svg } from "../lib/dom.js";
+import { html } from "../lib/html.js";
 
 const PATHS = {
   overview: "M2 10h3.5l2.5-6 4 12 2.5-6H18",
@@ -16,8 +16,11 @@ const PATHS = {
   users: "M10 3.5a3 3 0 1 0 0 6 3 3 0 0 0 0-6zM4 17c0-6 12-6 12 0",
   vhosts: "m10 3 7 4-7 4-7-4zM3 12l7 4 7-4",
   good: "M10 3a7 7 0 1 0 0 14 7 7 0 0 0 0-14zM7 10l2 2.2L13 8",
+  info: "M10 3a7 7 0 1 0 0 14 7 7 0 0 0 0-14zM10 9.5v4M10 6.8v.1",
   alert: "M10 3 2.5 16.5h15zM10 8.5v3.5M10 14.2v.1",
   plus: "M10 4.5v11M4.5 10h11",
+  remove: "m5.5 5.5 9 9M14.5 5.5l-9 9",
+  search: "M9 3.5a5.5 5.5 0 1 0 0 11 5.5 5.5 0 0 0 0-11zM13 13l4 4",
   menu: "M3 5h14M3 10h14M3 15h14",
   theme: "M16.5 11.5A7 7 0 1 1 8.5 3.5a5.8 5.8 0 0 0 8 8z",
   logout: "M8 4H4v12h4M8 10h9M14 7l3 3-3 3",
@@ -27,4 +30,4 @@ const PATHS = {
 
 /** @param {IconName} name */
 export const icon = (name) =>
-  svg("svg", { class: "icon", viewBox: "0 0 20 20", "aria-hidden": "true" }, svg("path", { d: PATHS[name] }));
+  html`<svg class="icon" viewBox="0 0 20 20" aria-hidden="true"><path d=${PATHS[name]} /></svg>`;

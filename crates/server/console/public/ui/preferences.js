@@ -1,14 +1,25 @@
 // The language and theme switches, and the product's mark beside which they stand.
 
-import { h } from "../lib/dom.js";
+import { html, redraw } from "../lib/html.js";
 import { language, switchLanguage, t } from "../lib/i18n.js";
-import { icon } from "./icons.js";
+import { button, iconButton } from "./buttons.js";
 
-const systemTheme = () => (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light");
-const theme = () => localStorage.getItem("theme") ?? systemTheme();
+const darkSystem = matchMedia("(prefers-color-scheme: dark)");
+const systemTheme = () => (darkSystem.matches ? "dark" : "light");
 
-export function applyTheme() {
+export const theme = () => localStorage.getItem("theme") ?? systemTheme();
+
+function apply() {
   document.documentElement.dataset.theme = theme();
+  document.documentElement.lang = language();
+  redraw();
+}
+
+/** Applies the theme and the language, and again when the system or another tab changes them. */
+export function followPreferences() {
+  darkSystem.addEventListener("change", apply);
+  addEventListener("storage", apply);
+  apply();
 }
 
 function switchTheme() {
@@ -16,25 +27,19 @@ function switchTheme() {
   // Choosing the system's theme goes back to following the system.
   if (other === systemTheme()) localStorage.removeItem("theme");
   else localStorage.setItem("theme", other);
+  apply();
 }
 
-export const brand = () => h("a", { class: "brand", href: "#/" }, h("img", { src: "icon.svg", alt: "" }), "WeirMQ");
+export const brand = () => html`<a class="brand" href="#/"><img src="icon.svg" alt="" />WeirMQ</a>`;
 
-/** @param {() => void} redraw */
-export function preferences(redraw) {
-  /** @param {string} id @param {() => void} change @param {Attributes} attributes @param {Child} label */
-  function toggle(id, change, attributes, label) {
-    const onclick = () => {
-      change();
-      redraw();
-      document.getElementById(id)?.focus();
-    };
-    return h("button", { id, type: "button", class: "button quiet", onclick, ...attributes }, label);
-  }
+export function preferences() {
   const [lang, name] = language() === "en" ? ["zh-CN", "中文"] : ["en", "English"];
-  const themeName = theme() === "dark" ? t("Light theme") : t("Dark theme");
+  function changeLanguage() {
+    switchLanguage();
+    apply();
+  }
   return [
-    toggle("language", switchLanguage, { lang }, name),
-    toggle("theme", switchTheme, { title: themeName, "aria-label": themeName }, icon("theme")),
+    button(name, changeLanguage, "quiet", { lang }),
+    iconButton("theme", theme() === "dark" ? t("Light theme") : t("Dark theme"), switchTheme),
   ];
 }

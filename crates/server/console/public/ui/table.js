@@ -1,58 +1,67 @@
 // Tables, and lists that are searched, sorted and paged by the address's filters.
 
 import { get, nullOn } from "../lib/api.js";
-import { h } from "../lib/dom.js";
+import { component, html, keyed } from "../lib/html.js";
 import { t } from "../lib/i18n.js";
-import { live } from "../lib/live.js";
-import { currentQuery, go, hrefWith, remember } from "../lib/route.js";
+import { useLive, useSettled } from "../lib/live.js";
+import { currentQuery, remember } from "../lib/route.js";
 import { session } from "../lib/session.js";
-import { dropDown } from "./form.js";
-import { button, card, empty } from "./parts.js";
+import { chooseVhost, chosenVhost } from "../lib/vhost.js";
+import { button } from "./buttons.js";
+import { dropDown, searchBox } from "./fields.js";
+import { status } from "./live.js";
+import { card, empty, listFooter } from "./parts.js";
 
 const PAGE_SIZE = 50;
-const TYPING_PAUSE_MS = 200;
 
-/** @typedef {{vhost?: string, search: string, page: number, sort?: string, reverse: boolean}} Wanted */
+/** @typedef {{search: string, page: number, sort?: string, reverse: boolean}} Wanted */
 
-/** @template T @param {Column<T>[]} columns @param {T[]} rows @param {string} nothing what to say when there are no rows */
-export function table(columns, rows, nothing) {
+/**
+ * `identify` tells a row from all others, so that its buttons stay with it when rows come and go.
+ * `nothing` is what to say when there are no rows.
+ * @template T @typedef {{columns: Column<T>[], identify: (row: T) => unknown, nothing: string}} Layout
+ */
+
+/** @param {Named} object */
+export const byName = ({ vhost, name }) => [vhost, name];
+
+/** @template T @param {T[]} rows @param {Layout<T>} layout */
+export function table(rows, { columns, identify, nothing }) {
   if (!rows.length) return empty(nothing);
   const classes = columns.map(({ numeric, minor, title }) =>
     [numeric && "numeric", minor && "minor", !title && "actions"].filter(Boolean).join(" "),
   );
-  const head = columns.map(({ title }, index) =>
-    h("th", { class: classes[index], scope: "col" }, title || h("span", "unseen", t("Actions"))),
-  );
-  const body = rows.map((row) =>
-    h(
-      "tr",
-      "",
-      columns.map(({ cell }, index) => h("td", classes[index], cell(row))),
-    ),
-  );
-  return h("div", "scroll", h("table", "", h("thead", "", h("tr", "", head)), h("tbody", "", body)));
+  const unseenTitle = html`<span class="unseen">${t("Actions")}</span>`;
+  const head = columns.map(({ title }, at) => html`<th class=${classes[at]} scope="col">${title || unseenTitle}</th>`);
+  const cells = (/** @type {T} */ row) =>
+    columns.map(({ cell }, at) => html`<td class=${classes[at]}>${cell(row)}</td>`);
+  return html`
+    <div class="scroll">
+      <table>
+        <thead><tr>${head}</tr></thead>
+        <tbody>${rows.map((row) => keyed(identify(row), html`<tr>${cells(row)}</tr>`))}</tbody>
+      </table>
+    </div>`;
 }
 
 /** Chooses the vhost that a view is narrowed to. @param {string} [required] the present one, if "all" is no choice */
 export function vhostPicker(required) {
-  if (session.vhosts.length < 2) return null;
+  const chosen = required ?? chosenVhost();
+  if (session.vhosts.length < 2 && (!chosen || chosen === session.vhosts[0])) return null;
   /** @type {[string, string][]} */
   const all = required ? [] : [["", t("All vhosts")]];
-  const picker = dropDown([...all, ...session.vhosts], required ?? currentQuery().vhost, { "aria-label": t("Vhost") });
-  picker.onchange = () => go(hrefWith({ vhost: picker.value, page: null, focus: null }));
-  return picker;
+  const onChange = (/** @type {Edit} */ event) => chooseVhost(event.currentTarget.value);
+  return dropDown([...all, ...session.vhosts], chosen ?? "", { "aria-label": t("Vhost"), onChange });
 }
 
-/** The path of a list, for one vhost or all. @param {string} kind */
-export const within = (kind, vhost = currentQuery().vhost) => (vhost ? [kind, vhost] : [kind]);
-
-/** A list that the broker pages. @param {string[]} path @param {string} [columns] */
-export const pagedByBroker = (path, columns) => (/** @type {Wanted} */ wanted) => {
-  const query = { columns, name: wanted.search, sort: wanted.sort, sort_reverse: wanted.reverse, page_size: PAGE_SIZE };
-  const page = get(path, { ...query, page: wanted.page });
-  // A page past the end is a 400.
-  return wanted.page > 1 ? page.catch(nullOn(400)) : page;
-};
+/** A list that the broker pages. @param {string[]} path @param {Query} [fixed] */
+export const pagedByBroker =
+  (path, fixed = {}, searchParameter = "name") =>
+  (/** @type {Wanted} */ { search, page, sort, reverse }) => {
+    const query = { ...fixed, [searchParameter]: search, sort, sort_reverse: reverse, page, page_size: PAGE_SIZE };
+    // A page past the end is a 400.
+    return page > 1 ? get(path, query).catch(nullOn(400)) : get(path, query);
+  };
 
 /**
  * A list that comes whole.
@@ -65,84 +74,65 @@ export const pagedHere =
     return { items: rows.slice((page - 1) * PAGE_SIZE, page * PAGE_SIZE), filtered_count: rows.length };
   };
 
-/** @returns {Wanted} */
-function wantedByAddress() {
-  const { search = "", page, sort, reverse } = currentQuery();
-  return { search, page: Math.max(1, Number.parseInt(page ?? "", 10) || 1), sort, reverse: reverse === "true" };
-}
-
-/** @param {number} page @param {number} total @param {(changes: Query) => void} change */
-function pager(page, total, change) {
+/** @param {number} page @param {number} total */
+function pager(page, total) {
   const last = Math.min(page * PAGE_SIZE, total);
-  /** @param {string} label @param {number} to @param {boolean} possible */
-  const turn = (label, to, possible) =>
-    Object.assign(
-      button(label, () => change({ page: to })),
-      { disabled: !possible },
-    );
-  return h(
-    "footer",
-    "pager",
-    h("span", "", t("{first}–{last} of {total}", { first: (page - 1) * PAGE_SIZE + 1, last, total })),
-    total > PAGE_SIZE &&
-      h("div", "row", turn(t("Previous"), page - 1, page > 1), turn(t("Next"), page + 1, last < total)),
+  return listFooter(
+    t("{first}–{last} of {total}", { first: (page - 1) * PAGE_SIZE + 1, last, total }),
+    total > PAGE_SIZE && [
+      button(t("Previous"), () => remember({ page: page - 1 }), "", { disabled: page === 1 }),
+      button(t("Next"), () => remember({ page: page + 1 }), "", { disabled: last === total }),
+    ],
   );
 }
 
-/** @template T @param {Column<T>} column @param {Wanted} wanted @param {(changes: Query) => void} change @returns {Column<T>} */
-function sortable(column, wanted, change) {
+/** @template T @param {Column<T>} column @param {Wanted} wanted @returns {Column<T>} */
+function sortable(column, wanted) {
   if (!column.sort) return column;
   const active = wanted.sort === column.sort;
-  const onclick = () => change({ sort: column.sort, reverse: active ? !wanted.reverse : column.numeric, page: null });
+  const sort = () => remember({ sort: column.sort, reverse: active ? !wanted.reverse : column.numeric, page: null });
   const arrow = active && (wanted.reverse ? " ↓" : " ↑");
   return {
     ...column,
-    title: h("button", { class: "sort", "aria-pressed": String(active), onclick }, column.title, arrow),
+    title: html`<button class="sort" aria-pressed=${active} onClick=${sort}>${column.title}${arrow}</button>`,
   };
 }
 
 /**
+ * `inputs` are what `load` depends on besides the vhost and what is wanted.
  * @template T
- * @param {{columns: Column<T>[], load: (wanted: Wanted) => Promise<NumberedPage<T> | null>, nothing: string, once?: boolean}} options
+ * @typedef {Layout<T> & import("../lib/live.js").LiveOptions &
+ *   {load: (wanted: Wanted) => Promise<NumberedPage<T> | null>, searchLabel?: string}} List
  */
-export function list({ columns, load, nothing, once }) {
-  /** @param {Query} changes */
-  function change(changes) {
-    remember(changes);
-    rows.reload();
-  }
 
-  /** @returns {Promise<Child>} */
-  async function render() {
-    let wanted = wantedByAddress();
-    let page = await load(wanted);
-    if (!page?.items.length && wanted.page > 1) {
-      wanted = { ...wanted, page: 1 };
-      page = await load(wanted);
-    }
-    if (!page?.items.length) return empty(wanted.search ? t("Nothing matches.") : nothing);
-    return [
-      table(
-        columns.map((column) => sortable(column, wanted, change)),
-        page.items,
-        nothing,
-      ),
-      pager(wanted.page, page.filtered_count, change),
-    ];
-  }
-
-  const rows = live(render, { once });
-  const search = h("input", {
-    type: "search",
-    placeholder: t("Search by name"),
-    "aria-label": t("Search by name"),
-    value: currentQuery().search,
-  });
-  let timer = 0;
-  search.oninput = () => {
-    clearTimeout(timer);
-    remember({ search: search.value, page: null });
-    timer = window.setTimeout(rows.reload, TYPING_PAUSE_MS);
+/** @template T @param {List<T>} options */
+function searchableList({ load, inputs, everyMs, searchLabel = t("Search by name"), ...layout }) {
+  const { search = "", page, sort, reverse } = currentQuery();
+  /** @type {Wanted} */
+  const wanted = {
+    search: useSettled(search.trim()),
+    page: Math.max(1, Number.parseInt(page ?? "", 10) || 1),
+    sort,
+    reverse: reverse === "true",
   };
-  return card(null, [h("div", "toolbar", search), rows]);
+  async function loadExistingPage() {
+    const found = await load(wanted);
+    if (found?.items.length || wanted.page === 1) return { found, page: wanted.page };
+    return { found: await load({ ...wanted, page: 1 }), page: 1 };
+  }
+  const state = useLive(loadExistingPage, { inputs: [wanted, chosenVhost(), inputs], everyMs });
+  const found = state.data?.found;
+  const rows = table(found?.items ?? [], {
+    ...layout,
+    columns: layout.columns.map((column) => sortable(column, wanted)),
+    nothing: wanted.search ? t("Nothing matches.") : layout.nothing,
+  });
+  return card(null, [
+    html`<div class="toolbar">${searchBox(searchLabel, search, (text) => remember({ search: text, page: null }))}</div>`,
+    status(state),
+    state.data && [rows, found?.items.length ? pager(state.data.page, found.filtered_count) : null],
+  ]);
 }
+
+/** @type {<T>(options: List<T>) => Child} */
+export const list = component(searchableList);

@@ -1,14 +1,17 @@
 // The list of bindings, and the form for a new one.
 
 import { get, post } from "../lib/api.js";
-import { h } from "../lib/dom.js";
+import { plain } from "../lib/format.js";
 import { t } from "../lib/i18n.js";
-import { parsePairs } from "../lib/pairs.js";
 import { href } from "../lib/route.js";
-import { ask, deleteButton } from "../ui/dialog.js";
-import { input, pairsField, select, sideBySide, vhostField } from "../ui/form.js";
-import { addButton, badge, exchangeLink, heading, linkButton, pairList, queueLink, vhostTag } from "../ui/parts.js";
-import { list, pagedHere, table, vhostPicker, within } from "../ui/table.js";
+import { within } from "../lib/vhost.js";
+import { addButton, linkButton } from "../ui/buttons.js";
+import { ask } from "../ui/dialog.js";
+import { input, select, sideBySide, vhostField } from "../ui/fields.js";
+import { deleteButton, deleteTitle } from "../ui/impact.js";
+import { pairsField, readPairs, slips, TYPED } from "../ui/pairs.js";
+import { badge, code, exchangeLink, heading, listFooter, pairList, queueLink, tag, vhostTag } from "../ui/parts.js";
+import { list, pagedHere, table, vhostPicker } from "../ui/table.js";
 
 const MAX_ROWS = 100;
 
@@ -21,6 +24,9 @@ const pathOf = ({ vhost, source, destination_type, destination }) => [
   destination_type[0],
   destination,
 ];
+
+/** @param {Binding} binding */
+const identify = (binding) => [...pathOf(binding), binding.properties_key];
 
 /** Every queue is bound to the default exchange by its name, which says nothing. @param {Binding[]} bindings */
 const declared = (bindings) => bindings.filter(({ source }) => source !== "");
@@ -39,57 +45,66 @@ export function addBinding({ vhost, source, destination } = {}) {
         input(t("Name"), "destination", { required: true, value: destination }),
       ),
       input(t("Routing key"), "routing_key"),
-      pairsField(t("Arguments"), "arguments", ["x-match"]),
+      pairsField({ label: t("Arguments"), name: "arguments", subject: "binding", usual: ["x-match"] }),
     ],
     action: t("Create"),
     done: t("Saved."),
-    run: (values) => post(pathOf(values), { routing_key: values.routing_key, arguments: parsePairs(values.arguments) }),
+    warn: (values) =>
+      slips([values.source, values.destination, values.routing_key], { subject: "binding", pairs: values.arguments }),
+    async run(values) {
+      await post(pathOf(values), { routing_key: values.routing_key, arguments: readPairs(values.arguments) }, TYPED);
+    },
   });
 }
 
-/** @returns {Column<Binding>[]} */
-const columns = () => [
-  { title: t("From exchange"), cell: ({ vhost, source }) => [exchangeLink(vhost, source), vhostTag(vhost)] },
-  {
-    title: t("Routing key"),
-    cell: (binding) => [h("code", "", binding.routing_key), " ", pairList(binding.arguments)],
-  },
-  {
-    title: t("To"),
-    cell: ({ vhost, destination, destination_type }) =>
-      destination_type === "queue"
-        ? queueLink(vhost, destination)
-        : [exchangeLink(vhost, destination), badge(t("Exchange"))],
-  },
-  {
-    title: "",
-    cell: (binding) =>
-      deleteButton(`${binding.source} → ${binding.destination}`, t("Messages will no longer be routed this way."), [
-        ...pathOf(binding),
-        binding.properties_key,
-      ]),
-  },
-];
+/** @param {Binding} binding */
+const removal = (binding) =>
+  deleteButton({
+    title: deleteTitle(`${binding.source} → ${binding.destination}`),
+    path: identify(binding),
+    about: [
+      [t("Vhost"), tag(binding.vhost)],
+      [t("Routing key"), code(plain(binding.routing_key))],
+      [t("Arguments"), Object.keys(binding.arguments).length ? pairList(binding.arguments) : null],
+    ],
+    remark: t("Messages will no longer be routed this way."),
+  });
 
-/** The bindings of one queue or exchange. @param {Binding[]} all */
-export function bindingTable(all) {
-  const bindings = declared(all);
+/** @returns {import("../ui/table.js").Layout<Binding>} */
+const layout = () => ({
+  identify,
+  nothing: t("No bindings yet."),
+  columns: [
+    { title: t("From exchange"), cell: ({ vhost, source }) => [exchangeLink(vhost, source), vhostTag(vhost)] },
+    { title: t("Routing key"), cell: (binding) => [code(binding.routing_key), " ", pairList(binding.arguments)] },
+    {
+      title: t("To"),
+      cell: ({ vhost, destination, destination_type }) =>
+        destination_type === "queue"
+          ? queueLink(vhost, destination)
+          : [exchangeLink(vhost, destination), badge(t("Exchange"))],
+    },
+    { title: "", cell: removal },
+  ],
+});
+
+/** The bindings of the queue or exchange `name`. @param {Binding[]} all @param {string} name */
+export function bindingTable(all, name) {
+  // An exchange that is bound to itself has that binding at both ends.
+  const bindings = [...new Map(declared(all).map((binding) => [JSON.stringify(identify(binding)), binding])).values()];
   return [
-    table(columns(), bindings.slice(0, MAX_ROWS), t("No bindings yet.")),
+    table(bindings.slice(0, MAX_ROWS), layout()),
     bindings.length > MAX_ROWS &&
-      h(
-        "footer",
-        "pager",
+      listFooter(
         t("{first}–{last} of {total}", { first: 1, last: MAX_ROWS, total: bindings.length }),
-        linkButton(t("Show more"), href(["bindings"], { vhost: bindings[0].vhost })),
+        linkButton(t("Show more"), href(["bindings"], { vhost: bindings[0].vhost, search: name })),
       ),
   ];
 }
 
 export function bindingsView() {
-  const path = within("bindings");
   const load = pagedHere(
-    async () => declared(await get(path)),
+    async () => declared(await get(within("bindings"))),
     (binding) => `${binding.source}\n${binding.destination}\n${binding.routing_key}`,
   );
   return [
@@ -99,6 +114,6 @@ export function bindingsView() {
       vhostPicker(),
       addButton(t("New binding"), () => addBinding()),
     ),
-    list({ columns: columns(), load, nothing: t("No bindings yet."), once: true }),
+    list({ ...layout(), load, everyMs: null }),
   ];
 }

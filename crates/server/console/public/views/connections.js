@@ -1,30 +1,41 @@
 // The clients that are connected.
 
-import { remove } from "../lib/api.js";
-import { h } from "../lib/dom.js";
 import { count, plain } from "../lib/format.js";
+import { html } from "../lib/html.js";
 import { t } from "../lib/i18n.js";
-import { currentQuery } from "../lib/route.js";
-import { ask } from "../ui/dialog.js";
-import { badge, button, heading, moment, vhostTag } from "../ui/parts.js";
+import { chosenVhost } from "../lib/vhost.js";
+import { button } from "../ui/buttons.js";
+import { askToDelete } from "../ui/impact.js";
+import { badge, chips, code, heading, moment, nameText, note, tag, vhostTag } from "../ui/parts.js";
 import { list, pagedByBroker, vhostPicker } from "../ui/table.js";
 
+/** What the client calls itself. @param {Connection} connection */
+function clientName({ client_properties: properties }) {
+  const label = properties?.connection_name ?? properties?.product;
+  return label ? plain(label) : null;
+}
+
 /** @param {Connection} connection */
-function close({ name }) {
-  ask({
-    title: t("Close “{name}”?", { name }),
-    fields: h("p", "", t("The messages that it holds go back to their queues. The client may connect again.")),
+function close(connection) {
+  const { name, user, vhost } = connection;
+  askToDelete({
+    title: t("Close “{name}”?", { name: clientName(connection) ?? name }),
+    path: ["connections", name],
+    about: [
+      [t("Connection"), code(name)],
+      [t("User"), nameText(user)],
+      [t("Vhost"), tag(vhost)],
+    ],
+    remark: t("The client may connect again."),
     action: t("Close connection"),
-    danger: true,
     done: t("Closed."),
-    run: () => remove(["connections", name]),
   });
 }
 
 /** @param {Connection} connection */
-function client({ name, vhost, client_properties: properties }) {
-  const label = properties?.connection_name ?? properties?.product;
-  return [h("bdi", "name", label ? plain(label) : name), vhostTag(vhost), Boolean(label) && h("small", "", name)];
+function client(connection) {
+  const label = clientName(connection);
+  return [nameText(label ?? connection.name), vhostTag(connection.vhost), note(label && connection.name)];
 }
 
 /** @param {Connection} connection */
@@ -34,12 +45,16 @@ function state({ state = "running" }) {
 }
 
 export function connectionsView() {
-  const { vhost } = currentQuery();
+  const vhost = chosenVhost();
   /** @type {Column<Connection>[]} */
   const columns = [
     { title: t("Client"), sort: "name", cell: client },
-    { title: t("User"), sort: "user", minor: true, cell: ({ user }) => h("bdi", "", user) },
-    { title: t("State"), sort: "state", cell: (connection) => [state(connection), connection.ssl && badge("TLS")] },
+    { title: t("User"), sort: "user", minor: true, cell: ({ user }) => html`<bdi>${user}</bdi>` },
+    {
+      title: t("State"),
+      sort: "state",
+      cell: (connection) => chips(state(connection), connection.ssl && badge("TLS")),
+    },
     { title: t("Connected"), sort: "connected_at", minor: true, cell: ({ connected_at }) => moment(connected_at) },
     { title: t("Channels"), sort: "channels", numeric: true, minor: true, cell: ({ channels }) => count(channels) },
     { title: "", cell: (connection) => button(t("Close"), () => close(connection), "quiet danger") },
@@ -48,7 +63,9 @@ export function connectionsView() {
     heading(t("Connections"), t("The clients that are connected now."), vhostPicker()),
     list({
       columns,
-      load: pagedByBroker(vhost ? ["vhosts", vhost, "connections"] : ["connections"]),
+      identify: ({ name, connected_at }) => [name, connected_at],
+      load: pagedByBroker(vhost ? ["vhosts", vhost, "connections"] : ["connections"], {}, "search"),
+      searchLabel: t("Search by client, user or address"),
       nothing: t("No client is connected."),
     }),
   ];

@@ -1,44 +1,47 @@
 // The list of exchanges, an exchange's page, and the form for a new one.
 
-import { get, put } from "../lib/api.js";
-import { h } from "../lib/dom.js";
+import { create, get, isBuiltIn } from "../lib/api.js";
 import { count } from "../lib/format.js";
+import { html } from "../lib/html.js";
 import { t } from "../lib/i18n.js";
-import { live } from "../lib/live.js";
-import { parsePairs } from "../lib/pairs.js";
 import { go, href } from "../lib/route.js";
-import { ask, askToDelete, deleteButton } from "../ui/dialog.js";
-import { checkbox, input, pairsField, select, sideBySide, vhostField } from "../ui/form.js";
+import { within } from "../lib/vhost.js";
+import { addButton, button, linkButton } from "../ui/buttons.js";
+import { ask } from "../ui/dialog.js";
+import { checkbox, input, select, sideBySide, vhostField } from "../ui/fields.js";
+import { askToDelete, deleteButton, deleteTitle } from "../ui/impact.js";
+import { live } from "../ui/live.js";
+import { pairsField, readPairs, slips, TYPED } from "../ui/pairs.js";
 import {
-  addButton,
   badge,
-  button,
   card,
+  chips,
   exchangeLabel,
   exchangeLink,
   facts,
   heading,
-  linkButton,
   nameLink,
   pairList,
+  tag,
   trail,
   vhostTag,
 } from "../ui/parts.js";
-import { list, pagedByBroker, vhostPicker, within } from "../ui/table.js";
+import { byName, list, pagedByBroker, vhostPicker } from "../ui/table.js";
 import { addBinding, bindingTable } from "./bindings.js";
 
 const TYPES = ["direct", "topic", "fanout", "headers", "x-consistent-hash", "x-delayed-message"];
+const USUAL_ARGUMENTS = ["alternate-exchange", "x-delayed-type", "x-message-deduplication"];
 
-/** @param {string} name */
-const isBuiltIn = (name) => name === "" || name.startsWith("amq.");
-
-const consequence = () => t("Its bindings and scheduled messages are deleted with it.");
+/** @param {Named} exchange @returns {import("../ui/impact.js").Deletion} */
+const deletion = ({ vhost, name }) => ({
+  title: deleteTitle(name),
+  path: ["exchanges", vhost, name],
+  about: [[t("Vhost"), tag(vhost)]],
+});
 
 /** @param {Exchange} exchange */
 const features = (exchange) =>
-  h(
-    "span",
-    "chips",
+  chips(
     exchange.durable && badge(t("Durable")),
     exchange.auto_delete && badge(t("Auto-delete")),
     exchange.internal && badge(t("Internal")),
@@ -56,18 +59,21 @@ function addExchange() {
         checkbox(t("Auto-delete"), "auto_delete"),
         checkbox(t("Internal"), "internal"),
       ),
-      pairsField(t("Arguments"), "arguments", ["alternate-exchange", "x-delayed-type", "x-message-deduplication"]),
+      pairsField({ label: t("Arguments"), name: "arguments", subject: "exchange", usual: USUAL_ARGUMENTS }),
     ],
     action: t("Create"),
+    warn: (values) => slips([values.name], { subject: "exchange", pairs: values.arguments }),
     async run(values) {
-      await put(["exchanges", values.vhost, values.name], {
+      const path = ["exchanges", values.vhost, values.name];
+      const exchange = {
         type: values.type,
         durable: "durable" in values,
         auto_delete: "auto_delete" in values,
         internal: "internal" in values,
-        arguments: parsePairs(values.arguments),
-      });
-      go(href(["exchanges", values.vhost, values.name]));
+        arguments: readPairs(values.arguments),
+      };
+      await create(path, exchange, TYPED);
+      go(href(path));
     },
   });
 }
@@ -85,10 +91,7 @@ export function exchangesView() {
       minor: true,
       cell: (exchange) => count(exchange.messages_scheduled || null),
     },
-    {
-      title: "",
-      cell: ({ vhost, name }) => !isBuiltIn(name) && deleteButton(name, consequence(), ["exchanges", vhost, name]),
-    },
+    { title: "", cell: (exchange) => !isBuiltIn(exchange.name) && deleteButton(deletion(exchange)) },
   ];
   return [
     heading(
@@ -97,40 +100,43 @@ export function exchangesView() {
       vhostPicker(),
       addButton(t("New exchange"), addExchange),
     ),
-    list({ columns, load: pagedByBroker(within("exchanges")), nothing: t("No exchanges yet.") }),
+    list({ columns, identify: byName, load: pagedByBroker(within("exchanges")), nothing: t("No exchanges yet.") }),
   ];
 }
 
 /** @param {Named} exchange */
-export function exchangeView({ vhost, name }) {
-  const path = ["exchanges", vhost, name];
-  async function about() {
-    /** @type {Exchange} */
-    const exchange = await get(path);
-    return facts([
+function bindingsCard({ vhost, name }) {
+  const load = () =>
+    Promise.all(["source", "destination"].map((end) => get(["exchanges", vhost, name, "bindings", end])));
+  return card(
+    t("Bindings"),
+    live(load, (ends) => bindingTable(ends.flat(), name), { everyMs: null }),
+    linkButton(t("Show on the map"), href(["map"], { vhost, focus: name }), "quiet"),
+    button(t("New binding"), () => addBinding({ vhost, source: name })),
+  );
+}
+
+/** @param {Named} named */
+export function exchangeView(named) {
+  const { vhost, name } = named;
+  /** @param {Exchange} exchange */
+  function details(exchange) {
+    const about = facts([
       [t("Type"), exchange.type],
       [t("Features"), features(exchange)],
       [t("Policy"), exchange.policy],
       [t("Scheduled"), nameLink(count(exchange.messages_scheduled ?? 0), href(["scheduled", vhost, name]))],
     ]);
+    return [card(null, html`<div class="padded">${about}</div>`), name !== "amq.default" && bindingsCard(named)];
   }
-  const bindings = async () =>
-    bindingTable((await Promise.all(["source", "destination"].map((end) => get([...path, "bindings", end])))).flat());
+  const after = () => go(href(["exchanges"]));
   return [
     heading(
       exchangeLabel(name),
       trail(t("Exchanges"), "exchanges", vhost),
       linkButton(t("Publish"), href(["publish"], { vhost, exchange: name })),
-      !isBuiltIn(name) &&
-        button(t("Delete"), () => askToDelete(name, consequence(), path, () => go(href(["exchanges"]))), "danger"),
+      !isBuiltIn(name) && button(t("Delete"), () => askToDelete({ ...deletion(named), after }), "danger"),
     ),
-    card(null, h("div", "padded", live(about))),
-    name !== "amq.default" &&
-      card(
-        t("Bindings"),
-        live(bindings, { once: true }),
-        linkButton(t("Show on the map"), href(["map"], { vhost, focus: name }), "quiet"),
-        button(t("New binding"), () => addBinding({ vhost, source: name })),
-      ),
+    live(() => get(["exchanges", vhost, name]), details),
   ];
 }

@@ -1,23 +1,36 @@
 // The login form.
 
 import { nullOn, post } from "../lib/api.js";
-import { h } from "../lib/dom.js";
+import { component, html, useLayoutEffect, useRef } from "../lib/html.js";
 import { t } from "../lib/i18n.js";
-import { form, input, submitButton } from "../ui/form.js";
+import { loadSession, session } from "../lib/session.js";
+import { input } from "../ui/fields.js";
+import { form } from "../ui/form.js";
+import { notice, row } from "../ui/parts.js";
 import { brand, preferences } from "../ui/preferences.js";
 
-/** @param {() => Promise<void>} enter @param {() => void} redraw */
-export function loginView(enter, redraw) {
+/** @param {import("../ui/form.js").Values} credentials */
+async function logIn(credentials) {
+  if ((await post(["login"], credentials).catch(nullOn(401))) === null) {
+    throw new Error(t("The name or password is wrong, or this user may not use the console from here."));
+  }
+  await loadSession();
+  if (!session.user || session.ended) throw new Error(t("The browser did not keep the session’s cookie."));
+}
+
+export const loginView = component(() => {
   document.title = "WeirMQ";
+  const element = useRef(/** @type {HTMLElement | null} */ (null));
+  useLayoutEffect(() => element.current?.querySelector("input")?.focus(), []);
   const fields = [
-    input(t("User name"), "username", { required: true, autofocus: true, autocomplete: "username" }),
+    session.ended && notice("info", t("Your session has ended. Log in to go on where you were.")),
+    input(t("User name"), "username", { required: true, autocomplete: "username" }),
     input(t("Password"), "password", { type: "password", required: true, autocomplete: "current-password" }),
   ];
-  const login = form(fields, submitButton(t("Log in")), async (credentials) => {
-    if ((await post(["login"], credentials).catch(nullOn(401))) === null) {
-      throw new Error(t("The name or password is wrong, or this user may not use the console from here."));
-    }
-    await enter();
-  });
-  return h("main", "login", h("h1", "", brand()), h("div", "card", login), h("div", "row", preferences(redraw)));
-}
+  return html`
+    <main class="login" ref=${element}>
+      <h1>${brand()}</h1>
+      <div class="card">${form({ fields, action: t("Log in"), submit: logIn })}</div>
+      ${row(preferences())}
+    </main>`;
+});

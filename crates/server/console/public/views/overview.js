@@ -1,15 +1,17 @@
 // The first page: the queues that need attention, then the broker's totals and history.
 
 import { get } from "../lib/api.js";
-import { h } from "../lib/dom.js";
 import { bytes, count, rate } from "../lib/format.js";
-import { t } from "../lib/i18n.js";
-import { live } from "../lib/live.js";
+import { html, keyed } from "../lib/html.js";
+import { sentences, t } from "../lib/i18n.js";
 import { currentQuery, hrefWith } from "../lib/route.js";
 import { hasTag } from "../lib/session.js";
+import { linkButton } from "../ui/buttons.js";
 import { drainTime, verdict } from "../ui/diagnosis.js";
 import { historyCharts } from "../ui/history.js";
-import { badge, card, heading, linkButton, notice, queueLink, stats, vhostTag } from "../ui/parts.js";
+import { live } from "../ui/live.js";
+import { badge, card, heading, notice, queueLink, stats, vhostTag } from "../ui/parts.js";
+import { byName } from "../ui/table.js";
 
 const FEW = 6;
 const MANY = 200;
@@ -17,23 +19,24 @@ const MANY = 200;
 /** @param {Diagnosis & Named} queue */
 function troubled(queue) {
   const { label, tone, sentence, advice } = verdict(queue);
-  return h(
-    "li",
-    "",
-    h("div", "cause", badge(label, tone)),
-    h("div", "", queueLink(queue.vhost, queue.name), vhostTag(queue.vhost), h("p", "", sentence, " ", advice)),
-    h("div", "numeric", h("strong", "", count(queue.evidence.messages_ready)), h("p", "", drainTime(queue))),
-  );
+  const { messages_ready, messages_retrying, messages_kept } = queue.evidence;
+  return html`
+    <li>
+      <div class="cause">${badge(label, tone)}</div>
+      <div>${queueLink(queue.vhost, queue.name)}${vhostTag(queue.vhost)}<p>${sentences(sentence, advice)}</p></div>
+      <div class="numeric">
+        <strong>${count(messages_ready + messages_retrying + messages_kept)}</strong>
+        <p>${drainTime(queue)}</p>
+      </div>
+    </li>`;
 }
 
-async function attention() {
-  const expanded = currentQuery().attention === "more";
-  /** @type {{items: (Diagnosis & Named)[], total: number}} */
-  const { items, total } = await get(["attention"], { limit: expanded ? MANY : FEW });
+/** @param {{items: (Diagnosis & Named)[], total: number}} answer @param {boolean} expanded */
+function attention({ items, total }, expanded) {
   if (!total) return notice("good", t("No queue needs attention."));
   return card(
     t("{n} queue needs attention|{n} queues need attention", { n: total }),
-    h("ul", "attention", items.map(troubled)),
+    html`<ul class="attention">${items.map((queue) => keyed(byName(queue), troubled(queue)))}</ul>`,
     total > FEW &&
       linkButton(
         expanded ? t("Show fewer") : t("Show more"),
@@ -49,9 +52,8 @@ const resources = (node) => [
   [t("Free disk"), bytes(node.disk_free), t("alarm at {size}", { size: bytes(node.disk_free_limit) })],
 ];
 
-async function totals() {
-  /** @type {[Overview, BrokerNode[]]} */
-  const [overview, nodes] = await Promise.all([get(["overview"]), hasTag("monitoring") ? get(["nodes"]) : []]);
+/** @param {[Overview, BrokerNode[]]} answers */
+function totals([overview, nodes]) {
   const { queue_totals: messages, message_stats: rates, object_totals: objects } = overview;
   return stats([
     [t("Ready"), count(messages?.messages_ready ?? 0), t("in {n} queue|in {n} queues", { n: objects.queues })],
@@ -70,9 +72,16 @@ async function totals() {
   ]);
 }
 
-export const overviewView = () => [
-  heading(t("Overview"), t("What is backing up, and why.")),
-  live(attention),
-  live(totals),
-  historyCharts(["history"], { age: false }),
-];
+export function overviewView() {
+  const expanded = currentQuery().attention === "more";
+  return [
+    heading(t("Overview"), t("What is backing up, and why.")),
+    live(
+      () => get(["attention"], { limit: expanded ? MANY : FEW }),
+      (answer) => attention(answer, expanded),
+      { inputs: expanded },
+    ),
+    live(() => Promise.all([get(["overview"]), hasTag("monitoring") ? get(["nodes"]) : []]), totals),
+    historyCharts({ path: ["history"], age: false }),
+  ];
+}

@@ -1,101 +1,139 @@
-// Policies and operator policies, and the form that creates or changes one.
+// Policies and operator policies, and the forms that create and change one.
 
-import { get, put } from "../lib/api.js";
-import { h } from "../lib/dom.js";
+import { create, get, readForEditing } from "../lib/api.js";
+import { keyed } from "../lib/html.js";
 import { t } from "../lib/i18n.js";
-import { parsePairs, writePairs } from "../lib/pairs.js";
 import { currentQuery, hrefWith } from "../lib/route.js";
 import { hasTag } from "../lib/session.js";
-import { ask, deleteButton } from "../ui/dialog.js";
-import { input, pairsField, select, sideBySide, vhostField } from "../ui/form.js";
-import { addButton, button, choices, heading, pairList, vhostTag } from "../ui/parts.js";
-import { list, pagedHere, vhostPicker, within } from "../ui/table.js";
+import { within } from "../lib/vhost.js";
+import { actButton, addButton } from "../ui/buttons.js";
+import { ask, askAfterLoading } from "../ui/dialog.js";
+import { input, select, sideBySide, vhostField } from "../ui/fields.js";
+import { deleteButton, deleteTitle } from "../ui/impact.js";
+import { pairsField, readPairs, slips, TYPED } from "../ui/pairs.js";
+import { choices, code, facts, heading, nameText, note, pairList, tag, vhostTag } from "../ui/parts.js";
+import { byName, list, pagedHere, vhostPicker } from "../ui/table.js";
 import { USUAL_SETTINGS } from "./queues.js";
+
+/** @typedef {import("../ui/form.js").Values} Values */
 
 /** @returns {[string, string][]} */
 const targets = () => [
   ["queues", t("Queues")],
   ["classic_queues", t("Classic queues")],
   ["quorum_queues", t("Quorum queues")],
+  ["streams", t("Streams")],
   ["exchanges", t("Exchanges")],
   ["all", t("All")],
 ];
 
-/** @param {string} kind @param {Policy} [policy] */
-function editPolicy(kind, policy) {
+/** @param {Policy} [policy] */
+const policyFields = (policy) => [
+  input(
+    t("Pattern"),
+    "pattern",
+    { required: policy?.pattern !== "", value: policy?.pattern, placeholder: "^orders\\." },
+    note(t("A regular expression for the names it applies to.")),
+  ),
+  sideBySide(
+    select(t("Applies to"), "target", targets(), policy?.["apply-to"]),
+    input(t("Priority"), "priority", { type: "number", required: true, value: policy?.priority ?? 0 }),
+  ),
+  pairsField({
+    label: t("Settings"),
+    name: "definition",
+    subject: "policy",
+    usual: USUAL_SETTINGS,
+    given: policy?.definition,
+  }),
+];
+
+/** @param {Values} values */
+const policyOf = ({ pattern, target, priority, definition }) => ({
+  pattern,
+  "apply-to": target,
+  priority: Number(priority),
+  definition: readPairs(definition),
+});
+
+/** @param {Values} values */
+const warn = ({ name = "", pattern, definition }) => slips([name, pattern], { subject: "policy", pairs: definition });
+
+/** @param {string} kind */
+function addPolicy(kind) {
   ask({
-    title: policy ? t("Edit “{name}”", { name: policy.name }) : t("New policy"),
-    fields: [
-      !policy && sideBySide(input(t("Name"), "name", { required: true }), vhostField()),
-      input(
-        t("Pattern"),
-        "pattern",
-        { required: true, value: policy?.pattern, placeholder: "^orders\\." },
-        t("A regular expression for the names it applies to."),
-      ),
-      sideBySide(
-        select(t("Applies to"), "target", targets(), policy?.["apply-to"]),
-        input(t("Priority"), "priority", { type: "number", value: policy?.priority ?? 0 }),
-      ),
-      pairsField(t("Settings"), "definition", USUAL_SETTINGS, writePairs(policy?.definition ?? {})),
-    ],
+    title: kind === "policies" ? t("New policy") : t("New operator policy"),
+    fields: [sideBySide(input(t("Name"), "name", { required: true }), vhostField()), policyFields()],
     action: t("Save"),
     done: t("Saved."),
-    run(values) {
-      const { vhost, name } = policy ?? values;
-      return put([kind, vhost, name], {
-        pattern: values.pattern,
-        "apply-to": values.target,
-        priority: Number(values.priority),
-        definition: parsePairs(values.definition),
-      });
-    },
+    warn,
+    run: (values) => create([kind, values.vhost, values.name], policyOf(values), TYPED),
   });
+}
+
+/** @param {string[]} path @returns {Promise<import("../ui/dialog.js").Question>} */
+async function policyEditor(path) {
+  /** @type {import("../lib/api.js").Editable<Policy>} */
+  const { value: policy, save } = await readForEditing(path);
+  return {
+    title: t("Edit “{name}”", { name: policy.name }),
+    fields: [facts([[t("Vhost"), tag(policy.vhost)]]), policyFields(policy)],
+    action: t("Save"),
+    done: t("Saved."),
+    warn,
+    run: (values) => save(policyOf(values), TYPED),
+  };
+}
+
+/** @param {string} kind @param {Policy} policy */
+function actions(kind, { vhost, name, pattern, definition }) {
+  const path = [kind, vhost, name];
+  return [
+    actButton(t("Edit"), () => askAfterLoading(() => policyEditor(path)), "quiet"),
+    deleteButton({
+      title: deleteTitle(name),
+      path,
+      about: [
+        [t("Vhost"), tag(vhost)],
+        [t("Pattern"), code(pattern)],
+        [t("Settings"), pairList(definition)],
+      ],
+      remark: t("Its settings stop applying at once."),
+    }),
+  ];
 }
 
 export function policiesView() {
   const operator = currentQuery().kind === "operator";
   const kind = operator ? "operator-policies" : "policies";
-  const path = within(kind);
   /** @type {Column<Policy>[]} */
   const columns = [
-    { title: t("Name"), cell: ({ name, vhost }) => [h("bdi", "name", name), vhostTag(vhost)] },
+    { title: t("Name"), cell: ({ name, vhost }) => [nameText(name), vhostTag(vhost)] },
     {
       title: t("Applies to"),
-      cell: (policy) => [
-        h("code", "", policy.pattern),
-        h("small", "", new Map(targets()).get(policy["apply-to"]) ?? policy["apply-to"]),
-      ],
+      cell: (policy) => [code(policy.pattern), note(new Map(targets()).get(policy["apply-to"]) ?? policy["apply-to"])],
     },
     { title: t("Settings"), minor: true, cell: ({ definition }) => pairList(definition) },
     { title: t("Priority"), numeric: true, minor: true, cell: ({ priority }) => priority },
-    {
-      title: "",
-      cell: (policy) => [
-        button(t("Edit"), () => editPolicy(kind, policy), "quiet"),
-        deleteButton(policy.name, t("Its settings stop applying at once."), [kind, policy.vhost, policy.name]),
-      ],
-    },
+    { title: "", cell: (policy) => actions(kind, policy) },
   ];
+  const load = pagedHere(
+    () => get(within(kind)),
+    (/** @type {Policy} */ { name, pattern }) => `${name}\n${pattern}`,
+  );
   return [
     heading(
       t("Policies"),
       t("Settings for every queue or exchange whose name matches."),
       vhostPicker(),
-      addButton(t("New policy"), () => editPolicy(kind)),
+      addButton(t("New policy"), () => addPolicy(kind)),
     ),
     hasTag("administrator") &&
       choices("tabs", t("Policies"), [
         [t("Policies"), hrefWith({ kind: null }), !operator],
         [t("Operator policies"), hrefWith({ kind: "operator" }), operator],
       ]),
-    list({
-      columns,
-      load: pagedHere(
-        () => get(path),
-        (/** @type {Policy} */ { name }) => name,
-      ),
-      nothing: t("No policies yet."),
-    }),
+    // The rows of one kind must never stand beside the buttons of the other.
+    keyed(kind, list({ columns, identify: byName, load, nothing: t("No policies yet.") })),
   ];
 }

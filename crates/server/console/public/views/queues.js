@@ -1,14 +1,16 @@
 // The list of queues, and the form for a new one.
 
-import { put } from "../lib/api.js";
+import { create } from "../lib/api.js";
 import { count, duration, rate } from "../lib/format.js";
 import { t } from "../lib/i18n.js";
-import { parsePairs } from "../lib/pairs.js";
 import { go, href } from "../lib/route.js";
+import { within } from "../lib/vhost.js";
+import { addButton } from "../ui/buttons.js";
 import { ask } from "../ui/dialog.js";
-import { checkbox, input, pairsField, select, sideBySide, vhostField } from "../ui/form.js";
-import { addButton, badge, heading, queueLink, vhostTag } from "../ui/parts.js";
-import { list, pagedByBroker, vhostPicker, within } from "../ui/table.js";
+import { checkbox, input, select, sideBySide, vhostField } from "../ui/fields.js";
+import { pairsField, readPairs, slips, TYPED } from "../ui/pairs.js";
+import { badge, heading, note, queueLink, vhostTag } from "../ui/parts.js";
+import { byName, list, pagedByBroker, vhostPicker } from "../ui/table.js";
 
 /** The policy keys that people set most. As arguments they begin with `x-`. */
 export const USUAL_SETTINGS = [
@@ -21,32 +23,42 @@ export const USUAL_SETTINGS = [
   "ordering-key",
 ];
 
-const FIELDS = "vhost,name,paused,consumers,messages_ready,messages_unacknowledged,oldest_message_age_ms,message_stats";
+const FIELDS = [
+  "vhost,name,paused,consumers,oldest_message_age_ms,message_stats",
+  "messages_ready,messages_unacknowledged,messages_retrying,messages_kept",
+].join();
 
 function addQueue() {
+  const usual = USUAL_SETTINGS.map((key) => `x-${key}`);
   ask({
     title: t("New queue"),
     fields: [
       input(t("Name"), "name", { required: true }),
       sideBySide(vhostField(), select(t("Type"), "type", ["classic", "quorum"])),
       sideBySide(checkbox(t("Durable"), "durable", true), checkbox(t("Auto-delete"), "auto_delete")),
-      pairsField(
-        t("Arguments"),
-        "arguments",
-        USUAL_SETTINGS.map((key) => `x-${key}`),
-      ),
+      pairsField({ label: t("Arguments"), name: "arguments", subject: "queue", usual }),
     ],
     action: t("Create"),
+    warn: (values) => slips([values.name], { subject: "queue", pairs: values.arguments }),
     async run(values) {
-      await put(["queues", values.vhost, values.name], {
+      const path = ["queues", values.vhost, values.name];
+      const queue = {
         durable: "durable" in values,
         auto_delete: "auto_delete" in values,
-        arguments: { "x-queue-type": values.type, ...parsePairs(values.arguments) },
-      });
-      go(href(["queues", values.vhost, values.name]));
+        arguments: { "x-queue-type": { text: values.type }, ...readPairs(values.arguments) },
+      };
+      await create(path, queue, TYPED);
+      go(href(path));
     },
   });
 }
+
+/** The ready messages, and under them those that wait for something other than a consumer. @param {Queue} queue */
+const waiting = ({ messages_ready, messages_retrying = 0, messages_kept = 0 }) => [
+  count(messages_ready),
+  note(messages_retrying > 0 && t("+{n} retrying", { n: messages_retrying })),
+  note(messages_kept > 0 && t("+{n} kept", { n: messages_kept })),
+];
 
 export function queuesView() {
   /** @type {Column<Queue>[]} */
@@ -60,7 +72,7 @@ export function queuesView() {
         queue.paused && badge(t("Paused"), "info"),
       ],
     },
-    { title: t("Ready"), sort: "messages_ready", numeric: true, cell: (queue) => count(queue.messages_ready) },
+    { title: t("Ready"), sort: "messages_ready", numeric: true, cell: waiting },
     {
       title: t("Unacked"),
       sort: "messages_unacknowledged",
@@ -93,6 +105,11 @@ export function queuesView() {
   ];
   return [
     heading(t("Queues"), t("Where messages wait for consumers."), vhostPicker(), addButton(t("New queue"), addQueue)),
-    list({ columns, load: pagedByBroker(within("queues"), FIELDS), nothing: t("No queues yet.") }),
+    list({
+      columns,
+      identify: byName,
+      load: pagedByBroker(within("queues"), { columns: FIELDS }),
+      nothing: t("No queues yet."),
+    }),
   ];
 }

@@ -1,93 +1,148 @@
 // Draws the map as SVG.
 
 import { exchangeName } from "../../lib/api.js";
-import { svg } from "../../lib/dom.js";
+import { component, html, keyed, useMemo } from "../../lib/html.js";
 import { t } from "../../lib/i18n.js";
 import { href } from "../../lib/route.js";
 import { exchangeLabel } from "../../ui/parts.js";
-import { layOut } from "./layout.js";
+import { arrange, BOX } from "./layout.js";
 
-/** @typedef {import("./topology.js").Place} Place */
-/** @typedef {{x: number, y: number}} Point */
+/** @typedef {import("./topology.js").Edge} Edge */
+/** @typedef {import("./layout.js").Point} Point */
 
-const BOX = { width: 168, height: 46 };
-const GAP = { x: 112, y: 22 };
-const MARGIN = 24;
+/** The sizes of the type are those of drawings.css. */
+const NAME = { sizePx: 13, width: BOX.width - 24 };
+const LABEL = { sizePx: 11, width: 150, height: 16 };
+const PADDING = 11;
+const HEAD = 7;
 
-/** Cuts text to about `width` Latin letters; a Chinese character takes the room of two. @param {string} text @param {number} width */
-function fit(text, width) {
-  let used = 0;
-  const kept = [...text].filter((character) => {
-    used += character > "\u2e7f" ? 2 : 1;
-    return used <= width;
-  });
-  return used > width ? `${kept.slice(0, -1).join("")}…` : text;
+const ruler = document.createElement("canvas").getContext("2d");
+
+/** @param {string} text @param {number} sizePx */
+function widthOf(text, sizePx) {
+  if (!ruler) return text.length * sizePx;
+  ruler.font = `${sizePx}px ${getComputedStyle(document.body).fontFamily}`;
+  return ruler.measureText(text).width;
 }
 
-/** @param {Place} place @param {Point} at @param {string} vhost */
-function box(place, at, vhost) {
+/** Cuts the middle out of what is too wide, since names differ as often at their end. @param {string} text @param {{sizePx: number, width: number}} room */
+function fit(text, { sizePx, width }) {
+  const characters = [...text];
+  let shown = text;
+  for (let kept = Math.min(characters.length >> 1, 30); kept > 0 && widthOf(shown, sizePx) > width; kept--) {
+    shown = `${characters.slice(0, kept).join("")}…${characters.slice(-kept).join("")}`;
+  }
+  return shown;
+}
+
+/** @param {Edge} edge */
+const labelOf = ({ keys }) => fit(keys[0] ?? "", LABEL) + (keys.length > 1 ? ` +${keys.length - 1}` : "");
+
+/** @param {Edge} edge */
+const labelSize = (edge) =>
+  edge.keys.length
+    ? { width: widthOf(labelOf(edge), LABEL.sizePx) + 8, height: LABEL.height }
+    : { width: 0, height: 0 };
+
+/** @param {import("./layout.js").Box} box @param {string} vhost */
+function drawBox({ place, centre }, vhost) {
   const isQueue = place.kind === "queue";
   const name = isQueue ? place.name : exchangeLabel(place.name);
-  const about = isQueue ? t("{n} message|{n} messages", { n: place.messages ?? 0 }) : (place.type ?? "");
+  const about = isQueue ? t("{n} message|{n} messages", { n: place.messages ?? 0 }) : place.type;
   const link = isQueue ? href(["queues", vhost, place.name]) : href(["exchanges", vhost, exchangeName(place.name)]);
-  return svg(
-    place.missing ? "g" : "a",
-    {
-      class: `place ${place.kind} ${place.flagged ? "flagged" : ""} ${place.missing ? "missing" : ""}`,
-      href: !place.missing && link,
-      transform: `translate(${at.x} ${at.y})`,
-    },
-    svg("title", {}, name),
-    svg("rect", { ...BOX, rx: isQueue ? 6 : BOX.height / 2 }),
-    svg("text", { x: BOX.width / 2, y: 20 }, fit(name, 21)),
-    svg("text", { x: BOX.width / 2, y: 35, class: "about" }, place.missing ? t("does not exist") : about),
-  );
+  const style = ["place", place.kind, place.flagged && "flagged", place.missing && "missing"].filter(Boolean).join(" ");
+  return html`
+    <${place.missing ? "g" : "a"} class=${style} href=${place.missing ? null : link}
+      transform="translate(${centre.x - BOX.width / 2} ${centre.y - BOX.height / 2})">
+      <title>${name}</title>
+      <rect ...${BOX} rx=${isQueue ? 6 : BOX.height / 2} />
+      <text x=${BOX.width / 2} y="20">${fit(name, NAME)}</text>
+      <text x=${BOX.width / 2} y="35" class="about">${place.missing ? t("does not exist") : about}</text>
+    <//>`;
 }
 
-/** @param {import("./topology.js").Edge} edge @param {Point} from @param {Point} to */
-function arrow({ kind, keys }, from, to) {
-  const [x1, y1] = [from.x + BOX.width, from.y + BOX.height / 2];
-  const [x2, y2] = [to.x - 2, to.y + BOX.height / 2];
-  const bend = GAP.x / 3;
-  // An arrow that goes back, or past a column, runs in the lane between two rows of boxes.
-  const lane = y1 + (BOX.height + GAP.y) / 2;
-  const d =
-    to.x - x1 === GAP.x
-      ? `M${x1} ${y1}C${x1 + bend} ${y1} ${x1 + 4} ${y2} ${x1 + bend + 10} ${y2}H${x2}`
-      : `M${x1} ${y1}C${x1 + bend} ${y1} ${x1 + bend} ${lane} ${x2 > x1 ? x1 + 2 * bend : x1} ${lane}` +
-        `H${x2 > x1 ? x2 - 2 * bend : x2}C${x2 - bend} ${lane} ${x2 - bend} ${y2} ${x2} ${y2}`;
-  const label = keys.length > 1 ? `${fit(keys[0], 10)} +${keys.length - 1}` : fit(keys[0] ?? "", 14);
-  return svg(
-    "g",
-    { class: `arrow ${kind}` },
-    svg("title", {}, keys.join("\n")),
-    svg("path", { d }),
-    svg("path", { class: "head", d: `M${x2} ${y2}l-7 -3.5v7z` }),
-    svg("text", { x: x2 - 9, y: y2 + (x2 > x1 ? -6 : 14) }, label),
-  );
+/** A line that leaves and enters each point level. @param {Point[]} points */
+const curve = (points) =>
+  points
+    .map(({ x, y }, index) => {
+      const last = points[index - 1];
+      return last ? `C${(last.x + x) / 2} ${last.y} ${(last.x + x) / 2} ${y} ${x} ${y}` : `M${x} ${y}`;
+    })
+    .join("");
+
+/**
+ * Dagre aims at the centre of a box, which takes the arrows of a wide fan across its neighbours and their labels. So
+ * they start and end at its sides, and run level through each column of labels.
+ * @param {import("./layout.js").Arrow} arrow @param {Point} from @param {Point} to the centres of its boxes
+ * @param {(x: number) => number} columnWidth
+ */
+function course({ points, centre }, from, to, columnWidth) {
+  const forward = to.x < from.x ? -1 : 1;
+  // An arrow that goes back keeps clear of one that comes the other way.
+  const drop = to.x > from.x ? 0 : BOX.height / 4;
+  /** @param {Point} box @param {number} sign */
+  const side = (box, sign) => ({ x: box.x + (sign * BOX.width) / 2, y: box.y + drop });
+  /** @param {Point} point @param {number} width */
+  const level = ({ x, y }, width) => [-forward, forward].map((sign) => ({ x: x + (sign * width) / 2, y }));
+  const between =
+    from === to
+      ? level(centre, BOX.width + 2 * HEAD).reverse()
+      : points.slice(1, -1).flatMap((point) => level(point, columnWidth(point.x)));
+  const end = side(to, -forward);
+  return [side(from, forward), ...between, { x: end.x - HEAD * forward, y: end.y }, end];
 }
 
-/** @param {Place[][]} groups @param {string} vhost */
-export function drawMap(groups, vhost) {
-  const { cells, columns, rows } = layOut(groups);
-  const points = new Map(
-    [...cells].map(([place, { column, row }]) => [
-      place,
-      { x: MARGIN + column * (BOX.width + GAP.x), y: MARGIN + row * (BOX.height + GAP.y) },
-    ]),
-  );
-  const arrows = [...points].flatMap(([place, from]) =>
-    place.out.map((edge) => {
-      const to = points.get(edge.to);
-      return to && arrow(edge, from, to);
-    }),
-  );
-  const width = 2 * MARGIN + columns * (BOX.width + GAP.x) - GAP.x;
-  const height = 2 * MARGIN + rows * (BOX.height + GAP.y) - GAP.y;
-  return svg(
-    "svg",
-    { class: "map", width, height, role: "group", "aria-label": t("Map") },
-    arrows,
-    [...points].map(([place, at]) => box(place, at, vhost)),
-  );
+/** @param {Edge} edge @param {Point[]} points */
+function drawLine(edge, points) {
+  const [before, end] = points.slice(-2);
+  const back = end.x < before.x ? HEAD : -HEAD;
+  return html`
+    <g class="arrow ${edge.kind} ${edge.flagged ? "flagged" : ""}">
+      <path d=${curve(points)} />
+      <path class="head" d="M${end.x} ${end.y}l${back} -3.5v7z" />
+    </g>`;
 }
+
+/** @param {import("./layout.js").Arrow} arrow */
+const drawLabel = ({ edge, centre }) =>
+  edge.keys.length > 0 &&
+  html`<text class="key-label" x=${centre.x} y=${centre.y + 4}><title>${edge.keys.join("\n")}</title>${labelOf(edge)}</text>`;
+
+/** @param {import("./layout.js").Arrangement} arrangement @param {string} vhost */
+function drawGroup({ boxes, arrows }, vhost) {
+  const centres = new Map(boxes.map(({ place, centre }) => [place, centre]));
+  const widths = new Map(boxes.map(({ centre }) => [centre.x, BOX.width]));
+  for (const { edge, centre } of arrows)
+    widths.set(centre.x, Math.max(widths.get(centre.x) ?? 0, labelSize(edge).width));
+  const lines = arrows.map((arrow) => {
+    const [from, to] = [centres.get(arrow.edge.from), centres.get(arrow.edge.to)];
+    return (
+      from &&
+      to &&
+      drawLine(
+        arrow.edge,
+        course(arrow, from, to, (x) => widths.get(x) ?? 0),
+      )
+    );
+  });
+  return [
+    lines,
+    arrows.map(drawLabel),
+    boxes.map((box) => keyed([box.place.kind, box.place.name], drawBox(box, vhost))),
+  ];
+}
+
+/** Each group of connected places stands under the one before. */
+export const drawing = component(
+  (/** @type {{groups: import("./topology.js").Place[][], vhost: string}} */ { groups, vhost }) => {
+    const arrangements = useMemo(() => groups.map((group) => arrange(group, labelSize)), [groups]);
+    let bottom = PADDING;
+    const drawn = arrangements.map((arrangement) => {
+      const top = bottom;
+      bottom += arrangement.height;
+      return html`<g transform="translate(0 ${top})">${drawGroup(arrangement, vhost)}</g>`;
+    });
+    const width = Math.max(...arrangements.map(({ width }) => width));
+    return html`<svg class="map" width=${width} height=${bottom + PADDING} role="group" aria-label=${t("Map")}>${drawn}</svg>`;
+  },
+);

@@ -1,45 +1,43 @@
-// Arranges the map in columns, so that messages flow from left to right.
+// Has dagre arrange the map, so that messages flow from left to right and every label has room of its own.
+
+import { Graph, layout } from "../../vendor/dagre/dagre.js";
 
 /** @typedef {import("./topology.js").Place} Place */
-/** @typedef {{column: number, row: number}} Cell */
+/** @typedef {import("./topology.js").Edge} Edge */
+/** @typedef {{x: number, y: number}} Point */
+/** @typedef {{width: number, height: number}} Size */
+/** `centre` is that of a box, or of an arrow's label. @typedef {{place: Place, centre: Point}} Box */
+/** @typedef {{edge: Edge, points: Point[], centre: Point}} Arrow */
+/** @typedef {Size & {boxes: Box[], arrows: Arrow[]}} Arrangement */
 
-/** Each place before those it leads to, with loops broken where they close. @param {Place[]} group */
-function flowOrder(group) {
-  const unseen = new Set(group);
-  /** @type {Place[]} */
-  const order = [];
-  /** @param {Place} place */
-  function visit(place) {
-    if (!unseen.delete(place)) return;
-    for (const { to } of place.out.toReversed()) visit(to);
-    order.push(place);
-  }
-  const fedByDeadLetters = (/** @type {Place} */ place) => place.in.some(({ kind }) => kind === "dead-letter");
-  group.filter((place) => !place.in.length).forEach(visit);
-  group.filter((place) => place.kind === "exchange" && !fedByDeadLetters(place)).forEach(visit);
-  group.forEach(visit);
-  return order.reverse();
+export const BOX = { width: 168, height: 46 };
+const SPACING = { nodesep: 22, edgesep: 10, ranksep: 64, marginx: 24, marginy: 11 };
+
+/** Dagre breaks a loop where it closes, so the places at which messages enter come first. @param {Place} place */
+function lateness(place) {
+  if (!place.in.length) return 0;
+  return place.kind === "exchange" && !place.in.some(({ kind }) => kind === "dead-letter") ? 1 : 2;
 }
 
-/** @param {Place[]} group @param {number} top the first free row @param {Map<Place, Cell>} cells */
-function placeGroup(group, top, cells) {
-  /** @type {Set<string>} */
-  const occupied = new Set();
-  for (const place of flowOrder(group)) {
-    const sources = place.in.flatMap(({ from }) => cells.get(from) ?? []);
-    const column = Math.max(place.kind === "queue" ? 1 : 0, ...sources.map((source) => source.column + 1));
-    let row = sources.length ? Math.floor(sources.reduce((sum, source) => sum + source.row, 0) / sources.length) : top;
-    while (occupied.has(`${column} ${row}`)) row += 1;
-    occupied.add(`${column} ${row}`);
-    cells.set(place, { column, row });
-  }
-}
-
-/** @param {Place[][]} groups */
-export function layOut(groups) {
-  /** @type {Map<Place, Cell>} */
-  const cells = new Map();
-  const extent = (/** @type {keyof Cell} */ axis) => Math.max(-1, ...[...cells.values()].map((cell) => cell[axis])) + 1;
-  for (const group of groups) placeGroup(group, extent("row"), cells);
-  return { cells, columns: extent("column"), rows: extent("row") };
+/** @param {Place[]} group @param {(edge: Edge) => Size} labelSize @returns {Arrangement} */
+export function arrange(group, labelSize) {
+  const places = group.toSorted((a, b) => lateness(a) - lateness(b));
+  // Dagre keeps its nodes in plain objects, where a name such as "constructor" would go astray.
+  const ids = new Map(places.map((place, index) => [place, `place ${index}`]));
+  const idOf = (/** @type {Place} */ place) => ids.get(place) ?? "";
+  const edges = places.flatMap((place) => place.out.filter(({ to }) => ids.has(to)));
+  const graph = new Graph({ multigraph: true }).setGraph({ rankdir: "LR", ...SPACING });
+  for (const place of places) graph.setNode(idOf(place), { ...BOX });
+  for (const edge of edges)
+    graph.setEdge(idOf(edge.from), idOf(edge.to), { ...labelSize(edge), labelpos: "c" }, edge.kind);
+  layout(graph);
+  return {
+    width: graph.graph().width,
+    height: graph.graph().height,
+    boxes: places.map((place) => ({ place, centre: graph.node(idOf(place)) })),
+    arrows: edges.map((edge) => {
+      const { points, x, y } = graph.edge(idOf(edge.from), idOf(edge.to), edge.kind);
+      return { edge, points, centre: { x, y } };
+    }),
+  };
 }

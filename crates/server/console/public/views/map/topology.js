@@ -1,26 +1,15 @@
-// Turns a vhost's exchanges, queues and bindings into a graph, and finds the mistakes in it.
+// Turns a vhost's exchanges, queues and bindings into a graph, and marks the mistakes that the broker finds in it.
+
+import { isBuiltIn } from "../../lib/api.js";
 
 /** @typedef {"queue" | "exchange"} Kind */
 /** @typedef {{kind: Kind, name: string, type?: string, messages?: number, missing?: boolean, flagged?: boolean, out: Edge[], in: Edge[]}} Place */
-/** @typedef {{from: Place, to: Place, kind: "binding" | "dead-letter" | "alternate", keys: string[]}} Edge */
-/** @typedef {{kind: "missing_exchange" | "missing_queue" | "unbound" | "not_delayed", place: Place}} Problem */
+/** @typedef {{from: Place, to: Place, kind: "binding" | "dead-letter" | "alternate", keys: string[], flagged?: boolean}} Edge */
 
-/** An argument wins over a policy. @param {Queue} queue @param {string} key */
-function setting(queue, key) {
-  const value = queue.arguments[`x-${key}`] ?? queue.effective_policy_definition?.[key];
-  return typeof value === "string" ? value : null;
-}
-
-/** @param {Exchange} exchange */
-const onlyLooksDelayed = ({ type, arguments: given }) =>
-  "x-delayed-type" in given && type !== "x-delayed-message" && !given["x-delayed-exchange"];
-
-/** @param {{exchanges: Exchange[], queues: Queue[], bindings: Binding[], policies: Policy[]}} vhost */
-export function topology({ exchanges, queues, bindings, policies }) {
+/** @param {{exchanges: Exchange[], queues: Queue[], bindings: Binding[], routes: DeadLetterRoute[]}} vhost */
+export function topology({ exchanges, queues, bindings, routes }) {
   /** @type {Map<string, Place>} */
   const places = new Map();
-  /** @type {Problem[]} */
-  const problems = [];
 
   /** @param {Kind} kind @param {string} name @param {Partial<Place>} known */
   function place(kind, name, known = { missing: true }) {
@@ -40,71 +29,60 @@ export function topology({ exchanges, queues, bindings, policies }) {
       to.in.push(edge);
     }
     if (key) edge.keys.push(key);
+    return edge;
   }
 
-  /** @param {Problem["kind"]} kind @param {Place} place */
-  function flag(kind, place) {
-    place.flagged = true;
-    problems.push({ kind, place });
-  }
-
+  const undelayed = exchanges.filter((exchange) => "x-delayed-type" in exchange.arguments && !exchange.delays);
   for (const { name, type } of exchanges) place("exchange", name, { type });
+  for (const { name } of undelayed) place("exchange", name).flagged = true;
   for (const { name, messages } of queues) place("queue", name, { messages });
   for (const { source, destination, destination_type, routing_key } of bindings) {
     if (source) connect("binding", place("exchange", source), place(destination_type, destination), routing_key);
   }
-  for (const exchange of exchanges) {
-    const from = place("exchange", exchange.name);
-    const policy = policies.find(({ name }) => name === exchange.policy);
-    const alternate = exchange.arguments["alternate-exchange"] ?? policy?.definition["alternate-exchange"];
-    if (typeof alternate === "string" && alternate) connect("alternate", from, place("exchange", alternate), null);
-    if (onlyLooksDelayed(exchange)) flag("not_delayed", from);
+  for (const { name, alternate_exchange: alternate } of exchanges) {
+    if (alternate) connect("alternate", place("exchange", name), place("exchange", alternate), null);
   }
-  for (const queue of queues) {
-    const [exchange, key] = [setting(queue, "dead-letter-exchange"), setting(queue, "dead-letter-routing-key")];
-    if (exchange === null) continue;
+  for (const { queue, exchange, routing_key: key, problem } of routes) {
     // The default exchange leads straight to the queue that the key names.
     const direct = exchange === "" && key !== null;
-    connect(
-      "dead-letter",
-      place("queue", queue.name),
-      direct ? place("queue", key) : place("exchange", exchange),
-      direct ? null : key,
-    );
+    const target = direct ? place("queue", key) : place("exchange", exchange);
+    const edge = connect("dead-letter", place("queue", queue), target, direct ? null : key);
+    if (problem) edge.flagged = target.flagged = true;
   }
-  for (const target of places.values()) {
-    if (!target.in.some(({ kind }) => kind === "dead-letter")) continue;
-    if (target.missing) flag(target.kind === "queue" ? "missing_queue" : "missing_exchange", target);
-    else if (target.kind === "exchange" && target.name && !target.out.length) flag("unbound", target);
-  }
-  const builtIn = (/** @type {Place} */ { kind, name }) =>
-    kind === "exchange" && (name === "" || name.startsWith("amq."));
+  const isIdleBuiltIn = (/** @type {Place} */ place) =>
+    place.kind === "exchange" && isBuiltIn(place.name) && !place.in.length && !place.out.length;
   return {
-    places: [...places.values()].filter((place) => place.in.length || place.out.length || !builtIn(place)),
-    problems,
+    places: [...places.values()].filter((place) => !isIdleBuiltIn(place)),
+    undelayed,
+    broken: routes.filter(({ problem }) => problem),
   };
 }
 
 /**
- * The groups of connected places that contain `starts`, nearest first, `limit` places in all.
- * @param {Place[]} starts @param {number} limit
+ * The groups of connected places that contain `starts`, nearest first, as far as `limits` allow in all.
+ * @param {Place[]} starts @param {{places: number, edges: number}} limits
  */
-export function groupsAround(starts, limit) {
+export function groupsAround(starts, limits) {
   /** @type {Set<Place>} */
   const taken = new Set();
+  let edges = 0;
+  const neighbours = (/** @type {Place} */ place) => [
+    ...place.out.map(({ to }) => to),
+    ...place.in.map(({ from }) => from),
+  ];
+  /** @param {Place} place */
+  function take(place) {
+    if (taken.has(place) || taken.size >= limits.places || edges >= limits.edges) return false;
+    taken.add(place);
+    edges += neighbours(place).filter((other) => taken.has(other)).length;
+    return true;
+  }
   /** @type {Place[][]} */
   const groups = [];
   for (const start of starts) {
-    if (taken.has(start) || taken.size >= limit) continue;
+    if (!take(start)) continue;
     const group = [start];
-    taken.add(start);
-    for (const place of group) {
-      for (const next of [...place.out.map(({ to }) => to), ...place.in.map(({ from }) => from)]) {
-        if (taken.has(next) || taken.size >= limit) continue;
-        taken.add(next);
-        group.push(next);
-      }
-    }
+    for (const place of group) group.push(...neighbours(place).filter(take));
     groups.push(group);
   }
   return groups;

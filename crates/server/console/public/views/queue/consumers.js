@@ -1,23 +1,29 @@
-// A queue's consumers.
+// A queue's consumers, and what each holds.
 
 import { get } from "../../lib/api.js";
-import { h } from "../../lib/dom.js";
-import { count } from "../../lib/format.js";
+import { count, duration } from "../../lib/format.js";
 import { t } from "../../lib/i18n.js";
 import { href } from "../../lib/route.js";
-import { badge, nameLink } from "../../ui/parts.js";
+import { badge, code, nameLink, note } from "../../ui/parts.js";
 import { list, pagedHere } from "../../ui/table.js";
 
-/** @param {string[]} path */
-export function consumersTab(path) {
+/** @param {Consumer} consumer @param {string} vhost */
+function connection({ channel_details: { connection_name: search = "", client_name } }, vhost) {
+  return [nameLink(client_name || search, href(["connections"], { vhost, search })), note(client_name && search)];
+}
+
+/** @param {Consumer} consumer */
+const held = ({ messages_unacknowledged, held_ms }) => [
+  count(messages_unacknowledged),
+  note(held_ms !== null && t("for {time}", { time: duration(held_ms) })),
+];
+
+/** @param {import("./view.js").Tab} tab */
+export function consumersTab({ path, queue }) {
   /** @type {Column<Consumer>[]} */
   const columns = [
-    { title: t("Consumer tag"), cell: (consumer) => h("code", "", consumer.consumer_tag) },
-    {
-      title: t("Connection"),
-      cell: ({ channel_details: { connection_name: search = "" } }) =>
-        nameLink(search, href(["connections"], { search })),
-    },
+    { title: t("Consumer tag"), cell: (consumer) => code(consumer.consumer_tag) },
+    { title: t("Connection"), cell: (consumer) => connection(consumer, queue.vhost) },
     {
       title: t("Acknowledges"),
       minor: true,
@@ -31,14 +37,19 @@ export function consumersTab(path) {
     {
       title: t("Prefetch"),
       numeric: true,
+      minor: true,
       cell: (consumer) => (consumer.prefetch_count ? count(consumer.prefetch_count) : t("Unlimited")),
     },
+    { title: t("Holds"), numeric: true, cell: held },
   ];
   /** @returns {Promise<Consumer[]>} */
   const load = async () => (await get(path)).consumer_details ?? [];
   return list({
     columns,
-    load: pagedHere(load, (consumer) => consumer.consumer_tag),
+    identify: ({ channel_details, consumer_tag }) => [channel_details.name, consumer_tag],
+    load: pagedHere(load, ({ consumer_tag, channel_details: { name, client_name } }) =>
+      [consumer_tag, name, client_name].join("\n"),
+    ),
     nothing: t("Nobody is consuming from this queue."),
   });
 }

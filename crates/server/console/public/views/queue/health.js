@@ -1,29 +1,36 @@
 // A queue's diagnosis, counts and history.
 
 import { get } from "../../lib/api.js";
-import { h } from "../../lib/dom.js";
 import { bytes, count, duration, rate } from "../../lib/format.js";
-import { t } from "../../lib/i18n.js";
-import { live } from "../../lib/live.js";
+import { html } from "../../lib/html.js";
+import { sentences, t } from "../../lib/i18n.js";
+import { href } from "../../lib/route.js";
 import { drainTime, verdict } from "../../ui/diagnosis.js";
 import { historyCharts } from "../../ui/history.js";
+import { live } from "../../ui/live.js";
 import { notice, stats } from "../../ui/parts.js";
 
-/** @param {string[]} path */
-async function health(path) {
-  /** @type {[Queue, Diagnosis]} */
-  const [queue, diagnosis] = await Promise.all([get(path), get([...path, "diagnosis"])]);
+/** The tab that shows what a cause is about. @type {Partial<Record<Cause, string>>} */
+const EVIDENCE_TABS = { consumers_stuck: "consumers", dead_letters_kept: "deaths", dead_letters_parked: "deaths" };
+
+/** @param {import("./view.js").Tab} tab @param {Diagnosis} diagnosis */
+function health({ path, queue }, diagnosis) {
   const { label, tone, sentence, advice } = verdict(diagnosis);
-  const { evidence } = diagnosis;
+  const { cause, evidence } = diagnosis;
+  const tab = EVIDENCE_TABS[cause];
+  const link = tab && html`<a href=${href([...path, tab])}>${t("Show")}</a>`;
+  /** @type {Parameters<typeof stats>[0]} */
+  const kept = evidence.messages_kept ? [[t("Kept"), count(evidence.messages_kept), t("dead letters")]] : [];
   return [
-    notice(tone, h("h2", "", label), h("p", "", sentence, " ", advice)),
+    notice(tone, html`<h2>${label}</h2><p>${sentences(sentence, advice)} ${link}</p>`),
     stats([
-      [t("Ready"), count(queue.messages_ready), queue.messages_ready ? drainTime(diagnosis) : null],
+      [t("Ready"), count(evidence.messages_ready), evidence.messages_ready > 0 && drainTime(diagnosis)],
       [
         t("Unacked"),
-        count(queue.messages_unacknowledged),
-        t("{n} waiting to retry", { n: queue.messages_retrying ?? 0 }),
+        count(evidence.messages_unacknowledged),
+        t("{n} waiting to retry", { n: evidence.messages_retrying }),
       ],
+      ...kept,
       [
         t("Consumers"),
         count(evidence.consumers),
@@ -36,5 +43,11 @@ async function health(path) {
   ];
 }
 
-/** @param {string[]} path */
-export const healthTab = (path) => [live(() => health(path)), historyCharts([...path, "history"], { age: true })];
+/** @param {import("./view.js").Tab} tab */
+export const healthTab = (tab) => [
+  live(
+    () => get([...tab.path, "diagnosis"]),
+    (diagnosis) => health(tab, diagnosis),
+  ),
+  historyCharts({ path: [...tab.path, "history"], age: true }),
+];

@@ -1,82 +1,90 @@
 // A queue's page: its name, what can be done to it, and its tabs.
 
-import { get, put, remove } from "../../lib/api.js";
-import { h, patch } from "../../lib/dom.js";
+import { get, put } from "../../lib/api.js";
+import { component, keyed, useState } from "../../lib/html.js";
 import { t } from "../../lib/i18n.js";
-import { refresh, watch } from "../../lib/live.js";
+import { refresh, useLive } from "../../lib/live.js";
 import { go, href } from "../../lib/route.js";
-import { ask, askToDelete, attempt } from "../../ui/dialog.js";
-import { badge, button, choices, heading, trail } from "../../ui/parts.js";
+import { actButton, button } from "../../ui/buttons.js";
+import { askAfterLoading } from "../../ui/dialog.js";
+import { askToDelete, deleteTitle } from "../../ui/impact.js";
+import { status } from "../../ui/live.js";
+import { badge, choices, heading, tag, trail } from "../../ui/parts.js";
 import { consumersTab } from "./consumers.js";
 import { deathsTab } from "./deaths.js";
 import { healthTab } from "./health.js";
 import { messagesTab } from "./messages.js";
-import { askForRateLimit, settingsTab } from "./settings.js";
+import { rateEditor } from "./rate.js";
+import { settingsTab } from "./settings.js";
+
+/**
+ * What a tab is given. The positions of the `ticked` messages are kept here, so that they outlast the tab and its pages.
+ * @typedef {{path: string[], queue: Queue, ticked: Set<number>, setTicked: (positions: Set<number>) => void}} Tab
+ */
+
+/** @type {[name: string, label: import("../../lib/i18n.js").Phrase, view: (tab: Tab) => Child][]} */
+const TABS = [
+  ["health", "Health", healthTab],
+  ["messages", "Messages", messagesTab],
+  ["deaths", "Dead letters", deathsTab],
+  ["consumers", "Consumers", consumersTab],
+  ["settings", "Settings", settingsTab],
+];
 
 /** @param {Queue} queue @param {string[]} path */
-function actions(queue, path) {
-  const { name, paused } = queue;
-  const loss = t("Its {n} message is deleted for good.|Its {n} messages are deleted for good.", {
-    n: queue.messages ?? 0,
-  });
+function actions({ vhost, name, paused }, path) {
+  /** @type {[string, Child][]} */
+  const about = [[t("Vhost"), tag(vhost)]];
   const purge = () =>
-    ask({
+    askToDelete({
       title: t("Purge “{name}”?", { name }),
-      fields: h("p", "", t("Every waiting message is deleted for good. Messages that consumers hold are kept.")),
+      path: [...path, "contents"],
+      about,
+      remark: t("Messages that consumers hold stay."),
       action: t("Purge"),
-      danger: true,
       done: t("Purged."),
-      run: () => remove([...path, "contents"]),
     });
-  const pauseOrResume = () => attempt(() => put([...path, paused ? "resume" : "pause"]).then(refresh));
+  const remove = () => askToDelete({ title: deleteTitle(name), path, about, after: () => go(href(["queues"])) });
+  const pauseOrResume = () => put([...path, paused ? "resume" : "pause"]).finally(refresh);
   return [
-    button(paused ? t("Resume") : t("Pause"), pauseOrResume, paused ? "primary" : ""),
-    button(t("Rate limit"), () => attempt(() => askForRateLimit(path))),
+    actButton(paused ? t("Resume") : t("Pause"), pauseOrResume, paused ? "primary" : ""),
+    actButton(t("Rate limit"), () => askAfterLoading(() => rateEditor(path))),
     button(t("Purge"), purge, "danger"),
-    button(t("Delete"), () => askToDelete(name, loss, path, () => go(href(["queues"]))), "danger"),
+    button(t("Delete"), remove, "danger"),
   ];
 }
 
-/** @param {Named} queue */
-export function queueView(queue, current = "health") {
-  const path = ["queues", queue.vhost, queue.name];
-  /** @type {[name: string, label: string, view: (path: string[], queue: Named) => Child][]} */
-  const tabs = [
-    ["health", t("Health"), healthTab],
-    ["messages", t("Messages"), messagesTab],
-    ["deaths", t("Dead letters"), deathsTab],
-    ["consumers", t("Consumers"), consumersTab],
-    ["settings", t("Settings"), settingsTab],
-  ];
-  const tab = tabs.find(([name]) => name === current);
-  if (!tab) return null;
+/** @param {Queue} queue */
+const badges = (queue) => [
+  badge(queue.type),
+  queue.durable && badge(t("Durable")),
+  queue.auto_delete && badge(t("Auto-delete")),
+  queue.exclusive && badge(t("Exclusive")),
+  queue.paused && badge(t("Paused"), "info"),
+];
 
-  const badges = h("span", "contents");
-  const buttons = h("div", "contents");
-  const body = h("div", "contents");
-  // The tab waits for the queue, so that a queue that is not there gives one error and not one for each part.
-  const { status } = watch(
-    () => get(path),
-    (/** @type {Queue} */ details) => {
-      patch(
-        badges,
-        badge(details.type),
-        details.durable && badge(t("Durable")),
-        details.exclusive && badge(t("Exclusive")),
-        details.paused && badge(t("Paused"), "info"),
-      );
-      patch(buttons, actions(details, path));
-      if (!body.hasChildNodes()) body.append(h("div", "contents", tab[2](path, queue)));
-    },
-  );
+const queuePage = component((/** @type {Named & {tab: typeof TABS[0]}} */ { vhost, name, tab: [current, , view] }) => {
+  const path = ["queues", vhost, name];
+  const state = useLive(() => /** @type {Promise<Queue>} */ (get(path)));
+  const [ticked, setTicked] = useState(/** @type {Set<number>} */ (new Set()));
+  const queue = state.data;
+  // A queue that is made anew gives its positions to other messages.
+  if (!queue && ticked.size) setTicked(new Set());
   return [
-    heading(queue.name, [trail(t("Queues"), "queues", queue.vhost), badges], buttons),
+    heading(name, [trail(t("Queues"), "queues", vhost), queue && badges(queue)], queue && actions(queue, path)),
     choices(
       "tabs",
       t("Queue"),
-      tabs.map(([name, label]) => [label, href([...path, name]), name === current]),
+      TABS.map(([tab, label]) => [t(label), href([...path, tab]), tab === current]),
     ),
-    status,
-    body,
+    status(state),
+    // The tab waits for the queue, so that a queue that is not there gives one error and not one for each part.
+    queue && keyed(current, view({ path, queue, ticked, setTicked })),
   ];
+});
+
+/** @param {Named} queue */
+export function queueView(queue, current = "health") {
+  const tab = TABS.find(([name]) => name === current);
+  return tab && queuePage({ ...queue, tab });
 }

@@ -1,0 +1,78 @@
+// Reschedules, releases or cancels one scheduled message.
+
+import { brokerNow, get, hasStatus, post, put, remove } from "../../lib/api.js";
+import { dateTime, plain } from "../../lib/format.js";
+import { t } from "../../lib/i18n.js";
+import { actButton } from "../../ui/buttons.js";
+import { askAfterLoading } from "../../ui/dialog.js";
+import { dateInput, timeOf } from "../../ui/fields.js";
+import { describeRouting, WITH_DETAILS } from "../../ui/outcome.js";
+import { code, exchangeLabel, facts, nameText, notice, paragraph, row, tag } from "../../ui/parts.js";
+
+/** @typedef {import("../../ui/dialog.js").Question} Question */
+/** @typedef {(path: string[], message: ScheduledMessage) => Question} Act */
+
+/** @param {unknown} error @returns {never} */
+function tooLate(error) {
+  throw hasStatus(error, 404) ? new Error(t("Too late: the message is already due or cancelled.")) : error;
+}
+
+/** @type {Act} */
+const reschedule = (path, { id, due }) => ({
+  title: t("Reschedule “{id}”", { id: id ?? "" }),
+  fields: dateInput(t("Due"), "due", due, { required: true }, t("In your local time.")),
+  action: t("Reschedule"),
+  warn: async (values) =>
+    Number(timeOf(values.due)) <= brokerNow() ? [t("That time is past, so the message is routed at once.")] : [],
+  async run(values) {
+    /** @type {Routing} */
+    const routing = await put(path, { due: timeOf(values.due) }, WITH_DETAILS).catch(tooLate);
+    return describeRouting(routing, routing.outcome === "scheduled" ? t("Rescheduled.") : t("Released."));
+  },
+});
+
+/** @type {Act} */
+const release = (path, { id, due, has_route }) => ({
+  title: t("Release “{id}” now?", { id: id ?? "" }),
+  fields: has_route
+    ? paragraph(t("It is routed at once, and not again at {time}.", { time: dateTime(due) }))
+    : notice("bad", t("No queue would take it now, so it would be dropped for good.")),
+  action: t("Release now"),
+  danger: !has_route,
+  run: async () =>
+    describeRouting(await post([...path, "release"], undefined, WITH_DETAILS).catch(tooLate), t("Released.")),
+});
+
+/** @type {Act} */
+const cancel = (path, { id }) => ({
+  title: t("Cancel “{id}”?", { id: id ?? "" }),
+  fields: paragraph(t("It will never be delivered.")),
+  action: t("Cancel message"),
+  danger: true,
+  done: t("Cancelled."),
+  run: () => remove(path).catch(tooLate),
+});
+
+/** Reads the message again, since a publisher may have replaced the one that is listed. @param {Act} act @param {string[]} path */
+async function question(act, path) {
+  /** @type {ScheduledMessage} */
+  const message = await get(path, { truncate: 0 }).catch(tooLate);
+  const asked = act(path, message);
+  const about = facts([
+    [t("Vhost"), tag(path[1])],
+    [t("Exchange"), nameText(exchangeLabel(path[2]))],
+    [t("Routing key"), code(plain(message.routing_key))],
+    [t("Scheduled for"), dateTime(message.due)],
+  ]);
+  return { ...asked, fields: [about, asked.fields] };
+}
+
+/** @param {string[]} path that of the message */
+export function messageActions(path) {
+  const asking = (/** @type {Act} */ act) => () => askAfterLoading(() => question(act, path));
+  return row(
+    actButton(t("Reschedule"), asking(reschedule), "quiet"),
+    actButton(t("Release now"), asking(release), "quiet"),
+    actButton(t("Cancel"), asking(cancel), "quiet danger"),
+  );
+}
