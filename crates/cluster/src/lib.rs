@@ -24,4 +24,4 @@ mod state_machine;
 pub use host::{Host, Replica, Stream};
 pub use member::{Error, Member, Settings};
 pub use overview::{MemberRow, Overview, Role};
-pub use peers::{PeerTls, read_peer_message};
+pub use peers::{PeerTls, Relayed, read_peer_message};

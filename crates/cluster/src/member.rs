@@ -188,7 +188,8 @@ impl Member {
         self.is_stopping.send_replace(true);
     }
 
-    pub(crate) async fn stopping(&self) {
+    /// Returns once it has been told to stop.
+    pub async fn stopping(&self) {
         let _ = self.is_stopping.subscribe().wait_for(|is_stopping| *is_stopping).await;
     }
 
@@ -208,6 +209,11 @@ impl Member {
         let address = self.group().and_then(named).map(|node| node.address).unwrap_or_default();
         let target = Target { name: leader.to_owned(), id: None };
         Ok(self.dialer.open(target, &address, Purpose::Relay(client)).await?.into_stream())
+    }
+
+    /// Returns when this peer next stops answering, which its connections may never show.
+    pub fn until_lost(&self, name: String) -> impl Future<Output = ()> + use<> {
+        self.gossip.until_lost(name)
     }
 
     /// Sets what the other members' servers are told of this node.

@@ -23,6 +23,7 @@ pub mod names;
 mod node;
 #[doc(hidden)]
 pub mod passwords;
+mod route;
 mod server;
 #[doc(hidden)]
 pub mod tls;
@@ -43,7 +44,7 @@ pub fn serve(config: config::Config, limits: config::Limits, extras: config::Ext
 }
 
 /// The AMQP side and the HTTP side meet only here.
-fn start_http(node: &std::sync::Arc<node::Node>) -> server::HttpHandler {
-    let sites = http::Sites::new(node);
-    std::sync::Arc::new(move |service, accepted| sites.spawn(service, accepted))
+fn start_http(current: &node::CurrentNode) -> server::HttpHandler {
+    let sites = http::Sites::start(current.clone());
+    std::sync::Arc::new(move |client| sites.spawn(client))
 }

@@ -91,7 +91,7 @@ impl Admission {
         self.amqp_limit - self.amqp.available_permits()
     }
 
-    fn admit(&self, service: Service) -> Result<OwnedSemaphorePermit, &'static str> {
+    pub(crate) fn admit(&self, service: Service) -> Result<OwnedSemaphorePermit, &'static str> {
         match service {
             Service::Amqp => {
                 self.amqp.clone().try_acquire_owned().or(Err("connection_max or the limit on open files is reached"))

@@ -5,6 +5,7 @@ use std::io;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::sync::watch;
 use tokio::time::Instant;
 use weirmq_core::Timestamp;
 
@@ -25,6 +26,8 @@ const NOTABLE_SKEW_MS: u64 = 500;
 #[derive(Default)]
 pub(crate) struct Gossip {
     heard: Mutex<BTreeMap<String, Heard>>,
+    /// How often each peer has stopped answering.
+    losses: watch::Sender<BTreeMap<String, u64>>,
 }
 
 /// The last that a peer has said.
@@ -70,6 +73,13 @@ impl Gossip {
         if median.0.abs_diff(local.0) <= CLOCK_TOLERANCE_MS { local } else { median }
     }
 
+    /// Returns when this peer next stops answering.
+    pub(crate) fn until_lost(&self, name: String) -> impl Future<Output = ()> + use<> {
+        let mut losses = self.losses.subscribe();
+        let so_far = losses.borrow().get(&name).copied();
+        async move { _ = losses.wait_for(|losses| losses.get(&name).copied() != so_far).await }
+    }
+
     fn hear(&self, name: &str, report: Report, asked: Instant) -> Option<Timestamp> {
         let (mut heard, round_trip) = (self.heard.lock(), asked.elapsed());
         let clock = (round_trip <= MAX_ROUND_TRIP).then_some((report.wall, asked + round_trip / 2));
@@ -86,8 +96,9 @@ pub(crate) async fn poll(gossip: &Gossip, dialer: &Dialer, name: &str) {
     let mut last_trouble = None;
     loop {
         let Err(error) = ask(gossip, dialer, name, &mut last_trouble).await;
-        if let Some(heard) = gossip.heard.lock().get_mut(name) {
+        if let Some(heard) = gossip.heard.lock().get_mut(name).filter(|heard| heard.is_connected) {
             heard.is_connected = false;
+            gossip.losses.send_modify(|losses| *losses.entry(name.to_owned()).or_default() += 1);
         }
         let trouble = Some(error.to_string());
         if last_trouble != trouble {

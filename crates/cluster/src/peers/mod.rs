@@ -13,4 +13,5 @@ pub(crate) use self::client::{Dialer, Network};
 pub(crate) use self::gossip::{Gossip, Heard, poll};
 pub use self::message::read_peer_message;
 pub(crate) use self::message::{Purpose, Report, Target};
+pub use self::service::Relayed;
 pub use self::tls::PeerTls;

@@ -22,9 +22,19 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 /// A follower may know of an election's result a little before its winner takes clients.
 const PROMOTION_TIME: Duration = Duration::from_millis(500);
 
+/// A client that a follower relays to this member.
+pub struct Relayed<S> {
+    /// What is left on it is the client's own.
+    pub stream: S,
+    /// The follower's name.
+    pub from: String,
+    /// What the follower's server says of the client.
+    pub client: Vec<u8>,
+}
+
 impl Member {
-    /// Serves a peer's connection. One that relays a client comes back, with what the peer's server says of that client.
-    pub async fn accept<S: Stream + 'static>(&self, stream: S) -> io::Result<Option<(S, Vec<u8>)>> {
+    /// Serves a peer's connection, unless that relays a client.
+    pub async fn accept<S: Stream + 'static>(&self, stream: S) -> io::Result<Option<Relayed<S>>> {
         let mut link = Link::new(stream);
         let hello: Hello = within(HELLO_TIMEOUT, link.receive()).await?;
         if let Err(reason) = self.admit(&hello) {
@@ -41,7 +51,7 @@ impl Member {
         let boxed = |stream| Link::new(Box::new(stream) as Box<dyn Stream>);
         match (hello.purpose, self.group()) {
             _ if !is_ready => {}
-            (Purpose::Relay(client), _) => return Ok(Some((stream, client))),
+            (Purpose::Relay(client), _) => return Ok(Some(Relayed { stream, from: hello.from, client })),
             (Purpose::Reports, _) => self.send_reports(boxed(stream)).await?,
             (Purpose::Appends, Some(group)) => take_appends(group, boxed(stream)).await?,
             (Purpose::Call, Some(group)) => answer_call(group, boxed(stream)).await?,

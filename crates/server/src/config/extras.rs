@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use weirmq_core::VhostDefaults;
 
-use super::Secret;
+use super::{ClusterSettings, Secret};
 
 /// They stand beside [`Config`](super::Config), since a new field there would break programs that name all of its own.
 #[derive(Clone, Debug, Default)]
@@ -40,6 +40,8 @@ pub struct Extras {
     pub relaxes_quorum_redeclarations: bool,
     /// What a new vhost begins with.
     pub vhost_defaults: Arc<VhostDefaults>,
+    /// Unless it is a single node.
+    pub cluster: Option<ClusterSettings>,
 }
 
 /// What stands beside a service's [`TlsOptions`](super::TlsOptions).

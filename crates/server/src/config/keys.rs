@@ -11,7 +11,10 @@ use super::sheet::{Sheet, Source};
 use super::values::{
     Everywhere, FrameSize, Integer, InternalBackend, Minutes, Name, Nothing, Share, Size, UrlPath, Value,
 };
-use super::{AuthMechanism, Config, Extras, FirstStart, Limits, Log, Threshold, listener_keys, tls_keys, vhost_keys};
+use super::{
+    AuthMechanism, Config, Extras, FirstStart, Limits, Log, Threshold, cluster_keys, listener_keys, tls_keys,
+    vhost_keys,
+};
 
 type Millis = Integer<1, { u32::MAX as u64 }>;
 type Short = Integer<0, { u16::MAX as u64 }>;
@@ -119,6 +122,7 @@ pub(super) fn extras(sheet: &mut Sheet, extras: &mut Extras) -> Result<()> {
     extras.cors_max_age = Duration::from_secs(max_age.map_or(CORS_MAX_AGE_S, |Integer(seconds)| seconds));
     extras.vhost_defaults = vhost_keys::read(sheet)?.into();
     extras.login_session_timeout = sheet.optional("management.login_session_timeout")?.map(|Minutes(life)| life);
+    extras.cluster = cluster_keys::read(sheet)?;
     extras.return_per_object_metrics = sheet.get("prometheus.return_per_object_metrics", false)?;
     extras.proxy_protocol = sheet.get("proxy_protocol", false)?;
     extras.relaxes_quorum_redeclarations =

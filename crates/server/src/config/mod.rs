@@ -1,5 +1,6 @@
 //! The broker's settings as plain typed values, and their defaults. [`Loader`] reads them from files and flags.
 
+mod cluster_keys;
 mod erlang;
 mod extras;
 mod foreign;
@@ -23,6 +24,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub use cluster_keys::ClusterSettings;
 pub use extras::{AltNameKind, Extras, TlsExtras};
 pub use limits::Limits;
 pub use listeners::{Listeners, TlsOptions, TlsVersion};

@@ -36,7 +36,7 @@ pub(super) async fn methods() -> Reply {
 
 pub(super) async fn list_attempts(call: Call) -> Reply {
     call.require(Tag::Monitoring)?;
-    call.require_this_node()?;
+    call.require_known_node()?;
     let show = |(protocol, accepted, refused)| {
         json!({
             "protocol": protocol,

@@ -18,7 +18,7 @@ use weirmq_core::{
 use weirmq_wire::TableBuf;
 
 use super::share::Share;
-use super::{App, NODE, Problem, body, login};
+use super::{App, Problem, body, login};
 use crate::forms::json::Form;
 use crate::forms::parse;
 use crate::walk;
@@ -150,9 +150,10 @@ impl Call {
         }
     }
 
-    /// Refuses a path that names another node.
-    pub(super) fn require_this_node(&self) -> Result<(), Problem> {
-        if self.given("node").is_none_or(|name| name == NODE) { Ok(()) } else { Err(Problem::missing()) }
+    /// Refuses a path that names a node that there is not.
+    pub(super) fn require_known_node(&self) -> Result<(), Problem> {
+        let is_known = |name: &str| self.app.roster().members.iter().any(|member| member == name);
+        if self.given("node").is_none_or(is_known) { Ok(()) } else { Err(Problem::missing()) }
     }
 
     pub(super) async fn bytes(&self, limit_bytes: usize) -> Result<Vec<u8>, Problem> {

@@ -7,7 +7,7 @@ use weirmq_core::{Broker, Channel, Connection, ConnectionId, Hub};
 use super::error::{deleted, done};
 use super::listing::Item;
 use super::stats::{DELIVERING, PUBLISHING, Sums};
-use super::{App, Call, NODE, Problem, Reply, Tag, consumers};
+use super::{App, Call, Problem, Reply, Tag, consumers};
 use crate::forms::json;
 use crate::monitor::Counter;
 use crate::walk;
@@ -39,14 +39,14 @@ pub(super) fn vhost_name<'a>(hub: &'a Hub, connection: &Connection) -> Option<&'
     Some(&hub.vhost(connection.vhost()?).ok()?.spec().name)
 }
 
-fn connection(hub: &Hub, connection: &Connection) -> Value {
+fn connection(app: &App, hub: &Hub, connection: &Connection) -> Value {
     let (peer, client, (received, sent)) = (connection.peer(), connection.client(), connection.traffic());
     let mut shown = json!({
         "name": name(connection),
         "vhost": vhost_name(hub, connection),
         "user": client.user,
         "user_who_performed_action": client.user,
-        "node": NODE,
+        "node": app.node.name(),
         "type": "network",
         "protocol": "AMQP 0-9-1",
         "state": if connection.is_blocked() { "blocked" } else { "running" },
@@ -87,7 +87,7 @@ fn channel(app: &App, hub: &Hub, connection: &Connection, channel: &Channel) -> 
         "vhost": vhost_name(hub, connection),
         "user": connection.client().user,
         "user_who_performed_action": connection.client().user,
-        "node": NODE,
+        "node": app.node.name(),
         "state": if channel.is_closing() { "closing" } else { "running" },
         "connection_details": details(connection),
         "confirm": channel.confirms(),
@@ -106,8 +106,8 @@ fn channel(app: &App, hub: &Hub, connection: &Connection, channel: &Channel) -> 
 impl Item for ConnectionId {
     type Row = Value;
 
-    fn row(&self, _: &App, broker: &Broker) -> Option<Value> {
-        Some(connection(broker.hub(), broker.connection(*self)?))
+    fn row(&self, app: &App, broker: &Broker) -> Option<Value> {
+        Some(connection(app, broker.hub(), broker.connection(*self)?))
     }
 
     fn names(&self, _: &App, broker: &Broker) -> Option<(String, String)> {
@@ -182,7 +182,7 @@ pub(super) async fn list(call: Call) -> Reply {
 }
 
 pub(super) async fn get(call: Call) -> Reply {
-    call.show(each(&call, false, |hub, found| [connection(hub, found)]).await?.pop())
+    call.show(each(&call, false, |hub, found| [connection(&call.app, hub, found)]).await?.pop())
 }
 
 /// The connection that the path names, or all those of its user, if they may be closed.

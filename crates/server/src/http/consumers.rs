@@ -1,13 +1,15 @@
 //! `/api/consumers`, and the consumers of one queue or channel.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 use weirmq_core::{Broker, Consumer, ConsumerId, QueueId};
 
+use super::cluster::Roster;
 use super::connections::{self, ChannelId};
 use super::listing::{Item, Row};
-use super::{App, Call, NODE, Reply};
+use super::{App, Call, Reply};
 use crate::forms::json;
 use crate::walk::{Walk, keys};
 
@@ -16,6 +18,7 @@ pub(super) const DETAILS: &str = "consumer_details";
 
 /// What is copied of a consumer under the lock.
 pub(super) struct Snapshot {
+    roster: Arc<Roster>,
     consumer: Consumer,
     is_active: bool,
     held_ms: Option<u64>,
@@ -50,10 +53,11 @@ pub(super) fn of_channels(ids: Vec<ChannelId>) -> Walk<ChannelId, ConsumerId> {
 impl Item for ConsumerId {
     type Row = Snapshot;
 
-    fn row(&self, _: &App, broker: &Broker) -> Option<Snapshot> {
+    fn row(&self, app: &App, broker: &Broker) -> Option<Snapshot> {
         let (connection, channel, consumer, is_active) = broker.consumer(*self)?;
         let queue = broker.hub().queue(consumer.queue)?;
         Some(Snapshot {
+            roster: app.roster(),
             consumer: consumer.clone(),
             is_active,
             held_ms: consumer.held_for(broker.hub().now().uptime).map(|held| held.as_millis() as u64),
@@ -91,7 +95,7 @@ impl Row for Snapshot {
     }
 
     fn render(&self) -> Value {
-        let Self { consumer, is_active, held_ms, channel, client, source } = self;
+        let Self { consumer, is_active, held_ms, channel, client, source, roster } = self;
         let status = match source.has_single_active_consumer {
             true if *is_active => "single_active",
             true => "waiting",
@@ -115,7 +119,7 @@ impl Row for Snapshot {
                 "number": channel,
                 "connection_name": client.name,
                 "client_name": client.given_name,
-                "node": NODE,
+                "node": roster.own,
                 "user": client.user,
                 "peer_host": client.address.ip(),
                 "peer_port": client.address.port(),

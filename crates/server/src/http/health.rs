@@ -8,12 +8,13 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use serde_json::{Value, json};
+use weirmq_cluster::Role;
 
 use super::error::ok;
 use super::overview::protocol;
-use super::{App, Call, NODE, Problem, Reply};
+use super::{App, Call, Problem, Reply, cluster, nodes};
 use crate::forms::json::merged;
-use crate::listener::Address;
+use crate::node::Node;
 
 const UNIT_DAYS: [(&str, u64); 4] = [("days", 1), ("weeks", 7), ("months", 30), ("years", 365)];
 
@@ -36,12 +37,20 @@ pub(super) async fn aliveness(call: Call) -> Reply {
 
 /// RabbitMQ's old check of a node, which reports a failure with status 200.
 pub(super) async fn node(call: Call) -> Reply {
-    call.require_this_node()?;
-    let resources = call.app.engine.resources();
-    match resources.has_memory_alarm() || resources.has_disk_alarm() {
-        true => ok(json!({"status": "failed", "reason": "There are alarms in effect on the node"})),
-        false => ok(json!({"status": "ok"})),
+    let name = call.given("node").unwrap_or(call.app.node.name());
+    let node = nodes::describe_all(&call.app).await.into_iter().find(|node| node["name"] == name);
+    match node.ok_or_else(Problem::missing)? {
+        node if node["running"] != true => ok(json!({"status": "failed", "reason": "nodedown"})),
+        node if alarms(&node).is_empty() => passes(),
+        _ => ok(json!({"status": "failed", "reason": "There are alarms in effect on the node"})),
     }
+}
+
+/// Those of a node's description.
+fn alarms(node: &Value) -> Vec<Value> {
+    let raised =
+        [("memory", "mem_alarm"), ("disk", "disk_free_alarm")].into_iter().filter(|(_, flag)| node[flag] == true);
+    raised.map(|(resource, _)| json!({"node": node["name"], "resource": resource})).collect()
 }
 
 pub(super) async fn has_room(State(app): State<Arc<App>>) -> Reply {
@@ -49,34 +58,56 @@ pub(super) async fn has_room(State(app): State<Arc<App>>) -> Reply {
     verdict(open < limit, "node connection limit is reached", json!({"connections": open, "limit": limit}))
 }
 
-/// One node that answers has reached its cluster's size, and is in service.
-pub(super) async fn passes() -> Reply {
+fn passes() -> Reply {
     ok(json!({"status": "ok"}))
 }
 
-/// The one node leads every queue.
-pub(super) async fn leaders(_: Call) -> Reply {
-    passes().await
+/// One node leads every queue, vhost and definition, or none does.
+pub(super) async fn has_leader(State(app): State<Arc<App>>) -> Reply {
+    verdict(cluster::overview(&app.node).leader.is_some(), "the cluster has no leader", json!({}))
+}
+
+pub(super) async fn leaders(call: Call) -> Reply {
+    has_leader(State(call.app.clone())).await
+}
+
+pub(super) async fn is_ready(app: State<Arc<App>>) -> Reply {
+    let led = has_leader(app.clone()).await?;
+    if led.status().is_success() { has_room(app).await } else { Ok(led) }
+}
+
+pub(super) async fn is_whole(State(app): State<Arc<App>>) -> Reply {
+    let members = cluster::overview(&app.node).members;
+    let missing = members.iter().filter(|row| !row.is_running || row.role == Role::Learner).map(|row| &row.name);
+    let missing: Vec<_> = missing.collect();
+    verdict(missing.is_empty(), "the cluster has not reached its size", json!({"missing": missing}))
+}
+
+/// Fails if the others could not go on without this node.
+fn is_dispensable(node: &Node) -> Reply {
+    let members = cluster::overview(node).members;
+    if members.len() == 1 {
+        return ok(json!({"status": "ok", "reason": "single node cluster"}));
+    }
+    let others = members.iter().filter(|row| row.name != node.name() && row.is_running && row.role != Role::Learner);
+    let reason = "There are quorum queues that would lose their quorum if the target node is shut down";
+    verdict(2 * others.count() > members.len(), reason, json!({}))
 }
 
 pub(super) async fn check(call: Call) -> Reply {
-    let (node, resources) = (&call.app.node, call.app.engine.resources());
+    let node = &call.app.node;
     let (argument, unit) = (call.path("argument"), call.path("unit"));
     match call.path("check") {
-        "alarms" | "local-alarms" => {
-            let raised = [("memory", resources.has_memory_alarm()), ("disk", resources.has_disk_alarm())]
-                .into_iter()
-                .filter(|(_, is_raised)| *is_raised);
-            let alarms: Vec<_> = raised.map(|(resource, _)| json!({"node": NODE, "resource": resource})).collect();
-            let reason = if call.path("check") == "alarms" {
-                "There are alarms in effect in the cluster"
-            } else {
-                "There are alarms in effect on the node"
-            };
-            verdict(alarms.is_empty(), reason, json!({"alarms": alarms}))
+        "alarms" => {
+            let raised: Vec<_> = nodes::describe_all(&call.app).await.iter().flat_map(alarms).collect();
+            verdict(raised.is_empty(), "There are alarms in effect in the cluster", json!({"alarms": raised}))
         }
-        "virtual-hosts" | "metadata-store" => passes().await,
-        "node-is-quorum-critical" => ok(json!({"status": "ok", "reason": "single node cluster"})),
+        "local-alarms" => {
+            let raised = alarms(&nodes::describe(&call.app).await);
+            verdict(raised.is_empty(), "There are alarms in effect on the node", json!({"alarms": raised}))
+        }
+        "virtual-hosts" | "metadata-store" => has_leader(State(call.app.clone())).await,
+        "node-is-quorum-critical" => is_dispensable(node),
         "port-listener" => {
             let port: u16 = argument.parse().map_err(|_| Problem::bad("Invalid port"))?;
             let ports: Vec<_> = node.addresses.iter().map(|address| address.socket.port()).collect();
@@ -100,23 +131,23 @@ pub(super) async fn check(call: Call) -> Reply {
             }
             verdict(false, "No active listener", json!({"missing": missing, "protocols": protocols}))
         }
-        "certificate-expiration" => certificates(&node.addresses, argument, unit),
+        "certificate-expiration" => certificates(node, argument, unit),
         _ => Err(Problem::missing()),
     }
 }
 
 /// Fails if a listener's certificate expires within `count` of `unit`.
-fn certificates(addresses: &[Address], count: &str, unit: &str) -> Reply {
+fn certificates(node: &Node, count: &str, unit: &str) -> Reply {
     let unit = UNIT_DAYS.into_iter().find(|(name, _)| *name == unit);
     let (Some((_, days)), Ok(count)) = (unit, count.parse::<u16>()) else {
         return Err(Problem::bad("give a number, then days, weeks, months or years"));
     };
     let horizon = SystemTime::now() + Duration::from_secs(86_400 * days * u64::from(count));
-    let expiring = addresses.iter().filter_map(|address| {
+    let expiring = node.addresses.iter().filter_map(|address| {
         let (file, expires) = address.tls.as_ref()?.expiry();
         let expires_on = humantime::format_rfc3339_seconds(expires.filter(|expires| *expires < horizon)?).to_string();
         Some(json!({
-            "node": NODE,
+            "node": node.name(),
             "protocol": protocol(address),
             "port": address.socket.port(),
             "certfile": file.to_string_lossy(),

@@ -1,11 +1,11 @@
-//! `/api/nodes`: the one node, and what its memory is used for.
+//! `/api/nodes`: each node, and what its memory is used for.
 
 use serde_json::{Map, Value, json};
 
 use super::error::ok;
 use super::overview::{contexts, exchange_types};
 use super::stats::churn;
-use super::{App, Call, NODE, Problem, Reply, Tag};
+use super::{App, Call, Problem, Reply, Tag, cluster};
 use crate::forms::RABBITMQ_VERSION;
 use crate::forms::json::merged;
 
@@ -29,10 +29,9 @@ pub(super) async fn open_files(app: &App) -> Option<usize> {
     app.in_turn(|| Some(std::fs::read_dir("/dev/fd").ok()?.count().saturating_sub(1))).await
 }
 
-async fn describe(call: &Call) -> Result<Value, Problem> {
-    call.require(Tag::Monitoring)?;
-    call.require_this_node()?;
-    let (node, engine) = (&call.app.node, &call.app.engine);
+/// This node, with the parts of its memory in bytes and in percent.
+pub(super) async fn describe(app: &App) -> Value {
+    let (node, engine) = (&app.node, &app.engine);
     let (resources, usage) = (engine.resources(), engine.usage());
     let (measured, mechanisms) = (resources.measured, engine.lock().hub().options().mechanisms.clone());
     let mechanism = |name| json!({"name": name, "description": format!("SASL {name}"), "enabled": true});
@@ -45,7 +44,7 @@ async fn describe(call: &Call) -> Result<Value, Problem> {
         "disk_free_limit": measured.disk_limit_bytes,
         "disk_free_alarm": resources.has_disk_alarm(),
         "disk_used": usage.total_bytes(),
-        "fd_used": open_files(&call.app).await,
+        "fd_used": open_files(app).await,
         "fd_total": node.admission.file_limit,
         "sockets_used": node.admission.amqp_connections(),
         "sockets_total": node.admission.amqp_limit,
@@ -54,37 +53,69 @@ async fn describe(call: &Call) -> Result<Value, Problem> {
         "proc_total": node.admission.amqp_limit,
         "run_queue": 0,
     });
-    let mut described = json!({
-        "name": NODE,
+    let described = json!({
+        "name": node.name(),
         "type": "disc",
         "running": true,
         "being_drained": false,
         "partitions": [],
         "cluster_links": [],
         "os_pid": std::process::id().to_string(),
-        "uptime": engine.clock.now().uptime.0 / 1_000_000,
+        "uptime": node.started.elapsed().as_millis() as u64,
         "processors": std::thread::available_parallelism().map_or(1, usize::from),
         "db_dir": node.config.data_dir.to_string_lossy(),
         "rates_mode": "basic",
         "rabbitmq_version": RABBITMQ_VERSION,
         "exchange_types": exchange_types(),
         "auth_mechanisms": mechanisms.into_iter().map(mechanism).collect::<Value>(),
-        "contexts": contexts(&call.app),
+        "contexts": contexts(app),
         "enabled_plugins": PLUGINS,
         "applications": [],
+        "memory": in_bytes(app),
+        "memory_percent": in_percent(app),
     });
-    if call.flag("memory") {
-        described["memory"] = in_bytes(&call.app);
+    [used, churn(app)].into_iter().fold(described, merged)
+}
+
+/// Every node: this one as it is, each other as it has last described itself, and of one that is down only the name.
+pub(super) async fn describe_all(app: &App) -> Vec<Value> {
+    let mut all = Vec::new();
+    for row in cluster::overview(&app.node).members {
+        let told = row.description.and_then(|description| serde_json::from_str(&description).ok());
+        all.push(match told {
+            _ if row.name == app.node.name() => describe(app).await,
+            Some(described @ Value::Object(_)) => described,
+            _ => json!({"name": row.name, "type": "disc", "running": row.is_running, "being_drained": false}),
+        });
     }
-    Ok([used, churn(&call.app)].into_iter().fold(described, merged))
+    all
+}
+
+/// The node that the path names.
+async fn named(call: &Call) -> Result<Value, Problem> {
+    call.require(Tag::Monitoring)?;
+    describe_all(&call.app)
+        .await
+        .into_iter()
+        .find(|node| node["name"] == call.path("node"))
+        .ok_or_else(Problem::missing)
+}
+
+fn as_asked(call: &Call, mut node: Value) -> Value {
+    if let Some(fields) = node.as_object_mut() {
+        fields.retain(|name, _| name != "memory_percent" && (name != "memory" || call.flag("memory")));
+    }
+    node
 }
 
 pub(super) async fn list(call: Call) -> Reply {
-    call.list_few([describe(&call).await?]).await
+    call.require(Tag::Monitoring)?;
+    let all: Vec<_> = describe_all(&call.app).await.into_iter().map(|node| as_asked(&call, node)).collect();
+    call.list_few(all).await
 }
 
 pub(super) async fn get(call: Call) -> Reply {
-    call.show(Some(describe(&call).await?))
+    call.show(Some(as_asked(&call, named(&call).await?)))
 }
 
 /// The resident bytes, and each part of them as `show` puts it, given the part and the whole.
@@ -104,15 +135,19 @@ fn in_bytes(app: &App) -> Value {
     merged(parts, json!({"strategy": "rss", "total": {"erlang": total, "rss": total, "allocated": total}}))
 }
 
+fn in_percent(app: &App) -> Value {
+    let (_, parts) = breakdown(app, |bytes, total| (100 * bytes).div_ceil(total.max(1)));
+    merged(parts, json!({"total": 100}))
+}
+
+async fn show_memory(call: &Call, field: &str) -> Reply {
+    ok(json!({"memory": named(call).await?.get(field).unwrap_or(&"not_available".into())}))
+}
+
 pub(super) async fn memory(call: Call) -> Reply {
-    call.require(Tag::Monitoring)?;
-    call.require_this_node()?;
-    ok(json!({"memory": in_bytes(&call.app)}))
+    show_memory(&call, "memory").await
 }
 
 pub(super) async fn memory_in_percent(call: Call) -> Reply {
-    call.require(Tag::Monitoring)?;
-    call.require_this_node()?;
-    let (_, parts) = breakdown(&call.app, |bytes, total| (100 * bytes).div_ceil(total.max(1)));
-    ok(json!({"memory": merged(parts, json!({"total": 100}))}))
+    show_memory(&call, "memory_percent").await
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::stats::{Totals, churn};
-use super::{App, Call, NODE, Reply, Tag, connections};
+use super::{App, Call, Reply, Tag, connections};
 use crate::forms::Listed;
 use crate::forms::json::merged;
 use crate::forms::parameters::GlobalKey;
@@ -39,7 +39,7 @@ pub(super) fn contexts(app: &App) -> Value {
             Service::Metrics => ("WeirMQ Prometheus", ""),
         };
         Some(json!({
-            "node": NODE,
+            "node": app.node.name(),
             "description": description,
             "path": if path.is_empty() { "/" } else { path },
             "ip": address.socket.ip(),
@@ -69,7 +69,7 @@ pub(super) async fn overview(call: Call) -> Reply {
         "erlang_version": "",
         "erlang_full_version": "",
         "cluster_name": cluster_name,
-        "node": NODE,
+        "node": call.app.node.name(),
         "cluster_tags": tags.unwrap_or_else(|| json!({})),
         "node_tags": {},
         "churn_rates": churn(&call.app),
@@ -93,7 +93,7 @@ pub(super) async fn overview(call: Call) -> Reply {
     });
     let listener = |address: &Address| {
         json!({
-            "node": NODE,
+            "node": call.app.node.name(),
             "protocol": protocol(address),
             "ip_address": address.socket.ip(),
             "port": address.socket.port(),

@@ -1,14 +1,17 @@
 //! `/api/queues`: listing, declaring, deleting, purging, pausing, and settings.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 use weirmq_core::settings::Resolved;
 use weirmq_core::{Actor, Broker, Conditions, Depth, Hub, QueueId, QueueSpec, QueueType, Right};
 use weirmq_wire::TableBuf;
 
+use super::cluster::Roster;
 use super::error::{deleted, done, stored};
 use super::listing::{Item, Row};
 use super::stats::{DELIVERING, QUEUEING, Sums};
-use super::{App, Call, NODE, Problem, Reply, Tag, connections, consumers};
+use super::{App, Call, Problem, Reply, Tag, connections, consumers};
 use crate::forms::json::{self, merged};
 use crate::forms::queues::{Body, define};
 use crate::monitor::{Before, Reading};
@@ -44,6 +47,7 @@ impl Governed {
 
 /// What is copied of a queue under the lock.
 pub(super) struct Snapshot {
+    roster: Arc<Roster>,
     vhost: String,
     spec: QueueSpec,
     governed: Governed,
@@ -70,6 +74,7 @@ fn snapshot(app: &App, broker: &Broker, id: QueueId) -> Option<Snapshot> {
     let (vhost, reading) = (hub.vhost(queue.spec().vhost).ok()?, Reading::of(broker, queue));
     let active = queue.active_consumer().and_then(|id| broker.consumer(id)).map(|(_, _, consumer, _)| consumer);
     Some(Snapshot {
+        roster: app.roster(),
         vhost: vhost.spec().name.clone(),
         spec: queue.spec().clone(),
         governed: Governed::new(&vhost.policy_settings(&queue.spec().name, Some(queue.spec().kind))),
@@ -120,7 +125,7 @@ impl Row for Snapshot {
         let mut own = json!({
             "type": spec.kind.name(),
             "exclusive": spec.exclusive,
-            "node": NODE,
+            "node": self.roster.own,
             "paused": self.paused,
             "state": if self.fault.is_some() { "crashed" } else { "running" },
             "fault": self.fault,
@@ -144,10 +149,9 @@ impl Row for Snapshot {
             "message_stats": stats.render(),
         });
         if spec.kind == QueueType::Quorum {
-            own = merged(
-                own,
-                json!({"leader": NODE, "members": [NODE], "online": [NODE], "delivery_limit": "unlimited"}),
-            );
+            let Roster { own: leader, members, online } = &*self.roster;
+            let copies = json!({"leader": leader, "members": members, "online": online, "delivery_limit": "unlimited"});
+            own = merged(own, copies);
         }
         if let Some(limit) = self.delivery_limit {
             own["delivery_limit"] = limit.into();

@@ -13,9 +13,9 @@ use super::inspect::{
     browse, dead_letter_routes, diagnosis, due, jobs, scheduled, scheduled_transfer, search, transfer,
 };
 use super::{
-    App, Call, Problem, Reply, auth, bindings, body, connections, consumers, cors, definitions, exchanges, features,
-    health, login, messages, metrics, nodes, overview, parameters, permissions, policies, queues, settings, users,
-    vhosts,
+    App, Call, Problem, Reply, auth, bindings, body, cluster, connections, consumers, cors, definitions, exchanges,
+    features, health, login, messages, metrics, nodes, overview, parameters, permissions, policies, queues, settings,
+    users, vhosts,
 };
 
 type Route = (&'static str, MethodRouter<Arc<App>>);
@@ -28,6 +28,7 @@ fn table() -> Vec<Route> {
         ("/logout", post(login::log_out)),
         ("/whoami", get(login::whoami)),
         ("/overview", get(overview::overview)),
+        ("/cluster", get(cluster::get)),
         ("/nodes", get(nodes::list)),
         ("/nodes/{node}", get(nodes::get)),
         ("/nodes/{node}/memory", get(nodes::memory)),
@@ -184,10 +185,10 @@ fn open_table() -> Vec<Route> {
     vec![
         ("/auth", get(auth::methods)),
         ("/version", get(features::version)),
-        ("/health/checks/is-in-service", get(health::passes)),
-        ("/health/checks/reached-target-cluster-size", get(health::passes)),
+        ("/health/checks/is-in-service", get(health::has_leader)),
+        ("/health/checks/reached-target-cluster-size", get(health::is_whole)),
         ("/health/checks/below-node-connection-limit", get(health::has_room)),
-        ("/health/checks/ready-to-serve-clients", get(health::has_room)),
+        ("/health/checks/ready-to-serve-clients", get(health::is_ready)),
     ]
 }
 

@@ -10,7 +10,7 @@ use super::conditions::tagged;
 use super::error::{done, stored};
 use super::listing::{Copied, Row};
 use super::stats::Totals;
-use super::{Call, NODE, Problem, Reply, Tag};
+use super::{Call, Problem, Reply, Tag};
 use crate::forms::Listed;
 use crate::forms::json::{self, merged};
 use crate::forms::vhosts::{Body, NO_TRACING, define, limits_of, remove_limit, set_limit};
@@ -53,7 +53,11 @@ async fn show(call: &Call, id: VhostId) -> Option<Value> {
         merged(define(vhost, broker.hub().options().default_queue_type), protection)
     };
     let totals = Totals::gather(&call.app, vec![id]).await.render();
-    let state = json!({"tracing": false, "cluster_state": {NODE: "running"}});
+    let roster = call.app.roster();
+    let state_at =
+        |name: &String| (name.clone(), if roster.online.contains(name) { "running" } else { "nodedown" }.into());
+    let state =
+        json!({"tracing": false, "cluster_state": Value::Object(roster.members.iter().map(state_at).collect())});
     Some([totals, state].into_iter().fold(defined, merged))
 }
 
@@ -147,7 +151,7 @@ async fn set_protection(call: &Call, is_protected: bool) -> Reply {
 /// A vhost cannot stop, so it is running already.
 pub(super) async fn start(call: Call) -> Reply {
     call.require(Tag::Administrator)?;
-    call.require_this_node()?;
+    call.require_known_node()?;
     call.vhost().and(done())
 }
 

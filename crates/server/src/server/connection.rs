@@ -12,6 +12,7 @@ use tokio::time::{Instant, Sleep};
 use weirmq_core::{Connection, ConnectionId, Intake, Login, Peer, Progress, Uptime};
 use weirmq_wire::HEARTBEAT_FRAME;
 
+use super::cluster::{LEADER_CHANGED, close_frame};
 use super::socket::{Socket, Transport};
 use crate::node::Node;
 
@@ -30,7 +31,8 @@ const PROBE_EVERY: Duration = Duration::from_millis(250);
 /// A client's close waits behind what it has yet to send. Its system answers a heartbeat with a reset at once.
 const PROBES_PER_HEARTBEAT: u32 = 4;
 
-pub(super) async fn run<S: Transport>(node: &Node, stream: S, peer: Peer) {
+/// `relay_lost` ends a connection that has come through a follower, when that follower has gone.
+pub(super) async fn run<S: Transport>(node: &Node, stream: S, peer: Peer, relay_lost: impl Future<Output = ()>) {
     let (address, waker) = (peer.address, Arc::new(Notify::new()));
     let (id, intake) = {
         let mut broker = node.engine.lock();
@@ -51,7 +53,11 @@ pub(super) async fn run<S: Transport>(node: &Node, stream: S, peer: Peer) {
         is_blocked: false,
         probe: None,
     };
-    let result = task.serve(&waker).await;
+    let result = tokio::select! {
+        biased;
+        result = task.serve(&waker) => result,
+        _ = relay_lost => Err(io::Error::new(io::ErrorKind::TimedOut, "the node that relays it has gone")),
+    };
     {
         let mut broker = node.engine.lock();
         broker.set_waker(id, None);
@@ -124,6 +130,9 @@ impl<S: Transport> Task<'_, S> {
             if !self.wait(waker, timer.as_mut(), is_busy).await? {
                 tokio::task::yield_now().await;
             }
+            if !self.node.engine.has_lease() && !Box::pin(self.node.engine.await_lease()).await {
+                return self.leave_retired_engine();
+            }
             let before = self.phase;
             let Turn { mut progress, has_claimed_sync, has_woken_others } = self.take_turn(true);
             if has_claimed_sync {
@@ -161,6 +170,13 @@ impl<S: Transport> Task<'_, S> {
         Ok(())
     }
 
+    /// Nothing that the engine has given out may be sent any more, since another may be leading.
+    fn leave_retired_engine(&mut self) -> io::Result<()> {
+        let has_said_close = matches!(self.phase, Phase::Closing | Phase::Closed) && !self.socket.is_writing();
+        let last = if has_said_close { Vec::new() } else { close_frame(LEADER_CHANGED) };
+        if self.socket.send_instead(last) { Ok(()) } else { Err(io::ErrorKind::ConnectionAborted.into()) }
+    }
+
     /// Moves bytes until there is a reason for a turn. Returns whether it had to wait for that.
     async fn wait(&mut self, waker: &Notify, mut timer: Pin<&mut Sleep>, is_busy: bool) -> io::Result<bool> {
         let (mut woken, mut has_waited) = (pin!(waker.notified()), false);
@@ -169,6 +185,9 @@ impl<S: Transport> Task<'_, S> {
                 timer.as_mut().reset(Instant::now() + self.tick()?);
             }
             if self.socket.is_writing() {
+                if !self.node.engine.has_lease() {
+                    return Poll::Ready(Ok(true));
+                }
                 let _ = self.socket.poll_write(context)?;
             }
             let mut is_due =

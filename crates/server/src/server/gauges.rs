@@ -1,5 +1,6 @@
 //! Measures the process's memory and the data directory's free space, for the engine's alarms.
 
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 use std::{io, thread};
@@ -13,9 +14,10 @@ use crate::engine::{Host, Measurement};
 /// After this, the last known free space is used.
 const FREE_SPACE_TIMEOUT: Duration = Duration::from_millis(100);
 
+#[derive(Clone)]
 pub(super) struct Gauges {
-    system: Mutex<System>,
-    free_space: Mutex<FreeSpace>,
+    system: Arc<Mutex<System>>,
+    free_space: Arc<Mutex<FreeSpace>>,
     memory_limit_bytes: u64,
     disk_limit_bytes: u64,
 }
@@ -26,8 +28,8 @@ impl Gauges {
         let data_dir = config.data_dir.clone();
         let free_bytes = move || rustix::fs::statvfs(&data_dir).map_or(u64::MAX, |disk| disk.f_bavail * disk.f_frsize);
         Ok(Self {
-            system: Mutex::new(System::new()),
-            free_space: Mutex::new(FreeSpace::start(free_bytes)?),
+            system: Arc::new(Mutex::new(System::new())),
+            free_space: Arc::new(Mutex::new(FreeSpace::start(free_bytes)?)),
             memory_limit_bytes: config.memory_high_watermark.bytes(total_memory_bytes),
             disk_limit_bytes: config.disk_free_limit.bytes(total_memory_bytes),
         })

@@ -7,18 +7,21 @@ use std::sync::Arc;
 use tokio::net::TcpStream;
 use weirmq_core::Peer;
 
+use super::cluster::serve_or_relay;
 use super::connection::run;
 use super::proxy_header::{self, Ends};
+use super::socket::Transport;
 use crate::listener::Accepted;
-use crate::node::Node;
-use crate::tls::{Handshake, Tls, TlsStream};
+use crate::node::{CurrentNode, Node};
+use crate::tls::{Handshake, TLS_FACTS, Tls, TlsStream};
 
-pub(super) fn spawn(node: Arc<Node>, Accepted { mut stream, peer: address, tls, place }: Accepted) {
+pub(super) fn spawn(current: CurrentNode, Accepted { mut stream, peer: address, tls, place }: Accepted) {
+    let node = current.borrow().clone();
     // Two kinds of task, so that a plain connection does not carry the room for a TLS session.
     let Some(tls) = tls else {
         tokio::spawn(async move {
             if let Some(peer) = identify(&node, &mut stream, address).await {
-                run(&node, stream, peer).await;
+                serve(node, &current, stream, peer).await;
             }
             drop(place);
         });
@@ -27,12 +30,19 @@ pub(super) fn spawn(node: Arc<Node>, Accepted { mut stream, peer: address, tls, 
     tokio::spawn(async move {
         if let Some(mut peer) = identify(&node, &mut stream, address).await {
             match secure(&node, &tls, stream, &mut peer).await {
-                Ok(stream) => run(&node, stream, peer).await,
+                Ok(stream) => serve(node, &current, stream, peer).await,
                 Err(error) => report(peer.address, "a TLS handshake has failed", &error),
             }
         }
         drop(place);
     });
+}
+
+async fn serve(node: Arc<Node>, current: &CurrentNode, stream: impl Transport, peer: Peer) {
+    let Some(member) = node.member.clone() else { return run(&node, stream, peer, std::future::pending()).await };
+    // A relay would otherwise keep a retired engine in memory.
+    drop(node);
+    Box::pin(serve_or_relay(&member, current, stream, peer)).await;
 }
 
 /// Finds out where the client is. `None` if it has to be turned away.
@@ -50,9 +60,10 @@ async fn identify(node: &Node, stream: &mut TcpStream, address: SocketAddr) -> O
 /// Runs the TLS handshake, and adds what it has settled to `peer`.
 async fn secure(node: &Node, tls: &Tls, stream: TcpStream, peer: &mut Peer) -> io::Result<TlsStream> {
     let (stream, Handshake { protocol, cipher, peer: certificate }) = tls.accept(stream).await?;
-    peer.tls = vec![("ssl_protocol", protocol.to_owned()), ("ssl_cipher", cipher.to_owned())];
+    let [protocol_name, cipher_name, subject_name, issuer_name] = TLS_FACTS;
+    peer.tls = vec![(protocol_name, protocol.to_owned()), (cipher_name, cipher.to_owned())];
     let Some(certificate) = certificate else { return Ok(stream) };
-    peer.tls.extend([("peer_cert_subject", certificate.subject), ("peer_cert_issuer", certificate.issuer)]);
+    peer.tls.extend([(subject_name, certificate.subject), (issuer_name, certificate.issuer)]);
     let is_user = |name: &String| node.engine.lock().hub().users().contains_key(name);
     peer.certified_user = certificate.login.map(|login| {
         let other = tls.standard_login(&stream).filter(|other| *other != login && !is_user(&login) && is_user(other));

@@ -5,6 +5,7 @@
 
 use std::io;
 use std::num::NonZero;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use tokio::runtime::{Builder, Handle, Runtime};
@@ -17,6 +18,8 @@ const WAKE_EVERY: Duration = Duration::from_secs(1);
 pub(super) struct Runtimes {
     amqp: Runtime,
     http: Runtime,
+    /// Raft and the peers' connections, on one thread that never takes the broker's lock.
+    cluster: OnceLock<Runtime>,
 }
 
 impl Runtimes {
@@ -30,7 +33,7 @@ impl Runtimes {
         let http_threads = amqp.metrics().num_workers().min(MAX_HTTP_THREADS);
         let http = Builder::new_multi_thread().worker_threads(http_threads).enable_all().thread_name("http").build()?;
         http.spawn(keep_polling(amqp.handle().clone()));
-        Ok(Self { amqp, http })
+        Ok(Self { amqp, http, cluster: OnceLock::new() })
     }
 
     /// The one that serves this.
@@ -41,10 +44,22 @@ impl Runtimes {
         }
     }
 
+    /// Only a member starts this one.
+    pub(super) fn cluster(&self) -> io::Result<&Handle> {
+        if let Some(runtime) = self.cluster.get() {
+            return Ok(runtime.handle());
+        }
+        let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().thread_name("cluster").build()?;
+        Ok(self.cluster.get_or_init(|| runtime).handle())
+    }
+
     /// Ends every task, and waits for no thread.
     pub(super) fn shut_down(self) {
         self.amqp.shutdown_background();
         self.http.shutdown_background();
+        if let Some(cluster) = self.cluster.into_inner() {
+            cluster.shutdown_background();
+        }
     }
 }
 

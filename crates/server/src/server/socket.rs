@@ -116,6 +116,13 @@ impl<S: Transport> Socket<S> {
         (self.output, self.written) = (output, 0);
     }
 
+    /// Drops what has yet to be written, in favour of `last`. Returns false if that would split a frame.
+    pub(super) fn send_instead(&mut self, last: Vec<u8>) -> bool {
+        let is_between_frames = self.written == 0 || self.written == self.output.len();
+        self.send(if is_between_frames { last.into() } else { Output::default() });
+        is_between_frames
+    }
+
     /// It is ready when all has been written.
     pub(super) fn poll_write(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         while self.written < self.output.len() {

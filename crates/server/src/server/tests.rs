@@ -41,8 +41,9 @@ impl Server {
         config.data_dir = directory.path().to_owned();
 
         let (runtimes, freezer) = (Runtimes::start(NonZero::new(amqp_threads)).unwrap(), Freezer::default());
-        let (node, listeners) = recover(config, limits, extras, |_| Ok(freezer.wrap(FakeDisk::new(1)))).unwrap();
-        let accepting = accept(&node, listeners, &runtimes, crate::start_http).unwrap();
+        let recovered = recover(config, limits, extras, &runtimes, |_| Ok(freezer.wrap(FakeDisk::new(1)))).unwrap();
+        let node = recovered.node.clone();
+        let accepting = accept(recovered, &runtimes, crate::start_http).unwrap().accepting;
         Self { node, freezer, _accepting: accepting, _runtimes: runtimes, _directory: directory }
     }
 

@@ -137,6 +137,9 @@ pub fn reload_on_hangup(services: Vec<Tls>) -> io::Result<()> {
     Ok(())
 }
 
+/// What is known of a client's session, under the names that the HTTP API gives it.
+pub(crate) const TLS_FACTS: [&str; 4] = ["ssl_protocol", "ssl_cipher", "peer_cert_subject", "peer_cert_issuer"];
+
 /// The one provider of cryptography, for the broker and the command alike.
 #[allow(deprecated, reason = "ring needs only a C compiler; the price is no post-quantum key exchange")]
 pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {

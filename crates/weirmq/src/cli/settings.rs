@@ -11,7 +11,7 @@ use weirmq_server::config::{Extras, Limits, Loaded, Loader, Source};
 use super::output::{self, safe};
 
 /// Variables without a flag, and their keys. A flag's value would show in the list of processes. A later one wins.
-const VARIABLES: [(&str, &str); 7] = [
+const VARIABLES: [(&str, &str); 9] = [
     ("RABBITMQ_DEFAULT_USER", "default_user"),
     ("RABBITMQ_DEFAULT_PASS", "default_pass"),
     ("RABBITMQ_DEFAULT_VHOST", "default_vhost"),
@@ -19,6 +19,8 @@ const VARIABLES: [(&str, &str); 7] = [
     ("WEIRMQ_DEFAULT_USER", "default_user"),
     ("WEIRMQ_DEFAULT_PASS", "default_pass"),
     ("WEIRMQ_DEFAULT_VHOST", "default_vhost"),
+    ("WEIRMQ_CLUSTER_SECRET", "cluster.secret"),
+    ("WEIRMQ_CLUSTER_SECRET_FILE", "cluster.secret_file"),
 ];
 const PASSWORD_FILE_VARIABLE: &str = "WEIRMQ_DEFAULT_PASS_FILE";
 
@@ -36,6 +38,15 @@ pub(super) struct Flags {
     /// Address for the API, the console and metrics [default: 127.0.0.1:15672]
     #[arg(long, env = "WEIRMQ_HTTP_LISTEN", value_name = "ADDR")]
     http_listen: Option<String>,
+    /// This node's name in a cluster, whose secret is in WEIRMQ_CLUSTER_SECRET or WEIRMQ_CLUSTER_SECRET_FILE
+    #[arg(long, env = "WEIRMQ_NODE_NAME", value_name = "NAME")]
+    node_name: Option<String>,
+    /// Address for the other nodes [default: this node's in --cluster-peers]
+    #[arg(long, env = "WEIRMQ_CLUSTER_LISTEN", value_name = "HOST:PORT")]
+    cluster_listen: Option<String>,
+    /// Every node of the cluster, this one included
+    #[arg(long, env = "WEIRMQ_CLUSTER_PEERS", value_name = "NAME=HOST:PORT,...")]
+    cluster_peers: Option<String>,
     /// debug, info, warning, error or none [default: info]
     #[arg(long, env = "WEIRMQ_LOG_LEVEL", value_name = "LEVEL")]
     log_level: Option<String>,
@@ -61,6 +72,9 @@ impl Flags {
         }
         for (key, given) in [
             ("data_dir", given(&self.data_dir, "--data-dir", "WEIRMQ_DATA_DIR")),
+            ("cluster.node_name", given(&self.node_name, "--node-name", "WEIRMQ_NODE_NAME")),
+            ("cluster.listen", given(&self.cluster_listen, "--cluster-listen", "WEIRMQ_CLUSTER_LISTEN")),
+            ("cluster.peers", given(&self.cluster_peers, "--cluster-peers", "WEIRMQ_CLUSTER_PEERS")),
             ("log.console.level", given(&self.log_level, "--log-level", "WEIRMQ_LOG_LEVEL")),
             ("log.console.formatter", given(&self.log_format, "--log-format", "WEIRMQ_LOG_FORMAT")),
         ] {

@@ -2,6 +2,7 @@
 
 use prometheus_client::encoding::text;
 use prometheus_client::registry::Registry;
+use weirmq_cluster::MemberRow;
 use weirmq_core::{Activity, Counts, Lateness};
 
 use super::encode::{Histogram, Kind, Metric, labels};
@@ -9,7 +10,7 @@ use super::objects::{Groups, Subject};
 use super::scope::Scope;
 use crate::forms::{RABBITMQ_VERSION, VERSION};
 use crate::http::writer::Writer;
-use crate::http::{App, NODE, Problem, auth, nodes};
+use crate::http::{App, Problem, auth, cluster, nodes};
 
 /// Name, help and value.
 type Figure = (&'static str, &'static str, u64);
@@ -29,7 +30,7 @@ pub(super) async fn write(app: &App, out: &mut Writer, scope: &Scope, groups: &G
     };
     let version = ("weirmq_version", VERSION);
     let identity = [
-        ("rabbitmq_node", NODE),
+        ("rabbitmq_node", app.node.name()),
         ("rabbitmq_cluster", &cluster_name),
         ("rabbitmq_endpoint", scope.endpoint()),
         version,
@@ -47,15 +48,17 @@ pub(super) async fn write(app: &App, out: &mut Writer, scope: &Scope, groups: &G
     write_figures(out, scope, &[], Kind::Gauge, &populations(groups));
     write_figures(out, scope, &[], Kind::Counter, &published(publishing, &activity));
     write_figures(out, scope, &[], Kind::Counter, &delivered(delivering));
+    write_members(app, out, scope);
     write_drops(out, publishing, delivering);
     write_histograms(app, out, &activity, &lateness)
 }
 
 #[rustfmt::skip]
 async fn write_resources(app: &App, out: &mut Writer, scope: &Scope) {
-    let (resources, admission, now) = (app.engine.resources(), &app.node.admission, app.engine.clock.now());
+    let (resources, admission, roster) = (app.engine.resources(), &app.node.admission, app.roster());
+    let unreachable = (roster.members.len() - roster.online.len()) as u64;
     let (measured, sockets) = (resources.measured, admission.amqp_connections() as u64);
-    let (uptime_ms, is_full) = (now.uptime.0 / 1_000_000, sockets >= admission.amqp_limit as u64);
+    let (uptime_ms, is_full) = (app.node.started.elapsed().as_millis() as u64, sockets >= admission.amqp_limit as u64);
     let mut used = vec![
         ("rabbitmq_process_resident_memory_bytes", "Memory in use", measured.memory_bytes),
         ("rabbitmq_disk_space_available_bytes", "Free space for the data directory", measured.disk_free_bytes),
@@ -75,10 +78,30 @@ async fn write_resources(app: &App, out: &mut Writer, scope: &Scope) {
         ("rabbitmq_alarms_memory_used_watermark", "1 during a memory alarm", resources.has_memory_alarm().into()),
         ("rabbitmq_alarms_free_disk_space_watermark", "1 during a disk alarm", resources.has_disk_alarm().into()),
         ("rabbitmq_alarms_file_descriptor_limit", "1 while new connections are refused", is_full.into()),
-        ("rabbitmq_unreachable_cluster_peers_count", "Other nodes that do not answer", 0),
+        ("rabbitmq_unreachable_cluster_peers_count", "Other nodes that do not answer", unreachable),
         ("weirmq_data_bytes", "The size of the data directory", app.engine.usage().total_bytes()),
         ("weirmq_uptime_seconds", "The time since the start", uptime_ms / 1000),
     ]);
+}
+
+fn write_members(app: &App, out: &mut Writer, scope: &Scope) {
+    let Some(overview) = app.node.member.as_ref().map(|member| member.overview()) else { return };
+    let figures = [
+        ("weirmq_cluster_has_leader", "1 while this node knows of a leader", overview.leader.is_some().into()),
+        ("weirmq_cluster_term", "Rises with each election", overview.term),
+    ];
+    write_figures(out, scope, &[], Kind::Gauge, &figures);
+    let mut write = |name, help, value: fn(&MemberRow) -> Option<u64>| {
+        let metric = Metric::begin(out, name, help, Kind::Gauge);
+        for (row, value) in overview.members.iter().filter_map(|row| Some((row, value(row)?))) {
+            metric.series(out, &labels(&[("member", &row.name), ("role", cluster::role_name(row.role))]), value);
+        }
+    };
+    write("weirmq_cluster_member_running", "1 while the member answers", |row| Some(row.is_running.into()));
+    write("weirmq_cluster_member_lag_bytes", "How much it lacks of the leader's log", |row| row.lag_bytes);
+    write("weirmq_cluster_member_clock_skew_milliseconds", "How far its clock is from this node's", |row| {
+        row.clock_skew_ms.map(i64::unsigned_abs)
+    });
 }
 
 fn churn(activity: &Activity) -> [Figure; 7] {

@@ -175,6 +175,8 @@ impl Groups {
     pub(super) async fn gather(app: &App, scope: &Scope) -> Self {
         let (mut groups, engine) = (Self(Default::default()), &*app.engine);
         let vhosts = match scope {
+            // Each queue is counted once in a sum over the nodes, as in RabbitMQ.
+            _ if !app.node.leads() => Vec::new(),
             Scope::Detailed { vhosts, .. } if !vhosts.is_empty() => {
                 let names: Vec<_> = vhosts.iter().collect();
                 engine.gather(&names, |broker, name| broker.hub().vhost_named(name).map(|vhost| vhost.id())).await

@@ -1,0 +1,70 @@
+//! `/api/cluster`: the members, as this node sees them.
+
+use serde_json::{Value, json};
+use weirmq_cluster::{MemberRow, Overview, Role};
+
+use super::error::ok;
+use super::{Call, Reply, Tag};
+use crate::node::Node;
+
+/// The nodes that hold every durable queue.
+#[derive(Default)]
+pub(super) struct Roster {
+    pub(super) own: String,
+    pub(super) members: Vec<String>,
+    pub(super) online: Vec<String>,
+}
+
+impl Roster {
+    pub(super) fn of(node: &Node) -> Self {
+        let rows = overview(node).members;
+        let names = |chosen: fn(&&MemberRow) -> bool| rows.iter().filter(chosen).map(|row| row.name.clone()).collect();
+        Self { own: node.name().to_owned(), members: names(|_| true), online: names(|row| row.is_running) }
+    }
+}
+
+/// A single node leads a cluster of one.
+pub(super) fn overview(node: &Node) -> Overview {
+    if let Some(member) = &node.member {
+        return member.overview();
+    }
+    let row = MemberRow {
+        name: node.name().to_owned(),
+        id: None,
+        address: String::new(),
+        role: Role::Leader,
+        is_running: true,
+        lag_bytes: Some(0),
+        clock_skew_ms: Some(0),
+        description: None,
+    };
+    Overview { id: None, leader: Some(row.name.clone()), term: 0, members: vec![row] }
+}
+
+pub(super) fn role_name(role: Role) -> &'static str {
+    match role {
+        Role::Leader => "leader",
+        Role::Follower => "follower",
+        Role::Learner => "learner",
+    }
+}
+
+pub(super) async fn get(call: Call) -> Reply {
+    call.require(Tag::Monitoring)?;
+    let Overview { id, leader, term, members } = overview(&call.app.node);
+    // As text, since a browser would round a number of this size.
+    let show_id = |id: Option<u64>| id.map(|id| format!("{id:016x}"));
+    let show = |row: MemberRow| {
+        json!({
+            "name": row.name,
+            "id": show_id(row.id),
+            "address": Some(row.address).filter(|address| !address.is_empty()),
+            "role": role_name(row.role),
+            "running": row.is_running,
+            "lag_bytes": row.lag_bytes,
+            "clock_skew_ms": row.clock_skew_ms,
+        })
+    };
+    let nodes: Vec<Value> = members.into_iter().map(show).collect();
+    ok(json!({"id": show_id(id), "node": call.app.node.name(), "leader": leader, "term": term, "nodes": nodes}))
+}
