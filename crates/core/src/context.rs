@@ -11,6 +11,7 @@ use crate::counts::Lateness;
 use crate::ids::{ConnectionId, ConsumerId, QueueId, RequestId, SeriesId};
 use crate::message::Message;
 use crate::options::{Limits, Options};
+use crate::queue::GroupCounter;
 use crate::storage::{Changes, Journal, Memory, ReadRequest};
 use crate::time::Now;
 use crate::wait::{Traffic, Wait, Waiter, Waiters};
@@ -44,6 +45,7 @@ pub(crate) struct Context {
     pub(crate) memory: Memory,
     pub(crate) budget: MemoryBudget,
     pub(crate) arguments: ArgumentAccount,
+    pub(crate) dead_letter_groups: GroupCounter,
     pub(crate) waiters: Waiters,
     pub(crate) wakings: Wakings,
     /// Reads that the engine has yet to pick up.
@@ -81,6 +83,7 @@ impl Context {
             memory: Memory::new(options.cold_budget_bytes),
             budget: MemoryBudget::new(limits.memory_budget_bytes),
             arguments: ArgumentAccount::new(limits.argument_bytes),
+            dead_letter_groups: GroupCounter::default(),
             waiters: Waiters::default(),
             wakings: Wakings::default(),
             reads: VecDeque::new(),

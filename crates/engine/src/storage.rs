@@ -11,6 +11,9 @@ use crate::job::{Batch, Job, Measurement, Outcome, Written};
 pub trait Host: Send + Sync {
     /// Memory and disk as they are now.
     fn measure(&self) -> Measurement;
+
+    /// Each worker calls this every few seconds, so that an allocator can take back what its thread keeps.
+    fn release_thread_memory(&self) {}
 }
 
 /// The store's parts. The driver gives out one job at a time for each, so nobody waits for these locks.

@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Bound;
+use std::sync::Arc;
 
 use super::backlog::Backlog;
 use crate::ids::Position;
@@ -15,13 +16,21 @@ use crate::positions::{PositionSet, Positions};
 const MAX_RECENT: usize = 1024;
 /// The letters with further routing keys share one group.
 const MAX_GROUPS: usize = 1024;
+/// While all queues together have so many groups, each may have only a few.
+const MAX_GROUPS_OF_ALL: usize = 32 << 10;
+const FEW_GROUPS: usize = 32;
 /// A letter with longer properties is read again for each retry.
 const MAX_PROBE_BYTES: usize = 4096;
 
 /// A routing key, or `None` for those that share a group.
 type GroupKey = Option<Box<[u8]>>;
 
+/// Counts the groups of all queues, each of which holds a copy of it.
+#[derive(Clone, Default)]
+pub(crate) struct GroupCounter(Arc<()>);
+
 struct Group {
+    _counted: GroupCounter,
     letters: PositionSet,
     /// The first of them without its body, and the size of that.
     probe: Option<(Message, u64)>,
@@ -53,7 +62,7 @@ impl DeadLetterCursor {
     pub(super) fn new(backlog: &Backlog) -> Self {
         let mut earlier = PositionSet::default();
         for lane in backlog.lanes() {
-            earlier.set_lane(lane.priority(), lane.dead().clone());
+            earlier.add_lane(lane.priority(), lane.dead().clone());
         }
         Self { earlier, ..Self::default() }
     }
@@ -147,7 +156,7 @@ impl DeadLetterCursor {
     }
 
     /// The letter that [`next`](Self::next) has named cannot leave.
-    pub(super) fn keep(&mut self, position: Position, letter: &Message) {
+    pub(super) fn keep(&mut self, position: Position, letter: &Message, groups: &GroupCounter) {
         let body_bytes = letter.body().len();
         let probe = || {
             let is_short = letter.as_stored().len() - body_bytes <= MAX_PROBE_BYTES;
@@ -158,8 +167,10 @@ impl DeadLetterCursor {
             return self.next_group();
         }
         self.remove(position);
-        let key = (self.kept.len() < MAX_GROUPS).then(|| letter.routing_key().into());
-        let group = self.kept.entry(key).or_insert_with(|| Group { letters: PositionSet::default(), probe: probe() });
+        let most = if Arc::strong_count(&groups.0) <= MAX_GROUPS_OF_ALL { MAX_GROUPS } else { FEW_GROUPS };
+        let key = (self.kept.len() < most).then(|| letter.routing_key().into());
+        let new = || Group { _counted: groups.clone(), letters: PositionSet::default(), probe: probe() };
+        let group = self.kept.entry(key).or_insert_with(new);
         group.letters.insert(position);
     }
 
@@ -208,5 +219,29 @@ impl DeadLetterCursor {
         if self.retrying.is_none() && self.retries_again {
             self.retry();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::message::Parts;
+
+    #[test]
+    fn the_groups_of_all_queues_are_bounded_and_count_only_while_they_last() {
+        let groups = GroupCounter::default();
+        let keep_many = || {
+            let mut cursor = DeadLetterCursor::default();
+            for number in 0..2 * MAX_GROUPS as u64 {
+                let letter = Parts { routing_key: &number.to_le_bytes(), ..Parts::default() }.assemble();
+                cursor.keep(Position::new(0, number), &letter, &groups);
+            }
+            assert_eq!(cursor.len(), 2 * MAX_GROUPS as u64);
+            cursor
+        };
+        let cursors: Vec<_> = (0..MAX_GROUPS_OF_ALL / MAX_GROUPS).map(|_| keep_many()).collect();
+        assert_eq!(keep_many().kept.len(), FEW_GROUPS + 1);
+        drop(cursors);
+        assert_eq!(keep_many().kept.len(), MAX_GROUPS + 1);
     }
 }

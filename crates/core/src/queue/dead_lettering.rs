@@ -102,7 +102,7 @@ impl Queue {
 
     pub(crate) fn keep_dead_letter(&mut self, position: Position, letter: &Message, context: &mut Context) {
         if let Some(cursor) = &mut self.dead_letters {
-            cursor.keep(position, letter);
+            cursor.keep(position, letter, &context.dead_letter_groups);
         }
         self.backlog.lane(position.lane()).release(position.sequence(), context);
     }

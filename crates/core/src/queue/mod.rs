@@ -26,6 +26,7 @@ pub(crate) use backlog::Backlog;
 pub use browse::{Browsed, Extent, Head, Page, Seen, State};
 pub use dead_letter::Reason;
 pub(crate) use dead_letter::{closes_cycle, died_in};
+pub(crate) use dead_letter_cursor::GroupCounter;
 pub(crate) use dead_lettering::DeadLetter;
 pub(crate) use dispatch::{Delivery, ISOLATE_FOR, Recipient, Recipients, headers_with_delivery_count};
 pub use lane::MAX_DELIVERY_MARGIN;

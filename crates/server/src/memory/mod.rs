@@ -3,5 +3,5 @@
 mod purge;
 mod total;
 
-pub(crate) use self::purge::start_purging;
+pub(crate) use self::purge::{is_worth_releasing, release_own, start_purging};
 pub(crate) use self::total::total_bytes;

@@ -17,6 +17,9 @@ const GROWTH_BYTES_PER_MS: u64 = 2_000_000;
 /// A process that grows by less is reusing what it frees.
 const GROWTH_BYTES: u64 = 4 << 20;
 
+/// A smaller process has too little in its threads' pages to wake them for it.
+const WORTH_RELEASING_BYTES: u64 = 48 << 20;
+
 /// Purges every second, and whenever the process grows while it is above half of the watermark.
 pub(crate) fn start_purging(watermark_bytes: u64) -> io::Result<()> {
     thread::Builder::new().name("purger".to_owned()).spawn(move || run(watermark_bytes / 2)).map(drop)
@@ -28,7 +31,7 @@ fn run(eager_above_bytes: u64) {
         let bytes = resident_bytes().unwrap_or(0);
         lowest_bytes = bytes.min(lowest_bytes);
         if purged_at.elapsed() >= EVERY || bytes > eager_above_bytes.max(lowest_bytes + GROWTH_BYTES) {
-            purge();
+            collect(true);
             (purged_at, lowest_bytes) = (Instant::now(), bytes);
         }
         let time_left = Duration::from_millis(eager_above_bytes.saturating_sub(bytes) / GROWTH_BYTES_PER_MS);
@@ -43,9 +46,19 @@ fn resident_bytes() -> Option<u64> {
     Some(pages * rustix::param::page_size() as u64)
 }
 
-/// Free pages belong to no thread, so one call covers those of all threads.
+/// Whether threads should be woken to [release](release_own) their pages.
+pub(crate) fn is_worth_releasing() -> bool {
+    resident_bytes().is_none_or(|bytes| bytes > WORTH_RELEASING_BYTES)
+}
+
+/// Gives up this thread's pages whose contents other threads have freed. An idle thread would keep megabytes of them.
+pub(crate) fn release_own() {
+    collect(false);
+}
+
+/// Free pages belong to no thread, so one call that `purges` covers those of all threads.
 #[allow(unsafe_code, reason = "mimalloc has no safe call for it")]
-fn purge() {
+fn collect(purges: bool) {
     // SAFETY: `mi_collect` takes no pointer, may be called on any thread at any time, and touches only free memory.
-    unsafe { libmimalloc_sys::mi_collect(true) }
+    unsafe { libmimalloc_sys::mi_collect(purges) }
 }

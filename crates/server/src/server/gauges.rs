@@ -46,6 +46,10 @@ impl Gauges {
 }
 
 impl Host for Gauges {
+    fn release_thread_memory(&self) {
+        crate::memory::release_own();
+    }
+
     fn measure(&self) -> Measurement {
         Measurement {
             memory_bytes: self.memory_bytes(),

@@ -11,9 +11,13 @@ use std::time::Duration;
 use tokio::runtime::{Builder, Handle, Runtime};
 
 use crate::listener::Service;
+use crate::memory;
 
 const MAX_HTTP_THREADS: usize = 4;
 const WAKE_EVERY: Duration = Duration::from_secs(1);
+const RELEASE_MEMORY_EVERY: Duration = Duration::from_secs(2);
+/// Long enough for another thread to wake and take the next task.
+const HOLD_THREAD_FOR: Duration = Duration::from_micros(100);
 
 pub(super) struct Runtimes {
     amqp: Runtime,
@@ -33,6 +37,7 @@ impl Runtimes {
         let http_threads = amqp.metrics().num_workers().min(MAX_HTTP_THREADS);
         let http = Builder::new_multi_thread().worker_threads(http_threads).enable_all().thread_name("http").build()?;
         http.spawn(keep_polling(amqp.handle().clone()));
+        http.spawn(release_memory([amqp.handle().clone(), http.handle().clone()]));
         Ok(Self { amqp, http, cluster: OnceLock::new() })
     }
 
@@ -69,5 +74,21 @@ async fn keep_polling(runtime: Handle) {
     loop {
         tokio::time::sleep(WAKE_EVERY).await;
         runtime.spawn(async {});
+    }
+}
+
+/// Only a thread itself can give up its pages. No task can be sent to a given thread, so each round has one for every
+/// thread, and those that it misses come in a later round.
+async fn release_memory(runtimes: [Handle; 2]) {
+    loop {
+        tokio::time::sleep(RELEASE_MEMORY_EVERY).await;
+        for runtime in runtimes.iter().filter(|_| memory::is_worth_releasing()) {
+            for _ in 0..runtime.metrics().num_workers() {
+                runtime.spawn(async {
+                    memory::release_own();
+                    std::thread::sleep(HOLD_THREAD_FOR);
+                });
+            }
+        }
     }
 }
