@@ -37,7 +37,9 @@ pub struct JobRequest {
     pub to: Option<String>,
     /// Which messages it means.
     pub filter: JobFilter,
-    /// The same for people. It is only handed back in the report.
+    /// Whether that goes through a body byte by byte, which takes many more steps.
+    pub filter_parses: bool,
+    /// The filter for people. It is only handed back in the report.
     pub filter_text: String,
     /// Whether it may take the dead letters that the queue keeps.
     pub takes_kept: bool,
@@ -215,7 +217,8 @@ impl Job {
 
     fn means(&self, found: &Browsed, hub: &mut Hub) -> bool {
         let message = &found.seen.message;
-        hub.context.steps += 4 + message.as_stored().len() as u64 / 1024;
+        let bytes_per_step = if self.request.filter_parses { 32 } else { 1024 };
+        hub.context.steps += 4 + message.as_stored().len() as u64 / bytes_per_step;
         let names_no_queue = Death::of(message).is_some_and(|death| death.queue.is_none());
         let routed = names_no_queue.then(|| origin_of(&mut hub.sender(), self.request.vhost, message).ok()).flatten();
         let routed = routed.and_then(|id| hub.queue(id)).map(|queue| queue.spec().name.as_str());

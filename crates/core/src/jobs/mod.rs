@@ -93,6 +93,7 @@ impl Jobs {
             replays: seen.replays,
             to: seen.selection.to.clone(),
             filter: Box::new(|_, _| true),
+            filter_parses: false,
             filter_text: String::new(),
             takes_kept,
             positions: None,

@@ -27,7 +27,10 @@ pub(super) fn render(hub: &Hub, report: &SendReport) -> Value {
         let kind = if matches!(place, Destination::Queue(_)) { "queue" } else { "exchange" };
         json!({"type": kind, "name": hub.name_of(*place)})
     };
-    let held = |Held { exchange, due, has_route }: &Held| json!({"exchange": hub.name_of(Destination::Exchange(*exchange)), "due": due.0, "has_route": has_route});
+    let held = |Held { exchange, due, has_route }: &Held| {
+        let exchange = hub.name_of(Destination::Exchange(*exchange));
+        json!({"exchange": exchange, "due": due.0, "has_route": has_route})
+    };
     json!({
         "routed": report.routed,
         "outcome": outcome(report),

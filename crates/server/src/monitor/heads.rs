@@ -1,4 +1,4 @@
-//! The first message of a queue that nobody consumes, which tells a wait queue and a parking queue from a forgotten one.
+//! The first message of a queue that nobody consumes, which tells wait and parking queues from forgotten ones.
 
 use weirmq_core::{Head, Message, Parked, Queue, QueueId, ReadRequest, Timestamp};
 

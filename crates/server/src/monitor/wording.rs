@@ -31,8 +31,11 @@ pub(super) fn summary(cause: Cause, evidence: &Evidence) -> String {
             format!("{} of the last {deliveries} deliveries came back.", facts.counts.requeued.min(deliveries))
         }
         Cause::RateLimited => {
-            let limit = rounded(evidence.rate_limit.unwrap_or(0.0));
-            format!("The rate limit of {limit} a second holds back {ready} messages.")
+            let per_second = evidence.rate_limit.unwrap_or(0.0);
+            let units = [(1.0, "a second"), (60.0, "a minute"), (3600.0, "an hour")];
+            let unit = units.into_iter().find(|(seconds, _)| per_second * seconds >= 1.0);
+            let (seconds, unit) = unit.unwrap_or((86_400.0, "a day"));
+            format!("The rate limit of {} {unit} holds back {ready} messages.", rounded(per_second * seconds))
         }
         Cause::InFlightLimited => {
             let cap = evidence.max_in_flight.unwrap_or(0);

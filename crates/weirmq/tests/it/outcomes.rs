@@ -7,7 +7,8 @@ use crate::harness::*;
 const HOUR_MS: u64 = 3_600_000;
 
 fn publish(server: &Server, exchange: &str, key: &str, headers: Value) -> Value {
-    let message = json!({"routing_key": key, "payload": "", "payload_encoding": "string", "properties": {"delivery_mode": 2, "headers": headers}});
+    let properties = json!({"delivery_mode": 2, "headers": headers});
+    let message = json!({"routing_key": key, "payload": "", "payload_encoding": "string", "properties": properties});
     server.must("POST", &format!("/exchanges/%2F/{exchange}/publish?details=true"), message)
 }
 

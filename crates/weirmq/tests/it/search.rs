@@ -23,7 +23,11 @@ fn filters_take_spaces_copied_json_and_ids_in_lists_and_in_jobs() {
     let server = Server::start();
     server.declare("q", json!({}));
     let order = |id: u32| {
-        let properties = json!({"message_id": format!("m{id}"), "correlation_id": format!("c{id}"), "headers": {"order-id": {"i32": id}}});
+        let properties = json!({
+            "message_id": format!("m{id}"),
+            "correlation_id": format!("c{id}"),
+            "headers": {"order-id": {"i32": id}},
+        });
         json!({"payload": json!({"order": {"id": id, "paid": true}}).to_string(), "properties": properties})
     };
     server.import("q", &[order(6), order(7), order(70)]);

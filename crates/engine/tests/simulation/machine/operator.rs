@@ -93,6 +93,7 @@ impl Machine {
             replays: true,
             to: None,
             filter: Box::new(|_, _| true),
+            filter_parses: false,
             filter_text: String::new(),
             takes_kept: false,
             positions: None,

@@ -51,7 +51,7 @@ pub(super) async fn show(call: Call, act: Act) -> Reply {
 /// Lets the act go ahead, unless it is confirmed with the token of an impact that it would now exceed.
 pub(super) async fn confirm(mut call: Call, act: Act) -> Result<Call, Problem> {
     if let Some(token) = call.query.remove("confirm")
-        && !assess(&call, act).await?.is_within(&token)
+        && !assess(&call, act).await?.stays_within(&token)
     {
         return Err(Problem::unmet("impact_changed", "this would now destroy more than was announced; look again"));
     }

@@ -41,7 +41,8 @@ impl Messages {
             messages_ready: depth.ready,
             messages_retrying: depth.retrying,
             messages_unacknowledged: depth.unacknowledged,
-            messages_kept: queue.kept_count(),
+            // Those that have yet to be tried, as just after a restart, would be lost as well.
+            messages_kept: depth.dead_letters_pending,
         }
     }
 
@@ -155,7 +156,8 @@ impl Tally {
         }
         self.identities.extend((why != Why::InVhost).then_some(id.0));
         self.exchanges.offer(scheduled, || {
-            json!({"vhost": vhost_name(hub, spec.vhost), "name": spec.name, "why": why, "messages_scheduled": scheduled})
+            let vhost = vhost_name(hub, spec.vhost);
+            json!({"vhost": vhost, "name": spec.name, "why": why, "messages_scheduled": scheduled})
         });
     }
 
@@ -181,7 +183,7 @@ impl Tally {
     }
 
     /// Whether it affects the same things as the tally that gave this token, and destroys hardly more.
-    pub(super) fn is_within(mut self, token: &str) -> bool {
+    pub(super) fn stays_within(mut self, token: &str) -> bool {
         let ((things, counts), mut given) = (self.summary(), token.split('.'));
         let allowed = |announced: u64| announced.saturating_add(announced / TOLERATED_ONE_IN);
         given.next() == Some(&things)

@@ -72,6 +72,10 @@ impl Filter {
         self.given.state.as_deref() == Some(KEPT)
     }
 
+    pub(super) fn reads_json(&self) -> bool {
+        self.contains.as_ref().is_some_and(BodyNeedle::reads_json)
+    }
+
     pub(super) fn passes(&self, found: &Browsed, parked: Option<Parked<'_>>) -> bool {
         let (Seen { message, enqueued, .. }, given) = (&found.seen, &self.given);
         let is_id = |own: Option<Short<'_>>, wanted: &str| {

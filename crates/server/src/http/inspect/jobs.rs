@@ -80,6 +80,7 @@ async fn start(call: Call, replays: bool) -> Reply {
         replays,
         to,
         takes_kept: filter.asks_for_kept() || positions.is_some(),
+        filter_parses: filter.reads_json(),
         filter: Box::new(move |found, parked| filter.passes(found, parked)),
         filter_text: json!(filters).to_string(),
         positions: positions.map(|numbers| numbers.into_iter().map(Position).collect()),

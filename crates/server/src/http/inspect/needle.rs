@@ -1,80 +1,89 @@
 //! Text to look for in a body or a header, which may have been copied from a view that lays JSON out differently.
 
 use memchr::memmem::Finder;
-use regex_automata::meta::Regex;
 use serde_json::Value;
 use weirmq_wire::Table;
 
 use crate::forms::json::Form;
 
-/// A job searches under the broker's lock, and a pattern is many times slower than plain text.
-const MAX_LOOSE_BODY_BYTES: usize = 1 << 20;
-const MAX_LOOSE_TEXT_BYTES: usize = 4096;
-const SPACE: &str = r"[ \t\r\n]*";
+/// A job searches under the broker's lock, and reading JSON is many times slower than finding text.
+const MAX_JSON_BYTES: usize = 1 << 20;
+/// In a canonical form these stand as bytes that UTF-8 does not have, so that none is taken for a part of a string.
+const PUNCTUATION: &[u8] = b"{}[],:\"";
+const FIRST_MARK: u8 = 0xf8;
+const END_OF_STRING: u8 = 0xff;
 
 /// Finds text as it is, and a piece of JSON whatever its white space and its escapes.
 pub(super) struct BodyNeedle {
     exact: Finder<'static>,
-    loose: Option<Regex>,
+    /// A piece may begin inside a string or outside one.
+    canonical: Vec<Finder<'static>>,
 }
 
 impl BodyNeedle {
     pub(super) fn new(text: &str) -> Self {
-        let may_be_json = text.contains(['"', '\n', '[', '{']) || !text.is_ascii();
-        // A piece may begin inside a string or outside one.
-        let readings = [false, true].into_iter().filter(|_| may_be_json && text.len() <= MAX_LOOSE_TEXT_BYTES);
-        let patterns: Vec<_> = readings.filter_map(|in_string| pattern(text, in_string)).collect();
-        let loose = if patterns.is_empty() { None } else { Regex::new_many(&patterns).ok() };
-        Self { exact: Finder::new(text).into_owned(), loose }
+        let may_be_json = text.contains(['"', '\n', '[', '{', '/', '<', '>', '&']) || !text.is_ascii();
+        let piece = text.trim_end_matches(['\r', '\n']).as_bytes();
+        let readings = [false, true].into_iter().filter(|_| may_be_json).map(|in_string| canonical(piece, in_string));
+        let finders = readings.filter(|form| !form.is_empty()).map(|form| Finder::new(&form).into_owned());
+        Self { exact: Finder::new(text).into_owned(), canonical: finders.collect() }
+    }
+
+    pub(super) fn reads_json(&self) -> bool {
+        !self.canonical.is_empty()
     }
 
     pub(super) fn is_in(&self, body: &[u8]) -> bool {
-        let is_json = || body.len() <= MAX_LOOSE_BODY_BYTES && matches!(body.trim_ascii_start(), [b'{' | b'[', ..]);
-        self.exact.find(body).is_some() || self.loose.as_ref().is_some_and(|loose| is_json() && loose.is_match(body))
-    }
-}
-
-/// `None` unless the text can be a piece of JSON that begins so.
-fn pattern(text: &str, mut in_string: bool) -> Option<String> {
-    let literal = |character: char| format!(r"\x{{{:x}}}", u32::from(character));
-    let (mut pattern, mut characters) = (String::new(), text.trim_end_matches(['\r', '\n']).chars());
-    // Space may only be dropped next to punctuation.
-    let (mut after_value, mut after_space) = (false, false);
-    while let Some(character) = characters.next() {
-        match character {
-            '\\' if in_string => pattern.extend([character].into_iter().chain(characters.next()).map(literal)),
-            '"' if in_string => (pattern, in_string) = (pattern + "\"", false),
-            _ if in_string && character.is_ascii_alphanumeric() => pattern.push(character),
-            '\n' if in_string => return None,
-            _ if in_string => {
-                let units = character.encode_utf16(&mut [0; 2]).iter().map(|unit| escape(*unit)).collect::<String>();
-                pattern +=
-                    &format!(r"(?:{}{}|{units})", if character == '/' { r"\\?" } else { "" }, literal(character));
-            }
-            '{' | '}' | '[' | ']' | ',' | ':' => {
-                pattern += &format!("{}{}{SPACE}", if after_value { SPACE } else { "" }, literal(character));
-                (after_value, after_space) = (false, false);
-                continue;
-            }
-            _ if character.is_whitespace() => {
-                after_space = true;
-                continue;
-            }
-            _ if after_value && after_space => return None,
-            _ if character.is_ascii_digit() || "\"+-.Etrufalsen".contains(character) => {
-                (pattern, in_string) = (pattern + &literal(character), character == '"');
-            }
-            _ => return None,
+        if self.exact.find(body).is_some() {
+            return true;
         }
-        (after_value, after_space) = (true, false);
+        let is_json = body.len() <= MAX_JSON_BYTES && matches!(body.trim_ascii_start(), [b'{' | b'[', ..]);
+        let body = if is_json && self.reads_json() { canonical(body, false) } else { Vec::new() };
+        self.canonical.iter().any(|piece| piece.find(&body).is_some())
     }
-    Some(pattern).filter(|pattern| !pattern.is_empty())
 }
 
-/// `\u00e9`, in either case.
-fn escape(unit: u16) -> String {
-    let digits = format!("{unit:04x}");
-    digits.chars().fold(r"\\u".to_owned(), |pattern, digit| format!("{pattern}[{digit}{}]", digit.to_ascii_uppercase()))
+/// JSON without its layout, and without the escapes that it need not have.
+fn canonical(mut json: &[u8], mut in_string: bool) -> Vec<u8> {
+    let (mut form, mut after_space) = (Vec::with_capacity(json.len()), false);
+    while let Some(&byte) = json.split_off_first() {
+        match byte {
+            b'"' if in_string => {
+                form.push(END_OF_STRING);
+                in_string = false;
+            }
+            b'\\' if in_string => match take_escaped(&mut json) {
+                Some(character) => form.extend(character.encode_utf8(&mut [0; 4]).as_bytes()),
+                None => form.extend([byte].iter().chain(json.split_off_first())),
+            },
+            _ if in_string => form.push(byte),
+            _ if byte.is_ascii_whitespace() => {}
+            _ if let Some(place) = PUNCTUATION.iter().position(|mark| *mark == byte) => {
+                form.push(FIRST_MARK + place as u8);
+                in_string = byte == b'"';
+            }
+            // Two words stay two words.
+            _ if after_space && form.last().is_some_and(|last| *last < FIRST_MARK) => form.extend([b' ', byte]),
+            _ => form.push(byte),
+        }
+        after_space = byte.is_ascii_whitespace();
+    }
+    form
+}
+
+/// What follows a backslash, if it is a slash, or a character as one or two `\u` escapes.
+fn take_escaped(json: &mut &[u8]) -> Option<char> {
+    let unit =
+        |at: usize| u16::from_str_radix(str::from_utf8(json.get(at..at + 5)?.strip_prefix(b"u")?).ok()?, 16).ok();
+    let (character, length) = match json.first()? {
+        b'/' => ('/', 1),
+        _ => {
+            let character = char::decode_utf16([unit(0)?].into_iter().chain(unit(6))).next()?.ok()?;
+            (character, 6 * character.len_utf16() - 1)
+        }
+    };
+    *json = &json[length..];
+    Some(character)
 }
 
 /// Finds a header by `NAME`, `NAME=VALUE` or `NAME: VALUE`, with or without spaces and quotes around each.
@@ -121,8 +130,8 @@ mod tests {
             br#"{"order":{"id":7,"tags":["a, b","c,d"]},"city":"Z\u00FCrich \ud83d\ude00","url":"a\/b", "n" : 12}"#;
         let finds = |text: &str| BodyNeedle::new(text).is_in(body);
         let copied = "\"order\": {\n    \"id\": 7,\n    \"tags\": [\n      \"a, b\",\n";
-        for text in [copied, r#"id": 7"#, r#"  "n": 12"#, r#""city": "Zürich 😀""#, "Zürich", r#""url": "a/b""#, "c,d"]
-        {
+        let unescaped = [r#""city": "Zürich 😀""#, "Zürich", r#""url": "a/b""#];
+        for text in [copied, r#"id": 7"#, r#"  "n": 12"#, "c,d"].into_iter().chain(unescaped) {
             assert!(finds(text), "{text}");
         }
         for text in [r#""id": 8"#, r#""a,b""#, r#""c, d""#, "c, d", r#""n": 1 2"#, "\n", "Z ürich"] {

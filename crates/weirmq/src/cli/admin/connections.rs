@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use clap::Subcommand;
+use serde_json::Value;
 
 use super::Session;
 use super::table::{Column, Kind::*};
@@ -42,7 +43,11 @@ pub(super) fn run(session: &Session, action: Option<Action>) -> Result<()> {
                 Some(vhost) => Route::new(["vhosts", vhost, "connections"]),
                 None => Route::new(["connections"]),
             };
-            session.list(&route.with("search", text), COLUMNS)
+            // RabbitMQ cannot search by these.
+            let (mut all, text) = (session.api.list(&route)?, text.unwrap_or_default().trim().to_lowercase());
+            let has_text = |own: &Value| own.as_str().is_some_and(|own| own.to_lowercase().contains(&text));
+            all.retain(|one| ["name", "user_provided_name", "user", "vhost"].iter().any(|field| has_text(&one[field])));
+            session.rows(all, COLUMNS)
         }
         Action::Close { name } => {
             session.destroy(&Route::new(["connections", &name]), |messages| match messages {
