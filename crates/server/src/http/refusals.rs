@@ -31,6 +31,13 @@ const SENTENCES: &[(&str, &str)] = &[
     ("bad_binding_weight", "The binding key must be {}"),
     ("streams_unsupported", "invalid arg 'x-queue-type' for {}: WeirMQ has no stream queues{}"),
     ("dead_letter_key_without_exchange", "invalid arg {}: routing_key_but_no_dlx_defined"),
+    ("ordering_key_with_priorities", "invalid arg {}: it cannot be combined with x-max-priority"),
+    ("retry_max_below_min", "invalid arg {}: must be at least x-delayed-retry-min"),
+    ("must_be_routing_keys", "invalid message: the header {name} must be an array of routing keys, got {got}"),
+    ("bad_expiration", "invalid expiration '{got}': it must be {}"),
+    ("total_limit", "cannot {} limit of {limit} is reached"),
+    ("total_limit", "cannot {} limit in cluster ({limit}) is reached"),
+    ("bad_cursor", "the parameter cursor cannot be {}"),
     ("invalid_argument", "invalid arg '{name}' for {}': {problem}"),
     ("invalid_argument", "the policy key '{name}' {problem}"),
     ("invalid_argument", "the override '{name}' {problem}"),
@@ -55,6 +62,7 @@ const SENTENCES: &[(&str, &str)] = &[
     ("no_room", "queue '{name}' in vhost {} has no room for {count} more messages"),
     ("in_use", "{kind} '{name}' in vhost '{}' in use"),
     ("not_empty", "{kind} '{name}' in vhost '{}' not empty"),
+    ("too_long", "{name} is longer than the limit of {limit} bytes"),
     ("invalid_value", "{} has \"{name}\", which {problem}"),
 ];
 
@@ -66,6 +74,7 @@ const PROBLEMS: &[(&str, &str)] = &[
     ("must_be_boolean", "must be true or false, got {got}"),
     ("must_be_text", "must be text of {} bytes, got {got}"),
     ("must_be_duration", "must be a number of milliseconds, got {got}"),
+    ("must_be_ordering_key", "must be routing-key or header:NAME, got {got}"),
     ("must_be_one_of", "must be one of {choices}, got {got}"),
 ];
 

@@ -51,9 +51,9 @@ impl Evidence {
     fn long_job_rate(&self) -> Option<f64> {
         let hold_s = self.usual_hold_ms.filter(|hold_ms| *hold_ms >= LONG_JOB_MS)? as f64 / 1000.0;
         let most_finished = 2.0 * self.messages_unacknowledged as f64 / hold_s.min(WINDOW.as_secs_f64());
-        (self.facts.busy_consumers > 0 && self.ack_rate <= most_finished)
-            .then(|| self.facts.busy_consumers as f64 / hold_s)
-            .map(|least| if self.ack_rate > 2.0 * least { self.ack_rate } else { least })
+        let (least, most) = (self.facts.busy_consumers as f64, self.messages_unacknowledged as f64);
+        let measured = self.facts.steady_rate.unwrap_or(self.ack_rate);
+        (least > 0.0 && self.ack_rate <= most_finished).then(|| measured.min(most / hold_s).max(least / hold_s))
     }
 
     /// What the consumers finish in a second.

@@ -57,6 +57,8 @@ pub(super) struct Facts {
     /// For how long messages have been held with none of them settled, if those who hold them are no consumers
     /// and that is too long.
     pub(super) abandoned_for: Option<Duration>,
+    /// Messages finished in a second, between two settlements that are at least a window apart.
+    pub(super) steady_rate: Option<f64>,
     /// How many consumers hold a message.
     pub(super) busy_consumers: usize,
     /// Whether somebody keeps taking messages with `basic.get`.
@@ -132,11 +134,12 @@ impl Monitor {
     /// Why the queue is backing up, if it is.
     pub(crate) fn diagnose(&self, broker: &mut Broker, id: QueueId) -> Option<Diagnosis> {
         let head = self.head(broker.hub().queue(id)?);
-        let route = match broker.hub().queue(id).map(|queue| (queue.kept_count(), queue.consumer_count()))? {
-            (1.., _) => broker.hub_mut().kept_letters_route(id),
-            (0, 0) => broker.hub_mut().dead_letter_route(id, head.as_ref().map(|head| &*head.routing_key)),
-            (0, 1..) => None,
-        };
+        let route =
+            match broker.hub().queue(id).map(|queue| (queue.kept_count(), queue.consumer_count(), queue.oldest()))? {
+                (1.., ..) => broker.hub_mut().kept_letters_route(id),
+                (0, 0, Some(_)) => broker.hub_mut().dead_letter_route(id, head.as_ref().map(|head| &*head.routing_key)),
+                _ => None,
+            };
         let (hub, queue) = (broker.hub(), broker.hub().queue(id)?);
         let (now, reading, holders) = (hub.now(), Reading::of(broker, queue), Holders::of(broker, queue));
         let records = self.0.lock();
@@ -147,9 +150,11 @@ impl Monitor {
 
         let is_habit =
             |has_happened: fn(Counts) -> bool| records.busy_rounds(id, &reading, has_happened) >= HABIT_ROUNDS;
-        let holding =
-            watched.map(|watched| watched.progress.holding(now.uptime, &watched.recent.at(u64::MAX), &reading));
-        let abandoned = holding.filter(|(held_for, last)| holders.busy == 0 && is_stuck(*held_for, *last));
+        let progress =
+            watched.map(|watched| watched.progress.after(now.uptime, &watched.recent.at(u64::MAX), &reading));
+        let abandoned_for = progress.filter(|_| holders.busy == 0 && reading.unacknowledged > 0).and_then(|progress| {
+            Some(progress.held_for(now.uptime)).filter(|held_for| is_stuck(*held_for, progress.last_hold()))
+        });
         let is_unconsumed = !queue.has_had_consumer() && reading.counts.finished() == 0;
         let expires_into_route = queue.is_expiring()
             && route.as_ref().is_some_and(|route| route.problem.is_none())
@@ -184,7 +189,8 @@ impl Monitor {
                 oldest_age: Duration::from_millis(
                     reading.oldest.map_or(0, |oldest| now.wall.0.saturating_sub(oldest.0)),
                 ),
-                abandoned_for: abandoned.filter(|_| reading.unacknowledged > 0).map(|(held_for, _)| held_for),
+                abandoned_for,
+                steady_rate: progress.and_then(|progress| progress.rate()),
                 busy_consumers: holders.busy,
                 is_polled: is_habit(|done| done.got_empty + done.got_no_ack + done.got.min(done.finished()) > 0),
                 is_redelivering: is_habit(|done| done.redelivered > 0),

@@ -4,9 +4,8 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use serde::Serialize;
-use weirmq_core::{Broker, Queue, Uptime};
+use weirmq_core::{Broker, Queue};
 
-use super::Reading;
 use crate::http::connections;
 
 /// No more are looked at, since that holds the broker's lock.
@@ -91,38 +90,4 @@ impl Holders {
 fn mean(durations: impl Iterator<Item = Duration>) -> Option<Duration> {
     let (sum, count) = durations.fold((Duration::ZERO, 0), |(sum, count), duration| (sum + duration, count + 1));
     sum.checked_div(count)
-}
-
-/// The progress of all who hold a queue's messages together. It covers `basic.get` and cancelled consumers too.
-#[derive(Clone, Copy)]
-pub(super) struct Progress {
-    /// The last reading that found a message settled, or none held before it.
-    at: Uptime,
-    /// The time before that, if it ended with a settlement.
-    last_hold_ms: Option<u32>,
-}
-
-fn settled(reading: &Reading) -> u64 {
-    reading.counts.finished() + reading.counts.requeued + reading.counts.exhausted
-}
-
-impl Progress {
-    pub(super) fn new(at: Uptime) -> Self {
-        Self { at, last_hold_ms: None }
-    }
-
-    pub(super) fn note(&mut self, now: Uptime, last: &Reading, reading: &Reading) {
-        if last.unacknowledged == 0 {
-            self.at = now;
-        } else if settled(reading) > settled(last) {
-            self.last_hold_ms = now.since(self.at).as_millis().try_into().ok();
-            self.at = now;
-        }
-    }
-
-    /// For how long messages have been held without progress, and how long that took the last time.
-    pub(super) fn holding(mut self, now: Uptime, last: &Reading, reading: &Reading) -> (Duration, Option<Duration>) {
-        self.note(now, last, reading);
-        (now.since(self.at), self.last_hold_ms.map(|ms| Duration::from_millis(ms.into())))
-    }
 }

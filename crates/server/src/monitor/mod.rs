@@ -5,6 +5,7 @@ mod evidence;
 mod heads;
 mod history;
 mod holders;
+mod progress;
 mod reading;
 mod rounds;
 #[cfg(test)]
@@ -25,7 +26,7 @@ pub(crate) use self::diagnosis::{Cause, Diagnosis};
 use self::evidence::Scaling;
 use self::heads::HeadSample;
 use self::history::{Chart, History};
-use self::holders::Progress;
+use self::progress::Progress;
 pub(crate) use self::reading::Reading;
 use self::trail::Trail;
 
@@ -152,7 +153,7 @@ impl Records {
         let rate_start = self.round_before(before, RATE_WINDOW);
         let watched = self.queues.entry(id).or_insert_with(|| Box::new(Watched::new(before)));
         watched.note_scaling(rate_start.max(watched.since), before, now, reading);
-        watched.progress.note(now, &watched.recent.at(u64::MAX), reading);
+        watched.progress = watched.progress.after(now, &watched.recent.at(u64::MAX), reading);
         if watched.recent.set(now.0, *reading, horizon.0) {
             watched.history.record(before, now, reading);
             // A gap between readings is remembered for as long as a rate can begin in it.

@@ -1,5 +1,8 @@
 //! A job takes exactly what its preview has counted, and what a job does with kept and replayed messages.
 
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+
 use serde_json::{Value, json};
 
 use crate::harness::*;
@@ -85,6 +88,23 @@ fn the_command_counts_before_it_asks_and_takes_a_preview_by_its_id() {
     let (succeeded, _, errors) = server.run(&words, "");
     assert!(succeeded, "{errors}");
     assert_eq!(server.bodies("q").concat(), "m0m2m3m4m5m6m7m8m9m100");
+}
+
+#[test]
+fn the_command_goes_on_watching_a_job_after_a_proxys_error() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for (status, state) in [(200, "running"), (200, "running"), (502, ""), (200, "done")] {
+            let (stream, body) = (listener.accept().unwrap().0, json!({"state": state}).to_string());
+            BufReader::new(&stream).lines().find(|line| line.as_ref().unwrap().is_empty());
+            let head = format!("HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: {}", body.len());
+            write!(&stream, "{head}\r\n\r\n{body}").unwrap();
+        }
+    });
+    // An id can begin with a hyphen.
+    let (succeeded, output, errors) = finish(weirmq().env("WEIRMQ_URL", url).args(["jobs", "watch", "-k3v9"]), "");
+    assert!(succeeded && output.contains("done"), "{output}{errors}");
 }
 
 #[test]

@@ -83,7 +83,7 @@ fn the_table_gives_types_and_names_that_only_look_right_are_pointed_out() {
 /// The codes rest on the wording of the refusals, so each is provoked here.
 #[tokio::test(flavor = "multi_thread")]
 async fn refusals_carry_a_code_and_the_values_in_them() {
-    let server = Server::with_config("max_message_size = 100");
+    let server = Server::with_config("max_message_size = 100\nvhost_max = 2");
     server.declare("q", json!({"x-max-length": 1, "x-overflow": "reject-publish"}));
     server.publish("q", "", json!({}));
     server.publish("q", "", json!({"x-opt-delivery-delay": 3_600_000, "x-schedule-id": "a"}));
@@ -115,7 +115,18 @@ async fn refusals_carry_a_code_and_the_values_in_them() {
         (declare(json!({"x-max-priority": 256})), "must_be_in_range", json!({"min": "0", "max": "255"})),
         (declare(json!({"x-rate-group": 1})), "must_be_text", json!({"name": "x-rate-group"})),
         (declare(json!({"x-queue-mode": "x"})), "must_be_one_of", json!({"choices": "default, lazy"})),
-        (declare(json!({"x-ordering-key": "x"})), "invalid_argument", json!({"name": "x-ordering-key"})),
+        (declare(json!({"x-ordering-key": "x"})), "must_be_ordering_key", json!({"name": "x-ordering-key"})),
+        (
+            declare(json!({"x-ordering-key": "routing-key", "x-max-priority": 1})),
+            "ordering_key_with_priorities",
+            json!({}),
+        ),
+        (declare(json!({"x-delayed-retry-max": 1, "x-delayed-retry-min": 2})), "retry_max_below_min", json!({})),
+        (publish("", message(json!({"CC": 1}))), "must_be_routing_keys", json!({"name": "CC"})),
+        (publish("", altered("properties", json!({"expiration": "x"}))), "bad_expiration", json!({"got": "x"})),
+        (publish("", altered("routing_key", json!(long))), "too_long", json!({"name": "routing_key", "limit": "255"})),
+        (plain("PUT /vhosts/third"), "total_limit", json!({"limit": "2"})),
+        (plain("GET /queues/%2F/q/messages?cursor=x"), "bad_cursor", json!({})),
         (declare(json!({"x-queue-type": "stream"})), "streams_unsupported", json!({})),
         (declare(json!({"x-queue-type": "quorum"})), "invalid_queue_property", json!({"property": "non-durable"})),
         (declare(json!({"x-dead-letter-routing-key": "k"})), "dead_letter_key_without_exchange", json!({})),

@@ -60,7 +60,7 @@ pub(super) fn consequences(impact: &Value) -> Vec<String> {
     let mut all: Vec<_> = deleted.into_iter().take(MAX_NAMED).chain(closed.into_iter().take(MAX_NAMED)).collect();
     if is_cut {
         let things = amounts(totals, &[("queues", "queue"), ("exchanges", "exchange"), ("connections", "connection")]);
-        all.push(format!("in all, end {}", [things, losses(totals)].concat().join(", ")));
+        all.push(format!("in all, remove {}", [things, losses(totals)].concat().join(", ")));
     }
     all.extend(amounts(totals, &[("consumers", "consumer")]).pop().map(|consumers| format!("cancel {consumers}")));
     let requeued = amounts(totals, &[("messages_requeued", "unacknowledged message")]).pop();

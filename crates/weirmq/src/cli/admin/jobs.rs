@@ -52,9 +52,15 @@ pub(in crate::cli) enum Action {
     /// List jobs, newest first
     List,
     /// Show a job's progress until it ends
-    Watch { id: String },
+    Watch {
+        #[arg(allow_hyphen_values = true)]
+        id: String,
+    },
     /// Stop a job; what it has moved stays moved
-    Cancel { id: String },
+    Cancel {
+        #[arg(allow_hyphen_values = true)]
+        id: String,
+    },
 }
 
 pub(super) fn run(session: &Session, action: Option<Action>) -> Result<()> {

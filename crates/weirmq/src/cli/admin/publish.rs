@@ -112,7 +112,9 @@ pub(super) fn run(session: &Session, options: &Options) -> Result<()> {
     match outcomes::check(&report, &format!("the {exchange} routes {:?} to no queue", options.routing_key))? {
         Some(due) => session.done(format_args!("Scheduled for {due}")),
         None if report["outcome"] == "cancelled" => session.done("Cancelled the pending message"),
-        None if is_for_later => session.done("Published at once, because that time has passed"),
+        None if is_for_later && report["outcome"].is_string() => {
+            session.done("Published at once, because that time has passed")
+        }
         None => session.done("Published"),
     }
 }

@@ -147,9 +147,9 @@ impl Session {
         }
         let (act, mut consequences) = (act(Some(impact::messages(&impact))), impact::consequences(&impact));
         // A connection is described better by the broker.
-        if !consequences.iter().any(|other| other.starts_with(&act)) {
-            consequences.insert(0, act);
-        }
+        let better = consequences.iter().position(|other| other.starts_with(&act));
+        let act = better.map_or(act, |place| consequences.remove(place));
+        consequences.insert(0, act);
         self.confirm(consequences.join("; "))?;
         if self.yes && consequences.len() > 1 {
             output::note(format_args!("This will {}.", safe(&consequences.join("; "))));

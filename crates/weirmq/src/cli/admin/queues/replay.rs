@@ -25,7 +25,8 @@ pub(in crate::cli) struct Job {
     #[arg(long)]
     dry_run: bool,
     /// Take exactly the messages that the dry run with this id has counted
-    #[arg(long, value_name = "ID", conflicts_with_all = ["positions", "limit", "dry_run", "Filters"])]
+    #[arg(long, value_name = "ID", allow_hyphen_values = true)]
+    #[arg(conflicts_with_all = ["positions", "limit", "dry_run", "Filters"])]
     preview: Option<String>,
     /// Print the job's id and return at once
     #[arg(long)]
