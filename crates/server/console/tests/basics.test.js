@@ -84,3 +84,20 @@ scenario("a long body is cut in the list, and whole in its download", async ({ b
   const [download] = await Promise.all([ui.page.waitForEvent("download"), ui.press("Download")]);
   assert.equal(String(Buffer.concat(await (await download.createReadStream()).toArray())), body);
 });
+
+scenario(
+  "a queue whose name is odd in an address is reached by its link, and is the one that is purged",
+  async ({ broker, ui }) => {
+    const [odd, decoded] = ["a%2Fb?c#d +😀", "a/b"];
+    for (const name of [odd, decoded]) {
+      await broker.declare(name);
+      await broker.publish(name, "");
+    }
+    await ui.visit("queues");
+    await ui.link(odd).click();
+    await ui.press("Purge");
+    await ui.press("Purge", ui.dialog);
+    await ui.shown("Purged.");
+    assert.deepEqual([await broker.count(odd), await broker.count(decoded)], [0, 1]);
+  },
+);

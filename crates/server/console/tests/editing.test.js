@@ -1,6 +1,7 @@
 // Creating never overwrites, and editing never writes stale data.
 
 import assert from "node:assert/strict";
+import { later } from "./stage/broker.js";
 import { scenario } from "./stage/scenario.js";
 
 const EXISTS = "One with this name exists already";
@@ -119,4 +120,32 @@ scenario("the last administrator is neither deleted nor demoted", async ({ broke
   await ui.press("Save anyway");
   await ui.shown("“guest” is the last administrator");
   assert.deepEqual((await broker.api("GET", ["users", "guest"])).tags, ["administrator"]);
+});
+
+scenario("a scheduled message that was replaced while its dialog was open is not cancelled", async ({ broker, ui }) => {
+  await broker.publish("work", "first", later("order-1"));
+  await ui.visit("scheduled/%2F/amq.default");
+  await ui.press("Cancel");
+  await ui.shown("It will never be delivered.");
+  await broker.publish("work", "second", later("order-1"));
+  await ui.press("Cancel message");
+  await ui.shown("has changed since you opened this");
+  assert.equal((await broker.api("GET", ["scheduled", "/", "amq.default", "order-1"])).payload, "second");
+});
+
+scenario("access is narrowed, and revoked after a question", async ({ broker, ui }) => {
+  await broker.api("PUT", ["users", "carol"], { password: "secret", tags: "" });
+  await broker.api("PUT", ["permissions", "/", "carol"], { configure: "", write: "^mail$", read: ".*" });
+  const rights = () => broker.api("GET", ["users", "carol", "permissions"]);
+  await ui.visit("users");
+  await ui.press("/", ui.row("carol"));
+  await ui.field("Read").fill("^mail$");
+  await ui.press("Save");
+  await ui.shown("Saved.");
+  assert.deepEqual(await rights(), [{ user: "carol", vhost: "/", configure: "", write: "^mail$", read: "^mail$" }]);
+  await ui.press("/", ui.row("carol"));
+  await ui.press("Revoke all access to this vhost");
+  await ui.press("Revoke");
+  await ui.shown("Revoked.");
+  assert.deepEqual(await rights(), []);
 });

@@ -19,37 +19,40 @@ async function stageLongNames(broker) {
   await broker.hold("dead", 1, LONG);
 }
 
-const buttonsOffScreen = (page) =>
+const offScreen = (page) =>
   page
-    .locator(":is(main, dialog) .button")
-    .evaluateAll((buttons) =>
-      buttons
+    .locator("main :is(.button, .tabs a, .scroll td)")
+    .evaluateAll((elements) =>
+      elements
         .filter(
-          (button) => button.getBoundingClientRect().right > innerWidth || button.getBoundingClientRect().left < 0,
+          (element) => element.getBoundingClientRect().right > innerWidth || element.getBoundingClientRect().left < 0,
         )
-        .map((button) => button.textContent),
+        .map((element) => element.textContent),
     );
 
-for (const [locale, script, stop] of [
-  ["en-US", /[a-z]/, "Stop"],
-  ["zh-CN", /\p{Script=Han}/u, "停止"],
+const SIDEWAYS = { width: 800, height: 375 };
+
+for (const [locale, script, stop, viewport] of [
+  ["en-US", /[a-z]/, "Stop", PHONE.viewport],
+  ["en-US", /[a-z]/, "Stop", SIDEWAYS],
+  ["zh-CN", /\p{Script=Han}/u, "停止", PHONE.viewport],
 ]) {
   scenario(
-    `in ${locale} every page fits a phone, with all its buttons on the screen`,
+    `in ${locale} every page fits a phone that is ${viewport.width} wide, with its buttons, tabs and cells`,
     async ({ broker, ui }) => {
       await stageLongNames(broker);
       for (const path of [...PAGES, `queues/%2F/${LONG}/settings`]) {
         await ui.visit(path);
         assert.match(await ui.text(), script, path);
         assert.equal(await ui.page.locator(".status .notice").count(), 0, path);
-        assert.equal(await ui.page.evaluate(() => document.documentElement.scrollWidth), PHONE.viewport.width, path);
-        assert.deepEqual(await buttonsOffScreen(ui.page), [], path);
+        assert.equal(await ui.page.evaluate(() => document.documentElement.scrollWidth), viewport.width, path);
+        assert.deepEqual(await offScreen(ui.page), [], path);
       }
       await ui.visit("jobs");
       await ui.button(stop).tap();
       await ui.button(stop).waitFor({ state: "detached" });
       assert.equal((await broker.api("GET", ["jobs"]))[0].state, "cancelled");
     },
-    { profile: { ...PHONE, locale, colorScheme: "dark" } },
+    { profile: { ...PHONE, viewport, locale, colorScheme: "dark" } },
   );
 }

@@ -23,7 +23,7 @@ scenario("headers arrive with the type that the form chose", async ({ broker, ui
   await ui.visit("publish?routing_key=work");
   await ui.addLine("version", "1.10");
   await ui.addLine("order", BIG, "Integer");
-  await ui.addLine("price", "1.10", "Decimal");
+  await ui.addLine("price", "-1.10", "Decimal");
   await ui.addLine("gift", "true", "Boolean");
   await ui.addLine("CC", '["audit"]', "JSON");
   await ui.press("Publish");
@@ -33,13 +33,13 @@ scenario("headers arrive with the type that the form chose", async ({ broker, ui
   assert.deepEqual(items[0].properties.headers, {
     version: { text: "1.10" },
     order: { i64: BIG },
-    price: { decimal: [2, 110] },
+    price: { decimal: [2, 2 ** 32 - 110] },
     gift: { bool: true },
     CC: { array: [{ text: "audit" }] },
   });
   await ui.visit("queues/%2F/work/messages");
   await ui.page.locator("summary").click();
-  assert.match(await ui.text(".detail"), /price\s+1\.10\b/);
+  assert.match(await ui.text(".detail"), /price\s+-1\.10\b/);
 });
 
 scenario("a known name takes its type from the table of settings", async ({ broker, ui }) => {

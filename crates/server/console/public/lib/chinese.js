@@ -29,6 +29,7 @@ export const chinese = {
   Any: "不限",
   "A policy needs at least one setting.": "策略至少需要一项设置。",
   "Applies to": "适用于",
+  "A queue cannot have both an ordering key and priorities.": "队列不能同时使用顺序键和优先级。",
   "A quorum queue cannot be {property}.": "仲裁队列不能设为 {property}。",
   "A regular expression for the names it applies to.": "用正则表达式匹配适用对象的名称。",
   Argument: "参数",
@@ -207,15 +208,19 @@ export const chinese = {
     "“{name}”带有 x-delayed-type，却是普通交换机，x-delay 不会起作用。",
   "“{name}” holds it until {time}.": "“{name}”会将它保存到 {time}。",
   "“{name}” is given twice.": "“{name}”填写了两次。",
+  "“{name}” is longer than the limit of {limit} bytes.": "“{name}”超过了 {limit} 字节的上限。",
   "“{name}” is no setting, and has no effect. Did you mean “{suggestion}”?":
     "“{name}”不是设置项，不会起作用。你是想写“{suggestion}”吗？",
   "“{name}” is not a setting that can be given here.": "“{name}”不是此处可用的设置项。",
   "“{name}” is not valid: {problem}": "“{name}”无效：{problem}",
+  "“{name}” must be a JSON list of routing keys, not {got}.": "“{name}”必须是由路由键组成的 JSON 列表，不能是 {got}。",
   "“{name}” must be an integer of at least {min}, not {got}.": "“{name}”必须是不小于 {min} 的整数，不能是 {got}。",
   "“{name}” must be a number of milliseconds, not {got}.": "“{name}”必须是毫秒数，不能是 {got}。",
   "“{name}” must be a positive integer, not {got}.": "“{name}”必须是正整数，不能是 {got}。",
   "“{name}” must be from {min} to {max}, not {got}.": "“{name}”必须在 {min} 到 {max} 之间，不能是 {got}。",
   "“{name}” must be one of {choices}, not {got}.": "“{name}”必须是 {choices} 之一，不能是 {got}。",
+  "“{name}” must be routing-key or header:NAME, not {got}.":
+    "“{name}”必须是 routing-key 或 header:名称，不能是 {got}。",
   "“{name}” must be text, not {got}.": "“{name}”必须是文本，不能是 {got}。",
   "“{name}” must be true or false, not {got}.": "“{name}”必须是 true 或 false，不能是 {got}。",
   "name or name=value": "名称，或 名称=值",
@@ -427,6 +432,7 @@ export const chinese = {
   "The broker did not answer.": "服务器没有响应。",
   "The broker did not answer, so this may or may not have been done. Check before you try again.":
     "服务器没有响应，无法确定操作是否已执行。重试之前请先核实。",
+  "The broker has reached its limit of {limit} of these.": "此类对象已达到服务器的上限 {limit} 个。",
   "The broker no longer knows this job. It may have restarted. What was moved stays moved.":
     "服务器上已没有此任务，它可能重启过。已处理的消息不会还原。",
   "The broker refused this: {reason}": "服务器拒绝了此请求：{reason}",
@@ -446,6 +452,7 @@ export const chinese = {
   "The exchange “{name}” is built in, and cannot be changed.": "“{name}”是内置交换机，不能修改。",
   "The exchange “{name}” is internal, so nobody may publish to it.": "“{name}”是内部交换机，不能向它发布消息。",
   "The exchange {names}|{n} exchanges: {names}": "{n} 个交换机：{names}",
+  "The expiration must be a number of milliseconds, not {got}.": "过期时间必须是毫秒数，不能是 {got}。",
   "The id “{id}” is already scheduled with the routing key “{routing_key}”.":
     "ID“{id}”已被路由键为“{routing_key}”的定时消息使用。",
   "The job failed: {reason}": "任务失败：{reason}",
@@ -454,16 +461,18 @@ export const chinese = {
   "The {kind} “{name}” is in use.": "{kind}“{name}”正在使用中。",
   "The {kind} “{name}” is not empty.": "{kind}“{name}”不为空。",
   "The limit of {n} in flight holds messages back.": "在途上限 {n} 使消息等待。",
+  "The longest wait for a retry must not be less than the shortest.": "重试的最长等待时间不能小于最短等待时间。",
   "The message has left the queue.": "这条消息已离开队列。",
   "The message has {size} bytes, and the limit is {limit}.": "消息有 {size} 字节，上限为 {limit}。",
+  "The message or its route has changed since you opened this, so nothing was done.":
+    "在你打开之后，这条消息或它的路由发生了变化，因此未执行任何操作。",
   "The messages are in {names}.": "这些消息位于{names}。",
   "The message was dropped as a duplicate.": "消息因重复而被丢弃。",
   "The message was dropped: no queue took it. Check the routing key and the bindings.":
     "没有队列接收，消息已被丢弃。请检查路由键和绑定。",
   "The message was not stored.": "消息未被保存。",
   "The name is too long.": "名称过长。",
-  "The name or password is wrong, or this user may not use the console from here.":
-    "用户名或密码错误，或者此用户不能从这里使用控制台。",
+  "The name or password is wrong.": "用户名或密码错误。",
   "the operator policy “{name}”": "运维策略“{name}”",
   "the override": "手动覆盖",
   "The override is stored, but is not in force.": "覆盖值已存储，但并未生效。",

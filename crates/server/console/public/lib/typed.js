@@ -54,6 +54,13 @@ function typedJson(value) {
   return typedTable(pairsOf({ value })).value;
 }
 
+/** The digits travel as 32 bits without a sign, and are read with one. @param {string} text */
+function typedDecimal(text) {
+  const [whole, fraction = ""] = text.split(".");
+  const digits = Number(whole + fraction);
+  return DECIMAL.test(text) && (digits | 0) === digits ? { decimal: [fraction.length, digits >>> 0] } : null;
+}
+
 /** Null if the text is not of this type. @param {ValueType} type @param {string} text @returns {TypedValue | null} */
 function typedValue(type, text) {
   const trimmed = text.trim();
@@ -65,7 +72,7 @@ function typedValue(type, text) {
     case "float":
       return FLOAT.test(trimmed) ? { f64: trimmed } : null;
     case "decimal":
-      return DECIMAL.test(trimmed) ? { decimal: trimmed } : null;
+      return typedDecimal(trimmed);
     case "boolean":
       return ["true", "false"].includes(trimmed) ? { bool: trimmed === "true" } : null;
     case "timestamp":
@@ -112,6 +119,6 @@ export function untyped(typed) {
     const entries = typedEntries(/** @type {TypedTable} */ (value));
     return Object.fromEntries(entries.map(([name, inner]) => [name, untyped(inner)]));
   }
-  if (type === "decimal" && Array.isArray(value)) return JSON.rawJSON(decimalText(value[0], value[1]));
+  if (type === "decimal" && Array.isArray(value)) return JSON.rawJSON(decimalText(value[0], value[1] | 0));
   return value;
 }

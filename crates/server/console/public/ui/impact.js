@@ -30,9 +30,6 @@ const DEFINITIONS = [
   ["permissions", "{n} permission|{n} permissions"],
 ];
 
-/** What must not grow unseen while the dialog is open. @type {(keyof Impact["totals"])[]} */
-const WATCHED = ["queues", "exchanges", ...LOSSES.map(([kind]) => kind)];
-
 /** @param {Impact} impact @param {typeof LOSSES} kinds */
 const counted = ({ totals }, kinds) =>
   kinds.filter(([kind]) => totals[kind] > 0).map(([kind, phrase]) => t(phrase, { n: totals[kind] }));
@@ -112,7 +109,7 @@ const confirmation = component((/** @type {Deletion & {close: () => void}} */ de
   const submit = async () => {
     // Counts that have grown are shown once more, and only once, or a busy queue could never be purged.
     const { totals } = round ? impact : await load();
-    if (WATCHED.some((kind) => totals[kind] > impact.totals[kind])) return setRound(round + 1);
+    if (LOSSES.some(([kind]) => totals[kind] > impact.totals[kind])) return setRound(round + 1);
     try {
       await remove(path, { confirm: impact.token });
     } catch (error) {

@@ -1,6 +1,6 @@
 // The login form.
 
-import { nullOn, post } from "../lib/api.js";
+import { hasCode, post } from "../lib/api.js";
 import { component, html, useLayoutEffect, useRef } from "../lib/html.js";
 import { t } from "../lib/i18n.js";
 import { loadSession, session } from "../lib/session.js";
@@ -11,9 +11,9 @@ import { brand, preferences } from "../ui/preferences.js";
 
 /** @param {import("../ui/form.js").Values} credentials */
 async function logIn(credentials) {
-  if ((await post(["login"], credentials).catch(nullOn(401))) === null) {
-    throw new Error(t("The name or password is wrong, or this user may not use the console from here."));
-  }
+  await post(["login"], credentials).catch((error) => {
+    throw hasCode(error, "not_authorized") ? new Error(t("The name or password is wrong.")) : error;
+  });
   await loadSession();
   if (!session.user || session.ended) throw new Error(t("The browser did not keep the session’s cookie."));
 }

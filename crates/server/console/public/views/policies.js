@@ -17,6 +17,8 @@ import { USUAL_SETTINGS } from "./queues.js";
 
 /** @typedef {import("../ui/form.js").Values} Values */
 
+const PRIORITY = { type: "number", required: true, min: Number.MIN_SAFE_INTEGER, max: Number.MAX_SAFE_INTEGER };
+
 /** @returns {[string, string][]} */
 const targets = () => [
   ["queues", t("Queues")],
@@ -37,7 +39,7 @@ const policyFields = (policy) => [
   ),
   sideBySide(
     select(t("Applies to"), "target", targets(), policy?.["apply-to"]),
-    input(t("Priority"), "priority", { type: "number", required: true, value: policy?.priority ?? 0 }),
+    input(t("Priority"), "priority", { ...PRIORITY, value: policy?.priority ?? 0 }),
   ),
   pairsField({
     label: t("Settings"),

@@ -26,7 +26,7 @@ export function arrange(group, labelSize) {
   const ids = new Map(places.map((place, index) => [place, `place ${index}`]));
   const idOf = (/** @type {Place} */ place) => ids.get(place) ?? "";
   const edges = places.flatMap((place) => place.out.filter(({ to }) => ids.has(to)));
-  const graph = new Graph({ multigraph: true }).setGraph({ rankdir: "LR", ...SPACING });
+  const graph = new Graph({ multigraph: true }).setGraph({ rankdir: "LR", align: "UL", ...SPACING });
   for (const place of places) graph.setNode(idOf(place), { ...BOX });
   for (const edge of edges)
     graph.setEdge(idOf(edge.from), idOf(edge.to), { ...labelSize(edge), labelpos: "c" }, edge.kind);

@@ -35,7 +35,8 @@ export function topology({ exchanges, queues, bindings, routes }) {
   const undelayed = exchanges.filter((exchange) => "x-delayed-type" in exchange.arguments && !exchange.delays);
   for (const { name, type } of exchanges) place("exchange", name, { type });
   for (const { name } of undelayed) place("exchange", name).flagged = true;
-  for (const { name, messages } of queues) place("queue", name, { messages });
+  for (const { name, messages = 0, messages_kept = 0 } of queues)
+    place("queue", name, { messages: messages + messages_kept });
   for (const { source, destination, destination_type, routing_key } of bindings) {
     if (source) connect("binding", place("exchange", source), place(destination_type, destination), routing_key);
   }

@@ -25,7 +25,7 @@ const MAX_PROBLEMS = 8;
 async function load(vhost) {
   const [exchanges, queues, bindings, routes] = await Promise.all([
     get(["exchanges", vhost]),
-    get(["queues", vhost], { columns: "name,messages" }),
+    get(["queues", vhost], { columns: "name,messages,messages_kept" }),
     get(["bindings", vhost]),
     get(["dead-letter-routes", vhost]),
   ]);

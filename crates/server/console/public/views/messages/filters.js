@@ -72,8 +72,10 @@ export function filterForm(searchAgain) {
     ),
   ];
   /** @param {import("../../ui/form.js").Values} values */
-  function apply({ text: contains, since, until, ...others }) {
-    const address = hrefWith({ contains, ...others, since: timeOf(since), until: timeOf(until), cursor: null });
+  function apply({ text: contains, since, until, message_id, correlation_id, ...others }) {
+    // Ids are mostly pasted, often with a space.
+    const ids = { message_id: message_id.trim(), correlation_id: correlation_id.trim() };
+    const address = hrefWith({ contains, ...others, ...ids, since: timeOf(since), until: timeOf(until), cursor: null });
     if (address === hrefWith({})) searchAgain();
     else go(address);
   }

@@ -6,6 +6,7 @@ import { t } from "../../lib/i18n.js";
 import { actButton } from "../../ui/buttons.js";
 import { askAfterLoading } from "../../ui/dialog.js";
 import { dateInput, timeOf } from "../../ui/fields.js";
+import { FOR_DISPLAY } from "../../ui/message.js";
 import { describeRouting, WITH_DETAILS } from "../../ui/outcome.js";
 import { code, exchangeLabel, facts, nameText, notice, paragraph, row, tag } from "../../ui/parts.js";
 
@@ -53,10 +54,16 @@ const cancel = (path, { id }) => ({
   run: () => remove(path).catch(tooLate),
 });
 
-/** Reads the message again, since a publisher may have replaced the one that is listed. @param {Act} act @param {string[]} path */
+/** @param {string[]} path @returns {Promise<ScheduledMessage>} */
+const read = (path) => get(path, FOR_DISPLAY).catch(tooLate);
+
+/**
+ * A publisher can replace a message under its id at any time. So it is read when the dialog opens, and again before
+ * the act.
+ * @param {Act} act @param {string[]} path @returns {Promise<Question>}
+ */
 async function question(act, path) {
-  /** @type {ScheduledMessage} */
-  const message = await get(path, { truncate: 0 }).catch(tooLate);
+  const message = await read(path);
   const asked = act(path, message);
   const about = facts([
     [t("Vhost"), tag(path[1])],
@@ -64,7 +71,12 @@ async function question(act, path) {
     [t("Routing key"), code(plain(message.routing_key))],
     [t("Scheduled for"), dateTime(message.due)],
   ]);
-  return { ...asked, fields: [about, asked.fields] };
+  /** @type {Question["run"]} */
+  async function run(values) {
+    if (JSON.stringify(await read(path)) === JSON.stringify(message)) return asked.run(values);
+    throw new Error(t("The message or its route has changed since you opened this, so nothing was done."));
+  }
+  return { ...asked, fields: [about, asked.fields], run };
 }
 
 /** @param {string[]} path that of the message */

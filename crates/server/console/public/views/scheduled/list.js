@@ -25,7 +25,7 @@ export function finder() {
       searchForm(
         "finder",
         [input(t("Find by id"), "wanted", { type: "search", value: id }), searchButton(t("Find"))],
-        (values) => go(hrefWith({ id: values.wanted, since: null, cursor: null })),
+        (values) => go(hrefWith({ id: values.wanted.trim(), since: null, cursor: null })),
       ),
       searchForm(
         "finder",
