@@ -61,17 +61,19 @@ scenario(
     await ui.visit("queues");
     await ui.press("New queue");
     await ui.field("Name").fill("orders ");
+    await ui.addLine("x-dead-letter-exchange", " dlx");
     await ui.addLine("x-message-tll", "60000");
     await ui.press("Create");
     await ui.shown("Did you mean “x-message-ttl”?");
-    await ui.shown("begins or ends with a space");
+    await ui.shown("“orders ” begins or ends with a space");
+    await ui.shown("“ dlx” begins or ends with a space");
     assert.deepEqual(await broker.names("queues"), []);
-    await ui.field("Key").fill("x-message-ttl");
+    await ui.field("Key").last().fill("x-message-ttl");
     await ui.press("Create");
     await ui.press("Create anyway");
     await ui.button("Pause").waitFor();
     const { arguments: given } = await broker.api("GET", ["queues", "/", "orders "]);
-    assert.deepEqual(given, { "x-message-ttl": 60000, "x-queue-type": "classic" });
+    assert.deepEqual(given, { "x-dead-letter-exchange": " dlx", "x-message-ttl": 60000, "x-queue-type": "classic" });
   },
 );
 

@@ -1,7 +1,7 @@
 // Confirms a deletion. The broker says what will go with it, and refuses if that has changed since.
 
 import { get, hasCode, isBuiltIn, remove } from "../lib/api.js";
-import { component, html, useState } from "../lib/html.js";
+import { component, html, useCleanup, useState } from "../lib/html.js";
 import { quotedList, sentences, t } from "../lib/i18n.js";
 import { refresh, useLive } from "../lib/live.js";
 import { translate } from "../lib/refusals.js";
@@ -97,6 +97,8 @@ function whatElseHappens(impact) {
 const confirmation = component((/** @type {Deletion & {close: () => void}} */ deletion) => {
   const { path, about, remark, action = t("Delete"), done = t("Deleted."), after, close } = deletion;
   const load = () => /** @type {Promise<Impact>} */ (get(["impact", ...path]));
+  // However it ends, the page behind may be out of date: what it listed may have been gone already.
+  useCleanup(refresh);
   const [round, setRound] = useState(0);
   // It holds still, so that what is confirmed is what was read.
   const state = useLive(load, { inputs: round, everyMs: null });
@@ -119,7 +121,6 @@ const confirmation = component((/** @type {Deletion & {close: () => void}} */ de
     close();
     toast(done);
     after?.();
-    refresh();
   };
   const fields = [
     round > 0 &&

@@ -109,10 +109,13 @@ export const readPairs = (value) => typedTable(JSON.parse(value));
  * @param {string[]} names @param {{subject: Subject, pairs: string}} [field] a `pairsField` and its value
  */
 export async function slips(names, field) {
-  const keys = Object.keys(readPairs(field?.pairs ?? "[]")).join("\n");
+  const table = readPairs(field?.pairs ?? "[]");
+  const keys = Object.keys(table).join("\n");
   /** @type {{warnings: Refusal[]}} */
   const { warnings } = keys ? await get(["check-names"], { subject: field?.subject, keys }) : { warnings: [] };
-  const spaced = names.filter((name) => name !== name.trim());
+  // A value is often a name too, such as that of a dead-letter exchange.
+  const texts = Object.values(table).flatMap(({ text }) => (typeof text === "string" ? [text] : []));
+  const spaced = [...names, ...texts].filter((name) => name !== name.trim());
   const own = spaced.map((name) => ({ code: "surrounding_space", params: { name }, reason: "" }));
   return [...own, ...warnings].map(translate);
 }
