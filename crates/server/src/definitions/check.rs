@@ -13,7 +13,7 @@ use weirmq_core::{
 };
 
 use super::Error;
-use super::step::{Body, MAX_QUEUES, Step, stored_name};
+use super::step::{Body, Step, stored_name};
 use crate::engine::Engine;
 use crate::forms::{self, exchanges, vhosts};
 
@@ -88,7 +88,7 @@ impl<'a, T: Target> Check<'a, T> {
             Body::Vhost(body) => return self.try_vhost(name, body),
             Body::OldQueueLimit(limits) => {
                 let (_, vhost) = self.enter(step)?;
-                self.made.unlimited.extend(limits.get(MAX_QUEUES).map(|_| vhost));
+                self.made.unlimited.extend(limits.get(vhosts::MAX_QUEUES).map(|_| vhost));
             }
             Body::Permission(_) | Body::TopicPermission(_) => {
                 self.enter(step)?;

@@ -126,8 +126,9 @@ impl Import {
         }
         let is_stream = |kind: &mut String| kind == "stream" || kind == "rabbit_stream_queue";
         for vhost in &mut self.file.vhosts {
-            self.warnings
-                .extend(vhost.body.tracing.then(|| format!("{}: {}", vhost.title("vhost"), vhosts::NO_TRACING)));
+            self.warnings.extend(
+                vhost.body.asks_for_tracing().then(|| format!("{}: {}", vhost.title("vhost"), vhosts::NO_TRACING)),
+            );
             let in_metadata =
                 vhost.body.metadata.as_mut().and_then(|metadata| metadata.default_queue_type.take_if(is_stream));
             if vhost.body.default_queue_type.take_if(is_stream).or(in_metadata).is_some() {

@@ -11,8 +11,6 @@ use weirmq_core::{Actor, BindingRequest, Hub, VhostId};
 use super::Error;
 use crate::forms::{self, exchanges, parameters, permissions, policies, queues, users, vhosts};
 
-pub(super) const MAX_QUEUES: &str = "max-queues";
-
 #[derive(Clone, Copy)]
 pub(super) struct Step<'a> {
     pub(super) name: &'a str,
@@ -96,8 +94,8 @@ impl<'a> Step<'a> {
             Body::Binding(request) => hub.bind(Actor::system(place(hub)?.0), request)?,
             Body::OldQueueLimit(value) => {
                 let (id, vhost) = place(hub)?;
-                if value.get(MAX_QUEUES).is_some() && hub.vhost(id)?.spec().max_queues.is_some() {
-                    vhosts::remove_limit(hub, vhost, MAX_QUEUES)?;
+                if value.get(vhosts::MAX_QUEUES).is_some() && hub.vhost(id)?.spec().max_queues.is_some() {
+                    vhosts::remove_limit(hub, vhost, vhosts::MAX_QUEUES)?;
                 }
             }
             Body::VhostLimits(value) => {

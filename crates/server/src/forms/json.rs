@@ -191,9 +191,9 @@ pub(crate) fn flag<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D
         .ok_or_else(|| de::Error::custom(format!("must be true or false, got {json}")))
 }
 
-/// For serde: the same, where it matters that the field is missing.
+/// For serde: the same, where it matters that the field is missing or null.
 pub(crate) fn optional_flag<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<bool>, D::Error> {
-    flag(deserializer).map(Some)
+    Option::<Json>::deserialize(deserializer)?.map(flag).transpose().map_err(de::Error::custom)
 }
 
 /// For serde: an integer, also as text.

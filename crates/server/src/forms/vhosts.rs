@@ -30,13 +30,18 @@ pub(crate) struct Body {
     #[serde(default, deserialize_with = "json::optional_flag")]
     protected_from_deletion: Option<bool>,
     pub(crate) metadata: Option<Box<Body>>,
-    #[serde(default, deserialize_with = "json::flag")]
-    pub(crate) tracing: bool,
+    #[serde(default, deserialize_with = "json::optional_flag")]
+    tracing: Option<bool>,
 }
 
+pub(crate) const MAX_QUEUES: &str = "max-queues";
 pub(crate) const NO_TRACING: &str = "tracing stays off, since WeirMQ has no firehose tracer";
 
 impl Body {
+    pub(crate) fn asks_for_tracing(&self) -> bool {
+        self.tracing == Some(true)
+    }
+
     /// Whether it asks for nothing that a vhost keeps.
     pub(crate) fn is_blank(&self) -> bool {
         let Self { description, tags, default_queue_type, protected_from_deletion, metadata, tracing: _ } = self;
@@ -57,8 +62,8 @@ impl Body {
             spec.description = body.description.clone().unwrap_or(spec.description);
             spec.tags = body.tags.clone().unwrap_or(spec.tags);
             is_protected = body.protected_from_deletion.or(is_protected);
-            // RabbitMQ 3.13 exports "undefined" for a vhost without one.
-            if let Some(kind) = body.default_queue_type.as_deref().filter(|kind| *kind != "undefined") {
+            // RabbitMQ 3.13 exports "undefined" for a vhost without one, and Go's clients send an empty text.
+            if let Some(kind) = body.default_queue_type.as_deref().filter(|kind| !matches!(*kind, "undefined" | "")) {
                 let unknown = || Error::invalid(format!("default_queue_type must be classic or quorum, got {kind:?}"));
                 // Some releases export the name of the type's module.
                 let kind = kind.strip_prefix("rabbit_").and_then(|kind| kind.strip_suffix("_queue")).unwrap_or(kind);
@@ -75,7 +80,7 @@ impl Body {
 
 pub(crate) fn limits_of(vhost: &Vhost) -> Option<Value> {
     let limits =
-        show_limits([("max-connections", vhost.spec().max_connections), ("max-queues", vhost.spec().max_queues)]);
+        show_limits([("max-connections", vhost.spec().max_connections), (MAX_QUEUES, vhost.spec().max_queues)]);
     (!limits.is_empty()).then(|| limits.into())
 }
 
@@ -112,7 +117,7 @@ fn change_limits(
 fn limit_in<'a>(spec: &'a mut VhostSpec, name: &str) -> Result<&'a mut Option<u64>, Error> {
     Ok(match name {
         "max-connections" => &mut spec.max_connections,
-        "max-queues" => &mut spec.max_queues,
+        MAX_QUEUES => &mut spec.max_queues,
         _ => return Err(Error::invalid(format!("a vhost's limit is max-connections or max-queues, got {name:?}"))),
     })
 }

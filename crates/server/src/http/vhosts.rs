@@ -101,7 +101,7 @@ pub(super) async fn put(call: Call) -> Reply {
     let put = |hub: &mut Hub| {
         call.check_conditions(|| definition(&call, hub))?;
         let is_new = hub.vhost_named(name).is_err();
-        if body.tracing && body.is_blank() && !is_new {
+        if body.asks_for_tracing() && body.is_blank() && !is_new {
             return Err(Problem::bad(NO_TRACING));
         }
         let id = body.apply(hub, name)?;
@@ -112,7 +112,7 @@ pub(super) async fn put(call: Call) -> Reply {
         stored(is_new)
     };
     let mut response = call.apply(put).await??;
-    if body.tracing {
+    if body.asks_for_tracing() {
         tracing::warn!(vhost = ?name, "{NO_TRACING}");
         response
             .headers_mut()

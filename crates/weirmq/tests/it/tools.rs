@@ -195,6 +195,20 @@ fn a_request_that_asks_for_what_would_not_happen_is_refused_and_changes_nothing(
 }
 
 #[test]
+fn a_vhost_takes_the_empty_values_that_go_clients_send() {
+    let server = Server::start();
+    server.must(
+        "PUT",
+        "/vhosts/v",
+        json!({"description": "", "tags": null, "default_queue_type": "", "tracing": null}),
+    );
+    assert_eq!(
+        server.get("/vhosts/v?columns=tags,default_queue_type"),
+        json!({"tags": [], "default_queue_type": "classic"})
+    );
+}
+
+#[test]
 fn a_vhost_that_asks_for_tracing_is_made_without_it_and_the_answer_says_so() {
     let (server, login) = (Server::start(), basic("guest:guest"));
     for expected in [201, 204] {
