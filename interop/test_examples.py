@@ -53,6 +53,11 @@ def test_the_readmes_example(broker, page):
     assert run(broker, sys.executable, "-c", example.replace("amqp://localhost", broker.amqp)) == "cancel order 1002\n"
 
 
+def test_the_pages_cluster_survives_its_leader(broker, tmp_path):
+    script = "trap 'kill -9 $(jobs -p) 2>/dev/null || true' EXIT\n" + "".join(blocks("docs/clustering.md", "sh"))
+    assert '"payload":"order 1"' in run(broker, "bash", "-euc", script, cwd=tmp_path)
+
+
 @pytest.mark.parametrize("page", ["docs/cli.md", "docs/operations.md"])
 def test_a_pages_commands(broker, tmp_path, page):
     """A block that is marked `sh` needs only a running broker. One marked `console` needs more."""

@@ -138,6 +138,15 @@ impl Group {
         self.replayed_end.store(end, Ordering::Relaxed);
     }
 
+    /// Waits while the disk is full or stalled, since Raft would keep every request until it could answer.
+    pub(crate) async fn room_for_requests(&self) {
+        while let health = self.log.health()
+            && (health.is_full || health.is_stalled())
+        {
+            tokio::time::sleep(HEARTBEAT_INTERVAL).await;
+        }
+    }
+
     /// Waits until a follower's disk and engine are close enough behind its log.
     pub(crate) async fn room_for_entries(&self) {
         self.log.room().await;

@@ -1,6 +1,7 @@
 //! One node of a cluster, from its data directory to its stop.
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::io;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -164,22 +165,32 @@ impl Member {
             biased;
             Some(ended) = owner.join_next() => ended.map_err(io::Error::other)??,
             Err(error) = self.keep_house(group) => return Err(error.into()),
-            never = membership::follow_peers(self, group) => match never {},
         }
         group.raft.shutdown().await.map_err(io::Error::other)?;
         Ok(group.log.seal().await?)
     }
 
-    async fn keep_house(&self, group: &Group) -> io::Result<()> {
-        let mut leaders = overview::LeaderWatch::default();
-        loop {
-            group.look(|metrics| metrics.running_state.clone()).map_err(io::Error::other)?;
-            group.log.tick();
-            retention::purge(self, group).await?;
-            let until = Instant::now() + TICK;
-            while Instant::now() < until {
-                leaders.update(self, group, until).await;
+    /// None of these waits for another, since Raft takes no command while it waits for a full disk.
+    async fn keep_house(&self, group: &Group) -> io::Result<Infallible> {
+        let tend_log = async {
+            loop {
+                group.look(|metrics| metrics.running_state.clone()).map_err(io::Error::other)?;
+                group.log.tick();
+                tokio::time::sleep(TICK).await;
             }
+        };
+        let purge = async {
+            loop {
+                retention::purge(self, group).await?;
+                tokio::time::sleep(TICK).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            failed = tend_log => failed,
+            failed = purge => failed,
+            never = overview::watch_leader(self, group) => Ok(never),
+            never = membership::follow_peers(self, group) => Ok(never),
         }
     }
 

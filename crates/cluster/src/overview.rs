@@ -1,16 +1,18 @@
 //! The cluster as one node sees it: who leads, who runs, and how far each is behind.
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
 use tokio::time::Instant;
 
-use crate::entry::MemberId;
+use crate::entry::{MemberId, Term};
 use crate::group::Group;
 use crate::member::Member;
 use crate::peers::{Heard, Report};
 
+const LOOK_EVERY: Duration = Duration::from_millis(50);
 /// The winner of an election is taken for the leader for so long before it has said that it serves.
 const BENEFIT_OF_THE_DOUBT: Duration = Duration::from_secs(1);
 
@@ -113,56 +115,47 @@ pub(crate) fn lags(member: &Member, group: &Group) -> BTreeMap<MemberId, u64> {
 }
 
 /// Keeps [`Member::leader`] up to date.
-#[derive(Default)]
-pub(crate) struct LeaderWatch {
-    /// The term and the winner of the last election, and when that became known.
-    elected: Option<((u64, MemberId), Instant)>,
-}
-
-impl LeaderWatch {
-    /// Publishes who leads, and waits for a reason to look again.
-    pub(crate) async fn update(&mut self, member: &Member, group: &Group, until: Instant) {
-        let (mut elections, mut is_serving) = (group.raft.server_metrics(), member.is_serving.subscribe());
-        drop(elections.borrow_and_update());
-        let leader = self.leader(member, group);
-        member.leader.send_if_modified(|known| {
-            if *known != leader {
-                match &leader {
-                    Some(name) => tracing::info!("{name} leads the cluster"),
-                    None => tracing::warn!("no leader is known"),
-                }
+pub(crate) async fn watch_leader(member: &Member, group: &Group) -> Infallible {
+    let (mut elections, mut is_serving) = (group.raft.server_metrics(), member.is_serving.subscribe());
+    let mut last_election = None;
+    loop {
+        let leader = find_leader(member, group, &mut last_election);
+        if *member.leader.borrow() != leader {
+            member.leader.send_replace(leader.clone());
+            match leader {
+                Some(name) => tracing::info!("{name} leads the cluster"),
+                None => tracing::warn!("no leader is known"),
             }
-            std::mem::replace(known, leader.clone()) != leader
-        });
+        }
         tokio::select! {
             biased;
-            _ = tokio::time::sleep_until(until) => {}
+            _ = tokio::time::sleep(LOOK_EVERY) => {}
             Ok(()) = elections.changed() => {}
             Ok(()) = is_serving.changed() => {}
         }
     }
+}
 
-    fn leader(&mut self, member: &Member, group: &Group) -> Option<String> {
-        if *member.is_serving.borrow() {
-            return Some(member.name().to_owned());
-        }
-        let elected = group.look(|metrics| {
-            let winner = metrics.current_leader?;
-            Some(((metrics.current_term, winner), metrics.membership_config.get_node(&winner)?.name.clone()))
-        });
-        let serves = |heard: &Heard| heard.is_running() && heard.report.is_serving;
-        if let Some((election, name)) = elected {
-            let since = self.elected.filter(|(known, _)| *known == election).map_or_else(Instant::now, |(_, at)| at);
-            self.elected = Some((election, since));
-            if name == member.name() && since.elapsed() < BENEFIT_OF_THE_DOUBT {
-                return None;
-            } else if since.elapsed() < BENEFIT_OF_THE_DOUBT
-                || member.gossip.look(|all| all.get(&name).is_some_and(serves))
-            {
-                return Some(name);
-            }
-        }
-        // Raft hears nothing here while this member has no log yet, or its disk hangs.
-        member.gossip.look(|all| all.iter().find(|(_, heard)| serves(heard)).map(|(name, _)| name.clone()))
+/// `last_election` is the last term that was known to have been won, and since when.
+fn find_leader(member: &Member, group: &Group, last_election: &mut Option<(Term, Instant)>) -> Option<String> {
+    if *member.is_serving.borrow() {
+        return Some(member.name().to_owned());
     }
+    let elected = group.look(|metrics| {
+        let leader = metrics.current_leader?;
+        let name = metrics.membership_config.get_node(&leader)?.name.clone();
+        Some((Term { number: metrics.current_term, leader }, name))
+    });
+    let serves = |heard: &Heard| heard.is_running() && heard.report.is_serving;
+    if let Some((term, name)) = elected {
+        last_election.take_if(|(known, _)| *known != term);
+        let is_new = last_election.get_or_insert((term, Instant::now())).1.elapsed() < BENEFIT_OF_THE_DOUBT;
+        if is_new && name == member.name() {
+            return None;
+        } else if is_new || member.gossip.look(|all| all.get(&name).is_some_and(serves)) {
+            return Some(name);
+        }
+    }
+    // Raft hears nothing here while this member has no log yet, or its disk hangs.
+    member.gossip.look(|all| all.iter().find(|(_, heard)| serves(heard)).map(|(name, _)| name.clone()))
 }

@@ -72,11 +72,13 @@ pub(crate) struct Admission {
 
 impl Admission {
     /// Raises the limit on open files as far as it is allowed to, and shares it out.
-    pub(crate) fn new(config: &Config) -> Self {
+    pub(crate) fn new(config: &Config, extras: &Extras) -> Self {
         let maximum = getrlimit(Resource::Nofile).maximum;
         let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum.or(Some(PLENTY_OF_FILES)), maximum });
         let file_limit = getrlimit(Resource::Nofile).current.unwrap_or(PLENTY_OF_FILES);
-        let sockets = file_limit - STORE_FILES.min(file_limit / 2);
+        // A follower has a second socket for each client, to the leader.
+        let sockets_per_client = if extras.cluster.is_some() { 2 } else { 1 };
+        let sockets = (file_limit - STORE_FILES.min(file_limit / 2)) / sockets_per_client;
         let http = MAX_HTTP_CONNECTIONS.min(sockets / 8);
         let amqp_limit = (sockets - http).min(config.connection_max.map_or(u64::MAX, u64::from)) as usize;
         Self {

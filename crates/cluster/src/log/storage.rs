@@ -8,6 +8,7 @@ use std::sync::Arc;
 use futures_util::{Stream, stream};
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogState, RaftLogReader};
+use tokio::time::Instant;
 
 use super::Log;
 use crate::entry::next_index;
@@ -85,7 +86,10 @@ impl RaftLogStorage<Types> for LogStorage {
         // openraft takes a saved vote to mean that all before it is synced.
         self.log.flush().await;
         let (identity, vote) = (self.identity.clone(), (*vote).into());
-        self.log.host.run(move || identity.change(|identity| identity.vote = Some(vote))).await
+        self.log.state.lock().queue.voting_since = Some(Instant::now());
+        let saved = self.log.host.run(move || identity.change(|identity| identity.vote = Some(vote))).await;
+        self.log.state.lock().queue.voting_since = None;
+        saved
     }
 
     async fn save_committed(&mut self, committed: Option<RaftLogId>) -> io::Result<()> {

@@ -29,6 +29,8 @@ pub(super) struct Queue {
     stored_committed: Option<EntryId>,
     /// Whether a thread is at work, and since when on the present batch.
     writing_since: Option<Instant>,
+    /// The same for the vote.
+    pub(super) voting_since: Option<Instant>,
     is_full: bool,
     wants_room: bool,
 }
@@ -112,8 +114,9 @@ impl Log {
     }
 
     pub(crate) fn health(&self) -> LogHealth {
-        let Queue { wants_room, is_full, writing_since, .. } = self.state.lock().queue;
-        LogHealth { wants_room, is_full, writing_for: writing_since.map(|since| since.elapsed()).unwrap_or_default() }
+        let Queue { wants_room, is_full, writing_since, voting_since, .. } = self.state.lock().queue;
+        let writing_for = writing_since.into_iter().chain(voting_since).min().map(|since| since.elapsed());
+        LogHealth { wants_room, is_full, writing_for: writing_for.unwrap_or_default() }
     }
 
     /// Tries again what a full disk has refused, and stores how far an idle log is committed. Call it now and then.

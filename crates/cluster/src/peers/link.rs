@@ -47,8 +47,11 @@ impl<S: Stream> Link<S> {
 
     /// Cancelling this loses nothing.
     pub(super) async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
-        let frame = self.frames.next().await.ok_or(io::ErrorKind::UnexpectedEof)??;
-        postcard::from_bytes(&frame).map_err(malformed)
+        match self.frames.next().await {
+            Some(Ok(frame)) => postcard::from_bytes(&frame).map_err(malformed),
+            Some(Err(error)) if error.kind() != io::ErrorKind::UnexpectedEof => Err(error),
+            _ => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it has closed the connection")),
+        }
     }
 
     pub(super) async fn call<T: DeserializeOwned>(&mut self, message: &impl Serialize) -> io::Result<T> {

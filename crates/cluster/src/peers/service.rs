@@ -90,9 +90,10 @@ async fn take_appends(group: &Group, mut link: Link) -> io::Result<()> {
     let mut answers = pin!(group.raft.stream_append(stream::poll_fn(move |context| received.poll_recv(context))));
     let mut next: Option<Append> = None;
     loop {
-        // Entries wait in the socket while the disk or the engine is behind, and heartbeats never do.
+        // Entries wait in the socket while the disk or the engine is behind. Heartbeats do not.
         let is_heartbeat = next.as_ref().is_some_and(Append::is_heartbeat);
         let turn = async {
+            group.room_for_requests().await;
             if !is_heartbeat {
                 group.room_for_entries().await;
             }

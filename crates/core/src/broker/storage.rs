@@ -144,7 +144,7 @@ impl Broker {
     #[doc(hidden)]
     pub fn begin_checkpoint_in_slices(&mut self) -> Checkpoint {
         // A follower's replay changes lanes in ways of its own.
-        if self.hub.context.is_replicated { self.begin_checkpoint() } else { checkpoint::cut(&mut self.hub) }
+        if self.is_following() { self.begin_checkpoint() } else { checkpoint::cut(&mut self.hub) }
     }
 
     /// Gives a checkpoint a slice of its queues. Returns whether it has them all.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use weirmq_core::{Broker, Checkpoint, Uptime};
 use weirmq_store::Mark;
 
+use crate::bridge;
 use crate::job::Job;
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
@@ -26,7 +27,8 @@ enum Stage {
     Wanted(Uptime),
     /// It is cut, and waits for its batch to be synced.
     Syncing,
-    Ready(Box<Checkpoint>, Mark),
+    /// With the note that a cluster keeps with it.
+    Ready(Box<Checkpoint>, Mark, Option<Vec<u8>>),
     Writing,
 }
 
@@ -72,8 +74,8 @@ impl ArchiveSchedule {
         Box::new(broker.begin_checkpoint_in_slices())
     }
 
-    pub(super) fn cut_is_synced(&mut self, cut: Box<Checkpoint>, mark: Mark) {
-        self.checkpoint = Stage::Ready(cut, mark);
+    pub(super) fn cut_is_synced(&mut self, cut: Box<Checkpoint>, mark: Mark, note: Option<Vec<u8>>) {
+        self.checkpoint = Stage::Ready(cut, mark, note);
     }
 
     #[inline]
@@ -84,7 +86,7 @@ impl ArchiveSchedule {
     /// Does a slice of what the last checkpoint and the next need of the broker. Returns whether a job may begin.
     pub(super) fn prepare(&mut self, broker: &mut Broker) -> bool {
         match &mut self.checkpoint {
-            Stage::Ready(cut, _) => broker.complete_checkpoint(cut),
+            Stage::Ready(cut, ..) => broker.complete_checkpoint(cut),
             _ => broker.release_stored(),
         }
     }
@@ -92,7 +94,12 @@ impl ArchiveSchedule {
     /// A checkpoint if one is ready, and otherwise a step of compaction.
     pub(super) fn begin(&mut self, broker: &Broker) -> Job {
         match mem::replace(&mut self.checkpoint, Stage::Writing) {
-            Stage::Ready(cut, mark) => Job::Checkpoint(cut, mark),
+            Stage::Ready(mut cut, mark, note) => {
+                if let Some(note) = note {
+                    bridge::attach_note(&mut cut, note);
+                }
+                Job::Checkpoint(cut, mark)
+            }
             unready => {
                 self.checkpoint = unready;
                 Job::Compact(self.load.is_heavy(broker).then_some(broker.hub().now().wall))

@@ -8,7 +8,6 @@ use weirmq_store::{Disk, Mark, Result};
 
 use super::clock::ClusterClock;
 use super::{Driver, Options, STALLED_AFTER, Status, Worker};
-use crate::bridge;
 use crate::storage::Storage;
 
 /// What the journal takes for a batch, at least, on most disks.
@@ -103,9 +102,8 @@ impl Driver {
     }
 
     /// Has a cut written, now that all before it is committed. The cluster keeps its `note` with it.
-    pub fn write_cut(&mut self, mut cut: Box<Checkpoint>, mark: Mark, note: Vec<u8>) {
-        bridge::attach_note(&mut cut, note);
-        self.archive.cut_is_synced(cut, mark);
+    pub fn write_cut(&mut self, cut: Box<Checkpoint>, mark: Mark, note: Vec<u8>) {
+        self.archive.cut_is_synced(cut, mark, Some(note));
     }
 
     /// Takes in how the log fares.

@@ -374,7 +374,7 @@ impl Driver {
                 self.journal.written(batch.records, now);
                 self.broker.synced(batch.index);
                 if let Some((cut, mark)) = batch.cut.zip(mark) {
-                    self.archive.cut_is_synced(cut, mark);
+                    self.archive.cut_is_synced(cut, mark, None);
                 }
                 if bytes_since_mark >= self.checkpoint_after_bytes {
                     self.archive.want_checkpoint();

@@ -19,7 +19,7 @@ const POLICY_KEYS: [(&str, &str); 9] = [
     ("federation-", "there is no federation"),
     ("stream-", "there are no streams"),
     ("max-age", "there are no streams"),
-    ("initial-cluster-size", "there is one node"),
+    ("initial-cluster-size", "every node of a cluster has every durable queue"),
     ("shards-per-node", "there is no sharding plugin"),
     ("routing-key", "there is no sharding plugin"),
     ("queue-type", "a policy cannot choose a queue's type"),

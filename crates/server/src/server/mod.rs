@@ -129,7 +129,7 @@ fn recover(
     runtimes: &Runtimes,
     open_disk: impl FnOnce(&Path) -> Result<Arc<dyn Disk>>,
 ) -> Result<Recovered> {
-    let (started, admission) = (Instant::now(), Admission::new(&config));
+    let (started, admission) = (Instant::now(), Admission::new(&config, &extras));
     // A taken port shows before a long recovery, yet no client gets in before its end.
     let listeners = Listener::bind_all(&config, &extras)?;
     let disk = open_disk(&config.data_dir)?;

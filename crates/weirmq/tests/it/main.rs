@@ -4,6 +4,7 @@ mod access;
 mod amqp;
 mod api;
 mod blocked;
+mod cluster;
 mod command;
 mod compat;
 mod conditions;
