@@ -5,6 +5,7 @@
 
 #![doc(hidden)]
 
+mod elections;
 mod entry;
 mod formation;
 mod group;
@@ -21,6 +22,7 @@ mod retention;
 mod roles;
 mod state_machine;
 
+pub use elections::Election;
 pub use host::{Host, Replica, Stream};
 pub use member::{Error, Member, Settings};
 pub use overview::{MemberRow, Overview, Role};

@@ -15,6 +15,7 @@ use tokio::time::Instant;
 use weirmq_engine::{Driver, Options, Resources, Storage};
 use weirmq_store::{Disk, MemberFile, MemberStore};
 
+use crate::elections::Elections;
 use crate::group::{Group, MAX_ELECTION_TIMEOUT};
 use crate::host::{Host, Replica, Stream};
 use crate::identity::{Identity, IdentityFile};
@@ -84,6 +85,7 @@ pub struct Member {
     pub(crate) is_serving: watch::Sender<bool>,
     pub(crate) is_stopping: watch::Sender<bool>,
     pub(crate) leader: watch::Sender<Option<String>>,
+    pub(crate) elections: Mutex<Elections>,
     /// The engine that has been started with the member, until that has joined.
     first_engine: Mutex<Option<Arc<dyn Replica>>>,
     group: OnceLock<Group>,
@@ -113,6 +115,7 @@ impl Member {
             is_serving: watch::Sender::new(false),
             is_stopping: watch::Sender::new(false),
             leader: watch::Sender::new(None),
+            elections: Mutex::default(),
             first_engine: Mutex::default(),
             group: OnceLock::new(),
             description: Mutex::default(),
@@ -268,6 +271,7 @@ impl Member {
             is_fit: self.is_fit() && !*self.is_stopping.borrow(),
             synced_end: self.group().map_or(0, |group| group.log.synced_end()),
             lag_bytes: self.group().map(|group| overview::lags(self, group)).unwrap_or_default(),
+            elections: self.elections.lock().known().clone(),
             description: self.description.lock().clone(),
         }
     }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use openraft::async_runtime::WatchReceiver;
 use tokio::time::Instant;
 
+use crate::elections::Election;
 use crate::entry::{MemberId, Term};
 use crate::group::Group;
 use crate::member::Member;
@@ -49,7 +50,7 @@ pub struct MemberRow {
 }
 
 /// The cluster as one node sees it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Overview {
     /// Its id, once this node has joined.
     pub id: Option<u64>,
@@ -59,6 +60,10 @@ pub struct Overview {
     pub term: u64,
     /// By name. A node that has come back empty stands for its old self too, until it has replaced that.
     pub members: Vec<MemberRow>,
+    /// The last ones, newest first.
+    pub elections: Vec<Election>,
+    /// How many elections have followed the first leader that this process knew of.
+    pub leader_changes: u64,
 }
 
 impl Member {
@@ -97,7 +102,9 @@ impl Member {
             }
         });
         let term = self.group().map_or(0, |group| group.look(|metrics| metrics.current_term));
-        Overview { id: own.cluster, term, members: rows.collect(), leader }
+        let (elections, leader_changes) =
+            (own.elections.values().rev().cloned().collect(), self.elections.lock().changes());
+        Overview { id: own.cluster, term, members: rows.collect(), leader, elections, leader_changes }
     }
 }
 
@@ -114,11 +121,12 @@ pub(crate) fn lags(member: &Member, group: &Group) -> BTreeMap<MemberId, u64> {
     ends.map(|(id, end)| (id, lag(if end > 0 { end } else { last_heard(id).unwrap_or(0) }))).collect()
 }
 
-/// Keeps [`Member::leader`] up to date.
+/// Keeps [`Member::leader`] and the list of elections up to date.
 pub(crate) async fn watch_leader(member: &Member, group: &Group) -> Infallible {
     let (mut elections, mut is_serving) = (group.raft.server_metrics(), member.is_serving.subscribe());
     let mut last_election = None;
     loop {
+        note_elections(member, group);
         let leader = find_leader(member, group, &mut last_election);
         if *member.leader.borrow() != leader {
             member.leader.send_replace(leader.clone());
@@ -133,6 +141,19 @@ pub(crate) async fn watch_leader(member: &Member, group: &Group) -> Infallible {
             Ok(()) = elections.changed() => {}
             Ok(()) = is_serving.changed() => {}
         }
+    }
+}
+
+fn note_elections(member: &Member, group: &Group) {
+    member.gossip.look(|all| {
+        for heard in all.values().filter(|heard| heard.is_running()) {
+            member.elections.lock().learn(&heard.report.elections);
+        }
+    });
+    if let Some(term) = group.own_term().filter(|_| *member.is_serving.borrow()) {
+        let at = member.gossip.cluster_time(member.host.wall());
+        let election = Election { term: term.number, leader: member.name().to_owned(), at };
+        member.elections.lock().learn(&[(term, election)].into());
     }
 }
 

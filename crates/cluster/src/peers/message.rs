@@ -8,7 +8,8 @@ use openraft::raft::{AppendEntriesRequest, StreamAppendError, StreamAppendResult
 use serde::{Deserialize, Serialize};
 use weirmq_core::Timestamp;
 
-use crate::entry::{Entry, EntryId, MemberId, Payload, Vote, next_index};
+use crate::elections::Election;
+use crate::entry::{Entry, EntryId, MemberId, Payload, Term, Vote, next_index};
 use crate::identity::ClusterId;
 use crate::position::Note;
 use crate::raft_types::Types;
@@ -70,6 +71,8 @@ pub(crate) struct Report {
     pub(crate) synced_end: u64,
     /// From the leader, how far each member is behind.
     pub(crate) lag_bytes: BTreeMap<MemberId, u64>,
+    /// The last that it knows of.
+    pub(crate) elections: BTreeMap<Term, Election>,
     /// What its server has to say, which only a server reads.
     pub(crate) description: String,
 }

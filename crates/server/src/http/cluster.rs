@@ -1,7 +1,7 @@
 //! `/api/cluster`: the members, as this node sees them.
 
 use serde_json::{Value, json};
-use weirmq_cluster::{MemberRow, Overview, Role};
+use weirmq_cluster::{Election, MemberRow, Overview, Role};
 
 use super::error::ok;
 use super::{Call, Reply, Tag};
@@ -38,7 +38,7 @@ pub(super) fn overview(node: &Node) -> Overview {
         clock_skew_ms: Some(0),
         description: None,
     };
-    Overview { id: None, leader: Some(row.name.clone()), term: 0, members: vec![row] }
+    Overview { leader: Some(row.name.clone()), members: vec![row], ..Overview::default() }
 }
 
 pub(super) fn role_name(role: Role) -> &'static str {
@@ -51,7 +51,7 @@ pub(super) fn role_name(role: Role) -> &'static str {
 
 pub(super) async fn get(call: Call) -> Reply {
     call.require(Tag::Monitoring)?;
-    let Overview { id, leader, term, members } = overview(&call.app.node);
+    let Overview { id, leader, term, members, elections, .. } = overview(&call.app.node);
     // As text, since a browser would round a number of this size.
     let show_id = |id: Option<u64>| id.map(|id| format!("{id:016x}"));
     let show = |row: MemberRow| {
@@ -65,6 +65,13 @@ pub(super) async fn get(call: Call) -> Reply {
             "clock_skew_ms": row.clock_skew_ms,
         })
     };
-    let nodes: Vec<Value> = members.into_iter().map(show).collect();
-    ok(json!({"id": show_id(id), "node": call.app.node.name(), "leader": leader, "term": term, "nodes": nodes}))
+    let show_election = |Election { term, leader, at }| json!({"term": term, "leader": leader, "at": at.0});
+    ok(json!({
+        "id": show_id(id),
+        "node": call.app.node.name(),
+        "leader": leader,
+        "term": term,
+        "nodes": members.into_iter().map(show).collect::<Value>(),
+        "elections": elections.into_iter().map(show_election).collect::<Value>(),
+    }))
 }

@@ -3,6 +3,7 @@
 mod clients;
 mod failover;
 mod members;
+mod watching;
 
 use std::net::TcpListener;
 use std::sync::atomic::{AtomicU16, Ordering};
