@@ -271,6 +271,7 @@ impl Member {
             is_fit: self.is_fit() && !*self.is_stopping.borrow(),
             synced_end: self.group().map_or(0, |group| group.log.synced_end()),
             lag_bytes: self.group().map(|group| overview::lags(self, group)).unwrap_or_default(),
+            reached: overview::reached(self),
             elections: self.elections.lock().known().clone(),
             description: self.description.lock().clone(),
         }

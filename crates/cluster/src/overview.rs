@@ -41,6 +41,8 @@ pub struct MemberRow {
     pub role: Role,
     /// Whether it answers.
     pub is_running: bool,
+    /// The nodes that run and do not answer it, as while it still has an old address for them.
+    pub unreached: Vec<String>,
     /// About how much it lacks of the leader's log, if there is a leader to say.
     pub lag_bytes: Option<u64>,
     /// How far its clock is ahead of this node's.
@@ -79,6 +81,11 @@ impl Member {
 
         let mut addresses: BTreeMap<_, _> = members.nodes.values().map(|node| (&node.name, &node.address)).collect();
         addresses.extend(&self.settings.peers);
+        let runs = |name: &&String| *name == self.name() || own.reached.contains(name);
+        let running: Vec<String> = addresses.keys().copied().filter(runs).cloned().collect();
+        let unreached = |name: &String, report: &Report| -> Vec<String> {
+            running.iter().filter(|other| *other != name && !report.reached.contains(other)).cloned().collect()
+        };
         let rows = addresses.into_iter().map(|(name, address)| {
             let (is_own, heard) = (name == self.name(), heard.get(name));
             let is_running = is_own || heard.is_some_and(Heard::is_running);
@@ -96,6 +103,7 @@ impl Member {
                     false => Role::Learner,
                 },
                 is_running,
+                unreached: report_of(name).filter(|_| is_running).map(|it| unreached(name, it)).unwrap_or_default(),
                 lag_bytes: lags.zip(id).and_then(|(lags, id)| lags.get(&id).copied()),
                 clock_skew_ms: wall.map(|wall| wall.0.wrapping_sub(own.wall.0) as i64),
                 description: report_of(name).filter(|_| is_running).map(|report| report.description.clone()),
@@ -106,6 +114,11 @@ impl Member {
             (own.elections.values().rev().cloned().collect(), self.elections.lock().changes());
         Overview { id: own.cluster, term, members: rows.collect(), leader, elections, leader_changes }
     }
+}
+
+/// The names of the peers that answer.
+pub(crate) fn reached(member: &Member) -> Vec<String> {
+    member.gossip.look(|all| all.iter().filter(|(_, heard)| heard.is_running()).map(|(name, _)| name.clone()).collect())
 }
 
 /// On the leader, how far each member is behind. One that needs a snapshot lacks that too.

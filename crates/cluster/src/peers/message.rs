@@ -71,6 +71,8 @@ pub(crate) struct Report {
     pub(crate) synced_end: u64,
     /// From the leader, how far each member is behind.
     pub(crate) lag_bytes: BTreeMap<MemberId, u64>,
+    /// The peers that answer it.
+    pub(crate) reached: Vec<String>,
     /// The last that it knows of.
     pub(crate) elections: BTreeMap<Term, Election>,
     /// What its server has to say, which only a server reads.

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 use weirmq_cluster::{Election, MemberRow, Overview, Role};
 
 use super::error::ok;
+use super::quorum::{self, NodeState};
 use super::{Call, Reply, Tag};
 use crate::node::Node;
 
@@ -28,17 +29,21 @@ pub(super) fn overview(node: &Node) -> Overview {
     if let Some(member) = &node.member {
         return member.overview();
     }
-    let row = MemberRow {
-        name: node.name().to_owned(),
+    Overview { leader: Some(node.name().to_owned()), members: vec![single_row(node.name())], ..Overview::default() }
+}
+
+pub(super) fn single_row(name: &str) -> MemberRow {
+    MemberRow {
+        name: name.to_owned(),
         id: None,
         address: String::new(),
         role: Role::Leader,
         is_running: true,
+        unreached: Vec::new(),
         lag_bytes: Some(0),
         clock_skew_ms: Some(0),
         description: None,
-    };
-    Overview { leader: Some(row.name.clone()), members: vec![row], ..Overview::default() }
+    }
 }
 
 pub(super) fn role_name(role: Role) -> &'static str {
@@ -51,16 +56,20 @@ pub(super) fn role_name(role: Role) -> &'static str {
 
 pub(super) async fn get(call: Call) -> Reply {
     call.require(Tag::Monitoring)?;
-    let Overview { id, leader, term, members, elections, .. } = overview(&call.app.node);
+    let overview = overview(&call.app.node);
+    let (state, spare_nodes) = (quorum::state(&overview), quorum::spare_nodes(&overview));
+    let Overview { id, leader, term, members, elections, .. } = overview;
     // As text, since a browser would round a number of this size.
     let show_id = |id: Option<u64>| id.map(|id| format!("{id:016x}"));
     let show = |row: MemberRow| {
         json!({
             "name": row.name,
             "id": show_id(row.id),
-            "address": Some(row.address).filter(|address| !address.is_empty()),
+            "address": Some(&row.address).filter(|address| !address.is_empty()),
             "role": role_name(row.role),
             "running": row.is_running,
+            "state": NodeState::of(&row).name(),
+            "cannot_reach": row.unreached,
             "lag_bytes": row.lag_bytes,
             "clock_skew_ms": row.clock_skew_ms,
         })
@@ -71,6 +80,8 @@ pub(super) async fn get(call: Call) -> Reply {
         "node": call.app.node.name(),
         "leader": leader,
         "term": term,
+        "state": state,
+        "spare_nodes": spare_nodes,
         "nodes": members.into_iter().map(show).collect::<Value>(),
         "elections": elections.into_iter().map(show_election).collect::<Value>(),
     }))

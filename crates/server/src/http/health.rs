@@ -1,6 +1,7 @@
 //! Health checks. One that fails is a 503 with its reason.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime};
 
 use axum::Json;
@@ -8,11 +9,10 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use serde_json::{Value, json};
-use weirmq_cluster::Role;
 
 use super::error::ok;
 use super::overview::protocol;
-use super::{App, Call, Problem, Reply, cluster, nodes};
+use super::{App, Call, Problem, Reply, cluster, nodes, quorum};
 use crate::forms::json::merged;
 use crate::node::Node;
 
@@ -28,6 +28,21 @@ fn verdict(is_healthy: bool, reason: &str, details: Value) -> Reply {
 /// Other alarms do not fail it, since consumers can end those and a restart would not.
 pub(super) async fn alive(State(app): State<Arc<App>>) -> Reply {
     verdict(!app.engine.resources().is_disk_stalled(), "the disk has stalled", json!({}))
+}
+
+/// For a readiness probe. Once it passes, a rolling upgrade may stop the next node.
+pub(super) async fn has_caught_up(State(app): State<Arc<App>>) -> Reply {
+    let (overview, name) = (cluster::overview(&app.node), app.node.name());
+    if let Some(reason) = quorum::objection(&overview, name) {
+        return verdict(false, reason, json!({}));
+    }
+    // A node that has moved is not reached until the others' DNS has caught up. That counts only at its start, or one
+    // node that reaches nobody would take all the others out of service.
+    let is_reached = !overview.members.iter().flat_map(|row| &row.unreached).any(|other| other == name);
+    if !app.has_been_reached.fetch_or(is_reached, Ordering::Relaxed) && !is_reached {
+        return verdict(false, "not all the other nodes reach this one yet", json!({}));
+    }
+    alive(State(app)).await
 }
 
 pub(super) async fn aliveness(call: Call) -> Reply {
@@ -77,21 +92,26 @@ pub(super) async fn is_ready(app: State<Arc<App>>) -> Reply {
 }
 
 pub(super) async fn is_whole(State(app): State<Arc<App>>) -> Reply {
-    let members = cluster::overview(&app.node).members;
-    let missing = members.iter().filter(|row| !row.is_running || row.role == Role::Learner).map(|row| &row.name);
-    let missing: Vec<_> = missing.collect();
+    let overview = cluster::overview(&app.node);
+    let missing = quorum::missing(&overview);
     verdict(missing.is_empty(), "the cluster has not reached its size", json!({"missing": missing}))
 }
 
 /// Fails if the others could not go on without this node.
 fn is_dispensable(node: &Node) -> Reply {
-    let members = cluster::overview(node).members;
-    if members.len() == 1 {
+    let overview = cluster::overview(node);
+    if overview.members.len() == 1 {
         return ok(json!({"status": "ok", "reason": "single node cluster"}));
     }
-    let others = members.iter().filter(|row| row.name != node.name() && row.is_running && row.role != Role::Learner);
     let reason = "There are quorum queues that would lose their quorum if the target node is shut down";
-    verdict(2 * others.count() > members.len(), reason, json!({}))
+    // One group holds everything. RabbitMQ lists its metadata store in this form.
+    let group = json!({
+        "name": "weirmq",
+        "readable_name": "all queues and definitions",
+        "type": "process",
+        "virtual_host": "(not applicable)",
+    });
+    verdict(!quorum::is_critical(&overview, node.name()), reason, json!({"queues": [group]}))
 }
 
 pub(super) async fn check(call: Call) -> Reply {

@@ -32,6 +32,7 @@ mod paths;
 mod permissions;
 mod policies;
 mod queues;
+mod quorum;
 mod refusals;
 mod relay;
 mod routes;
@@ -46,6 +47,7 @@ mod writer;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -75,6 +77,8 @@ struct App {
     monitor: Monitor,
     /// As of the last second, since every row of a queue shows it.
     roster: Mutex<Arc<Roster>>,
+    /// Whether all the nodes that run have once been seen to reach this one.
+    has_been_reached: AtomicBool,
     sessions: Sessions,
     logins: Logins,
     /// Turns for work that takes much time or memory.
@@ -104,6 +108,7 @@ impl App {
             engine: node.engine.clone(),
             monitor: Monitor::default(),
             roster: Mutex::new(Roster::of(node).into()),
+            has_been_reached: AtomicBool::new(false),
             sessions: Sessions::new(node.extras.login_session_timeout.unwrap_or(SESSION_LIFE)),
             logins: Logins::default(),
             heavy: Arc::new(Semaphore::new(2)),

@@ -233,6 +233,7 @@ pub(super) fn api(app: &Arc<App>) -> Router<Arc<App>> {
         .fold(metrics(), |router, (path, methods)| router.route(&format!("/api{path}"), methods));
     let routes = routes
         .route("/health", get(health::alive))
+        .route("/health/ready", get(health::has_caught_up))
         .fallback(async || Problem::missing())
         .layer(axum::middleware::map_request_with_state(app.clone(), body::read_ahead))
         .layer(axum::middleware::map_response(as_data));

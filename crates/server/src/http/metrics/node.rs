@@ -9,8 +9,9 @@ use super::encode::{Histogram, Kind, Metric, labels};
 use super::objects::{Groups, Subject};
 use super::scope::Scope;
 use crate::forms::{RABBITMQ_VERSION, VERSION};
+use crate::http::quorum::NodeState;
 use crate::http::writer::Writer;
-use crate::http::{App, Problem, auth, cluster, nodes};
+use crate::http::{App, Problem, auth, cluster, nodes, quorum};
 
 /// Name, help and value.
 type Figure = (&'static str, &'static str, u64);
@@ -88,9 +89,13 @@ fn write_members(app: &App, out: &mut Writer, scope: &Scope) {
     let Some(overview) = app.node.member.as_ref().map(|member| member.overview()) else { return };
     let figures = [
         ("weirmq_cluster_has_leader", "1 while this node knows of a leader", overview.leader.is_some().into()),
+        ("weirmq_cluster_is_leader", "1 while this node leads", app.node.leads().into()),
+        ("weirmq_cluster_spare_nodes", "How many more nodes can be lost", quorum::spare_nodes(&overview) as u64),
         ("weirmq_cluster_term", "Rises with each election", overview.term),
     ];
     write_figures(out, scope, &[], Kind::Gauge, &figures);
+    let changes = ("weirmq_cluster_elections", "Elections that this node has seen won", overview.leader_changes);
+    write_figures(out, scope, &[], Kind::Counter, &[changes]);
     let mut write = |name, help, value: fn(&MemberRow) -> Option<u64>| {
         let metric = Metric::begin(out, name, help, Kind::Gauge);
         for (row, value) in overview.members.iter().filter_map(|row| Some((row, value(row)?))) {
@@ -98,6 +103,9 @@ fn write_members(app: &App, out: &mut Writer, scope: &Scope) {
         }
     };
     write("weirmq_cluster_member_running", "1 while the member answers", |row| Some(row.is_running.into()));
+    write("weirmq_cluster_member_ok", "1 while it votes, has caught up and reaches the others", |row| {
+        Some((NodeState::of(row) == NodeState::Ok).into())
+    });
     write("weirmq_cluster_member_lag_bytes", "How much it lacks of the leader's log", |row| row.lag_bytes);
     write("weirmq_cluster_member_clock_skew_milliseconds", "How far its clock is from this node's", |row| {
         row.clock_skew_ms.map(i64::unsigned_abs)
@@ -196,7 +204,7 @@ fn write_histograms(app: &App, out: &mut Writer, activity: &Activity, lateness: 
     timers.write(out, "weirmq_timer_lateness_seconds", "How late timers have fired");
 
     let (mut registry, mut syncs) = (Registry::default(), String::new());
-    let help = "The time to write and sync a batch of the journal";
+    let help = "The time to write and sync a batch of the journal, and in a cluster to commit it";
     registry.register("weirmq_sync_seconds", help, app.engine.sync_seconds.clone());
     text::encode_registry(&mut syncs, &registry).map_err(Problem::unavailable)?;
     out.text(&syncs);

@@ -5,6 +5,7 @@ use std::time::SystemTime;
 use rustix::process::Signal;
 
 use super::*;
+use crate::harness::{finish, weirmq};
 
 fn now_ms() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64
@@ -32,4 +33,70 @@ fn a_node_that_comes_back_knows_the_elections_before_and_since() {
     let after = agreed_elections(&cluster);
     assert!(after.len() > before.len() && after.ends_with(&before), "{before:?} {after:?}");
     assert!((killed_at..=now_ms()).contains(&after[0]["at"].as_u64().unwrap()), "{after:?}");
+}
+
+/// The status of each check that an operator or a probe may ask, and of `weirmq status` its last words.
+fn verdicts(node: &Server) -> ([u16; 4], String) {
+    let check = |name| node.api("GET", &format!("/health/checks/{name}"), Value::Null).0;
+    let statuses = [
+        node.request("GET", "/health/ready", &[], b"").0,
+        check("quorum-queues-without-elected-leaders/all-vhosts"),
+        check("reached-target-cluster-size"),
+        check("node-is-quorum-critical"),
+    ];
+    let (has_succeeded, _, errors) = node.run("status", "");
+    assert_eq!(has_succeeded, errors.is_empty(), "{errors}");
+    (statuses, errors.split_once("the cluster ").map_or(errors.trim(), |(_, words)| words.trim()).to_owned())
+}
+
+#[track_caller]
+fn await_verdicts(node: &Server, (state, spare_nodes): (&str, u64), statuses: [u16; 4], words: &str) {
+    eventually(|| {
+        let (view, metrics) = (view_of(node), node.request("GET", "/metrics", &[], b"").2);
+        let is_measured = metrics.contains(&format!("\nweirmq_cluster_spare_nodes {spare_nodes}\n"));
+        let is_described = view["state"] == state && view["spare_nodes"] == spare_nodes;
+        (is_measured && is_described && verdicts(node) == (statuses, words.to_owned())).then_some(())
+    });
+}
+
+#[test]
+fn the_api_the_checks_the_metrics_and_the_command_agree_as_nodes_are_lost_and_return() {
+    let mut cluster = Cluster::start();
+    insist(&cluster.nodes[0], "PUT", "/users/viewer", json!({"password": "secret", "tags": "management"}));
+    await_verdicts(&cluster.nodes[0], ("ok", 1), [200; 4], "");
+
+    cluster.nodes[1].stop(Signal::KILL);
+    await_verdicts(&cluster.nodes[0], ("degraded", 0), [200, 200, 503, 503], "is degraded: n1 is down");
+    let url = format!("http://viewer:secret@{}", cluster.nodes[0].address("http"));
+    let as_viewer = || finish(weirmq().args(["status", "--url", &url]), "");
+    eventually(|| as_viewer().2.contains("a node is missing").then_some(()));
+
+    cluster.nodes[2].stop(Signal::KILL);
+    let words = "has no leader, and serves nobody; n1 is down; n2 is down";
+    await_verdicts(&cluster.nodes[0], ("no_leader", 0), [503; 4], words);
+
+    for node in [1, 2] {
+        cluster.nodes[node].start_again();
+    }
+    await_verdicts(&cluster.nodes[2], ("ok", 1), [200; 4], "");
+}
+
+#[test]
+fn a_node_is_not_ready_until_all_the_others_reach_it() {
+    let Cluster { mut nodes } = Cluster::start();
+    let restart_with = |node: &mut Server, config: &str| {
+        node.stop(Signal::TERM);
+        std::fs::write(node.path("weirmq.conf"), config).unwrap();
+        node.start_again();
+    };
+    let config = std::fs::read_to_string(nodes[1].path("weirmq.conf")).unwrap();
+    let address = config.split("n2=").nth(1).unwrap().lines().next().unwrap();
+    // As if the name of n2 still resolved to an old address there.
+    restart_with(&mut nodes[1], &config.replace(address, &format!("127.0.0.1:{}", free_port())));
+    nodes[2].crash();
+    await_verdicts(&nodes[2], ("degraded", 0), [503, 200, 200, 503], "is degraded: n1 cannot reach n2");
+    eventually(|| nodes[2].request("GET", "/health/ready", &[], b"").2.contains("reach this one").then_some(()));
+
+    restart_with(&mut nodes[1], &config);
+    await_verdicts(&nodes[2], ("ok", 1), [200; 4], "");
 }
