@@ -37,8 +37,8 @@ mod wait;
 mod waking;
 
 pub use access::{
-    Actor, DefaultLimits, DefaultPolicy, DefaultUser, Named, Pattern, Patterns, Permissions, Right, User, Vhost,
-    VhostDefaults, VhostSpec,
+    Actor, ConsoleSession, DefaultLimits, DefaultPolicy, DefaultUser, Named, Pattern, Patterns, Permissions, Right,
+    User, Vhost, VhostDefaults, VhostSpec,
 };
 pub use activity::Activity;
 pub use agenda::Wake;

@@ -10,7 +10,7 @@ use weirmq_cluster::{Member, Stream};
 use crate::node::{CurrentNode, Node};
 
 /// How long a client is held while there is no leader.
-const PATIENCE: Duration = Duration::from_secs(10);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
 const RETRY_AFTER: Duration = Duration::from_millis(20);
 
 /// What a follower tells the leader of a client that it relays. Members of different releases exchange this, as JSON.
@@ -32,6 +32,15 @@ pub(crate) struct Relay {
 
 /// Waits for a leader. The error is for the client to read.
 pub(crate) async fn find(member: &Member, current: &CurrentNode, client: &Client) -> Result<Route, String> {
+    find_within(PATIENCE, member, current, client).await
+}
+
+pub(crate) async fn find_within(
+    patience: Duration,
+    member: &Member,
+    current: &CurrentNode,
+    client: &Client,
+) -> Result<Route, String> {
     let (mut leaders, client) = (member.leader(), serde_json::to_vec(client).map_err(|error| error.to_string())?);
     let searching = async {
         loop {
@@ -57,7 +66,7 @@ pub(crate) async fn find(member: &Member, current: &CurrentNode, client: &Client
             }
         }
     };
-    tokio::time::timeout(PATIENCE, searching).await.map_err(|_| no_leader(member))
+    tokio::time::timeout(patience, searching).await.map_err(|_| no_leader(member))
 }
 
 fn no_leader(member: &Member) -> String {

@@ -2,18 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use super::{Actor, User, Vhost, VhostSpec};
+use super::{Actor, ConsoleSession, User, Vhost, VhostSpec};
 use crate::error::{Error, refusal, refuse};
 use crate::ids::{VhostId, after};
 use crate::invariants::{Checked, invariant};
 use crate::message::{Message, parse_expiration};
 use crate::storage::Changes;
-use crate::storage::record::Change;
+use crate::storage::record::{Change, StateKey};
 use crate::time::MAX_DELAY_MS;
 
 #[derive(Default)]
 pub(crate) struct Access {
     users: BTreeMap<String, User>,
+    console_sessions: BTreeMap<String, Vec<ConsoleSession>>,
     parameters: BTreeMap<String, String>,
     vhosts: BTreeMap<VhostId, Box<Vhost>>,
     vhost_ids: BTreeMap<String, VhostId>,
@@ -22,6 +23,15 @@ pub(crate) struct Access {
 impl Access {
     pub(crate) fn users(&self) -> &BTreeMap<String, User> {
         &self.users
+    }
+
+    pub(crate) fn console_sessions(&self, user: &str) -> &[ConsoleSession] {
+        self.console_sessions.get(user).map_or(&[], Vec::as_slice)
+    }
+
+    /// `None` if there is no such user.
+    pub(crate) fn set_console_sessions(&mut self, user: String, sessions: Vec<ConsoleSession>) -> Option<()> {
+        self.users.contains_key(&user).then(|| _ = self.console_sessions.insert(user, sessions))
     }
 
     pub(crate) fn parameters(&self) -> &BTreeMap<String, String> {
@@ -72,6 +82,11 @@ impl Access {
     }
 
     pub(crate) fn set_user(&mut self, name: String, user: Option<User>, changes: &mut Changes) {
+        let keeps_password =
+            self.users.get(&name).zip(user.as_ref()).is_some_and(|(old, new)| old.password_hash == new.password_hash);
+        if !keeps_password && self.console_sessions.remove(&name).is_some() {
+            changes.delete(&StateKey::ConsoleSessions(&name));
+        }
         if let Some(user) = user {
             self.users.insert(name, user);
             return;
@@ -118,7 +133,9 @@ impl Access {
             .vhosts
             .values()
             .flat_map(|vhost| [Change::Vhost(vhost.id(), Some(vhost.spec().clone()))].into_iter().chain(vhost.rules()));
-        parameters.chain(users).chain(vhosts)
+        let sessions =
+            self.console_sessions.iter().map(|(user, all)| Change::ConsoleSessions(user.clone(), all.clone()));
+        parameters.chain(users).chain(sessions).chain(vhosts)
     }
 
     pub(crate) fn check(&self) -> Checked {

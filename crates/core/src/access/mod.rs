@@ -1,5 +1,6 @@
 //! Who may do what: users, vhosts and permissions.
 
+mod console_session;
 mod defaults;
 mod directory;
 mod pattern;
@@ -9,6 +10,7 @@ mod user;
 mod vhost;
 mod visitors;
 
+pub use console_session::ConsoleSession;
 pub use defaults::{DefaultLimits, DefaultPolicy, DefaultUser, VhostDefaults};
 pub(crate) use directory::Access;
 pub use pattern::Pattern;

@@ -144,6 +144,7 @@ impl Editor<'_> {
             Change::Parameter(name, value) => self.access.set_parameter(name, value),
             Change::Protection(vhost, is_protected) => self.access.vhost_mut(vhost)?.set_protected(is_protected),
             Change::Consumed(id) => self.queues.get_mut(id)?.note_first_consumer(),
+            Change::ConsoleSessions(user, sessions) => self.access.set_console_sessions(user, sessions)?,
         }
         Some(())
     }

@@ -1,7 +1,7 @@
 //! Commands on users, vhosts, permissions and policies. The caller has checked who may give them.
 
 use super::Hub;
-use crate::access::{Patterns, User, Vhost, VhostSpec};
+use crate::access::{ConsoleSession, Patterns, User, Vhost, VhostSpec};
 use crate::error::{Error, refuse};
 use crate::ids::{ExchangeId, VhostId};
 use crate::options::{Limits, Totals};
@@ -101,6 +101,26 @@ impl Hub {
     /// Creates or changes a user. `None` deletes them, with their permissions, and closes their connections.
     pub fn set_user(&mut self, name: &str, user: Option<User>) {
         self.change(Change::User(name.to_owned(), user));
+    }
+
+    /// A user's sessions in the console, also those that have expired.
+    #[doc(hidden)]
+    pub fn console_sessions(&self, user: &str) -> &[ConsoleSession] {
+        self.access.console_sessions(user)
+    }
+
+    /// Replaces them, if there is such a user.
+    #[doc(hidden)]
+    pub fn store_console_sessions(&mut self, user: &str, sessions: Vec<ConsoleSession>) {
+        if self.users().contains_key(user) {
+            self.change(Change::ConsoleSessions(user.to_owned(), sessions));
+        }
+    }
+
+    /// The same, without a record in the journal.
+    #[doc(hidden)]
+    pub fn keep_console_sessions(&mut self, user: &str, sessions: Vec<ConsoleSession>) {
+        self.access.set_console_sessions(user.to_owned(), sessions);
     }
 
     /// Gives a user their permissions in a vhost, or takes them away.

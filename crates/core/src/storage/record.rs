@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
-use crate::access::{Patterns, User, VhostSpec};
+use crate::access::{ConsoleSession, Patterns, User, VhostSpec};
 use crate::ids::{ExchangeId, QueueId, SeriesId, VhostId};
 use crate::queue::{Controls, LaneState, PlainLane, QueueSpec, Reason};
 use crate::routing::{Binding, Destination, ExchangeSpec};
@@ -159,6 +159,8 @@ pub(crate) enum Change {
     Protection(VhostId, bool),
     /// The queue has its first consumer.
     Consumed(QueueId),
+    /// All of this user's.
+    ConsoleSessions(String, Vec<ConsoleSession>),
 }
 
 impl Record<'_> {
@@ -186,6 +188,7 @@ pub(crate) enum StateKey<'a> {
     Contents(Destination),
     Protection(VhostId),
     Consumed(QueueId),
+    ConsoleSessions(&'a str),
 }
 
 impl StateKey<'_> {
@@ -215,6 +218,7 @@ impl Change {
             Self::Parameter(name, value) => (StateKey::Parameter(name), value.is_some()),
             Self::Protection(vhost, is_protected) => (StateKey::Protection(*vhost), *is_protected),
             Self::Consumed(id) => (StateKey::Consumed(*id), true),
+            Self::ConsoleSessions(user, sessions) => (StateKey::ConsoleSessions(user), !sessions.is_empty()),
         }
     }
 }

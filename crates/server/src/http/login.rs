@@ -1,84 +1,35 @@
 //! Who is asking: basic authentication, the console's cookie, and keeping other origins' pages out.
 
-use std::collections::VecDeque;
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use axum::extract::{Request, State};
 use axum::http::request::Parts;
-use axum::http::{HeaderName, HeaderValue, StatusCode, Uri, header};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri, header};
 use axum::response::{AppendHeaders, IntoResponse, Response};
-use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
-use parking_lot::Mutex;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use subtle::ConstantTimeEq;
 use weirmq_core::User;
 
 use super::error::ok;
-use super::{App, Call, Problem, Reply, Tag, Visitor, body, cors};
+use super::{App, Call, Problem, Reply, Sessions, Tag, Visitor, body, cors};
 use crate::forms::parse;
 
 const COOKIE: &str = "weirmq_session";
 /// No other origin can set this header without a preflight, and one that is granted that cannot use the cookie.
 const REQUESTED_WITH: HeaderName = HeaderName::from_static("x-requested-with");
-const MAX_SESSIONS_PER_USER: usize = 32;
 const MAX_COOKIES: usize = 128;
 const MAX_LOGIN_BYTES: usize = 16 << 10;
-
-struct Session {
-    token: String,
-    user: String,
-    /// A changed password ends the session.
-    password_hash: Option<String>,
-    ends: Instant,
-}
-
-pub(super) struct Sessions {
-    /// Oldest first.
-    open: Mutex<VecDeque<Session>>,
-    life: Duration,
-}
-
-impl Sessions {
-    pub(super) fn new(life: Duration) -> Self {
-        Self { open: Mutex::default(), life }
-    }
-
-    fn open(&self, name: &str, user: &User) -> String {
-        let (mut sessions, token) = (self.open.lock(), BASE64_URL_SAFE_NO_PAD.encode(crate::passwords::random::<32>()));
-        sessions.retain(|session| Instant::now() < session.ends);
-        if sessions.iter().filter(|session| session.user == name).count() >= MAX_SESSIONS_PER_USER {
-            sessions.iter().position(|session| session.user == name).map(|oldest| sessions.remove(oldest));
-        }
-        sessions.push_back(Session {
-            token: token.clone(),
-            user: name.to_owned(),
-            password_hash: user.password_hash.clone(),
-            ends: Instant::now() + self.life,
-        });
-        token
-    }
-
-    fn find(&self, token: &str) -> Option<(String, Option<String>)> {
-        let sessions = self.open.lock();
-        let session = sessions.iter().find(|session| session.token.as_bytes().ct_eq(token.as_bytes()).into())?;
-        (Instant::now() < session.ends).then(|| (session.user.clone(), session.password_hash.clone()))
-    }
-
-    pub(super) fn close_all_of(&self, user: &str) {
-        self.open.lock().retain(|session| session.user != user);
-    }
-}
 
 fn text(parts: &Parts, name: impl header::AsHeaderName) -> Option<&str> {
     parts.headers.get(name)?.to_str().ok()
 }
 
 /// The tokens in the session cookies of this broker and of others on its host.
-fn tokens(parts: &Parts) -> impl Iterator<Item = &str> {
-    let lines = parts.headers.get_all(header::COOKIE).iter().filter_map(|line| line.to_str().ok());
+pub(super) fn tokens(headers: &HeaderMap) -> impl Iterator<Item = &str> {
+    let lines = headers.get_all(header::COOKIE).iter().filter_map(|line| line.to_str().ok());
     let cookies = lines.flat_map(|line| line.split(';')).filter_map(|cookie| cookie.trim().split_once('='));
     cookies.filter(|(name, _)| name.starts_with(COOKIE)).map(|(_, token)| token).take(MAX_COOKIES)
 }
@@ -138,17 +89,8 @@ fn unknown() -> Problem {
     Problem::new(StatusCode::UNAUTHORIZED, "not_authorized", "Not_Authorized")
 }
 
-/// The user, if the password with this hash is still theirs and they may use the API from there.
-fn admit(app: &App, parts: &Parts, name: &str, hash: &Option<String>) -> Result<User, Problem> {
-    let user = app
-        .engine
-        .lock()
-        .hub()
-        .users()
-        .get(name)
-        .filter(|user| user.password_hash == *hash)
-        .cloned()
-        .ok_or_else(unknown)?;
+/// The user, if they may use the API from there.
+fn admit(app: &App, parts: &Parts, name: &str, user: User) -> Result<User, Problem> {
     if app.node.config.loopback_users.contains(name) && !is_local(app, parts) {
         let cure = "create another user, or start an empty broker with WEIRMQ_DEFAULT_USER and WEIRMQ_DEFAULT_PASS";
         return Err(Problem::denied(format!("User can only log in via localhost: {cure}")));
@@ -159,7 +101,9 @@ fn admit(app: &App, parts: &Parts, name: &str, hash: &Option<String>) -> Result<
 async fn verify(app: &App, parts: &Parts, name: &str, password: &[u8]) -> Result<User, Problem> {
     let hash = app.engine.lock().hub().users().get(name).and_then(|user| user.password_hash.clone());
     let is_right = app.node.passwords.verify(hash.as_deref(), password).await;
-    let user = if is_right { admit(app, parts, name, &hash) } else { Err(unknown()) };
+    // The password may have changed while it was checked.
+    let user = app.engine.lock().hub().users().get(name).filter(|user| is_right && user.password_hash == hash).cloned();
+    let user = user.ok_or_else(unknown).and_then(|user| admit(app, parts, name, user));
     app.logins.count(user.is_ok());
     user
 }
@@ -179,12 +123,12 @@ async fn find_user(app: &App, parts: &Parts) -> Result<(String, User), Problem> 
         let name = String::from_utf8_lossy(&decoded[..colon]).into_owned();
         return verify(app, parts, &name, &decoded[colon + 1..]).await.map(|user| (name, user));
     }
-    let (name, hash) =
-        tokens(parts).filter(|_| !is_invited).find_map(|token| app.sessions.find(token)).ok_or_else(unknown)?;
+    let tokens = tokens(&parts.headers).filter(|_| !is_invited);
+    let (name, user) = app.sessions.find(&app.node, tokens).ok_or_else(unknown)?;
     if !parts.method.is_safe() && !parts.headers.contains_key(REQUESTED_WITH) {
         return Err(Problem::denied("a change with the session cookie needs the header X-Requested-With"));
     }
-    admit(app, parts, &name, &hash).map(|user| (name, user))
+    admit(app, parts, &name, user).map(|user| (name, user))
 }
 
 /// The user's name and record.
@@ -220,16 +164,16 @@ pub(super) async fn log_in(State(app): State<Arc<App>>, request: Request) -> Rep
     check_origin(&parts)?;
     let Credentials { username, password } = parse(&body::read(&app, body, MAX_LOGIN_BYTES).await?.0)?;
     let user = verify(&app, &parts, &username, password.as_bytes()).await?;
-    let token = app.sessions.open(&username, &user);
+    let token = app.sessions.open(&app.node, &username, &user).await.ok_or_else(unknown)?;
+    let life = Sessions::life(&app.node);
     // Scripts know the plain name. Another broker on this host overwrites it, and leaves the second alone.
-    let cookies =
-        [COOKIE, &cookie_for_port(&parts)].map(|name| set_cookie(&app, &parts, (name, &token), app.sessions.life));
+    let cookies = [COOKIE, &cookie_for_port(&parts)].map(|name| set_cookie(&app, &parts, (name, &token), life));
     Ok((AppendHeaders(cookies), ok(describe(&username, &user))).into_response())
 }
 
 pub(super) async fn log_out(State(app): State<Arc<App>>, parts: Parts) -> Reply {
     check_origin(&parts)?;
-    app.sessions.open.lock().retain(|session| tokens(&parts).all(|token| token != session.token));
+    app.sessions.close(&app.node, tokens(&parts.headers)).await;
     let cookies = [COOKIE, &cookie_for_port(&parts)].map(|name| set_cookie(&app, &parts, (name, ""), Duration::ZERO));
     Ok((StatusCode::NO_CONTENT, AppendHeaders(cookies)).into_response())
 }

@@ -36,6 +36,7 @@ mod quorum;
 mod refusals;
 mod relay;
 mod routes;
+mod sessions;
 mod settings;
 mod share;
 mod sites;
@@ -57,8 +58,8 @@ use self::auth::Logins;
 use self::call::{Call, Tag};
 use self::cluster::Roster;
 use self::error::{Problem, Reply};
-use self::login::Sessions;
 pub use self::routes::route_table;
+use self::sessions::Sessions;
 use self::share::SmallShares;
 pub(crate) use self::sites::Sites;
 use crate::engine::Engine;
@@ -66,7 +67,6 @@ use crate::listener::Service;
 use crate::monitor::Monitor;
 use crate::node::Node;
 
-const SESSION_LIFE: Duration = Duration::from_secs(8 * 3600);
 /// How often a member tells the others of itself.
 const DESCRIBE_EVERY: Duration = Duration::from_secs(1);
 
@@ -109,7 +109,7 @@ impl App {
             monitor: Monitor::default(),
             roster: Mutex::new(Roster::of(node).into()),
             has_been_reached: AtomicBool::new(false),
-            sessions: Sessions::new(node.extras.login_session_timeout.unwrap_or(SESSION_LIFE)),
+            sessions: Sessions::new(),
             logins: Logins::default(),
             heavy: Arc::new(Semaphore::new(2)),
             small_shares: SmallShares::default(),

@@ -3,9 +3,10 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
-use axum::http::{HeaderValue, header};
+use axum::http::{HeaderMap, HeaderValue, header};
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
 use hyper::Request;
@@ -13,8 +14,9 @@ use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use weirmq_cluster::Member;
 
+use super::refusals::Coded;
 use super::sites::{Site, Sites};
-use super::{Problem, Visitor};
+use super::{Problem, Visitor, login};
 use crate::listener::Service;
 use crate::route::{self, Client, Relay, Route};
 
@@ -35,23 +37,33 @@ pub(super) async fn answer(
     }
     drop(site);
     let client = Client::Http { address: visitor.address, has_tls: visitor.has_tls };
-    match route::find(&member, &sites.current, &client).await {
+    match route::find_within(patience(request.headers()), &member, &sites.current, &client).await {
         Ok(Route::Here(_)) => answer_as_leader(&sites.site(), visitor, request).await,
         Ok(Route::Relay(relay)) => pass_on(member, relay, request).await.unwrap_or_else(leader_changed),
-        Err(reason) => Problem::unavailable(reason).into_response(),
+        Err(reason) => unavailable("no_leader", &reason),
     }
+}
+
+/// A client that would rather know soon that there is no leader says `Prefer: wait=SECONDS` (RFC 7240).
+fn patience(headers: &HeaderMap) -> Duration {
+    let lines = headers.get_all("prefer").iter().filter_map(|line| line.to_str().ok());
+    let wait = lines.flat_map(|line| line.split(',')).find_map(|wish| wish.trim().strip_prefix("wait=")?.parse().ok());
+    wait.map_or(route::PATIENCE, |seconds: u64| Duration::from_secs(seconds.max(1)).min(route::PATIENCE))
 }
 
 fn is_for_this_node(site: &Site, member: &Member, visitor: Visitor, request: &Request<Incoming>) -> bool {
     let Some(path) = site.path_of(visitor, request).filter(|_| visitor.service == Service::Http) else { return true };
     let Some(rest) = path.strip_prefix("/api/") else { return true };
-    // Only the leader knows the console's sessions, and a node that is catching up knows no user yet.
-    let (headers, has_leader) = (request.headers(), member.leader().borrow().is_some());
-    let needs_leader = match headers.contains_key(header::AUTHORIZATION) {
-        true => site.app.engine.lock().hub().users().is_empty(),
-        false => headers.contains_key(header::COOKIE),
-    };
-    rest.split('/').next().is_some_and(|first| OWN_PATHS.contains(&first)) && !(needs_leader && has_leader)
+    let is_own = rest.split('/').next().is_some_and(|first| OWN_PATHS.contains(&first));
+    let (app, headers, has_leader) = (&site.app, request.headers(), member.leader().borrow().is_some());
+    if !headers.contains_key(header::AUTHORIZATION) && login::tokens(headers).next().is_some() {
+        // Only a leader is sure of a session. Without one, the console may still read how the cluster stands.
+        let is_for_watching = (is_own || rest == "whoami") && request.method().is_safe();
+        return is_for_watching && !has_leader && app.sessions.find(&app.node, login::tokens(headers)).is_some();
+    }
+    // A node that is catching up knows no user yet.
+    let needs_leader = headers.contains_key(header::AUTHORIZATION) && app.engine.lock().hub().users().is_empty();
+    is_own && !(needs_leader && has_leader)
 }
 
 /// What the engine has said is sent only while no other can be leading.
@@ -114,6 +126,9 @@ fn cut_short_by(response: Response, end: impl Future<Output = ()> + Send + 'stat
 }
 
 fn leader_changed() -> Response {
-    Problem::unavailable("the cluster's leader has changed, and the request may or may not have taken effect")
-        .into_response()
+    unavailable("leader_changed", "the cluster's leader has changed, and the request may or may not have taken effect")
+}
+
+fn unavailable(code: &'static str, reason: &str) -> Response {
+    Problem { coded: Some(Coded::new(code, [])), ..Problem::unavailable(reason) }.into_response()
 }

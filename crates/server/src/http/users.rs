@@ -86,7 +86,6 @@ async fn remove(call: &Call, name: &str) -> Result<bool, Problem> {
     let remove = |hub: &mut Hub| {
         call.check_conditions(|| Key(name.to_owned()).define(hub))?;
         call.keep_an_administrator(hub, |other| other == name)?;
-        call.app.sessions.close_all_of(name);
         Ok(hub.users().contains_key(name).then(|| hub.set_user(name, None)).is_some())
     };
     call.apply(remove).await?

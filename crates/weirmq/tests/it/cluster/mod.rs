@@ -3,6 +3,7 @@
 mod clients;
 mod failover;
 mod members;
+mod sessions;
 mod watching;
 
 use std::net::TcpListener;
