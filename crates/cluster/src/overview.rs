@@ -91,7 +91,9 @@ impl Member {
             let is_running = is_own || heard.is_some_and(Heard::is_running);
             let member_id = members.nodes.iter().find(|(_, node)| node.name == *name).map(|(id, _)| *id);
             let id = report_of(name).filter(|_| is_running).map(|report| report.id).or(member_id);
-            let votes = id.is_some_and(|id| members.voters.iter().any(|voters| voters.contains(&id)));
+            // Until a change of voters has ended, a majority of the old ones is still needed.
+            let is_in_all = |id| members.voters.iter().all(|voters| voters.contains(&id));
+            let votes = !members.voters.is_empty() && id.is_some_and(is_in_all);
             let wall = if is_own { Some(own.wall) } else { heard.and_then(Heard::wall) };
             MemberRow {
                 name: name.clone(),

@@ -67,10 +67,7 @@ pub(super) fn run(session: &Session) -> Result<()> {
         Err(error) if Refusal::has(&error, 401) => Vec::new(),
         nodes => nodes?,
     };
-    let alarm = match api.get(&Route::new(["health", "checks", "alarms"])) {
-        Err(error) if Refusal::has(&error, 503) => true,
-        answer => answer.map(|_| false)?,
-    };
+    let alarm = fails(session, "alarms")?;
     // RabbitMQ has no such route.
     let attention = api.find(&session.all("attention").with("limit", Some(10)))?;
     let attention = attention.and_then(|page| page["items"].as_array().cloned()).unwrap_or_default();
@@ -93,17 +90,38 @@ pub(super) fn run(session: &Session) -> Result<()> {
         output::line("")?;
         session.rows(attention, ATTENTION)?;
     }
-    let short_of = |field| nodes.iter().any(|node| node[field] == true);
-    let resource = match (short_of("mem_alarm"), short_of("disk_free_alarm")) {
-        (true, true) => "memory and disk",
-        (true, false) => "memory",
-        (false, true) => "disk",
-        (false, false) => "memory or disk",
+    let complaints: Vec<_> = [
+        alarm.then(|| describe_alarm(&nodes, cluster.as_ref())),
+        match &cluster {
+            Some(cluster) => troubles(cluster, "the cluster is degraded: "),
+            None => lacks_a_node(session, &overview)?.then(|| "the cluster is degraded: a node is missing".to_owned()),
+        },
+    ]
+    .into_iter()
+    .flatten()
+    .collect();
+    ensure!(complaints.is_empty(), complaints.join("; "));
+    Ok(())
+}
+
+/// In a cluster, only the leader's alarm blocks anybody.
+fn describe_alarm(nodes: &[Value], cluster: Option<&Value>) -> String {
+    let is_follower = |node: &&Value| cluster.is_some_and(|cluster| cluster["leader"] != node["name"]);
+    let (followers, serving): (Vec<_>, Vec<_>) = nodes.iter().partition(is_follower);
+    let short_of = |nodes: &[&Value]| {
+        let has = |field| nodes.iter().any(|node| node[field] == true);
+        match (has("mem_alarm"), has("disk_free_alarm")) {
+            (true, true) => Some("memory and disk"),
+            (true, false) => Some("memory"),
+            (false, true) => Some("disk"),
+            (false, false) => None,
+        }
     };
-    ensure!(!alarm, "the broker is short of {resource}, and blocks publishers");
-    match &cluster {
-        Some(cluster) => troubles(cluster, "the cluster is degraded: ").map_or(Ok(()), |troubles| bail!(troubles)),
-        None => check_size(session, &overview),
+    let describe = |node: &Value| Some(format!("{} is short of {}", cell(&node["name"], Text), short_of(&[node])?));
+    let of_followers: Vec<_> = followers.into_iter().filter_map(describe).collect();
+    match short_of(&serving) {
+        None if !of_followers.is_empty() => of_followers.join("; "),
+        resource => format!("the broker is short of {}, and blocks publishers", resource.unwrap_or("memory or disk")),
     }
 }
 
@@ -115,15 +133,16 @@ fn find_cluster(session: &Session) -> Result<Option<Value>> {
     }
 }
 
-/// All that such a user may learn of a cluster.
-fn check_size(session: &Session, overview: &Value) -> Result<()> {
-    let is_short = overview["product_name"] == "WeirMQ"
-        && match session.api.find(&Route::new(["health", "checks", "reached-target-cluster-size"])) {
-            Err(error) if Refusal::has(&error, 503) => true,
-            answer => answer.map(|_| false)?,
-        };
-    ensure!(!is_short, "the cluster is degraded: a node is missing");
-    Ok(())
+/// All that a user without that tag may learn of a cluster.
+fn lacks_a_node(session: &Session, overview: &Value) -> Result<bool> {
+    Ok(overview["product_name"] == "WeirMQ" && fails(session, "reached-target-cluster-size")?)
+}
+
+fn fails(session: &Session, check: &str) -> Result<bool> {
+    match session.api.find(&Route::new(["health", "checks", check])) {
+        Err(error) if Refusal::has(&error, 503) => Ok(true),
+        answer => answer.map(|_| false),
+    }
 }
 
 fn members(cluster: &Value) -> &[Value] {

@@ -100,3 +100,11 @@ fn a_node_is_not_ready_until_all_the_others_reach_it() {
     restart_with(&mut nodes[1], &config);
     await_verdicts(&nodes[2], ("ok", 1), [200; 4], "");
 }
+
+#[test]
+fn a_followers_alarm_is_not_said_to_block_publishers() {
+    let [first, second, third] = configs("");
+    let full = format!("{third}disk_free_limit.absolute = 900000GB");
+    let cluster = Cluster::whole([first, second, full].map(|config| Server::with_config(&config)));
+    eventually(|| cluster.nodes[0].run("status", "").2.ends_with(" n2 is short of disk\n").then_some(()));
+}
