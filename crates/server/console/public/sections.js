@@ -3,6 +3,7 @@
 import { t } from "./lib/i18n.js";
 import { hasTag } from "./lib/session.js";
 import { bindingsView } from "./views/bindings.js";
+import { clusterView } from "./views/cluster.js";
 import { connectionsView } from "./views/connections.js";
 import { exchangesView, exchangeView } from "./views/exchanges.js";
 import { jobsView } from "./views/jobs.js";
@@ -39,6 +40,8 @@ export function sections() {
       { name: "vhosts", label: t("Vhosts"), view: vhostsView },
     );
   }
+  /** @type {Entry[]} */
+  const cluster = hasTag("monitoring") ? [{ name: "cluster", label: t("Cluster"), view: clusterView }] : [];
   return [
     {
       title: t("Watch"),
@@ -49,6 +52,7 @@ export function sections() {
         { name: "scheduled", label: t("Scheduled"), view: listOrOne(scheduledView, scheduledExchangeView) },
         { name: "jobs", label: t("Jobs"), view: jobsView },
         { name: "connections", label: t("Connections"), view: connectionsView },
+        ...cluster,
       ],
     },
     {

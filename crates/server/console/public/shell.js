@@ -15,10 +15,10 @@ import { heading, notice } from "./ui/parts.js";
 import { brand, preferences } from "./ui/preferences.js";
 import { toastError } from "./ui/toasts.js";
 
-/** @returns {Promise<{resource: string}[]>} */
+/** In a cluster the leader answers, and only its alarms block anybody. @returns {Promise<{resource: string}[]>} */
 async function raisedAlarms() {
   try {
-    await get(["health", "checks", "alarms"]);
+    await get(["health", "checks", "local-alarms"]);
     return [];
   } catch (error) {
     if (error instanceof ApiError && Array.isArray(error.body.alarms)) return error.body.alarms;
@@ -37,7 +37,12 @@ const banners = component(() => {
     ),
   );
   const lost = notice("warn", t("The connection to the broker is lost. What you see may be out of date. Retrying…"));
-  return html`<div class="banners" role="alert">${!broker.reachable && html`<div class="lost">${lost}</div>`}${alarms}</div>`;
+  const leaderless = notice(
+    "bad",
+    t("The cluster has no leader, and serves nobody. What you see may be out of date. Retrying…"),
+  );
+  const outage = broker.reachable ? !session.hasLeader && leaderless : html`<div class="lost">${lost}</div>`;
+  return html`<div class="banners" role="alert">${outage}${alarms}</div>`;
 });
 
 /** @param {string} current */

@@ -128,17 +128,46 @@ interface Connection extends Named {
   client_properties?: { connection_name?: unknown; product?: unknown };
 }
 interface Overview {
+  node: string;
   message_stats?: Stats;
   messages_scheduled?: number;
   queue_totals?: { messages_ready?: number; messages_unacknowledged?: number };
   object_totals: { queues: number; consumers: number; connections: number };
 }
 interface BrokerNode {
+  name: string;
+  mem_alarm: boolean;
+  disk_free_alarm: boolean;
   mem_used: number;
   mem_limit: number;
   disk_free: number;
   disk_free_limit: number;
   uptime: number;
+}
+interface ClusterNode {
+  name: string;
+  address: string | null;
+  role: "leader" | "follower" | "learner";
+  running: boolean;
+  state: "ok" | "down" | "joining" | "behind" | "cut_off";
+  cannot_reach: string[];
+  lag_bytes: number | null;
+  clock_skew_ms: number | null;
+  /** The console adds these. Of a node that is down, they are only its name. */
+  figures?: Partial<BrokerNode>;
+}
+interface Election {
+  term: number;
+  leader: string;
+  at: number;
+}
+interface Cluster {
+  node: string;
+  leader: string | null;
+  state: "ok" | "degraded" | "no_leader";
+  spare_nodes: number;
+  nodes: ClusterNode[];
+  elections: Election[];
 }
 interface Content {
   routing_key: string;

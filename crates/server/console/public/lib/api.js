@@ -7,6 +7,8 @@ import { parseJson } from "./json.js";
 const TIMEOUT_MS = 20_000;
 /** What a proxy answers when it cannot reach the broker. */
 const GATEWAY_STATUSES = [502, 503, 504];
+/** An election takes less. A longer wait would only keep the page from saying that there is no leader. */
+const LEADER_WAIT_S = 2;
 /** The `Date` header has whole seconds and travels for a while, so a smaller difference means nothing. */
 const CLOCK_TOLERANCE_MS = 3000;
 
@@ -81,8 +83,14 @@ async function request(method, path, { query, body, headers }) {
 /** @param {Parameters<typeof request>} call */
 const answerTo = async (...call) => (await request(...call)).answer;
 
+/** Reading changes nothing, so it is repeated if a change of leader cuts it short. @param {string[]} path @param {Query} [query] */
+function read(path, query) {
+  const ask = () => request("GET", path, { query, headers: { Prefer: `wait=${LEADER_WAIT_S}` } });
+  return ask().catch((error) => (hasCode(error, "leader_changed") ? ask() : Promise.reject(error)));
+}
+
 /** @param {string[]} path @param {Query} [query] */
-export const get = (path, query) => answerTo("GET", path, { query });
+export const get = async (path, query) => (await read(path, query)).answer;
 /** @param {string[]} path @param {unknown} [body] @param {Query} [query] */
 export const put = (path, body, query) => answerTo("PUT", path, { body, query });
 /** @param {string[]} path @param {unknown} [body] @param {Query} [query] */
@@ -101,7 +109,7 @@ export const create = (path, body, query) => answerTo("PUT", path, { body, query
 
 /** @template T @param {string[]} path @returns {Promise<Editable<T>>} */
 export async function readForEditing(path) {
-  const { answer, version } = await request("GET", path, {});
+  const { answer, version } = await read(path);
   return {
     value: answer,
     save: (body, query) => answerTo("PUT", path, { body, query, headers: { "If-Match": version } }),
@@ -115,7 +123,8 @@ export const hasStatus = (error, status) => error instanceof ApiError && error.s
 export const hasCode = (error, code) => error instanceof ApiError && (error.body.code ?? error.body.error) === code;
 
 /** Whether the banner of an outage, or the login form, already tells of this. @param {unknown} error */
-export const isExplainedElsewhere = (error) => hasStatus(error, 0) || hasCode(error, "not_authorized");
+export const isExplainedElsewhere = (error) =>
+  hasStatus(error, 0) || hasCode(error, "not_authorized") || hasCode(error, "no_leader");
 
 /** Whether the same request may succeed later. @param {unknown} error */
 export const isTemporary = (error) =>

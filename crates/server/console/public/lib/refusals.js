@@ -30,6 +30,8 @@ const SENTENCES = {
   invalid_queue_property: "A quorum queue cannot be {property}.",
   invalid_value: "The value of “{name}” does not fit its type: {problem}",
   last_administrator: "“{user}” is the last administrator. Make another one first.",
+  leader_changed:
+    "The cluster’s leader has changed, so this may or may not have been done. Check before you try again.",
   local_login_only: "This user may only log in from the broker’s own machine.",
   message_too_large: "The message has {size} bytes, and the limit is {limit}.",
   must_be_at_least: "“{name}” must be an integer of at least {min}, not {got}.",
@@ -44,6 +46,7 @@ const SENTENCES = {
   name_too_long: "The name is too long.",
   near_miss: "“{name}” is no setting, and has no effect. Did you mean “{suggestion}”?",
   no_answer: "The broker did not answer.",
+  no_leader: "The cluster has no leader, so this was not done. Try again when a majority of its nodes runs.",
   not_authorised: "You do not have the right to do this.",
   not_authorized: "Your session had ended, so this was not done. Try again.",
   not_empty: "The {kind} “{name}” is not empty.",

@@ -11,6 +11,7 @@ const PATHS = {
   exchanges: "M3 10h5c3 0 3-5 6-5h3M8 10c3 0 3 5 6 5h3M15 3l2 2-2 2M15 13l2 2-2 2",
   bindings: "M8 6H6a4 4 0 0 0 0 8h2M12 6h2a4 4 0 0 1 0 8h-2M7 10h6",
   connections: "M7 3v4M13 3v4M5 7h10v2a5 5 0 0 1-10 0zM10 14v3.5",
+  cluster: "M8 3h4v4H8zM2.5 13h4v4h-4zM13.5 13h4v4h-4zM8.5 7l-4 6M11.5 7l4 6M6.5 15h7",
   publish: "M17 3 3 8.5l6 2.5 2.5 6zM9 11l8-8",
   policies: "M3 6h8M15 6h2M13 4v4M3 14h2M9 14h8M7 12v4",
   users: "M10 3.5a3 3 0 1 0 0 6 3 3 0 0 0 0-6zM4 17c0-6 12-6 12 0",

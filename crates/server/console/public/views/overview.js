@@ -1,12 +1,14 @@
-// The first page: the queues that need attention, then the broker's totals and history.
+// The first page: a missing node, the queues that need attention, then the broker's totals and history.
 
 import { get } from "../lib/api.js";
 import { bytes, count, rate } from "../lib/format.js";
-import { html, keyed } from "../lib/html.js";
+import { component, html, keyed } from "../lib/html.js";
 import { sentences, t } from "../lib/i18n.js";
-import { currentQuery, hrefWith } from "../lib/route.js";
+import { useLive } from "../lib/live.js";
+import { currentQuery, href, hrefWith } from "../lib/route.js";
 import { hasTag } from "../lib/session.js";
 import { linkButton } from "../ui/buttons.js";
+import { loadTroubles, troublesNotice } from "../ui/cluster.js";
 import { drainTime, verdict } from "../ui/diagnosis.js";
 import { historyCharts } from "../ui/history.js";
 import { live } from "../ui/live.js";
@@ -15,6 +17,12 @@ import { byName } from "../ui/table.js";
 
 const FEW = 6;
 const MANY = 200;
+
+const clusterTroubles = component(() => {
+  // A failure here also hits the rest of the page, which reports it.
+  const { data } = useLive(loadTroubles);
+  return data && troublesNotice(data, html`<a href=${href(["cluster"])}>${t("See the cluster")}</a>`);
+});
 
 /** @param {Diagnosis & Named} queue */
 function troubled(queue) {
@@ -68,7 +76,7 @@ function totals([overview, nodes]) {
       t("{rate} acked", { rate: rate(rates?.ack_details?.rate ?? 0) }),
     ],
     [t("Scheduled"), count(overview.messages_scheduled ?? 0), t("not yet due")],
-    ...nodes.flatMap(resources),
+    ...nodes.filter(({ name }) => name === overview.node).flatMap(resources),
   ]);
 }
 
@@ -76,6 +84,7 @@ export function overviewView() {
   const expanded = currentQuery().attention === "more";
   return [
     heading(t("Overview"), t("What is backing up, and why.")),
+    clusterTroubles({}),
     live(
       () => get(["attention"], { limit: expanded ? MANY : FEW }),
       (answer) => attention(answer, expanded),

@@ -18,10 +18,10 @@ async function launch(flags, env) {
 }
 
 /** `settings` are keys of the configuration file. */
-export async function startBroker({ settings = {}, env = {} } = {}) {
+export async function startBroker({ settings = {}, env = {}, directory = scratchDirectory() } = {}) {
   const sets = Object.entries(settings).flatMap(([key, value]) => ["--set", `${key}=${value}`]);
   const listeners = ["--amqp-listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0"];
-  const { child, printed } = await launch(["--data-dir", scratchDirectory(), ...listeners, ...sets], env);
+  const { child, printed } = await launch(["--data-dir", directory, ...listeners, ...sets], env);
   const [amqp, origin] = [/amqp:\S+/, /http:\/\/[^\s/]+/].map((pattern) => printed.match(pattern)[0]);
   const url = origin + (settings["management.path_prefix"] ?? "");
 

@@ -50,6 +50,7 @@ export const PAGES = [
   "scheduled/%2F/amq.default",
   "jobs",
   "connections",
+  "cluster",
   "map",
   "exchanges",
   "exchanges/%2F/events",
