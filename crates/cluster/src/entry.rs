@@ -98,6 +98,10 @@ pub(crate) struct Node {
     pub(crate) name: String,
     /// Where it listened when it was added. A member's own list of peers goes before this.
     pub(crate) address: String,
+    /// Whether it is to stay a learner.
+    pub(crate) is_standby: bool,
+    /// The cluster's, which is kept here since openraft stores nothing else with the members.
+    pub(crate) feature_level: u32,
 }
 
 pub(crate) fn encode_into(value: &impl Serialize, out: &mut Vec<u8>) {

@@ -1,8 +1,8 @@
 //! How a node comes to belong to a cluster.
 //!
 //! A cluster is formed once, when all the peers are present, none has been in a cluster, and at most one holds data.
-//! That one makes its data the first snapshot, and begins as the only voter. The others join empty, as every later node
-//! does, and the leader [adds them](crate::membership).
+//! That one makes its data the first snapshot, and begins as the only voter. The others begin as empty learners, and
+//! the leader [gives them a vote](crate::membership).
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -35,7 +35,7 @@ pub(crate) async fn join(member: &Arc<Member>) -> Result<(), Error> {
         let mut reports = member.gossip.running();
         reports.insert(member.name().to_owned(), member.report());
         match decide(member.name(), &reports) {
-            Decision::Found => enter(member, member.disk.random(), first_note(member)).await?,
+            Decision::Found => enter(member, member.disk.random(), first_note(member, &reports)).await?,
             Decision::Join(cluster) => enter(member, cluster, Note::default()).await?,
             Decision::Wait(reason) => {
                 if reason != last_reason {
@@ -91,14 +91,18 @@ fn decide(own_name: &str, reports: &BTreeMap<String, Report>) -> Decision {
     }
 }
 
-/// As if the log had begun with an entry that names this member, and that had been purged.
-fn first_note(member: &Member) -> Note {
-    let (id, name) = (member.identity.get().id, member.name().to_owned());
-    let node = Node { address: member.settings.peers.get(&name).cloned().unwrap_or_default(), name };
-    let entry = EntryId { term: Term { number: 0, leader: id }, index: 0 };
+/// As if the log had begun with an entry that names the members, and that had been purged.
+fn first_note(member: &Member, reports: &BTreeMap<String, Report>) -> Note {
+    let founder = member.identity.get().id;
+    let feature_level = reports.values().map(|report| report.feature_level).min().unwrap_or_default();
+    let nodes = member.settings.peers.iter().filter_map(|(name, address)| {
+        let node = Node { name: name.clone(), address: address.clone(), is_standby: false, feature_level };
+        Some((reports.get(name)?.id, node))
+    });
+    let entry = EntryId { term: Term { number: 0, leader: founder }, index: 0 };
     Note {
         position: Position { entry: Some(entry), ..Position::default() },
-        members: Some((entry, Members { voters: vec![[id].into()], nodes: [(id, node)].into() })),
+        members: Some((entry, Members { voters: vec![[founder].into()], nodes: nodes.collect() })),
     }
 }
 

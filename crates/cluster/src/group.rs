@@ -8,15 +8,15 @@ use std::time::Duration;
 
 use openraft::alias::WatchReceiverOf;
 use openraft::async_runtime::WatchReceiver;
-use openraft::{Config, Instant as _, RaftMetrics, SnapshotPolicy};
+use openraft::{ChangeMembers, Config, Instant as _, RaftMetrics, SnapshotPolicy};
 use parking_lot::Mutex;
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
 use tokio::time::Instant;
 
-use crate::entry::{MemberId, Members, Term, next_index};
+use crate::entry::{MemberId, Members, Node, Term, next_index};
 use crate::log::{Log, LogStorage};
 use crate::member::Member;
-use crate::peers::Network;
+use crate::peers::{Calls, Network};
 use crate::position::Note;
 use crate::raft_types::{Raft, Types};
 use crate::state_machine::{Install, StateMachine};
@@ -64,6 +64,8 @@ pub(crate) struct Group {
     pub(crate) log: Arc<Log>,
     /// Held while a snapshot is being received.
     pub(crate) snapshot_turn: tokio::sync::Mutex<()>,
+    /// Held while a change of the members is decided on and made.
+    pub(crate) membership_turn: tokio::sync::Mutex<()>,
     metrics: WatchReceiverOf<Types, RaftMetrics<Types>>,
     acknowledgements: Arc<Acknowledgements>,
     /// The index of the next entry that the engine needs.
@@ -80,6 +82,9 @@ impl Group {
         let network = Network {
             dialer: member.dialer.clone(),
             storage: member.storage.clone(),
+            log: log.clone(),
+            calls: Calls::default(),
+            spare: Arc::new(Semaphore::new(1)),
             acknowledgements: acknowledgements.clone(),
         };
         let log_storage = LogStorage { log: log.clone(), identity: member.identity.clone() };
@@ -92,6 +97,7 @@ impl Group {
             raft,
             log,
             snapshot_turn: tokio::sync::Mutex::default(),
+            membership_turn: tokio::sync::Mutex::default(),
             acknowledgements,
             replayed_end: AtomicU64::new(next_index(purged)),
         })
@@ -124,6 +130,16 @@ impl Group {
     /// The members that the log names last.
     pub(crate) fn members(&self) -> Members {
         self.look(|metrics| metrics.membership_config.membership().into())
+    }
+
+    /// Returns once [`members`](Self::members) shows the change. One that stops voting stays as a learner if it
+    /// `retains`.
+    pub(crate) async fn change_members(&self, change: ChangeMembers<MemberId, Node>, retains: bool) -> io::Result<()> {
+        let entry = self.raft.change_membership(change, retains).await.map_err(io::Error::other)?.log_id;
+        while self.look(|metrics| metrics.running_state.is_ok() && *metrics.membership_config.log_id() < Some(entry)) {
+            tokio::time::sleep(LOOK_AGAIN_AFTER).await;
+        }
+        Ok(())
     }
 
     /// On the leader, below which index each member's log is known to match. It is empty elsewhere.

@@ -12,13 +12,15 @@ use crate::entry::{MemberId, Vote, encode, malformed};
 pub(crate) type ClusterId = u64;
 
 /// This is a stored format.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Identity {
     pub(crate) name: String,
     pub(crate) id: MemberId,
     /// Nothing is stored until there is one.
     pub(crate) cluster: Option<ClusterId>,
     pub(crate) vote: Option<Vote>,
+    /// Whether it is being made a single node. Its state may then hold what the cluster never committed.
+    pub(crate) is_leaving: bool,
 }
 
 pub(crate) struct IdentityFile {
@@ -45,5 +47,10 @@ impl IdentityFile {
         file.write(&encode(&identity)).map_err(io::Error::other)?;
         *self.identity.lock() = identity;
         Ok(())
+    }
+
+    /// Makes the directory a single node's.
+    pub(crate) fn remove(self) -> weirmq_store::Result<()> {
+        self.file.into_inner().remove()
     }
 }

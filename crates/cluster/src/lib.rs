@@ -7,6 +7,7 @@
 
 mod elections;
 mod entry;
+mod features;
 mod formation;
 mod group;
 mod host;
@@ -21,9 +22,13 @@ mod raft_types;
 mod retention;
 mod roles;
 mod state_machine;
+mod survivor;
 
 pub use elections::Election;
+pub use features::FEATURE_LEVEL;
 pub use host::{Host, Replica, Stream};
 pub use member::{Error, Member, Settings};
+pub use membership::{Change, MAX_NODES, Refusal};
 pub use overview::{MemberRow, Overview, Role};
-pub use peers::{PeerTls, Relayed, read_peer_message};
+pub use peers::{AcceptedPeer, PeerTls, Relayed, read_peer_message};
+pub use survivor::Survivor;

@@ -6,7 +6,6 @@ use std::io;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, watch};
@@ -16,9 +15,12 @@ use weirmq_engine::{Driver, Options, Resources, Storage};
 use weirmq_store::{Disk, MemberFile, MemberStore};
 
 use crate::elections::Elections;
+use crate::entry::Members;
+use crate::features::FEATURE_LEVEL;
 use crate::group::{Group, MAX_ELECTION_TIMEOUT};
 use crate::host::{Host, Replica, Stream};
 use crate::identity::{Identity, IdentityFile};
+use crate::membership::Transfer;
 use crate::peers::{self, Dialer, Gossip, Purpose, Report, Target};
 use crate::position::Note;
 use crate::{formation, membership, overview, retention, roles};
@@ -30,8 +32,10 @@ const TICK: Duration = Duration::from_millis(50);
 pub struct Settings {
     /// Its name, which is among the peers'.
     pub name: String,
-    /// The `host:port` of every node, by its name.
+    /// The `host:port` of the nodes that form the cluster, or at which it is found, by their names.
     pub peers: BTreeMap<String, String>,
+    /// The highest feature level that it agrees to.
+    pub feature_level: u32,
     /// Those of its engines.
     pub engine: Options,
     /// The largest entry of the log. A larger batch takes several.
@@ -45,7 +49,15 @@ pub struct Settings {
 impl Settings {
     /// With the usual sizes.
     pub fn new(name: String, peers: BTreeMap<String, String>, engine: Options) -> Self {
-        Self { name, peers, engine, entry_bytes: 256 << 10, log_cache_bytes: 8 << 20, log_retention_bytes: 1 << 30 }
+        Self {
+            name,
+            peers,
+            feature_level: FEATURE_LEVEL,
+            engine,
+            entry_bytes: 256 << 10,
+            log_cache_bytes: 8 << 20,
+            log_retention_bytes: 1 << 30,
+        }
     }
 }
 
@@ -86,6 +98,7 @@ pub struct Member {
     pub(crate) is_stopping: watch::Sender<bool>,
     pub(crate) leader: watch::Sender<Option<String>>,
     pub(crate) elections: Mutex<Elections>,
+    pub(crate) transfer: Mutex<Option<Transfer>>,
     /// The engine that has been started with the member, until that has joined.
     first_engine: Mutex<Option<Arc<dyn Replica>>>,
     group: OnceLock<Group>,
@@ -99,12 +112,14 @@ impl Member {
             !MemberFile::exists(&*disk)? && Driver::checkpoint_all(disk.clone(), settings.engine.clone(), host.wall())?;
         let MemberStore { store, file, value } =
             weirmq_store::recover_member(disk.clone(), settings.engine.store.clone())?;
-        let new = Identity { name: settings.name.clone(), id: disk.random(), cluster: None, vote: None };
+        let new = Identity { name: settings.name.clone(), id: disk.random(), ..Identity::default() };
         let identity = Arc::new(IdentityFile::open(file, value, new)?);
-        let owner = identity.get().name;
+        let (Identity { name: owner, is_leaving, .. }, path) = (identity.get(), disk.path().display());
         if owner != settings.name {
-            let (path, name) = (disk.path().display(), &settings.name);
+            let name = &settings.name;
             return Err(Error::Refused(format!("the data in {path} is that of the node {owner:?}, not of {name:?}")));
+        } else if is_leaving {
+            return Err(Error::Refused(format!("`weirmq cluster recover` was interrupted in {path}; run it again")));
         }
         let dialer = Dialer { host: host.clone(), identity: identity.clone(), addresses: settings.peers.clone() };
         let member = Self {
@@ -116,6 +131,7 @@ impl Member {
             is_stopping: watch::Sender::new(false),
             leader: watch::Sender::new(None),
             elections: Mutex::default(),
+            transfer: Mutex::default(),
             first_engine: Mutex::default(),
             group: OnceLock::new(),
             description: Mutex::default(),
@@ -131,20 +147,25 @@ impl Member {
 
     /// Starts an engine that follows, from the last checkpoint. It blocks.
     pub(crate) fn start_engine(&self) -> Result<Arc<dyn Replica>, Error> {
-        let driver = Driver::follow(&self.storage, &self.settings.engine, Note::stored(&self.storage)?.position.at)?;
+        let Note { position, members } = Note::stored(&self.storage)?;
+        members.map_or(Ok(()), |(_, members)| self.check_level(&members))?;
+        let driver = Driver::follow(&self.storage, &self.settings.engine, position.at)?;
         Ok(self.host.start_engine(driver, self.storage.clone())?)
+    }
+
+    /// Fails if the cluster writes what this node may not understand.
+    pub(crate) fn check_level(&self, members: &Members) -> Result<(), Error> {
+        members.admit_level(self.settings.feature_level).map_err(Error::Refused)
     }
 
     /// Forms or joins the cluster, and is a member until it is [stopped](Self::stop).
     ///
     /// What takes the broker's lock runs on `broker_runtime`, so that a long hold of that delays no heartbeat.
     pub async fn run(self: &Arc<Self>, broker_runtime: Handle) -> Result<(), Error> {
-        let others = self.settings.peers.keys().filter(|name| **name != self.settings.name);
-        let gossiping = join_all(others.map(|name| peers::poll(&self.gossip, &self.dialer, name)));
         tokio::select! {
             biased;
             ended = self.take_part(broker_runtime) => ended,
-            never = async { (gossiping.await, std::future::pending().await).1 } => never,
+            never = peers::keep_in_touch(self) => match never {},
         }
     }
 
@@ -153,7 +174,10 @@ impl Member {
         let engine = self.first_engine.lock().take().ok_or_else(|| io::Error::other("it has run before"))?;
         tokio::select! {
             biased;
-            _ = self.stopping() => return Ok(self.host.run(move || engine.join()).await),
+            _ = self.stopping() => {
+                self.host.run(move || engine.join()).await;
+                return Ok(());
+            }
             joined = formation::join(self) => joined?,
         }
         // Before it was stopped, it may have promised its leader to vote for no other for so long.
@@ -167,17 +191,18 @@ impl Member {
         tokio::select! {
             biased;
             Some(ended) = owner.join_next() => ended.map_err(io::Error::other)??,
-            Err(error) = self.keep_house(group) => return Err(error.into()),
+            Err(error) = self.keep_house(group) => return Err(error),
         }
         group.raft.shutdown().await.map_err(io::Error::other)?;
         Ok(group.log.seal().await?)
     }
 
     /// None of these waits for another, since Raft takes no command while it waits for a full disk.
-    async fn keep_house(&self, group: &Group) -> io::Result<Infallible> {
+    async fn keep_house(&self, group: &Group) -> Result<Infallible, Error> {
         let tend_log = async {
             loop {
                 group.look(|metrics| metrics.running_state.clone()).map_err(io::Error::other)?;
+                self.check_level(&self.roster())?;
                 group.log.tick();
                 tokio::time::sleep(TICK).await;
             }
@@ -193,7 +218,7 @@ impl Member {
             failed = tend_log => failed,
             failed = purge => failed,
             never = overview::watch_leader(self, group) => Ok(never),
-            never = membership::follow_peers(self, group) => Ok(never),
+            never = membership::keep_up(self, group) => Ok(never),
         }
     }
 
@@ -266,6 +291,8 @@ impl Member {
             cluster,
             holds_data: self.holds_data,
             peers: self.settings.peers.keys().cloned().collect(),
+            members: self.group().map(Group::members).unwrap_or_default(),
+            feature_level: self.settings.feature_level,
             wall: self.host.wall(),
             is_serving: *self.is_serving.borrow(),
             is_fit: self.is_fit() && !*self.is_stopping.borrow(),

@@ -24,11 +24,11 @@ pub enum Role {
     Leader,
     /// It votes, and keeps a copy.
     Follower,
-    /// It does not vote yet.
+    /// It keeps a copy, and has no vote.
     Learner,
 }
 
-/// One member, or a listed peer that has yet to become one.
+/// One member, or a listed peer while no members are known.
 #[derive(Clone, Debug)]
 pub struct MemberRow {
     /// Its name.
@@ -39,6 +39,10 @@ pub struct MemberRow {
     pub address: String,
     /// Its role.
     pub role: Role,
+    /// Whether it is to stay a learner.
+    pub is_standby: bool,
+    /// The highest feature level that it supports, if it runs.
+    pub feature_level: Option<u32>,
     /// Whether it answers.
     pub is_running: bool,
     /// The nodes that run and do not answer it, as while it still has an old address for them.
@@ -60,6 +64,8 @@ pub struct Overview {
     pub leader: Option<String>,
     /// The number of Raft's term.
     pub term: u64,
+    /// The feature level that is in force, once the members are known.
+    pub feature_level: Option<u32>,
     /// By name. A node that has come back empty stands for its old self too, until it has replaced that.
     pub members: Vec<MemberRow>,
     /// The last ones, newest first.
@@ -72,7 +78,7 @@ impl Member {
     /// It asks nobody, so it answers without a leader too.
     pub fn overview(&self) -> Overview {
         let (own, leader) = (self.report(), self.leader.borrow().clone());
-        let members = self.group().map(Group::members).unwrap_or_default();
+        let members = self.roster();
         let heard = self.gossip.look(BTreeMap::clone);
         let report_of = |name: &str| -> Option<&Report> {
             if name == self.name() { Some(&own) } else { heard.get(name).map(|heard| &heard.report) }
@@ -80,7 +86,7 @@ impl Member {
         let lags = leader.as_deref().and_then(report_of).map(|report| &report.lag_bytes);
 
         let mut addresses: BTreeMap<_, _> = members.nodes.values().map(|node| (&node.name, &node.address)).collect();
-        addresses.extend(&self.settings.peers);
+        addresses.extend(self.settings.peers.iter().filter(|(name, _)| members.nodes.is_empty() || members.has(name)));
         let runs = |name: &&String| *name == self.name() || own.reached.contains(name);
         let running: Vec<String> = addresses.keys().copied().filter(runs).cloned().collect();
         let unreached = |name: &String, report: &Report| -> Vec<String> {
@@ -89,11 +95,9 @@ impl Member {
         let rows = addresses.into_iter().map(|(name, address)| {
             let (is_own, heard) = (name == self.name(), heard.get(name));
             let is_running = is_own || heard.is_some_and(Heard::is_running);
-            let member_id = members.nodes.iter().find(|(_, node)| node.name == *name).map(|(id, _)| *id);
-            let id = report_of(name).filter(|_| is_running).map(|report| report.id).or(member_id);
-            // Until a change of voters has ended, a majority of the old ones is still needed.
-            let is_in_all = |id| members.voters.iter().all(|voters| voters.contains(&id));
-            let votes = !members.voters.is_empty() && id.is_some_and(is_in_all);
+            let (stored, report) = (members.named(name).next(), report_of(name).filter(|_| is_running));
+            let id = report.map(|report| report.id).or(stored.map(|(id, _)| id));
+            let votes = id.is_some_and(|id| members.votes(id));
             let wall = if is_own { Some(own.wall) } else { heard.and_then(Heard::wall) };
             MemberRow {
                 name: name.clone(),
@@ -104,17 +108,20 @@ impl Member {
                     true => Role::Follower,
                     false => Role::Learner,
                 },
+                is_standby: stored.is_some_and(|(_, node)| node.is_standby),
+                feature_level: report.map(|report| report.feature_level),
                 is_running,
-                unreached: report_of(name).filter(|_| is_running).map(|it| unreached(name, it)).unwrap_or_default(),
+                unreached: report.map(|report| unreached(name, report)).unwrap_or_default(),
                 lag_bytes: lags.zip(id).and_then(|(lags, id)| lags.get(&id).copied()),
                 clock_skew_ms: wall.map(|wall| wall.0.wrapping_sub(own.wall.0) as i64),
-                description: report_of(name).filter(|_| is_running).map(|report| report.description.clone()),
+                description: report.map(|report| report.description.clone()),
             }
         });
         let term = self.group().map_or(0, |group| group.look(|metrics| metrics.current_term));
         let (elections, leader_changes) =
             (own.elections.values().rev().cloned().collect(), self.elections.lock().changes());
-        Overview { id: own.cluster, term, members: rows.collect(), leader, elections, leader_changes }
+        let feature_level = (!members.nodes.is_empty()).then(|| members.feature_level());
+        Overview { id: own.cluster, term, feature_level, members: rows.collect(), leader, elections, leader_changes }
     }
 }
 
@@ -125,8 +132,10 @@ pub(crate) fn reached(member: &Member) -> Vec<String> {
 
 /// On the leader, how far each member is behind. One that needs a snapshot lacks that too.
 pub(crate) fn lags(member: &Member, group: &Group) -> BTreeMap<MemberId, u64> {
-    let (start, stored_bytes) = (group.log.held().start, member.engine_state.lock().stored_bytes);
-    let lag = |end| group.log.bytes_from(end) + if end < start { stored_bytes } else { 0 };
+    let (held, stored_bytes) = (group.log.held(), member.engine_state.lock().stored_bytes);
+    // The log's count is coarse, and zero has to mean that nothing is lacking.
+    let log_bytes = |end| group.log.bytes_from(end).max(held.end.saturating_sub(end));
+    let lag = |end| log_bytes(end) + if end < held.start { stored_bytes } else { 0 };
     let last_heard = |id| {
         member
             .gossip
@@ -139,10 +148,15 @@ pub(crate) fn lags(member: &Member, group: &Group) -> BTreeMap<MemberId, u64> {
 /// Keeps [`Member::leader`] and the list of elections up to date.
 pub(crate) async fn watch_leader(member: &Member, group: &Group) -> Infallible {
     let (mut elections, mut is_serving) = (group.raft.server_metrics(), member.is_serving.subscribe());
-    let mut last_election = None;
+    let (mut last_election, mut was_outside) = (None, false);
     loop {
         note_elections(member, group);
-        let leader = find_leader(member, group, &mut last_election);
+        let is_outside = member.is_outside();
+        if is_outside && !was_outside {
+            tracing::warn!("this node is no member of the cluster, and takes no clients until it is added");
+        }
+        was_outside = is_outside;
+        let leader = find_leader(member, group, &mut last_election).filter(|_| !is_outside);
         if *member.leader.borrow() != leader {
             member.leader.send_replace(leader.clone());
             match leader {
@@ -186,9 +200,11 @@ fn find_leader(member: &Member, group: &Group, last_election: &mut Option<(Term,
     if let Some((term, name)) = elected {
         last_election.take_if(|(known, _)| *known != term);
         let is_new = last_election.get_or_insert((term, Instant::now())).1.elapsed() < BENEFIT_OF_THE_DOUBT;
+        // After a start, Raft names the leader for whom it has last voted.
+        let is_likely = |heard: &Heard| if is_new { heard.is_running() } else { serves(heard) };
         if is_new && name == member.name() {
             return None;
-        } else if is_new || member.gossip.look(|all| all.get(&name).is_some_and(serves)) {
+        } else if member.gossip.look(|all| all.get(&name).is_some_and(is_likely)) {
             return Some(name);
         }
     }

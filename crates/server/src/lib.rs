@@ -26,6 +26,8 @@ pub mod passwords;
 mod route;
 mod server;
 #[doc(hidden)]
+pub mod survivor;
+#[doc(hidden)]
 pub mod tls;
 mod walk;
 

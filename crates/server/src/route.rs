@@ -73,6 +73,7 @@ fn no_leader(member: &Member) -> String {
     let (overview, name) = (member.overview(), member.name());
     let (running, all) = (overview.members.iter().filter(|row| row.is_running).count(), overview.members.len());
     match overview.leader {
+        _ if member.is_outside() => format!("{name} is no member of the cluster; `weirmq cluster add` makes it one"),
         Some(leader) => format!("the cluster's leader {leader} takes no clients from {name}"),
         None => format!("the cluster has no leader; {name} reaches {running} of its {all} nodes, itself included"),
     }

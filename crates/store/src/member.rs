@@ -53,6 +53,12 @@ impl MemberFile {
         self.handle = Some(handle.renamed(self.directory.path_of(Name::Member)));
         Ok(())
     }
+
+    /// Deletes it durably.
+    pub fn remove(self) -> Result<()> {
+        self.directory.remove(Name::Member)?;
+        self.directory.sync()
+    }
 }
 
 fn encode(value: &[u8]) -> Vec<u8> {

@@ -4,10 +4,11 @@ mod index;
 mod recent;
 mod record;
 mod storage;
+mod stored;
 mod writer;
 
 use std::io;
-use std::ops::{ControlFlow, Range};
+use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -15,10 +16,11 @@ use tokio::sync::Notify;
 use weirmq_engine::Storage;
 use weirmq_store::{JournalReader, Mark};
 
-use self::index::{Index, Stretch};
+use self::index::Index;
 use self::recent::Recent;
-use self::record::{Record, records};
 pub(crate) use self::storage::LogStorage;
+pub(crate) use self::stored::StoredLog;
+use self::stored::read_stretch;
 use self::writer::Queue;
 use crate::entry::{Entry, EntryId, Members, Payload};
 use crate::host::Host;
@@ -34,6 +36,8 @@ pub(crate) struct Log {
     /// So much of what is synced stays in memory.
     cache_bytes: usize,
     written: Notify,
+    /// The last batch that was written, for the sake of its memory.
+    buffer: Mutex<Vec<u8>>,
 }
 
 struct State {
@@ -51,21 +55,17 @@ impl Log {
         cache_bytes: usize,
         host: Arc<dyn Host>,
     ) -> io::Result<Arc<Self>> {
-        let (start, (reader, end)) = (storage.mark(), {
-            let journal = storage.journal();
-            (journal.reader(), journal.end())
-        });
-        reader.keep_from(start);
-        let (mut index, mut committed, mut outcome) = (Index::new(purged, start), None, Ok(()));
-        let read = reader.read(start, end, |after, batch| {
-            outcome = recover_batch(&mut index, &mut committed, batch);
-            index.note_synced(after, batch.len(), index.held().end);
-            if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-        });
-        read.map_err(io::Error::other).and(outcome)?;
-        let committed = committed.filter(|id| index.id_at(id.index) == Some(*id));
+        let StoredLog { index, committed, reader } = StoredLog::open(&storage, purged)?;
         let state = State { index, recent: Recent::default(), queue: Queue::default(), committed };
-        Ok(Arc::new(Self { state: Mutex::new(state), storage, reader, host, cache_bytes, written: Notify::new() }))
+        Ok(Arc::new(Self {
+            state: Mutex::new(state),
+            storage,
+            reader,
+            host,
+            cache_bytes,
+            written: Notify::new(),
+            buffer: Mutex::default(),
+        }))
     }
 
     /// The indexes of its entries, synced or not.
@@ -112,7 +112,6 @@ impl Log {
             (range.clone(), state.index.stretch_of(range.start))
         };
         let (reader, start) = (self.reader.clone(), range.start);
-        let stretch = stretch.ok_or_else(|| io::Error::other(format!("entry {start} is nowhere in the journal")))?;
         match self.host.run(move || read_stretch(&reader, stretch, range)).await {
             // Its file may have been recycled meanwhile.
             Err(_) if start < self.held().start => Ok(Vec::new()),
@@ -149,37 +148,6 @@ fn up_to<T>(most_bytes: usize, items: impl Iterator<Item = T>, bytes_of: fn(&T) 
     })
 }
 
-fn recover_batch(index: &mut Index, committed: &mut Option<EntryId>, batch: &[u8]) -> io::Result<()> {
-    for record in records(batch) {
-        match record? {
-            // The checkpoint's mark comes a little before its last entry.
-            Record::Entry(entry) if entry.id.index < index.held().start => {}
-            Record::Entry(entry) if !index.push(&entry) => return Err(hole_before(&entry)),
-            Record::Entry(_) => {}
-            Record::Truncated(from) => index.truncate(from),
-            Record::Committed(id) => *committed = Some(id),
-        }
-    }
-    Ok(())
-}
-
 fn hole_before(entry: &Entry) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, format!("the log has a hole before entry {}", entry.id.index))
-}
-
-fn read_stretch(reader: &JournalReader, stretch: Stretch, range: Range<u64>) -> io::Result<Vec<Entry>> {
-    let wanted = range.start..range.end.min(stretch.end_index);
-    let (mut entries, mut outcome) = (Vec::new(), Ok(()));
-    let read = reader.read(stretch.journal.start, stretch.journal.end, |_, batch| {
-        for record in records(batch) {
-            match record {
-                Ok(Record::Entry(entry)) if wanted.contains(&entry.id.index) => entries.push(entry),
-                Ok(_) => {}
-                Err(error) => outcome = Err(error),
-            }
-        }
-        let is_done = outcome.is_err() || entries.len() as u64 >= wanted.end - wanted.start;
-        if is_done { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-    });
-    read.map_err(io::Error::other).and(outcome).map(|()| entries)
 }

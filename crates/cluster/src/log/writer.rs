@@ -150,7 +150,7 @@ impl Log {
     }
 
     fn write_queue(&self) {
-        let mut batch = Vec::new();
+        let mut batch = self.buffer.lock();
         loop {
             match self.write_batch(&mut batch) {
                 Ok(true) => {}

@@ -5,18 +5,21 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use openraft::errors::RPCError;
 use openraft::raft::{AppendEntriesRequest, StreamAppendResult};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::client::{Peer, unreachable};
 use super::link::{Link, no_answer, within};
 use super::message::{Append, Appended, Purpose};
 use crate::entry::Term;
 use crate::group::Acknowledgements;
+use crate::log::Log;
 use crate::raft_types::Types;
 
 /// No more is sent while so much is unanswered.
@@ -25,6 +28,10 @@ const WINDOW_REQUESTS: usize = 32;
 /// A connection that leaves a request unanswered for so long is replaced. TCP alone would take far longer to notice
 /// that a partition has ended.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
+/// A follower whose answer has come after the commit gets its next entries this much later, and together. So under a
+/// stream of small batches only the fastest majority pays for each one. If that slows down, this is the most it costs.
+const SPARE_PAUSE: Duration = Duration::from_millis(2);
+const SMALL_BYTES: usize = 256 << 10;
 
 type Requests = BoxStream<'static, AppendEntriesRequest<Types>>;
 type Answers<'a> = BoxStream<'a, Result<StreamAppendResult<Types>, RPCError<Types>>>;
@@ -33,9 +40,16 @@ type Answers<'a> = BoxStream<'a, Result<StreamAppendResult<Types>, RPCError<Type
 pub(super) struct Appends {
     peer: Peer,
     acknowledgements: Arc<Acknowledgements>,
+    log: Arc<Log>,
+    /// Has one permit, so that only one follower is paused at a time, and the others make a majority.
+    spare: Arc<Semaphore>,
     connecting: Option<JoinHandle<io::Result<Link>>>,
     link: Option<Link>,
     unanswered: VecDeque<Sent>,
+    /// Whether the present stream has.
+    has_sent_entries: bool,
+    /// Until when nothing is sent.
+    pause: Option<(Instant, OwnedSemaphorePermit)>,
 }
 
 struct Sent {
@@ -47,8 +61,23 @@ struct Sent {
 }
 
 impl Appends {
-    pub(super) fn new(peer: Peer, acknowledgements: Arc<Acknowledgements>) -> Self {
-        Self { peer, acknowledgements, connecting: None, link: None, unanswered: VecDeque::new() }
+    pub(super) fn new(
+        peer: Peer,
+        acknowledgements: Arc<Acknowledgements>,
+        log: Arc<Log>,
+        spare: Arc<Semaphore>,
+    ) -> Self {
+        Self {
+            peer,
+            acknowledgements,
+            log,
+            spare,
+            connecting: None,
+            link: None,
+            unanswered: VecDeque::new(),
+            has_sent_entries: false,
+            pause: None,
+        }
     }
 
     pub(super) async fn stream(&mut self, requests: Requests) -> Result<Answers<'_>, RPCError<Types>> {
@@ -56,6 +85,7 @@ impl Appends {
         for sent in &mut self.unanswered {
             sent.is_orphan = true;
         }
+        (self.has_sent_entries, self.pause) = (false, None);
         let answers = stream::try_unfold((self, Some(requests)), |(appends, mut requests)| async move {
             let answer = appends.next_answer(&mut requests).await;
             if !matches!(answer, Ok(Some(Appended::Synced(_)) | None)) {
@@ -83,11 +113,14 @@ impl Appends {
         loop {
             let Some(link) = &mut self.link else { return Ok(None) };
             let deadline = self.unanswered.front().map(|sent| sent.at + ANSWER_TIMEOUT);
-            let has_room = self.unanswered.len() < WINDOW_REQUESTS
+            let pause_ends = self.pause.as_ref().map(|(end, _)| *end);
+            let has_room = self.pause.is_none()
+                && self.unanswered.len() < WINDOW_REQUESTS
                 && self.unanswered.iter().map(|sent| sent.bytes).sum::<usize>() < WINDOW_BYTES;
             if requests.is_none() && self.unanswered.iter().all(|sent| sent.is_orphan) {
                 return Ok(None);
             }
+            let next_request = OptionFuture::from(requests.as_mut().filter(|_| has_room).map(StreamExt::next));
             tokio::select! {
                 biased;
                 answer = link.receive() => {
@@ -95,8 +128,9 @@ impl Appends {
                         return Ok(Some(answer));
                     }
                 }
-                _ = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => return Err(no_answer()),
-                request = async { requests.as_mut()?.next().await }, if has_room && requests.is_some() => match request {
+                Some(()) = until(deadline) => return Err(no_answer()),
+                Some(()) = until(pause_ends) => self.pause = None,
+                Some(request) = next_request => match request {
                     Some(request) => self.send(request.into()).await?,
                     None => *requests = None,
                 },
@@ -105,6 +139,11 @@ impl Appends {
     }
 
     async fn send(&mut self, append: Append) -> io::Result<()> {
+        // openraft follows each commit with a request that only tells of it. The next entries or heartbeat do too.
+        if append.is_heartbeat() && self.has_sent_entries {
+            return Ok(());
+        }
+        self.has_sent_entries = !append.is_heartbeat();
         // A send that is cancelled takes the link with it.
         let mut link = self.link.take().ok_or(io::ErrorKind::NotConnected)?;
         let (term, bytes) = (append.vote.term, append.bytes());
@@ -120,6 +159,14 @@ impl Appends {
         if !matches!(answer, Appended::HigherVote(_)) {
             self.acknowledgements.note(self.peer.id, sent.term, sent.at);
         }
+        // One that is catching up gets large requests, and is not held back.
+        if let Appended::Synced(last) = answer
+            && (1..SMALL_BYTES).contains(&sent.bytes)
+            && self.pause.is_none()
+            && last <= self.log.committed()
+        {
+            self.pause = self.spare.clone().try_acquire_owned().ok().map(|permit| (sent.at + SPARE_PAUSE, permit));
+        }
         match answer {
             // That holds for every request, and the follower has ended the connection.
             Appended::HigherVote(_) => Ok(Some(answer)),
@@ -128,6 +175,10 @@ impl Appends {
             Appended::Conflict(_) => Err(io::ErrorKind::ConnectionReset.into()),
         }
     }
+}
+
+fn until(moment: Option<Instant>) -> OptionFuture<Sleep> {
+    moment.map(sleep_until).into()
 }
 
 impl Drop for Appends {

@@ -16,10 +16,11 @@ use openraft::raft::{
     AppendEntriesRequest, SnapshotResponse, StreamAppendResult, TransferLeaderRequest, TransferLeaderResponse,
     VoteRequest, VoteResponse,
 };
-use serde::de::DeserializeOwned;
+use tokio::sync::Semaphore;
 use weirmq_engine::Storage;
 
 use super::appends::Appends;
+use super::calls::Calls;
 use super::link::{Link, within};
 use super::message::{Ballot, Call, Candidacy, Hello, PROTOCOL_VERSION, Purpose, Target, Welcome};
 use super::snapshots;
@@ -27,6 +28,7 @@ use crate::entry::{MemberId, Node};
 use crate::group::Acknowledgements;
 use crate::host::Host;
 use crate::identity::IdentityFile;
+use crate::log::Log;
 use crate::raft_types::{RaftVote, Types};
 use crate::state_machine::Files;
 
@@ -68,18 +70,6 @@ impl Peer {
         let target = Target { name: self.node.name.clone(), id: Some(self.id) };
         self.dialer.open(target, &self.node.address, purpose).await
     }
-
-    async fn call<T: DeserializeOwned>(&self, call: Call) -> Result<T, RPCError<Types>> {
-        let answer = async { within(CONNECT_TIMEOUT, self.open(Purpose::Call).await?.call(&call)).await };
-        answer.await.map_err(unreachable)
-    }
-
-    async fn ask(&self, kind: fn(Candidacy) -> Call, request: VoteRequest<Types>) -> VoteResult {
-        let (vote, last) = (request.vote.into(), request.last_log_id.map(Into::into));
-        let ballot: Ballot =
-            self.call(kind(Candidacy { vote, last, is_transfer: request.leadership_transfer })).await?;
-        Ok(VoteResponse::new(RaftVote::from(ballot.vote), ballot.last.map(Into::into), ballot.is_granted))
-    }
 }
 
 type VoteResult = Result<VoteResponse<Types>, RPCError<Types>>;
@@ -91,6 +81,9 @@ pub(super) fn unreachable<E: From<Unreachable<Types>>>(error: io::Error) -> E {
 pub(crate) struct Network {
     pub(crate) dialer: Arc<Dialer>,
     pub(crate) storage: Arc<Storage>,
+    pub(crate) log: Arc<Log>,
+    pub(crate) calls: Calls,
+    pub(crate) spare: Arc<Semaphore>,
     pub(crate) acknowledgements: Arc<Acknowledgements>,
 }
 
@@ -100,8 +93,9 @@ impl RaftNetworkFactory<Types> for Network {
     async fn new_client(&mut self, id: MemberId, node: &Node) -> Client {
         let peer = Peer { dialer: self.dialer.clone(), id, node: node.clone() };
         Client {
-            appends: Appends::new(peer.clone(), self.acknowledgements.clone()),
+            appends: Appends::new(peer.clone(), self.acknowledgements.clone(), self.log.clone(), self.spare.clone()),
             peer,
+            calls: self.calls.clone(),
             storage: self.storage.clone(),
         }
     }
@@ -110,7 +104,17 @@ impl RaftNetworkFactory<Types> for Network {
 pub(crate) struct Client {
     peer: Peer,
     appends: Appends,
+    calls: Calls,
     storage: Arc<Storage>,
+}
+
+impl Client {
+    async fn ask(&mut self, kind: fn(Candidacy) -> Call, request: VoteRequest<Types>) -> VoteResult {
+        let (vote, last) = (request.vote.into(), request.last_log_id.map(Into::into));
+        let call = kind(Candidacy { vote, last, is_transfer: request.leadership_transfer });
+        let ballot: Ballot = self.calls.make(&self.peer, call).await.map_err(unreachable::<RPCError<Types>>)?;
+        Ok(VoteResponse::new(RaftVote::from(ballot.vote), ballot.last.map(Into::into), ballot.is_granted))
+    }
 }
 
 impl NetBackoff<Types> for Client {
@@ -134,11 +138,11 @@ impl NetStreamAppend<Types> for Client {
 
 impl NetVote<Types> for Client {
     async fn vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> VoteResult {
-        self.peer.ask(Call::Vote, request).await
+        self.ask(Call::Vote, request).await
     }
 
     async fn pre_vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> VoteResult {
-        self.peer.ask(Call::PreVote, request).await
+        self.ask(Call::PreVote, request).await
     }
 }
 
@@ -149,7 +153,8 @@ impl NetTransferLeader<Types> for Client {
         _: RPCOption,
     ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
         let (from, last) = ((*request.from_leader()).into(), request.last_log_id().map(|id| (*id).into()));
-        let welcome: Welcome = self.peer.call(Call::Transfer { from, to: *request.to_node_id(), last }).await?;
+        let call = Call::Transfer { from, to: *request.to_node_id(), last };
+        let welcome: Welcome = self.calls.make(&self.peer, call).await.map_err(unreachable::<RPCError<Types>>)?;
         welcome.map(Ok).map_err(|reason| unreachable(io::Error::other(reason)))
     }
 }

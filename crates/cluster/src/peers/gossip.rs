@@ -1,17 +1,20 @@
 //! Each node asks each peer how it is, several times a second. Nothing that is confirmed rests on the answers.
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::io;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::Instant;
 use weirmq_core::Timestamp;
 
 use super::client::Dialer;
-use super::link::within;
+use super::link::{Link, within};
 use super::message::{Purpose, Report, Target};
+use crate::member::Member;
 
 const ASK_EVERY: Duration = Duration::from_millis(200);
 /// A peer that has not answered for so long is not running.
@@ -80,6 +83,17 @@ impl Gossip {
         async move { _ = losses.wait_for(|losses| losses.get(&name).copied() != so_far).await }
     }
 
+    fn count_loss(&self, name: String) {
+        self.losses.send_modify(|losses| *losses.entry(name).or_default() += 1);
+    }
+
+    /// The others count as lost.
+    fn keep_only(&self, contacts: &BTreeMap<String, String>) {
+        for (name, _) in self.heard.lock().extract_if(.., |name, _| !contacts.contains_key(name)) {
+            self.count_loss(name);
+        }
+    }
+
     fn hear(&self, name: &str, report: Report, asked: Instant) -> Option<Timestamp> {
         let (mut heard, round_trip) = (self.heard.lock(), asked.elapsed());
         let clock = (round_trip <= MAX_ROUND_TRIP).then_some((report.wall, asked + round_trip / 2));
@@ -91,14 +105,48 @@ impl Gossip {
     }
 }
 
+/// Asks each of the member's contacts, whoever those come to be.
+pub(crate) async fn keep_in_touch(member: &Member) -> Infallible {
+    loop {
+        let contacts = member.contacts();
+        member.gossip.keep_only(&contacts);
+        let polls = contacts.iter().map(|(name, address)| poll(&member.gossip, &member.dialer, name, address));
+        let change = async {
+            while member.contacts() == contacts {
+                tokio::time::sleep(ASK_EVERY).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            _ = join_all(polls), if !contacts.is_empty() => {}
+            _ = change => {}
+        }
+    }
+}
+
+/// Asks a node that may be none of the contacts.
+pub(crate) async fn ask_once(dialer: &Dialer, name: &str, address: &str) -> io::Result<Report> {
+    let mut link = dialer.open(Target { name: name.to_owned(), id: None }, address, Purpose::Reports).await?;
+    next_report(dialer, &mut link).await
+}
+
+async fn next_report(dialer: &Dialer, link: &mut Link) -> io::Result<Report> {
+    let report: Report = within(SILENCE, link.call(&())).await?;
+    // Either may have joined a cluster since the connection was opened.
+    if report.cluster.zip(dialer.identity.get().cluster).is_some_and(|(theirs, ours)| theirs != ours) {
+        return Err(io::Error::other("the two nodes belong to different clusters"));
+    }
+    Ok(report)
+}
+
 /// Asks one peer for ever, and logs each change of what is wrong with it.
-pub(crate) async fn poll(gossip: &Gossip, dialer: &Dialer, name: &str) {
+async fn poll(gossip: &Gossip, dialer: &Dialer, name: &str, address: &str) {
     let mut last_trouble = None;
     loop {
-        let Err(error) = ask(gossip, dialer, name, &mut last_trouble).await;
+        let Err(error) = ask(gossip, dialer, name, address, &mut last_trouble).await;
         if let Some(heard) = gossip.heard.lock().get_mut(name).filter(|heard| heard.is_connected) {
             heard.is_connected = false;
-            gossip.losses.send_modify(|losses| *losses.entry(name.to_owned()).or_default() += 1);
+            gossip.count_loss(name.to_owned());
         }
         let trouble = Some(error.to_string());
         if last_trouble != trouble {
@@ -113,20 +161,17 @@ async fn ask(
     gossip: &Gossip,
     dialer: &Dialer,
     name: &str,
+    address: &str,
     last_trouble: &mut Option<String>,
-) -> io::Result<std::convert::Infallible> {
-    let mut link = dialer.open(Target { name: name.to_owned(), id: None }, "", Purpose::Reports).await?;
+) -> io::Result<Infallible> {
+    let mut link = dialer.open(Target { name: name.to_owned(), id: None }, address, Purpose::Reports).await?;
     if last_trouble.take().is_some() {
         tracing::info!("{name} answers");
     }
     let mut was_skewed = false;
     loop {
         let asked = Instant::now();
-        let report: Report = within(SILENCE, link.call(&())).await?;
-        // Either may have joined a cluster since the connection was opened.
-        if report.cluster.zip(dialer.identity.get().cluster).is_some_and(|(theirs, ours)| theirs != ours) {
-            return Err(io::Error::other("the two nodes belong to different clusters"));
-        }
+        let report = next_report(dialer, &mut link).await?;
         let skew_ms = gossip.hear(name, report, asked).map_or(0, |wall| wall.0.abs_diff(dialer.host.wall().0));
         if !was_skewed && skew_ms > NOTABLE_SKEW_MS {
             tracing::warn!("the clock of {name} is skewed by {skew_ms} ms against this node's; keep both in time");

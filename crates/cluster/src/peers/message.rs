@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use weirmq_core::Timestamp;
 
 use crate::elections::Election;
-use crate::entry::{Entry, EntryId, MemberId, Payload, Term, Vote, next_index};
+use crate::entry::{Entry, EntryId, MemberId, Members, Payload, Term, Vote, next_index};
 use crate::identity::ClusterId;
 use crate::position::Note;
 use crate::raft_types::Types;
@@ -44,8 +44,8 @@ pub(crate) enum Purpose {
     Reports,
     /// Each [`Append`] is answered with an [`Appended`].
     Appends,
-    /// One [`Call`] is answered.
-    Call,
+    /// Each [`Call`] is answered.
+    Calls,
     /// An [`Offer`] is answered with a [`Welcome`]. Then come [`Piece`]s, and the answer to the last is a
     /// `Result<Vote, String>`.
     Snapshot,
@@ -62,6 +62,10 @@ pub(crate) struct Report {
     pub(crate) holds_data: bool,
     /// The names that it has been given.
     pub(crate) peers: Vec<String>,
+    /// Those that its log names last.
+    pub(crate) members: Members,
+    /// The highest that it supports.
+    pub(crate) feature_level: u32,
     pub(crate) wall: Timestamp,
     /// Whether it leads and takes clients.
     pub(crate) is_serving: bool,

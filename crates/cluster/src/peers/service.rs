@@ -44,7 +44,7 @@ impl Member {
         let is_ready = match hello.purpose {
             Purpose::Reports => true,
             Purpose::Relay(_) => self.is_serving_within(PROMOTION_TIME).await,
-            Purpose::Appends | Purpose::Call | Purpose::Snapshot => self.group().is_some_and(|_| self.is(&hello.to)),
+            Purpose::Appends | Purpose::Calls | Purpose::Snapshot => self.group().is_some_and(|_| self.is(&hello.to)),
         };
         link.send(&if is_ready { Welcome::Ok(()) } else { Err("it is not ready for that".to_owned()) }).await?;
         let stream = link.into_stream();
@@ -54,7 +54,7 @@ impl Member {
             (Purpose::Relay(client), _) => return Ok(Some(Relayed { stream, from: hello.from, client })),
             (Purpose::Reports, _) => self.send_reports(boxed(stream)).await?,
             (Purpose::Appends, Some(group)) => take_appends(group, boxed(stream)).await?,
-            (Purpose::Call, Some(group)) => answer_call(group, boxed(stream)).await?,
+            (Purpose::Calls, Some(group)) => answer_calls(group, boxed(stream)).await?,
             (Purpose::Snapshot, Some(group)) => snapshots::receive(self, group, boxed(stream)).await?,
             (_, None) => {}
         }
@@ -72,6 +72,8 @@ impl Member {
             Err("the two nodes belong to different clusters".to_owned())
         } else if hello.cluster.is_none() && !matches!(hello.purpose, Purpose::Reports) {
             Err("the caller belongs to no cluster".to_owned())
+        } else if matches!(hello.purpose, Purpose::Relay(_)) && !self.roster().has(&hello.from) {
+            Err("the caller is no member".to_owned())
         } else {
             Ok(())
         }
@@ -117,7 +119,14 @@ async fn take_appends(group: &Group, mut link: Link) -> io::Result<()> {
     }
 }
 
-async fn answer_call(group: &Group, mut link: Link) -> io::Result<()> {
+async fn answer_calls(group: &Group, mut link: Link) -> io::Result<()> {
+    loop {
+        let call = within(IDLE_TIMEOUT, link.receive()).await?;
+        within(HELLO_TIMEOUT, answer_call(group, &mut link, call)).await?;
+    }
+}
+
+async fn answer_call(group: &Group, link: &mut Link, call: Call) -> io::Result<()> {
     let request = |Candidacy { vote, last, is_transfer }| VoteRequest::<Types> {
         vote: vote.into(),
         last_log_id: last.map(Into::into),
@@ -128,20 +137,17 @@ async fn answer_call(group: &Group, mut link: Link) -> io::Result<()> {
         is_granted: response.vote_granted,
         last: response.last_log_id.map(Into::into),
     };
-    let answering = async {
-        let response = match link.receive().await? {
-            Call::PreVote(candidacy) | Call::Vote(candidacy) if candidacy.vote.is_won => {
-                return Err(io::Error::new(io::ErrorKind::InvalidData, "it asks for a vote that it has won"));
-            }
-            Call::PreVote(candidacy) => group.raft.pre_vote(request(candidacy)).await,
-            Call::Vote(candidacy) => group.raft.vote(request(candidacy)).await,
-            Call::Transfer { from, to, last } => {
-                let request = TransferLeaderRequest::new(from.into(), to, last.map(Into::into));
-                let response = group.raft.handle_transfer_leader(request).await.map_err(io::Error::other)?;
-                return link.send(&response.map_err(|error| error.to_string())).await;
-            }
-        };
-        link.send(&ballot(response.map_err(io::Error::other)?)).await
+    let response = match call {
+        Call::PreVote(candidacy) | Call::Vote(candidacy) if candidacy.vote.is_won => {
+            return Err(io::Error::new(io::ErrorKind::InvalidData, "it asks for a vote that it has won"));
+        }
+        Call::PreVote(candidacy) => group.raft.pre_vote(request(candidacy)).await,
+        Call::Vote(candidacy) => group.raft.vote(request(candidacy)).await,
+        Call::Transfer { from, to, last } => {
+            let request = TransferLeaderRequest::new(from.into(), to, last.map(Into::into));
+            let response = group.raft.handle_transfer_leader(request).await.map_err(io::Error::other)?;
+            return link.send(&response.map_err(|error| error.to_string())).await;
+        }
     };
-    within(HELLO_TIMEOUT, answering).await
+    link.send(&ballot(response.map_err(io::Error::other)?)).await
 }

@@ -20,11 +20,16 @@ use tokio_rustls::rustls::{
 };
 use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
 
+use super::read_ahead::ReadAhead;
+
 /// Whoever connects sees the public key, and could try secrets against it. This makes each try slow.
 const ITERATIONS: NonZero<u32> = NonZero::new(100_000).unwrap();
 const SALT: &[u8] = b"WeirMQ cluster key";
 /// What comes before the seed of an Ed25519 key in PKCS #8 (RFC 8410, section 7).
 const PKCS8_PREFIX: [u8; 16] = [0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 4, 0x22, 4, 0x20];
+
+/// The connection of a peer that has called.
+pub type AcceptedPeer = server::TlsStream<ReadAhead<TcpStream>>;
 
 /// Both ends of TLS 1.3 with raw public keys (RFC 7250).
 #[derive(Clone)]
@@ -62,14 +67,14 @@ impl PeerTls {
     }
 
     /// Runs the handshake with a peer that has called.
-    pub async fn accept(&self, stream: TcpStream) -> io::Result<server::TlsStream<TcpStream>> {
-        self.acceptor.accept(stream).await.map_err(in_words)
+    pub async fn accept(&self, stream: TcpStream) -> io::Result<AcceptedPeer> {
+        self.acceptor.accept(ReadAhead::new(stream)).await.map_err(in_words)
     }
 
     /// Runs the handshake with a peer that has been called.
-    pub async fn connect(&self, stream: TcpStream) -> io::Result<client::TlsStream<TcpStream>> {
+    pub async fn connect(&self, stream: TcpStream) -> io::Result<client::TlsStream<ReadAhead<TcpStream>>> {
         // The key says who the peer is, so the name means nothing.
-        self.connector.connect(ServerName::from(Ipv4Addr::UNSPECIFIED), stream).await.map_err(in_words)
+        self.connector.connect(ServerName::from(Ipv4Addr::UNSPECIFIED), ReadAhead::new(stream)).await.map_err(in_words)
     }
 }
 

@@ -6,7 +6,7 @@ use weirmq_core::Timestamp;
 use crate::entry::{Entry, Payload, next_index};
 use crate::position::Position;
 
-pub(super) struct Assembler {
+pub(crate) struct Assembler {
     /// After the last whole batch, or after a later entry that left none unfinished.
     position: Position,
     next_index: u64,
@@ -16,26 +16,26 @@ pub(super) struct Assembler {
 }
 
 impl Assembler {
-    pub(super) fn new(position: Position) -> Self {
+    pub(crate) fn new(position: Position) -> Self {
         Self { position, next_index: next_index(position.entry), part: position.part, unfinished: Vec::new() }
     }
 
     /// Where a checkpoint may be cut, once the batches so far are applied.
-    pub(super) fn position(&self) -> Position {
+    pub(crate) fn position(&self) -> Position {
         self.position
     }
 
-    pub(super) fn next_index(&self) -> u64 {
+    pub(crate) fn next_index(&self) -> u64 {
         self.next_index
     }
 
     /// The number of a new leader's first part.
-    pub(super) fn next_part(&self) -> u64 {
+    pub(crate) fn next_part(&self) -> u64 {
         self.part + 1
     }
 
     /// Takes the next entry. Returns the batch that it ends, with the leader's time.
-    pub(super) fn take(&mut self, Entry { id, payload }: Entry) -> Option<(Bytes, Timestamp)> {
+    pub(crate) fn take(&mut self, Entry { id, payload }: Entry) -> Option<(Bytes, Timestamp)> {
         self.next_index = id.index + 1;
         let mut batch = None;
         match payload {

@@ -1,16 +1,17 @@
 //! An engine that replays the committed log, and cuts checkpoints of its own, until its member is elected.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, OptionFuture};
 use tokio::sync::mpsc;
-use weirmq_engine::{Job, Next, Worker};
+use weirmq_engine::{Driver, Job, Next, Worker};
 
 use super::assembler::Assembler;
 use super::{End, Life, leader};
-use crate::entry::{EntryId, Term, next_index};
+use crate::entry::{EntryId, Payload, Term, next_index};
 use crate::member::Error;
 use crate::position::Note;
 use crate::state_machine::Install;
@@ -27,6 +28,13 @@ enum Barrier<'a> {
     Committed(EntryId),
 }
 
+/// How much of what is committed.
+enum Replayed {
+    Nothing,
+    Part,
+    All,
+}
+
 /// It does not lead again in the term that it has `resigned`.
 pub(super) async fn follow(
     life: &mut Life<'_>,
@@ -35,11 +43,11 @@ pub(super) async fn follow(
 ) -> Result<End, Error> {
     let (member, group) = (life.member, life.group);
     let mut assembler = Assembler::new(Note::stored(&member.storage)?.position);
-    let (mut barrier, mut pause) = (Barrier::None, BUSY_PAUSE);
+    let mut barrier = Barrier::None;
     loop {
+        let replayed = replay_some(life, &mut assembler).await?;
         group.note_replayed(assembler.next_index());
-        let has_replayed = replay_some(life, &mut assembler).await?;
-        let term = group.own_term().filter(|term| Some(*term) != resigned && has_enough_voters(life));
+        let term = group.own_term().filter(|term| Some(*term) != resigned && has_enough_voters(life, &assembler));
         barrier = match (barrier, term) {
             (_, None) => Barrier::None,
             (Barrier::Committed(entry), Some(term)) if entry.term == term => {
@@ -51,12 +59,19 @@ pub(super) async fn follow(
             (Barrier::Proposed(proposed), _) => Barrier::Proposed(proposed),
             _ => Barrier::Proposed(group.raft.write_blank().map(|written| Some(written.ok()?.log_id.into())).boxed()),
         };
-        let wait = if has_replayed { Duration::ZERO } else { pause };
-        pause = if has_replayed || term.is_some() { BUSY_PAUSE } else { IDLE_PAUSE };
+        let pause = async {
+            match replayed {
+                Replayed::Part => tokio::task::yield_now().await,
+                Replayed::Nothing if term.is_none() => tokio::time::sleep(IDLE_PAUSE).await,
+                Replayed::Nothing | Replayed::All => tokio::time::sleep(BUSY_PAUSE).await,
+            }
+        };
         let proposed = if let Barrier::Proposed(proposed) = &mut barrier { Some(proposed) } else { None };
         tokio::select! {
             biased;
-            _ = member.stopping() => return Ok(group.own_term().map_or(End::Stopped, |term| leader::resign(life, term))),
+            _ = member.stopping() => {
+                return Ok(group.own_term().map_or(End::Stopped, |term| leader::resign(life, term, None)));
+            }
             Some(install) = installs.recv() => return Ok(End::Install(install)),
             Some(committed) = OptionFuture::from(proposed) => {
                 barrier = committed.map_or(Barrier::None, Barrier::Committed);
@@ -64,18 +79,22 @@ pub(super) async fn follow(
                     tokio::time::sleep(BUSY_PAUSE).await;
                 }
             }
-            _ = async { if !wait.is_zero() { tokio::time::sleep(wait).await } } => {}
+            _ = pause => {}
         }
     }
 }
 
 /// While a cluster forms, its first member is the only voter, and could commit what no other node has.
-fn has_enough_voters(life: &Life<'_>) -> bool {
-    life.group.members().voters.iter().all(|voters| 2 * voters.len() > life.member.settings.peers.len())
+fn has_enough_voters(life: &Life<'_>, assembler: &Assembler) -> bool {
+    let has_served = assembler.position().part > 0;
+    has_served || {
+        let members = life.group.members();
+        let names: BTreeSet<_> = members.nodes.values().map(|node| &node.name).collect();
+        members.voters.iter().all(|voters| 2 * voters.len() > names.len())
+    }
 }
 
-/// Returns whether more may be waiting.
-async fn replay_some(life: &mut Life<'_>, assembler: &mut Assembler) -> Result<bool, Error> {
+async fn replay_some(life: &mut Life<'_>, assembler: &mut Assembler) -> Result<Replayed, Error> {
     let (next, has_room) = life.drive(|driver| (driver.next(Worker::Journal), driver.broker().has_room_to_replay()));
     if let Next::Run(Job::Write(batch)) = next
         && let Some(cut) = batch.cut
@@ -85,12 +104,15 @@ async fn replay_some(life: &mut Life<'_>, assembler: &mut Assembler) -> Result<b
     let committed_end = next_index(life.group.log.committed());
     let entries = if has_room { life.group.log.read(assembler.next_index()..committed_end).await? } else { Vec::new() };
     if entries.is_empty() {
-        return Ok(false);
+        return Ok(Replayed::Nothing);
+    }
+    for entry in &entries {
+        if let Payload::Members(members) = &entry.payload {
+            life.member.check_level(members)?;
+        }
     }
     let batches: Vec<_> = entries.into_iter().filter_map(|entry| assembler.take(entry)).collect();
-    let engine = life.engine.clone();
-    let replay =
-        move || engine.drive(|driver| batches.iter().try_for_each(|(records, at)| driver.replay(records, *at)));
-    life.member.host.run(replay).await.map_err(io::Error::other)?;
-    Ok(true)
+    let replay = |driver: &mut Driver| batches.iter().try_for_each(|(records, at)| driver.replay(records, *at));
+    life.engine.drive(replay).map_err(io::Error::other)?;
+    Ok(if assembler.next_index() < committed_end { Replayed::Part } else { Replayed::All })
 }

@@ -1,5 +1,6 @@
 //! An engine that serves the clients. Its batches count as synced once they are committed.
 
+use std::cmp::Reverse;
 use std::io;
 use std::time::Duration;
 
@@ -9,7 +10,9 @@ use weirmq_engine::{Driver, Job, Next, Outcome, Worker};
 use super::proposals::{Committed, Fate, Proposals};
 use super::{End, Life};
 use crate::entry::{MemberId, Term};
-use crate::member::Error;
+use crate::group::Group;
+use crate::member::{Error, Member};
+use crate::membership::has_majority;
 
 /// How often the lease is renewed when nothing else happens.
 const TICK: Duration = Duration::from_millis(15);
@@ -30,7 +33,7 @@ pub(super) async fn lead(life: &mut Life<'_>, term: Term, next_part: u64) -> Res
     let mut proposals = Proposals::new(term, next_part, life.member.settings.entry_bytes);
     let (mut ticks, mut committed) = (tokio::time::interval(TICK), None);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let mut watch = Watch { last_lease: Instant::now(), stop_by: None };
+    let mut watch = Watch { last_lease: Instant::now(), stop_by: None, wanted_successor: None };
     loop {
         let may_propose = proposals.has_room() && life.group.log.has_room();
         let Some((next, at)) = life.drive(|driver| {
@@ -48,9 +51,12 @@ pub(super) async fn lead(life: &mut Life<'_>, term: Term, next_part: u64) -> Res
         match next {
             Some(Next::Run(Job::Write(batch))) => proposals.push(batch, at),
             Some(Next::Run(Job::Seal)) if proposals.is_empty() => {
-                life.drive(|driver| driver.finish(Outcome::Seal(Ok(()))));
+                // After a transfer, the clients are told of that instead.
+                if *life.member.is_stopping.borrow() {
+                    life.drive(|driver| driver.finish(Outcome::Seal(Ok(()))));
+                }
                 tokio::time::sleep(GOODBYE_TIME).await;
-                return Ok(resign(life, term));
+                return Ok(resign(life, term, watch.wanted_successor));
             }
             _ => {}
         }
@@ -105,6 +111,7 @@ fn step(life: &Life<'_>, driver: &mut Driver, term: Term, committed: Option<&Com
 struct Watch {
     last_lease: Instant,
     stop_by: Option<Instant>,
+    wanted_successor: Option<MemberId>,
 }
 
 impl Watch {
@@ -121,30 +128,41 @@ impl Watch {
             tracing::warn!("closing all connections, since no majority has answered for {lapse:.1?}");
             return Some(End::Deposed);
         }
-        if *member.is_stopping.borrow() {
-            life.drive(Driver::stop);
-            return (now > *self.stop_by.get_or_insert(now + DRAIN_TIME)).then(|| resign(life, term));
+        let transfer = member.transfer.lock().take_if(|transfer| transfer.at <= now);
+        if let Some(transfer) = transfer.filter(|transfer| transfer.term == term) {
+            tracing::info!("handing over, as an operator has asked");
+            self.wanted_successor = Some(transfer.to);
         }
-        let successor = if member.is_fit() { None } else { successor(life, term) }?;
+        if *member.is_stopping.borrow() || self.wanted_successor.is_some() {
+            life.drive(Driver::stop);
+            let stop_by = *self.stop_by.get_or_insert(now + DRAIN_TIME);
+            return (now > stop_by).then(|| resign(life, term, self.wanted_successor));
+        }
+        let successor = if member.is_fit() { None } else { successors(member, life.group).first().copied() }?;
         tracing::warn!("handing over, since this node's disk is full or has stalled");
         Some(End::Resigned(term, Some(successor)))
     }
 }
 
 fn reaches_majority(life: &Life<'_>) -> bool {
-    let running = life.member.gossip.look(|heard| heard.values().filter(|heard| heard.is_running()).count());
-    2 * (running + 1) > life.member.settings.peers.len()
+    let running = life.member.running();
+    life.group.members().voters.iter().all(|voters| has_majority(voters, &running))
 }
 
-pub(super) fn resign(life: &Life<'_>, term: Term) -> End {
-    End::Resigned(term, successor(life, term))
+/// In favour of the `wanted` member if that can lead, and otherwise of the best.
+pub(super) fn resign(life: &Life<'_>, term: Term, wanted: Option<MemberId>) -> End {
+    let successors = successors(life.member, life.group);
+    End::Resigned(term, wanted.filter(|wanted| successors.contains(wanted)).or(successors.first().copied()))
 }
 
-/// The fit voter that is the furthest ahead.
-fn successor(life: &Life<'_>, term: Term) -> Option<MemberId> {
-    let (members, matched_ends) = (life.group.members(), life.group.matched_ends());
-    let fit = life.member.gossip.running().into_values().filter(|report| report.is_fit).map(|report| report.id);
-    let voters = fit.filter(|id| *id != term.leader && members.voters.iter().all(|voters| voters.contains(id)));
-    let (end, id) = voters.filter_map(|id| Some((*matched_ends.get(&id)?, id))).max()?;
-    (end >= life.group.log.held().start && life.group.log.bytes_from(end) <= SUCCESSOR_LAG_BYTES).then_some(id)
+/// The other voters that are fit and in step, the furthest ahead first.
+pub(crate) fn successors(member: &Member, group: &Group) -> Vec<MemberId> {
+    let (members, matched_ends, start) = (group.members(), group.matched_ends(), group.log.held().start);
+    let may_lead = |id| members.votes(id) && members.nodes.get(&id).is_some_and(|node| !node.is_standby);
+    let is_in_step = |end| end >= start && group.log.bytes_from(end) <= SUCCESSOR_LAG_BYTES;
+    let fit = member.gossip.running().into_values().filter(|report| report.is_fit).map(|report| report.id);
+    let mut ids: Vec<_> =
+        fit.filter(|id| may_lead(*id) && matched_ends.get(id).is_some_and(|end| is_in_step(*end))).collect();
+    ids.sort_by_key(|id| Reverse(matched_ends.get(id)));
+    ids
 }

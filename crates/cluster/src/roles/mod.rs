@@ -17,6 +17,8 @@ use tokio::time::Instant;
 use weirmq_core::Checkpoint;
 use weirmq_engine::Driver;
 
+pub(crate) use self::assembler::Assembler;
+pub(crate) use self::leader::successors;
 use crate::entry::{MemberId, Term, encode, next_index};
 use crate::group::Group;
 use crate::host::Replica;
@@ -61,7 +63,7 @@ pub(crate) async fn run(
         member.is_serving.send_replace(false);
         engine.drive(Driver::retire);
         // Only now, since a transfer ends the followers' promise and with it the lease.
-        if let End::Resigned(term, successor) = end {
+        if let End::Resigned(term, Some(successor)) = end {
             resigned = Some(term);
             hand_over(group, term, successor).await?;
         }
@@ -90,8 +92,7 @@ async fn install_snapshot(member: &Arc<Member>, group: &Group, install: Install)
     restart(member).await
 }
 
-async fn hand_over(group: &Group, term: Term, successor: Option<MemberId>) -> io::Result<()> {
-    let Some(successor) = successor else { return Ok(()) };
+async fn hand_over(group: &Group, term: Term, successor: MemberId) -> io::Result<()> {
     group.raft.trigger().transfer_leader(successor).await.map_err(io::Error::other)?;
     let deadline = Instant::now() + HANDOVER_TIME;
     // Its own vote may be needed.

@@ -22,6 +22,8 @@ const MAX_IN_FLIGHT: usize = 2;
 /// Raft refuses proposals while its lease has lapsed, and takes them again when that is renewed.
 const RETRY_AFTER: Duration = Duration::from_millis(10);
 
+type Results = BoxStream<'static, Result<WriteResult<Types>, Fatal<Types>>>;
+
 pub(super) struct Proposals {
     term: Term,
     entry_bytes: usize,
@@ -36,7 +38,7 @@ struct Proposal {
     cut: Option<Box<Checkpoint>>,
     taken_at: Instant,
     /// While Raft has it: the fate of each part, and how many of those are yet to come.
-    results: Option<(BoxStream<'static, Result<WriteResult<Types>, Fatal<Types>>>, usize)>,
+    results: Option<(Results, usize)>,
 }
 
 /// A batch that a majority has synced.
@@ -73,7 +75,7 @@ impl Proposals {
     /// Adds a batch that was taken at this time.
     pub(super) fn push(&mut self, mut batch: Batch, at: Timestamp) {
         // The log holds it for a while, and counts it by its length.
-        if batch.records.capacity() > batch.records.len() / 2 * 3 {
+        if batch.records.capacity() > batch.records.len() * 3 {
             batch.records.shrink_to_fit();
         }
         let (index, records) = (batch.index(), Bytes::from(batch.records));

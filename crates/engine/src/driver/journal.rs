@@ -18,7 +18,7 @@ const MAX_CLAIMED_BYTES: usize = 32 << 10;
 const IDLE_BUFFER_BYTES: usize = 64 << 10;
 /// A larger one has held a transaction, and is not kept at all.
 const MAX_SPARE_BYTES: usize = 32 << 20;
-/// Where buffers do not come back, each begins as large as the last batch, up to this.
+/// Where buffers do not come back, each begins somewhat larger than the last batch, up to this.
 const MAX_GUESSED_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
@@ -113,7 +113,7 @@ impl JournalSchedule {
 
     /// The cluster keeps the batch that has just been begun, which has so many bytes, and may ask for more at once.
     pub(super) fn hand_over(&mut self, bytes: usize) {
-        (self.state, self.spare) = (State::Idle, Vec::with_capacity(bytes.min(MAX_GUESSED_BYTES)));
+        (self.state, self.spare) = (State::Idle, Vec::with_capacity(MAX_GUESSED_BYTES.min(bytes + bytes / 2)));
     }
 
     pub(super) fn refused(&mut self, batch: Batch, now: Uptime) {

@@ -73,6 +73,12 @@ impl Driver {
         self.broker.replay(records)
     }
 
+    /// Stores a follower's state, and leaves the whole of its log behind.
+    pub fn checkpoint_replayed(mut self, storage: &Storage) -> Result<()> {
+        let mark = storage.journal().mark();
+        storage.checkpoint(self.broker.begin_checkpoint(), mark).0
+    }
+
     /// Makes a follower the leader, at the cluster's time. Returns whether no broker has led before.
     pub fn lead(&mut self, local: Timestamp, cluster: Timestamp) -> bool {
         self.set_time(local, cluster);

@@ -5,13 +5,13 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
+use weirmq_cluster::{FEATURE_LEVEL, MAX_NODES};
 
 use super::Secret;
 use super::sheet::Sheet;
 use super::values::Value;
 
 const MAX_NAME_BYTES: usize = 64;
-const MAX_PEERS: usize = 16;
 /// Whoever reaches a peer's port can try secrets against its key, at home and at leisure.
 const SAFE_SECRET_BYTES: usize = 16;
 
@@ -27,6 +27,8 @@ pub struct ClusterSettings {
     pub peers: BTreeMap<String, String>,
     /// What every node proves that it knows.
     pub secret: Secret,
+    /// The highest feature level that it agrees to.
+    pub feature_level: u32,
 }
 
 pub(super) fn read(sheet: &mut Sheet) -> Result<Option<ClusterSettings>> {
@@ -35,6 +37,7 @@ pub(super) fn read(sheet: &mut Sheet) -> Result<Option<ClusterSettings>> {
     let listen = sheet.optional("cluster.listen")?.map(|HostAndPort(address)| address);
     let peers = sheet.optional("cluster.peers")?.map(|Peers(peers)| peers);
     let (secret, secret_file) = (sheet.optional("cluster.secret")?, sheet.optional::<PathBuf>("cluster.secret_file")?);
+    let feature_level = sheet.optional("cluster.feature_level")?.map_or(FEATURE_LEVEL, |FeatureLevel(level)| level);
     let Some(peers) = peers else {
         ensure!(node_name.is_none() && listen.is_none(), "a member of a cluster needs cluster.peers (--cluster-peers)");
         return Ok(None);
@@ -62,7 +65,30 @@ pub(super) fn read(sheet: &mut Sheet) -> Result<Option<ClusterSettings>> {
         sheet.warn(&source, format!("the cluster's secret can be guessed; use {SAFE_SECRET_BYTES} random characters"));
     }
     let listen = listen.unwrap_or_else(|| sheet.assume("cluster.listen", HostAndPort(own_address.clone())).0);
-    Ok(Some(ClusterSettings { node_name, listen, peers, secret }))
+    Ok(Some(ClusterSettings { node_name, listen, peers, secret, feature_level }))
+}
+
+/// The error is what a name must be.
+pub(crate) fn check_node_name(text: &str) -> Result<(), String> {
+    NodeName::parse(text).map(drop)
+}
+
+/// The error is what an address must be.
+pub(crate) fn check_node_address(text: &str) -> Result<(), String> {
+    HostAndPort::parse(text).map(drop)
+}
+
+struct FeatureLevel(u32);
+
+impl Value for FeatureLevel {
+    fn parse(text: &str) -> Result<Self, String> {
+        let level = text.parse().ok().filter(|level| (1..=FEATURE_LEVEL).contains(level));
+        level.map(Self).ok_or_else(|| format!("a level from 1 to {FEATURE_LEVEL}"))
+    }
+
+    fn show(&self) -> Option<String> {
+        Some(self.0.to_string())
+    }
 }
 
 struct NodeName(String);
@@ -112,7 +138,7 @@ impl Value for Peers {
                 return Err("a list without a name or an address twice".to_owned());
             }
         }
-        (1..=MAX_PEERS).contains(&peers.len()).then_some(Self(peers)).ok_or(format!("a list of 1 to {MAX_PEERS} nodes"))
+        (1..=MAX_NODES).contains(&peers.len()).then_some(Self(peers)).ok_or(format!("a list of 1 to {MAX_NODES} nodes"))
     }
 
     fn show(&self) -> Option<String> {

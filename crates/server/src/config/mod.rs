@@ -25,6 +25,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use cluster_keys::ClusterSettings;
+pub(crate) use cluster_keys::{check_node_address, check_node_name};
 pub use extras::{AltNameKind, Extras, TlsExtras};
 pub use limits::Limits;
 pub use listeners::{Listeners, TlsOptions, TlsVersion};

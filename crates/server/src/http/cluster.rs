@@ -38,6 +38,8 @@ pub(super) fn single_row(name: &str) -> MemberRow {
         id: None,
         address: String::new(),
         role: Role::Leader,
+        is_standby: false,
+        feature_level: None,
         is_running: true,
         unreached: Vec::new(),
         lag_bytes: Some(0),
@@ -58,7 +60,7 @@ pub(super) async fn get(call: Call) -> Reply {
     call.require(Tag::Monitoring)?;
     let overview = overview(&call.app.node);
     let (state, spare_nodes) = (quorum::state(&overview), quorum::spare_nodes(&overview));
-    let Overview { id, leader, term, members, elections, .. } = overview;
+    let Overview { id, leader, term, feature_level, members, elections, .. } = overview;
     // As text, since a browser would round a number of this size.
     let show_id = |id: Option<u64>| id.map(|id| format!("{id:016x}"));
     let show = |row: MemberRow| {
@@ -67,6 +69,8 @@ pub(super) async fn get(call: Call) -> Reply {
             "id": show_id(row.id),
             "address": Some(&row.address).filter(|address| !address.is_empty()),
             "role": role_name(row.role),
+            "standby": row.is_standby,
+            "feature_level": row.feature_level,
             "running": row.is_running,
             "state": NodeState::of(&row).name(),
             "cannot_reach": row.unreached,
@@ -80,6 +84,7 @@ pub(super) async fn get(call: Call) -> Reply {
         "node": call.app.node.name(),
         "leader": leader,
         "term": term,
+        "feature_level": feature_level,
         "state": state,
         "spare_nodes": spare_nodes,
         "nodes": members.into_iter().map(show).collect::<Value>(),

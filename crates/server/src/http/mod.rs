@@ -20,6 +20,7 @@ mod impact;
 mod inspect;
 mod listing;
 mod login;
+mod members;
 mod messages;
 mod metrics;
 mod multipart;

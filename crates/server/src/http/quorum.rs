@@ -21,7 +21,7 @@ impl NodeState {
     pub(super) fn of(row: &MemberRow) -> Self {
         if !row.is_running {
             Self::Down
-        } else if row.role == Role::Learner {
+        } else if row.role == Role::Learner && !row.is_standby {
             Self::Joining
         } else if row.lag_bytes.is_some_and(|lag| lag > MAX_LAG_BYTES) {
             Self::Behind
@@ -45,7 +45,7 @@ impl NodeState {
 
 /// Those of whom a majority is needed. One that has come back empty stands for its old self, which still has a vote.
 fn voters(overview: &Overview) -> impl Iterator<Item = &MemberRow> {
-    overview.members.iter()
+    overview.members.iter().filter(|row| !row.is_standby || row.role != Role::Learner)
 }
 
 /// By how many the sound voters other than `without` exceed a majority. `None` if they make none.
@@ -121,6 +121,13 @@ mod tests {
             let spare = [(3, 0), (3, 1), (4, 0), (5, 0), (5, 1), (5, 3)];
             assert_eq!(spare.map(|(size, spoilt)| spare_nodes(&cluster(size, spoilt, spoil))), [1, 0, 1, 2, 1, 0]);
         }
+    }
+
+    #[test]
+    fn a_standby_is_sound_and_counts_for_no_majority() {
+        let four = cluster(4, 1, |row| (row.role, row.is_standby) = (Role::Learner, true));
+        assert_eq!((state(&four), spare_nodes(&four), is_critical(&four, "n3")), ("ok", 1, false));
+        assert!(is_critical(&cluster(3, 1, |row| (row.role, row.is_standby) = (Role::Learner, true)), "n1"));
     }
 
     #[test]

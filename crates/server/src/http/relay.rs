@@ -1,5 +1,5 @@
-//! A request to the member of a cluster. The leader answers under its lease, and a follower passes the request on to it,
-//! unless that is about the follower itself.
+//! A request to the member of a cluster. The leader answers under its lease, and a follower passes the request on to
+//! it, unless that is about the follower itself.
 
 use std::io;
 use std::sync::Arc;
@@ -54,7 +54,7 @@ fn patience(headers: &HeaderMap) -> Duration {
 fn is_for_this_node(site: &Site, member: &Member, visitor: Visitor, request: &Request<Incoming>) -> bool {
     let Some(path) = site.path_of(visitor, request).filter(|_| visitor.service == Service::Http) else { return true };
     let Some(rest) = path.strip_prefix("/api/") else { return true };
-    let is_own = rest.split('/').next().is_some_and(|first| OWN_PATHS.contains(&first));
+    let is_own = rest.split('/').next().is_some_and(|first| OWN_PATHS.contains(&first)) && request.method().is_safe();
     let (app, headers, has_leader) = (&site.app, request.headers(), member.leader().borrow().is_some());
     if !headers.contains_key(header::AUTHORIZATION) && login::tokens(headers).next().is_some() {
         // Only a leader is sure of a session. Without one, the console may still read how the cluster stands.

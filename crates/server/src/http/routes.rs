@@ -14,8 +14,8 @@ use super::inspect::{
 };
 use super::{
     App, Call, Problem, Reply, auth, bindings, body, cluster, connections, consumers, cors, definitions, exchanges,
-    features, health, login, messages, metrics, nodes, overview, parameters, permissions, policies, queues, settings,
-    users, vhosts,
+    features, health, login, members, messages, metrics, nodes, overview, parameters, permissions, policies, queues,
+    settings, users, vhosts,
 };
 
 type Route = (&'static str, MethodRouter<Arc<App>>);
@@ -29,6 +29,8 @@ fn table() -> Vec<Route> {
         ("/whoami", get(login::whoami)),
         ("/overview", get(overview::overview)),
         ("/cluster", get(cluster::get)),
+        ("/cluster/nodes/{node}", put(members::put).delete(members::delete)),
+        ("/cluster/transfer", post(members::transfer)),
         ("/nodes", get(nodes::list)),
         ("/nodes/{node}", get(nodes::get)),
         ("/nodes/{node}/memory", get(nodes::memory)),

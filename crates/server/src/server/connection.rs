@@ -12,7 +12,7 @@ use tokio::time::{Instant, Sleep};
 use weirmq_core::{Connection, ConnectionId, Intake, Login, Peer, Progress, Uptime};
 use weirmq_wire::HEARTBEAT_FRAME;
 
-use super::cluster::{LEADER_CHANGED, close_frame};
+use super::cluster::{ANSWER_TIME, LEADER_CHANGED, close_frame};
 use super::socket::{Socket, Transport};
 use crate::node::Node;
 
@@ -131,7 +131,7 @@ impl<S: Transport> Task<'_, S> {
                 tokio::task::yield_now().await;
             }
             if !self.node.engine.has_lease() && !Box::pin(self.node.engine.await_lease()).await {
-                return self.leave_retired_engine();
+                return Box::pin(self.leave_retired_engine()).await;
             }
             let before = self.phase;
             let Turn { mut progress, has_claimed_sync, has_woken_others } = self.take_turn(true);
@@ -171,10 +171,13 @@ impl<S: Transport> Task<'_, S> {
     }
 
     /// Nothing that the engine has given out may be sent any more, since another may be leading.
-    fn leave_retired_engine(&mut self) -> io::Result<()> {
+    async fn leave_retired_engine(&mut self) -> io::Result<()> {
         let has_said_close = matches!(self.phase, Phase::Closing | Phase::Closed) && !self.socket.is_writing();
         let last = if has_said_close { Vec::new() } else { close_frame(LEADER_CHANGED) };
-        if self.socket.send_instead(last) { Ok(()) } else { Err(io::ErrorKind::ConnectionAborted.into()) }
+        if !self.socket.send_instead(last) {
+            return Err(io::ErrorKind::ConnectionAborted.into());
+        }
+        tokio::time::timeout(ANSWER_TIME, self.socket.await_end()).await.unwrap_or(Ok(()))
     }
 
     /// Moves bytes until there is a reason for a turn. Returns whether it had to wait for that.

@@ -41,6 +41,12 @@ impl Transport for TlsStream {
     }
 }
 
+impl Transport for weirmq_cluster::AcceptedPeer {
+    fn tcp(&self) -> &TcpStream {
+        self.get_ref().0.socket()
+    }
+}
+
 pub(super) struct Socket<S> {
     stream: S,
     /// What the intake has yet to take: nearly always a part of one frame, or nothing.
@@ -149,6 +155,12 @@ impl<S: Transport> Socket<S> {
         ready!(Pin::new(&mut self.stream).poll_flush(context))?;
         self.send(Output::default());
         Poll::Ready(Ok(()))
+    }
+
+    /// Writes what is left, and waits for the client to end its side.
+    pub(super) async fn await_end(&mut self) -> io::Result<()> {
+        std::future::poll_fn(|context| self.poll_write(context)).await?;
+        tokio::io::copy(&mut self.stream, &mut tokio::io::sink()).await.map(drop)
     }
 
     /// Ends our side, and reads to the end of the other. Closing with unread input would reset what was last sent.

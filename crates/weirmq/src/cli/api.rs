@@ -78,6 +78,7 @@ impl Display for Route {
 pub(crate) struct Refusal {
     status: u16,
     reason: String,
+    code: Option<String>,
     request: String,
 }
 
@@ -85,6 +86,11 @@ impl Refusal {
     /// Whether `error` is an answer with this status.
     pub(crate) fn has(error: &anyhow::Error, status: u16) -> bool {
         error.downcast_ref::<Self>().is_some_and(|refusal| refusal.status == status)
+    }
+
+    /// Whether `error` is an answer with this stable code.
+    pub(crate) fn has_code(error: &anyhow::Error, code: &str) -> bool {
+        error.downcast_ref::<Self>().is_some_and(|refusal| refusal.code.as_deref() == Some(code))
     }
 }
 
@@ -225,7 +231,8 @@ impl Api {
         if status == 401 {
             reason = format!("user {:?} has a wrong password or lacks the right: {reason}", self.user);
         }
-        Err(Refusal { status: status.as_u16(), reason, request: format!("{method} {route}") }.into())
+        let code = body["code"].as_str().map(str::to_owned);
+        Err(Refusal { status: status.as_u16(), reason, code, request: format!("{method} {route}") }.into())
     }
 
     fn json(&self, mut body: Body) -> Result<Value> {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::harness::*;
 
 /// Made by `fixtures/make.py`. A fixture is never changed: a new format adds another.
-fn open(fixture: &str) -> Server {
+pub(crate) fn unpack(fixture: &str) -> tempfile::TempDir {
     let (directory, archive) =
         (tempfile::tempdir().unwrap(), Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(fixture));
     assert!(
@@ -16,7 +16,11 @@ fn open(fixture: &str) -> Server {
     );
     let (succeeded, report, _) = finish(weirmq().current_dir(&directory).args(["check", "--data-dir", "data"]), "");
     assert!(succeeded, "{report}");
-    Server::in_directory(directory, "")
+    directory
+}
+
+fn open(fixture: &str) -> Server {
+    Server::in_directory(unpack(fixture), "")
 }
 
 #[test]
@@ -48,7 +52,7 @@ fn format_2_opens_whole() {
     assert_whole(&open("format-2.tar.gz"));
 }
 
-fn assert_whole(server: &Server) {
+pub(crate) fn assert_whole(server: &Server) {
     let expected: Value = serde_json::from_slice(&std::fs::read(server.path("definitions.json")).unwrap()).unwrap();
     let definitions = server.get("/definitions");
     for list in [

@@ -17,7 +17,7 @@ use weirmq_store::Disk;
 use self::host::ServerHost;
 use self::peers::PeerListener;
 pub(super) use self::relay::serve_or_relay;
-pub(super) use self::turn_away::{LEADER_CHANGED, close_frame};
+pub(super) use self::turn_away::{ANSWER_TIME, LEADER_CHANGED, close_frame};
 use super::HttpHandler;
 use super::gauges::Gauges;
 use super::runtimes::Runtimes;
@@ -50,7 +50,8 @@ impl Recovered {
         let listener = PeerListener::bind(&given.listen, tls.clone())
             .with_context(|| format!("cannot listen for peers on {}", given.listen))?;
         let (host, engines) = ServerHost::new(config.clone(), gauges, tls, runtime.clone());
-        let settings = Settings::new(given.node_name.clone(), given.peers.clone(), options);
+        let usual = Settings::new(given.node_name.clone(), given.peers.clone(), options);
+        let settings = Settings { feature_level: given.feature_level, ..usual };
         Ok(Self { member: Member::open(settings, disk, Arc::new(host))?, engines, listener, runtime })
     }
 

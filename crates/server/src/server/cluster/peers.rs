@@ -10,7 +10,7 @@ use rustix::net::sockopt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
-use weirmq_cluster::{Member, PeerTls, Relayed};
+use weirmq_cluster::{AcceptedPeer, Member, PeerTls, Relayed};
 use weirmq_core::Peer;
 
 use super::super::{HttpClient, HttpHandler, connection};
@@ -18,7 +18,7 @@ use super::turn_away;
 use crate::listener::Service;
 use crate::node::CurrentNode;
 use crate::route::Client;
-use crate::tls::{TLS_FACTS, TlsStream};
+use crate::tls::TLS_FACTS;
 
 /// Those of callers that have yet to prove that they know the secret.
 const MAX_HANDSHAKES: usize = 128;
@@ -89,7 +89,7 @@ impl PeerListener {
 }
 
 impl Guests {
-    fn serve(&self, member: Arc<Member>, Relayed { stream, from, client }: Relayed<TlsStream>) -> io::Result<()> {
+    fn serve(&self, member: Arc<Member>, Relayed { stream, from, client }: Relayed<AcceptedPeer>) -> io::Result<()> {
         let node = self.current.borrow().clone();
         match serde_json::from_slice(&client)? {
             Client::Http { address, has_tls } => {
@@ -115,8 +115,8 @@ impl Guests {
 }
 
 /// Has the present runtime poll the socket, so that a client's traffic never passes through the thread of Raft.
-fn moved(mut stream: TlsStream) -> io::Result<TlsStream> {
-    let socket = stream.get_mut().0;
+fn moved(mut stream: AcceptedPeer) -> io::Result<AcceptedPeer> {
+    let socket = stream.get_mut().0.socket_mut();
     *socket = TcpStream::from_std(socket.as_fd().try_clone_to_owned()?.into())?;
     Ok(stream)
 }

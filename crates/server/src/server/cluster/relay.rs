@@ -12,14 +12,14 @@ use weirmq_wire::{FRAME_OVERHEAD_BYTES, PROTOCOL_HEADER};
 
 use super::super::connection;
 use super::super::socket::Transport;
-use super::turn_away::{self, LEADER_CHANGED, close_frame};
+use super::turn_away::{self, ANSWER_TIME, LEADER_CHANGED, close_frame};
 use crate::node::CurrentNode;
 use crate::route::{self, Client, Relay, Route};
 
 /// A buffer grows from this to that while reads fill it, and shrinks again when they do not.
 const MIN_BUFFER_BYTES: usize = 1 << 10;
 const MAX_BUFFER_BYTES: usize = 128 << 10;
-/// How long a client gets to take the last frames, and to close its side.
+/// How long a client gets to take the last frames.
 const CLOSING_TIME: Duration = Duration::from_secs(3);
 /// The start of a method frame on channel 0, and then of `connection.close` and of its answer.
 const CONNECTION_FRAME: [u8; 3] = [1, 0, 0];
@@ -69,7 +69,7 @@ async fn relay(
         ended = &mut down => {
             // Closing with unread input would reset what was last sent.
             ended?;
-            tokio::time::timeout(CLOSING_TIME, up).await?
+            tokio::time::timeout(ANSWER_TIME, up).await?
         }
         // The leader still has to carry out what the client has sent, and ends the connection then.
         _ = &mut up => down.await,
@@ -98,7 +98,11 @@ async fn send_down(
         tokio::select! {
             biased;
             reason = &mut ended => break reason,
-            read = read_more(&mut leader, &mut buffer) => if read.is_err() { break LEADER_CHANGED },
+            read = read_more(&mut leader, &mut buffer) => match read {
+                Ok(()) => {}
+                Err(_) if has_closed => return tokio::time::timeout(CLOSING_TIME, client.shutdown()).await?,
+                Err(_) => break LEADER_CHANGED,
+            },
         }
         let whole = whole_frames(&buffer);
         has_closed |= whole.closes;
@@ -113,7 +117,7 @@ async fn send_down(
         consume(&mut buffer, whole.bytes);
     };
     let last = if has_closed { Vec::new() } else { close_frame(reason) };
-    tokio::time::timeout(CLOSING_TIME, async { write(&mut client, &last).await.and(client.shutdown().await) }).await?
+    tokio::time::timeout(CLOSING_TIME, write(&mut client, &last)).await?
 }
 
 struct WholeFrames {

@@ -10,6 +10,8 @@ use weirmq_wire::{Method, PROTOCOL_HEADER, ReplyCode, TableBuf};
 use crate::node::Node;
 
 pub(in crate::server) const LEADER_CHANGED: &str = "the cluster's leader has changed; connect again";
+/// How long a client gets to end the connection itself after that. Some would report an early end, and not the reason.
+pub(in crate::server) const ANSWER_TIME: Duration = Duration::from_millis(500);
 /// How long a client gets to read the reason.
 const CLOSING_TIME: Duration = Duration::from_secs(3);
 

@@ -1,6 +1,7 @@
 //! The subcommands that manage a running broker over HTTP.
 
 mod bindings;
+mod cluster;
 mod connections;
 mod definitions;
 mod exchanges;
@@ -31,6 +32,9 @@ pub(super) enum Command {
     /// Show a broker's load, its alarms and the queues that need attention
     #[command(after_help = status::EXAMPLES)]
     Status(Target),
+    /// Show, add and remove a cluster's members, change its leader, or recover from a lost majority
+    #[command(after_help = cluster::EXAMPLES)]
+    Cluster(Group<cluster::Action>),
     /// List, declare, pause, browse, replay and diagnose queues
     #[command(after_help = queues::EXAMPLES)]
     Queues(Group<queues::Action>),
@@ -92,6 +96,7 @@ pub(super) struct One<O: Args> {
 pub(super) fn run(command: Command) -> Result<()> {
     match command {
         Command::Status(target) => status::run(&target.open()?),
+        Command::Cluster(Group { action, target }) => cluster::run(target, action),
         Command::Queues(Group { action, target }) => queues::run(&target.open()?, action),
         Command::Exchanges(Group { action, target }) => exchanges::run(&target.open()?, action),
         Command::Bindings(Group { action, target }) => bindings::run(&target.open()?, action),

@@ -39,6 +39,11 @@ pub(in crate::cli) struct Target {
 }
 
 impl Target {
+    /// As [`Session::confirm`], for a command that needs no running broker.
+    pub(super) fn confirm(&self, act: impl Display) -> Result<()> {
+        if self.yes { Ok(()) } else { ask(act) }
+    }
+
     pub(super) fn open(self) -> Result<Session> {
         let mut endpoint = Endpoint::parse(&self.url)?;
         let other_user = self.user.filter(|user| *user != endpoint.user);
@@ -54,6 +59,15 @@ impl Target {
         let api = Api::new(endpoint, self.cacert.as_deref())?;
         Ok(Session { api, json: self.json, vhost: self.vhost, yes: self.yes })
     }
+}
+
+fn ask(act: impl Display) -> Result<()> {
+    ensure!(io::stdin().is_terminal(), "this would {act}; pass --yes to go ahead");
+    write!(io::stderr(), "This will {}. Go ahead? [y/N] ", safe(&act.to_string()))?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    ensure!(matches!(&*answer.trim().to_lowercase(), "y" | "yes"), "nothing was changed");
+    Ok(())
 }
 
 /// Standard input may carry a message or a new user's password, so the login is asked on the terminal alone.
@@ -114,15 +128,7 @@ impl Session {
 
     /// Goes on only if the user agrees to `act`, such as "delete the queue".
     pub(super) fn confirm(&self, act: impl Display) -> Result<()> {
-        if self.yes {
-            return Ok(());
-        }
-        ensure!(io::stdin().is_terminal(), "this would {act}; pass --yes to go ahead");
-        write!(io::stderr(), "This will {}. Go ahead? [y/N] ", safe(&act.to_string()))?;
-        let mut answer = String::new();
-        io::stdin().read_line(&mut answer)?;
-        ensure!(matches!(&*answer.trim().to_lowercase(), "y" | "yes"), "nothing was changed");
-        Ok(())
+        if self.yes { Ok(()) } else { ask(act) }
     }
 
     /// The same for an act that a script may do unasked, and that a person should think about.

@@ -17,8 +17,8 @@ fn messages_timers_ids_pauses_and_users_outlive_three_leaders() {
     declare_deduplicating(first, "q");
     insist(first, "PUT", "/queues/%2F/q/pause", Value::Null);
     insist(first, "PUT", "/users/ops", json!({"password": "secret", "tags": "administrator"}));
-    publish(first, "q", "later", json!({"x-delay": 3_600_000, "x-schedule-id": "kept"}));
-    publish(first, "q", "never", json!({"x-delay": 3_600_000, "x-schedule-id": "cancelled"}));
+    publish(first, "q", "later", json!({"x-opt-delivery-delay": 3_600_000, "x-schedule-id": "kept"}));
+    publish(first, "q", "never", json!({"x-opt-delivery-delay": 3_600_000, "x-schedule-id": "cancelled"}));
     eventually(|| (first.api("DELETE", "/scheduled/%2F/amq.default/cancelled", Value::Null).0 != 503).then_some(()));
 
     for round in ["a", "b", "c"] {
@@ -81,7 +81,12 @@ async fn a_frozen_leader_that_wakes_delivers_nothing_and_its_successor_flags_the
     let mut consumer =
         channel.basic_consume("q".into(), "".into(), Default::default(), Default::default()).await.unwrap();
     assert_eq!(consumer.next().await.unwrap().unwrap().data, b"held");
-    publish(&cluster.nodes[leader], "q", "due meanwhile", json!({"x-delay": 3000, "x-schedule-id": "timer"}));
+    publish(
+        &cluster.nodes[leader],
+        "q",
+        "due meanwhile",
+        json!({"x-opt-delivery-delay": 3000, "x-schedule-id": "timer"}),
+    );
 
     cluster.nodes[leader].signal(Signal::STOP);
     let successor = &cluster.nodes[cluster.await_successor(others(leader)[0], leader)];

@@ -2,6 +2,7 @@
 
 use rustix::process::Signal;
 
+use super::traffic::{Traffic, assert_all_arrived};
 use super::*;
 use crate::harness::finish;
 
@@ -19,6 +20,23 @@ fn a_single_nodes_data_seeds_the_cluster_and_is_then_no_longer_a_single_nodes() 
 }
 
 #[test]
+fn data_of_format_1_seeds_a_cluster_whole() {
+    let [first, second, third] = configs("");
+    let seed = Server::in_directory(crate::format::unpack("format-1.tar.gz"), &second);
+    let mut cluster = Cluster::whole([Server::with_config(&first), seed, Server::with_config(&third)]);
+    for node in &mut cluster.nodes {
+        node.stop(Signal::TERM);
+    }
+    std::fs::copy(cluster.nodes[1].path("definitions.json"), cluster.nodes[2].path("definitions.json")).unwrap();
+    // As a single node, since no change of leader may interrupt the check.
+    let copy = &mut cluster.nodes[2];
+    assert!(copy.run("cluster recover --data-dir data --yes", "").0);
+    std::fs::write(copy.path("weirmq.conf"), "").unwrap();
+    copy.start_again();
+    crate::format::assert_whole(copy);
+}
+
+#[test]
 fn two_nodes_with_data_form_nothing_and_keep_it() {
     let [first, second, _] = configs("");
     let mut nodes = [first, second].map(|config| Server::in_directory(directory_with_data(), &config));
@@ -33,6 +51,7 @@ fn two_nodes_with_data_form_nothing_and_keep_it() {
 fn each_node_in_turn_loses_its_disk_and_replaces_its_old_self() {
     let mut cluster = Cluster::start();
     declare_deduplicating(&cluster.nodes[0], "q");
+    let traffic = Traffic::start(&cluster.nodes);
     let id_of = |cluster: &Cluster, node: usize| view_of(&cluster.nodes[others(node)[0]])["nodes"][node]["id"].clone();
     for (node, text) in ["a", "b", "c"].into_iter().enumerate() {
         publish(&cluster.nodes[node], "q", text, json!({}));
@@ -40,9 +59,13 @@ fn each_node_in_turn_loses_its_disk_and_replaces_its_old_self() {
         cluster.nodes[node].stop(Signal::KILL);
         std::fs::remove_dir_all(cluster.nodes[node].path("data")).unwrap();
         cluster.nodes[node].start_again();
-        cluster.await_whole();
-        assert_ne!(id_of(&cluster, node), old_id);
+        traffic.flows_through(&cluster.nodes);
+        eventually(|| {
+            let row = &view_of(&cluster.nodes[others(node)[0]])["nodes"][node];
+            (row["id"] != old_id && row["running"] == true && row["role"] != "learner").then_some(())
+        });
     }
+    assert_all_arrived(&cluster.nodes[0], traffic.end());
     assert_eq!(bodies(&cluster.nodes[0], "q"), ["a", "b", "c"]);
 }
 

@@ -3,7 +3,9 @@
 mod clients;
 mod failover;
 mod members;
+mod operations;
 mod sessions;
+mod traffic;
 mod watching;
 
 use std::net::TcpListener;
