@@ -25,6 +25,8 @@ pub(super) struct Plan {
     /// What the operator has to know about it.
     pub(super) notes: Vec<String>,
     keys: Vec<(&'static str, String)>,
+    /// The queues that have messages to move, and that the target lacks.
+    needed: HashSet<Place>,
 }
 
 impl Plan {
@@ -93,11 +95,15 @@ impl Definitions {
         Value::Object(LISTS.iter().map(|list| (list.name.to_owned(), Value::Array(chosen(list.name)))).collect())
     }
 
-    /// `needed` are the queues that have messages to move, and that the target lacks.
-    pub(super) async fn plan(&self, migration: &Migration<'_>, needed: &HashSet<Place>) -> Result<Plan> {
+    /// `filled` are queues with messages to move, which the target has to have.
+    pub(super) async fn plan(&self, migration: &Migration<'_>, filled: &HashSet<Place>) -> Result<Plan> {
         let read = migration.to.api.get(Route::new(["definitions"])).await;
         let target: Value = read.context("cannot read the target's definitions")?;
         let (chosen, mut plan) = (self.chosen(migration), Plan::default());
+        let mut needed = filled.clone();
+        for queue in entries(&target, "queues") {
+            needed.remove(&(text(queue, "vhost").into(), text(queue, "name").into()));
+        }
         let is_needed =
             |entry: &Value, field| needed.contains(&(text(entry, "vhost").into(), text(entry, field).into()));
         // Each queue and exchange that the target has, or is getting.
@@ -156,7 +162,7 @@ impl Definitions {
             }
             plan.file.push((list.name, added));
         }
-        Ok(plan)
+        Ok(Plan { needed, ..plan })
     }
 
     /// For the vhosts in which the target's user would have none.
@@ -169,9 +175,10 @@ impl Definitions {
             .collect()
     }
 
-    /// Imports what the target lacks of the definitions that were last read.
-    pub(super) async fn copy(&mut self, migration: &Migration<'_>, needed: &HashSet<Place>) -> Result<()> {
-        let mut plan = self.plan(migration, needed).await?;
+    /// Imports what the target lacks of the definitions that were last read. Returns those of the `filled` queues
+    /// that it lacked.
+    pub(super) async fn copy(&mut self, migration: &Migration<'_>, filled: &HashSet<Place>) -> Result<HashSet<Place>> {
+        let mut plan = self.plan(migration, filled).await?;
         let parts = plan.parts();
         let count = parts.len();
         for (done, file) in parts.into_iter().enumerate() {
@@ -190,6 +197,6 @@ impl Definitions {
                 migration.progress.say(&note);
             }
         }
-        Ok(())
+        Ok(plan.needed)
     }
 }

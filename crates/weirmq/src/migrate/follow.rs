@@ -97,11 +97,11 @@ impl<'a> Follower<'a> {
     fn is_calm(&self) -> bool {
         let mut queues = self.queues.values();
         if self.migration.options.once {
-            return !queues.any(|tracked| tracked.state == State::Moving || tracked.is_missing_at_target);
+            return !queues.any(|tracked| tracked.state == State::Moving || tracked.is_newly_stuck);
         }
         let is_busy = |tracked: &Tracked| {
             let has_dead_letters = tracked.queue.messages_dlx > 0 && tracked.state != State::Excluded;
-            tracked.state.is_pending() || tracked.is_missing_at_target || has_dead_letters
+            tracked.state.is_pending() || tracked.is_newly_stuck || has_dead_letters
         };
         self.fault.is_none() && self.clients.is_empty() && self.scheduled == 0 && !queues.any(is_busy)
     }
@@ -109,19 +109,10 @@ impl<'a> Follower<'a> {
     /// Reads both brokers' lists, and copies the definitions that have appeared at the source.
     async fn survey(&mut self, must_copy: bool) -> Result<()> {
         let migration @ Migration { from, to, options, .. } = self.migration;
-        let lacking = self.queues.iter_mut().filter_map(|(place, tracked)| {
-            std::mem::take(&mut tracked.is_missing_at_target).then(|| {
-                tracked.next_visit = Instant::now();
-                place.clone()
-            })
-        });
-        let needed: HashSet<_> = lacking.collect();
-        let mut copied = Ok(());
-        if must_copy || !needed.is_empty() || Instant::now() >= self.next_copy {
-            self.definitions.read(migration).await?;
-            copied = self.definitions.copy(migration, &needed).await;
-            self.next_copy = Instant::now() + if copied.is_ok() { DEFINITIONS_INTERVAL } else { Duration::ZERO };
-        }
+        let is_newly_stuck = self.queues.values().any(|tracked| tracked.is_newly_stuck);
+        // The last survey may have failed on a vhost that has been deleted since.
+        let is_due = must_copy || is_newly_stuck || self.fault.is_some() || Instant::now() >= self.next_copy;
+        let copied = if is_due { self.copy_definitions().await } else { Ok(()) };
         let (mut scheduled, mut listed) = (0, HashSet::new());
         for vhost in self.definitions.vhosts(migration) {
             let queues = from.queues(&vhost).await?;
@@ -149,6 +140,23 @@ impl<'a> Follower<'a> {
         self.scheduled = scheduled;
         self.clients = from.clients(options).await?;
         copied
+    }
+
+    /// A stuck queue may be one that the target lacks: it is auto-delete, or has been deleted there.
+    async fn copy_definitions(&mut self) -> Result<()> {
+        let mut stuck = HashSet::new();
+        for (place, tracked) in &mut self.queues {
+            tracked.is_newly_stuck = false;
+            if matches!(tracked.state, State::Stuck(_)) && tracked.queue.reason_to_skip().is_none() {
+                stuck.insert(place.clone());
+            }
+        }
+        self.next_copy = Instant::now() + DEFINITIONS_INTERVAL;
+        self.definitions.read(self.migration).await?;
+        for place in self.definitions.copy(self.migration, &stuck).await? {
+            self.queues.entry(place).and_modify(|tracked| tracked.next_visit = Instant::now());
+        }
+        Ok(())
     }
 
     async fn visit_queues(&mut self, visits_idle: bool) {

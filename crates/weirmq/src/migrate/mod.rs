@@ -76,7 +76,7 @@ async fn migrate(options: &Options, progress: &Progress, stop: &Stop) -> Result<
             Some(vhost) => Some(Lock::take(&migration, vhost).await?),
             None => None,
         };
-        definitions.copy(&migration, &HashSet::new()).await.map(|()| lock)
+        definitions.copy(&migration, &HashSet::new()).await.map(|_| lock)
     });
     let mut lock = prepared.await.context(early)??;
     let mut follower = Follower::new(&migration, definitions);

@@ -95,7 +95,8 @@ pub(super) struct Tracked {
     pub(super) waiting: u64,
     /// Stuck messages that it has taken. The source counts them as ready only a while after they are given back.
     pub(super) held: u64,
-    pub(super) is_missing_at_target: bool,
+    /// Until the target's definitions have been looked at.
+    pub(super) is_newly_stuck: bool,
     pub(super) next_visit: Instant,
     seen_at: Instant,
     grew_at: Instant,
@@ -116,7 +117,7 @@ impl Tracked {
             moved_at: None,
             waiting: 0,
             held: 0,
-            is_missing_at_target: false,
+            is_newly_stuck: false,
             next_visit: Instant::now(),
             seen_at: Instant::now(),
             grew_at: Instant::now(),
@@ -145,8 +146,10 @@ impl Tracked {
         if matches!(self.state, State::Stuck(_) | State::Delayed(_)) {
             self.next_visit = self.next_visit.max(Instant::now() + RETRY_INTERVAL);
         }
-        let is_news = before != std::mem::discriminant(&self.state) && !self.is_missing_at_target;
-        if is_news && !matches!(self.state, State::Empty | State::Moving) {
+        let is_news = before != std::mem::discriminant(&self.state);
+        self.is_newly_stuck |= is_news && matches!(self.state, State::Stuck(_));
+        let is_about_to_be_made = self.is_newly_stuck && self.at_target.is_none();
+        if is_news && !is_about_to_be_made && !matches!(self.state, State::Empty | State::Moving) {
             migration.progress.report(format!("queue '{}' in vhost '{vhost}': {}", self.queue.name, self.state));
         }
     }
@@ -214,11 +217,7 @@ impl Tracked {
             return Ok(Some(if state == State::WithConsumers && may_be_own { State::Moving } else { state }));
         }
         match theirs {
-            Err(refusal) => {
-                // Once, so that a queue which the target will not make is reported in the end.
-                self.is_missing_at_target = refusal.contains("no queue") && !matches!(self.state, State::Stuck(_));
-                return Ok(Some(State::Stuck(refusal)));
-            }
+            Err(refusal) => return Ok(Some(State::Stuck(refusal))),
             Ok(counts) if let Some(state) = self.risk_of_displacing(&migration.to, counts) => return Ok(Some(state)),
             Ok(_) => {}
         }

@@ -258,6 +258,44 @@ fn the_lock_is_taken_again_after_its_connection_is_lost() {
 }
 
 #[test]
+fn a_queue_deleted_at_the_target_midway_is_made_again_and_a_vhost_deleted_at_the_source_is_forgotten() {
+    let (source, target) = (Server::start(), Server::start());
+    source.declare("q", json!({"x-rate-limit": 5}));
+    source.must("POST", "/bindings/%2F/e/amq.direct/q/q", json!({"routing_key": "k"}));
+    source.must("PUT", "/vhosts/gone", json!({}));
+    source.import("q", &Vec::from_iter((0..500).map(|number| json!({"payload": number.to_string()}))));
+    let mut running = Running::start(&source, &target);
+    eventually(|| (source.count("q") < 500).then_some(()));
+    target.must("DELETE", "/queues/%2F/q", Value::Null);
+    let left = source.count("q") as usize;
+    source.must("DELETE", "/vhosts/gone", Value::Null);
+    source.must("PUT", "/queues/%2F/q/settings", json!({"rate-limit": 100_000}));
+    assert!(running.succeeds());
+    let rest = target.bodies("q");
+    // The source also counts what the deleted queue had just confirmed.
+    assert!(rest.len() + 5 >= left, "{} of {left}", rest.len());
+    assert_eq!(rest, Vec::from_iter((500 - rest.len()..500).map(|number| number.to_string())));
+    assert_eq!(column(&target.get("/bindings/%2F/e/amq.direct/q/q"), "routing_key"), ["k"]);
+}
+
+#[test]
+fn a_full_queue_gets_back_no_binding_that_was_deleted_at_the_target() {
+    let (source, target) = (Server::start(), Server::start());
+    source.declare("q", json!({}));
+    source.must("POST", "/bindings/%2F/e/amq.direct/q/q", json!({"routing_key": "k"}));
+    source.publish("later", "", json!({"x-opt-delivery-delay": HOUR_MS}));
+    target.must("PUT", "/policies/%2F/full", json!({"pattern": "^q$", "definition": {"max-length": 0}}));
+    let running = Running::start(&source, &target);
+    running.await_words("definitions sent to the target");
+    target.must("DELETE", "/bindings/%2F/e/amq.direct/q/q/k", Value::Null);
+    source.publish("q", "", json!({}));
+    running.await_words("the target's queue is full");
+    source.must("DELETE", "/scheduled/%2F/amq.default", Value::Null);
+    assert!(!{ running }.succeeds());
+    assert_eq!((source.count("q"), target.get("/bindings/%2F/e/amq.direct/q/q")), (1, json!([])));
+}
+
+#[test]
 fn missing_rights_and_bad_urls_are_found_before_anything_changes() {
     let (source, target) = (Server::start(), Server::start());
     source.declare("q", json!({}));
