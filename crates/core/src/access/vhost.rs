@@ -11,7 +11,7 @@ use crate::error::{Error, refusal, refuse};
 use crate::ids::{ConnectionId, ExchangeId, IdSet, Map, QueueId, VhostId};
 use crate::queue::{Controls, QueueSpec, QueueType};
 use crate::routing::{Destination, ExchangeSpec};
-use crate::settings::{self, ApplyTo, Policies, PolicyKind, PolicySpec, Resolved, Sources, Subject};
+use crate::settings::{self, ApplyTo, Policies, PolicyChange, PolicyKind, PolicySpec, Resolved, Sources, Subject};
 use crate::storage::Changes;
 use crate::storage::record::{Change, StateKey};
 
@@ -185,15 +185,18 @@ impl Vhost {
 
     /// The settings of one of its queues.
     pub fn queue_settings<'a>(&'a self, spec: &'a QueueSpec, controls: &'a Controls) -> Resolved<'a> {
-        self.resolve(&spec.name, class_of(spec.kind), spec.arguments.as_table(), controls.overrides.as_table())
+        self.resolve(&spec.name, ApplyTo::class_of(spec.kind), spec.arguments.as_table(), controls.overrides.as_table())
     }
 
-    /// What they would be if this policy were deleted.
+    /// What they would be after a change of policies, overrides aside.
     #[doc(hidden)]
-    pub fn queue_settings_without<'a>(&'a self, spec: &'a QueueSpec, deleted: (PolicyKind, &str)) -> Resolved<'a> {
+    pub fn queue_settings_after<'a>(&'a self, spec: &'a QueueSpec, change: PolicyChange<'a>) -> Resolved<'a> {
         let [policy, operator_policy] = [PolicyKind::User, PolicyKind::Operator].map(|kind| {
-            let deleted = (kind == deleted.0).then_some(deleted.1);
-            self.policies(kind).matching_without(&spec.name, class_of(spec.kind), deleted)
+            self.policies(kind).matching_after(
+                &spec.name,
+                ApplyTo::class_of(spec.kind),
+                (kind == change.kind).then_some(change),
+            )
         });
         let (arguments, overrides) = (spec.arguments.as_table(), Table::default());
         Sources { subject: Subject::Queue, arguments, overrides, policy, operator_policy }.resolve()
@@ -209,7 +212,7 @@ impl Vhost {
 
     /// What its policies alone say about a queue of this type, or else about an exchange.
     pub fn policy_settings(&self, name: &str, kind: Option<QueueType>) -> Resolved<'_> {
-        let class = kind.map_or(ApplyTo::Exchanges, class_of);
+        let class = kind.map_or(ApplyTo::Exchanges, ApplyTo::class_of);
         if name.is_empty() {
             Resolved::default()
         } else {
@@ -372,8 +375,4 @@ impl Vhost {
         });
         permissions.chain(topics).chain(policies).chain(self.is_protected.then_some(Change::Protection(vhost, true)))
     }
-}
-
-fn class_of(kind: QueueType) -> ApplyTo {
-    if kind == QueueType::Quorum { ApplyTo::QuorumQueues } else { ApplyTo::ClassicQueues }
 }

@@ -6,7 +6,7 @@ mod redeclare;
 mod resolve;
 mod table;
 
-pub use policy::{ApplyTo, Policies, Policy, PolicyKind, PolicySpec};
+pub use policy::{ApplyTo, Policies, Policy, PolicyChange, PolicyKind, PolicySpec};
 pub(crate) use rate::DEFAULT_PERIOD_MS;
 pub(crate) use redeclare::{Redeclared, inequivalent};
 pub use resolve::{InForce, Resolved, Skipped, Source};

@@ -12,6 +12,7 @@ use super::Setting;
 use crate::access::Pattern;
 use crate::error::{Error, refuse};
 use crate::ids::{Map, after};
+use crate::queue::{QueueSpec, QueueType};
 
 /// Who a policy is for. An operator policy caps what arguments and ordinary policies ask for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,6 +33,12 @@ pub enum ApplyTo {
     ClassicQueues,
     QuorumQueues,
     Streams,
+}
+
+impl ApplyTo {
+    pub(crate) fn class_of(kind: QueueType) -> Self {
+        if kind == QueueType::Quorum { Self::QuorumQueues } else { Self::ClassicQueues }
+    }
 }
 
 /// A policy as it is given.
@@ -78,9 +85,42 @@ pub struct Policy {
 }
 
 impl Policy {
+    /// One that is not in place, to ask what it would do.
+    #[doc(hidden)]
+    pub fn proposed(name: String, spec: PolicySpec) -> Result<Self, Error> {
+        spec.check()?;
+        Ok(Self { name, pattern: Pattern::checked(&spec.pattern), spec })
+    }
+
+    /// Whether it is for this queue, even if another outranks it.
+    #[doc(hidden)]
+    pub fn matches(&self, queue: &QueueSpec) -> bool {
+        self.covers(ApplyTo::class_of(queue.kind)) && self.pattern.matches(&queue.name)
+    }
+
+    fn covers(&self, class: ApplyTo) -> bool {
+        match self.spec.apply_to {
+            ApplyTo::All => true,
+            ApplyTo::Queues => class != ApplyTo::Exchanges,
+            narrow => narrow == class,
+        }
+    }
+
     fn rank(&self) -> (i64, Reverse<&str>) {
         (self.spec.priority, Reverse(&self.name))
     }
+}
+
+/// A policy that may be set or deleted.
+#[doc(hidden)]
+#[derive(Clone, Copy)]
+pub struct PolicyChange<'a> {
+    /// Its kind.
+    pub kind: PolicyKind,
+    /// Its name.
+    pub name: &'a str,
+    /// What takes the place of any policy of that name.
+    pub new: Option<&'a Policy>,
 }
 
 /// The policies of one kind in one vhost.
@@ -156,19 +196,20 @@ impl Policies {
 
     /// The policy for an exchange or a queue, which `class` says as narrowly as it can. A tie goes to the first name.
     pub(crate) fn matching(&self, name: &str, class: ApplyTo) -> Option<&Policy> {
-        self.matching_without(name, class, None)
+        self.matching_after(name, class, None)
     }
 
-    /// The same if the policy of that name were deleted.
-    pub(crate) fn matching_without(&self, name: &str, class: ApplyTo, deleted: Option<&str>) -> Option<&Policy> {
-        let covers = |apply_to| match apply_to {
-            ApplyTo::All => true,
-            ApplyTo::Queues => class != ApplyTo::Exchanges,
-            narrow => narrow == class,
-        };
+    /// The same after a change.
+    pub(crate) fn matching_after<'a>(
+        &'a self,
+        name: &str,
+        class: ApplyTo,
+        change: Option<PolicyChange<'a>>,
+    ) -> Option<&'a Policy> {
         let mut best: Option<&Policy> = None;
-        let applies = |policy: &Policy| covers(policy.spec.apply_to) && deleted != Some(&policy.name);
-        for policy in self.groups(name).flat_map(|group| &group.policies).filter(|policy| applies(policy)) {
+        let stays = |policy: &&Policy| change.is_none_or(|change| change.name != policy.name);
+        let staying = self.groups(name).flat_map(|group| &group.policies).map(Arc::as_ref).filter(stays);
+        for policy in staying.chain(change.and_then(|change| change.new)).filter(|policy| policy.covers(class)) {
             if best.is_none_or(|best| policy.rank() > best.rank()) && policy.pattern.matches(name) {
                 best = Some(policy);
             }

@@ -156,3 +156,23 @@ scenario("ticks outlast a pause, the next page and another tab", async ({ broker
   await ui.button("Discard all").waitFor();
   assert.equal(await ui.button("Discard").count(), 0);
 });
+
+scenario("a policy that would push messages out says so before it is saved, or uncovered", async ({ broker, ui }) => {
+  await broker.declare("work");
+  await broker.fill("work", numbered(10));
+  await ui.visit("policies");
+  await ui.press("New policy");
+  await ui.field("Name").fill("roomy");
+  await ui.field("Pattern").fill("o");
+  await ui.addLine("max-length", "8");
+  await ui.press("Save");
+  await ui.shown("The new limits drop or dead-letter messages that are waiting in “work”.");
+  assert.equal(await broker.count("work"), 10);
+  await ui.press("Save anyway");
+  await ui.shown("Saved.");
+
+  await broker.policy("tight", "o", { "max-length": 3 });
+  await ui.press("Delete", ui.row("roomy"));
+  await ui.shown("up to 5 messages that new limits drop or dead-letter");
+  assert.deepEqual(await broker.bodies("work"), numbered(10, 2));
+});

@@ -15,6 +15,12 @@ scenario("kept dead letters have a cause of their own, are listed, and can be se
   assert.match(await ui.row("work").innerText(), /\+3 kept/);
   await ui.visit("queues/%2F/work/messages");
   assert.equal(await ui.page.locator(".message", { hasText: "Kept" }).count(), 3);
+  const [download] = await Promise.all([ui.page.waitForEvent("download"), ui.link("Export the kept").click()]);
+  const lines = String(Buffer.concat(await (await download.createReadStream()).toArray())).match(/.+/g);
+  assert.deepEqual(
+    lines.map((line) => JSON.parse(line).payload),
+    numbered(3),
+  );
   await ui.visit("queues/%2F/work/deaths");
   await ui.press("Replay");
   await ui.press("Preview");

@@ -25,7 +25,8 @@ scenario("a connection is found by its client's name and by its user", async ({ 
 
 scenario("filters take spaces, copied text and ids, in one queue or across a vhost", async ({ broker, ui }) => {
   const [seventh, eighth] = ['{"order":{"id":7,"paid":true}}', '{"order":{"id":8,"paid":false}}'];
-  await Promise.all([broker.declare("north"), broker.declare("south")]);
+  // A search takes the oldest queue first.
+  for (const name of ["north", "south"]) await broker.declare(name);
   await broker.fill("north", [seventh], { headers: { "order-id": 7 }, messageId: "a", correlationId: "trip" });
   await broker.fill("north", [eighth], { headers: { "order-id": 8 }, messageId: "b" });
   await broker.fill("south", ["reply"], { correlationId: "trip" });

@@ -136,3 +136,19 @@ scenario(
   },
   { profile: { timezoneId: "Asia/Kathmandu" } },
 );
+
+scenario("a policy that another outranks on all its queues says so before it is saved", async ({ broker, ui }) => {
+  await broker.declare("sms");
+  await broker.policy("paced", "^sms$", { "rate-limit": 10 });
+  await ui.visit("policies");
+  await ui.press("New policy");
+  await ui.field("Name").fill("slower");
+  await ui.field("Pattern").fill("sms");
+  await ui.addLine("rate-limit", "1");
+  await ui.press("Save");
+  await ui.shown("It would apply to no queue, since other policies such as “paced” outrank it.");
+  await ui.field("Priority").fill("1");
+  await ui.press("Save");
+  await ui.shown("Saved.");
+  assert.equal((await broker.api("GET", ["queues", "/", "sms"])).policy, "slower");
+});

@@ -24,13 +24,14 @@ interface Setting {
   type: "integer" | "milliseconds" | "number" | "boolean" | "text" | "choice" | "any";
   choices: string[] | null;
 }
-type MessageKind = "ready" | "retrying" | "unacknowledged" | "kept" | "scheduled" | "requeued";
+type MessageKind = "ready" | "retrying" | "unacknowledged" | "kept" | "displaced" | "scheduled" | "requeued";
 type ObjectKind = "queues" | "exchanges" | "bindings" | "connections" | "consumers" | "policies" | "permissions";
 interface Impact {
   token: string;
   refusal: Refusal | null;
   totals: Record<ObjectKind | `messages_${MessageKind}`, number>;
-  queues: (Named & { why: "named" | "in_vhost" | "exclusive" | "auto_delete" | "emptied" })[];
+  queues: (Named &
+    Partial<Impact["totals"]> & { why: "named" | "in_vhost" | "exclusive" | "auto_delete" | "emptied" })[];
   exchanges: Impact["queues"];
   connections: (Named & { client_name: string | null })[];
 }

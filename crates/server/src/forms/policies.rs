@@ -79,9 +79,7 @@ pub(crate) struct Body {
 }
 
 impl Body {
-    /// Returns whether the policy is new.
-    pub(crate) fn apply(&self, hub: &mut Hub, vhost: VhostId, kind: PolicyKind, name: &str) -> Result<bool, Error> {
-        check_name("policy", name)?;
+    pub(crate) fn spec(&self) -> Result<PolicySpec, Error> {
         let given = self.apply_to.as_deref().unwrap_or("all");
         let unknown = || {
             Error::invalid(format!(
@@ -90,18 +88,15 @@ impl Body {
             ))
         };
         let (_, apply_to) = TARGETS.into_iter().find(|(name, _)| *name == given).ok_or_else(unknown)?;
+        let (pattern, definition) = (self.pattern.clone(), self.definition.clone());
+        Ok(PolicySpec { pattern, apply_to, priority: self.priority, definition })
+    }
+
+    /// Returns whether the policy is new.
+    pub(crate) fn apply(&self, hub: &mut Hub, vhost: VhostId, kind: PolicyKind, name: &str) -> Result<bool, Error> {
+        check_name("policy", name)?;
         let is_new = hub.vhost(vhost)?.policies(kind).get(name).is_none();
-        hub.set_policy(
-            vhost,
-            kind,
-            name,
-            Some(PolicySpec {
-                pattern: self.pattern.clone(),
-                apply_to,
-                priority: self.priority,
-                definition: self.definition.clone(),
-            }),
-        )?;
+        hub.set_policy(vhost, kind, name, Some(self.spec()?))?;
         Ok(is_new)
     }
 }

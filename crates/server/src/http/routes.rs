@@ -126,8 +126,8 @@ fn table() -> Vec<Route> {
         ("/impact/vhosts/{vhost}", impact_of(Act::DeleteVhost)),
         ("/impact/users/{user}", impact_of(Act::DeleteUser)),
         ("/impact/permissions/{vhost}/{user}", impact_of(Act::Revoke)),
-        ("/impact/policies/{vhost}/{name}", impact_of(Act::DeletePolicy(PolicyKind::User))),
-        ("/impact/operator-policies/{vhost}/{name}", impact_of(Act::DeletePolicy(PolicyKind::Operator))),
+        ("/impact/policies/{vhost}/{name}", policy_impact(PolicyKind::User)),
+        ("/impact/operator-policies/{vhost}/{name}", policy_impact(PolicyKind::Operator)),
 
         ("/bindings", get(bindings::list)),
         ("/bindings/{vhost}", get(bindings::list)),
@@ -202,6 +202,10 @@ fn policy(kind: PolicyKind) -> MethodRouter<Arc<App>> {
     confirmed(Act::DeletePolicy(kind), move |call| policies::delete(call, kind))
         .get(move |call| policies::get(call, kind))
         .put(move |call| policies::put(call, kind))
+}
+
+fn policy_impact(kind: PolicyKind) -> MethodRouter<Arc<App>> {
+    impact_of(Act::DeletePolicy(kind)).post(move |call| impact::show_for_policy(call, kind))
 }
 
 fn impact_of(act: Act) -> MethodRouter<Arc<App>> {

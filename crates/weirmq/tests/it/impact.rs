@@ -81,6 +81,39 @@ fn kept_dead_letters_are_announced_wherever_they_would_be_lost() {
 }
 
 #[test]
+fn a_policy_that_is_set_or_uncovered_announces_the_messages_that_it_pushes_out() {
+    let server = Server::start();
+    for (name, arguments) in [("q", json!({})), ("refusing", json!({"x-overflow": "reject-publish"}))] {
+        server.declare(name, arguments);
+        server.import(name, &vec![json!({"payload": "1234"}); 10]);
+    }
+    let losses = |kind: &str, definition: Value| {
+        let policy = json!({"pattern": ".*", "definition": definition});
+        let (status, impact) = server.api("POST", &format!("/impact/{kind}/%2F/p"), policy);
+        assert_eq!(status, 200, "{impact}");
+        totals(&impact)["messages_displaced"].as_u64()
+    };
+    assert_eq!(losses("policies", json!({"max-length": 3})), Some(7));
+    assert_eq!(losses("operator-policies", json!({"max-length-bytes": 39})), Some(10));
+    assert_eq!([json!({"message-ttl": 0}), json!({"expires": 60_000})].map(|it| losses("policies", it)), [Some(20); 2]);
+    assert_eq!(losses("policies", json!({"max-length": 10, "max-length-bytes": 40, "message-ttl": 3_600_000})), None);
+    assert_eq!((server.count("q"), server.get("/policies")), (10, json!([])));
+    let bad = json!({"pattern": "(", "definition": {"max-length": 1}});
+    assert_eq!(refusal(server.api("POST", "/impact/policies/%2F/p", bad)), "400 bad_pattern");
+
+    let (succeeded, _, errors) = server.run("policies set roomy ^q$ max-length=8 --priority 1", "");
+    assert!(succeeded && errors.contains(r#"drop or dead-letter up to 2 messages of the queue "q""#), "{errors}");
+    eventually(|| (server.count("q") == 8).then_some(()));
+    let outranked = "warning: it applies to no queue, since others such as \"roomy\" outrank it; see --priority\n";
+    assert_eq!(server.run("policies set tight ^q$ max-length=3", "").2, outranked);
+    assert_eq!(server.run("policies set wide . max-length=99 --priority -1", "").2, "");
+    let impact = server.get("/impact/policies/%2F/roomy");
+    assert_eq!(totals(&impact), json!({"policies": 1, "messages_displaced": 5}));
+    assert_eq!(confirm(&server, "/policies/%2F/roomy", &impact).0, 204);
+    eventually(|| (server.count("q") == 3).then_some(()));
+}
+
+#[test]
 fn a_confirmed_act_is_refused_once_it_would_take_more_or_another_of_the_same_name() {
     let server = Server::start();
     server.declare("q", json!({}));

@@ -116,6 +116,7 @@ fn kept_dead_letters_are_listed_and_go_only_when_they_are_asked_for() {
     assert_eq!(column(items, "state"), ["kept", "kept", "kept", "kept", "ready"]);
     assert_eq!(json!([items[0]["origin"], items[0]["reason"]]), json!(["q", "rejected"]));
     assert_eq!((server.export("q").len(), server.run("queues export q --state kept", "").1.lines().count()), (1, 4));
+    assert!(server.run("queues export q", "").2.contains("this leaves out 4 kept dead letters"));
     assert_eq!(job(&server, "q/discard", json!({}))["skipped_by"], json!({"kept": 4}));
     assert_eq!(refusal(server.api("DELETE", "/queues/%2F/q?if-empty=true", Value::Null)), "400 not_empty");
     assert_eq!(job(&server, "q/discard", json!({"positions": [items[1]["position"]]}))["moved"], 1);

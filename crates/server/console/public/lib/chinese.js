@@ -29,6 +29,8 @@ export const chinese = {
   "An override takes the place of the queue’s argument and policy at once. Leave both fields empty to have none.":
     "覆盖值会立即取代队列的参数和策略。两项都留空则不覆盖。",
   Any: "不限",
+  "A consumer that may no longer read is closed at once, and an auto-delete queue goes with its last one.":
+    "失去读权限的消费者会立即被关闭，自动删除的队列会随其最后一个消费者一起删除。",
   "A policy needs at least one setting.": "策略至少需要一项设置。",
   "Applies to": "适用于",
   "A queue cannot have both an ordering key and priorities.": "队列不能同时使用顺序键和优先级。",
@@ -140,6 +142,8 @@ export const chinese = {
   Export: "导出",
   Failed: "失败",
   "Falling due": "到期分布",
+  "Export the kept": "导出滞留的死信",
+  "Export without the kept": "导出（不含滞留的死信）",
   Features: "特性",
   Filter: "筛选",
   Find: "查找",
@@ -176,6 +180,8 @@ export const chinese = {
   "It is routed at once, and not again at {time}.": "消息会立即路由，{time} 不再发出。",
   "It is stored, but the pace in force could not be read.": "已存储，但未能读取当前生效的速率。",
   "It replaced the pending message with the same id.": "它替换了 ID 相同的定时消息。",
+  "It would apply to no queue, since other policies such as “{name}” outrank it.":
+    "“{name}”等策略的优先级更高，因此它不会作用于任何队列。",
   "Its settings stop applying at once.": "其设置会立即失效。",
   "It went to {names}.": "消息进入了{names}。",
   "It went to {n} queues.": "消息进入了 {n} 个队列。",
@@ -417,6 +423,8 @@ export const chinese = {
   "Saved.": "已保存。",
   Scheduled: "定时消息",
   "Scheduled for": "原定时间",
+  "Scheduled messages and dead letters that are meant for it will have nowhere to go.":
+    "发往此队列的定时消息和死信将无处可去。",
   "Search by client, user or address": "按客户端、用户或地址搜索",
   "Search by name": "按名称搜索",
   "See the cluster": "查看集群",
@@ -484,6 +492,7 @@ export const chinese = {
     "“{client}”的消费者“{tag}”持有 {n} 条消息，已有 {time}未处理完任何一条。",
   "The dead-letter exchange “{name}” does not exist.": "死信交换机“{name}”不存在。",
   "The dead-letter queue “{name}” does not exist.": "死信队列“{name}”不存在。",
+  "The dead letters that are kept in {names} are dropped.": "滞留在 {names} 中的死信将被丢弃。",
   "The default exchange cannot be changed or bound.": "默认交换机不能修改，也不能绑定。",
   "The exchange “{name}” is built in, and cannot be changed.": "“{name}”是内置交换机，不能修改。",
   "The exchange “{name}” is internal, so nobody may publish to it.": "“{name}”是内部交换机，不能向它发布消息。",
@@ -517,6 +526,8 @@ export const chinese = {
   "The node “{name}” is short of disk space.": "节点“{name}”磁盘空间不足。",
   "The node “{name}” is short of memory.": "节点“{name}”内存不足。",
   "The node “{name}” is {size} behind.": "节点“{name}”落后 {size}。",
+  "The new limits drop or dead-letter messages that are waiting in {names}.":
+    "新的限制会丢弃正在 {names} 中等待的消息，或将其转为死信。",
   "the operator policy “{name}”": "运维策略“{name}”",
   "the override": "手动覆盖",
   "The override is stored, but is not in force.": "覆盖值已存储，但并未生效。",
@@ -582,6 +593,8 @@ export const chinese = {
   "Untick all": "取消选择",
   Until: "截止时间",
   "Up for": "运行时长",
+  "up to {n} message that new limits drop or dead-letter|up to {n} messages that new limits drop or dead-letter":
+    "至多 {n} 条因新的限制而被丢弃或转为死信的消息",
   User: "用户",
   user: "用户",
   "“{user}” is the last administrator. Make another one first.": "“{user}”是最后一位管理员。请先设置另一位管理员。",

@@ -20,6 +20,10 @@ const LOSSES = [
   ["messages_retrying", "{n} message that waits for a retry|{n} messages that wait for a retry"],
   ["messages_unacknowledged", "{n} message that a consumer holds|{n} messages that consumers hold"],
   ["messages_kept", "{n} kept dead letter|{n} kept dead letters"],
+  [
+    "messages_displaced",
+    "up to {n} message that new limits drop or dead-letter|up to {n} messages that new limits drop or dead-letter",
+  ],
   ["messages_scheduled", "{n} scheduled message|{n} scheduled messages"],
 ];
 
@@ -86,6 +90,19 @@ function whatElseHappens(impact) {
     consumers > 0 && t("{n} consumer is cancelled.|{n} consumers are cancelled.", { n: consumers }),
     n > 0 && t("{n} held message goes back to its queue.|{n} held messages go back to their queues.", { n }),
   );
+}
+
+/** Warnings of what saving a policy would take. They name no count, which would change between two presses. @param {Pick<Impact, "queues">} impact */
+export function lossesToPolicy({ queues }) {
+  /** @type {["messages_displaced" | "messages_kept", import("../lib/i18n.js").Phrase][]} */
+  const kinds = [
+    ["messages_displaced", "The new limits drop or dead-letter messages that are waiting in {names}."],
+    ["messages_kept", "The dead letters that are kept in {names} are dropped."],
+  ];
+  return kinds.flatMap(([kind, phrase]) => {
+    const names = queues.filter((queue) => queue[kind]).map(({ name }) => name);
+    return names.length ? [t(phrase, { names: someOf(names.toSorted(), names.length) })] : [];
+  });
 }
 
 /**

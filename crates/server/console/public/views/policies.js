@@ -1,6 +1,6 @@
 // Policies and operator policies, and the forms that create and change one.
 
-import { create, get, readForEditing } from "../lib/api.js";
+import { create, get, nullOn, post, readForEditing } from "../lib/api.js";
 import { keyed } from "../lib/html.js";
 import { t } from "../lib/i18n.js";
 import { currentQuery, hrefWith } from "../lib/route.js";
@@ -9,7 +9,7 @@ import { within } from "../lib/vhost.js";
 import { actButton, addButton } from "../ui/buttons.js";
 import { ask, askAfterLoading } from "../ui/dialog.js";
 import { input, select, sideBySide, vhostField } from "../ui/fields.js";
-import { deleteButton, deleteTitle } from "../ui/impact.js";
+import { deleteButton, deleteTitle, lossesToPolicy } from "../ui/impact.js";
 import { pairsField, readPairs, slips, TYPED } from "../ui/pairs.js";
 import { choices, code, facts, heading, nameText, note, pairList, tag, vhostTag } from "../ui/parts.js";
 import { byName, list, pagedHere, vhostPicker } from "../ui/table.js";
@@ -58,8 +58,17 @@ const policyOf = ({ pattern, target, priority, definition }) => ({
   definition: readPairs(definition),
 });
 
-/** @param {Values} values */
-const warn = ({ name = "", pattern, definition }) => slips([name, pattern], { subject: "policy", pairs: definition });
+/** @param {string[]} path @param {Values} values */
+async function warnings(path, values) {
+  const found = await slips([values.name ?? "", values.pattern], { subject: "policy", pairs: values.definition });
+  // A policy that is wrong is refused when it is saved, after its slips have been pointed out.
+  const impact = await post(["impact", ...path], policyOf(values), TYPED).catch(nullOn(400));
+  if (!impact) return found;
+  const name = impact.outranked_by;
+  const outranked =
+    name === null ? [] : [t("It would apply to no queue, since other policies such as “{name}” outrank it.", { name })];
+  return [...found, ...outranked, ...lossesToPolicy(impact)];
+}
 
 /** @param {string} kind */
 function addPolicy(kind) {
@@ -68,7 +77,7 @@ function addPolicy(kind) {
     fields: [sideBySide(input(t("Name"), "name", { required: true }), vhostField()), policyFields()],
     action: t("Save"),
     done: t("Saved."),
-    warn,
+    warn: (values) => warnings([kind, values.vhost, values.name], values),
     run: (values) => create([kind, values.vhost, values.name], policyOf(values), TYPED),
   });
 }
@@ -82,7 +91,7 @@ async function policyEditor(path) {
     fields: [facts([[t("Vhost"), tag(policy.vhost)]]), policyFields(policy)],
     action: t("Save"),
     done: t("Saved."),
-    warn,
+    warn: (values) => warnings(path, values),
     run: (values) => save(policyOf(values), TYPED),
   };
 }

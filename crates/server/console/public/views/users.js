@@ -98,6 +98,7 @@ async function accessEditor({ user: name, vhost }) {
     fields: [
       facts([[t("Vhost"), tag(vhost)]]),
       rightsFields(value),
+      note(t("A consumer that may no longer read is closed at once, and an auto-delete queue goes with its last one.")),
       row(actButton(t("Revoke all access to this vhost"), () => revoke(name, vhost), "danger")),
     ],
     action: t("Save"),

@@ -1,11 +1,12 @@
 //! What a delete, a purge, an unbind or a close would take with it, and holding the act to what was announced.
 
 mod cascade;
+mod policy;
 mod tally;
 
 use serde_json::json;
-use weirmq_core::settings::PolicyKind;
-use weirmq_core::{Actor, Broker, Destination, Right, VhostId};
+use weirmq_core::settings::{Policy, PolicyChange, PolicyKind};
+use weirmq_core::{Actor, Destination, Right, VhostId};
 
 use self::cascade::Cascade;
 use self::tally::{Tally, Why};
@@ -13,6 +14,7 @@ use super::error::ok;
 use super::{Call, Problem, Reply, Tag, bindings, connections, policies, vhosts};
 use crate::forms::json::merged;
 use crate::forms::permissions;
+use crate::forms::policies::Body;
 use crate::walk;
 
 /// What a `DELETE` does to the thing that its path names.
@@ -46,6 +48,19 @@ pub(super) async fn show(call: Call, act: Act) -> Reply {
         }
     };
     ok(merged(tally.render(), json!({"binding": binding, "refusal": refusal.err().map(Problem::render)})))
+}
+
+/// What a `PUT` of the policy in the body would take, and whether it would be in force.
+pub(super) async fn show_for_policy(call: Call, kind: PolicyKind) -> Reply {
+    let (vhost, name) = (policies::vhost_to_change(&call, kind)?, call.path("name"));
+    call.allow_parameters(&["typed"])?;
+    let spec = call.json_with_table("definition", |body: &mut Body| &mut body.definition).await?.spec()?;
+    let (new, mut tally) = (Policy::proposed(name.to_owned(), spec)?, Tally::default());
+    let _share = call.app.share_for_ids(0).await;
+    let (engine, change) = (&*call.app.engine, PolicyChange { kind, name, new: Some(&new) });
+    policy::add_losses(engine, vhost, change, &mut tally).await;
+    let (mut impact, rival) = (tally.render(), policy::outranked_by(engine, vhost, change).await);
+    ok(json!({"totals": impact["totals"].take(), "queues": impact["queues"].take(), "outranked_by": rival}))
 }
 
 /// Lets the act go ahead, unless it is confirmed with the token of an impact that it would now exceed.
@@ -112,7 +127,12 @@ async fn assess(call: &Call, act: Act) -> Result<Tally, Problem> {
             }
             cascade.close(connections::to_close(call).await?).await;
         }
-        Act::DeletePolicy(kind) => add_policy(call, kind, &mut cascade.tally).await?,
+        Act::DeletePolicy(kind) => {
+            let (vhost, name, engine) = (policies::vhost_to_change(call, kind)?, call.path("name"), &*call.app.engine);
+            engine.lock().hub().vhost(vhost)?.policies(kind).get(name).ok_or_else(Problem::missing)?;
+            cascade.tally.totals.policies = 1;
+            policy::add_losses(engine, vhost, PolicyChange { kind, name, new: None }, &mut cascade.tally).await;
+        }
     }
     Ok(cascade.follow().await)
 }
@@ -136,24 +156,5 @@ async fn add_vhost(call: &Call, id: VhostId, tally: &mut Tally) -> Result<(), Pr
         crate::forms::policies::walk(vec![id], kind).for_each(engine, |_| tally.totals.policies += 1).await;
     }
     permissions::walk(vec![id], None).for_each(engine, |_| tally.totals.permissions += 1).await;
-    Ok(())
-}
-
-/// A queue drops the dead letters that it has kept when it is no longer told to keep them.
-async fn add_policy(call: &Call, kind: PolicyKind, tally: &mut Tally) -> Result<(), Problem> {
-    let (vhost, name, engine) = (policies::vhost_to_change(call, kind)?, call.path("name"), &*call.app.engine);
-    engine.lock().hub().vhost(vhost)?.policies(kind).get(name).ok_or_else(Problem::missing)?;
-    tally.totals.policies = 1;
-    let if_losing = |broker: &mut Broker, id| {
-        let queue = broker.hub().queue(id).filter(|queue| queue.kept_count() > 0)?;
-        let after = broker.hub().vhost(vhost).ok()?.queue_settings_without(queue.spec(), (kind, name));
-        let keeps =
-            after.get("dead-letter-exchange").and(after.get("dead-letter-strategy")) == Some("at-least-once".into());
-        (!keeps).then_some(id)
-    };
-    for id in engine.gather(&walk::queues(vec![vhost]).collect(engine).await, if_losing).await {
-        tally.drop_kept(engine.lock().hub(), id);
-        tokio::task::coop::consume_budget().await;
-    }
     Ok(())
 }

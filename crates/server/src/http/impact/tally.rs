@@ -32,6 +32,8 @@ struct Messages {
     messages_retrying: u64,
     messages_unacknowledged: u64,
     messages_kept: u64,
+    /// At most so many are dropped or dead-lettered by new limits.
+    messages_displaced: u64,
 }
 
 impl Messages {
@@ -43,11 +45,12 @@ impl Messages {
             messages_unacknowledged: depth.unacknowledged,
             // Those that have yet to be tried, as just after a restart, would be lost as well.
             messages_kept: depth.dead_letters_pending,
+            messages_displaced: 0,
         }
     }
 
     fn alive(self) -> u64 {
-        self.messages_ready + self.messages_retrying + self.messages_unacknowledged
+        self.messages_ready + self.messages_retrying + self.messages_unacknowledged + self.messages_displaced
     }
 }
 
@@ -119,14 +122,10 @@ impl Tally {
         self.add_messages(hub, queue, Why::Emptied, waiting);
     }
 
-    pub(super) fn drop_kept(&mut self, hub: &Hub, id: QueueId) {
+    pub(super) fn change_settings(&mut self, hub: &Hub, id: QueueId, messages_kept: u64, messages_displaced: u64) {
         let Some(queue) = hub.queue(id) else { return };
-        self.add_messages(
-            hub,
-            queue,
-            Why::Emptied,
-            Messages { messages_kept: queue.kept_count(), ..Messages::default() },
-        );
+        let lost = Messages { messages_kept, messages_displaced, ..Messages::default() };
+        self.add_messages(hub, queue, Why::Emptied, lost);
     }
 
     fn add_messages(&mut self, hub: &Hub, queue: &Queue, why: Why, messages: Messages) {
@@ -135,6 +134,7 @@ impl Tally {
         sum.messages_retrying += messages.messages_retrying;
         sum.messages_unacknowledged += messages.messages_unacknowledged;
         sum.messages_kept += messages.messages_kept;
+        sum.messages_displaced += messages.messages_displaced;
         self.identities.extend((why != Why::InVhost).then_some(queue.id().0));
         self.queues.offer(messages.alive() + messages.messages_kept, || {
             let (vhost, name) = (vhost_name(hub, queue.spec().vhost), &queue.spec().name);

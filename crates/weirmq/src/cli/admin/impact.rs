@@ -17,7 +17,8 @@ fn losses(counts: &Value) -> Vec<String> {
         ("messages_kept", "kept dead letter"),
         ("messages_scheduled", "scheduled message"),
     ];
-    amounts(counts, &kinds)
+    let displaced = amounts(counts, &[("messages_displaced", "message")]).pop();
+    amounts(counts, &kinds).into_iter().chain(displaced.map(|messages| format!("up to {messages}"))).collect()
 }
 
 fn amounts(counts: &Value, kinds: &[(&str, &str)]) -> Vec<String> {
@@ -36,6 +37,16 @@ pub(super) fn messages(impact: &Value) -> String {
 
 /// What else happens, each to go after "this will".
 pub(super) fn consequences(impact: &Value) -> Vec<String> {
+    describe(impact, impact["totals"]["policies"] == 1)
+}
+
+/// What setting a policy does, in the same form.
+pub(super) fn consequences_of_policy(impact: &Value) -> Vec<String> {
+    describe(impact, true)
+}
+
+/// Where a policy is the subject, the queues that lose messages have not been named yet.
+fn describe(impact: &Value, is_of_policy: bool) -> Vec<String> {
     let mut deleted = Vec::new();
     for (list, noun) in [("queues", "queue"), ("exchanges", "exchange")] {
         for row in rows(impact, list) {
@@ -45,7 +56,10 @@ pub(super) fn consequences(impact: &Value) -> Vec<String> {
                 Some("exclusive") => Some(format!("delete the exclusive {name}{with}")),
                 Some("auto_delete") => Some(format!("delete the auto-delete {name}{with}")),
                 Some("in_vhost") if !lost.is_empty() => Some(format!("delete the {name}{with}")),
-                Some("emptied") if impact["totals"]["policies"] == 1 => Some(format!("drop {lost} of the {name}")),
+                Some("emptied") if row["messages_displaced"].as_u64() > Some(0) => {
+                    Some(format!("drop or dead-letter {lost} of the {name}"))
+                }
+                Some("emptied") if is_of_policy => Some(format!("drop {lost} of the {name}")),
                 _ => None,
             });
         }

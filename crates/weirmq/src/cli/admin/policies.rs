@@ -5,9 +5,10 @@ use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 use weirmq_server::names::Place;
 
-use super::Session;
 use super::table::{Column, Kind::*, cell};
-use crate::cli::output;
+use super::{Session, impact};
+use crate::cli::api::{Refusal, Route};
+use crate::cli::output::{self, safe};
 use crate::cli::values::{object, setting, warn_of_names};
 
 pub(super) const EXAMPLES: &str = "Examples:
@@ -78,7 +79,9 @@ pub(super) fn run(session: &Session, action: Option<Action>) -> Result<()> {
             let definition = object(&definition);
             let body =
                 json!({"pattern": pattern, "definition": definition, "apply-to": apply_to, "priority": priority});
-            if let Some(old) = session.set(session.one(level.kind(), &name), &body, new)? {
+            let route = session.one(level.kind(), &name);
+            announce(session, &route, &body)?;
+            if let Some(old) = session.set(route, &body, new)? {
                 let [definition, kind, pattern] =
                     ["definition", "apply-to", "pattern"].map(|field| cell(&old[field], Text));
                 output::note(format_args!(
@@ -90,5 +93,27 @@ pub(super) fn run(session: &Session, action: Option<Action>) -> Result<()> {
         Action::Delete { name, level } => {
             session.delete(session.one(level.kind(), &name), session.describe("policy", &name))
         }
+    }
+}
+
+/// Says what setting a policy will do. If messages would go, a person is asked, and a script is only told.
+fn announce(session: &Session, route: &Route, policy: &Value) -> Result<()> {
+    let impact = match session.api.post(&route.under("impact"), policy) {
+        // RabbitMQ cannot tell, and a bad policy is about to be refused anyway.
+        Err(error) if [400, 404, 405].iter().any(|status| Refusal::has(&error, *status)) => return Ok(()),
+        answer => answer?,
+    };
+    if let Some(rival) = impact["outranked_by"].as_str() {
+        let warning = format!("it applies to no queue, since others such as {rival:?} outrank it; see --priority");
+        output::note(format_args!("warning: {}", safe(&warning)));
+    }
+    let losses = impact::consequences_of_policy(&impact).join("; ");
+    if losses.is_empty() {
+        Ok(())
+    } else if session.can_ask() {
+        session.confirm(losses)
+    } else {
+        output::note(format_args!("This will {}.", safe(&losses)));
+        Ok(())
     }
 }

@@ -136,6 +136,11 @@ impl Session {
         if io::stdin().is_terminal() { self.confirm(act) } else { Ok(()) }
     }
 
+    /// Whether a question would be put to a person.
+    pub(super) fn can_ask(&self) -> bool {
+        !self.yes && io::stdin().is_terminal()
+    }
+
     /// Whether the user has agreed in advance.
     pub(super) fn has_consent(&self) -> bool {
         self.yes

@@ -22,12 +22,18 @@ function selectionActions({ path, ticked, setTicked }) {
   ];
 }
 
-/** Other buttons than those for a selection, and named otherwise, so that a lost tick never comes to mean "all". @param {string[]} path */
-function wholeActions(path) {
+/** Other buttons than those for a selection, and named otherwise, so that a lost tick never comes to mean "all". @param {Tab} tab */
+function wholeActions({ path, queue }) {
   const filters = currentFilters();
+  /** @param {string} label @param {Query} query @param {string} file */
+  const exportLink = (label, query, file) =>
+    html`<a class="button quiet" href=${address([...path, "export"], query)} download=${file}>${label}</a>`;
+  // The list shows kept dead letters unasked, and an export does not have them.
+  const hasOthers = Boolean(queue.messages_kept) && !filters.state;
   return html`
     <span class="muted">${Object.keys(filters).length ? t("All matching messages:") : t("All messages:")}</span>
-    <a class="button quiet" href=${address([...path, "export"], filters)} download="messages.jsonl">${t("Export")}</a>
+    ${exportLink(hasOthers ? t("Export without the kept") : t("Export"), filters, "messages.jsonl")}
+    ${hasOthers && exportLink(t("Export the kept"), { ...filters, state: "kept" }, "kept.jsonl")}
     ${button(t("Discard all"), () => askToMove({ kind: "discard", path, filters }), "danger")}
     ${button(t("Replay all"), () => askToMove({ kind: "replay", path, filters }))}`;
 }
@@ -55,7 +61,7 @@ export const messagesTab = component((/** @type {Tab} */ tab) => {
           indeterminate=${tickedOnPage > 0 && tickedOnPage < onPage.length} />
         ${t("Select page")}
       </label>
-      ${row(ticked.size > 0 && selectionActions(tab), !ticked.size && onPage.length > 0 && wholeActions(path))}
+      ${row(ticked.size > 0 && selectionActions(tab), !ticked.size && onPage.length > 0 && wholeActions(tab))}
     </div>`;
   return [filterForm(state.reload), card(null, [toolbar, scanResults(state, queue.vhost, tick)])];
 });

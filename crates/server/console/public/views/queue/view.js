@@ -44,7 +44,14 @@ function actions({ vhost, name, paused }, path) {
       action: t("Purge"),
       done: t("Purged."),
     });
-  const remove = () => askToDelete({ title: deleteTitle(name), path, about, after: () => go(href(["queues"])) });
+  const remove = () =>
+    askToDelete({
+      title: deleteTitle(name),
+      path,
+      about,
+      remark: t("Scheduled messages and dead letters that are meant for it will have nowhere to go."),
+      after: () => go(href(["queues"])),
+    });
   const pauseOrResume = () => put([...path, paused ? "resume" : "pause"]).finally(refresh);
   return [
     actButton(paused ? t("Resume") : t("Pause"), pauseOrResume, paused ? "primary" : ""),

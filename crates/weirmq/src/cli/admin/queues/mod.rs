@@ -218,7 +218,13 @@ pub(super) fn run(session: &Session, action: Option<Action>) -> Result<()> {
         Action::Replay { name, to, job } => job.replay(session, name, to.as_deref()),
         Action::Discard { name, job } => job.discard(session, name),
         Action::Export { name, file, filters } => {
-            transfer::export(session, &filters.narrow(route(name).and("export")), file.as_deref())
+            transfer::export(session, &filters.narrow(route(name).and("export")), file.as_deref())?;
+            let kept = api.find(&route(name))?.and_then(|queue| queue["messages_kept"].as_u64()).unwrap_or(0);
+            if kept > 0 && !filters.given().any(|(name, _)| name == "state") {
+                let letters = impact::counted(kept, "kept dead letter");
+                output::note(format_args!("warning: this leaves out {letters}; see --state kept"));
+            }
+            Ok(())
         }
         Action::Import { name, file, from_line } => {
             transfer::import(session, &route(name).and("import"), file.as_deref(), *from_line)
