@@ -10,7 +10,7 @@ COPY packaging/docker/healthcheck /usr/local/bin/weirmq-healthcheck
 USER 10001
 ENV WEIRMQ_DATA_DIR=/var/lib/weirmq WEIRMQ_DEFAULT_LISTENERS=all_interfaces
 VOLUME /var/lib/weirmq
-EXPOSE 5672 15672
+EXPOSE 5672 15672 25672
 HEALTHCHECK --interval=10s --start-period=10s CMD ["weirmq-healthcheck"]
 ENTRYPOINT ["weirmq"]
 CMD ["serve"]
