@@ -57,6 +57,10 @@ scenario(
         elections.map(({ leader }) => leader),
       );
     });
+
+    await eventually(() => door.api("PUT", ["cluster", "nodes", names[0]], { standby: true }));
+    await ui.row(names[0]).getByText("Standby").waitFor();
+    await ui.shown(WELL);
   },
   { loggedOut: true },
 );

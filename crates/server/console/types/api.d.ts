@@ -149,6 +149,7 @@ interface ClusterNode {
   name: string;
   address: string | null;
   role: "leader" | "follower" | "learner";
+  standby: boolean;
   running: boolean;
   state: "ok" | "down" | "joining" | "behind" | "cut_off";
   cannot_reach: string[];

@@ -451,6 +451,7 @@ export const chinese = {
   "Somebody has deleted this since you opened it, so nothing was saved.": "在你打开之后有人删除了它，因此没有保存。",
   "Some far counts are estimates.": "较远时段的部分数量为估计值。",
   "Spare nodes": "冗余节点",
+  Standby: "备用节点",
   "Standing by": "待命",
   Started: "开始时间",
   State: "状态",

@@ -11,9 +11,10 @@ import { table } from "../ui/table.js";
 const REFRESH_MS = 2000;
 
 /** @param {ClusterNode} node */
-function role({ role }) {
+function role({ role, standby }) {
   if (role === "leader") return badge(t("Leader"), "info");
-  return role === "follower" ? t("Follower") : t("Learner");
+  if (role === "follower") return t("Follower");
+  return standby ? t("Standby") : t("Learner");
 }
 
 /** @param {ClusterNode} node */
