@@ -21,7 +21,7 @@ pub(crate) struct Broker {
 pub(crate) struct Process {
     child: Child,
     pub(crate) amqp: String,
-    http: String,
+    pub(crate) http: String,
     pub(crate) start_time: Duration,
     peak_bytes: Arc<AtomicU64>,
 }
@@ -65,7 +65,7 @@ fn status_bytes(pid: u32, fields: &[&str]) -> Option<u64> {
     Some(fields.iter().copied().map(kib).sum::<Option<u64>>()? * 1024)
 }
 
-fn anonymous_bytes(pid: u32) -> Option<u64> {
+pub(crate) fn anonymous_bytes(pid: u32) -> Option<u64> {
     status_bytes(pid, &["RssAnon:", "RssShmem:"])
 }
 
@@ -76,13 +76,16 @@ fn size(path: &Path) -> u64 {
     )
 }
 
+pub(crate) fn binary() -> PathBuf {
+    std::env::var_os("WEIRMQ_BIN")
+        .map_or_else(|| std::env::current_exe().unwrap().with_file_name("weirmq"), PathBuf::from)
+}
+
 impl Process {
     fn start(data: &Path, flags: &[&str]) -> Self {
-        let binary = std::env::var_os("WEIRMQ_BIN")
-            .map_or_else(|| std::env::current_exe().unwrap().with_file_name("weirmq"), PathBuf::from);
         let (began, listen) =
             (Instant::now(), ["--amqp-listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0", "--log-level", "error"]);
-        let mut child = Command::new(binary)
+        let mut child = Command::new(binary())
             .arg("serve")
             .arg("--data-dir")
             .arg(data)

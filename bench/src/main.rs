@@ -3,6 +3,7 @@
 //! The broker is the `weirmq` beside this program, or `WEIRMQ_BIN`. `SCALE=0.1` runs a tenth of each count.
 
 mod backlogs;
+mod backups;
 mod broker;
 mod client;
 mod crowds;
@@ -13,7 +14,7 @@ mod stalls;
 mod watermark;
 mod workers;
 
-const SCENARIOS: [(&str, fn()); 32] = [
+const SCENARIOS: [(&str, fn()); 33] = [
     ("backlog", backlogs::backlog),
     ("parked", backlogs::parked),
     ("random-ttl", backlogs::random_ttl),
@@ -23,6 +24,7 @@ const SCENARIOS: [(&str, fn()); 32] = [
     ("timer-burst", stalls::timer_burst),
     ("replay", stalls::replay),
     ("api", stalls::api),
+    ("backup", backups::backup),
     ("quiet-queues", crowds::quiet_queues),
     ("policies", crowds::policies),
     ("users", crowds::users),

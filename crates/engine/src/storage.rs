@@ -2,6 +2,7 @@
 
 use parking_lot::{Mutex, MutexGuard};
 use weirmq_core::{Answer, Checkpoint, ReadRequest, Recovering};
+use weirmq_store::backup::{Inventory, Sender};
 use weirmq_store::{Allocator, Archive, Journal, Mark, Pinned, Reader, Received, Recovered, Result, Store, Usage};
 
 use crate::bridge::{self, NOTE_KEY};
@@ -72,6 +73,11 @@ impl Storage {
     /// Reads past the broker. Damage is an answer; after any other error the read may be tried again.
     pub fn read(&self, read: &ReadRequest) -> Result<Answer> {
         bridge::answer(&self.reader, read)
+    }
+
+    /// Pins the last checkpoint for a backup, which belongs to no cluster.
+    pub fn begin_backup(&self, inventory: Inventory) -> Result<Sender> {
+        self.archive.lock().begin_backup(inventory, NOTE_KEY)
     }
 
     pub(crate) fn checkpoint(&self, cut: Checkpoint, mark: Mark) -> (Result<()>, Usage) {

@@ -12,9 +12,9 @@ use crate::journal::Scan;
 use crate::keys::{Cursor, KeyTable, KeyWriter};
 use crate::manifest::{self, Copies, Loaded, StateChange, StateReader};
 use crate::reserve::Claim;
-use crate::snapshot::refuse_unfinished_install;
+use crate::snapshot::staging;
 use crate::table::{Files, Kind, Merge, Section, Table, Writer};
-use crate::{Damage, Disk, Error, Journal, MemberFile, Options, Recovered, Result, Store, TimerKey};
+use crate::{Damage, Disk, Error, Journal, MemberFile, Options, Recovered, Result, Store, TimerKey, backup};
 
 /// Told how many bytes are done, and of how many.
 pub type Progress<'a> = &'a mut dyn FnMut(u64, u64);
@@ -70,9 +70,9 @@ pub fn check(disk: Arc<dyn Disk>, progress: Progress) -> Result<Report> {
 }
 
 /// The same for a checkpoint that comes without a journal.
-pub(crate) fn check_tables(disk: Arc<dyn Disk>) -> Result<Report> {
+pub(crate) fn check_tables(disk: Arc<dyn Disk>, progress: Progress) -> Result<Report> {
     let mut report = Report::default();
-    Source::open(disk, &mut report, &mut |_, _| {})?.read_checkpoint(&mut report)?;
+    Source::open(disk, &mut report, progress)?.read_checkpoint(&mut report)?;
     Ok(report)
 }
 
@@ -130,8 +130,12 @@ fn read_state(reader: &mut StateReader, report: &mut Report) -> Result<StateChan
 
 impl<'a> Source<'a> {
     fn open(disk: Arc<dyn Disk>, report: &mut Report, progress: Progress<'a>) -> Result<Self> {
-        let directory = Directory { disk };
-        refuse_unfinished_install(&directory)?;
+        let mut directory = Directory { disk };
+        backup::refuse_unfinished(&directory)?;
+        // The next start will finish that install.
+        if directory.list()?.contains(&Name::InstallManifest) {
+            directory = staging::installed(&directory);
+        }
         let names = directory.list()?;
         let Loaded { version, catalog, state: mut reader, damage, .. } =
             manifest::load(&directory, &names, Copies::Both)?;

@@ -28,6 +28,10 @@ pub(crate) enum Name {
     InstallManifest,
     Member,
     NewMember,
+    /// An empty file that says that the directory is a backup.
+    Backup,
+    /// The same, once a broker has been started on it.
+    UsedBackup,
     ManifestLog(u64),
     ManifestCopy(u64),
     Reserve,
@@ -53,8 +57,16 @@ impl Name {
             Self::Keys,
         ];
         let numbered = number.map(|number| kinds.map(|kind| kind(number)));
-        let plain =
-            [Self::Manifest, Self::NewManifest, Self::InstallManifest, Self::Member, Self::NewMember, Self::Reserve];
+        let plain = [
+            Self::Manifest,
+            Self::NewManifest,
+            Self::InstallManifest,
+            Self::Member,
+            Self::NewMember,
+            Self::Backup,
+            Self::UsedBackup,
+            Self::Reserve,
+        ];
         plain.into_iter().chain(numbered.into_iter().flatten()).find(|name| name.to_string() == text)
     }
 
@@ -73,7 +85,7 @@ impl Name {
     pub(crate) fn number(self) -> u64 {
         match self {
             Self::Manifest | Self::NewManifest | Self::InstallManifest => 0,
-            Self::Member | Self::NewMember | Self::Reserve => 0,
+            Self::Member | Self::NewMember | Self::Backup | Self::UsedBackup | Self::Reserve => 0,
             Self::ManifestLog(number)
             | Self::ManifestCopy(number)
             | Self::Journal(number)
@@ -93,6 +105,8 @@ impl std::fmt::Display for Name {
             Self::InstallManifest => f.write_str("manifest.install"),
             Self::Member => f.write_str("member"),
             Self::NewMember => f.write_str("member.new"),
+            Self::Backup => f.write_str("backup.unused"),
+            Self::UsedBackup => f.write_str("backup.used"),
             Self::ManifestLog(number) => write!(f, "manifest-log-{number:010}"),
             Self::ManifestCopy(number) => write!(f, "manifest-copy-{number:010}"),
             Self::Reserve => f.write_str("reserve"),
@@ -116,13 +130,16 @@ pub(crate) fn preamble() -> Vec<u8> {
 pub(crate) fn check_preamble(file: &Handle, offset: u64) -> Result<u32> {
     let mut bytes = [0; PREAMBLE_BYTES as usize];
     file.read(offset, &mut bytes)?;
-    if !bytes.starts_with(MAGIC) || crc32fast::hash(&bytes[..12]) != u32_at(&bytes, 12) {
-        return Err(file.damage(offset, "it does not begin as a WeirMQ file does"));
+    match version_in(&bytes) {
+        None => Err(file.damage(offset, "it does not begin as a WeirMQ file does")),
+        Some(found) if found > FORMAT_VERSION => Err(Error::NewerFormat { path: file.path(), found }),
+        Some(found) => Ok(found),
     }
-    match u32_at(&bytes, 8) {
-        found if found > FORMAT_VERSION => Err(Error::NewerFormat { path: file.path(), found }),
-        found => Ok(found),
-    }
+}
+
+/// The format version, if these bytes are a preamble.
+pub(crate) fn version_in(bytes: &[u8; PREAMBLE_BYTES as usize]) -> Option<u32> {
+    (bytes.starts_with(MAGIC) && crc32fast::hash(&bytes[..12]) == u32_at(bytes, 12)).then(|| u32_at(bytes, 8))
 }
 
 pub(crate) fn u32_at(bytes: &[u8], at: usize) -> u32 {

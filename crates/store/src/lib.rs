@@ -4,6 +4,8 @@
 //! returns four parts, each for a thread of the caller's. `docs/storage.md` describes the files.
 
 mod archive;
+#[doc(hidden)]
+pub mod backup;
 mod catalog;
 mod check;
 mod compat;

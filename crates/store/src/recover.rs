@@ -11,7 +11,7 @@ use crate::reserve::{Claim, Reserve};
 use crate::snapshot::finish_install;
 use crate::table::Files;
 use crate::volume::Volume;
-use crate::{Allocator, Archive, Disk, Error, FORMAT_VERSION, Journal, MemberFile, Options, Reader, Result};
+use crate::{Allocator, Archive, Disk, Error, FORMAT_VERSION, Journal, MemberFile, Options, Reader, Result, backup};
 
 /// What recovery hands to the caller: the last checkpoint's state, then each later batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,9 +67,7 @@ pub struct MemberStore {
 
 /// Recovers a member's store, and replays nothing.
 pub fn recover_member(disk: Arc<dyn Disk>, options: Options) -> Result<MemberStore> {
-    let directory = Directory { disk: disk.clone() };
-    let (file, value) = MemberFile::open(&directory)?;
-    finish_install(&directory)?;
+    let (file, value) = MemberFile::open(&Directory { disk: disk.clone() })?;
     Ok(MemberStore { store: open(StateForm::Entries, disk, options, &mut |_| Ok(()))?, file, value })
 }
 
@@ -84,6 +82,8 @@ pub(crate) fn recover_as(form: StateForm, disk: Arc<dyn Disk>, options: Options,
 fn open(form: StateForm, disk: Arc<dyn Disk>, options: Options, replay: Replay) -> Result<Store> {
     let options = options.fitted_to(disk.capacity_bytes());
     let directory = Directory { disk };
+    backup::refuse_unfinished(&directory)?;
+    finish_install(&directory)?;
     let names = directory.list()?;
     let Loaded { version, manifest, catalog, state, .. } = manifest::load(&directory, &names, Copies::First)?;
     replay_state(state, form, replay)?;
@@ -95,11 +95,12 @@ fn open(form: StateForm, disk: Arc<dyn Disk>, options: Options, replay: Replay) 
         directory.sync()?;
     }
 
+    backup::note_use(&directory, &names)?;
     let mut listed = catalog.files();
     listed.extend(manifest.files());
     for &name in &names {
         let needed = match name {
-            Name::Manifest | Name::Member | Name::Reserve => true,
+            Name::Manifest | Name::Member | Name::Backup | Name::UsedBackup | Name::Reserve => true,
             Name::Journal(number) => number >= mark.file,
             _ => listed.contains(&name),
         };

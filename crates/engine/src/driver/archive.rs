@@ -35,6 +35,10 @@ enum Stage {
 #[derive(Default)]
 pub(super) struct ArchiveSchedule {
     checkpoint: Stage,
+    /// How many have been cut, and the numbers of the last that has ended and of the last that was written.
+    cuts: u64,
+    last_ended: u64,
+    last_written: u64,
     compact_at: Uptime,
     garbage_since: Option<Uptime>,
     load: Load,
@@ -71,6 +75,7 @@ impl ArchiveSchedule {
     /// Cuts a checkpoint at the batch that has just been taken.
     pub(super) fn cut(&mut self, broker: &mut Broker) -> Box<Checkpoint> {
         (self.checkpoint, self.garbage_since) = (Stage::Syncing, None);
+        self.cuts += 1;
         Box::new(broker.begin_checkpoint_in_slices())
     }
 
@@ -110,6 +115,19 @@ impl ArchiveSchedule {
     pub(super) fn checkpoint_ended(&mut self, is_written: bool, now: Uptime) {
         self.checkpoint = if is_written { Stage::Idle } else { Stage::Wanted(now + RETRY_AFTER) };
         self.compact_at = now;
+        self.last_ended = self.cuts;
+        if is_written {
+            self.last_written = self.cuts;
+        }
+    }
+
+    pub(super) fn next_cut(&self) -> u64 {
+        self.cuts + 1
+    }
+
+    /// Whether this cut or a later one has been written, once it has ended.
+    pub(super) fn outcome(&self, cut: u64) -> Option<bool> {
+        (self.last_ended >= cut).then_some(self.last_written >= cut)
     }
 
     pub(super) fn compaction_ended(&mut self, has_more: bool, now: Uptime) {

@@ -191,6 +191,20 @@ impl Driver {
         self.archive.want_checkpoint();
     }
 
+    /// The number of the next cut, which will hold all that has happened so far.
+    pub fn next_cut(&self) -> u64 {
+        self.archive.next_cut()
+    }
+
+    /// Says whether that cut has been written. Until that is known, it asks for a checkpoint, and has to be repeated.
+    pub fn demand_checkpoint(&mut self, cut: u64) -> Option<bool> {
+        let outcome = self.archive.outcome(cut);
+        if outcome.is_none() {
+            self.archive.want_checkpoint();
+        }
+        outcome
+    }
+
     /// Whether a checkpoint is wanted or on its way.
     pub fn is_checkpointing(&self) -> bool {
         self.archive.is_checkpointing()

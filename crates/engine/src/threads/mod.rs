@@ -1,5 +1,6 @@
 //! The driver behind one lock, with a thread for each of its workers.
 
+mod backup;
 mod clock;
 mod guard;
 mod jobs;

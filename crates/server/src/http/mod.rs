@@ -2,6 +2,7 @@
 
 mod administrators;
 mod auth;
+mod backup;
 mod bindings;
 mod body;
 mod call;
@@ -56,6 +57,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use self::auth::Logins;
+use self::backup::Backups;
 use self::call::{Call, Tag};
 use self::cluster::Roster;
 use self::error::{Problem, Reply};
@@ -82,6 +84,7 @@ struct App {
     has_been_reached: AtomicBool,
     sessions: Sessions,
     logins: Logins,
+    backups: Backups,
     /// Turns for work that takes much time or memory.
     heavy: Arc<Semaphore>,
     small_shares: SmallShares,
@@ -112,6 +115,7 @@ impl App {
             has_been_reached: AtomicBool::new(false),
             sessions: Sessions::new(),
             logins: Logins::default(),
+            backups: Backups::default(),
             heavy: Arc::new(Semaphore::new(2)),
             small_shares: SmallShares::default(),
             large_gets: Semaphore::new(1),

@@ -13,9 +13,9 @@ use super::inspect::{
     browse, dead_letter_routes, diagnosis, due, jobs, scheduled, scheduled_transfer, search, transfer,
 };
 use super::{
-    App, Call, Problem, Reply, auth, bindings, body, cluster, connections, consumers, cors, definitions, exchanges,
-    features, health, login, members, messages, metrics, nodes, overview, parameters, permissions, policies, queues,
-    settings, users, vhosts,
+    App, Call, Problem, Reply, auth, backup, bindings, body, cluster, connections, consumers, cors, definitions,
+    exchanges, features, health, login, members, messages, metrics, nodes, overview, parameters, permissions, policies,
+    queues, settings, users, vhosts,
 };
 
 type Route = (&'static str, MethodRouter<Arc<App>>);
@@ -57,6 +57,7 @@ fn table() -> Vec<Route> {
         ("/all-configuration", get(definitions::export).post(definitions::import).put(definitions::import)),
         ("/definitions", get(definitions::export).post(definitions::import).put(definitions::import)),
         ("/definitions/{vhost}", get(definitions::export).post(definitions::import).put(definitions::import)),
+        ("/backup", post(backup::send)),
 
         ("/connections", get(connections::list)),
         ("/connections/{connection}", confirmed(Act::Close, connections::close).get(connections::get)),

@@ -1,9 +1,10 @@
-//! What a member of a cluster asks of its archive: the state once more, and checkpoints from and for other members.
+//! What a cluster or a backup asks of an archive: the state once more, and checkpoints from and for other stores.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::Archive;
+use crate::backup::{Inventory, Sender};
 use crate::disk::Access;
 use crate::format::Name;
 use crate::manifest::{self, Copies, Loaded, StateChange};
@@ -36,12 +37,24 @@ impl Archive {
     /// The files of the last checkpoint.
     #[doc(hidden)]
     pub fn pin(&mut self) -> Result<Pinned> {
+        let manifest = self.manifest.encode(self.reader.catalog().header());
+        self.pin_with(manifest)
+    }
+
+    /// The same for a backup, whose state lacks the key that is `left_out`.
+    #[doc(hidden)]
+    pub fn begin_backup(&mut self, inventory: Inventory, left_out: &[u8]) -> Result<Sender> {
+        let manifest = self.manifest.encode_without(self.reader.catalog().header(), left_out);
+        Ok(Sender::new(self.pin_with(manifest)?, self.digests.clone(), inventory))
+    }
+
+    fn pin_with(&mut self, manifest: Vec<u8>) -> Result<Pinned> {
         let (directory, catalog) = (&self.volume.directory, self.reader.catalog());
         let mut files = self.manifest.counted_files();
         for name in catalog.files() {
             files.push((name, directory.open(name, Access::Read)?.opened_bytes()));
         }
-        let pinned = Pinned::new(directory.clone(), files, self.manifest.encode(catalog.header()));
+        let pinned = Pinned::new(directory.clone(), files, manifest);
         self.pins.push(Arc::downgrade(pinned.pin()));
         Ok(pinned)
     }

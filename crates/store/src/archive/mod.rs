@@ -13,6 +13,7 @@ use std::sync::{Arc, Weak};
 use self::draft::Change;
 pub(crate) use self::draft::Draft;
 use self::plan::{Job, Planner, Touched};
+use crate::backup::DigestCache;
 use crate::format::Name;
 use crate::journal::JournalPool;
 use crate::keys::KeyJob;
@@ -72,6 +73,7 @@ pub struct Archive {
     needless: Vec<Name>,
     /// Those of them that a snapshot still reads stay until it has ended.
     pins: Vec<Weak<Pin>>,
+    digests: DigestCache,
     /// After a failed sync of the directory, nobody knows which manifest a restart will find.
     in_doubt: bool,
 }
@@ -94,6 +96,7 @@ impl Archive {
             unreported: VecDeque::new(),
             needless: Vec::new(),
             pins: Vec::new(),
+            digests: DigestCache::default(),
             in_doubt: false,
         }
     }

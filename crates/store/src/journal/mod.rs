@@ -1,5 +1,6 @@
 //! The journal's writer: atomic batches, appended to files that were allocated ahead.
 
+mod afresh;
 mod frame;
 mod pool;
 mod reader;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::afresh::begin_afresh;
 use self::frame::{HEAD_BYTES, Head, JournalFile};
 pub use self::pool::Allocator;
 pub(crate) use self::pool::JournalPool;

@@ -141,6 +141,13 @@ impl Manifest {
         Root { header, log: self.log.clone() }.encode()
     }
 
+    /// The same, and without this key of the state.
+    pub(crate) fn encode_without(&self, header: Header, key: &[u8]) -> Vec<u8> {
+        let mut log = self.log.clone();
+        log.tail.push(state::deletion(key).into());
+        Root { header, log }.encode()
+    }
+
     /// Reads the state, from the log's copy where the log is damaged.
     pub(crate) fn state(&self, directory: &Directory) -> Result<StateReader> {
         let mut reader = LogReader::new(directory, &self.log, Copies::Either);
@@ -228,15 +235,18 @@ pub(crate) fn store_as(
     bytes: &[u8],
     name: Name,
 ) -> Result<()> {
-    reserve.spend(claim, || {
-        directory.remove(Name::NewManifest)?;
-        let file = directory.open(Name::NewManifest, Access::Write)?;
-        file.write(0, bytes)?;
-        file.sync()?;
-        // The names of new files must be durable before a manifest that lists them can be.
-        directory.sync()?;
-        directory.rename(Name::NewManifest, name)
-    })
+    reserve.spend(claim, || write_as(directory, bytes, name))
+}
+
+/// The same, in a directory without a reserve.
+pub(crate) fn write_as(directory: &Directory, bytes: &[u8], name: Name) -> Result<()> {
+    directory.remove(Name::NewManifest)?;
+    let file = directory.open(Name::NewManifest, Access::Write)?;
+    file.write(0, bytes)?;
+    file.sync()?;
+    // The names of new files must be durable before a manifest that lists them can be.
+    directory.sync()?;
+    directory.rename(Name::NewManifest, name)
 }
 
 fn write_edits(writer: &mut LogWriter, edits: impl IntoIterator<Item = impl Serialize>) -> Result<()> {

@@ -39,6 +39,13 @@ impl StateChange {
     }
 }
 
+/// A block of the log that deletes one key.
+pub(super) fn deletion(key: &[u8]) -> Vec<u8> {
+    let mut block = vec![tag::FIRST_ENTRIES];
+    format::append(&(Bytes::new(key), None::<&Bytes>), &mut block);
+    block
+}
+
 /// Writes a state: its piece if it has one, then one run of entries.
 pub(super) struct RunWriter<'w, 'a> {
     writer: &'w mut LogWriter<'a>,

@@ -59,7 +59,7 @@ impl Incoming {
     pub fn finish(mut self) -> Result<Received> {
         self.end_file()?;
         self.staged.sync()?;
-        match check_tables(self.staged.disk)?.damage.into_iter().next() {
+        match check_tables(self.staged.disk, &mut |_, _| {})?.damage.into_iter().next() {
             Some(damage) => Err(Error::Damage(Box::new(damage))),
             None => Ok(Received(())),
         }

@@ -6,7 +6,7 @@
 mod incoming;
 mod install;
 mod outgoing;
-mod staging;
+pub(crate) mod staging;
 
 pub use self::incoming::{Incoming, Received};
 pub(crate) use self::install::{finish_install, refuse_unfinished_install};

@@ -37,6 +37,10 @@ impl Pinned {
         &self.pin
     }
 
+    pub(crate) fn names_and_sizes(&self) -> &[(Name, u64)] {
+        &self.files
+    }
+
     /// The name and the size of each file.
     pub fn files(&self) -> Vec<(String, u64)> {
         self.files.iter().map(|(name, bytes)| (name.to_string(), *bytes)).collect()

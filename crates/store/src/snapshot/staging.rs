@@ -1,5 +1,6 @@
 //! The files of a snapshot that is not installed yet, seen as a directory of their own.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
@@ -10,11 +11,20 @@ use crate::format::Name;
 
 const PREFIX: &str = "incoming-";
 
-struct Staging(Arc<dyn Disk>);
+struct Staging {
+    disk: Arc<dyn Disk>,
+    /// Whether a file that is not staged is read from the directory itself.
+    shows_rest: bool,
+}
 
 /// The staged files of `directory`, under the names that they will have.
-pub(super) fn staged(directory: &Directory) -> Directory {
-    Directory { disk: Arc::new(Staging(directory.disk.clone())) }
+pub(crate) fn staged(directory: &Directory) -> Directory {
+    Directory { disk: Arc::new(Staging { disk: directory.disk.clone(), shows_rest: false }) }
+}
+
+/// For reading `directory` as it will be once the staged files are installed.
+pub(crate) fn installed(directory: &Directory) -> Directory {
+    Directory { disk: Arc::new(Staging { disk: directory.disk.clone(), shows_rest: true }) }
 }
 
 /// Gives a staged file its place in `directory`.
@@ -35,34 +45,43 @@ fn prefixed(name: &str) -> String {
 
 impl Disk for Staging {
     fn path(&self) -> &Path {
-        self.0.path()
+        self.disk.path()
     }
 
     fn list(&self) -> io::Result<Vec<String>> {
-        Ok(self.0.list()?.iter().filter_map(|name| Some(name.strip_prefix(PREFIX)?.to_owned())).collect())
+        let shown = |name: &String| Some(name.strip_prefix(PREFIX).or(self.shows_rest.then_some(name))?.to_owned());
+        Ok(self.disk.list()?.iter().filter_map(shown).collect::<BTreeSet<_>>().into_iter().collect())
     }
 
     fn open(&self, name: &str, access: Access) -> io::Result<Box<dyn DiskFile>> {
-        self.0.open(&prefixed(name), access)
+        let is_missing = |opened: &io::Result<_>| opened.as_ref().is_err_and(|e| e.kind() == io::ErrorKind::NotFound);
+        if self.shows_rest && name == Name::Manifest.to_string() {
+            let decided = self.disk.open(&Name::InstallManifest.to_string(), access);
+            if !is_missing(&decided) {
+                return decided;
+            }
+        }
+        let staged = self.disk.open(&prefixed(name), access);
+        if self.shows_rest && is_missing(&staged) { self.disk.open(name, access) } else { staged }
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
-        self.0.rename(&prefixed(from), &prefixed(to))
+        self.disk.rename(&prefixed(from), &prefixed(to))
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
-        self.0.remove(&prefixed(name))
+        self.disk.remove(&prefixed(name))
     }
 
     fn sync(&self) -> io::Result<()> {
-        self.0.sync()
+        self.disk.sync()
     }
 
     fn capacity_bytes(&self) -> u64 {
-        self.0.capacity_bytes()
+        self.disk.capacity_bytes()
     }
 
     fn random(&self) -> u64 {
-        self.0.random()
+        self.disk.random()
     }
 }

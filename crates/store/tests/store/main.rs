@@ -1,6 +1,7 @@
 //! The store through its public API, on a simulated disk and on a real one.
 
 mod archive;
+mod backups;
 mod compat;
 mod costs;
 mod crashes;

@@ -15,10 +15,12 @@ use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
 use ureq::{Agent, Body};
 
 use super::endpoint::{Endpoint, authorities};
+use super::stall::ReadTimeout;
 use super::tls::{Identity, Tls};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(300);
+const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_ANSWER_BYTES: u64 = 1 << 30;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
@@ -193,6 +195,12 @@ impl Api {
     /// An answer of any length, to be read as it comes.
     pub(crate) fn stream(&self, route: &Route) -> Result<impl Read + use<>> {
         Ok(self.send(Method::GET, route, None)?.into_reader())
+    }
+
+    /// The same for a `POST` that changes nothing, and whose answer fails if it stands still.
+    pub(crate) fn download(&self, route: &Route, request: &[u8]) -> Result<impl Read + use<>> {
+        let body = self.send(Method::POST, route, Some(("application/octet-stream", request)))?;
+        Ok(ReadTimeout::new(body.into_reader(), STALL_TIMEOUT))
     }
 
     /// The page at `cursor`, or the first one.

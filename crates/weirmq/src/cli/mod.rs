@@ -8,6 +8,7 @@ mod manual;
 pub(crate) mod output;
 mod serve;
 mod settings;
+mod stall;
 pub(crate) mod tls;
 pub(crate) mod values;
 

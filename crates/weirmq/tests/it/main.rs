@@ -3,6 +3,7 @@
 mod access;
 mod amqp;
 mod api;
+mod backup;
 mod blocked;
 mod cluster;
 mod command;

@@ -1,5 +1,6 @@
 //! The subcommands that manage a running broker over HTTP.
 
+mod backup;
 mod bindings;
 mod cluster;
 mod connections;
@@ -62,6 +63,9 @@ pub(super) enum Command {
     /// Export or import users, vhosts, queues, exchanges, bindings and policies
     #[command(after_help = definitions::EXAMPLES)]
     Definitions(One<definitions::Options>),
+    /// Copy a running broker or cluster to a directory, with its messages
+    #[command(after_help = backup::EXAMPLES)]
+    Backup(One<backup::Options>),
     /// Publish a message, now or later
     #[command(after_help = publish::EXAMPLES)]
     Publish(One<publish::Options>),
@@ -106,6 +110,7 @@ pub(super) fn run(command: Command) -> Result<()> {
         Command::Permissions(Group { action, target }) => permissions::run(&target.open()?, action),
         Command::Policies(Group { action, target }) => policies::run(&target.open()?, action),
         Command::Definitions(One { options, target }) => definitions::run(&target.open()?, options),
+        Command::Backup(One { options, target }) => backup::run(&target.open()?, &options),
         Command::Publish(One { options, target }) => publish::run(&target.open()?, &options),
         Command::Tail(One { options, target }) => tail::run(&target.open()?, &options),
         Command::Scheduled(Group { action, target }) => scheduled::run(&target.open()?, action),

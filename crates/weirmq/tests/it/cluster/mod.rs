@@ -1,5 +1,6 @@
 //! Three real processes.
 
+mod backup;
 mod clients;
 mod failover;
 mod members;
