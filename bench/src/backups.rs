@@ -41,10 +41,11 @@ fn measure(what: &str, broker: &Broker, directory: &Path, least_messages: u64) {
     let [copied_mb, all_mb] = ["copied_bytes", "bytes"].map(|field| summary[field].as_u64().unwrap() / 1_000_000);
     println!("  {what}: {deliveries}");
     println!(
-        "    another queue's confirms: p99 {:.1?}, max {:.1?}; copied {copied_mb} of {all_mb} MB; the command took {peak_mb} MB",
+        "    another queue's confirms: p99 {:.1?}, max {:.1?}",
         confirms[confirms.len() * 99 / 100],
         confirms[confirms.len() - 1],
     );
+    println!("    copied {copied_mb} of {all_mb} MB, with {peak_mb} MB of memory in the command");
 }
 
 /// What the command prints, and its peak of anonymous memory.

@@ -82,14 +82,14 @@ pub(crate) fn binary() -> PathBuf {
 }
 
 impl Process {
-    fn start(data: &Path, flags: &[&str]) -> Self {
+    pub(crate) fn start(data: &Path, flags: &[&str]) -> Self {
         let (began, listen) =
             (Instant::now(), ["--amqp-listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0", "--log-level", "error"]);
         let mut child = Command::new(binary())
             .arg("serve")
             .arg("--data-dir")
             .arg(data)
-            .args(listen)
+            .args(if flags.contains(&"--amqp-listen") { &listen[2..] } else { &listen })
             .args(flags)
             .stdout(Stdio::piped())
             .spawn()
@@ -107,6 +107,12 @@ impl Process {
             }
         });
         Self { child, amqp, http, start_time, peak_bytes }
+    }
+
+    /// Sends it a signal, and waits for its end.
+    pub(crate) fn stop(&mut self, how: &str) {
+        signal(self.child.id(), how);
+        self.child.wait().unwrap();
     }
 
     /// The peak of anonymous memory since this was last asked.
@@ -189,8 +195,7 @@ impl Broker {
 
     /// Stops it with a signal, and starts it again.
     pub(crate) fn restart(&mut self, how: &str) -> Duration {
-        signal(self.child.id(), how);
-        self.process.child.wait().unwrap();
+        self.process.stop(how);
         self.process = Process::start(self.directory.path(), self.flags);
         self.start_time
     }

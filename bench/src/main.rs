@@ -8,13 +8,14 @@ mod broker;
 mod client;
 mod crowds;
 mod features;
+mod handovers;
 mod large_bodies;
 mod neighbours;
 mod stalls;
 mod watermark;
 mod workers;
 
-const SCENARIOS: [(&str, fn()); 33] = [
+const SCENARIOS: [(&str, fn()); 34] = [
     ("backlog", backlogs::backlog),
     ("parked", backlogs::parked),
     ("random-ttl", backlogs::random_ttl),
@@ -47,6 +48,7 @@ const SCENARIOS: [(&str, fn()); 33] = [
     ("topics", features::topics),
     ("bystander", neighbours::bystander),
     ("scrape", neighbours::scrape),
+    ("handover", handovers::handover),
     ("workers", workers::ladder),
 ];
 

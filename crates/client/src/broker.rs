@@ -3,20 +3,22 @@
 use std::{fmt, io, time::Duration};
 
 use amq_protocol::frame::{AMQPFrame, parse_frame};
-use backon::{BackoffBuilder, ExponentialBuilder};
 use futures_util::{AsyncReadExt, AsyncWriteExt};
 use lapin::Connection;
 use lapin::protocol::{AMQPClass, connection::AMQPMethod};
 use lapin::tcp::{AMQPUriTcpExt, OwnedTLSConfig};
 use lapin::uri::AMQPUri;
 
+use crate::error::refusal;
+use crate::nodes::{first_success, split_urls};
 use crate::{Error, Queue, Result, field, transport};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
+const CLUSTER_HEARTBEAT_S: u16 = 5;
 const MAX_GREETING_BYTES: usize = 64 * 1024;
 
-/// The address and credentials of a broker. It holds no connection, and prints without the password.
+/// The address and credentials of a broker or a cluster. It holds no connection, and prints without the password.
 ///
 /// ```
 /// let broker = weirmq_client::Broker::new("amqps://shop:secret@mq.example.com/orders")?;
@@ -25,18 +27,43 @@ const MAX_GREETING_BYTES: usize = 64 * 1024;
 /// ```
 #[derive(Clone, Debug)]
 pub struct Broker {
-    uri: AMQPUri,
+    /// One for each node, and never none.
+    uris: Vec<AMQPUri>,
     trusted_pem: Option<String>,
 }
 
 impl Broker {
     /// Reads an `amqp://` or `amqps://` URL. Without a vhost it means `/`.
+    ///
+    /// Several URLs with commas between them are the nodes of a [`cluster`](Self::cluster).
     pub fn new(url: &str) -> Result<Self> {
-        let mut uri: AMQPUri = url.parse().map_err(|reason| Error::Invalid(format!("invalid AMQP URL: {reason}")))?;
-        if uri.vhost.is_empty() {
-            uri.vhost = "/".into();
+        Self::cluster(split_urls(url))
+    }
+
+    /// Reads the URLs of a cluster's nodes, which must agree in the login and the vhost.
+    ///
+    /// A connection goes to the first node that answers. After a lost one, the others are tried first. With more than
+    /// one node, a URL without `?heartbeat=` asks for 5 seconds, so that a machine that has vanished is soon given up.
+    ///
+    /// ```
+    /// let broker = weirmq_client::Broker::cluster(["amqp://shop:secret@mq1", "amqp://shop:secret@mq2"])?;
+    /// assert_eq!(broker.to_string(), "amqp://mq1:5672/,amqp://mq2:5672/");
+    /// # Ok::<(), weirmq_client::Error>(())
+    /// ```
+    pub fn cluster(urls: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
+        let mut uris = urls.into_iter().map(|url| parse(url.as_ref())).collect::<Result<Vec<_>>>()?;
+        let Some((first, others)) = uris.split_first() else {
+            return Err(Error::Invalid("a cluster needs at least one URL".into()));
+        };
+        if others.iter().any(|uri| uri.vhost != first.vhost || uri.authority.userinfo != first.authority.userinfo) {
+            return Err(Error::Invalid("the URLs of a cluster's nodes must have the same login and vhost".into()));
         }
-        Ok(Self { uri, trusted_pem: None })
+        if !others.is_empty() {
+            for uri in &mut uris {
+                uri.query.heartbeat.get_or_insert(CLUSTER_HEARTBEAT_S);
+            }
+        }
+        Ok(Self { uris, trusted_pem: None })
     }
 
     /// Trusts these PEM certificates for `amqps://`, beside the system's.
@@ -46,9 +73,14 @@ impl Broker {
         self
     }
 
-    /// The parsed URL.
+    /// The parsed URL, or the first of a cluster's.
     pub fn uri(&self) -> &AMQPUri {
-        &self.uri
+        &self.uris[0]
+    }
+
+    /// All parsed URLs.
+    pub fn uris(&self) -> &[AMQPUri] {
+        &self.uris
     }
 
     /// Opens a plain lapin connection, for what this library does not cover. It does not reconnect.
@@ -56,26 +88,49 @@ impl Broker {
     /// lapin holds routing keys, header names and short properties as text, and would fail the connection on other
     /// bytes. On this one each such byte arrives as `%XX`.
     pub async fn connect(&self) -> Result<Connection> {
-        self.in_time(async { Ok(transport::connect(self.uri.clone(), self.tls()).await?) }).await
+        match &self.uris[..] {
+            [only] => self.connect_to(only).await,
+            _ => Ok(self.link(0).await?.connection),
+        }
     }
 
     /// Declares a queue once. A [`Worker`](crate::Worker) declares its own.
     pub async fn declare(&self, queue: &Queue) -> Result<()> {
-        let link = self.link().await?;
+        let link = self.link(0).await?;
         let declared = queue.declare(&link).await;
         link.close().await;
         declared
     }
 
-    pub(crate) async fn link(&self) -> Result<Link> {
-        let connection = self.connect().await?;
-        Ok(Link { connection, product: self.in_time(self.product()).await? })
+    /// Tries each node at most once, beginning with the one at this place in the list, which wraps around.
+    pub(crate) async fn link(&self, first_node: usize) -> Result<Link> {
+        let mut nodes: Vec<usize> = (0..self.uris.len()).map(|step| (first_node + step) % self.uris.len()).collect();
+        loop {
+            // A node greets only once it can serve, and unlike lapin's handshake, a greeting can be dropped half-way.
+            let greeting = |node: usize| async move {
+                let uri = &self.uris[node];
+                Ok::<_, Error>((node, in_time(uri, self.product(uri)).await?))
+            };
+            let others: Vec<_> = nodes[1..].iter().copied().map(greeting).collect();
+            let (node, product) = first_success(greeting(nodes[0]), others).await?;
+            nodes.retain(|other| *other != node);
+            match self.connect_to(&self.uris[node]).await {
+                Ok(connection) => return Ok(Link { connection, product, node }),
+                Err(Error::Amqp(error)) if refusal(&error).is_some() => return Err(error.into()),
+                Err(error) if nodes.is_empty() => return Err(error),
+                Err(error) => tracing::debug!(%error, "trying another node"),
+            }
+        }
+    }
+
+    async fn connect_to(&self, uri: &AMQPUri) -> Result<Connection> {
+        in_time(uri, async { Ok(transport::connect(uri.clone(), self.tls()).await?) }).await
     }
 
     /// lapin discards the server's properties, so they are read from the greeting of a second connection.
-    async fn product(&self) -> Result<Product> {
+    async fn product(&self, uri: &AMQPUri) -> Result<Product> {
         let (tls, runtime) = (self.tls(), lapin::runtime::default_runtime()?);
-        let mut stream = self.uri.connect_with_config_async(tls.as_ref(), &runtime).await?;
+        let mut stream = uri.connect_with_config_async(tls.as_ref(), &runtime).await?;
         stream.write_all(b"AMQP\0\0\x09\x01").await?;
         stream.flush().await?;
 
@@ -99,18 +154,28 @@ impl Broker {
     fn tls(&self) -> OwnedTLSConfig {
         OwnedTLSConfig { identity: None, cert_chain: self.trusted_pem.clone() }
     }
+}
 
-    async fn in_time<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let limit = self.uri.query.connection_timeout().unwrap_or(CONNECT_TIMEOUT);
-        tokio::time::timeout(limit, work).await.map_err(|_| Error::TimedOut(limit))?
+fn parse(url: &str) -> Result<AMQPUri> {
+    let mut uri: AMQPUri = url.parse().map_err(|reason| Error::Invalid(format!("invalid AMQP URL: {reason}")))?;
+    if uri.vhost.is_empty() {
+        uri.vhost = "/".into();
     }
+    Ok(uri)
+}
+
+async fn in_time<T>(uri: &AMQPUri, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let limit = uri.query.connection_timeout().unwrap_or(CONNECT_TIMEOUT);
+    tokio::time::timeout(limit, work).await.map_err(|_| Error::TimedOut(limit))?
 }
 
 impl fmt::Display for Broker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let AMQPUri { scheme, authority, vhost, .. } = &self.uri;
-        let vhost = if vhost == "/" { "" } else { vhost };
-        write!(f, "{scheme}://{}:{}/{}", authority.host, authority.port, vhost.escape_debug())
+        for (place, AMQPUri { scheme, authority, vhost, .. }) in self.uris.iter().enumerate() {
+            let (comma, vhost) = (if place == 0 { "" } else { "," }, if vhost == "/" { "" } else { vhost });
+            write!(f, "{comma}{scheme}://{}:{}/{}", authority.host, authority.port, vhost.escape_debug())?;
+        }
+        Ok(())
     }
 }
 
@@ -135,6 +200,8 @@ impl Product {
 pub(crate) struct Link {
     pub(crate) connection: Connection,
     pub(crate) product: Product,
+    /// Its place in the list of URLs.
+    pub(crate) node: usize,
 }
 
 impl Link {
@@ -142,24 +209,6 @@ impl Link {
     pub(crate) async fn close(self) {
         let closed = tokio::time::timeout(CLOSE_TIMEOUT, self.connection.close(200, "OK".into())).await;
         tracing::debug!(?closed, "closed the connection");
-    }
-}
-
-/// The waits between attempts to reconnect, without end.
-pub(crate) struct Backoff(backon::ExponentialBackoff);
-
-impl Backoff {
-    pub(crate) fn new() -> Self {
-        let waits = ExponentialBuilder::new()
-            .with_min_delay(Duration::from_millis(25))
-            .with_max_delay(Duration::from_secs(3))
-            .with_jitter()
-            .without_max_times();
-        Self(waits.build())
-    }
-
-    pub(crate) async fn wait(&mut self) {
-        tokio::time::sleep(self.0.next().unwrap_or_default()).await;
     }
 }
 

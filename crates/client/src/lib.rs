@@ -1,7 +1,7 @@
 //! A publisher and a worker for WeirMQ and RabbitMQ, on [`lapin`] and tokio.
 //!
-//! Both reconnect by themselves and give at-least-once delivery. A call that only WeirMQ supports
-//! returns [`Error::Unsupported`] on any other broker.
+//! Both reconnect by themselves, to any node of a cluster, and give at-least-once delivery. A call that only WeirMQ
+//! supports returns [`Error::Unsupported`] on any other broker.
 //!
 //! A message is built and inspected without a broker:
 //!
@@ -30,8 +30,10 @@ mod duplicates;
 mod error;
 mod field;
 mod message;
+mod nodes;
 mod publisher;
 mod queue;
+mod reconnect;
 mod transport;
 mod worker;
 
@@ -44,6 +46,8 @@ pub use error::{Error, Result};
 pub use field::Field;
 pub use lapin;
 pub use message::{Message, Route};
+#[doc(hidden)]
+pub use nodes::{first_success, split_urls};
 pub use publisher::{Cancellation, Outcome, Publisher, PublisherOptions, Receipt, Status};
 pub use queue::Queue;
 pub use worker::{Prefetch, Running, Verdict, Worker};

@@ -120,11 +120,12 @@ impl Publisher {
         if options.window == 0 || options.spacing > MAX_DELAY {
             return Err(Error::Invalid("the window must be at least 1, and the spacing at most 10 years".into()));
         }
-        let link = broker.link().await?;
+        let link = broker.link(0).await?;
         let (inbox, messages) = mpsc::unbounded_channel();
         let (status_sender, status) = watch::channel(Status::Connected);
         let (product_sender, product) = watch::channel(link.product.clone());
-        let sender = sender::Sender::new(broker.clone(), messages, options.spacing, status_sender, product_sender);
+        let sender =
+            sender::Sender::new(broker.clone(), &link, messages, options.spacing, status_sender, product_sender);
         tokio::spawn(sender.run(link));
         let room = Arc::new(Semaphore::new(options.window as usize));
         Ok(Self { inbox, room, window: options.window, status, product })

@@ -13,8 +13,9 @@ use tokio::time::{Instant, sleep_until};
 use super::wait_queues::WaitQueues;
 use super::window::{Due, Envelope, Pending, Window};
 use super::{Outcome, Status};
-use crate::broker::{Backoff, Link, Product, in_call_order};
+use crate::broker::{Link, Product, in_call_order};
 use crate::error::refusal;
+use crate::reconnect::Reconnector;
 use crate::{Broker, Error, Result};
 
 /// Timers fire up to this late, and a paced publisher may make that up.
@@ -29,7 +30,7 @@ pub(super) struct Sender {
     window: Window,
     spacing: Duration,
     next_turn: Instant,
-    backoff: Backoff,
+    reconnector: Reconnector,
     status: watch::Sender<Status>,
     product: watch::Sender<Product>,
 }
@@ -37,13 +38,14 @@ pub(super) struct Sender {
 impl Sender {
     pub(super) fn new(
         broker: Broker,
+        link: &Link,
         inbox: mpsc::UnboundedReceiver<Pending>,
         spacing: Duration,
         status: watch::Sender<Status>,
         product: watch::Sender<Product>,
     ) -> Self {
-        let (window, next_turn, backoff) = (Window::default(), Instant::now(), Backoff::new());
-        Self { broker, inbox, window, spacing, next_turn, backoff, status, product }
+        let (window, next_turn, reconnector) = (Window::default(), Instant::now(), Reconnector::after(link));
+        Self { broker, inbox, window, spacing, next_turn, reconnector, status, product }
     }
 
     /// Runs until every `Publisher` is dropped and every message has its outcome.
@@ -65,8 +67,7 @@ impl Sender {
         while !self.is_finished() {
             tracing::warn!(broker = %self.broker, %error, "the publisher is reconnecting");
             self.status.send_replace(Status::Reconnecting(error.to_string()));
-            self.backoff.wait().await;
-            match self.broker.link().await {
+            match self.reconnector.try_round(&self.broker).await {
                 Ok(link) => {
                     self.product.send_replace(link.product.clone());
                     self.status.send_replace(Status::Connected);
@@ -160,7 +161,7 @@ impl Sender {
             }
         }
         let Some(error) = failure else {
-            self.backoff = Backoff::new();
+            self.reconnector.note_success();
             return Ok(());
         };
         if let Some(reason) = refusal(&error) {

@@ -7,29 +7,22 @@ use std::sync::Arc;
 
 use tokio::sync::{oneshot, watch};
 use tokio::task::{JoinHandle, JoinSet};
-use tokio::time::{Duration, Instant};
 
 use super::Job;
 use super::consumer::{Consumer, Order};
-use crate::broker::{Backoff, Link};
+use crate::broker::Link;
+use crate::reconnect::Reconnector;
 use crate::{Error, Result};
 
-/// A connection that lasted this long was a success, and the next wait is short again.
-const STEADY: Duration = Duration::from_secs(1);
-
 pub(super) async fn start(job: Arc<Job>, stop: oneshot::Receiver<()>) -> Result<JoinHandle<()>> {
-    let session = Session::open(&job).await?;
+    let session = Session::open(&job, job.options.broker.link(0).await?).await?;
     Ok(tokio::spawn(supervise(job, session, stop)))
 }
 
 async fn supervise(job: Arc<Job>, mut session: Session, mut stop: oneshot::Receiver<()>) {
-    let mut backoff = Backoff::new();
+    let mut reconnector = Reconnector::after(&session.link);
     loop {
-        let opened = Instant::now();
         let Some(mut reason) = session.run(&mut stop).await else { return };
-        if opened.elapsed() > STEADY {
-            backoff = Backoff::new();
-        }
         session = loop {
             tracing::warn!(
                 queue = ?job.options.queue.name(),
@@ -37,10 +30,11 @@ async fn supervise(job: Arc<Job>, mut session: Session, mut stop: oneshot::Recei
                 ?reason,
                 "the worker is reconnecting"
             );
+            let opening = async { Session::open(&job, reconnector.try_round(&job.options.broker).await?).await };
             tokio::select! {
                 biased;
                 _ = &mut stop => return,
-                opened = async { backoff.wait().await; Session::open(&job).await } => match opened {
+                opened = opening => match opened {
                     Ok(session) => break session,
                     Err(error) => reason = error.to_string(),
                 },
@@ -56,9 +50,8 @@ struct Session {
 }
 
 impl Session {
-    async fn open(job: &Arc<Job>) -> Result<Self> {
+    async fn open(job: &Arc<Job>, link: Link) -> Result<Self> {
         let options = &job.options;
-        let link = options.broker.link().await?;
         if options.orders_alone() && options.consumers > 1 {
             link.product.require_weirmq("keeping keys in order across consumers")?;
             return Err(Error::Invalid(

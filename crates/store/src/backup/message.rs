@@ -38,7 +38,7 @@ pub(super) fn read_preamble(stream: &mut dyn Read) -> io::Result<()> {
     match format::version_in(&preamble) {
         Some(FORMAT_VERSION) => Ok(()),
         Some(other) => Err(invalid(format!(
-            "the command and the broker have different storage formats, {FORMAT_VERSION} and {other}; use the same release"
+            "the other side has storage format {other}, not {FORMAT_VERSION}; use the command of the broker's release"
         ))),
         None => Err(invalid("it is not a part of a WeirMQ backup")),
     }

@@ -49,7 +49,8 @@ impl Disk for Staging {
     }
 
     fn list(&self) -> io::Result<Vec<String>> {
-        let shown = |name: &String| Some(name.strip_prefix(PREFIX).or(self.shows_rest.then_some(name))?.to_owned());
+        let shown =
+            |name: &String| Some(name.strip_prefix(PREFIX).or(self.shows_rest.then_some(name.as_str()))?.to_owned());
         Ok(self.disk.list()?.iter().filter_map(shown).collect::<BTreeSet<_>>().into_iter().collect())
     }
 

@@ -12,17 +12,19 @@ use serde_json::Value;
 use tokio_rustls::rustls::pki_types::CertificateDer;
 use ureq::http::{Method, Request, Response};
 use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
-use ureq::{Agent, Body};
+use ureq::{Agent, AsSendBody, Body};
+use url::Url;
 
 use super::endpoint::{Endpoint, authorities};
+use super::nodes::{Effect, Nodes};
 use super::stall::ReadTimeout;
 use super::tls::{Identity, Tls};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(300);
 const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_ANSWER_BYTES: u64 = 1 << 30;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+const GET: (Method, Effect) = (Method::GET, Effect::Reads);
 
 /// A path under `/api`, with its query.
 #[derive(Clone)]
@@ -96,10 +98,10 @@ impl Refusal {
     }
 }
 
-/// One broker's API, and a login to it.
+/// The API of one broker or cluster, and a login to it.
 pub(crate) struct Api {
     agent: Agent,
-    base: String,
+    nodes: Nodes,
     user: String,
     authorization: String,
 }
@@ -120,12 +122,13 @@ impl Api {
         roots: impl FnOnce() -> Result<Vec<CertificateDer<'static>>>,
         identity: Option<&Identity>,
     ) -> Result<Self> {
-        let Endpoint { url, user, password } = endpoint;
+        let Endpoint { url, others, user, password } = endpoint;
+        let urls = [vec![url], others].concat();
         ensure!(
-            matches!(url.scheme(), "http" | "https"),
+            urls.iter().all(|url| matches!(url.scheme(), "http" | "https")),
             "the API's URL must start with http:// or https://, as in http://127.0.0.1:15672"
         );
-        let roots = if url.scheme() == "https" { roots()? } else { Vec::new() };
+        let roots = if urls.iter().any(|url| url.scheme() == "https") { roots()? } else { Vec::new() };
         let owned = |certificate: &CertificateDer<'_>| Certificate::from_der(certificate).to_owned();
         let shown = |Identity { chain, key_pem }: &Identity| {
             let chain: Vec<_> = chain.iter().map(owned).collect();
@@ -141,20 +144,22 @@ impl Api {
             .max_redirects(0)
             .http_status_as_error(false)
             .timeout_connect(Some(CONNECT_TIMEOUT))
-            .timeout_recv_response(Some(ANSWER_TIMEOUT))
             .user_agent(concat!("weirmq/", env!("CARGO_PKG_VERSION")))
             .tls_config(tls.build());
-        let prefix = url.path().trim_end_matches('/').trim_end_matches("/api");
+        let base = |url: &Url| {
+            let prefix = url.path().trim_end_matches('/').trim_end_matches("/api");
+            format!("{}{prefix}", url.origin().ascii_serialization())
+        };
         Ok(Self {
             agent: config.build().into(),
-            base: format!("{}{prefix}", url.origin().ascii_serialization()),
+            nodes: Nodes::new(urls.iter().map(base).collect()),
             authorization: format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))),
             user,
         })
     }
 
     pub(crate) fn get(&self, route: &Route) -> Result<Value> {
-        self.json(self.send(Method::GET, route, None)?)
+        self.send(GET, route, None, json)
     }
 
     /// Like [`get`](Self::get), but a missing object is no error.
@@ -164,12 +169,11 @@ impl Api {
 
     /// An object, and a route on which a change fails if somebody else has changed it since.
     pub(crate) fn find_to_change(&self, route: Route) -> Result<Option<(Value, Route)>> {
-        let answer = match self.answer(Method::GET, &route, None) {
-            Err(error) if Refusal::has(&error, 404) => return Ok(None),
-            answer => answer?,
-        };
-        let condition = answer.headers().get("etag").and_then(|tag| Some(("if-match", tag.to_str().ok()?.to_owned())));
-        Ok(Some((self.json(answer.into_body())?, Route { condition, ..route })))
+        let found = self.send(GET, &route, None, |base, answer| {
+            let tag = answer.headers().get("etag").and_then(|tag| Some(tag.to_str().ok()?.to_owned()));
+            Ok((json(base, answer)?, Route { condition: tag.map(|tag| ("if-match", tag)), ..route.clone() }))
+        });
+        found.map(Some).or_else(|error| if Refusal::has(&error, 404) { Ok(None) } else { Err(error) })
     }
 
     pub(crate) fn list(&self, route: &Route) -> Result<Vec<Value>> {
@@ -177,7 +181,7 @@ impl Api {
     }
 
     pub(crate) fn put(&self, route: &Route, body: &Value) -> Result<Value> {
-        self.json(self.send(Method::PUT, route, Some(("application/json", body.to_string().as_bytes())))?)
+        self.send((Method::PUT, Effect::Changes), route, Some(("application/json", body.to_string().as_bytes())), json)
     }
 
     pub(crate) fn post(&self, route: &Route, body: &Value) -> Result<Value> {
@@ -185,22 +189,25 @@ impl Api {
     }
 
     pub(crate) fn post_bytes(&self, route: &Route, content_type: &str, body: &[u8]) -> Result<Value> {
-        self.json(self.send(Method::POST, route, Some((content_type, body)))?)
+        self.send((Method::POST, Effect::Changes), route, Some((content_type, body)), json)
     }
 
     pub(crate) fn delete(&self, route: &Route) -> Result<()> {
-        self.send(Method::DELETE, route, None).map(drop)
+        self.send((Method::DELETE, Effect::Changes), route, None, |_, _| Ok(()))
     }
 
     /// An answer of any length, to be read as it comes.
     pub(crate) fn stream(&self, route: &Route) -> Result<impl Read + use<>> {
-        Ok(self.send(Method::GET, route, None)?.into_reader())
+        self.send(GET, route, None, |_, answer| Ok(answer.into_body().into_reader()))
     }
 
     /// The same for a `POST` that changes nothing, and whose answer fails if it stands still.
     pub(crate) fn download(&self, route: &Route, request: &[u8]) -> Result<impl Read + use<>> {
-        let body = self.send(Method::POST, route, Some(("application/octet-stream", request)))?;
-        Ok(ReadTimeout::new(body.into_reader(), STALL_TIMEOUT))
+        let take =
+            |_: &str, answer: Response<Body>| Ok(ReadTimeout::new(answer.into_body().into_reader(), STALL_TIMEOUT));
+        // The last download may have broken off because its node has frozen.
+        self.nodes.forget_choice();
+        self.send((Method::POST, Effect::Reads), route, Some(("application/octet-stream", request)), take)
     }
 
     /// The page at `cursor`, or the first one.
@@ -213,28 +220,47 @@ impl Api {
         Ok(Page { items, next, scanned })
     }
 
-    fn send(&self, method: Method, route: &Route, body: Option<(&str, &[u8])>) -> Result<Body> {
-        self.answer(method, route, body).map(Response::into_body)
+    /// Sends a request until `take` has made something of its answer, if that is safe.
+    fn send<T>(
+        &self,
+        (method, effect): (Method, Effect),
+        route: &Route,
+        body: Option<(&str, &[u8])>,
+        take: impl Fn(&str, Response<Body>) -> Result<T>,
+    ) -> Result<T> {
+        self.nodes
+            .request(&self.agent, effect, |base, timeout| take(base, self.answer(base, timeout, &method, route, body)?))
     }
 
-    fn answer(&self, method: Method, route: &Route, body: Option<(&str, &[u8])>) -> Result<Response<Body>> {
+    fn run(&self, request: Request<impl AsSendBody>, timeout: Duration) -> Result<Response<Body>, ureq::Error> {
+        self.agent.run(self.agent.configure_request(request).timeout_recv_response(Some(timeout)).build())
+    }
+
+    fn answer(
+        &self,
+        base: &str,
+        timeout: Duration,
+        method: &Method,
+        route: &Route,
+        body: Option<(&str, &[u8])>,
+    ) -> Result<Response<Body>> {
         // Such a segment would name the parent, and deleting the parent deletes all its children.
         if let Some(name) = route.segments.iter().find(|name| matches!(name.as_str(), "" | "." | "..")) {
             bail!("{name:?} cannot be used as a name over HTTP");
         }
-        let request = Request::builder().method(&method).uri(format!("{}{route}", self.base));
+        let request = Request::builder().method(method).uri(format!("{base}{route}"));
         let request = request.header("authorization", &self.authorization);
         let request = route.condition.iter().fold(request, |request, (name, value)| request.header(*name, value));
         let sent = match body {
-            Some((content_type, bytes)) => self.agent.run(request.header("content-type", content_type).body(bytes)?),
-            None => self.agent.run(request.body(())?),
+            Some((content_type, bytes)) => self.run(request.header("content-type", content_type).body(bytes)?, timeout),
+            None => self.run(request.body(())?, timeout),
         };
-        let answer = sent.with_context(|| format!("no answer from a broker's HTTP API at {}", self.base))?;
+        let answer = sent.with_context(|| format!("no answer from a broker's HTTP API at {base}"))?;
         let status = answer.status();
         if status.is_success() {
             return Ok(answer);
         }
-        let body = self.json(answer.into_body()).unwrap_or_default();
+        let body = json(base, answer).unwrap_or_default();
         let mut reason = body["reason"].as_str().or(status.canonical_reason()).unwrap_or("refused").trim().to_owned();
         if status == 401 {
             reason = format!("user {:?} has a wrong password or lacks the right: {reason}", self.user);
@@ -242,14 +268,14 @@ impl Api {
         let code = body["code"].as_str().map(str::to_owned);
         Err(Refusal { status: status.as_u16(), reason, code, request: format!("{method} {route}") }.into())
     }
+}
 
-    fn json(&self, mut body: Body) -> Result<Value> {
-        let bytes = body.with_config().limit(MAX_ANSWER_BYTES).read_to_vec();
-        match &bytes.with_context(|| format!("the answer from {} broke off", self.base))?[..] {
-            [] => Ok(Value::Null),
-            bytes => serde_json::from_slice(bytes)
-                .with_context(|| format!("{} does not answer with JSON; is that the broker's HTTP API?", self.base)),
-        }
+fn json(base: &str, answer: Response<Body>) -> Result<Value> {
+    let bytes = answer.into_body().into_with_config().limit(MAX_ANSWER_BYTES).read_to_vec();
+    match &bytes.with_context(|| format!("the answer from {base} broke off"))?[..] {
+        [] => Ok(Value::Null),
+        bytes => serde_json::from_slice(bytes)
+            .with_context(|| format!("{base} does not answer with JSON; is that the broker's HTTP API?")),
     }
 }
 

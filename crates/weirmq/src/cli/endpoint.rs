@@ -7,17 +7,32 @@ use percent_encoding::percent_decode_str;
 use tokio_rustls::rustls::pki_types::CertificateDer;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use url::Url;
+use weirmq_client::split_urls;
 
 /// A URL and a login, which is guest's unless the URL has one.
 pub(crate) struct Endpoint {
     pub(crate) url: Url,
+    /// Those of a cluster's further nodes.
+    pub(crate) others: Vec<Url>,
     pub(crate) user: String,
     pub(crate) password: String,
 }
 
 impl Endpoint {
-    /// No error quotes the URL, which may hold a password.
-    pub(crate) fn parse(text: &str) -> Result<Self> {
+    /// Takes one URL, or several with commas between them. No error quotes one, since it may hold a password.
+    pub(crate) fn parse(list: &str) -> Result<Self> {
+        let mut nodes = split_urls(list).into_iter().map(Self::parse_one);
+        let mut first = nodes.next().context("the broker's URL is missing")??;
+        for node in nodes {
+            let Self { url, .. } = node?;
+            let has_same_login = (url.username(), url.password()) == (first.url.username(), first.url.password());
+            ensure!(has_same_login, "the URLs of a cluster's nodes must have the same login, or none");
+            first.others.push(url);
+        }
+        Ok(first)
+    }
+
+    fn parse_one(text: &str) -> Result<Self> {
         let advice = "the broker's URL must look like SCHEME://USER:PASSWORD@HOST:PORT, with any of /?#@ in \
                       the login percent-encoded";
         let url = Url::parse(text).context(advice)?;
@@ -25,7 +40,7 @@ impl Endpoint {
         ensure!(url.has_host() && !url[url::Position::BeforePath..].contains('@'), advice);
         let user = decode(Some(url.username()).filter(|user| !user.is_empty()).unwrap_or("guest"))?;
         let password = decode(url.password().unwrap_or("guest"))?;
-        Ok(Self { url, user, password })
+        Ok(Self { url, others: Vec::new(), user, password })
     }
 }
 

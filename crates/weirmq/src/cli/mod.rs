@@ -5,6 +5,7 @@ pub(crate) mod api;
 mod check;
 pub(crate) mod endpoint;
 mod manual;
+pub(crate) mod nodes;
 pub(crate) mod output;
 mod serve;
 mod settings;

@@ -30,7 +30,10 @@ pub(super) struct Address {
 
 impl Address {
     pub(super) fn new(options: &Options) -> Result<Self> {
-        let Endpoint { url, user, password } = Endpoint::parse(&options.url)?;
+        let Endpoint { url, others, user, password } = Endpoint::parse(&options.url)?;
+        if !others.is_empty() {
+            bail!("perf measures one node, so its --url must be one URL");
+        }
         let tls = match url.scheme() {
             "amqp" => None,
             "amqps" => Some(connector(authorities(options.cacert.as_deref())?, None)?),

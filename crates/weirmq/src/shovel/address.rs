@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use tokio_rustls::TlsConnector;
-use weirmq_client::Broker;
 use weirmq_client::lapin::uri::{AMQPScheme, AMQPUri, SASLMechanism};
+use weirmq_client::{Broker, first_success};
 use weirmq_wire::{FRAME_MIN_BYTES, Method, TableBuf, Value};
 
+use super::closed::Closed;
 use super::link::{Event, Link};
 use super::progress::Progress;
 use crate::cli::tls::{Tls, dial};
@@ -23,32 +24,71 @@ const FRAME_MAX_BYTES: u32 = 1 << 20;
 /// It prints without the password.
 #[derive(Clone)]
 pub(crate) struct Address {
+    /// One for each URL, and never none.
+    nodes: Vec<Node>,
+}
+
+#[derive(Clone)]
+struct Node {
     uri: AMQPUri,
     tls: Option<TlsConnector>,
 }
 
 impl Address {
-    pub(crate) fn new(url: &str, tls: &Tls) -> Result<Self> {
-        let uri = Broker::new(url)?.uri().clone();
-        Ok(Self { tls: (uri.scheme == AMQPScheme::AMQPS).then(|| tls.connector()).transpose()?, uri })
+    /// Takes one URL, or those of a cluster's nodes with commas between them.
+    pub(crate) fn new(urls: &str, tls: &Tls) -> Result<Self> {
+        let node = |uri: &AMQPUri| {
+            Ok(Node { tls: (uri.scheme == AMQPScheme::AMQPS).then(|| tls.connector()).transpose()?, uri: uri.clone() })
+        };
+        Ok(Self { nodes: Broker::new(urls)?.uris().iter().map(node).collect::<Result<_>>()? })
     }
 
     pub(crate) fn in_vhost(&self, vhost: &str) -> Self {
-        Self { uri: AMQPUri { vhost: vhost.to_owned(), ..self.uri.clone() }, tls: self.tls.clone() }
+        let mut address = self.clone();
+        for node in &mut address.nodes {
+            vhost.clone_into(&mut node.uri.vhost);
+        }
+        address
     }
 
+    /// That of the first node. All have the same login and vhost.
     pub(crate) fn uri(&self) -> &AMQPUri {
-        &self.uri
+        &self.nodes[0].uri
     }
 
-    /// Where a broker on this host usually has its management API.
+    /// Whether both name the same vhost on some node.
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        self.nodes.iter().any(|own| other.nodes.iter().any(|node| node.to_string() == own.to_string()))
+    }
+
+    /// Where brokers on these hosts usually have their management API.
     pub(crate) fn usual_api(&self) -> String {
+        self.nodes.iter().map(Node::usual_api).collect::<Vec<_>>().join(",")
+    }
+
+    /// Connects to the first node that answers.
+    pub(crate) async fn connect(&self, progress: &Progress) -> Result<Link> {
+        let others: Vec<_> = self.nodes[1..].iter().map(|node| node.answer(progress)).collect();
+        first_success(self.nodes[0].answer(progress), others).await?
+    }
+}
+
+impl Node {
+    /// A refusal is an answer too, and one that the other nodes would repeat.
+    async fn answer(&self, progress: &Progress) -> Result<Result<Link>> {
+        match self.connect(progress).await {
+            Err(error) if !Closed::is_refusal(&error) => Err(error),
+            answer => Ok(answer),
+        }
+    }
+
+    fn usual_api(&self) -> String {
         let (scheme, port) = if self.tls.is_some() { ("https", 15671) } else { ("http", 15672) };
         let host = self.uri.authority.host.trim_matches(['[', ']']);
         if host.contains(':') { format!("{scheme}://[{host}]:{port}") } else { format!("{scheme}://{host}:{port}") }
     }
 
-    pub(crate) async fn connect(&self, progress: &Progress) -> Result<Link> {
+    async fn connect(&self, progress: &Progress) -> Result<Link> {
         let limit = self.uri.query.connection_timeout().unwrap_or(CONNECT_TIMEOUT);
         let opened = tokio::time::timeout(limit, self.shake_hands(progress)).await;
         opened.with_context(|| format!("the broker did not answer within {limit:?}"))?
@@ -97,6 +137,12 @@ impl Address {
 
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.nodes.iter().map(Node::to_string).collect::<Vec<_>>().join(","))
+    }
+}
+
+impl fmt::Display for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let AMQPUri { scheme, authority, vhost, .. } = &self.uri;
         write!(f, "{scheme}://{}:{}/", authority.host, authority.port)?;
         if vhost == "/" { Ok(()) } else { write!(f, "{}", vhost.escape_debug()) }
@@ -112,5 +158,6 @@ mod tests {
         let api = |url| Address::new(url, &Tls::default()).unwrap().usual_api();
         assert_eq!(api("amqp://a:b@old.example:5673/shop"), "http://old.example:15672");
         assert_eq!(api("amqps://[::1]"), "https://[::1]:15671");
+        assert_eq!(api("amqp://one,amqp://two"), "http://one:15672,http://two:15672");
     }
 }

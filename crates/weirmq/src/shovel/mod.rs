@@ -71,7 +71,7 @@ impl Shovel<'_> {
             return self.run_one(Pump::new(source, target, batch, progress.clone())).await;
         }
         let from = Address::new(&options.from, &from_tls).context("--from")?;
-        let is_circle = from.to_string() == to.to_string() && options.from_queue == options.to_queue;
+        let is_circle = from.overlaps(&to) && options.from_queue == options.to_queue;
         ensure!(!is_circle, "the source and the target are the same");
         if let Some(queue) = &options.from_queue {
             let source = AmqpSource::new(from, queue, batch, progress.clone());

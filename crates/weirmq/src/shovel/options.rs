@@ -10,10 +10,10 @@ use crate::cli::tls::TlsOptions;
 #[derive(Args)]
 #[command(group(ArgGroup::new("source").required(true)), group(ArgGroup::new("target")))]
 pub(crate) struct Options {
-    /// The source: amqp://, amqps://, redis:// or rediss://
+    /// The source: amqp://, amqps://, redis:// or rediss://. For an AMQP cluster, several URLs with commas between them
     #[arg(long, value_name = "URL", env = "WEIRMQ_SHOVEL_FROM", hide_env_values = true)]
     pub(super) from: String,
-    /// The target: amqp:// or amqps://
+    /// The target: amqp:// or amqps://. For a cluster, several URLs with commas between them
     #[arg(long, value_name = "URL", env = "WEIRMQ_SHOVEL_TO", hide_env_values = true)]
     pub(super) to: String,
 

@@ -128,7 +128,7 @@ fn each_backup_under_load_is_one_moment_with_all_that_was_confirmed() {
     server.add_user("ops", "administrator", "%2F", [".*"; 3]);
     server.declare("paused", json!({}));
     server.must("PUT", "/queues/%2F/paused/pause", Value::Null);
-    server.publish("paused", "later", json!({"x-delay": 3_600_000, "x-schedule-id": "kept"}));
+    server.publish("paused", "later", json!({"x-opt-delivery-delay": 3_600_000, "x-schedule-id": "kept"}));
     server.publish("left", "0", json!({"x-deduplication-header": "seen"}));
     server.must("DELETE", "/queues/%2F/left/contents", Value::Null);
     add_bulk(&server.broker(), 3);

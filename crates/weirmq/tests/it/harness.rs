@@ -16,6 +16,9 @@ use weirmq_client::lapin::{self, BasicProperties, Channel, Connection};
 /// Long enough for a busy machine. No test passes by waiting this long.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
+/// A broker whose configuration has this key listens where that says, and so in the same place after a restart.
+pub(crate) const FIXED_PORT: &str = "listeners.tcp.fixed";
+
 pub(crate) fn weirmq() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_weirmq"));
     let is_setting = |name: &str| name.starts_with("WEIRMQ_") || name.starts_with("RABBITMQ_DEFAULT_");
@@ -102,10 +105,11 @@ impl Server {
 
     fn launch(directory: &TempDir, mut command: Command) -> (Child, Vec<String>) {
         let log = std::fs::File::options().create(true).append(true).open(directory.path().join("log")).unwrap();
-        command
-            .args(["--amqp-listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0"])
-            .stdout(Stdio::piped())
-            .stderr(log);
+        let config = std::fs::read_to_string(directory.path().join("weirmq.conf")).unwrap_or_default();
+        if !config.contains(FIXED_PORT) {
+            command.args(["--amqp-listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0"]);
+        }
+        command.stdout(Stdio::piped()).stderr(log);
         let mut child = command.spawn().unwrap();
         // The broker prints all of its URLs with one write.
         let mut output = BufReader::new(child.stdout.take().unwrap());

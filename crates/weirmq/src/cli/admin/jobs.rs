@@ -86,7 +86,11 @@ fn poll(session: &Session, id: &str) -> Result<Value> {
     let began = Instant::now();
     loop {
         match session.api.get(&Route::new(["jobs", id])) {
-            Err(error) if [401, 404].iter().any(|status| Refusal::has(&error, *status)) => return Err(error),
+            Err(error) if Refusal::has(&error, 401) => return Err(error),
+            Err(error) if Refusal::has(&error, 404) => {
+                let advice = "the job has ended with a restart or a change of leader; what it has moved stays moved";
+                return Err(error.context(advice));
+            }
             Err(error) if began.elapsed() >= PATIENCE => {
                 return Err(error.context(format!("the job may still be running; see `weirmq jobs watch {id}`")));
             }

@@ -18,7 +18,7 @@ use crate::cli::output::{self, safe};
 #[derive(Args)]
 #[command(next_help_heading = "Common options")]
 pub(in crate::cli) struct Target {
-    /// The broker's HTTP address, which may hold a login
+    /// The broker's HTTP address, which may hold a login. For a cluster, several with commas between them
     #[arg(long, global = true, env = "WEIRMQ_URL", hide_env_values = true, default_value = "http://127.0.0.1:15672")]
     url: String,
     /// Who logs in. The password is WEIRMQ_PASSWORD, or is asked for [default: guest]

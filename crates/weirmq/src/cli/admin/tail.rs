@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use super::Session;
 use super::table::{Kind, cell};
 use crate::cli::api::Route;
+use crate::cli::nodes::OutcomeUnknown;
 use crate::cli::output;
 use crate::cli::values::{now_ms, past_ms};
 
@@ -156,7 +157,14 @@ fn follow_exchange(session: &Session, exchange: &str, key: Option<&str>, printer
         output::note(format_args!("Watching {exchange:?}"));
         let request = json!({"count": 100, "ackmode": "ack_requeue_false", "encoding": "auto"});
         while printer.left > 0 {
-            let messages: Vec<Value> = serde_json::from_value(api.post(&copy.and("get"), &request)?)?;
+            let messages: Vec<Value> = match api.post(&copy.and("get"), &request) {
+                // The queue is this command's own, so asking again can harm nobody else.
+                Err(error) if error.is::<OutcomeUnknown>() => {
+                    output::note("An answer was lost, and with it perhaps some messages");
+                    Vec::new()
+                }
+                answer => serde_json::from_value(answer?)?,
+            };
             messages.iter().try_for_each(|message| printer.print(message))?;
             if messages.is_empty() {
                 thread::sleep(POLL_INTERVAL);

@@ -6,6 +6,7 @@ mod failover;
 mod members;
 mod operations;
 mod sessions;
+mod several_urls;
 mod traffic;
 mod watching;
 
