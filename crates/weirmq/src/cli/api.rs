@@ -17,11 +17,11 @@ use url::Url;
 
 use super::endpoint::{Endpoint, authorities};
 use super::nodes::{Effect, Nodes};
-use super::stall::ReadTimeout;
 use super::tls::{Identity, Tls};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const STALL_TIMEOUT: Duration = Duration::from_secs(30);
+/// It outlasts the broker's wait for a backup's checkpoint.
+const STALL_TIMEOUT: Duration = Duration::from_secs(65);
 const MAX_ANSWER_BYTES: u64 = 1 << 30;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 const GET: (Method, Effect) = (Method::GET, Effect::Reads);
@@ -33,11 +33,18 @@ pub(crate) struct Route {
     query: Vec<(&'static str, String)>,
     /// The header that makes a change conditional.
     condition: Option<(&'static str, String)>,
+    /// For how long the answer may stand still.
+    stall_timeout: Option<Duration>,
 }
 
 impl Route {
     pub(crate) fn new<'a>(segments: impl IntoIterator<Item = &'a str>) -> Self {
-        Self { segments: segments.into_iter().map(str::to_owned).collect(), query: Vec::new(), condition: None }
+        Self {
+            segments: segments.into_iter().map(str::to_owned).collect(),
+            query: Vec::new(),
+            condition: None,
+            stall_timeout: None,
+        }
     }
 
     /// Adds a segment to the path.
@@ -203,11 +210,11 @@ impl Api {
 
     /// The same for a `POST` that changes nothing, and whose answer fails if it stands still.
     pub(crate) fn download(&self, route: &Route, request: &[u8]) -> Result<impl Read + use<>> {
-        let take =
-            |_: &str, answer: Response<Body>| Ok(ReadTimeout::new(answer.into_body().into_reader(), STALL_TIMEOUT));
+        let route = Route { stall_timeout: Some(STALL_TIMEOUT), ..route.clone() };
+        let take = |_: &str, answer: Response<Body>| Ok(answer.into_body().into_reader());
         // The last download may have broken off because its node has frozen.
         self.nodes.forget_choice();
-        self.send((Method::POST, Effect::Reads), route, Some(("application/octet-stream", request)), take)
+        self.send((Method::POST, Effect::Reads), &route, Some(("application/octet-stream", request)), take)
     }
 
     /// The page at `cursor`, or the first one.
@@ -232,8 +239,14 @@ impl Api {
             .request(&self.agent, effect, |base, timeout| take(base, self.answer(base, timeout, &method, route, body)?))
     }
 
-    fn run(&self, request: Request<impl AsSendBody>, timeout: Duration) -> Result<Response<Body>, ureq::Error> {
-        self.agent.run(self.agent.configure_request(request).timeout_recv_response(Some(timeout)).build())
+    fn run(
+        &self,
+        request: Request<impl AsSendBody>,
+        route: &Route,
+        timeout: Duration,
+    ) -> Result<Response<Body>, ureq::Error> {
+        let request = self.agent.configure_request(request).timeout_recv_response(Some(timeout));
+        self.agent.run(request.timeout_per_read(route.stall_timeout).build())
     }
 
     fn answer(
@@ -252,8 +265,10 @@ impl Api {
         let request = request.header("authorization", &self.authorization);
         let request = route.condition.iter().fold(request, |request, (name, value)| request.header(*name, value));
         let sent = match body {
-            Some((content_type, bytes)) => self.run(request.header("content-type", content_type).body(bytes)?, timeout),
-            None => self.run(request.body(())?, timeout),
+            Some((content_type, bytes)) => {
+                self.run(request.header("content-type", content_type).body(bytes)?, route, timeout)
+            }
+            None => self.run(request.body(())?, route, timeout),
         };
         let answer = sent.with_context(|| format!("no answer from a broker's HTTP API at {base}"))?;
         let status = answer.status();

@@ -9,7 +9,6 @@ pub(crate) mod nodes;
 pub(crate) mod output;
 mod serve;
 mod settings;
-mod stall;
 pub(crate) mod tls;
 pub(crate) mod values;
 
