@@ -58,7 +58,7 @@ def test_the_pages_cluster_survives_its_leader(broker, tmp_path):
     assert '"payload":"order 1"' in run(broker, "bash", "-euc", script, cwd=tmp_path)
 
 
-@pytest.mark.parametrize("page", ["docs/cli.md", "docs/operations.md"])
+@pytest.mark.parametrize("page", ["docs/backup.md", "docs/cli.md", "docs/operations.md"])
 def test_a_pages_commands(broker, tmp_path, page):
     """A block that is marked `sh` needs only a running broker. One marked `console` needs more."""
     script = "".join(blocks(page, "sh"))

@@ -66,7 +66,9 @@ async fn publish_numbers(publisher: Publisher, is_over: Arc<AtomicBool>) -> u64 
 #[test]
 fn a_publisher_and_a_worker_lose_nothing_and_reorder_no_key_while_leaders_are_killed() {
     let (mut cluster, runtime) = (Cluster::with_fixed_ports(), tokio::runtime::Runtime::new().unwrap());
-    let broker = Broker::new(&cluster.urls("amqp", cluster.await_whole())).unwrap();
+    let first = cluster.await_whole();
+    let broker =
+        Broker::cluster(cluster.urls("amqp", first).split(',').map(|url| format!("{url}?heartbeat=2"))).unwrap();
     // For each key, the numbers in the order in which they were first handled.
     let (handled, is_over) = (Arc::new(Mutex::new(BTreeMap::<u64, Vec<u64>>::new())), Arc::<AtomicBool>::default());
     let (busy_keys, overlaps) = (Arc::<AtomicU64>::default(), Arc::<AtomicU64>::default());
@@ -102,6 +104,11 @@ fn a_publisher_and_a_worker_lose_nothing_and_reorder_no_key_while_leaders_are_ki
         let before = count();
         eventually(|| (count() >= before + 100).then_some(()));
     };
+    // A machine that vanishes closes no connection.
+    progress();
+    cluster.nodes[first].signal(Signal::STOP);
+    progress();
+    cluster.nodes[first].crash();
     for signal in [Signal::KILL, Signal::TERM, Signal::KILL] {
         progress();
         cluster.lose_leader(signal, progress);
