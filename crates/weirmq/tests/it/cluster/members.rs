@@ -37,6 +37,13 @@ fn data_of_format_1_seeds_a_cluster_whole() {
 }
 
 #[test]
+fn a_members_data_of_format_2_opens_whole() {
+    let peers = format!("n0=127.0.0.1:{}", free_port());
+    let config = format!("cluster.node_name = n0\ncluster.peers = {peers}\ncluster.secret = {SECRET}");
+    crate::format::assert_whole(&Server::in_directory(crate::format::unpack("format-2-member.tar.gz"), &config));
+}
+
+#[test]
 fn two_nodes_with_data_form_nothing_and_keep_it() {
     let [first, second, _] = configs("");
     let mut nodes = [first, second].map(|config| Server::in_directory(directory_with_data(), &config));
