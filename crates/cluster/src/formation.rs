@@ -9,6 +9,8 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use crate::entry::{EntryId, Members, Node, Term, encode};
 use crate::identity::ClusterId;
 use crate::member::{Error, Member};
@@ -16,6 +18,8 @@ use crate::peers::Report;
 use crate::position::{Note, Position};
 
 const LOOK_EVERY: Duration = Duration::from_millis(50);
+/// Long enough for a cluster that has this node as a member to have called.
+const LISTEN_TIME: Duration = Duration::from_millis(500);
 /// Long enough for the others to hear why it refuses.
 const LAST_WORD_TIME: Duration = Duration::from_secs(1);
 
@@ -30,11 +34,16 @@ enum Decision {
 
 /// Returns once the node belongs to a cluster.
 pub(crate) async fn join(member: &Arc<Member>) -> Result<(), Error> {
-    let mut last_reason = String::new();
+    let (mut last_reason, started) = (String::new(), Instant::now());
     while member.identity.get().cluster.is_none() {
         let mut reports = member.gossip.running();
         reports.insert(member.name().to_owned(), member.report());
+        // One that has been added since this node was given its peers.
+        if let Some((name, cluster)) = member.gossip.caller() {
+            reports.entry(name).or_insert(Report { cluster: Some(cluster), ..Report::default() });
+        }
         match decide(member.name(), &reports) {
+            Decision::Found if started.elapsed() < LISTEN_TIME => tokio::time::sleep(LOOK_EVERY).await,
             Decision::Found => enter(member, member.disk.random(), first_note(member, &reports)).await?,
             Decision::Join(cluster) => enter(member, cluster, Note::default()).await?,
             Decision::Wait(reason) => {

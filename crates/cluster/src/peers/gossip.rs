@@ -14,6 +14,7 @@ use weirmq_core::Timestamp;
 use super::client::Dialer;
 use super::link::{Link, within};
 use super::message::{Purpose, Report, Target};
+use crate::identity::ClusterId;
 use crate::member::Member;
 
 const ASK_EVERY: Duration = Duration::from_millis(200);
@@ -31,6 +32,8 @@ pub(crate) struct Gossip {
     heard: Mutex<BTreeMap<String, Heard>>,
     /// How often each peer has stopped answering.
     losses: watch::Sender<BTreeMap<String, u64>>,
+    /// The last member of a cluster that has asked how this node is, and when.
+    caller: Mutex<Option<(String, ClusterId, Instant)>>,
 }
 
 /// The last that a peer has said.
@@ -81,6 +84,15 @@ impl Gossip {
         let mut losses = self.losses.subscribe();
         let so_far = losses.borrow().get(&name).copied();
         async move { _ = losses.wait_for(|losses| losses.get(&name).copied() != so_far).await }
+    }
+
+    /// A member of a cluster that is asking for this node, whether or not it is among this node's peers.
+    pub(crate) fn caller(&self) -> Option<(String, ClusterId)> {
+        self.caller.lock().clone().filter(|(.., at)| at.elapsed() < SILENCE).map(|(name, cluster, _)| (name, cluster))
+    }
+
+    pub(super) fn note_caller(&self, name: &str, cluster: ClusterId) {
+        *self.caller.lock() = Some((name.to_owned(), cluster, Instant::now()));
     }
 
     fn count_loss(&self, name: String) {

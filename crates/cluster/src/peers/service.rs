@@ -13,6 +13,7 @@ use super::message::{Append, Appended, Ballot, Call, Candidacy, Hello, PROTOCOL_
 use super::snapshots;
 use crate::group::Group;
 use crate::host::Stream;
+use crate::identity::ClusterId;
 use crate::member::Member;
 use crate::raft_types::Types;
 
@@ -52,7 +53,7 @@ impl Member {
         match (hello.purpose, self.group()) {
             _ if !is_ready => {}
             (Purpose::Relay(client), _) => return Ok(Some(Relayed { stream, from: hello.from, client })),
-            (Purpose::Reports, _) => self.send_reports(boxed(stream)).await?,
+            (Purpose::Reports, _) => self.send_reports(boxed(stream), &hello.from, hello.cluster).await?,
             (Purpose::Appends, Some(group)) => take_appends(group, boxed(stream)).await?,
             (Purpose::Calls, Some(group)) => answer_calls(group, boxed(stream)).await?,
             (Purpose::Snapshot, Some(group)) => snapshots::receive(self, group, boxed(stream)).await?,
@@ -79,9 +80,12 @@ impl Member {
         }
     }
 
-    async fn send_reports(&self, mut link: Link) -> io::Result<()> {
+    async fn send_reports(&self, mut link: Link, caller: &str, cluster: Option<ClusterId>) -> io::Result<()> {
         loop {
             within(IDLE_TIMEOUT, link.receive::<()>()).await?;
+            if let Some(cluster) = cluster {
+                self.gossip.note_caller(caller, cluster);
+            }
             within(IDLE_TIMEOUT, link.send(&self.report())).await?;
         }
     }

@@ -141,9 +141,14 @@ fn a_standby_never_votes_and_becomes_a_single_node_when_its_cluster_is_lost() {
     await_roles(&standby, "n0:follower n1:follower n2:follower n3:learner");
     let is_in_step = |view: Value| view["nodes"][3]["lag_bytes"] == 0 && view["leader"] == view["node"];
     eventually(|| cluster.nodes.iter().any(|node| is_in_step(view_of(node))).then_some(()));
-    for node in cluster.nodes.iter_mut().chain([&mut standby]) {
-        node.stop(Signal::KILL);
-    }
+    cluster.nodes.iter_mut().for_each(wipe);
+    // Their peers are all there, and all empty.
+    cluster.nodes.iter_mut().for_each(Server::start_again);
+    let entries = |event| cluster.nodes.iter().map(|node| node.log().matches(event).count()).sum::<usize>();
+    eventually(|| (entries("joining a cluster") == 5).then_some(()));
+    assert_eq!(entries("forming a cluster"), 1);
+    drop(cluster);
+    standby.stop(Signal::KILL);
 
     await_refusal(&standby, "cluster recover --data-dir data", "The other members (n0, n1, n2) must never start");
     command(&standby, "cluster recover --data-dir data --yes");
