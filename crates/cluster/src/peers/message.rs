@@ -5,6 +5,7 @@ use std::io;
 
 use bytes::Bytes;
 use openraft::raft::{AppendEntriesRequest, StreamAppendError, StreamAppendResult};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use weirmq_core::Timestamp;
 
@@ -46,8 +47,7 @@ pub(crate) enum Purpose {
     Appends,
     /// Each [`Call`] is answered.
     Calls,
-    /// An [`Offer`] is answered with a [`Welcome`]. Then come [`Piece`]s, and the answer to the last is a
-    /// `Result<Vote, String>`.
+    /// An [`Offer`] is answered with a [`Welcome`]. Then come [`Piece`]s, and the last is answered with [`Progress`].
     Snapshot,
     /// The rest is a client's own bytes. This says who that is, in the server's terms.
     Relay(Vec<u8>),
@@ -216,14 +216,28 @@ pub(super) enum Piece {
     End,
 }
 
-/// Decodes bytes as each message that a peer can send, for a fuzzer.
-pub fn read_peer_message(bytes: &[u8]) {
-    let _ = postcard::from_bytes::<Hello>(bytes);
-    let _ = postcard::from_bytes::<Report>(bytes);
-    let _ = postcard::from_bytes::<Append>(bytes).map(|append| append.checked().map(AppendEntriesRequest::from));
-    let _ = postcard::from_bytes::<Appended>(bytes).map(StreamAppendResult::from);
-    let _ = postcard::from_bytes::<Call>(bytes);
-    let _ = postcard::from_bytes::<Ballot>(bytes);
-    let _ = postcard::from_bytes::<Offer>(bytes).map(|offer| offer.note.into_meta());
-    let _ = postcard::from_bytes::<Piece>(bytes);
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Progress {
+    /// More follows.
+    Installing,
+    /// With the receiver's vote, or why it has not installed the snapshot.
+    Done(Result<Vote, String>),
+}
+
+/// Decodes bytes as each message that a peer can send, for a fuzzer. Returns whether they are exactly one of them.
+pub fn read_peer_message(bytes: &[u8]) -> bool {
+    fn read<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
+        postcard::take_from_bytes(bytes).ok().filter(|(_, rest)| rest.is_empty()).map(|(message, _)| message)
+    }
+    let append = read::<Append>(bytes).and_then(|append| append.checked().ok());
+    read::<Hello>(bytes).is_some()
+        | read::<Welcome>(bytes).is_some()
+        | read::<Report>(bytes).is_some()
+        | append.map(AppendEntriesRequest::from).is_some()
+        | read::<Appended>(bytes).map(StreamAppendResult::from).is_some()
+        | read::<Call>(bytes).is_some()
+        | read::<Ballot>(bytes).is_some()
+        | read::<Offer>(bytes).map(|offer| offer.note.into_meta()).is_some()
+        | read::<Piece>(bytes).is_some()
+        | read::<Progress>(bytes).is_some()
 }

@@ -1,16 +1,17 @@
 //! Sending the last checkpoint to a member that the log cannot bring up to date, and receiving one.
 
 use std::io;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use openraft::alias::SnapshotOf;
 use weirmq_engine::Storage;
-use weirmq_store::{Incoming, Pinned, Received};
+use weirmq_store::{Incoming, Pinned};
 
 use super::client::Peer;
 use super::link::{Link, within};
-use super::message::{Offer, Piece, Purpose, Welcome};
+use super::message::{Offer, Piece, Progress, Purpose, Welcome};
 use crate::entry::Vote;
 use crate::group::Group;
 use crate::host::Host;
@@ -21,6 +22,8 @@ use crate::state_machine::Files;
 
 const PIECE_BYTES: usize = 256 << 10;
 const PIECE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How often the receiver says that it is still installing. One that has lost its power would not say that it is not.
+const PROGRESS_EVERY: Duration = Duration::from_secs(1);
 /// The receiver is given up on if it checks and installs slower than this.
 const LEAST_BYTES_PER_S: u64 = 5 << 20;
 /// What has refused one snapshot most likely refuses the next, which costs as much to send.
@@ -39,7 +42,7 @@ pub(super) async fn send(peer: &Peer, storage: &Arc<Storage>, vote: Vote) -> io:
             tracing::info!("sending a snapshot of {bytes} bytes to {}", peer.node.name);
             send_files(&mut link, &pinned, host).await?;
             drop(pinned);
-            within(PIECE_TIMEOUT * 6 + Duration::from_secs(bytes / LEAST_BYTES_PER_S), link.call(&Piece::End)).await?
+            within(PIECE_TIMEOUT * 6 + Duration::from_secs(bytes / LEAST_BYTES_PER_S), end(&mut link)).await?
         }
         Err(reason) => Err(reason),
     };
@@ -62,6 +65,15 @@ async fn send_files(link: &mut Link, pinned: &Arc<Pinned>, host: &dyn Host) -> i
     Ok(())
 }
 
+async fn end(link: &mut Link) -> io::Result<Result<Vote, String>> {
+    within(PIECE_TIMEOUT, link.send(&Piece::End)).await?;
+    loop {
+        if let Progress::Done(answer) = within(PIECE_TIMEOUT, link.receive()).await? {
+            return Ok(answer);
+        }
+    }
+}
+
 pub(super) async fn receive(member: &Member, group: &Group, mut link: Link) -> io::Result<()> {
     let Offer { vote, note, bytes } = within(PIECE_TIMEOUT, link.receive()).await?;
     let Ok(_turn) = group.snapshot_turn.try_lock() else {
@@ -75,22 +87,38 @@ pub(super) async fn receive(member: &Member, group: &Group, mut link: Link) -> i
     }
     link.send(&Welcome::Ok(())).await?;
 
-    let installed = async {
-        let files = Files::Received(stage(member, &mut link, bytes).await?);
+    let install = async |incoming: Incoming| {
+        let files = Files::Received(member.host.run(move || incoming.finish()).await.map_err(io::Error::other)?);
         let snapshot = SnapshotOf::<Types, Files> { meta: note.into_meta(), snapshot: files };
         let response = group.raft.install_full_snapshot(vote.into(), snapshot).await.map_err(io::Error::other)?;
         io::Result::Ok(Vote::from(response.vote))
     };
-    let (answer, disk) = (installed.await.map_err(|error| error.to_string()), member.disk.clone());
+    let installed = match stage(member, &mut link, bytes).await {
+        Ok(incoming) => with_progress(&mut link, install(incoming)).await,
+        Err(error) => Err(error),
+    };
+    let (answer, disk) = (installed.map_err(|error| error.to_string()), member.disk.clone());
     if let Err(reason) = &answer {
         tracing::warn!("a snapshot has not been installed: {reason}");
     }
     // It is left over unless it was installed.
     member.host.run(move || Incoming::discard(disk)).await.map_err(io::Error::other)?;
-    link.send(&answer).await
+    link.send(&Progress::Done(answer)).await
 }
 
-async fn stage(member: &Member, link: &mut Link, mut bytes_left: u64) -> io::Result<Received> {
+/// The work goes on even if the sender has gone, since Raft may have the files already.
+async fn with_progress<T>(link: &mut Link, work: impl Future<Output = T>) -> T {
+    let mut work = pin!(work);
+    loop {
+        match tokio::time::timeout(PROGRESS_EVERY, &mut work).await {
+            Ok(done) => return done,
+            Err(_) if within(PIECE_TIMEOUT, link.send(&Progress::Installing)).await.is_err() => return work.await,
+            Err(_) => {}
+        }
+    }
+}
+
+async fn stage(member: &Member, link: &mut Link, mut bytes_left: u64) -> io::Result<Incoming> {
     let disk = member.disk.clone();
     let mut incoming = member.host.run(move || Incoming::begin(disk)).await.map_err(io::Error::other)?;
     loop {
@@ -101,7 +129,7 @@ async fn stage(member: &Member, link: &mut Link, mut bytes_left: u64) -> io::Res
                 bytes_left = bytes_left.checked_sub(bytes.len() as u64).ok_or_else(too_long)?;
                 member.host.run(move || incoming.write(&bytes).map(|()| incoming)).await
             }
-            Piece::End => return member.host.run(move || incoming.finish()).await.map_err(io::Error::other),
+            Piece::End => return Ok(incoming),
         };
         incoming = staged.map_err(io::Error::other)?;
     }
