@@ -110,8 +110,12 @@ impl Waiters {
     }
 
     pub(crate) fn first_reason_of(&self, waiter: Waiter) -> Option<Wait> {
-        let (found, wait) = self.by_waiter.range((waiter, Wait::Slice)..).next()?;
-        (*found == waiter).then_some(*wait)
+        self.reasons_of(waiter).next()
+    }
+
+    pub(crate) fn reasons_of(&self, waiter: Waiter) -> impl Iterator<Item = Wait> {
+        let from_first = self.by_waiter.range((waiter, Wait::Slice)..);
+        from_first.take_while(move |(found, _)| *found == waiter).map(|(_, wait)| *wait)
     }
 
     fn remove(&mut self, waiter: Waiter, wait: Wait) {

@@ -41,6 +41,10 @@ pub(crate) fn send_dead_letters(sender: &mut Sender<'_>, id: QueueId) -> Result<
     if lacks_exchange {
         return Err(Wait::Definitions(vhost));
     }
+    // Reading the letter again could evict the message that a consumer waits for, and so on in turns.
+    if sender.context.waiters.reasons_of(Waiter::Task(Task::Serve(id))).any(|wait| matches!(wait, Wait::Dispatch(_))) {
+        return Ok(());
+    }
     while let Some(queue) = sender.queues.get_mut(id).filter(|queue| queue.has_dead_letters()) {
         require_turn(sender.context)?;
         let Some(next) = queue.next_dead_letter(sender.context)? else { break };

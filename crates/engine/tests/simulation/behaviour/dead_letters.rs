@@ -72,3 +72,29 @@ fn kept_letters_leave_for_their_other_target_when_the_full_one_is_deleted() {
     rig.settle();
     assert_eq!(rig.depth("dead").ready, LETTERS);
 }
+
+#[test]
+fn a_letter_that_waits_for_its_target_and_a_paced_delivery_do_not_evict_each_other_in_turns() {
+    let mut hardware = Hardware::new(1);
+    hardware.options.broker.fresh_budget_bytes = 1 << 20;
+    let mut rig = Rig::boot(hardware);
+    let to_target = [("x-dead-letter-exchange", "".into()), ("x-dead-letter-routing-key", "target".into())];
+    rig.declare("q", &[to_target[0], to_target[1], ("x-rate-limit", int(1))]);
+    rig.declare("target", &[("x-overflow", "reject-publish".into()), ("x-max-length", int(1))]);
+    let body = "x".repeat(2 * rig.hardware.options.broker.cold_budget_bytes);
+    for _ in 0..5 {
+        rig.publish("q", &body, &[]);
+    }
+    rig.checkpoint();
+    let (worker, reader) = (rig.consume("q", 0), rig.consume("target", 0));
+    rig.wait(2500);
+    let deliveries = rig.events(worker);
+    rig.clients[worker].send(Method::BasicNack { delivery_tag: deliveries[1].tag(), multiple: true, requeue: false });
+
+    // Without a sync, the first letter stays in the target, and the second one waits.
+    let reads = rig.activity.reads;
+    rig.run_with(&[Worker::FirstReader, Worker::SecondReader]);
+    assert_eq!((rig.depth("target").ready, rig.depth("q").dead_letters_pending), (1, 1));
+    assert!(rig.activity.reads < reads + 10);
+    assert_eq!(rig.events(reader).len(), 2);
+}
