@@ -21,6 +21,8 @@ mod position;
 mod raft_types;
 mod retention;
 mod roles;
+#[cfg(feature = "seeded")]
+mod seeded;
 mod state_machine;
 mod survivor;
 

@@ -2,11 +2,17 @@
 
 use openraft::alias::{EntryOf, LeaderIdOf, LogIdOf, VoteOf};
 use openraft::{EntryPayload, Membership};
+#[cfg(not(feature = "seeded"))]
+use openraft_rt_tokio::TokioRuntime as Runtime;
 
 use crate::entry::{Entry, EntryId, MemberId, Members, Node, Part, Payload, Term, Vote};
+#[cfg(feature = "seeded")]
+use crate::seeded::Runtime;
 use crate::state_machine::StateMachine;
 
-openraft::declare_raft_types!(pub(crate) Types: D = Part, R = (), NodeId = MemberId, Node = Node);
+openraft::declare_raft_types!(
+    pub(crate) Types: D = Part, R = (), NodeId = MemberId, Node = Node, AsyncRuntime = Runtime
+);
 
 pub(crate) type Raft = openraft::Raft<Types, StateMachine>;
 pub(crate) type RaftEntry = EntryOf<Types>;

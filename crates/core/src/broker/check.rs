@@ -4,6 +4,7 @@ use super::Broker;
 use crate::budget::Holder;
 use crate::ids::SeriesId;
 use crate::invariants::invariant;
+use crate::storage::{BatchIndex, Outline, outline};
 use crate::wait::{Wait, Waiter};
 
 impl Broker {
@@ -19,13 +20,26 @@ impl Broker {
         (self.hub.context.budget.used_bytes(), self.hub.context.budget.is_contended())
     }
 
+    /// The last batch that has been taken, and the last that is known to be synced.
+    #[doc(hidden)]
+    pub fn batches(&self) -> (BatchIndex, BatchIndex) {
+        (self.hub.context.journal.taken(), self.hub.context.journal.synced())
+    }
+
+    /// What it holds, if it has just been restored from a checkpoint. It takes time.
+    #[doc(hidden)]
+    pub fn outline(&self) -> Outline {
+        outline(&self.hub)
+    }
+
     /// Has every owner check its state, and describes the first thing that is wrong. It takes time.
     #[doc(hidden)]
     pub fn check(&self) -> Result<(), String> {
         let (hub, context) = (&self.hub, &self.hub.context);
+        self.recovery.as_ref().map_or(Ok(()), |recovery| recovery.check())?;
         hub.access.check()?;
         hub.topology.check(|end| hub.name_of(end).is_some(), !hub.sweeps.is_empty())?;
-        hub.queues.check()?;
+        hub.queues.check(!self.is_following())?;
         hub.keys.check()?;
         context.budget.check()?;
 

@@ -144,7 +144,7 @@ impl Backlog {
     }
 
     /// The sum of the bodies that a restart finds in the queue.
-    pub(super) fn durable_bytes(&self) -> u64 {
+    pub(crate) fn durable_bytes(&self) -> u64 {
         self.waiting.durable + self.out.durable
     }
 

@@ -5,6 +5,7 @@
 
 mod delivery_mark;
 mod exceptions;
+mod outline;
 mod stored;
 mod sync_gate;
 

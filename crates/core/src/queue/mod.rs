@@ -317,6 +317,11 @@ impl Queue {
         }
     }
 
+    /// Whether it journals each return.
+    pub(crate) fn counts_deliveries(&self) -> bool {
+        self.settings.counts_deliveries
+    }
+
     fn requeue(&mut self, leaving: Leaving, cause: RequeueCause, context: &mut Context) {
         let (lane, sequence) = (self.backlog.lane(leaving.position.lane()), leaving.position.sequence());
         let attempts = (lane.attempts(sequence) + 1).min(retry::MAX_ATTEMPTS);

@@ -277,8 +277,8 @@ impl Queues {
         held.fold((0, 0), |sum, own| (sum.0 + own.0, sum.1 + own.1))
     }
 
-    pub(crate) fn check(&self) -> Checked {
-        self.queues.values().try_for_each(|queue| queue.check())?;
+    pub(crate) fn check(&self, have_started: bool) -> Checked {
+        self.queues.values().try_for_each(|queue| queue.check(have_started))?;
         let owned = self.queues.values().filter_map(|queue| Some((queue.owner?, queue.id)));
         invariant!(owned.collect::<BTreeSet<_>>() == self.owned, "the list of exclusive queues is wrong");
         self.pacers.check(|id| self.get(id)?.pacer)

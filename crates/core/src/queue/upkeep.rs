@@ -54,6 +54,8 @@ impl Queue {
 
     /// The broker stops, and delivers nothing more.
     pub(super) fn stop(&mut self, context: &mut Context) {
+        // A cut that is being collected holds the marks as they were at its batch.
+        self.backlog.hand_in(context);
         for lane in self.backlog.lanes_mut() {
             lane.stop(context);
         }
@@ -279,11 +281,13 @@ impl Queue {
         self.trouble.get_or_insert_default().fault = Some(reason);
     }
 
-    pub(super) fn check(&self) -> Checked {
+    /// A follower's queue has not [started](Self::start), and so has listed no dead letters.
+    pub(super) fn check(&self, has_started: bool) -> Checked {
         self.backlog.check()?;
         self.consumers.check()?;
         let (id, listed) = (self.id, self.dead_letters.as_ref().map_or(0, |cursor| cursor.len()));
-        invariant!(listed == self.backlog.dead_count(), "{id:?} has listed {listed} of its dead letters, not all");
+        let is_listed = !has_started || listed == self.backlog.dead_count();
+        invariant!(is_listed, "{id:?} has listed {listed} of its dead letters, not all");
         invariant!(self.returning <= self.backlog.out_count(), "{id:?} expects more back than is out");
         Ok(())
     }

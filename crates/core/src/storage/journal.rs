@@ -126,6 +126,10 @@ impl Journal {
         self.definitions
     }
 
+    pub(crate) fn taken(&self) -> BatchIndex {
+        self.taken
+    }
+
     #[inline]
     pub(crate) fn synced(&self) -> BatchIndex {
         self.synced

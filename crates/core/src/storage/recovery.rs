@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::iter;
 
+use super::divergence::Divergence;
 use super::record::{Change, Record};
 use super::{Key, KeyEntry};
 use crate::agenda::Task;
@@ -10,6 +11,7 @@ use crate::context::Context;
 use crate::definitions::Mode;
 use crate::hub::Hub;
 use crate::ids::{ExchangeId, Map, QueueId, SeriesId};
+use crate::invariants::Checked;
 use crate::message::Message;
 use crate::queue::{Arrival, Backlog, Queues, Return};
 use crate::routing::Destination;
@@ -61,6 +63,7 @@ pub(crate) struct Recovery {
     last_series: Vec<SeriesId>,
     /// Whether the batches are those of a cluster's leaders.
     is_following: bool,
+    divergence: Divergence,
 }
 
 impl Recovery {
@@ -84,6 +87,9 @@ impl Recovery {
             match record? {
                 Record::Stopped { undelivered_from } => self.undelivered_from = undelivered_from.into_iter().collect(),
                 record => {
+                    if self.is_following {
+                        self.divergence.look(hub, &record);
+                    }
                     self.apply(hub, record, Mode::Replay)?;
                     self.undelivered_from.clear();
                 }
@@ -94,6 +100,10 @@ impl Recovery {
 
     pub(crate) fn follow(&mut self) {
         self.is_following = true;
+    }
+
+    pub(crate) fn check(&self) -> Checked {
+        self.divergence.check()
     }
 
     /// Applies a leader's batch, and a slice of what is otherwise left to the end of the recovery.

@@ -95,3 +95,17 @@ fn what_enters_a_queue_after_a_crash_is_not_flagged_although_it_is_within_the_ma
     rig.crash(0);
     assert_eq!(flags(&rig.drain("q")), [true, false, false]);
 }
+
+#[test]
+fn a_checkpoint_that_was_cut_before_a_stop_holds_nothing_of_the_stop() {
+    let mut rig = Rig::new(&[]);
+    rig.fill("q", 5, &[]);
+    rig.consume("q", 1);
+    rig.want_checkpoint();
+    rig.run_with(&[Worker::Journal]);
+    rig.stop();
+    rig.finish_checkpoint();
+    assert!(!rig.is_checkpointing());
+    rig.cut_power(0);
+    assert_eq!(flags(&rig.drain("q")), [true; 5]);
+}

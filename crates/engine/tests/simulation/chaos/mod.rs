@@ -6,67 +6,34 @@ mod crowd;
 mod history;
 mod model;
 mod plan;
+mod seeds;
+mod single;
+mod site;
 mod tally;
-
-use std::ops::Range;
-use std::sync::Mutex;
-use std::{panic, thread};
 
 use fastrand::Rng;
 use weirmq_core::settings::SETTINGS;
 use weirmq_store::fake::Flaw;
 
 use self::plan::Plan;
-use self::tally::Tally;
+use self::tally::{Counter, Tally};
 
 const QUICK_SEEDS: u64 = 120;
 /// One seed in so many is that of a crowd.
 const CROWD_EVERY: u64 = 50;
 
-/// A panic counts as a broken promise, so that it too is reported with its seed.
 fn run(seed: u64, flaw: Option<Flaw>) -> Result<Tally, String> {
     let is_crowd = seed % CROWD_EVERY == CROWD_EVERY - 1;
-    panic::catch_unwind(|| if is_crowd { crowd::run(seed) } else { history::run(seed, flaw) }).unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Err(format!("panic: {}", text.unwrap_or("no message")))
-    })
-}
-
-/// The outcome of each seed, in their order.
-fn run_on_all_cores(seeds: Range<u64>) -> Vec<(u64, Result<Tally, String>)> {
-    let (seeds, outcomes) = (Mutex::new(seeds), Mutex::new(Vec::new()));
-    let next_seed = || seeds.lock().unwrap().next();
-    thread::scope(|scope| {
-        for _ in 0..thread::available_parallelism().map_or(1, usize::from) {
-            scope.spawn(|| {
-                while let Some(seed) = next_seed() {
-                    let outcome = run(seed, None);
-                    outcomes.lock().unwrap().push((seed, outcome));
-                }
-            });
-        }
-    });
-    let mut outcomes = outcomes.into_inner().unwrap();
-    outcomes.sort_by_key(|(seed, _)| *seed);
-    outcomes
+    seeds::catch_panic(|| if is_crowd { crowd::run(seed) } else { single::run(seed, flaw) })
 }
 
 #[test]
 fn no_history_breaks_a_promise() {
-    let given = std::env::var("WEIRMQ_SEEDS").unwrap_or(QUICK_SEEDS.to_string());
-    let (first, end) = given.split_once("..").unwrap_or(("0", &given));
-    let seeds = first.parse().unwrap()..end.parse().unwrap();
-    let (mut totals, mut failures) = (Tally::default(), Vec::new());
-    for (seed, outcome) in run_on_all_cores(seeds.clone()) {
-        match outcome {
-            Ok(tally) => totals += tally,
-            Err(broken) => failures.push(format!("seed {seed}: {broken}")),
-        }
-    }
+    let tallies = seeds::run_given(QUICK_SEEDS, |seed| run(seed, None));
+    let totals: Tally = tallies.iter().sum();
     println!("{totals:?}");
-    assert!(failures.is_empty(), "{} of the seeds {seeds:?} fail:\n{}", failures.len(), failures.join("\n"));
-    if seeds.end - seeds.start >= QUICK_SEEDS {
-        assert_eq!(totals.missing(), [], "no history comes to these");
+    if tallies.len() as u64 >= QUICK_SEEDS {
+        assert_eq!(totals.missing(Counter::ALL), [], "no history comes to these");
     }
 }
 

@@ -42,6 +42,15 @@ impl Hardware {
         }
     }
 
+    /// Ends every fault of the disk and of memory.
+    pub(crate) fn heal(&mut self) {
+        self.disk.fail_writes(0.0);
+        self.disk.fail_syncs(0.0);
+        self.disk.set_capacity(None);
+        self.disk.revive();
+        (self.is_memory_short, self.is_disk_short) = (false, false);
+    }
+
     pub(crate) fn wall_ms(&self) -> u64 {
         (EPOCH_MS + self.elapsed.as_millis() as u64).saturating_add_signed(self.offset_ms)
     }

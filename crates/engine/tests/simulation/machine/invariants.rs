@@ -8,7 +8,7 @@ use super::workers::WorkerState;
 /// Panics if the machine is in a state that no history may reach.
 pub(super) fn check_invariants(machine: &Machine) {
     let driver = &machine.driver;
-    let has_ended = matches!(driver.status(), Status::Stopped { .. } | Status::Failed(_));
+    let has_ended = matches!(driver.status(), Status::Stopped { .. } | Status::Retired | Status::Failed(_));
     for (worker, state) in &machine.workers {
         let is_asleep = matches!(state, WorkerState::Asleep(_));
         assert_eq!(is_asleep, driver.is_asleep(*worker), "{worker:?} and the driver disagree on whether it sleeps");

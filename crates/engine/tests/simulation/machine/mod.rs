@@ -2,7 +2,9 @@
 
 mod hardware;
 mod invariants;
-mod operator;
+#[allow(dead_code, reason = "the cluster's simulator uses it")]
+mod member;
+pub(crate) mod operator;
 mod sessions;
 mod socket;
 mod work;
@@ -18,10 +20,11 @@ use weirmq_store::Result;
 
 pub(crate) use self::hardware::Hardware;
 use self::invariants::check_invariants;
+use self::member::DriverSlot;
 use self::sessions::Task;
 pub(crate) use self::socket::Socket;
 use self::work::WorkLimit;
-use self::workers::{Activity, WorkerState};
+use self::workers::{Activity, Io, WorkerState};
 
 /// A broker that needs more steps than this to come to rest is taken to spin.
 const MAX_STEPS_TO_REST: u64 = 30_000;
@@ -39,9 +42,17 @@ pub(crate) struct Machine {
     /// The first damage that a job has met.
     pub(crate) damage: Option<String>,
     pub(crate) work_limit: WorkLimit,
+    /// While its process is paused or dead, nothing takes a step.
+    pub(crate) is_frozen: bool,
+    /// While its disk hangs, no job gets done but the gauge's.
+    pub(crate) is_disk_stalled: bool,
+    /// Whether the journal's worker of a member, which is the cluster, has been woken.
+    pub(crate) is_journal_woken: bool,
+    /// The ids that a member has put into checkpoints, which no store can list, and when each expires.
+    pub(crate) stored_keys: Vec<(Vec<u8>, Timestamp)>,
     holds: u64,
-    driver: Driver,
-    storage: Storage,
+    driver: DriverSlot,
+    storage: Arc<Storage>,
     booted: Duration,
     workers: BTreeMap<Worker, WorkerState>,
     tasks: BTreeMap<ConnectionId, Task>,
@@ -53,24 +64,33 @@ impl Machine {
         let now = Now { wall: Timestamp(hardware.wall_ms()), uptime: Uptime(0) };
         let (driver, storage, is_new) =
             Driver::recover(Arc::new(hardware.disk.clone()), hardware.options.clone(), || now)?;
-        let mut machine = Self {
+        let mut machine = Self::new(hardware, driver, Arc::new(storage));
+        if is_new {
+            operator::add_guest(machine.driver.broker_mut().hub_mut());
+        }
+        machine.driver.settle(&machine.storage, &machine.hardware);
+        check_invariants(&machine);
+        Ok(machine)
+    }
+
+    pub(crate) fn new(hardware: Hardware, driver: Driver, storage: Arc<Storage>) -> Self {
+        let workers = Worker::ALL.into_iter().filter(|worker| *worker != Worker::Journal || !driver.is_member());
+        Self {
+            workers: workers.map(|worker| (worker, WorkerState::Awake)).collect(),
             booted: hardware.elapsed,
             hardware,
             activity: Activity::default(),
             damage: None,
             work_limit: WorkLimit::default(),
+            is_frozen: false,
+            is_disk_stalled: false,
+            is_journal_woken: false,
+            stored_keys: Vec::new(),
             holds: 0,
-            driver,
+            driver: DriverSlot::new(driver),
             storage,
-            workers: Worker::ALL.into_iter().map(|worker| (worker, WorkerState::Awake)).collect(),
             tasks: BTreeMap::new(),
-        };
-        if is_new {
-            machine.add_guest();
         }
-        machine.driver.settle(&machine.storage, &machine.hardware);
-        check_invariants(&machine);
-        Ok(machine)
     }
 
     pub(crate) fn broker(&self) -> &Broker {
@@ -85,6 +105,20 @@ impl Machine {
         *self.status() == Status::Running
     }
 
+    /// Whether it acts on what it is sent, which a member does only under its lease.
+    pub(crate) fn is_serving(&self) -> bool {
+        self.is_running() && !self.is_withholding()
+    }
+
+    fn is_withholding(&self) -> bool {
+        self.is_frozen || !self.broker().has_lease()
+    }
+
+    /// The broker's calendar. That of a member is the cluster's, as of the last hold.
+    pub(crate) fn wall_ms(&self) -> u64 {
+        if self.driver.is_member() { self.broker().hub().now().wall.0 } else { self.hardware.wall_ms() }
+    }
+
     /// The size of the segments and timer runs.
     pub(crate) fn table_bytes(&self) -> u64 {
         self.driver.usage().table_bytes
@@ -97,7 +131,11 @@ impl Machine {
 
     pub(crate) fn can_step(&self, runner: Runner) -> bool {
         match runner {
-            Runner::Worker(worker) => self.workers[&worker].can_step(self.now()),
+            _ if self.is_frozen => false,
+            Runner::Worker(worker) => match &self.workers[&worker] {
+                WorkerState::Busy(Io::Begun(_)) if self.is_disk_stalled => worker == Worker::Gauge,
+                state => state.can_step(self.now()),
+            },
             Runner::Connection(id) => self.tasks.get(&id).is_some_and(|task| task.can_step(self.now().uptime)),
         }
     }
@@ -117,7 +155,12 @@ impl Machine {
 
     /// The connections, and then the workers.
     pub(crate) fn runners(&self) -> Vec<Runner> {
-        self.tasks.keys().copied().map(Runner::Connection).chain(Worker::ALL.map(Runner::Worker)).collect()
+        self.tasks
+            .keys()
+            .copied()
+            .map(Runner::Connection)
+            .chain(self.workers.keys().copied().map(Runner::Worker))
+            .collect()
     }
 
     /// Steps these in turn until none can go on. A sync that a connection has claimed counts as the journal's work.
@@ -138,6 +181,11 @@ impl Machine {
         }
     }
 
+    /// Writes the checkpoint that is ready, and does nothing else.
+    pub(crate) fn finish_checkpoint(&mut self) {
+        self.run(&[Runner::Worker(Worker::Archiver)]);
+    }
+
     /// Runs everything but the clock.
     pub(crate) fn run_to_rest(&mut self) {
         self.run(&self.runners());
@@ -146,6 +194,12 @@ impl Machine {
     fn now(&self) -> Now {
         let uptime = Uptime((self.hardware.elapsed - self.booted).as_nanos() as u64);
         Now { wall: Timestamp(self.hardware.wall_ms()), uptime }
+    }
+
+    /// Brings the broker's clock, and with it a member's lease, up to date.
+    pub(crate) fn read_clock(&mut self) {
+        let now = self.now();
+        self.driver.advance(now);
     }
 
     /// One hold of the server's lock.
@@ -158,13 +212,17 @@ impl Machine {
 
     fn take_lock(&mut self) {
         self.holds += 1;
-        self.driver.advance(self.now());
+        self.read_clock();
     }
 
     /// Wakes whoever now has something to do.
     fn release_lock(&mut self) {
         self.wake_connections();
         for worker in self.driver.take_woken_workers().iter() {
+            if !self.workers.contains_key(&worker) {
+                self.is_journal_woken = true;
+                continue;
+            }
             let before = self.workers.insert(worker, WorkerState::Awake);
             assert!(matches!(before, Some(WorkerState::Asleep(_))), "{worker:?} is woken, and was not asleep");
         }

@@ -18,13 +18,12 @@ fn open_to_guest(hub: &mut Hub, name: &str) {
     hub.set_permission(vhost, "guest", Some(Patterns { configure, write, read })).unwrap();
 }
 
-impl Machine {
-    pub(super) fn add_guest(&mut self) {
-        let hub = self.driver.broker_mut().hub_mut();
-        hub.set_user("guest", Some(User::default()));
-        open_to_guest(hub, VHOST);
-    }
+pub(crate) fn add_guest(hub: &mut Hub) {
+    hub.set_user("guest", Some(User::default()));
+    open_to_guest(hub, VHOST);
+}
 
+impl Machine {
     pub(crate) fn add_vhost(&mut self, name: &str) {
         self.hold(|driver| open_to_guest(driver.broker_mut().hub_mut(), name));
     }

@@ -215,7 +215,11 @@ impl Machine {
     /// Shows the client all that the broker was about to send, just before the connection or the process ends.
     pub(crate) fn reveal_output(&mut self, id: ConnectionId) {
         let Some(task) = self.tasks.get_mut(&id) else { return };
+        // A member may have lost its lease since it made that output.
+        let lease_ends = self.driver.broker().lease_ends();
+        self.driver.broker_mut().set_lease(Uptime::NEVER);
         while task.take_output(id, &mut self.driver) {}
+        self.driver.broker_mut().set_lease(lease_ends);
     }
 
     pub(crate) fn finish_sync(&mut self, id: ConnectionId) {
@@ -237,7 +241,7 @@ impl Machine {
 
     /// Whether the broker may hold output that the client has not been shown.
     pub(crate) fn may_have_output(&self, id: ConnectionId) -> bool {
-        self.tasks.get(&id).is_some_and(|task| task.is_woken || task.has_more)
+        self.tasks.get(&id).is_some_and(|task| task.is_woken || task.has_more || self.is_withholding())
     }
 
     pub(super) fn wake_connections(&mut self) {

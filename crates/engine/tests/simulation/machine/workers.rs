@@ -75,6 +75,11 @@ impl Machine {
                 let state: Vec<_> = checkpoint.state.by_ref().collect();
                 let series: Vec<_> = checkpoint.series.by_ref().collect();
                 self.activity.checkpoint_size = (state.len(), series.len());
+                if self.driver.is_member() {
+                    let keys: Vec<_> = checkpoint.keys.by_ref().collect();
+                    self.stored_keys.extend(keys.iter().map(|(key, entry)| (key.clone(), entry.expires)));
+                    checkpoint.keys = Box::new(keys.into_iter());
+                }
                 checkpoint.series = Box::new(series.into_iter());
                 checkpoint.state = Box::new(state.into_iter());
             }
@@ -106,7 +111,7 @@ impl Machine {
 
     /// How long the worker goes on sleeping if nobody wakes it.
     pub(crate) fn sleep_left(&self, worker: Worker) -> Option<Duration> {
-        let (state, now) = (&self.workers[&worker], self.now());
+        let (state, now) = (self.workers.get(&worker)?, self.now());
         if state.can_step(now) {
             return Some(Duration::ZERO);
         }

@@ -7,7 +7,7 @@ use weirmq_wire::Method;
 
 use super::{History, messages};
 use crate::chaos::model::{Checked, Delivery, Envelope, Settlement, Sighting, Source};
-use crate::chaos::plan::{Place, one_in};
+use crate::chaos::plan::{Place, Plan, one_in};
 use crate::chaos::tally::Counter;
 use crate::client::{Client, Event};
 use crate::machine::Machine;
@@ -43,7 +43,7 @@ pub(super) struct Consumer {
     is_transactional: bool,
     commits: VecDeque<Commit>,
     /// Whether output has been left waiting for its socket or its task.
-    is_behind: bool,
+    pub(super) is_behind: bool,
 }
 
 impl Consumer {
@@ -54,6 +54,14 @@ impl Consumer {
     /// Whether the model may know of a settlement that the broker does not.
     pub(super) fn is_settling(&self, machine: &Machine) -> bool {
         self.get.is_none() && machine.has_commands(self.client.id)
+    }
+
+    /// Its connection, with a request for one more message of each queue that it consumes.
+    pub(super) fn into_asking_client(mut self, plan: &Plan) -> Client {
+        for request in &self.subscriptions {
+            self.client.send(Method::BasicGet { queue: request.source.name(plan), no_ack: false });
+        }
+        self.client
     }
 
     /// Whether each of its subscriptions to this queue has credit.
@@ -67,7 +75,7 @@ impl Consumer {
     }
 }
 
-impl History {
+impl History<'_> {
     fn draw_request(&mut self) -> Request {
         let plan = &self.model.plan;
         let queues = if one_in(&mut self.random, 4) { plan.queues.len() } else { plan.mixed_queues };
@@ -76,7 +84,7 @@ impl History {
     }
 
     fn add_consumer(&mut self, subscriptions: Vec<Request>, shared_prefetch: u16) {
-        let (mut client, prefetch) = (Client::connect(&mut self.machine), self.random.u16(..8));
+        let (mut client, prefetch) = (Client::connect(self.machine), self.random.u16(..8));
         client.set_prefetch(prefetch, false);
         if shared_prefetch > 0 {
             client.set_prefetch(shared_prefetch, true);
@@ -125,7 +133,7 @@ impl History {
         self.machine.finish_sync(id);
         self.exchange()?;
         let consumer = &self.consumers[index];
-        if consumer.is_settling(&self.machine) || !self.machine.is_running() {
+        if consumer.is_settling(self.machine) || !self.machine.is_serving() {
             return Ok(());
         }
         let requests: Vec<Request> = consumer.subscriptions.iter().copied().chain(consumer.get).collect();
@@ -141,7 +149,7 @@ impl History {
         self.machine.disconnect(id);
         self.model.order.close(id.0);
         for held in self.consumers.remove(index).held {
-            self.model.settle(held.delivery, Settlement::Fail, self.machine.hardware.wall_ms());
+            self.model.settle(held.delivery, Settlement::Fail, self.machine.wall_ms());
         }
         Ok(())
     }
@@ -152,7 +160,7 @@ impl History {
         }
         let index = self.random.usize(..self.consumers.len());
         let consumer = &self.consumers[index];
-        if !self.machine.is_running() || consumer.get.is_some() || consumer.is_settling(&self.machine) {
+        if !self.machine.is_running() || consumer.get.is_some() || consumer.is_settling(self.machine) {
             return Ok(());
         }
         if one_in(&mut self.random, if consumer.subscriptions.is_empty() { 2 } else { 10 }) {
@@ -209,7 +217,7 @@ impl History {
         }
         let deliveries: Vec<Delivery> = consumer.held.drain(range).map(|held| held.delivery).collect();
         for delivery in &deliveries {
-            self.model.settle(*delivery, settlement, self.machine.hardware.wall_ms());
+            self.model.settle(*delivery, settlement, self.machine.wall_ms());
         }
         if consumer.is_transactional {
             self.commit(index, if settlement == Settlement::Ack { deliveries } else { Vec::new() });
@@ -223,7 +231,7 @@ impl History {
             Some(self.random.usize(..model.plan.mixed_queues)).filter(|queue| !model.plan.queues[*queue].refuses())?;
         let padding_bytes = messages::draw_padding(&model.plan, &mut self.random);
         let envelope = Envelope { padding_bytes, ..messages::plain(Place::Queue(queue), model.sent.len()) };
-        let number = model.send(envelope, consumer.client.id.0, self.machine.hardware.wall_ms());
+        let number = model.send(envelope, consumer.client.id.0, self.machine.wall_ms());
         messages::publish(&mut consumer.client, &model.plan, number, &envelope, None);
         Some(number)
     }
@@ -319,7 +327,7 @@ impl History {
             redelivered,
             is_settled: request.no_ack,
             is_late: consumer.is_behind,
-            wall_ms: self.machine.hardware.wall_ms(),
+            wall_ms: self.machine.wall_ms(),
             elapsed: self.machine.hardware.elapsed,
         })
     }

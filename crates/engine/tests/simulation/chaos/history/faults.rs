@@ -1,32 +1,22 @@
 //! What goes wrong: the disk, the clock, memory, sockets and the process.
 
 use std::mem;
-use std::time::Duration;
-
-use weirmq_engine::Status;
 
 use super::History;
-use crate::chaos::model::{Checked, promise};
+use crate::chaos::model::Checked;
 use crate::chaos::plan::one_in;
+use crate::chaos::site::Disturbance;
 use crate::chaos::tally::Counter;
-use crate::machine::Machine;
 
-impl History {
+impl History<'_> {
     pub(super) fn disturb(&mut self) -> Checked {
-        let disk = self.machine.hardware.disk.clone();
-        let choice = self.random.u8(..15);
-        self.is_troubled |= choice < 8;
-        match choice {
-            0..3 => disk.crash_after(self.random.u64(..12)),
-            3 => disk.fail_writes(0.05),
-            4 => disk.fail_syncs(0.05),
-            5 => disk.set_capacity(Some(disk.used_bytes() + self.random.u64(..20_000))),
-            6 => self.machine.hardware.is_memory_short = true,
-            7 => self.machine.hardware.is_disk_short = true,
-            8 => return self.restart(),
-            9 => self.step_clock(),
-            10 => self.machine.stop(),
-            _ => self.heal(),
+        match self.machine.disturb(&mut self.random)? {
+            Disturbance::Done => {}
+            Disturbance::Lasting => self.is_troubled = true,
+            Disturbance::Restart => return self.restart(),
+            Disturbance::StepClock => self.step_clock(),
+            Disturbance::Wait(time) => return self.run_for(time),
+            Disturbance::Compare => return self.compare_members(),
         }
         Ok(())
     }
@@ -61,67 +51,25 @@ impl History {
         }
     }
 
-    pub(super) fn heal(&mut self) {
-        let hardware = &mut self.machine.hardware;
-        hardware.disk.fail_writes(0.0);
-        hardware.disk.fail_syncs(0.0);
-        hardware.disk.set_capacity(None);
-        hardware.disk.revive();
-        (hardware.is_memory_short, hardware.is_disk_short) = (false, false);
-    }
-
-    /// Ends the process, by force unless the engine has ended, and starts another.
+    /// Ends the process, by force unless the engine has ended, and has another serve.
     pub(super) fn restart(&mut self) -> Checked {
-        let status = self.machine.status().clone();
-        if matches!(status, Status::Stopped { .. } | Status::Failed(_)) {
-            self.machine.run_to_rest();
-            promise!(self.machine.have_workers_exited(), "a worker outlives the engine: {status:?}");
-        }
+        let counter = self.machine.end()?;
         for id in self.clients().map(|client| client.id).collect::<Vec<_>>() {
             self.machine.reveal_output(id);
         }
         self.hear()?;
-        let counter = match status {
-            Status::Stopped { is_synced: true } => Counter::CleanStops,
-            Status::Failed(_) if !self.machine.hardware.disk.is_down() => Counter::FailedSyncs,
-            _ => Counter::Crashes,
-        };
         self.tally.add(counter, 1);
         self.count_activity();
-        self.consumers.clear();
+        let consumers = self.consumers.drain(..);
+        let left_behind = consumers.map(|consumer| consumer.into_asking_client(&self.model.plan)).collect();
         for publisher in mem::take(&mut self.publishers) {
             self.unanswered.extend(publisher.unanswered());
         }
-        let attempts = self.boot()?;
-        self.model.restart(counter == Counter::CleanStops && attempts == 1);
+        let wall_ms = self.machine.wall_ms();
+        let is_direct = self.machine.replace(left_behind, &mut self.random)?;
+        // A new leader may be behind what the last one has seen of the time and not committed.
+        self.model.stepped_back_ms += wall_ms.saturating_sub(self.machine.wall_ms());
+        self.model.restart(counter == Counter::CleanStops && is_direct);
         self.read_controls()
-    }
-
-    /// After a power cut or `kill -9`, perhaps with more of them during the recovery. Returns how many tries it took.
-    fn boot(&mut self) -> Result<u32, String> {
-        let (disk, mut attempts) = (self.machine.hardware.disk.clone(), 0);
-        loop {
-            attempts += 1;
-            if one_in(&mut self.random, 4) {
-                disk.revive();
-            } else {
-                disk.crash();
-            }
-            if attempts > 3 {
-                self.heal();
-            } else if one_in(&mut self.random, 3) {
-                disk.crash_after(self.random.u64(..8));
-            }
-            self.machine.pass(Duration::from_millis(self.random.u64(..300)));
-            match Machine::boot(self.machine.hardware.clone()) {
-                Ok(machine) if machine.is_running() && !disk.is_down() => {
-                    self.machine = machine;
-                    return Ok(attempts);
-                }
-                Err(error) if error.is_damage() || attempts > 3 => return Err(format!("cannot recover: {error}")),
-                Ok(machine) if attempts > 3 => return Err(format!("cannot start: {:?}", machine.status())),
-                _ => {}
-            }
-        }
     }
 }

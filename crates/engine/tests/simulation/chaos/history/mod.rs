@@ -13,21 +13,21 @@ use std::time::Duration;
 use fastrand::Rng;
 use weirmq_core::Limits;
 use weirmq_engine::Status;
-use weirmq_store::fake::Flaw;
 
 use self::consumers::Consumer;
 use self::publishers::Publisher;
 use super::model::{Checked, Model};
 use super::plan::{Plan, one_in};
+use super::site::Site;
 use super::tally::{Counter, Tally};
 use crate::client::Client;
-use crate::machine::{Hardware, Machine, Runner};
+use crate::machine::{Hardware, Runner};
 
 const STEPS: usize = 1500;
 
-struct History {
+struct History<'a> {
     random: Rng,
-    machine: Machine,
+    machine: &'a mut dyn Site,
     model: Model,
     tally: Tally,
     publishers: Vec<Publisher>,
@@ -42,11 +42,8 @@ struct History {
     is_troubled: bool,
 }
 
-pub(super) fn run(seed: u64, flaw: Option<Flaw>) -> Result<Tally, String> {
-    let mut random = Rng::with_seed(seed);
-    let plan = Plan::draw(&mut random);
-    let mut machine = Machine::boot(draw_hardware(seed, &plan, &mut random)).unwrap();
-    plan.declare(&mut machine);
+/// The plan must have been declared.
+pub(crate) fn run(mut random: Rng, plan: Plan, machine: &mut dyn Site) -> Result<Tally, String> {
     // Some histories build backlogs, and some keep up.
     let consuming = random.u32(20..300);
     let slow_runner = random.choice(machine.runners()).filter(|_| random.bool());
@@ -63,7 +60,7 @@ pub(super) fn run(seed: u64, flaw: Option<Flaw>) -> Result<Tally, String> {
         is_troubled: false,
     };
     history.rest()?;
-    history.machine.hardware.disk.set_flaw(flaw);
+    history.machine.begin();
     for _ in 0..STEPS {
         history.step(consuming, slow_runner)?;
         history.exchange()?;
@@ -72,7 +69,7 @@ pub(super) fn run(seed: u64, flaw: Option<Flaw>) -> Result<Tally, String> {
             Status::Running | Status::Stopping => false,
             Status::Stopped { .. } | Status::Retired | Status::Failed(_) => one_in(&mut history.random, 4),
         };
-        if has_ended || history.machine.hardware.disk.is_down() {
+        if has_ended || history.machine.is_lost() {
             history.restart()?;
         }
     }
@@ -82,7 +79,7 @@ pub(super) fn run(seed: u64, flaw: Option<Flaw>) -> Result<Tally, String> {
     Ok(history.tally)
 }
 
-fn draw_hardware(seed: u64, plan: &Plan, random: &mut Rng) -> Hardware {
+pub(crate) fn draw_hardware(seed: u64, plan: &Plan, random: &mut Rng) -> Hardware {
     let mut hardware = Hardware::new(seed);
     hardware.check_every = if plan.wide_fanout.is_some() { 8 } else { 1 };
     let options = &mut hardware.options;
@@ -107,14 +104,15 @@ fn draw_hardware(seed: u64, plan: &Plan, random: &mut Rng) -> Hardware {
     hardware
 }
 
-impl History {
+impl History<'_> {
     fn step(&mut self, consuming: u32, slow_runner: Option<Runner>) -> Checked {
         match self.random.u32(..1000 + consuming) {
             _ if mem::take(&mut self.wants_rest) => return self.rest(),
             0..280 => self.publish(),
             280..400 => {
                 let most_us = if one_in(&mut self.random, 20) { 600_000 } else { 15_000 };
-                self.machine.pass(Duration::from_micros(self.random.u64(..most_us)));
+                let time = Duration::from_micros(self.random.u64(..most_us));
+                return self.pass(time);
             }
             400..880 => self.step_runners(slow_runner),
             880..910 => self.let_input_through(),
@@ -126,6 +124,26 @@ impl History {
             986..989 => self.drop_publisher(),
             989..1000 => return self.add_or_drop_consumer(),
             _ => return self.consume(),
+        }
+        Ok(())
+    }
+
+    /// A cluster acts meanwhile, and what it delivers is heard at once. It ends early if the machine is lost.
+    fn pass(&mut self, mut time: Duration) -> Checked {
+        while !time.is_zero() {
+            let wall_ms = self.machine.wall_ms();
+            let passed = self.machine.pass_some(time)?;
+            time -= passed;
+            if self.machine.is_cluster() {
+                // Nobody can tell whether a delivery came before a correction of the cluster's clock or after it.
+                if self.machine.wall_ms() > wall_ms + passed.as_millis() as u64 + 1 {
+                    self.consumers.iter_mut().for_each(|consumer| consumer.is_behind = true);
+                }
+                self.exchange()?;
+                if self.machine.is_lost() {
+                    break;
+                }
+            }
         }
         Ok(())
     }
@@ -159,14 +177,14 @@ impl History {
         if let Some(damage) = self.machine.damage.take() {
             return Err(damage);
         }
-        self.model.latest_ms = self.model.latest_ms.max(self.machine.hardware.wall_ms());
+        self.model.latest_ms = self.model.latest_ms.max(self.machine.wall_ms());
         self.tally.add(Counter::MemoryWaits, self.machine.broker().memory_budget().1.into());
         self.hear_consumers()?;
         self.hear_publishers()?;
         if self.has_acted_on_settlements() {
             self.model.ledger.journaled(self.machine.activity.batches_taken);
         }
-        if self.machine.is_running() && !self.machine.broker().next_wake().now {
+        if self.machine.is_serving() && !self.machine.broker().next_wake().now {
             self.model.end_arrivals(self.machine.activity.batches_reported);
         }
         self.model.ledger.synced(self.machine.activity.batches_synced);
@@ -179,9 +197,9 @@ impl History {
     }
 
     fn has_acted_on_settlements(&self) -> bool {
-        self.machine.is_running()
+        self.machine.is_serving()
             && !self.machine.broker().next_wake().now
-            && self.consumers.iter().all(|consumer| !consumer.is_settling(&self.machine))
+            && self.consumers.iter().all(|consumer| !consumer.is_settling(self.machine))
     }
 
     /// Once for each machine.

@@ -16,9 +16,9 @@ fn set_member(set: &mut BTreeSet<usize>, queue: usize, is_member: bool) {
     }
 }
 
-impl History {
+impl History<'_> {
     pub(super) fn operate(&mut self) {
-        if !self.machine.is_running() {
+        if !self.machine.is_serving() {
             return;
         }
         let queue = self.random.usize(..self.model.plan.mixed_queues);

@@ -14,26 +14,37 @@ const SECONDS_TO_RECOVER: u32 = 3;
 /// Only timers that are not meant to fire are further away.
 const LONGEST_WAIT: Duration = Duration::from_secs(120);
 const MAX_ROUNDS: u32 = 50_000;
+const PIECE_OF_TIME: Duration = Duration::from_millis(25);
+/// For followers to hear of the last commit, and to write a checkpoint.
+const TIME_TO_COMPARE: Duration = Duration::from_millis(240);
+const TRIES_TO_COMPARE: u32 = 3;
 const IDLE_SECONDS: u64 = 15;
+/// Its heartbeats make each second dear.
+const IDLE_SECONDS_OF_A_CLUSTER: u64 = 3;
 /// The gauge, the allocator and the archiver each look now and then.
 const MAX_IDLE_STEPS_PER_SECOND: u64 = 20;
 
-impl History {
+impl History<'_> {
     /// Ends every fault, and checks that the broker catches up without the help of time.
     pub(super) fn rest(&mut self) -> Checked {
-        self.heal();
+        self.machine.heal()?;
         for client in self.clients() {
             client.set_fast(true);
         }
         self.settle()?;
+        while !self.machine.has_recovered()? && !self.has_ended() {
+            self.run_for(PIECE_OF_TIME)?;
+        }
+        self.compare_members()?;
+        self.settle()?;
         if self.is_troubled || self.machine.broker().hub().alarm().is_some() {
             for _ in 0..SECONDS_TO_RECOVER {
-                self.machine.pass(Duration::from_secs(1));
+                self.pass(Duration::from_secs(1))?;
                 self.settle()?;
             }
         }
-        promise!(*self.machine.status() != Status::Stopping, "a stop never ends");
-        if !self.machine.is_running() {
+        promise!(self.machine.is_lost() || *self.machine.status() != Status::Stopping, "a stop never ends");
+        if self.has_ended() {
             self.restart()?;
             return self.rest();
         }
@@ -50,7 +61,47 @@ impl History {
         Err("the journal never comes to rest".to_owned())
     }
 
+    fn has_ended(&self) -> bool {
+        self.machine.is_lost() || !matches!(self.machine.status(), Status::Running | Status::Stopping)
+    }
+
+    /// Lets time pass in which the machine works.
+    pub(super) fn run_for(&mut self, mut time: Duration) -> Checked {
+        while !time.is_zero() && !self.has_ended() {
+            self.pass(time.min(PIECE_OF_TIME))?;
+            time = time.saturating_sub(PIECE_OF_TIME);
+            self.run_to_rest()?;
+        }
+        Ok(())
+    }
+
+    /// Has a leader cut a checkpoint and then keep still, so that its followers cut theirs at the same index.
+    pub(super) fn compare_members(&mut self) -> Checked {
+        if self.machine.is_cluster() && self.machine.is_serving() {
+            self.machine.want_checkpoint();
+            self.run_for(2 * PIECE_OF_TIME)?;
+            self.machine.want_checkpoint();
+            self.pass(PIECE_OF_TIME)?;
+            self.machine.finish_checkpoint();
+            self.pass(TIME_TO_COMPARE)?;
+            self.run_to_rest()?;
+        }
+        Ok(())
+    }
+
+    /// A single node needs no time for that, and a cluster only as much as its commits take.
     fn settle(&mut self) -> Checked {
+        for _ in 0..MAX_ROUNDS {
+            self.run_to_rest()?;
+            if self.has_ended() || !self.machine.is_waiting() {
+                return Ok(());
+            }
+            self.pass(Duration::from_millis(1))?;
+        }
+        Err("the leader waits for the cluster for ever".to_owned())
+    }
+
+    fn run_to_rest(&mut self) -> Checked {
         self.machine.run_to_rest();
         self.hear()?;
         // Hearing may have closed a connection.
@@ -68,7 +119,7 @@ impl History {
         promise!(self.consumers.iter().all(|consumer| !consumer.awaits_answer()), "a consumer is not answered");
         // A share that nobody waits for may outlast its output by a stated time, and no longer.
         if matches!(self.machine.broker().memory_budget(), (1.., false)) {
-            self.machine.pass(weirmq_core::KEEP_SHARE_FOR);
+            self.pass(weirmq_core::KEEP_SHARE_FOR)?;
             self.settle()?;
         }
         let (used_bytes, is_awaited) = self.machine.broker().memory_budget();
@@ -104,6 +155,7 @@ impl History {
     /// Consumes everything, sleeping only as long as the broker asks to, so a forgotten timer leaves a message behind.
     pub(super) fn drain(&mut self) -> Checked {
         self.rest()?;
+        self.machine.expect_calm();
         for queue in 0..self.model.plan.mixed_queues {
             self.set_paused(queue, false);
         }
@@ -121,19 +173,29 @@ impl History {
         self.settle()?;
         let bytes = self.machine.table_bytes();
         promise!(bytes == 0, "{bytes} bytes of tables are left after the drain");
-        self.check_idle()
+        self.check_idle()?;
+        // A batch of the leader's own may come between its checkpoint and those of the followers.
+        for _ in 0..TRIES_TO_COMPARE {
+            self.compare_members()?;
+            if self.machine.check_end().is_ok() {
+                break;
+            }
+        }
+        self.machine.check_end()
     }
 
     fn consume_all(&mut self) -> Checked {
         for _ in 0..MAX_ROUNDS {
-            self.machine.run_to_rest();
-            self.hear()?;
+            self.settle()?;
             if self.acknowledge_all() {
+                continue;
+            } else if self.machine.is_cluster() && self.machine.has_open_records() {
+                self.pass(PIECE_OF_TIME)?;
                 continue;
             }
             let waits = [Worker::Timer, Worker::Journal].map(|worker| self.machine.sleep_left(worker));
             match waits.into_iter().flatten().min() {
-                Some(wait) if wait < LONGEST_WAIT => self.machine.pass(wait),
+                Some(wait) if wait < LONGEST_WAIT => self.pass(wait)?,
                 _ => return Ok(()),
             }
         }
@@ -142,14 +204,15 @@ impl History {
 
     fn check_idle(&mut self) -> Checked {
         let before = self.machine.activity;
-        for _ in 0..IDLE_SECONDS {
-            self.machine.pass(Duration::from_secs(1));
+        let seconds = if self.machine.is_cluster() { IDLE_SECONDS_OF_A_CLUSTER } else { IDLE_SECONDS };
+        for _ in 0..seconds {
+            self.pass(Duration::from_secs(1))?;
             self.settle()?;
         }
         let after = self.machine.activity;
         promise!(after.reads == before.reads, "an idle broker reads");
         let steps = after.steps - before.steps;
-        promise!(steps <= IDLE_SECONDS * MAX_IDLE_STEPS_PER_SECOND, "an idle broker has taken {steps} steps");
+        promise!(steps <= seconds * MAX_IDLE_STEPS_PER_SECOND, "an idle broker has taken {steps} steps");
         Ok(())
     }
 }

@@ -56,7 +56,7 @@ impl Publisher {
     }
 }
 
-impl History {
+impl History<'_> {
     pub(super) fn publish(&mut self) {
         if !self.machine.is_running() {
             return;
@@ -84,7 +84,7 @@ impl History {
         let padding_bytes = self.random.u16(..messages::MAX_PADDING_BYTES);
         let envelope = Envelope { padding_bytes, ..messages::plain(Place::Queue(queue), model.sent.len()) };
         // Order holds within each channel, so the model takes this one for another publisher.
-        let number = model.send(envelope, !publisher.serial, self.machine.hardware.wall_ms());
+        let number = model.send(envelope, !publisher.serial, self.machine.wall_ms());
         publisher
             .client
             .on_channel(SIDE_CHANNEL, |client| messages::publish(client, &model.plan, number, &envelope, None));
@@ -106,7 +106,7 @@ impl History {
     }
 
     fn add_publisher(&mut self) {
-        let (mut client, is_transactional) = (Client::connect(&mut self.machine), one_in(&mut self.random, 4));
+        let (mut client, is_transactional) = (Client::connect(self.machine), one_in(&mut self.random, 4));
         client.send(if is_transactional { Method::TxSelect } else { Method::ConfirmSelect { no_wait: true } });
         client.on_channel(SIDE_CHANNEL, |client| {
             client.send(Method::ChannelOpen);
@@ -139,7 +139,7 @@ impl History {
     /// Returns the message's number.
     fn send(&mut self, index: usize, envelope: Envelope, schedule_id: Option<&str>) -> usize {
         let (publisher, model) = (&mut self.publishers[index], &mut self.model);
-        let number = model.send(envelope, publisher.serial, self.machine.hardware.wall_ms());
+        let number = model.send(envelope, publisher.serial, self.machine.wall_ms());
         messages::publish(&mut publisher.client, &model.plan, number, &envelope, schedule_id);
         number
     }

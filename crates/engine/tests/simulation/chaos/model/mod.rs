@@ -8,7 +8,7 @@ macro_rules! promise {
         }
     };
 }
-pub(super) use promise;
+pub(crate) use promise;
 
 mod facts;
 mod flags;
@@ -28,7 +28,7 @@ pub(super) use self::sent::{Answer, Envelope, Sent};
 pub(super) use self::sightings::Sighting;
 use super::plan::{Overflow, Place, Plan};
 
-pub(super) type Checked = Result<(), String>;
+pub(crate) type Checked = Result<(), String>;
 
 /// A message's number, and the index of a queue that takes it.
 type Copy = (usize, usize);

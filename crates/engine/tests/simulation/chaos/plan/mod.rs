@@ -11,11 +11,12 @@ use weirmq_core::settings::Setting;
 
 pub(super) use self::exchange::{ExchangePlan, LABELS, Place, Routing, routing_key};
 pub(super) use self::queue::{OrderBy, Overflow, QueuePlan, Temporary};
-pub(super) use self::settings::{Deduplication, one_in, sometimes};
+pub(crate) use self::settings::one_in;
+pub(super) use self::settings::{Deduplication, sometimes};
 use crate::machine::Machine;
 
 #[derive(Debug)]
-pub(super) struct Plan {
+pub(crate) struct Plan {
     /// Those with mixed settings, and then those of the wide fanout.
     pub(super) queues: Vec<QueuePlan>,
     pub(super) mixed_queues: usize,
@@ -28,7 +29,7 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    pub(super) fn draw(random: &mut Rng) -> Self {
+    pub(crate) fn draw(random: &mut Rng) -> Self {
         let queues: Vec<QueuePlan> = (0..random.usize(1..5)).map(|index| QueuePlan::draw(index, random)).collect();
         let mut plan = Self {
             mixed_queues: queues.len(),
@@ -78,7 +79,7 @@ impl Plan {
         self.exchanges.push(exchange);
     }
 
-    pub(super) fn declare(&self, machine: &mut Machine) {
+    pub(crate) fn declare(&self, machine: &mut Machine) {
         for queue in &self.queues {
             queue.declare(machine);
         }

@@ -14,7 +14,7 @@ pub(in crate::chaos) fn sometimes(random: &mut Rng, one_in: u8, range: Range<u64
     (random.u8(..one_in) == 0).then(|| random.u64(range))
 }
 
-pub(in crate::chaos) fn one_in(random: &mut Rng, count: u8) -> bool {
+pub(crate) fn one_in(random: &mut Rng, count: u8) -> bool {
     random.u8(..count) == 0
 }
 

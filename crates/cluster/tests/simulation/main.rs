@@ -1,0 +1,80 @@
+//! Three and five members, with the real driver and the real openraft, under a virtual clock and from a seed.
+//!
+//! The clients, the histories and the model are those of the engine's simulator. `WEIRMQ_SEEDS=2000` runs more
+//! histories, and `WEIRMQ_SEEDS=41..42` replays one.
+
+mod agreement;
+mod cluster;
+mod events;
+mod faults;
+mod garbled;
+mod leases;
+mod members;
+mod network;
+mod node;
+mod process;
+mod replica;
+mod site;
+
+#[allow(dead_code, unused_imports, reason = "the engine's simulator uses the rest")]
+#[path = "../../../engine/tests/simulation/chaos"]
+mod chaos {
+    pub(crate) mod history;
+    pub(crate) mod model;
+    pub(crate) mod plan;
+    pub(crate) mod seeds;
+    pub(crate) mod site;
+    pub(crate) mod tally;
+}
+#[allow(dead_code, reason = "the engine's simulator uses the rest")]
+#[path = "../../../engine/tests/simulation/client.rs"]
+mod client;
+#[allow(dead_code, reason = "the engine's simulator uses the rest")]
+#[path = "../../../engine/tests/simulation/machine/mod.rs"]
+mod machine;
+
+use self::chaos::seeds;
+use self::chaos::tally::Tally;
+use self::events::Event;
+use self::replica::Flaw;
+use self::site::Summary;
+
+/// Each takes about 7 s in a debug build.
+const QUICK_SEEDS: u64 = 4;
+/// So many come to every event, and catch every flaw.
+const MANY_SEEDS: u64 = 100;
+
+fn run(seed: u64, flaw: Option<Flaw>) -> Result<Summary, String> {
+    seeds::catch_panic(|| site::run(seed, flaw))
+}
+
+#[test]
+fn no_history_breaks_a_promise() {
+    let summaries = seeds::run_given(QUICK_SEEDS, |seed| run(seed, None));
+    let clients: Tally = summaries.iter().map(|summary| &summary.clients).sum();
+    let cluster: Tally<Event> = summaries.iter().map(|summary| &summary.cluster).sum();
+    let longest_failover = summaries.iter().map(|summary| summary.longest_failover).max();
+    println!("{clients:?}\n{cluster:?}\nThe longest timed failover took {longest_failover:?}.");
+    if summaries.len() as u64 >= MANY_SEEDS {
+        assert_eq!(cluster.missing(Event::ALL), [], "no history comes to these");
+    }
+}
+
+#[test]
+fn a_seed_gives_the_same_history_every_time() {
+    assert_eq!(run(0, None), run(0, None));
+}
+
+fn is_caught(flaw: Flaw, broken: &str) -> bool {
+    (0..MANY_SEEDS).any(|seed| run(seed, Some(flaw)).is_err_and(|error| error.contains(broken)))
+}
+
+#[test]
+fn a_confirm_before_the_commit_is_caught() {
+    assert!(is_caught(Flaw::ConfirmBeforeCommit, "is lost: Sent"));
+}
+
+#[test]
+fn a_delivery_after_the_lease_is_caught() {
+    assert!(is_caught(Flaw::IgnoreLease, "delivers after its lease"));
+}
