@@ -5,6 +5,8 @@ mod recent;
 mod record;
 mod storage;
 mod stored;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 use std::io;

@@ -11,6 +11,7 @@ mod full_disk;
 mod harness;
 mod journal;
 mod keys;
+mod members;
 mod meter;
 mod model;
 mod real_disk;
