@@ -1,0 +1,5 @@
+//! Decodes any bytes as each message that a member of a cluster can send, and prepares it for Raft.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = weirmq_cluster::read_peer_message(bytes));
