@@ -127,6 +127,11 @@ impl Group {
         })
     }
 
+    /// Whether the member votes once a change that is under way has ended.
+    pub(crate) fn keeps_vote(&self, id: MemberId) -> bool {
+        self.look(|metrics| metrics.membership_config.get_joint_config().last().is_some_and(|last| last.contains(&id)))
+    }
+
     /// The members that the log names last.
     pub(crate) fn members(&self) -> Members {
         self.look(|metrics| metrics.membership_config.membership().into())

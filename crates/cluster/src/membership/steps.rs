@@ -57,14 +57,21 @@ impl View {
     }
 
     fn next_step(&self) -> Option<Step> {
-        (self.end_of_change())
-            .or_else(|| self.running.iter().find_map(|(name, report)| self.admission(name, report)))
+        if self.members.voters.len() > 1 {
+            return self.end_of_change();
+        }
+        (self.running.iter().find_map(|(name, report)| self.admission(name, report)))
             .or_else(|| self.members.nodes.iter().find_map(|(id, node)| self.demotion(*id, node)))
             .or_else(|| self.next_level())
     }
 
+    /// A leader that the change leaves without a vote hands over instead. Its lease would not hold, since a lone voter
+    /// elects itself at once.
     fn end_of_change(&self) -> Option<Step> {
         let [old, new] = &self.members.voters[..] else { return None };
+        if !new.contains(&self.leader) {
+            return None;
+        }
         let retains = old.difference(new).any(|id| self.members.nodes.get(id).is_some_and(|node| node.is_standby));
         let event = "a change of voters has ended".to_owned();
         Some(Step { change: ChangeMembers::ReplaceAllVoters(new.clone()), retains, event })
@@ -161,6 +168,15 @@ mod tests {
         assert_eq!(event(&view).unwrap(), "c is a standby, and no longer votes");
         view.running.remove("b");
         assert_eq!(event(&view), None);
+    }
+
+    #[test]
+    fn a_leader_does_not_end_a_change_that_takes_its_own_vote() {
+        let mut view = view();
+        view.members.voters.push([2, 3].into());
+        assert_eq!(event(&view), None);
+        view.leader = 2;
+        assert_eq!(event(&view).unwrap(), "a change of voters has ended");
     }
 
     #[test]

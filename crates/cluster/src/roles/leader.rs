@@ -133,6 +133,13 @@ impl Watch {
             tracing::info!("handing over, as an operator has asked");
             self.wanted_successor = Some(transfer.to);
         }
+        if self.wanted_successor.is_none()
+            && !life.group.keeps_vote(term.leader)
+            && let Some(successor) = successors(member, life.group).first()
+        {
+            tracing::info!("handing over, since this node is about to lose its vote");
+            self.wanted_successor = Some(*successor);
+        }
         if *member.is_stopping.borrow() || self.wanted_successor.is_some() {
             life.drive(Driver::stop);
             let stop_by = *self.stop_by.get_or_insert(now + DRAIN_TIME);
