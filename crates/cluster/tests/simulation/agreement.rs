@@ -15,8 +15,9 @@ use crate::node::Engines;
 use crate::replica::Engine;
 
 const LOOK_EVERY: Duration = Duration::from_millis(10);
-/// Followers have heard of a commit by then, and have replayed it.
+/// Followers have mostly heard of a commit by then, and have replayed it.
 const STILL_TIME: Duration = Duration::from_millis(150);
+const MAX_ASKS: u32 = 3;
 
 #[derive(Default)]
 pub(crate) struct Agreement {
@@ -25,8 +26,11 @@ pub(crate) struct Agreement {
     looks_at: Duration,
     /// The leader's count of batches, and since when that has stood.
     still: (u64, Duration),
-    /// The leader's note as of the last time that its followers were asked.
-    asked_for: Option<Vec<u8>>,
+    /// How often its followers have been asked since.
+    asked: u32,
+    leaders_note: Option<Vec<u8>>,
+    /// Whether that is new, and not all members have been found at it.
+    is_asking: bool,
     /// By a checkpoint's note, which names its index: the nodes that have been compared there.
     compared: BTreeMap<Vec<u8>, BTreeSet<usize>>,
     /// Every id that has been in a checkpoint, and when the first of its entries expires.
@@ -66,6 +70,7 @@ impl Agreement {
         for (note, alike) in
             by_note.into_iter().filter(|(note, alike)| !note.is_empty() && alike.len() >= members.len().min(2))
         {
+            let is_leaders = self.leaders_note.as_ref() == Some(&note);
             let compared = self.compared.entry(note).or_default();
             let are_all = members.iter().all(|member| alike.iter().any(|engine| engine.node == *member));
             let count_before = compared.len();
@@ -74,7 +79,10 @@ impl Agreement {
                 self.compare(&alike, tally)?;
                 tally.add(Event::ComparisonsOfAll, are_all.into());
             }
-            self.unanimous_at = if are_all { Some(now) } else { self.unanimous_at };
+            if are_all {
+                self.unanimous_at = Some(now);
+                self.is_asking &= !is_leaders;
+            }
         }
         Ok(())
     }
@@ -82,10 +90,16 @@ impl Agreement {
     fn is_time_to_ask(&mut self, now: Duration, leader: Option<&Engine>) -> bool {
         let Some(Engine { machine, .. }) = leader else { return false };
         if self.still.0 != machine.activity.batches_taken {
-            self.still = (machine.activity.batches_taken, now);
+            (self.still, self.asked) = ((machine.activity.batches_taken, now), 0);
         }
         let note = machine.storage().note();
-        now >= self.still.1 + STILL_TIME && std::mem::replace(&mut self.asked_for, note.clone()) != note
+        if std::mem::replace(&mut self.leaders_note, note.clone()) != note {
+            (self.is_asking, self.asked) = (true, 0);
+        }
+        let is_time = self.is_asking && now >= self.still.1 + STILL_TIME * (self.asked + 1);
+        self.asked += u32::from(is_time);
+        self.is_asking &= self.asked < MAX_ASKS;
+        is_time
     }
 
     fn compare(&self, engines: &[&Engine], tally: &mut Tally<Event>) -> Checked {

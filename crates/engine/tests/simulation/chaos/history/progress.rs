@@ -17,7 +17,6 @@ const MAX_ROUNDS: u32 = 50_000;
 const PIECE_OF_TIME: Duration = Duration::from_millis(25);
 /// For followers to hear of the last commit, and to write a checkpoint.
 const TIME_TO_COMPARE: Duration = Duration::from_millis(240);
-const TRIES_TO_COMPARE: u32 = 3;
 const IDLE_SECONDS: u64 = 15;
 /// Its heartbeats make each second dear.
 const IDLE_SECONDS_OF_A_CLUSTER: u64 = 3;
@@ -174,12 +173,10 @@ impl History<'_> {
         let bytes = self.machine.table_bytes();
         promise!(bytes == 0, "{bytes} bytes of tables are left after the drain");
         self.check_idle()?;
-        // A batch of the leader's own may come between its checkpoint and those of the followers.
-        for _ in 0..TRIES_TO_COMPARE {
-            self.compare_members()?;
-            if self.machine.check_end().is_ok() {
-                break;
-            }
+        self.compare_members()?;
+        // Followers that have heard late of the last commit are asked again.
+        if self.machine.is_cluster() {
+            self.run_for(2 * TIME_TO_COMPARE)?;
         }
         self.machine.check_end()
     }
