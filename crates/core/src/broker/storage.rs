@@ -63,7 +63,12 @@ impl Broker {
     /// How soon the open batch has to be written.
     #[inline]
     pub fn urgency(&self) -> Urgency {
-        self.hub.context.journal.urgency()
+        let Context { journal, budget, .. } = &self.hub.context;
+        match journal.urgency() {
+            // Its bytes count against whoever waits for memory.
+            Urgency::Soon if budget.has_unstored() && budget.is_contended() => Urgency::Now,
+            urgency => urgency,
+        }
     }
 
     /// How large the open batch is.
