@@ -58,6 +58,20 @@ fn wipe(node: &mut Server) {
 }
 
 #[test]
+fn a_single_node_grows_to_three() {
+    let [first, second, third] = configs("");
+    let mut nodes = [Server::with_config(&first), Server::with_config(&second), Server::start()];
+    let traffic = Traffic::start(&nodes[2..]);
+    assert!(nodes[2].stop(Signal::TERM).success());
+    restart_with(&mut nodes[2], &third);
+    traffic.flows_through(&nodes);
+    await_roles(&nodes[0], "n0:follower n1:follower n2:follower");
+    nodes[2].stop(Signal::KILL);
+    traffic.flows_through(&nodes[..2]);
+    assert_all_arrived(&nodes[0], traffic.end());
+}
+
+#[test]
 fn three_nodes_grow_to_five_and_then_lose_two() {
     let mut nodes = Vec::from(Cluster::start().nodes);
     let traffic = Traffic::start(&nodes);
