@@ -77,8 +77,9 @@ pub struct Overview {
 impl Member {
     /// It asks nobody, so it answers without a leader too.
     pub fn overview(&self) -> Overview {
-        let (own, leader) = (self.report(), self.leader.borrow().clone());
-        let members = self.roster();
+        let (own, members) = (self.report(), self.roster());
+        // The watch follows the roster a moment later, and a removed node must not look ready meanwhile.
+        let leader = self.leader.borrow().clone().filter(|_| !members.leaves_out(self.name()));
         let heard = self.gossip.look(BTreeMap::clone);
         let report_of = |name: &str| -> Option<&Report> {
             if name == self.name() { Some(&own) } else { heard.get(name).map(|heard| &heard.report) }
@@ -86,7 +87,7 @@ impl Member {
         let lags = leader.as_deref().and_then(report_of).map(|report| &report.lag_bytes);
 
         let mut addresses: BTreeMap<_, _> = members.nodes.values().map(|node| (&node.name, &node.address)).collect();
-        addresses.extend(self.settings.peers.iter().filter(|(name, _)| members.nodes.is_empty() || members.has(name)));
+        addresses.extend(self.settings.peers.iter().filter(|(name, _)| !members.leaves_out(name)));
         let runs = |name: &&String| *name == self.name() || own.reached.contains(name);
         let running: Vec<String> = addresses.keys().copied().filter(runs).cloned().collect();
         let unreached = |name: &String, report: &Report| -> Vec<String> {

@@ -28,6 +28,11 @@ impl Members {
         self.named(name).next().is_some()
     }
 
+    /// Whether members are known, and none has this name.
+    pub(crate) fn leaves_out(&self, name: &str) -> bool {
+        !self.nodes.is_empty() && !self.has(name)
+    }
+
     fn last_voters(&self) -> BTreeSet<MemberId> {
         self.voters.last().cloned().unwrap_or_default()
     }
@@ -50,8 +55,7 @@ impl Member {
 
     /// Whether the cluster goes on without this node, which has been removed or has yet to be added.
     pub fn is_outside(&self) -> bool {
-        let roster = self.roster();
-        !roster.nodes.is_empty() && !roster.has(self.name())
+        self.roster().leaves_out(self.name())
     }
 
     /// The other nodes that it keeps in touch with, and their addresses.
