@@ -66,6 +66,17 @@ impl Problem {
     pub(super) fn unavailable(reason: impl Display) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", reason)
     }
+
+    pub(super) fn no_leader(reason: impl Display) -> Self {
+        Self { coded: Some(Coded::new("no_leader", [])), ..Self::unavailable(reason) }
+    }
+
+    pub(super) fn leader_changed() -> Self {
+        Self {
+            coded: Some(Coded::new("leader_changed", [])),
+            ..Self::unavailable(weirmq_cluster::Refusal::Interrupted)
+        }
+    }
 }
 
 impl From<weirmq_core::Error> for Problem {

@@ -56,7 +56,7 @@ async fn change(call: &Call, change: Change) -> Result<String, Problem> {
         return Err(conflict("this is a single node; restart it with --cluster-peers to form a cluster".to_owned()));
     };
     member.change(change).await.map_err(|refusal| match refusal {
-        Refusal::Interrupted => Problem::unavailable(refusal),
+        Refusal::Interrupted => Problem::leader_changed(),
         Refusal::Unknown(_) => Problem::new(StatusCode::NOT_FOUND, "not_found", refusal),
         Refusal::IsLeader(_) => Problem::conflict(Coded::new("is_leader", []), refusal),
         Refusal::Conflict(reason) => conflict(reason),

@@ -14,7 +14,6 @@ use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use weirmq_cluster::Member;
 
-use super::refusals::Coded;
 use super::sites::{Site, Sites};
 use super::{Problem, Visitor, login};
 use crate::listener::Service;
@@ -40,7 +39,7 @@ pub(super) async fn answer(
     match route::find_within(patience(request.headers()), &member, &sites.current, &client).await {
         Ok(Route::Here(_)) => answer_as_leader(&sites.site(), visitor, request).await,
         Ok(Route::Relay(relay)) => pass_on(member, relay, request).await.unwrap_or_else(leader_changed),
-        Err(reason) => unavailable("no_leader", &reason),
+        Err(reason) => Problem::no_leader(reason).into_response(),
     }
 }
 
@@ -126,9 +125,5 @@ fn cut_short_by(response: Response, end: impl Future<Output = ()> + Send + 'stat
 }
 
 fn leader_changed() -> Response {
-    unavailable("leader_changed", "the cluster's leader has changed, and the request may or may not have taken effect")
-}
-
-fn unavailable(code: &'static str, reason: &str) -> Response {
-    Problem { coded: Some(Coded::new(code, [])), ..Problem::unavailable(reason) }.into_response()
+    Problem::leader_changed().into_response()
 }
