@@ -237,6 +237,11 @@ impl Member {
         &self.settings.name
     }
 
+    /// The id of its cluster, once it has joined one.
+    pub fn cluster_id(&self) -> Option<u64> {
+        self.identity.get().cluster
+    }
+
     /// The name of the node that takes clients, as far as this one knows.
     pub fn leader(&self) -> watch::Receiver<Option<String>> {
         self.leader.subscribe()

@@ -7,7 +7,6 @@ use ring::digest::{SHA256, digest};
 use subtle::ConstantTimeEq;
 use weirmq_core::{ConsoleSession, Hub, Timestamp, User};
 
-use super::cluster;
 use crate::engine::BrokerGuard;
 use crate::node::Node;
 use crate::passwords::random;
@@ -44,7 +43,7 @@ impl Sessions {
 
     /// The digests cover the cluster's id. So a backup or a recovered node revives no session that has ended since.
     fn read<'a>(&self, node: &Node, tokens: impl IntoIterator<Item = &'a str>) -> Vec<Token> {
-        let id = cluster::overview(node).id.unwrap_or(self.single_id).to_le_bytes();
+        let id = node.member.as_ref().and_then(|member| member.cluster_id()).unwrap_or(self.single_id).to_le_bytes();
         let read = |token| {
             let bytes = BASE64_URL_SAFE_NO_PAD.decode(token).ok()?;
             let user = str::from_utf8(bytes.get(SECRET_BYTES..)?).ok()?.to_owned();

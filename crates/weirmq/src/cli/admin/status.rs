@@ -4,6 +4,7 @@ use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
 use super::Session;
+use super::cluster::members;
 use super::table::{Column, Kind::*, cell};
 use crate::cli::api::{Refusal, Route};
 use crate::cli::output;
@@ -143,10 +144,6 @@ fn fails(session: &Session, check: &str) -> Result<bool> {
         Err(error) if Refusal::has(&error, 503) => Ok(true),
         answer => answer.map(|_| false),
     }
-}
-
-fn members(cluster: &Value) -> &[Value] {
-    cluster["nodes"].as_array().map_or(&[], Vec::as_slice)
 }
 
 /// What is wrong with each node, after `opening`. `None` if nothing is.

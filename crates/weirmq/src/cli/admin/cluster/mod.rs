@@ -81,12 +81,12 @@ fn cluster() -> Route {
     Route::new(["cluster"])
 }
 
-fn rows(view: &Value) -> &[Value] {
+pub(super) fn members(view: &Value) -> &[Value] {
     view["nodes"].as_array().map_or(&[], Vec::as_slice)
 }
 
 fn row<'a>(view: &'a Value, name: &str) -> Option<&'a Value> {
-    rows(view).iter().find(|row| row["name"] == name)
+    members(view).iter().find(|row| row["name"] == name)
 }
 
 fn status(session: &Session) -> Result<()> {
@@ -94,7 +94,7 @@ fn status(session: &Session) -> Result<()> {
     if session.json {
         output::json(&view)?;
     } else {
-        session.rows(rows(&view).to_vec(), COLUMNS)?;
+        session.rows(members(&view).to_vec(), COLUMNS)?;
     }
     let node = view["node"].as_str().unwrap_or_default();
     ensure!(row(&view, node).is_some(), "{node}, which has answered, is no member of this cluster");
