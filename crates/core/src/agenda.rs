@@ -7,7 +7,7 @@ use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, VecDeque};
 
 use crate::context::SLICE_STEPS;
-use crate::ids::{ConnectionId, ExchangeId, JobId, Map, QueueId};
+use crate::ids::{ConnectionId, ExchangeId, JobId, Map, QueueId, VhostId};
 use crate::time::{Now, Timestamp, Uptime};
 
 const IDLE_CAPACITY: usize = 4096;
@@ -29,6 +29,12 @@ pub(crate) enum Task {
     Release(ExchangeId),
     /// Let the next queue that waits for this rate allowance deliver.
     Pace(u64),
+    /// End the queue's holds and its pause, if their time has come.
+    EndHolds(QueueId),
+    /// Close the block that the vhost's events are gathering in.
+    SealTrace(VhostId),
+    /// Append the closed blocks to their streams.
+    StoreTrace(VhostId),
     /// Delete the queue if its `x-expires` has run out.
     DeleteUnused(QueueId),
     /// Close the channel if it has held a delivery for too long, or its user may no longer read from its queues.

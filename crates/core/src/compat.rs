@@ -255,7 +255,7 @@ impl Hub {
         dry_run: Option<&mut Rehearsed>,
     ) -> Result<Fate, Failure> {
         let found = Browsed { seen: seen.clone(), kept: None };
-        self.try_unnamed(|hub, _| relocate(&mut hub.sender(), id, &found, order, dry_run))
+        self.try_unnamed(|hub, _| relocate(&mut hub.sender(), id, &found, (order, ""), dry_run))
     }
 }
 

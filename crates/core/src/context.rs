@@ -11,9 +11,10 @@ use crate::counts::Lateness;
 use crate::ids::{ConnectionId, ConsumerId, QueueId, RequestId, SeriesId};
 use crate::message::Message;
 use crate::options::{Limits, Options};
-use crate::queue::GroupCounter;
+use crate::queue::{GroupCounter, Hold, HoldScope};
 use crate::storage::{Changes, Journal, Memory, ReadRequest};
 use crate::time::Now;
+use crate::trace::{Tracer, firehose};
 use crate::wait::{Traffic, Wait, Waiter, Waiters};
 use crate::waking::Wakings;
 
@@ -33,6 +34,9 @@ pub(crate) enum Notice {
     Review(ConnectionId),
     /// Answers of this connection have what they waited for.
     Replies(ConnectionId),
+    /// A message has come back after a Retry-After, and what else that covers waits as long as it does.
+    Hold(QueueId, Box<(HoldScope, Hold)>),
+    Firehose(Box<firehose::PlannedCopy>),
 }
 
 pub(crate) struct Context {
@@ -46,6 +50,9 @@ pub(crate) struct Context {
     pub(crate) budget: MemoryBudget,
     pub(crate) arguments: ArgumentAccount,
     pub(crate) dead_letter_groups: GroupCounter,
+    /// How many keys all fair queues tell apart.
+    pub(crate) fair_keys: usize,
+    pub(crate) tracer: Tracer,
     pub(crate) waiters: Waiters,
     pub(crate) wakings: Wakings,
     /// Reads that the engine has yet to pick up.
@@ -84,6 +91,8 @@ impl Context {
             budget: MemoryBudget::new(limits.memory_budget_bytes),
             arguments: ArgumentAccount::new(limits.argument_bytes),
             dead_letter_groups: GroupCounter::default(),
+            fair_keys: 0,
+            tracer: Tracer::default(),
             waiters: Waiters::default(),
             wakings: Wakings::default(),
             reads: VecDeque::new(),

@@ -7,6 +7,7 @@ use weirmq_wire::{TableBuf, Value};
 use crate::error::{Error, refuse};
 use crate::message::Message;
 use crate::options::MAX_DEDUPLICATION_ID_BYTES;
+use crate::schedule::SCHEDULE_DUE;
 use crate::settings::Resolved;
 use crate::storage::Key;
 use crate::time::MAX_DELAY_MS;
@@ -44,8 +45,16 @@ impl Deduplication {
                 )
             }
             // Some clients send an empty property for one that was not set.
-            id => Ok(id.filter(|id| !id.is_empty()).map(|id| Key::deduplication(scope, &id))),
+            id => Ok(id.filter(|id| !id.is_empty()).map(|id| Key::deduplication(scope, &with_tick(id, message)))),
         }
+    }
+}
+
+/// The ticks of one rule have the same id, and differ in when they were due.
+fn with_tick<'a>(id: Cow<'a, [u8]>, message: &Message) -> Cow<'a, [u8]> {
+    match message.headers().get(SCHEDULE_DUE).filter(|due| due.as_integer().is_some()) {
+        Some(due) => Cow::Owned([&id, &b"\0"[..], &identity(due)].concat()),
+        None => id,
     }
 }
 

@@ -33,6 +33,7 @@ mod session;
 pub mod settings;
 mod storage;
 mod time;
+mod trace;
 mod wait;
 mod waking;
 
@@ -63,11 +64,12 @@ pub use options::{
     MAX_UNFINISHED_MESSAGES, Options, Totals,
 };
 pub use queue::{
-    Browsed, Controls, Declaration, Depth, Extent, Head, MAX_BUSY_KEYS, MAX_DELIVERY_MARGIN, Page, Queue, QueueSpec,
-    QueueType, RateInForce, Reason, RequeueCause, Seen, Settlement, State,
+    Browsed, Controls, Declaration, Depth, Extent, Head, Hold, KeyControls, KeySource, KeyStatus, MAX_BUSY_KEYS,
+    MAX_CONTROLLED_KEYS, MAX_DELIVERY_MARGIN, MAX_KEY_BYTES, Page, Queue, QueueHolds, QueueSpec, QueueType,
+    RateInForce, Reason, RequeueCause, Seen, Settlement, State, TimeSearch,
 };
 pub use routing::{Binding, Destination, Exchange, ExchangeSpec, Outcome};
-pub use schedule::{SCHEDULE_ID, Schedule, SchedulePage};
+pub use schedule::{Rule, SCHEDULE_ID, Schedule, ScheduleOutcome, SchedulePage};
 pub use session::{
     Channel, Client, Connection, Consumer, Intake, KEEP_SHARE_FOR, Login, Outgoing, Output, Peer, RABBITMQ_VERSION,
 };
@@ -76,4 +78,7 @@ pub use storage::{
     TimerKey, Urgency, series_names,
 };
 pub use time::{MAX_DELAY_MS, Now, Timestamp, Uptime};
+pub use trace::{
+    Cause, EventKind, Story, Trace, TraceCursor, TraceEvent, TraceQuery, TraceSearch, TraceSettings, Whereabouts,
+};
 pub use wait::{Traffic, Wait};

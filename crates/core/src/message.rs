@@ -318,6 +318,8 @@ pub(crate) mod note {
     pub(crate) const CAME_BY: &str = "came-by";
     /// Present once an operator has replayed it.
     pub(crate) const REPLAYED: &str = "replayed";
+    /// On a held message that repeats: the fingerprint of its rule.
+    pub(crate) const REPEATS: &str = "repeats";
 }
 
 /// The milliseconds in an `expiration` property.

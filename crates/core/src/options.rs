@@ -85,6 +85,8 @@ pub struct Limits {
     pub unstored_bytes: usize,
     /// The most consumers on one channel.
     pub consumers_per_channel: usize,
+    /// The most keys that one fair queue tells apart.
+    pub fair_keys: usize,
     /// Whether a quorum queue may be declared again as a classic one.
     pub relaxes_quorum_redeclarations: bool,
     /// The most of each thing in the whole broker.
@@ -123,6 +125,7 @@ impl Default for Limits {
             argument_bytes: 32 << 20,
             unstored_bytes: usize::MAX,
             consumers_per_channel: MAX_CONSUMERS_PER_CHANNEL,
+            fair_keys: 200_000,
             relaxes_quorum_redeclarations: false,
             max_totals: Totals::UNLIMITED,
             vhost_defaults: Arc::default(),

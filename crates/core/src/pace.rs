@@ -17,13 +17,19 @@ pub(crate) struct Pace {
     next_ns: u64,
     /// Whether it has held an event back since there last was none to come. Idle time is not caught up.
     is_behind: bool,
+    /// No event comes before this, nor is a burst earned.
+    held_until: Uptime,
 }
 
 impl Pace {
     /// When the next event may come.
     #[inline]
     pub(crate) fn opens_at(&self) -> Uptime {
-        Uptime(self.next_ns.saturating_sub(self.burst_ns))
+        Uptime(self.next_ns.saturating_sub(self.burst_ns)).max(self.held_until)
+    }
+
+    pub(crate) fn hold_until(&mut self, end: Uptime) {
+        self.held_until = end;
     }
 
     /// An event has had to wait.
@@ -40,7 +46,8 @@ impl Pace {
     #[inline]
     pub(crate) fn spend(&mut self, now: Uptime) {
         let earliest_ns = now.0.saturating_sub(if self.is_behind { self.catch_up_ns } else { 0 });
-        self.next_ns = self.next_ns.max(earliest_ns).saturating_add(self.interval_ns);
+        let resumed_ns = if self.held_until.0 > 0 { self.held_until.0.saturating_add(self.burst_ns) } else { 0 };
+        self.next_ns = self.next_ns.max(earliest_ns).max(resumed_ns).saturating_add(self.interval_ns);
     }
 
     /// Has the task run when the next event may come.

@@ -14,6 +14,7 @@ use crate::routing::{Destination, ExchangeSpec};
 use crate::settings::{self, ApplyTo, Policies, PolicyChange, PolicyKind, PolicySpec, Resolved, Sources, Subject};
 use crate::storage::Changes;
 use crate::storage::record::{Change, StateKey};
+use crate::trace::{Trace, TraceSpec};
 
 /// A vhost as it is given.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,6 +38,8 @@ pub struct Vhost {
     id: VhostId,
     spec: VhostSpec,
     is_protected: bool,
+    trace: Option<Box<Trace>>,
+    has_firehose: bool,
     exchanges: Map<Box<[u8]>, ExchangeId>,
     queues: Map<Box<[u8]>, QueueId>,
     exchange_ids: IdSet,
@@ -72,6 +75,8 @@ impl Vhost {
             id,
             spec,
             is_protected: false,
+            trace: None,
+            has_firehose: false,
             exchanges: Map::default(),
             queues: Map::default(),
             exchange_ids: IdSet::default(),
@@ -98,6 +103,18 @@ impl Vhost {
     #[doc(hidden)]
     pub fn is_protected(&self) -> bool {
         self.is_protected
+    }
+
+    /// Its trace, if that is on.
+    #[doc(hidden)]
+    pub fn trace(&self) -> Option<&Trace> {
+        self.trace.as_deref()
+    }
+
+    /// Whether its publishes and deliveries are copied to `amq.rabbitmq.trace`.
+    #[doc(hidden)]
+    pub fn has_firehose(&self) -> bool {
+        self.has_firehose
     }
 
     /// Who may do what in it.
@@ -185,7 +202,7 @@ impl Vhost {
 
     /// The settings of one of its queues.
     pub fn queue_settings<'a>(&'a self, spec: &'a QueueSpec, controls: &'a Controls) -> Resolved<'a> {
-        self.resolve(&spec.name, ApplyTo::class_of(spec.kind), spec.arguments.as_table(), controls.overrides.as_table())
+        self.resolve(&spec.name, ApplyTo::class_of(spec), spec.arguments.as_table(), controls.overrides.as_table())
     }
 
     /// What they would be after a change of policies, overrides aside.
@@ -194,12 +211,12 @@ impl Vhost {
         let [policy, operator_policy] = [PolicyKind::User, PolicyKind::Operator].map(|kind| {
             self.policies(kind).matching_after(
                 &spec.name,
-                ApplyTo::class_of(spec.kind),
+                ApplyTo::class_of(spec),
                 (kind == change.kind).then_some(change),
             )
         });
         let (arguments, overrides) = (spec.arguments.as_table(), Table::default());
-        Sources { subject: Subject::Queue, arguments, overrides, policy, operator_policy }.resolve()
+        Sources { class: ApplyTo::class_of(spec), arguments, overrides, policy, operator_policy }.resolve()
     }
 
     /// The settings of one of its exchanges.
@@ -212,7 +229,7 @@ impl Vhost {
 
     /// What its policies alone say about a queue of this type, or else about an exchange.
     pub fn policy_settings(&self, name: &str, kind: Option<QueueType>) -> Resolved<'_> {
-        let class = kind.map_or(ApplyTo::Exchanges, ApplyTo::class_of);
+        let class = kind.map_or(ApplyTo::Exchanges, ApplyTo::class_of_type);
         if name.is_empty() {
             Resolved::default()
         } else {
@@ -220,10 +237,15 @@ impl Vhost {
         }
     }
 
+    /// What its policies alone say about one of its queues, which may be a stream.
+    #[doc(hidden)]
+    pub fn queue_policy_settings(&self, spec: &QueueSpec) -> Resolved<'_> {
+        self.resolve(&spec.name, ApplyTo::class_of(spec), Table::default(), Table::default())
+    }
+
     fn resolve<'a>(&'a self, name: &str, class: ApplyTo, arguments: Table<'a>, overrides: Table<'a>) -> Resolved<'a> {
-        let subject = if class == ApplyTo::Exchanges { Subject::Exchange } else { Subject::Queue };
         let [policy, operator_policy] = self.policies.each_ref().map(|policies| policies.matching(name, class));
-        Sources { subject, arguments, overrides, policy, operator_policy }.resolve()
+        Sources { class, arguments, overrides, policy, operator_policy }.resolve()
     }
 }
 
@@ -316,6 +338,14 @@ impl Vhost {
         self.is_protected = is_protected;
     }
 
+    pub(crate) fn set_trace(&mut self, spec: Option<TraceSpec>) {
+        self.trace = spec.map(|spec| Box::new(Trace::new(spec)));
+    }
+
+    pub(crate) fn set_firehose(&mut self, is_on: bool) {
+        self.has_firehose = is_on;
+    }
+
     pub(crate) fn set_policy(&mut self, kind: PolicyKind, name: String, spec: Option<PolicySpec>) {
         self.policies[kind as usize].set(name, spec);
     }
@@ -346,12 +376,14 @@ impl Vhost {
             Change::Permission { user, .. } => self.set_permission(&user, None),
             Change::TopicPermission { user, exchange, .. } => self.set_topic_permission(&user, exchange, None),
             Change::Policy { kind, name, .. } => self.set_policy(kind, name, None),
+            Change::Trace(..) => self.trace = None,
+            Change::Firehose(..) => self.has_firehose = false,
             _ => self.is_protected = false,
         }
         Some(())
     }
 
-    /// The changes that give it its permissions, policies and protection.
+    /// The changes that give it its permissions, policies, protection, trace and firehose.
     pub(crate) fn rules(&self) -> impl Iterator<Item = Change> {
         let vhost = self.id;
         let permissions = self.permissions.iter().map(move |(user, patterns)| Change::Permission {
@@ -373,6 +405,11 @@ impl Vhost {
                 spec: Some(policy.spec.clone()),
             })
         });
-        permissions.chain(topics).chain(policies).chain(self.is_protected.then_some(Change::Protection(vhost, true)))
+        let switches = [
+            self.is_protected.then_some(Change::Protection(vhost, true)),
+            self.trace.as_ref().map(|trace| Change::Trace(vhost, Some(trace.spec.clone()))),
+            self.has_firehose.then_some(Change::Firehose(vhost, true)),
+        ];
+        permissions.chain(topics).chain(policies).chain(switches.into_iter().flatten())
     }
 }

@@ -286,7 +286,9 @@ impl Broker {
 
     /// Takes no more commands and delivers nothing more. Sync the journal, then [say goodbye](Self::say_goodbye).
     pub fn stop(&mut self) {
-        self.stopped = true;
+        if !std::mem::replace(&mut self.stopped, true) && !self.is_following() {
+            self.hub.end_traces();
+        }
         self.hub.queues.stop(&mut self.hub.context);
     }
 

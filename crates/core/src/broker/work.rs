@@ -11,6 +11,7 @@ use crate::error::refusal;
 use crate::ids::{ConnectionId, QueueId};
 use crate::routing::{release_scheduled, send_dead_letters};
 use crate::session::Connection;
+use crate::trace::{self, firehose};
 use crate::wait::Waiter;
 
 impl Broker {
@@ -63,6 +64,12 @@ impl Broker {
                 }
                 self.hub.queues.end_paced_turn(pacer, &mut self.hub.context);
             }
+            Task::EndHolds(queue) => hub.end_holds(queue),
+            Task::SealTrace(vhost) => {
+                trace::seal(vhost, false, &mut hub.context);
+                hub.store_trace(vhost);
+            }
+            Task::StoreTrace(vhost) => hub.store_trace(vhost),
             Task::DeleteUnused(queue) => hub.delete_if_unused(queue),
             Task::Review(id, channel) => {
                 self.with_connection(id, |connection, hub| connection.review_channel(channel, hub))
@@ -168,6 +175,9 @@ impl Broker {
                     }
                 }),
                 Notice::Dispatch(id) => self.hub.queues.dispatch_now(id, &mut self.connections, &mut self.hub.context),
+                // The queue may have gone, or have too many holds. The message itself waits either way.
+                Notice::Hold(id, hold) => _ = self.hub.hold(id, &hold.0, hold.1),
+                Notice::Firehose(copy) => _ = firehose::send(&copy, &mut self.hub),
                 Notice::Review(id) => self.with_connection(id, Connection::review),
             }
         }

@@ -7,9 +7,10 @@ use super::{IdCounter, Sweeps};
 use crate::access::{Access, Visitors};
 use crate::context::{Context, Notice, SLICE_STEPS};
 use crate::ids::{ConnectionId, ExchangeId, QueueId, VhostId};
-use crate::queue::{Controls, Queues};
+use crate::queue::{Controls, QueueHolds, Queues};
 use crate::routing::{Binding, Destination, Router, Topology};
 use crate::storage::record::{Change, Record, StateKey};
+use crate::trace::{self, Cause};
 use crate::wait::Wait;
 
 /// Where a change comes from.
@@ -84,6 +85,10 @@ impl Editor<'_> {
             }
             Change::Vhost(id, None) => {
                 let vhost = self.access.remove_vhost(id)?;
+                self.context.tracer.switch(id, false, false);
+                for stream in vhost.trace().into_iter().flat_map(|trace| trace.spec.streams) {
+                    self.delete_with_vhost(Destination::Queue(stream), sweep);
+                }
                 sweep.chores.extend([Chore::Dissolve(vhost, None), Chore::Review(ConnectionId(0))]);
             }
             Change::User(name, user) => {
@@ -98,12 +103,20 @@ impl Editor<'_> {
                 self.access.vhost_mut(vhost)?.set_topic_permission(&user, exchange, patterns);
             }
             Change::Policy { vhost: id, kind, name, spec } => {
-                let vhost = self.access.vhost_mut(id)?;
-                vhost.set_policy(kind, name, spec);
-                if !vhost.is_empty() {
-                    sweep.scope = Some(Scope::Policies(id));
-                    sweep.has_pass_left = true;
+                self.access.vhost_mut(id)?.set_policy(kind, name, spec);
+                self.reconfigure(id, sweep)?;
+            }
+            Change::Trace(id, spec) => {
+                let streams = spec.as_ref().map(|spec| spec.streams);
+                self.access.vhost_mut(id)?.set_trace(spec);
+                for stream in streams.into_iter().flatten() {
+                    self.configure(Destination::Queue(stream));
                 }
+                self.reconfigure(id, sweep)?;
+            }
+            Change::Firehose(id, is_on) => {
+                self.access.vhost_mut(id)?.set_firehose(is_on);
+                self.reconfigure(id, sweep)?;
             }
             Change::Exchange(id, Some(spec)) => {
                 self.ids.skip_to(id.0.saturating_add(1));
@@ -118,7 +131,9 @@ impl Editor<'_> {
             Change::Queue(id, Some(spec)) => {
                 self.ids.skip_to(id.0.saturating_add(1));
                 let vhost = self.access.vhost_mut(spec.vhost)?;
-                vhost.add_name(&spec.name, Destination::Queue(id));
+                if !spec.is_hidden() {
+                    vhost.add_name(&spec.name, Destination::Queue(id));
+                }
                 self.context.wake(Wait::Definitions(spec.vhost));
                 self.context.arguments.add(&spec.arguments);
                 self.queues.insert(id, spec, vhost, self.context);
@@ -127,6 +142,10 @@ impl Editor<'_> {
             Change::Controls(id, controls) => {
                 let vhost = self.access.vhost(self.queues.get(id)?.spec().vhost).ok()?;
                 self.queues.set_controls(id, controls, vhost, self.context);
+            }
+            Change::Holds(id, holds) => self.queues.set_holds(id, holds, self.context)?,
+            Change::KeyControls(id, key, controls) => {
+                self.queues.get_mut(id)?.set_key_controls(key, controls, self.context)
             }
             Change::Bound(source, binding) => {
                 let vhost = self.vhost_of(binding.destination)?;
@@ -149,6 +168,17 @@ impl Editor<'_> {
         Some(())
     }
 
+    /// The rules of a vhost have changed, and all that is in it has to follow.
+    fn reconfigure(&mut self, id: VhostId, sweep: &mut Sweep) -> Option<()> {
+        let vhost = self.access.vhost(id).ok()?;
+        self.context.tracer.switch(id, vhost.trace().is_some(), vhost.has_firehose());
+        if !vhost.is_empty() {
+            sweep.scope = Some(Scope::Policies(id));
+            sweep.has_pass_left = true;
+        }
+        Some(())
+    }
+
     fn vhost_of(&self, member: Destination) -> Option<VhostId> {
         Some(match member {
             Destination::Queue(id) => self.queues.get(id)?.spec().vhost,
@@ -165,9 +195,19 @@ impl Editor<'_> {
 
     fn remove_queue(&mut self, id: QueueId, sweep: &mut Sweep) -> Option<()> {
         let queue = self.queues.remove(id, self.context)?;
-        self.context.activity.queues_deleted += u64::from(self.mode == Mode::Command);
         let spec = queue.spec();
         self.context.arguments.remove(&spec.arguments);
+        if spec.is_hidden() {
+            return Some(());
+        } else if self.mode == Mode::Command {
+            self.context.activity.queues_deleted += 1;
+            if !queue.backlog().lanes().is_empty() {
+                queue.trace_emptying(Cause::Deleted, self.context);
+            }
+        }
+        if *queue.holds() != QueueHolds::default() {
+            self.context.changes.delete(&StateKey::Holds(id));
+        }
         if *queue.controls() != Controls::default() {
             self.context.changes.delete(&StateKey::Controls(id));
         }
@@ -181,12 +221,16 @@ impl Editor<'_> {
         let mut consumers: Vec<_> = queue.consumer_ids().collect();
         consumers.reverse();
         let unbind = Chore::UnbindFrom { destination: Destination::Queue(id), was_lasting: spec.durable };
+        sweep.chores.extend(queue.has_keys().then(|| Chore::ForgetKeys(queue)));
         sweep.chores.extend([unbind, Chore::Cancel(consumers)]);
         Some(())
     }
 
     fn remove_exchange(&mut self, id: ExchangeId, sweep: &mut Sweep) -> Option<()> {
         let exchange = self.topology.remove(id, self.context)?;
+        if self.mode == Mode::Command && exchange.schedule().count() > 0 {
+            trace::record_emptying(exchange.owner_in_trace(), Cause::Deleted, self.context);
+        }
         let spec = exchange.spec();
         self.context.arguments.remove(&spec.arguments);
         if let Some(vhost) = self.access.vhost_mut(spec.vhost) {
@@ -260,6 +304,10 @@ impl Editor<'_> {
                     self.note_and_apply(Change::Exchange(source, None), sweep)?;
                 }
             }
+            Chore::ForgetKeys(mut queue) => {
+                queue.forget_key(self.context)?;
+                sweep.chores.push(Chore::ForgetKeys(queue));
+            }
             Chore::Dismantle(mut exchange) => {
                 let (source, binding) = (exchange.id(), self.topology.take_binding_of(&mut exchange)?);
                 sweep.chores.push(Chore::Dismantle(exchange));
@@ -321,6 +369,8 @@ impl Change {
             Self::Queue(id, None)
             | Self::Controls(id, _)
             | Self::Consumed(id)
+            | Self::Holds(id, _)
+            | Self::KeyControls(id, ..)
             | Self::Bound(_, Binding { destination: Destination::Queue(id), .. })
             | Self::Unbound(_, Binding { destination: Destination::Queue(id), .. }) => {
                 queues.get(*id).is_some_and(|queue| queue.spec().durable)

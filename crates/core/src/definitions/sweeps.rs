@@ -6,6 +6,7 @@ use crate::access::Vhost;
 use crate::agenda::Task;
 use crate::context::Context;
 use crate::ids::{ConnectionId, ConsumerId, VhostId};
+use crate::queue::Queue;
 use crate::routing::{Destination, Exchange};
 use crate::wait::Wait;
 
@@ -21,6 +22,8 @@ pub(super) enum Chore {
     Cancel(Vec<ConsumerId>),
     /// Remove the bindings to something that has been deleted, which a checkpoint may hold if it `was_lasting`.
     UnbindFrom { destination: Destination, was_lasting: bool },
+    /// Take the keys of a deleted queue out of the next checkpoint.
+    ForgetKeys(Box<Queue>),
     /// Remove the bindings of a deleted exchange.
     Dismantle(Box<Exchange>),
 }

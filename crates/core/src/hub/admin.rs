@@ -8,6 +8,7 @@ use crate::options::{Limits, Totals};
 use crate::routing::ExchangeSpec;
 use crate::settings::{PolicyKind, PolicySpec};
 use crate::storage::record::Change;
+use crate::trace::STREAM_NAMES;
 
 /// The exchanges that every vhost has, with their types.
 const BUILT_IN: [(&str, &str); 7] = [
@@ -78,7 +79,7 @@ impl Hub {
     pub fn totals(&self) -> Totals {
         Totals {
             vhosts: self.access.vhost_count(),
-            queues: self.queues.count(),
+            queues: self.queues.count().saturating_sub((STREAM_NAMES.len() * self.context.tracer.vhost_count()) as u64),
             exchanges: self.topology.count(),
             channels: self.visitors.channel_count(),
         }

@@ -7,6 +7,7 @@ use crate::access::{Actor, Right};
 use crate::error::{Error, refuse};
 use crate::ids::{ExchangeId, VhostId};
 use crate::routing::ExchangeSpec;
+use crate::session::RETRY_AFTER;
 use crate::settings::{Subject, search_steps};
 use crate::storage::record::Change;
 
@@ -86,6 +87,10 @@ impl Hub {
     /// A passive declaration.
     pub(crate) fn check_exchange(&self, actor: Actor<'_>, name: &str) -> Result<(), Error> {
         check_not_default(name)?;
+        // Some clients ask before they publish.
+        if name == RETRY_AFTER {
+            return Ok(());
+        }
         self.vhost(actor.vhost)?.exchange(&clean(name)).map(drop)
     }
 

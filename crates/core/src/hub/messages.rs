@@ -6,9 +6,11 @@ use crate::error::{CommandError, Error, refuse};
 use crate::ids::{ExchangeId, Position, QueueId, RequestId, VhostId};
 use crate::jobs::{Skip, origin_of};
 use crate::message::{Message, is_same_name};
-use crate::queue::{Admission, Settlement};
+use crate::queue::{Admission, Getter, Settlement};
 use crate::routing::{Origin, Outcome, Route, Sending};
+use crate::schedule::ScheduleOutcome;
 use crate::settings::Subject;
+use crate::trace::{Cause, Party};
 use crate::wait::{Traffic, Waiter};
 
 /// What a publisher wants to be told.
@@ -16,6 +18,21 @@ use crate::wait::{Traffic, Waiter};
 pub(crate) struct Asked {
     pub(crate) mandatory: bool,
     pub(crate) confirm: bool,
+}
+
+/// What became of a client's message.
+#[derive(Clone, Copy)]
+pub(crate) struct Sent {
+    pub(crate) outcome: Outcome,
+    /// If it was a cancellation that found nothing, why.
+    pub(crate) missed: Option<ScheduleOutcome>,
+}
+
+impl<'a> Actor<'a> {
+    /// Who it is in a trace, if it has no channel.
+    pub(crate) fn party(self) -> Party<'a> {
+        Party { user: self.user.unwrap_or_default(), ..Party::default() }
+    }
 }
 
 /// The exchange that a channel last published to, and that its user may publish to.
@@ -51,7 +68,9 @@ impl Hub {
     ) -> Result<Outcome, CommandError> {
         let exchange = self.admit(actor, message, &mut Target::default())?;
         self.context.require_room(Traffic::Publish)?;
-        self.publish_admitted(Waiter::Request(request), exchange, message, Asked::default())
+        Ok(self
+            .publish_admitted(Waiter::Request(request), exchange, message, Asked::default(), || actor.party())?
+            .outcome)
     }
 
     /// Refuses a message that the actor may not publish, and otherwise names its exchange.
@@ -87,37 +106,46 @@ impl Hub {
     }
 
     #[inline(always)]
-    pub(crate) fn publish_admitted(
+    pub(crate) fn publish_admitted<'a>(
         &mut self,
         waiter: Waiter,
         exchange: ExchangeId,
         message: &Message,
         asked: Asked,
-    ) -> Result<Outcome, CommandError> {
+        by: impl FnOnce() -> Party<'a>,
+    ) -> Result<Sent, CommandError> {
         match self.router.known_route(exchange, message) {
-            Some(route) => Ok(self.publish_routed(exchange, route, message, asked)),
-            None => self.route_and_publish(waiter, exchange, message, asked),
+            Some(route) => Ok(self.publish_routed(exchange, route, message, asked, by)),
+            None => self.route_and_publish(waiter, exchange, message, asked, by),
         }
     }
 
     #[inline(never)]
-    fn route_and_publish(
+    fn route_and_publish<'a>(
         &mut self,
         waiter: Waiter,
         exchange: ExchangeId,
         message: &Message,
         asked: Asked,
-    ) -> Result<Outcome, CommandError> {
+        by: impl FnOnce() -> Party<'a>,
+    ) -> Result<Sent, CommandError> {
         let route = self.sender().find_route(waiter, Sending::new(exchange, message, Origin::Client))?;
         if route.is_direct_reply() || (asked.mandatory && !route.leads_somewhere()) {
             self.context.reserve_output(waiter, message.footprint())?;
         }
-        Ok(self.publish_routed(exchange, route, message, asked))
+        Ok(self.publish_routed(exchange, route, message, asked, by))
     }
 
     /// Applies the route of a client's message, and counts it at its exchange.
     #[inline(always)]
-    pub(crate) fn publish_routed(&mut self, id: ExchangeId, route: Route, message: &Message, asked: Asked) -> Outcome {
+    pub(crate) fn publish_routed<'a>(
+        &mut self,
+        id: ExchangeId,
+        route: Route,
+        message: &Message,
+        asked: Asked,
+        by: impl FnOnce() -> Party<'a>,
+    ) -> Sent {
         if let Some(exchange) = self.topology.get_mut(id) {
             let counts = exchange.counts_mut();
             counts.published += 1;
@@ -130,7 +158,10 @@ impl Hub {
         }
         self.context.activity.note_published(message.body().len());
         self.context.memory.add_published(message.footprint());
-        self.sender().apply(route, message)
+        if self.context.tracer.is_on() {
+            self.sender().watch_publish(id, &route, message, by());
+        }
+        Sent { missed: route.missed(), outcome: self.sender().apply(route, message) }
     }
 
     /// Appends messages to a queue, all or none. They are not routed, delayed or dropped as duplicates.
@@ -146,7 +177,9 @@ impl Hub {
         }
         self.context.require_room(Traffic::Bulk)?;
         for message in messages {
-            self.sender().apply(Route::to_queue(id, false), message);
+            let route = Route::to_queue(id, false);
+            self.sender().trace_route(&route, message, Some(Cause::Imported), Some(actor.party()));
+            self.sender().apply(route, message);
         }
         Ok(())
     }
@@ -155,7 +188,20 @@ impl Hub {
     /// The memory for it is the caller's to [reserve](Self::try_reserve).
     #[doc(hidden)]
     pub fn try_fetch(&mut self, id: QueueId, no_ack: bool) -> Result<Option<Fetched>, CommandError> {
-        let Some((message, delivery)) = self.queues.get_message(id, None, no_ack, &mut self.context)? else {
+        self.try_fetch_as(None, id, no_ack)
+    }
+
+    /// The same, with a user for the trace to name.
+    #[doc(hidden)]
+    pub fn try_fetch_as(
+        &mut self,
+        user: Option<&str>,
+        id: QueueId,
+        no_ack: bool,
+    ) -> Result<Option<Fetched>, CommandError> {
+        let party = Party { user: user.unwrap_or_default(), ..Party::default() };
+        let getter = Getter { waiter: None, settles_at_once: no_ack, party };
+        let Some((message, delivery)) = self.queues.get_message(id, getter, &mut self.context)? else {
             return Ok(None);
         };
         Ok(Some(Fetched {

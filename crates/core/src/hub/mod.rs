@@ -6,11 +6,13 @@ mod admin;
 mod bindings;
 mod dead_letter_routes;
 mod exchanges;
+mod holds;
 mod messages;
 mod outcomes;
 mod queues;
 mod schedule_import;
 mod scheduled;
+mod trace;
 
 use std::collections::BTreeMap;
 
@@ -18,7 +20,7 @@ pub use self::bindings::BindingRequest;
 pub use self::dead_letter_routes::{DeadLetterRoute, RouteProblem};
 pub use self::exchanges::ExchangeDeclaration;
 pub use self::messages::Fetched;
-pub(crate) use self::messages::{Asked, Target};
+pub(crate) use self::messages::{Asked, Sent, Target};
 pub use self::outcomes::{Held, SendReport};
 pub use self::queues::Conditions;
 pub use self::scheduled::ScheduledName;
@@ -111,7 +113,8 @@ impl Hub {
             let controls = Some(queue.controls()).filter(|controls| **controls != Controls::default());
             let controlled = controls.map(|controls| Change::Controls(queue.id(), controls.clone()));
             let consumed = queue.has_had_consumer().then_some(Change::Consumed(queue.id()));
-            [Change::Queue(queue.id(), Some(queue.spec().clone()))].into_iter().chain(controlled).chain(consumed)
+            let declared = Change::Queue(queue.id(), Some(queue.spec().clone()));
+            [declared].into_iter().chain(controlled).chain(consumed).chain(queue.hold_definitions())
         });
         let bound = exchanges().flat_map(|exchange| {
             exchange.bindings().iter().map(|binding| Change::Bound(exchange.id(), binding.clone()))

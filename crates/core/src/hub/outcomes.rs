@@ -1,12 +1,14 @@
 //! An operator's publishes and releases, with an account of what became of the message.
 
+use super::scheduled::Pending;
 use super::{Hub, ScheduledName, Target};
 use crate::access::{Actor, Right};
 use crate::error::CommandError;
 use crate::ids::{ExchangeId, QueueId, RequestId};
 use crate::message::Message;
-use crate::routing::{Destination, Origin, Route, Sending, release};
-use crate::storage::TimerKey;
+use crate::routing::{Destination, Origin, Release, Route, Sending, Sequel, release};
+use crate::schedule::{Rule, ScheduleEntry, ScheduleOutcome, tick_of};
+use crate::storage::{Key, TimerKey};
 use crate::time::Timestamp;
 use crate::wait::{Traffic, Waiter};
 
@@ -26,6 +28,8 @@ pub struct SendReport {
     pub held: Vec<Held>,
     /// Whether it was a request to cancel, and no message.
     pub is_cancellation: bool,
+    /// Why that request has found nothing to cancel.
+    pub missed: Option<ScheduleOutcome>,
     /// Whether it has cancelled or replaced a pending message.
     pub has_displaced: bool,
     /// Whether it has gone to a consumer of direct replies.
@@ -60,7 +64,7 @@ impl Hub {
         self.try_publish(request, actor, message).map(|_| report)
     }
 
-    /// Routes a pending message that has been read. Returns `None` if its id has come to name another since.
+    /// Routes a pending message that has been read, or one more tick of its rule. Returns `None` if its id has come to name another since.
     #[doc(hidden)]
     pub fn try_release(
         &mut self,
@@ -68,15 +72,24 @@ impl Hub {
         actor: Actor<'_>,
         name: ScheduledName<'_>,
         (read, message): (TimerKey, &Message),
+        asked_at: Timestamp,
     ) -> Result<Option<SendReport>, CommandError> {
-        let (exchange, timer) = self.try_find_scheduled(request, actor, Right::Write, name)?;
+        let Pending { exchange, timer, entry } = self.try_find_pending(request, actor, Right::Write, name)?;
         if timer != read {
             return Ok(None);
         }
         self.context.require_room(Traffic::Move)?;
-        let route = self.sender().route(Waiter::Request(request), Sending::new(exchange, message, Origin::Release))?;
+        // The tick's time must be the same in every try, or its deduplication id would never be at hand.
+        let tick = Rule::of(message).map(|_| tick_of(message, asked_at, 1));
+        let sent = tick.as_ref().unwrap_or(message);
+        let route = self.sender().route(Waiter::Request(request), Sending::new(exchange, sent, Origin::Release))?;
         let report = self.report(&route);
-        release(&mut self.sender(), exchange, (timer, message), route);
+        let sequel = if tick.is_some() { Sequel::Stays } else { Sequel::None };
+        release(&mut self.sender(), Release { exchange, timer, sent, sequel, by: Some(actor.party()) }, route);
+        if tick.is_none() {
+            let entry = ScheduleEntry::released(self.now().wall, ScheduleEntry::decode(&entry));
+            self.keys.put(Key::schedule(exchange, name.id.as_bytes()), entry, &mut self.context);
+        }
         Ok(Some(report))
     }
 
@@ -92,6 +105,7 @@ impl Hub {
             queues: route.queues.to_vec(),
             full: route.full().iter().map(|(id, _)| *id).collect(),
             is_cancellation: route.is_cancellation(),
+            missed: route.missed(),
             is_reply: route.is_direct_reply(),
             ..SendReport::default()
         };

@@ -5,10 +5,10 @@ use weirmq_wire::ReplyCode;
 use super::exchanges::check_name;
 use super::{Hub, clean};
 use crate::access::{Actor, Named, Right};
-use crate::error::{Error, refusal, refuse};
+use crate::error::{CommandError, Error, refusal, refuse};
 use crate::ids::{ConsumerId, QueueId};
 use crate::jobs::JobAction;
-use crate::queue::{Controls, Declaration, Queue, QueueSpec, QueueType};
+use crate::queue::{Controls, Declaration, Queue, QueueSpec, QueueType, TimeSearch};
 use crate::settings::{Redeclared, Setting, Subject, search_steps};
 use crate::storage::record::Change;
 
@@ -55,6 +55,7 @@ impl Hub {
             }
             if self.context.limits.relaxes_quorum_redeclarations
                 && (spec.kind, current.spec().kind) == (QueueType::Classic, QueueType::Quorum)
+                && !current.is_stream()
             {
                 let current = current.spec().arguments.as_table();
                 Redeclared::QuorumQueueAsClassic.check(declaration.arguments, current, named)?;
@@ -65,7 +66,7 @@ impl Hub {
             spec.check(named)?;
             self.context.arguments.require_room(&spec.arguments)?;
             if is_generated && spec.kind == QueueType::Quorum {
-                refuse!(PreconditionFailed, "Cannot declare a quorum queue with an empty name");
+                refuse!(PreconditionFailed, "Cannot declare a {} queue with an empty name", spec.type_name());
             }
             if let Some(limit) = vhost.spec().max_queues.filter(|limit| vhost.queue_count() >= *limit) {
                 refuse!(
@@ -75,7 +76,7 @@ impl Hub {
                 );
             }
             let limit = self.limits().max_totals.queues;
-            if self.queues.count() >= limit {
+            if self.totals().queues >= limit {
                 refuse!(
                     PreconditionFailed,
                     "cannot declare queue '{name}': queue limit in cluster ({limit}) is reached"
@@ -141,7 +142,9 @@ impl Hub {
     /// Removes the waiting messages of a queue, and returns how many there were.
     pub fn purge_queue(&mut self, actor: Actor<'_>, name: &str) -> Result<u64, Error> {
         let id = self.find_queue(actor, Some(Right::Read), name)?;
-        Ok(self.queues.require_mut(id)?.purge(&mut self.context))
+        let queue = self.queues.require_mut(id)?;
+        queue.require_removable("queue.purge")?;
+        Ok(queue.purge(&mut self.context))
     }
 
     /// Pauses or resumes a queue, or overrides its settings.
@@ -154,6 +157,9 @@ impl Hub {
         let id = self.find_queue(actor, Some(Right::Configure), name)?;
         let mut controls = self.queues.require(id)?.controls().clone();
         edit(&mut controls);
+        if self.queues.require(id)?.is_stream() && !controls.overrides.as_table().is_empty() {
+            refuse!(PreconditionFailed, "'{name}' is a stream, which has no rate limit");
+        }
         for (key, value) in controls.overrides.as_table().iter() {
             let setting = Setting::for_policy_key(key).filter(|setting| OVERRIDABLE.contains(&setting.key()));
             let key = String::from_utf8_lossy(key);
@@ -162,7 +168,7 @@ impl Hub {
             })?;
             setting.check(value).map_err(|problem| refusal!(PreconditionFailed, "the override '{key}' {problem}"))?;
         }
-        self.change(Change::Controls(id, controls));
+        self.change_controls(id, controls);
         Ok(())
     }
 
@@ -174,8 +180,22 @@ impl Hub {
             let vhost = self.vhost(actor.vhost)?;
             vhost.authorize(actor, Right::Write, Subject::Exchange, "")?;
             to.map(|to| vhost.queue(to)).transpose()?;
+        } else {
+            self.queues.require(id)?.require_removable("discarding")?;
         }
         Ok(id)
+    }
+
+    /// The offset of the first message of a stream that arrived at the time of the search or later.
+    #[doc(hidden)]
+    pub fn try_find_offset(&mut self, id: QueueId, search: &mut TimeSearch) -> Result<u64, CommandError> {
+        let queue = self.queues.require_mut(id)?;
+        match (queue.find_offset(search, &mut self.context), queue.fault()) {
+            (Err(_), Some(fault)) => {
+                refuse!(PreconditionFailed, "stream '{}' cannot be read: {fault}", queue.spec().name)
+            }
+            (found, _) => Ok(found?),
+        }
     }
 
     /// A consumer joins a queue that admits it.

@@ -6,10 +6,11 @@ use crate::error::{CommandError, refuse};
 use crate::ids::RequestId;
 use crate::message::Message;
 use crate::routing::{Extras, Needs, Route};
-use crate::schedule::{self, ScheduleEntry, ScheduleHeaders};
+use crate::schedule::{self, Rule, ScheduleEntry, ScheduleHeaders, Standing};
 use crate::session::authorize_claims;
 use crate::storage::{Key, KeyCache, Lookup};
 use crate::time::{MAX_DELAY_MS, Timestamp};
+use crate::trace::Cause;
 use crate::wait::{Traffic, Waiter};
 
 impl Hub {
@@ -35,32 +36,41 @@ impl Hub {
             if *due > now.after(MAX_DELAY_MS) {
                 refuse!(PreconditionFailed, "the due time {} is beyond the limit of 10 years", due.0);
             }
-            let key = ScheduleHeaders::of(message.headers()).id()?.map(|id| Key::schedule(exchange, id.as_bytes()));
+            let asked = ScheduleHeaders::of(message.headers());
+            let key = asked.id()?.map(|id| Key::schedule(exchange, id.as_bytes()));
             match key.as_ref().map(|key| self.keys.get(waiter, key, now)) {
                 None | Some(Lookup::Known(_)) => {}
                 Some(Lookup::Unreadable(reason)) => return Err(KeyCache::unreadable(reason).into()),
                 Some(Lookup::Reading(lookup)) => needs.lookup = needs.lookup.max(Some(lookup)),
                 Some(Lookup::Unknown) => needs.keys.extend(key.clone()),
             }
-            keys.push(key);
+            keys.push((key, asked.rule()?));
         }
         if !needs.is_empty() {
             return Err(self.sender().request(waiter, needs).into());
         }
         self.context.require_room(Traffic::Bulk)?;
         let mut taken = 0;
-        for ((due, message), key) in messages.iter().zip(keys) {
+        for ((due, message), (key, rule)) in messages.iter().zip(keys) {
             let schedule = self.topology.require(exchange)?.schedule();
-            if let Some(Lookup::Known(Some(entry))) = key.as_ref().map(|key| self.keys.get(waiter, key, now))
-                && ScheduleEntry::from_entry(entry).is_some_and(|entry| schedule.is_pending(entry.timer))
-            {
+            let known = key.as_ref().map(|key| self.keys.get(waiter, key, now));
+            let stored = if let Some(Lookup::Known(stored)) = known { stored } else { None };
+            let standing = Standing::new(stored, |timer| schedule.is_pending(timer), schedule, now);
+            if standing.pending().is_some() {
                 continue;
             }
-            let timer = schedule::timer(now.max(*due), schedule.next_sequence());
-            let entry = ScheduleEntry { timer, routing_key: message.routing_key() }.to_entry();
-            let (holds, keys) = (vec![(exchange, timer, message.clone())], Vec::from_iter(key.map(|key| (key, entry))));
-            let extras = Some(Box::new(Extras { holds, keys, ..Extras::default() }));
-            self.sender().apply(Route { extras, ..Route::default() }, message);
+            let held = rule.map_or_else(|| message.clone(), |rule| rule.mark(message));
+            // A rule that is overdue keeps its time, since its later ticks follow from that.
+            let due = if Rule::of(&held).is_some() {
+                (*due).max(Timestamp(now.0.saturating_sub(MAX_DELAY_MS)))
+            } else {
+                now.max(*due)
+            };
+            let timer = schedule::timer(due, schedule.next_sequence());
+            let keys = Vec::from_iter(key.map(|key| (key, ScheduleEntry::pending(timer, &held, standing.entry))));
+            let route = Route::with_extras(Extras { holds: vec![(exchange, timer, held)], keys, ..Extras::default() });
+            self.sender().trace_route(&route, message, Some(Cause::Imported), Some(actor.party()));
+            self.sender().apply(route, message);
             taken += 1;
         }
         Ok(taken)

@@ -1,6 +1,7 @@
 //! One job: which message it looks at next, and when it may move it.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use super::preview::{MAX_PREVIEW_BYTES, Previewed};
 use super::{Death, DryRun, JobAction, JobReport, JobState, MoveOutcome, Parked, Selection, origin_of, relocate};
@@ -45,6 +46,8 @@ pub struct JobRequest {
     pub takes_kept: bool,
     /// The only places that it looks at.
     pub positions: Option<Vec<Position>>,
+    /// In a stream, the only offsets that it looks at.
+    pub offsets: Option<Range<u64>>,
     /// The most that it moves.
     pub limit: Option<u64>,
     /// The most that it moves in a second.
@@ -113,6 +116,11 @@ impl Job {
                 }
                 gone = positions.len() as u64 - listed.len();
                 (Remaining::Listed(listed), positions.len() as u64)
+            }
+            None if let Some(asked) = request.offsets.clone().filter(|_| queue.is_stream()) => {
+                let (first, end) = (asked.start.max(queue.offsets().start), asked.end.min(queue.offsets().end));
+                let extent = Extent::before(Position::at_offset(end));
+                (Remaining::From(Position::at_offset(first), extent), end.saturating_sub(first))
             }
             None => (Remaining::From(Position::FRONT, extent), held),
         };
@@ -237,7 +245,8 @@ impl Job {
             pace.schedule(Task::Job(self.id), &mut hub.context);
             return Ok(false);
         }
-        let outcome = relocate(&mut hub.sender(), self.queue, found, self.request.action(), self.dry_run.as_mut())?;
+        let command = (self.request.action(), self.request.user.as_str());
+        let outcome = relocate(&mut hub.sender(), self.queue, found, command, self.dry_run.as_mut())?;
         match (outcome, &mut self.pace, &mut self.counted) {
             (MoveOutcome::Moved(_), Some(pace), _) => pace.spend(now),
             (MoveOutcome::Moved(_), _, Some(counted)) => counted.insert(found.seen.position),

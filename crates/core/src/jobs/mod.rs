@@ -97,6 +97,7 @@ impl Jobs {
             filter_text: String::new(),
             takes_kept,
             positions: None,
+            offsets: None,
             limit: None,
             rate: given.rate.or(seen.rate),
             dry_run: false,

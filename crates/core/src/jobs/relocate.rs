@@ -8,6 +8,7 @@ use crate::ids::{Map, QueueId, VhostId};
 use crate::message::{Message, Parts, note, without};
 use crate::queue::{Browsed, State};
 use crate::routing::{Route, Sender};
+use crate::trace::{Event, EventKind, Party};
 use crate::wait::Traffic;
 
 const REPLAY_COUNT: &str = "x-replay-count";
@@ -67,12 +68,12 @@ pub(crate) fn origin_of(sender: &mut Sender<'_>, vhost: VhostId, message: &Messa
     }
 }
 
-/// Moves one message out of a queue, atomically. A dry run changes nothing.
+/// Moves one message out of a queue, atomically, or copies it out of a stream. A dry run changes nothing.
 pub(crate) fn relocate(
     sender: &mut Sender<'_>,
     id: QueueId,
     found: &Browsed,
-    action: JobAction<'_>,
+    (action, user): (JobAction<'_>, &str),
     dry_run: Option<&mut DryRun>,
 ) -> Result<MoveOutcome, CommandError> {
     let (queue, seen, is_kept) = (sender.queues.require(id)?, &found.seen, found.kept.is_some());
@@ -102,12 +103,26 @@ pub(crate) fn relocate(
         }
         sender.context.require_room(Traffic::Bulk)?;
         sender.context.steps += 8;
-        sender.apply(Route::to_queue(target, true), &replayed(found));
+        let (route, message) = (Route::to_queue(target, true), replayed(found));
+        trace_move(sender, id, found, EventKind::Replayed, user);
+        sender.trace_route(&route, &message, None, None);
+        sender.apply(route, &message);
+    } else if dry_run.is_none() {
+        trace_move(sender, id, found, EventKind::Discarded, user);
     }
-    if dry_run.is_none() {
-        sender.queues.require_mut(id)?.extract(found, sender.context);
+    let queue = sender.queues.require_mut(id)?;
+    if dry_run.is_none() && !queue.is_stream() {
+        queue.extract(found, sender.context);
     }
     Ok(MoveOutcome::Moved(target))
+}
+
+fn trace_move(sender: &mut Sender<'_>, id: QueueId, Browsed { seen, .. }: &Browsed, kind: EventKind, user: &str) {
+    if let Some(queue) = sender.queues.get(id) {
+        let event =
+            Event { next_position: queue.is_stream().then_some(seen.position), ..Event::at(kind, seen.position) };
+        queue.trace(event, Some(&seen.message), Some(Party { user, ..Party::default() }), sender.context);
+    }
 }
 
 /// The message as it was first published, with its history and a raised count.

@@ -4,12 +4,14 @@ use roaring::RoaringTreemap;
 
 use super::Reason;
 use super::lane::{Arrival, Lane, LaneState, PlainLane, Return};
+use super::stream::{Milestones, Span};
 use crate::context::Context;
 use crate::ids::{Position, QueueId, SeriesId};
 use crate::invariants::{Checked, invariant};
 use crate::routing::Destination;
 use crate::storage::record::Record;
 use crate::storage::{Changes, Frozen, ListNumber};
+use crate::time::Timestamp;
 use crate::wait::Wait;
 
 /// A message that is being taken from its place.
@@ -25,8 +27,10 @@ pub(super) struct Leaving {
 pub(super) enum Fired {
     /// Nothing is due.
     Nothing,
-    /// A retry wait has ended, or a timer no longer applied.
+    /// A timer no longer applied.
     Timer,
+    /// A retry wait has ended.
+    Ready(Position),
     Expired(Leaving),
     /// What is due is the expiry of a message that has yet to be offered.
     Spared,
@@ -65,10 +69,12 @@ pub(crate) struct Backlog {
     waiting: BodyBytes,
     out: BodyBytes,
     out_count: u64,
+    /// Only a stream has them.
+    milestones: Option<Box<Milestones>>,
 }
 
 impl Backlog {
-    pub(super) fn new(queue: QueueId, durable: bool) -> Self {
+    pub(super) fn new(queue: QueueId, durable: bool, is_stream: bool) -> Self {
         Self {
             queue,
             durable,
@@ -77,6 +83,7 @@ impl Backlog {
             waiting: BodyBytes::default(),
             out: BodyBytes::default(),
             out_count: 0,
+            milestones: is_stream.then(Box::default),
         }
     }
 
@@ -108,7 +115,8 @@ impl Backlog {
     fn find_or_add_lane(&mut self, priority: u8) -> usize {
         self.lanes.binary_search_by_key(&priority, Lane::priority).unwrap_or_else(|index| {
             self.lanes.reserve_exact(1);
-            self.lanes.insert(index, Lane::new(self.queue.series(priority), self.durable));
+            let lane = Lane::new(self.queue.series(priority), self.durable);
+            self.lanes.insert(index, lane.of_stream(self.milestones.is_some()));
             index
         })
     }
@@ -167,8 +175,43 @@ impl Backlog {
     #[inline]
     pub(crate) fn push(&mut self, priority: u8, arrival: Arrival, context: &mut Context) -> Position {
         self.note_change(context);
-        self.waiting.add(arrival.message.body().len() as u64, arrival.is_durable);
-        Position::new(priority, self.lane(priority).push(arrival, context))
+        let (at, bytes) = (arrival.at, arrival.message.body().len() as u64);
+        self.waiting.add(bytes, arrival.is_durable);
+        let sequence = self.lane(priority).push(arrival, context);
+        if self.milestones.is_some() {
+            self.note_in_stream(sequence, at, bytes, context);
+        }
+        Position::new(priority, sequence)
+    }
+
+    #[inline(never)]
+    fn note_in_stream(&mut self, sequence: u64, at: Timestamp, bytes: u64, context: &Context) {
+        if let Some((span, milestones)) = self.span().zip(self.milestones.as_mut()) {
+            milestones.note(sequence, at, bytes, span, min_stretch_bytes(context));
+        }
+    }
+
+    fn span(&self) -> Option<Span> {
+        Some(Span { first: self.lanes.first()?.members().first()?, bytes: self.waiting.all })
+    }
+
+    /// Drops the start of a stream without reading it, as far as that is known to have `expired` or to be too much.
+    pub(super) fn drop_excess(
+        &mut self,
+        expired: impl Fn(Timestamp) -> bool,
+        max_bytes: Option<u64>,
+        context: &mut Context,
+    ) {
+        let Some((span, milestones)) = self.span().zip(self.milestones.as_ref()) else { return };
+        let Some((end, bytes)) = milestones.excess(span, expired, max_bytes, min_stretch_bytes(context)) else {
+            return;
+        };
+        self.note_change(context);
+        let (series, mut sequences) = (self.queue.series(0), RoaringTreemap::new());
+        sequences.insert_range(span.first..end);
+        self.replay_purge(series.lane(), &sequences, bytes, context);
+        context.steps += 64;
+        context.journal.write(&Record::Purged { series, sequences, bytes });
     }
 
     /// Fails unless a recovery would know that the message may have been delivered.
@@ -207,9 +250,12 @@ impl Backlog {
         let (series, sequence) = (self.queue.series(leaving.position.lane()), leaving.position.sequence());
         let is_durable = self.take(leaving, context);
         self.waiting.add(leaving.bytes.into(), is_durable);
-        self.lane(series.lane()).put_back(sequence, how, context);
-        if is_durable && is_counted {
-            let Return { attempts, is_lost, retry_at } = how;
+        let (lane, Return { attempts, deferrals, is_lost, retry_at }) = (self.lane(series.lane()), how);
+        let is_deferred = deferrals != lane.deferrals(sequence);
+        lane.put_back(sequence, how, context);
+        if let Some(retry_at) = retry_at.filter(|_| is_durable && is_deferred) {
+            context.journal.write(&Record::Deferred { series, sequence, attempts, deferrals, retry_at });
+        } else if is_durable && is_counted {
             context.journal.write(&Record::Returned { series, sequence, attempts, lost: is_lost, retry_at });
         }
     }
@@ -285,13 +331,7 @@ impl Backlog {
         }
         self.note_change(context);
         context.lateness.record(at, context.now.wall);
-        let lane = &mut self.lanes[index];
-        Ok(match lane.fire(due, context) {
-            Some((sequence, bytes)) => {
-                Fired::Expired(Leaving { position: lane.position(sequence), bytes, is_out: false })
-            }
-            None => Fired::Timer,
-        })
+        Ok(self.lanes[index].fire(due, context))
     }
 
     pub(super) fn check(&self) -> Checked {
@@ -302,6 +342,11 @@ impl Backlog {
         invariant!(self.waiting_count() > 0 || self.waiting.all == 0, "{queue:?} has bytes waiting without a message");
         Ok(())
     }
+}
+
+/// Less of a stream than this is dropped a message at a time.
+fn min_stretch_bytes(context: &Context) -> u64 {
+    context.options.fresh_budget_bytes as u64 / 16
 }
 
 /// Checkpoints.
@@ -320,6 +365,9 @@ impl Backlog {
         cut.series.extend(self.lanes.iter_mut().map(|lane| lane.freeze(&mut cut.records, &mut cut.snapshots)));
         if let bytes @ 1.. = self.durable_bytes() {
             Record::QueueBytes { queue: self.queue, bytes }.append_to(&mut cut.records);
+        }
+        if let Some(milestones) = self.milestones.clone() {
+            Record::Milestones { stream: self.queue, milestones }.append_to(&mut cut.records);
         }
         cut.end_owner(Destination::Queue(self.queue));
     }
@@ -351,11 +399,15 @@ impl Backlog {
 /// Replay. Nothing is out then, every message is durable, and nothing is journaled.
 impl Backlog {
     pub(crate) fn restore_lane(&mut self, series: SeriesId, state: LaneState) {
-        *self.lane(series.lane()) = Lane::restored(series, state);
+        *self.lane(series.lane()) = Lane::restored(series, state).of_stream(self.milestones.is_some());
     }
 
     pub(crate) fn restore_plain_lane(&mut self, series: SeriesId, state: PlainLane<'_>) {
-        *self.lane(series.lane()) = Lane::restored_plain(series, state);
+        *self.lane(series.lane()) = Lane::restored_plain(series, state).of_stream(self.milestones.is_some());
+    }
+
+    pub(crate) fn restore_milestones(&mut self, milestones: Box<Milestones>) {
+        self.milestones = Some(milestones);
     }
 
     pub(crate) fn restore_bytes(&mut self, bytes: u64) {

@@ -70,15 +70,30 @@ pub enum Head {
 #[derive(Clone, Debug)]
 pub struct Extent(Vec<Position>);
 
+impl Extent {
+    /// Of a queue with one lane, such as a stream.
+    #[doc(hidden)]
+    pub fn before(end: Position) -> Self {
+        Self(vec![end])
+    }
+}
+
 /// The next few messages of a queue, some of which may have to be read first.
 #[doc(hidden)]
 pub struct Page {
     places: Vec<Place>,
     /// The position after the last place that was looked at.
     end: Position,
-    ttl_ms: Option<u64>,
+    lifetime: Lifetime,
     /// What has to be read for [`complete`](Self::complete).
     pub read: Option<ReadRequest>,
+}
+
+/// What a message's deadline follows from.
+#[derive(Clone, Copy)]
+struct Lifetime {
+    ttl_ms: Option<u64>,
+    heeds_expiration: bool,
 }
 
 struct Place {
@@ -98,15 +113,16 @@ impl Place {
             state: lane.state_of(sequence).or(kept.map(|_| State::Ready))?,
             kept,
             attempts,
-            redelivered: attempts > 0 || lane.was_delivered_before_restart(sequence),
+            redelivered: lane.returns(sequence) > 0 || lane.was_delivered_before_restart(sequence),
             at_hand: lane.get(sequence).map(|entry| (entry.enqueued, entry.message.clone())),
         })
     }
 
-    fn complete(self, queue_ttl_ms: Option<u64>) -> Option<Browsed> {
+    fn complete(self, lifetime: Lifetime) -> Option<Browsed> {
         let Self { position, state, kept, attempts, redelivered, at_hand } = self;
         let (enqueued, message) = at_hand?;
-        let ttl_ms = message.ttl_ms().into_iter().chain(queue_ttl_ms).min().filter(|_| kept.is_none());
+        let own_ttl_ms = message.ttl_ms().filter(|_| lifetime.heeds_expiration);
+        let ttl_ms = own_ttl_ms.into_iter().chain(lifetime.ttl_ms).min().filter(|_| kept.is_none());
         let deadline = ttl_ms.map(|ttl_ms| Timestamp(enqueued.0.saturating_add(ttl_ms)));
         Some(Browsed { seen: Seen { position, state, attempts, redelivered, enqueued, deadline, message }, kept })
     }
@@ -128,7 +144,7 @@ impl Page {
                 place.at_hand =
                     read.next_if(|item| item.sequence == sequence).map(|item| (item.enqueued, item.message));
             }
-            seen.extend(place.complete(self.ttl_ms));
+            seen.extend(place.complete(self.lifetime));
         }
         (seen, self.end)
     }
@@ -138,6 +154,11 @@ impl Queue {
     /// Where it ends now.
     pub fn extent(&self) -> Extent {
         Extent(self.backlog.lanes().iter().map(|lane| lane.position(lane.next())).collect())
+    }
+
+    fn lifetime(&self) -> Lifetime {
+        let ttl_ms = self.settings.ttl_ms.or(self.settings.retention.max_age_ms);
+        Lifetime { ttl_ms, heeds_expiration: !self.is_stream() }
     }
 
     /// The first lane with messages within `extent` from a position on, and their sequence numbers.
@@ -174,7 +195,7 @@ impl Queue {
             ranges,
             max_bytes: PAGE_READ_BYTES,
         });
-        Some(Page { places, end, ttl_ms: self.settings.ttl_ms, read })
+        Some(Page { places, end, lifetime: self.lifetime(), read })
     }
 
     /// The first ready message of its highest priority.
@@ -214,7 +235,7 @@ impl Queue {
         }
         let lane = self.backlog.lane(position.lane());
         lane.need_among(sequence, wanted, context)?;
-        Ok(Place::new(lane, sequence, keeps).and_then(|place| place.complete(self.settings.ttl_ms)))
+        Ok(Place::new(lane, sequence, keeps).and_then(|place| place.complete(self.lifetime())))
     }
 
     /// The message that was looked at stays, and need not be in memory.

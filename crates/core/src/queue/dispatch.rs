@@ -12,6 +12,7 @@ use crate::context::Context;
 use crate::error::{CommandError, refuse};
 use crate::ids::{ConsumerId, Position};
 use crate::message::{Message, without};
+use crate::trace::Party;
 use crate::wait::{Wait, Waiter};
 
 /// How long a message that may have crashed its consumer is kept apart, and how long it waits to be.
@@ -28,8 +29,7 @@ pub(crate) struct Delivery {
     /// The memory that it takes.
     pub(super) footprint: usize,
     pub(crate) redelivered: bool,
-    /// How often it has come back, if its consumer is to be told.
-    pub(crate) delivery_count: Option<u32>,
+    pub(crate) stamp: Option<Stamp>,
     /// It may have crashed its last consumer and has one attempt left, so it must not share its fate with others.
     pub(crate) is_isolated: bool,
     /// How long it may stay unsettled.
@@ -39,17 +39,29 @@ pub(crate) struct Delivery {
 impl Delivery {
     /// The message as its consumer sees it.
     pub(crate) fn show(&self, message: Message) -> Message {
-        match self.delivery_count {
-            Some(count) => message.with_headers(&headers_with_delivery_count(&message, count)),
+        match self.stamp {
+            Some(stamp) => message.with_headers(&stamp.headers_of(&message)),
             None => message,
         }
     }
 }
 
-/// The headers of a message that has come back so often.
-pub(crate) fn headers_with_delivery_count(message: &Message, count: u32) -> TableBuf {
-    const NAME: &str = "x-delivery-count";
-    without(message.headers(), &[NAME]).with(NAME, Value::I64(count.into()))
+/// A header that a delivery has, and its message has not.
+#[derive(Clone, Copy)]
+pub(crate) enum Stamp {
+    /// How often it has come back.
+    DeliveryCount(u32),
+    StreamOffset(u64),
+}
+
+impl Stamp {
+    pub(crate) fn headers_of(self, message: &Message) -> TableBuf {
+        let (name, number) = match self {
+            Self::DeliveryCount(count) => ("x-delivery-count", count.into()),
+            Self::StreamOffset(offset) => ("x-stream-offset", offset.cast_signed()),
+        };
+        without(message.headers(), &[name]).with(name, Value::I64(number))
+    }
 }
 
 /// Whoever stands behind the consumers' ids: the sessions of some protocol.
@@ -68,8 +80,20 @@ pub(crate) trait Recipient {
     fn is_idle(&self) -> bool;
     /// Whether a message is settled as soon as it is delivered.
     fn settles_at_once(&self) -> bool;
+    /// Who it is, for a trace.
+    fn party(&self) -> Party<'_>;
+
     fn deliver(&mut self, message: &Message, delivery: &Delivery, context: &mut Context);
     fn end_turn(self, context: &mut Context);
+}
+
+/// Who takes a message without being a consumer.
+#[derive(Clone, Copy)]
+pub(crate) struct Getter<'a> {
+    /// For whom memory is reserved, unless the caller sees to that.
+    pub(crate) waiter: Option<Waiter>,
+    pub(crate) settles_at_once: bool,
+    pub(crate) party: Party<'a>,
 }
 
 /// Why a consumer's turn has ended.
@@ -164,13 +188,8 @@ impl Queue {
                 pacer.enlist(self.id, context);
                 return Ok(Turn::Finished);
             }
-            let bytes = offer.footprint;
-            if !context.is_small(bytes) && !context.budget.fits(bytes) {
-                if !recipient.has_credit_for_large() {
-                    break;
-                }
-                self.has_output_share = true;
-                context.reserve_output(Waiter::Task(Task::Serve(self.id)), bytes)?;
+            if !self.reserve_for(&offer, recipient, context)? {
+                break;
             }
             self.backlog.prepare_delivery(offer.position, context)?;
             if let Some(pacer) = &mut pacer {
@@ -182,7 +201,7 @@ impl Queue {
             } else {
                 self.counts.delivered += 1;
             }
-            recipient.deliver(self.offered_message(&offer)?, &offer, context);
+            self.send(&offer, recipient, context)?;
             self.hand_out(&offer, settles_at_once, context);
             self.release_output_share(context);
             if !self.settings.single_active && self.consumers.rotate(id) {
@@ -190,6 +209,39 @@ impl Queue {
             }
         }
         Ok(Turn::NoCredit)
+    }
+
+    /// Makes sure of the memory for a delivery. Returns false if the recipient has to send what it has first.
+    #[inline(always)]
+    pub(super) fn reserve_for(
+        &mut self,
+        delivery: &Delivery,
+        recipient: &mut impl Recipient,
+        context: &mut Context,
+    ) -> Result<bool, Wait> {
+        let bytes = delivery.footprint;
+        if !context.is_small(bytes) && !context.budget.fits(bytes) {
+            if !recipient.has_credit_for_large() {
+                return Ok(false);
+            }
+            self.has_output_share = true;
+            context.reserve_output(Waiter::Task(Task::Serve(self.id)), bytes)?;
+        }
+        Ok(true)
+    }
+
+    #[inline(always)]
+    pub(super) fn send(
+        &mut self,
+        delivery: &Delivery,
+        to: &mut impl Recipient,
+        context: &mut Context,
+    ) -> Result<(), Wait> {
+        to.deliver(self.offered_message(delivery)?, delivery, context);
+        if context.tracer.is_on() {
+            self.watch_delivery(delivery, to.party(), to.settles_at_once(), context);
+        }
+        Ok(())
     }
 
     fn find_idle_consumer(&self, recipients: &mut impl Recipients, context: &mut Context) -> Option<ConsumerId> {
@@ -208,14 +260,14 @@ impl Queue {
         }
     }
 
-    /// Takes the next message without a consumer. It reserves memory for the `waiter`, unless the caller sees to that.
+    /// Takes the next message without a consumer.
     pub(super) fn get(
         &mut self,
-        waiter: Option<Waiter>,
-        settles_at_once: bool,
+        Getter { waiter, settles_at_once, party }: Getter<'_>,
         mut pacer: Option<&mut Pacer>,
         context: &mut Context,
     ) -> Result<Option<(Message, Delivery)>, CommandError> {
+        self.require_removable("basic.get")?;
         self.touch(context);
         if self.returning > 0 {
             return Err(Wait::Requeue(self.id).into());
@@ -247,6 +299,9 @@ impl Queue {
             self.counts.got += 1;
         }
         let message = self.offered_message(&offer)?.clone();
+        if context.tracer.is_on() {
+            self.watch_delivery(&offer, party, settles_at_once, context);
+        }
         self.hand_out(&offer, settles_at_once, context);
         Ok(Some((message, offer)))
     }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::storage::{Entry, TimerKey};
 use crate::time::Timestamp;
 
-/// Marks a retry's timer, whose note is the attempt. The note of an expiry's is the size of the body.
+/// Marks a retry's timer, whose note says how often its message has come back. The note of an expiry's is the size of the body.
 const RETRY_NOTE: u32 = 1 << 31;
 
 /// Stands for a message without a timestamp.
@@ -17,14 +17,14 @@ const NO_TIMESTAMP: u32 = u32::MAX;
 /// What a lane's timer is for.
 pub(super) enum TimerKind {
     Expiry { bytes: u32 },
-    Retry { attempts: u32 },
+    Retry { returns: u32 },
 }
 
 impl TimerKind {
     pub(super) fn key(self, due: Timestamp, sequence: u64) -> TimerKey {
         let note = match self {
             Self::Expiry { bytes } => bytes,
-            Self::Retry { attempts } => attempts | RETRY_NOTE,
+            Self::Retry { returns } => returns | RETRY_NOTE,
         };
         TimerKey { due, sequence, note }
     }
@@ -32,7 +32,7 @@ impl TimerKind {
     pub(super) fn of(key: TimerKey) -> Self {
         match key.note & RETRY_NOTE {
             0 => Self::Expiry { bytes: key.note },
-            _ => Self::Retry { attempts: key.note & !RETRY_NOTE },
+            _ => Self::Retry { returns: key.note & !RETRY_NOTE },
         }
     }
 }

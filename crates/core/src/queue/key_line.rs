@@ -1,4 +1,4 @@
-//! The messages that wait behind one ordering key, at a few bytes each, and at none if they stand in a row.
+//! The messages that wait behind one key, at a few bytes each, and at none if they stand in a row.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -37,10 +37,23 @@ impl KeyLine {
         }
     }
 
-    pub(super) fn pop(&mut self) -> Option<u64> {
+    /// It is quick to ask again.
+    #[inline]
+    pub(super) fn first(&mut self) -> Option<u64> {
         if self.first.is_empty() {
             self.first = self.pop_run()?;
         }
+        Some(self.first.start)
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = u64> {
+        let (mut bytes, mut end) = (self.packed.iter().copied(), self.first.end);
+        let packed = std::iter::from_fn(move || unpack_run(&mut bytes, end).inspect(|run| end = run.end));
+        self.first.clone().chain(packed.flatten()).chain(self.last.clone())
+    }
+
+    pub(super) fn pop(&mut self) -> Option<u64> {
+        self.first()?;
         self.len -= 1;
         self.first.next()
     }
@@ -77,9 +90,8 @@ impl KeyLine {
     fn pop_run(&mut self) -> Option<Range<u64>> {
         let run = if !self.first.is_empty() {
             self.first.clone()
-        } else if let Some(distance) = self.read() {
-            let start = self.first.end + (distance >> 1);
-            start..start + if distance & 1 == 1 { self.read()? } else { 1 }
+        } else if let Some(run) = unpack_run(&mut std::iter::from_fn(|| self.packed.pop_front()), self.first.end) {
+            run
         } else if !self.last.is_empty() {
             self.packed_end = self.last.end;
             std::mem::replace(&mut self.last, self.packed_end..self.packed_end)
@@ -101,18 +113,25 @@ impl KeyLine {
         }
         self.packed.push_back(number as u8);
     }
+}
 
-    fn read(&mut self) -> Option<u64> {
-        let mut number = 0;
-        for shift in (0..u64::BITS).step_by(7) {
-            let byte = self.packed.pop_front()?;
-            number |= u64::from(byte & 0x7f) << shift;
-            if byte < 0x80 {
-                break;
-            }
+/// The run that follows one which ends at `after`.
+fn unpack_run(bytes: &mut impl Iterator<Item = u8>, after: u64) -> Option<Range<u64>> {
+    let distance = read(bytes)?;
+    let start = after + (distance >> 1);
+    Some(start..start + if distance & 1 == 1 { read(bytes)? } else { 1 })
+}
+
+fn read(bytes: &mut impl Iterator<Item = u8>) -> Option<u64> {
+    let mut number = 0;
+    for shift in (0..u64::BITS).step_by(7) {
+        let byte = bytes.next()?;
+        number |= u64::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            break;
         }
-        Some(number)
     }
+    Some(number)
 }
 
 #[cfg(test)]
@@ -146,6 +165,10 @@ mod tests {
                 line.insert(sequence);
                 model.insert(sequence);
                 assert_eq!(line.len(), model.len() as u64);
+                assert!(line.iter().eq(model.iter().copied()));
+                if random.bool() {
+                    assert_eq!(line.first(), model.first().copied());
+                }
             }
             assert!(std::iter::from_fn(|| line.pop()).eq(model));
         }

@@ -9,6 +9,8 @@ mod outline;
 mod stored;
 mod sync_gate;
 
+use std::ops::Range;
+
 use roaring::RoaringTreemap;
 
 use self::delivery_mark::DeliveryMark;
@@ -16,7 +18,9 @@ pub use self::delivery_mark::MAX_DELIVERY_MARGIN;
 use self::exceptions::{Exceptions, NO_EXCEPTIONS};
 pub(crate) use self::stored::{LaneSnapshot, LaneState, PlainLane};
 use self::sync_gate::SyncGate;
+use super::backlog::{Fired, Leaving};
 use super::expiry::{DeadlineBound, Summary, TimerKind};
+use super::retry::MAX_ATTEMPTS;
 use super::{Reason, State};
 use crate::context::Context;
 use crate::ids::{Position, SeriesId};
@@ -50,6 +54,8 @@ pub(crate) struct Arrival {
 #[derive(Clone, Copy)]
 pub(crate) struct Return {
     pub(crate) attempts: u32,
+    /// How often it has come back after a Retry-After, which the attempts leave out.
+    pub(crate) deferrals: u32,
     /// Whether its channel was lost.
     pub(crate) is_lost: bool,
     pub(crate) retry_at: Option<Timestamp>,
@@ -59,6 +65,8 @@ pub(crate) struct Lane {
     series: SeriesId,
     /// Whether its queue is.
     durable: bool,
+    /// A stream leaves no gaps between its sequence numbers, and heeds no message's own time to live.
+    is_stream: bool,
     next: u64,
     /// What a replay of the journal would take for `next`.
     journaled_next: u64,
@@ -80,6 +88,10 @@ pub(crate) struct Lane {
 impl Lane {
     pub(super) fn new(series: SeriesId, durable: bool) -> Self {
         Self::with_messages(series, durable, 0, Positions::EMPTY)
+    }
+
+    pub(super) fn of_stream(self, is_stream: bool) -> Self {
+        Self { is_stream, ..self }
     }
 
     #[inline]
@@ -148,6 +160,17 @@ impl Lane {
         self.exceptions().attempts.get(sequence)
     }
 
+    pub(crate) fn deferrals(&self, sequence: u64) -> u32 {
+        self.exceptions().deferrals.get(sequence)
+    }
+
+    /// How often the message has come back in any way. It tells the timer of one wait from that of the wait before.
+    #[inline]
+    pub(super) fn returns(&self, sequence: u64) -> u32 {
+        let Some(exceptions) = &self.exceptions else { return 0 };
+        exceptions.attempts.get(sequence).saturating_add(exceptions.deferrals.get(sequence)).min(MAX_ATTEMPTS)
+    }
+
     #[inline]
     pub(super) fn was_delivered_before_restart(&self, sequence: u64) -> bool {
         self.mark.is_flagged(sequence)
@@ -175,6 +198,18 @@ impl Lane {
         self.ready.contains(sequence)
             || self.exceptions().passed.contains(sequence)
             || self.exceptions().retrying.contains(sequence)
+    }
+
+    /// Whether it waits, and has neither a retry delay nor a busy key to wait for.
+    #[inline]
+    pub(super) fn is_ready(&self, sequence: u64) -> bool {
+        self.ready.contains(sequence)
+    }
+
+    /// The messages within these bounds that wait or are out.
+    pub(super) fn unsettled(&self, bounds: Range<u64>) -> impl Iterator<Item = u64> {
+        let within = self.live.iter_from(bounds.start).take_while(move |sequence| *sequence < bounds.end);
+        within.filter(|sequence| !self.dead().contains(*sequence))
     }
 
     pub(super) fn next(&self) -> u64 {
@@ -231,7 +266,7 @@ impl Lane {
         if awaits_sync {
             self.gate.close(context.journal.open_batch(), sequence);
         }
-        let deadline = message.ttl_ms().map_or(Timestamp::NEVER, |ttl_ms| at.after(ttl_ms));
+        let deadline = message.ttl_ms().filter(|_| !self.is_stream).map_or(Timestamp::NEVER, |ttl_ms| at.after(ttl_ms));
         if self.deadlines.admit(sequence, deadline, || self.live.first()) {
             self.add_timer(TimerKind::Expiry { bytes: message.body().len() as u32 }.key(deadline, sequence), context);
         }
@@ -274,6 +309,27 @@ impl Lane {
         self.messages.need(self.series, || wanted.unwrap_or(&self.live), sequence, context)
     }
 
+    /// Has so many bytes of messages read, from this one on.
+    pub(super) fn fetch_from(&mut self, sequence: u64, max_bytes: usize, context: &mut Context) {
+        self.messages.fetch_from(self.series, &self.live, (sequence, max_bytes), context);
+    }
+
+    /// Has this message read, with the others that are `wanted`.
+    pub(super) fn fetch_scattered(
+        &mut self,
+        sequence: u64,
+        mut wanted: Vec<u64>,
+        max_bytes: usize,
+        context: &mut Context,
+    ) {
+        wanted.retain(|other| self.ready.contains(*other));
+        self.messages.fetch_scattered(self.series, wanted, (sequence, max_bytes), context);
+    }
+
+    pub(super) fn is_fetching(&self, sequence: u64) -> bool {
+        self.messages.is_fetching(sequence)
+    }
+
     /// The message will not be needed soon.
     pub(super) fn release(&mut self, sequence: u64, context: &mut Context) {
         self.messages.release(sequence, &mut context.memory);
@@ -288,6 +344,11 @@ impl Lane {
     #[inline]
     pub(super) fn awaited_sync(&self, sequence: u64, context: &Context) -> Option<BatchIndex> {
         self.gate.awaited(sequence, context.journal.synced())
+    }
+
+    /// The first batch that some message waits for, and the first such message.
+    pub(super) fn first_unsynced(&self, context: &Context) -> Option<(BatchIndex, u64)> {
+        self.gate.first_unsynced(context.journal.synced())
     }
 
     /// Whether the message has had no chance to be delivered, because it waited for its sync.
@@ -327,6 +388,7 @@ impl Lane {
     pub(super) fn put_back(&mut self, sequence: u64, how: Return, context: &mut Context) {
         let exceptions = self.exceptions_mut();
         exceptions.attempts.set(sequence, how.attempts);
+        exceptions.deferrals.set(sequence, how.deferrals);
         if how.is_lost {
             exceptions.suspect.insert(sequence);
         } else {
@@ -335,7 +397,7 @@ impl Lane {
         match how.retry_at {
             Some(due) => {
                 exceptions.retrying.insert(sequence);
-                self.add_timer(TimerKind::Retry { attempts: how.attempts }.key(due, sequence), context);
+                self.add_timer(TimerKind::Retry { returns: self.returns(sequence) }.key(due, sequence), context);
             }
             None => self.ready.insert(sequence),
         }
@@ -467,26 +529,32 @@ impl Lane {
         }
     }
 
-    /// Acts on what is due. If that is an expiry, returns the message's sequence number and size.
-    pub(super) fn fire(&mut self, due: Due, context: &mut Context) -> Option<(u64, u32)> {
+    /// Acts on what is due, unless that is an expiry.
+    pub(super) fn fire(&mut self, due: Due, context: &mut Context) -> Fired {
+        let series = self.series;
+        let expired =
+            |sequence, bytes| Fired::Expired(Leaving { position: series.position(sequence), bytes, is_out: false });
         let key = match due {
-            Due::Head(head) => return Some((head.sequence, head.bytes)),
+            Due::Head(head) => return expired(head.sequence, head.bytes),
             Due::Timer(key) => key,
         };
-        self.timeline.as_mut()?.remove(key, &mut context.memory);
+        if let Some(timeline) = &mut self.timeline {
+            timeline.remove(key, &mut context.memory);
+        }
         match TimerKind::of(key) {
-            TimerKind::Expiry { bytes } if self.is_waiting(key.sequence) => return Some((key.sequence, bytes)),
+            TimerKind::Expiry { bytes } if self.is_waiting(key.sequence) => return expired(key.sequence, bytes),
             TimerKind::Expiry { .. } if self.live.contains(key.sequence) => {
                 self.exceptions_mut().overdue.insert(key.sequence)
             }
-            TimerKind::Retry { attempts }
-                if attempts == self.attempts(key.sequence) && self.exceptions_mut().retrying.remove(key.sequence) =>
+            TimerKind::Retry { returns }
+                if returns == self.returns(key.sequence) && self.exceptions_mut().retrying.remove(key.sequence) =>
             {
                 self.ready.insert(key.sequence);
+                return Fired::Ready(series.position(key.sequence));
             }
             _ => {}
         }
-        None
+        Fired::Timer
     }
 
     /// When [`due`](Self::due), which has just found nothing, has to be asked again.

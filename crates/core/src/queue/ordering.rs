@@ -1,15 +1,12 @@
 //! Per-key order: one message of a key is out at a time, and those behind it are remembered by position alone.
 
-use std::borrow::Cow;
 use std::collections::hash_map::Entry;
 use std::hash::BuildHasher;
 
-use weirmq_wire::Value;
-
+use super::KeySource;
 use super::key_line::KeyLine;
 use super::lane::Lane;
 use crate::context::Context;
-use crate::deduplication::identity;
 use crate::ids::Map;
 use crate::message::Message;
 use crate::positions::Positions;
@@ -19,26 +16,6 @@ use crate::wait::Wait;
 pub const MAX_BUSY_KEYS: usize = 500_000;
 /// The first few messages behind a key stay in memory, since their turn is near.
 const NEAR_WAITERS: u64 = 16;
-
-/// Where a message's key is.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum OrderBy {
-    RoutingKey,
-    Header(String),
-}
-
-impl OrderBy {
-    pub(super) fn new(setting: &str) -> Self {
-        setting.strip_prefix("header:").map_or(Self::RoutingKey, |name| Self::Header(name.to_owned()))
-    }
-
-    fn key<'a>(&self, message: &'a Message) -> Option<Cow<'a, [u8]>> {
-        match self {
-            Self::RoutingKey => Some(Cow::Borrowed(message.routing_key())).filter(|key| !key.is_empty()),
-            Self::Header(name) => message.headers().get(name).filter(|value| *value != Value::Void).map(identity),
-        }
-    }
-}
 
 /// Whether a ready message may go out.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,7 +28,9 @@ pub(super) enum Claim {
 
 /// Keys are known by their hashes. Two that collide merely take turns.
 pub(super) struct Ordering {
-    by: OrderBy,
+    by: KeySource,
+    /// In a fair queue, each fairness key has ordering keys of its own.
+    scope: Option<KeySource>,
     /// The priority of the one lane whose keys are tracked.
     lane: u8,
     /// The messages behind each busy key.
@@ -66,10 +45,18 @@ pub(super) struct Ordering {
 
 impl Ordering {
     /// Starts afresh on a lane in which nothing is passed over.
-    pub(super) fn new(by: OrderBy, lane: Option<&Lane>) -> Self {
+    pub(super) fn new(by: KeySource, scope: Option<KeySource>, lane: Option<&Lane>) -> Self {
         let unkeyed = lane.map(Lane::under_way).unwrap_or_default().into();
         let lane = lane.map_or(0, Lane::priority);
-        Self { by, lane, waiters: Map::default(), holders: Map::default(), unkeyed, hottest: Default::default() }
+        let (waiters, holders) = (Map::default(), Map::default());
+        Self { by, scope, lane, waiters, holders, unkeyed, hottest: Default::default() }
+    }
+
+    fn hash(&self, key: &[u8], message: &Message) -> u64 {
+        match &self.scope {
+            Some(scope) => self.waiters.hasher().hash_one((scope.fairness_key(message), key)),
+            None => self.waiters.hasher().hash_one(key),
+        }
     }
 
     #[inline]
@@ -84,7 +71,7 @@ impl Ordering {
             context.require_slice()?;
             context.steps += 2;
             let message = lane.need_among(sequence, Some(&self.unkeyed), context)?.message;
-            if let Some(hash) = self.by.key(message).map(|key| self.waiters.hasher().hash_one(key)) {
+            if let Some(hash) = self.by.key(message).map(|key| self.hash(&key, message)) {
                 self.line_up(sequence, hash);
             }
             lane.release(sequence, context);
@@ -95,12 +82,13 @@ impl Ordering {
 
     /// Gives a ready message, which is at hand, its key.
     pub(super) fn claim(&mut self, sequence: u64, lane: &mut Lane, context: &mut Context) -> Claim {
-        let Some(key) = lane.get(sequence).and_then(|entry| self.by.key(entry.message)) else { return Claim::Granted };
+        let Some(message) = lane.get(sequence).map(|entry| entry.message) else { return Claim::Granted };
+        let Some(key) = self.by.key(message) else { return Claim::Granted };
         if self.holders.contains_key(&sequence) {
             return Claim::Granted;
         }
         context.steps += 1;
-        let hash = self.waiters.hasher().hash_one(&key);
+        let hash = self.hash(&key, message);
         if self.waiters.len() >= MAX_BUSY_KEYS && !self.waiters.contains_key(&hash) {
             return Claim::TooManyKeys;
         }
@@ -134,23 +122,26 @@ impl Ordering {
         }
     }
 
-    /// The message has left the queue. If it held a key, the next in line gets it.
-    pub(super) fn free(&mut self, sequence: u64, lane: &mut Lane, context: &mut Context) {
+    /// The message has left the queue. If it held a key, the next in line gets it. Returns that one, if it was
+    /// passed over and is ready again.
+    pub(super) fn free(&mut self, sequence: u64, lane: &mut Lane, context: &mut Context) -> Option<u64> {
         self.unkeyed.remove(sequence);
-        let Some(hash) = self.holders.remove(&sequence) else { return };
-        let Entry::Occupied(mut busy) = self.waiters.entry(hash) else { return };
+        let hash = self.holders.remove(&sequence)?;
+        let Entry::Occupied(mut busy) = self.waiters.entry(hash) else { return None };
         while let Some(line) = busy.get_mut()
             && let Some(next) = line.pop()
         {
             context.steps += 1;
+            let was_ready = lane.is_ready(next);
             if lane.recall(next) {
                 self.holders.insert(next, hash);
-                return;
+                return (!was_ready && lane.is_ready(next)).then_some(next);
             }
             // Those that have expired or been dropped meanwhile may be millions in a row.
             line.skip_to(lane.members().iter_from(next).next().unwrap_or(u64::MAX));
         }
         busy.remove();
+        None
     }
 
     fn line_length(&self, hash: u64) -> u64 {

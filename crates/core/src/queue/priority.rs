@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::{Backlog, Lane, Queue};
 use crate::context::Context;
+use crate::ids::Position;
 use crate::message::Message;
 
 const NORMAL_LANE: u8 = 0;
@@ -62,22 +63,33 @@ impl Queue {
     /// The lane that a new message enters.
     #[inline]
     pub(super) fn choose_lane(&mut self, message: &Message) -> u8 {
-        if self.settings.has_two_priorities && message.priority() > HIGHEST_NORMAL_PRIORITY {
+        if self.is_high(message) {
             self.turns.get_or_insert_default().note_high_arrival(&self.backlog);
             return HIGH_LANE;
         }
         message.priority().min(self.settings.max_priority)
     }
 
+    #[inline(always)]
+    fn is_high(&self, message: &Message) -> bool {
+        self.settings.has_two_priorities && message.priority() > HIGHEST_NORMAL_PRIORITY
+    }
+
+    /// Where the message will be, if it is the next to come.
+    pub(crate) fn position_for(&self, message: &Message) -> Position {
+        let lane = if self.is_high(message) { HIGH_LANE } else { message.priority().min(self.settings.max_priority) };
+        Position::new(lane, self.backlog.find_lane(lane).map_or(0, Lane::next))
+    }
+
     /// Which of its several lanes the next delivery may come from.
-    pub(super) fn open_lanes(&mut self, context: &Context) -> Range<usize> {
+    pub(super) fn open_lanes(&mut self, context: &mut Context) -> Range<usize> {
         let all = 0..self.backlog.lanes().len();
         let [normal, high] = self.backlog.lanes() else { return all };
         match &self.ordering {
             // Keys are tracked in one lane. So a queue that got its ordering key late first finishes the high lane.
             Some(ordering) if ordering.lane() == HIGH_LANE => {
                 if !high.has_unsettled() {
-                    self.restart_ordering();
+                    self.restart_keys(context);
                     return all;
                 }
                 if normal.out() > 0 { 0..0 } else { 1..2 }

@@ -4,7 +4,9 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use super::rate::{Pacers, RateInForce};
-use super::{Admission, Controls, Delivery, Leaving, Queue, QueueSpec, Reason, Recipients, Settings};
+use super::{
+    Admission, Controls, Delivery, Getter, Leaving, Queue, QueueHolds, QueueSpec, Reason, Recipients, Settings,
+};
 use crate::access::Vhost;
 use crate::agenda::Task;
 use crate::context::Context;
@@ -82,7 +84,7 @@ impl Queues {
         if let Some(owner) = queue.owner {
             self.owned.remove(&(owner, id));
         }
-        for task in [Task::Serve(id), Task::RetryDeadLetters(id), Task::DeleteUnused(id)] {
+        for task in [Task::Serve(id), Task::RetryDeadLetters(id), Task::DeleteUnused(id), Task::EndHolds(id)] {
             context.forget(Waiter::Task(task));
         }
         for reason in [Wait::Requeue(id), Wait::Dispatch(id), Wait::Space(id)] {
@@ -98,12 +100,38 @@ impl Queues {
     /// Has a queue follow its arguments, its controls and the policies of its vhost.
     pub(crate) fn configure(&mut self, id: QueueId, vhost: &Vhost, context: &mut Context) {
         let Some(queue) = self.get(id) else { return };
-        let given = vhost.queue_settings(&queue.spec, &queue.controls);
         context.steps += 16 + vhost.settings_steps(&queue.spec.name, &queue.spec.arguments);
-        let settings = self.share(Settings::new(&given, queue.spec.kind, &context.options));
+        let settings = if queue.spec.is_hidden() {
+            let retention = vhost.trace().map(|trace| trace.retention_of(id)).unwrap_or_default();
+            Settings { retention, ..Settings::default() }
+        } else {
+            Settings::new(&vhost.queue_settings(&queue.spec, &queue.controls), &queue.spec, vhost, &context.options)
+        };
+        let settings = self.share(settings);
         let Some(queue) = self.queues.get_mut(&id) else { return };
         queue.set_settings(settings, context);
         queue.pacer = self.pacers.assign(vhost.id(), id, queue.pacer, queue.settings.rate.as_ref(), context);
+        self.hold_group(id, context);
+    }
+
+    pub(crate) fn set_holds(&mut self, id: QueueId, holds: QueueHolds, context: &mut Context) -> Option<()> {
+        self.get_mut(id)?.set_holds(holds, context);
+        self.hold_group(id, context);
+        Some(())
+    }
+
+    /// Has the queue's rate allowance wait for as long as the queue does.
+    fn hold_group(&mut self, id: QueueId, context: &mut Context) {
+        if let Some(queue) = self.queues.get(&id)
+            && let Some(pacer) = self.pacers.get_mut(queue.pacer)
+        {
+            pacer.hold(id, queue.holds().retry_after.as_ref().and_then(|hold| hold.ends_at(context.now)), context);
+        }
+    }
+
+    /// The queue whose hold keeps this one's rate group waiting.
+    pub(crate) fn holder_of_group(&self, queue: &Queue) -> Option<&Queue> {
+        self.get(self.pacers.holder(queue.pacer)?)
     }
 
     fn share(&mut self, settings: Settings) -> Arc<Settings> {
@@ -230,12 +258,11 @@ impl Queues {
     pub(crate) fn get_message(
         &mut self,
         id: QueueId,
-        waiter: Option<Waiter>,
-        settles_at_once: bool,
+        getter: Getter<'_>,
         context: &mut Context,
     ) -> Result<Option<(Message, Delivery)>, CommandError> {
         let queue = self.queues.get_mut(&id).ok_or_else(deleted)?;
-        queue.get(waiter, settles_at_once, self.pacers.get_mut(queue.pacer), context)
+        queue.get(getter, self.pacers.get_mut(queue.pacer), context)
     }
 
     /// Drops what has been read back, as far as it is over its budget.
@@ -254,6 +281,7 @@ impl Queues {
             if let Some(queue) = self.queues.get_mut(&id) {
                 queue.start(context);
             }
+            self.hold_group(id, context);
         }
     }
 

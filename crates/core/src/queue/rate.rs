@@ -46,14 +46,27 @@ impl Rate {
     }
 
     fn interval_ns(&self) -> u64 {
-        let interval_ns = (self.period_ms as f64 * 1e6 / 0.99 / self.limit as f64).ceil() as u64;
-        if self.limit == u64::MAX { 0 } else { interval_ns }
+        if self.limit == u64::MAX { 0 } else { interval_ns(self.limit, self.period_ms) }
     }
+}
+
+/// The time between two deliveries.
+#[inline]
+pub(super) fn interval_ns(limit: u64, period_ms: u64) -> u64 {
+    (period_ms as f64 * 1e6 / 0.99 / limit as f64).ceil() as u64
+}
+
+/// How much of a late wake-up is made good.
+#[inline]
+pub(super) fn catch_up_ns(period_ms: u64) -> u64 {
+    period_ms.saturating_mul(5000)
 }
 
 struct Member {
     rate: Rate,
     is_waiting: bool,
+    /// The end of the wait that one of its consumers has asked for.
+    held_until: Option<Uptime>,
 }
 
 /// One allowance.
@@ -65,6 +78,7 @@ pub(super) struct Pacer {
     /// The members that have a limit, by the time between two deliveries, and all of them by their burst.
     by_interval: BTreeSet<(u64, QueueId)>,
     by_burst: BTreeSet<(u64, QueueId)>,
+    by_hold: BTreeSet<(Uptime, QueueId)>,
     /// Those that wait for their turn. One that has left stays until then.
     line: VecDeque<QueueId>,
     turn: Option<QueueId>,
@@ -128,6 +142,9 @@ impl Pacer {
 
     /// Gives a queue its rate, or takes it out.
     fn set(&mut self, queue: QueueId, rate: Option<&Rate>, context: &mut Context) {
+        if rate.is_none() {
+            self.hold(queue, None, context);
+        }
         let old = self.members.remove(&queue);
         if let Some(Member { rate, .. }) = &old {
             self.by_interval.remove(&(rate.interval_ns(), queue));
@@ -138,15 +155,29 @@ impl Pacer {
                 self.by_interval.insert((rate.interval_ns(), queue));
             }
             self.by_burst.insert((rate.burst, queue));
-            let is_waiting = old.is_some_and(|old| old.is_waiting);
-            self.members.insert(queue, Member { rate: rate.clone(), is_waiting });
+            let (is_waiting, held_until) = old.map_or((false, None), |old| (old.is_waiting, old.held_until));
+            self.members.insert(queue, Member { rate: rate.clone(), is_waiting, held_until });
         } else if self.line.len() > 2 * self.members.len() {
             self.line.retain(|queue| self.members.contains_key(queue));
         }
         let (interval_ns, period_ms) = self.rate().map_or((0, 0), |rate| (rate.interval_ns(), rate.period_ms));
         let burst = self.by_burst.first().map_or(0, |(burst, _)| *burst);
-        self.pace.retune(interval_ns, burst, period_ms.saturating_mul(5000), context.now.uptime);
+        self.pace.retune(interval_ns, burst, catch_up_ns(period_ms), context.now.uptime);
         self.plan(context);
+    }
+
+    /// All its queues wait until the last of their holds has ended.
+    pub(super) fn hold(&mut self, queue: QueueId, until: Option<Uptime>, context: &mut Context) {
+        let Some(member) = self.members.get_mut(&queue) else { return };
+        let old = std::mem::replace(&mut member.held_until, until);
+        if old != until {
+            if let Some(old) = old {
+                self.by_hold.remove(&(old, queue));
+            }
+            self.by_hold.extend(until.map(|until| (until, queue)));
+            self.pace.hold_until(self.by_hold.last().map_or(context.now.uptime, |(until, _)| *until));
+            self.plan(context);
+        }
     }
 }
 
@@ -176,6 +207,11 @@ impl Pacers {
         let (own, (interval_ns, slowest)) = (&pacer.members.get(&queue)?.rate, *pacer.by_interval.last()?);
         let (rate, set_by) = if own.interval_ns() == interval_ns { (own, queue) } else { (pacer.rate()?, slowest) };
         Some(RateInForce { limit: rate.limit, period_ms: rate.period_ms, set_by })
+    }
+
+    /// The queue whose hold ends last.
+    pub(super) fn holder(&self, id: Option<u64>) -> Option<QueueId> {
+        self.pacers.get(&id?)?.by_hold.last().map(|(_, queue)| *queue)
     }
 
     /// Moves a queue from the pacer that it has to the one for `rate`, which may be the same.

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use super::QueueType;
 use super::dead_letter::DeadLettering;
-use super::ordering::OrderBy;
+use super::fairness::KeyLimits;
 use super::rate::Rate;
 use super::retry::Retry;
+use super::{KeySource, QueueSpec, QueueType, Retention};
+use crate::access::Vhost;
 use crate::deduplication::Deduplication;
 use crate::options::Options;
 use crate::settings::Resolved;
@@ -41,13 +42,31 @@ pub(crate) struct Settings {
     pub(crate) counts_deliveries: bool,
     pub(crate) rate: Option<Rate>,
     pub(crate) max_in_flight: Option<u64>,
-    pub(crate) order_by: Option<OrderBy>,
+    pub(crate) order_by: Option<KeySource>,
+    pub(crate) fair_by: Option<KeySource>,
+    pub(crate) key_limits: KeyLimits,
+    /// Of a stream, which has none of the limits above.
+    pub(crate) retention: Retention,
+    pub(crate) is_traced: bool,
+    pub(crate) has_firehose: bool,
     pub(crate) deduplication: Option<Deduplication>,
 }
 
 impl Settings {
-    pub(super) fn new(given: &Resolved<'_>, kind: QueueType, options: &Options) -> Self {
-        let is_quorum = kind == QueueType::Quorum;
+    pub(super) fn new(given: &Resolved<'_>, spec: &QueueSpec, vhost: &Vhost, options: &Options) -> Self {
+        let common = Self {
+            consumer_timeout: given.count("consumer-timeout").map(Duration::from_millis).or(options.consumer_timeout),
+            deduplication: Deduplication::new(given, false),
+            is_traced: vhost.trace().is_some_and(|trace| trace.covers(&spec.name)),
+            has_firehose: vhost.has_firehose(),
+            ..Self::default()
+        };
+        if spec.is_stream() {
+            return Self { retention: Retention::new(given), ..common };
+        }
+        let is_quorum = spec.kind == QueueType::Quorum;
+        let has_order_of_its_own =
+            ["max-priority", "ordering-key", "fairness-key"].iter().any(|key| given.get(key).is_some());
         let delivery_limit = match given.get("delivery-limit") {
             Some(_) => given.count("delivery-limit"),
             None => is_quorum.then_some(QUORUM_DELIVERY_LIMIT),
@@ -55,7 +74,7 @@ impl Settings {
         let retry = Retry::new(given);
         Self {
             max_priority: given.count("max-priority").unwrap_or(0) as u8,
-            has_two_priorities: is_quorum && given.get("max-priority").or(given.get("ordering-key")).is_none(),
+            has_two_priorities: is_quorum && !has_order_of_its_own,
             ttl_ms: given.count("message-ttl"),
             expires: given.count("expires").map(Duration::from_millis),
             max_length: given.count("max-length"),
@@ -67,14 +86,15 @@ impl Settings {
             },
             dead_lettering: DeadLettering::new(given),
             single_active: given.flag("single-active-consumer"),
-            consumer_timeout: given.count("consumer-timeout").map(Duration::from_millis).or(options.consumer_timeout),
             counts_deliveries: is_quorum || delivery_limit.is_some() || given.get("delayed-retry-min").is_some(),
             delivery_limit,
             retry,
             rate: Rate::new(given),
             max_in_flight: given.count("max-in-flight"),
-            order_by: given.text("ordering-key").map(OrderBy::new),
-            deduplication: Deduplication::new(given, false),
+            order_by: given.text("ordering-key").map(KeySource::new),
+            fair_by: given.text("fairness-key").map(KeySource::new),
+            key_limits: KeyLimits::new(given),
+            ..common
         }
     }
 

@@ -7,6 +7,14 @@ use crate::access::Named;
 use crate::error::{Error, refuse};
 use crate::ids::VhostId;
 use crate::settings::{self, Redeclared, Subject, inequivalent};
+use crate::trace::STREAM_NAMES;
+
+/// The name of that type in `x-queue-type`.
+pub(crate) const STREAM: &str = "stream";
+
+pub(crate) fn names_stream(arguments: Table<'_>) -> bool {
+    arguments.get("x-queue-type").and_then(|kind| kind.as_str()) == Some(STREAM)
+}
 
 /// The two types run on one engine, and differ only in what a client can see.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,7 +47,7 @@ pub struct QueueSpec {
     pub vhost: VhostId,
     /// Its name.
     pub name: String,
-    /// Its type.
+    /// Its type. A [stream](Self::is_stream) has that of a quorum queue, whose promises it shares.
     pub kind: QueueType,
     /// Whether it survives a restart.
     pub durable: bool,
@@ -83,20 +91,30 @@ impl QueueSpec {
         let Declaration { name, durable, exclusive, auto_delete, arguments } = declaration;
         let durable = durable && !exclusive;
         let named_kind = arguments.get("x-queue-type").and_then(|kind| QueueType::parse(kind.as_str()?));
+        let named_kind = if names_stream(arguments) { Some(QueueType::Quorum) } else { named_kind };
         let kind = named_kind.unwrap_or(if durable && !auto_delete { default_kind } else { QueueType::Classic });
         Self { vhost, name: name.to_owned(), kind, durable, exclusive, auto_delete, arguments: arguments.into() }
+    }
+
+    /// Whether its messages stay when they have been consumed.
+    pub fn is_stream(&self) -> bool {
+        self.kind == QueueType::Quorum && names_stream(self.arguments.as_table())
+    }
+
+    /// What `x-queue-type` calls it.
+    pub fn type_name(&self) -> &'static str {
+        if self.is_stream() { STREAM } else { self.kind.name() }
+    }
+
+    /// Whether it is one of the streams of a trace, which its vhost does not list.
+    pub(crate) fn is_hidden(&self) -> bool {
+        STREAM_NAMES.contains(&self.name.as_str())
     }
 
     /// Refuses a bad argument, or a combination that cannot work.
     pub fn check(&self, named: Named<'_>) -> Result<(), Error> {
         let arguments = self.arguments.as_table();
         let integer = |name| arguments.get(name).and_then(|value| value.as_integer());
-        if arguments.get("x-queue-type").and_then(|kind| kind.as_str()) == Some("stream") {
-            refuse!(
-                PreconditionFailed,
-                "invalid arg 'x-queue-type' for {named}: WeirMQ has no stream queues; use classic or quorum"
-            );
-        }
         settings::check_arguments(Subject::Queue, arguments, named)?;
         if arguments.get("x-dead-letter-routing-key").is_some() && arguments.get("x-dead-letter-exchange").is_none() {
             refuse!(
@@ -104,11 +122,16 @@ impl QueueSpec {
                 "invalid arg 'x-dead-letter-routing-key' for {named}: routing_key_but_no_dlx_defined"
             );
         }
-        if arguments.get("x-ordering-key").is_some() && integer("x-max-priority") > Some(0) {
-            refuse!(
-                PreconditionFailed,
-                "invalid arg 'x-ordering-key' for {named}: it cannot be combined with x-max-priority"
-            );
+        let first_given = |names: [&'static str; 2]| names.into_iter().find(|name| arguments.get(name).is_some());
+        if let Some(name) = first_given(["x-ordering-key", "x-fairness-key"])
+            && integer("x-max-priority") > Some(0)
+        {
+            refuse!(PreconditionFailed, "invalid arg '{name}' for {named}: it cannot be combined with x-max-priority");
+        }
+        if let Some(name) = first_given(["x-key-rate-limit", "x-key-max-in-flight"])
+            && arguments.get("x-fairness-key").is_none()
+        {
+            refuse!(PreconditionFailed, "invalid arg '{name}' for {named}: it needs x-fairness-key");
         }
         if integer("x-delayed-retry-max").is_some_and(|max| Some(max) < integer("x-delayed-retry-min")) {
             refuse!(
@@ -127,15 +150,18 @@ impl QueueSpec {
     /// Refuses a declaration that differs from the `current` one.
     pub fn check_equivalent(&self, current: &Self, named: Named<'_>) -> Result<(), Error> {
         let describe =
-            |spec: &Self| [spec.durable.to_string(), spec.auto_delete.to_string(), spec.kind.name().to_owned()];
+            |spec: &Self| [spec.durable.to_string(), spec.auto_delete.to_string(), spec.type_name().to_owned()];
         let fields = ["durable", "auto_delete", "x-queue-type"].into_iter().zip(describe(self)).zip(describe(current));
         for ((name, received), current) in fields {
             if received != current {
                 return Err(inequivalent(name, named, format!("'{received}'"), format!("'{current}'")));
             }
         }
-        let redeclared =
-            if self.kind == QueueType::Quorum { Redeclared::QuorumQueue } else { Redeclared::ClassicQueue };
+        let redeclared = match self.kind {
+            _ if self.is_stream() => Redeclared::Stream,
+            QueueType::Quorum => Redeclared::QuorumQueue,
+            QueueType::Classic => Redeclared::ClassicQueue,
+        };
         redeclared.check(self.arguments.as_table(), current.arguments.as_table(), named)
     }
 }

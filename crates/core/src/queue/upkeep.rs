@@ -7,13 +7,14 @@ use std::time::Duration;
 use super::backlog::Fired;
 use super::dead_letter_cursor::DeadLetterCursor;
 use super::rate::Pacer;
-use super::{Lane, Leaving, Ordering, Overflow, Queue, Reason, Recipients, Settings};
+use super::{FAIR_LANE, Fairness, Lane, Leaving, Ordering, Overflow, Queue, Reason, Recipients, Settings, State};
 use crate::agenda::Task;
 use crate::context::Context;
 use crate::ids::SeriesId;
 use crate::invariants::{Checked, invariant};
 use crate::storage::Item;
 use crate::time::Timestamp;
+use crate::trace::Cause;
 use crate::wait::{Wait, Waiter};
 
 /// How often a queue that has outlived its `x-expires` is asked whether its dead letters have left.
@@ -22,9 +23,13 @@ const RECHECK_UNUSED: Duration = Duration::from_secs(1);
 impl Queue {
     pub(super) fn set_settings(&mut self, settings: Arc<Settings>, context: &mut Context) {
         let old = std::mem::replace(&mut self.settings, settings);
-        if old.order_by != self.settings.order_by {
-            self.restart_ordering();
+        if (&old.order_by, &old.fair_by) != (&self.settings.order_by, &self.settings.fair_by) {
+            self.restart_keys(context);
         }
+        if let Some(fairness) = &mut self.fairness {
+            fairness.set_limits(self.settings.key_limits);
+        }
+        self.has_traced_delivery &= self.settings.is_traced;
         if old.expires != self.settings.expires {
             self.touch(context);
         }
@@ -35,7 +40,7 @@ impl Queue {
     }
 
     /// Puts it on the agenda, unless it has nothing that could need serving.
-    fn serve_soon(&self, context: &mut Context) {
+    pub(super) fn serve_soon(&self, context: &mut Context) {
         if !self.backlog.lanes().is_empty() {
             context.agenda.soon(Task::Serve(self.id));
         }
@@ -46,10 +51,13 @@ impl Queue {
         for lane in self.backlog.lanes_mut() {
             lane.start();
         }
-        self.restart_ordering();
+        self.restart_keys(context);
+        if let Some(fairness) = &mut self.fairness {
+            fairness.note_start(context.now.uptime);
+        }
         self.restart_dead_letters();
         self.touch(context);
-        self.serve_soon(context);
+        self.follow_holds(context);
     }
 
     /// The broker stops, and delivers nothing more.
@@ -61,13 +69,17 @@ impl Queue {
         }
     }
 
-    /// Forgets which keys are busy. They are learnt again from the messages that are under way.
-    pub(super) fn restart_ordering(&mut self) {
+    /// Forgets which ordering keys are busy, and what each fairness key has. Both are learnt again from the messages.
+    pub(super) fn restart_keys(&mut self, context: &mut Context) {
         for lane in self.backlog.lanes_mut() {
             lane.recall_all();
         }
         let lane = self.backlog.lanes().iter().rfind(|lane| lane.has_unsettled());
-        self.ordering = self.settings.order_by.clone().map(|by| Box::new(Ordering::new(by, lane)));
+        let Settings { order_by, fair_by, .. } = &*self.settings;
+        self.ordering = order_by.clone().map(|by| Box::new(Ordering::new(by, fair_by.clone(), lane)));
+        if fair_by.is_some() || self.fairness.is_some() {
+            self.fairness.get_or_insert_with(|| Box::new(Fairness::new(self.id))).restart(fair_by.clone(), context);
+        }
     }
 
     fn restart_dead_letters(&mut self) {
@@ -112,8 +124,9 @@ impl Queue {
     /// Removes every waiting message, and returns how many there were.
     pub(crate) fn purge(&mut self, context: &mut Context) -> u64 {
         let count = self.backlog.waiting_count();
+        self.trace_emptying(Cause::Purged, context);
         self.backlog.purge(context);
-        self.restart_ordering();
+        self.restart_keys(context);
         if self.trouble.as_mut().is_some_and(|trouble| trouble.fault.take().is_some()) {
             for lane in self.backlog.lanes_mut() {
                 lane.give_up_reads();
@@ -127,6 +140,9 @@ impl Queue {
     #[inline]
     pub(super) fn serve(&mut self, pacer: Option<&mut Pacer>, recipients: &mut impl Recipients, context: &mut Context) {
         self.is_on_agenda = false;
+        if self.is_stream() {
+            return self.serve_stream(recipients, context);
+        }
         let has_consumers = self.consumers.len() > 0;
         let was_spared = self.expire(has_consumers, context);
         let waiting_before = self.backlog.waiting_count();
@@ -137,12 +153,26 @@ impl Queue {
             self.expire(self.awaited_sync.is_some() || dispatched == Err(Wait::Slice), context);
         }
         self.trim(context);
-        for lane in self.backlog.lanes_mut() {
-            lane.read_ahead(context);
+        if self.fairness.is_some() {
+            self.tend_keys(context);
+        } else {
+            for lane in self.backlog.lanes_mut() {
+                lane.read_ahead(context);
+            }
         }
         if context.slice_is_over() {
             context.agenda.soon(Task::Serve(self.id));
         }
+    }
+
+    #[inline(never)]
+    fn tend_keys(&mut self, context: &mut Context) {
+        let body_bytes = self.backlog.waiting_bytes() + self.backlog.out_bytes();
+        let lane = self.backlog.lanes_mut().first_mut().filter(|lane| lane.priority() == FAIR_LANE);
+        if let Some((fairness, lane)) = self.fairness.as_mut().zip(lane) {
+            fairness.tend(lane, body_bytes, context);
+        }
+        self.fairness.take_if(|fairness| fairness.is_finished());
     }
 
     /// Gives a consumer the chance to take the newest message, before that expires or pushes another out.
@@ -191,6 +221,7 @@ impl Queue {
         while self.has_room_for_dead_letters() && !context.slice_is_over() {
             match self.backlog.fire(self.settings.ttl_ms, spares_arriving, context) {
                 Ok(Fired::Timer) => {}
+                Ok(Fired::Ready(position)) => self.note_in_key(position, State::Retrying, Some(State::Ready), context),
                 Ok(Fired::Expired(leaving)) => self.kill(leaving, Reason::Expired, context),
                 Ok(Fired::Spared) => return true,
                 Ok(Fired::Nothing) => {
@@ -285,6 +316,9 @@ impl Queue {
     pub(super) fn check(&self, has_started: bool) -> Checked {
         self.backlog.check()?;
         self.consumers.check()?;
+        if let Some((fairness, lane)) = self.fairness.as_ref().zip(self.backlog.find_lane(FAIR_LANE)) {
+            fairness.check(lane)?;
+        }
         let (id, listed) = (self.id, self.dead_letters.as_ref().map_or(0, |cursor| cursor.len()));
         let is_listed = !has_started || listed == self.backlog.dead_count();
         invariant!(is_listed, "{id:?} has listed {listed} of its dead letters, not all");

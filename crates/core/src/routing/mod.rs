@@ -13,12 +13,13 @@ mod sender;
 mod topic;
 mod topology;
 mod uncommitted;
+mod watching;
 
 use serde::{Deserialize, Serialize};
 use weirmq_wire::{Table, TableBuf};
 
 pub use exchange::{Exchange, ExchangeSpec};
-pub(crate) use moves::{release, release_scheduled, send_dead_letters};
+pub(crate) use moves::{Release, Sequel, release, release_scheduled, send_dead_letters};
 pub(crate) use planner::{Network, Origin, Sending};
 pub(crate) use route::{Extras, Needs, Plan, Route};
 pub(crate) use router::Router;

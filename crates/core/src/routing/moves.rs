@@ -2,14 +2,17 @@
 //!
 //! Leaving one place and entering the next are records of the same batch, which makes each move atomic.
 
-use super::{Origin, Route, Sender, Sending};
+use super::{Exchange, Origin, Route, Sender, Sending};
 use crate::agenda::Task;
 use crate::context::Context;
 use crate::error::CommandError;
 use crate::ids::{ExchangeId, QueueId, VhostId};
 use crate::message::Message;
 use crate::queue::DeadLetter;
-use crate::storage::TimerKey;
+use crate::schedule::{self, Rule, ScheduleEntry, ScheduleHeaders};
+use crate::storage::{Key, KeyCache, TimerKey};
+use crate::time::Timestamp;
+use crate::trace::{Event, EventKind, Party};
 use crate::wait::{Traffic, Wait, Waiter};
 
 /// Fails unless one more message may move now.
@@ -90,7 +93,12 @@ fn settle_dead_letter(sender: &mut Sender<'_>, id: QueueId, next: DeadLetter, ro
         (DeadLetter::Letter { position, letter, is_durable }, Some(mut route)) => {
             let are_all_full = route.queues.is_empty() && !route.full().is_empty();
             route.awaits_sync |= is_durable;
-            let has_arrived = sender.apply(route, &letter).routed && !are_all_full;
+            let has_arrived = route.leads_somewhere() && !are_all_full;
+            if sender.context.tracer.is_on() {
+                sender.queues.get(id)?.trace_dead_letter(position, &letter, route.leads_somewhere(), sender.context);
+                sender.trace_route(&route, &letter, None, None);
+            }
+            sender.apply(route, &letter);
             sender.queues.get_mut(id)?.dead_letter_left(position, &letter, has_arrived, sender.context);
         }
     }
@@ -102,26 +110,59 @@ pub(crate) fn release_scheduled(sender: &mut Sender<'_>, id: ExchangeId) -> Resu
     while let Some(exchange) = sender.topology.get_mut(id) {
         let Some((timer, message)) = exchange.schedule_mut().due(sender.context)? else { break };
         require_turn(sender.context)?;
-        let route = route_or_nowhere(sender, Task::Release(id), Sending::new(id, &message, Origin::Release))?;
-        sender.context.lateness.record(timer.due, sender.context.now.wall);
-        release(sender, id, (timer, &message), route);
+        let (now, rule) = (sender.context.now.wall, Rule::of(&message));
+        let tick = rule.map(|rule| rule.fire(&message, timer.due, now, &mut sender.context.steps));
+        let (sent, sequel) = match &tick {
+            Some(tick) => (&tick.message, Sequel::Repeats { held: &message, next: tick.next }),
+            None => (&message, Sequel::None),
+        };
+        let route = route_or_nowhere(sender, Task::Release(id), Sending::new(id, sent, Origin::Release))?;
+        sender.context.lateness.record(timer.due, now);
+        release(sender, Release { exchange: id, timer, sent, sequel, by: None }, route);
     }
     Ok(())
 }
 
-/// Takes a pending message out of its exchange, and sends it on its route.
+/// A pending message that leaves its exchange, or a tick of one.
+pub(crate) struct Release<'a> {
+    pub(crate) exchange: ExchangeId,
+    pub(crate) timer: TimerKey,
+    pub(crate) sent: &'a Message,
+    pub(crate) sequel: Sequel<'a>,
+    /// The operator who has not waited for its time.
+    pub(crate) by: Option<Party<'a>>,
+}
+
+/// What the exchange holds afterwards.
+#[derive(Clone, Copy)]
+pub(crate) enum Sequel<'a> {
+    None,
+    /// The same rule, with the same due time.
+    Stays,
+    /// The rule for its `next` tick, unless it has ended.
+    Repeats {
+        held: &'a Message,
+        next: Option<Timestamp>,
+    },
+}
+
+/// Sends a message on its route. Taking it out of its exchange and arming its next tick are part of the same batch.
 #[inline]
-pub(crate) fn release(
-    sender: &mut Sender<'_>,
-    id: ExchangeId,
-    (timer, message): (TimerKey, &Message),
-    mut route: Route,
-) {
+pub(crate) fn release(sender: &mut Sender<'_>, release: Release<'_>, mut route: Route) {
+    if sender.context.tracer.is_on() {
+        trace_release(sender, &release, &route);
+    }
+    let Release { exchange: id, timer, sent, sequel, .. } = release;
     route.awaits_sync = true;
     let (queue_count, now) = (route.queue_count(), sender.context.now);
-    let outcome = sender.apply(route, message);
+    let outcome = sender.apply(route, sent);
     let Some(exchange) = sender.topology.get_mut(id) else { return };
-    exchange.schedule_mut().remove(timer, sender.context);
+    if let Sequel::Repeats { held, next } = sequel {
+        repeat(exchange, held, next, sender.keys, sender.context);
+    }
+    if !matches!(sequel, Sequel::Stays) {
+        exchange.schedule_mut().remove(timer, sender.context);
+    }
     exchange.counts_mut().routed += queue_count;
     exchange.counts_mut().unroutable += u64::from(!outcome.routed);
     if outcome.refused {
@@ -129,4 +170,42 @@ pub(crate) fn release(
     } else if !outcome.routed {
         exchange.warn_of_drop("it has no route", now.uptime);
     }
+}
+
+/// The id needs no lookup: while a rule is pending, anything else under its id would have cancelled it.
+fn repeat(
+    exchange: &mut Exchange,
+    held: &Message,
+    next: Option<Timestamp>,
+    keys: &mut KeyCache,
+    context: &mut Context,
+) {
+    let entry = match next {
+        Some(due) => {
+            let timer = schedule::timer(due, exchange.schedule().next_sequence());
+            exchange.schedule_mut().add(timer, held.clone(), context);
+            ScheduleEntry::pending(timer, held, None)
+        }
+        None => ScheduleEntry::released(context.now.wall, None),
+    };
+    if let Ok(Some(id)) = ScheduleHeaders::of(held.headers()).id() {
+        keys.put(Key::schedule(exchange.id(), id.as_bytes()), entry, context);
+    }
+}
+
+#[cold]
+fn trace_release(sender: &mut Sender<'_>, release: &Release<'_>, route: &Route) {
+    let Release { exchange: id, timer, sent, sequel, by } = *release;
+    let next = match sequel {
+        Sequel::None => None,
+        Sequel::Stays => Some(timer),
+        Sequel::Repeats { next, .. } => {
+            let exchange = sender.topology.get(id);
+            next.zip(exchange).map(|(due, exchange)| schedule::timer(due, exchange.schedule().next_sequence()))
+        }
+    };
+    let (next_position, due) = next.map(|next| (next.position(), next.due)).unzip();
+    sender.trace_at(id, Event { next_position, due, ..Event::at(EventKind::Released, timer.position()) }, sent, by);
+    sender.trace_route(route, sent, None, None);
+    sender.trace_if_unroutable(id, route, sent, None);
 }

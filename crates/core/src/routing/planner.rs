@@ -2,6 +2,8 @@
 //!
 //! An id that is not in memory is taken to be new, so that one pass learns of every id that the route may need.
 
+mod scheduling;
+
 use super::{Destination, Exchange, Needs, Plan, Route, Topology, Uncommitted};
 use crate::access::{Access, Vhost};
 use crate::deduplication::{Deduplication, own_ttl_ms};
@@ -9,8 +11,8 @@ use crate::error::{CommandError, Error, refuse};
 use crate::ids::{ExchangeId, QueueId};
 use crate::message::{Message, note, strings};
 use crate::queue::{Admission, Queue, Queues, closes_cycle, died_in};
-use crate::schedule::{self, Delays, SCHEDULE_ID, ScheduleEntry, ScheduleHeaders};
-use crate::storage::{Key, KeyCache, KeyEntry, Lookup, TimerKey};
+use crate::schedule::{Delays, ScheduleHeaders};
+use crate::storage::{Key, KeyCache, KeyEntry, Lookup};
 use crate::time::Timestamp;
 use crate::wait::Waiter;
 
@@ -248,7 +250,7 @@ impl<'a> Planner<'a> {
 
     /// Whether the message goes no further than this exchange: as a cancellation, a duplicate, or until it is due.
     fn stops(&mut self, exchange: &Exchange, is_first: bool) -> Result<bool, Error> {
-        let (message, now) = (self.sending.message, self.network.now);
+        let message = self.sending.message;
         // An exchange before this one may have spent some headers.
         let spent = self.route.extras.as_ref().and_then(|extras| extras.message.clone());
         let current = spent.as_ref().unwrap_or(message);
@@ -258,8 +260,7 @@ impl<'a> Planner<'a> {
         if heeded.options
             && let Some(id) = asked.cancelled_id()?
         {
-            self.route.extras_mut().is_cancellation = true;
-            self.displace(exchange, id, None)?;
+            self.cancel(exchange, id)?;
             return Ok(true);
         }
         if let Some(deduplication) = exchange.deduplication()
@@ -271,55 +272,7 @@ impl<'a> Planner<'a> {
                 Novelty::NoId => {}
             }
         }
-        let delay = asked.delay(heeded, now).or_else(|error| if is_from_client { Err(error) } else { Ok(None) })?;
-        let may_be_named = is_from_client && (is_first || delay.is_some());
-        let key = match if may_be_named { asked.id()? } else { None } {
-            Some(id) => Some(self.displace(exchange, id, Some(message.routing_key()))?),
-            None => None,
-        };
-        let Some(delay) = delay else { return Ok(false) };
-        *self.steps += 2 + self.sending.body_bytes / 1024;
-        if delay.due <= now {
-            self.route.extras_mut().message = Some(delay.spend(current));
-            return Ok(false);
-        }
-        let planned = self.network.uncommitted.and_then(|uncommitted| uncommitted.next_sequence(exchange.id()));
-        let timer = schedule::timer(delay.due, planned.unwrap_or(exchange.schedule().next_sequence()));
-        let extras = self.route.extras_mut();
-        extras.holds.push((exchange.id(), timer, delay.spend(current)));
-        extras
-            .keys
-            .extend(key.map(|key| (key, ScheduleEntry { timer, routing_key: message.routing_key() }.to_entry())));
-        Ok(true)
-    }
-
-    /// Cancels the pending message with this id, if there is one. A replacement must have its `routing_key`.
-    fn displace(&mut self, exchange: &Exchange, id: &str, routing_key: Option<&[u8]>) -> Result<Key, Error> {
-        let key = Key::schedule(exchange.id(), id.as_bytes());
-        let entry = self.look_up(&key)?.and_then(ScheduleEntry::from_entry);
-        if let Some(pending) = entry.filter(|entry| self.is_pending(exchange, entry.timer)) {
-            if routing_key.is_some_and(|routing_key| routing_key != pending.routing_key) {
-                let theirs = String::from_utf8_lossy(pending.routing_key);
-                refuse!(
-                    PreconditionFailed,
-                    "{SCHEDULE_ID} '{id}' is pending with another routing key, '{theirs}'; cancel \
-                     that message or use another id"
-                );
-            }
-            self.route.extras_mut().cancels.push((exchange.id(), pending.timer));
-        } else if exchange.schedule().is_behind(self.network.now) {
-            // It has come too late, and the id's message may still wait to be released.
-            self.route.extras_mut().keys.push((key.clone(), KeyEntry::erased(self.network.now)));
-        }
-        Ok(key)
-    }
-
-    fn is_pending(&self, exchange: &Exchange, timer: TimerKey) -> bool {
-        let schedule = exchange.schedule();
-        let Some(uncommitted) = self.network.uncommitted else { return schedule.is_pending(timer) };
-        let planned = schedule.next_sequence()..uncommitted.next_sequence(exchange.id()).unwrap_or(0);
-        (schedule.is_pending(timer) || planned.contains(&timer.sequence))
-            && !uncommitted.has_cancelled(exchange.id(), timer.sequence)
+        self.schedule(exchange, current, &asked, heeded)
     }
 
     /// The entry under a key. One that is not in memory is noted as needed, and counts as absent.

@@ -7,6 +7,7 @@ use crate::ids::{ConnectionId, ExchangeId, QueueId};
 use crate::message::Message;
 use crate::options::ID_COST;
 use crate::queue::Admission;
+use crate::schedule::ScheduleOutcome;
 use crate::storage::{Key, KeyEntry, TimerKey};
 
 /// What routing comes to, unless it refuses the message.
@@ -54,6 +55,8 @@ pub(crate) struct Extras {
     pub(crate) full: Vec<(QueueId, Admission)>,
     /// Whether it is a request to cancel, and no message.
     pub(crate) is_cancellation: bool,
+    /// Why that request has found nothing to cancel.
+    pub(crate) missed: Option<ScheduleOutcome>,
     /// The pending messages that it cancels or replaces.
     pub(crate) cancels: Vec<(ExchangeId, TimerKey)>,
     /// The exchanges that keep it until it is due.
@@ -69,6 +72,11 @@ pub(crate) struct Extras {
 }
 
 impl Route {
+    /// For what only changes a schedule.
+    pub(crate) fn with_extras(extras: Extras) -> Self {
+        Self { extras: Some(Box::new(extras)), ..Self::default() }
+    }
+
     /// Straight into a queue, which is known to have room.
     #[inline(always)]
     pub(crate) fn to_queue(queue: QueueId, awaits_sync: bool) -> Self {
@@ -100,6 +108,12 @@ impl Route {
     #[inline]
     pub(crate) fn is_cancellation(&self) -> bool {
         self.extras.as_ref().is_some_and(|extras| extras.is_cancellation)
+    }
+
+    /// If it is a cancellation that has found nothing, why.
+    #[inline]
+    pub(crate) fn missed(&self) -> Option<ScheduleOutcome> {
+        self.extras.as_ref()?.missed
     }
 
     pub(crate) fn is_cycle(&self) -> bool {

@@ -1,22 +1,36 @@
-//! The headers with which a publisher delays, names and cancels a message.
+//! The headers with which a publisher delays, repeats, names and cancels a message.
 
+use jiff::tz::TimeZone;
 use weirmq_wire::{Table, TableBuf, Value};
 
-use crate::error::{Error, refuse};
+use super::rule::{Period, Rule, zone_named};
+use crate::error::{Error, refusal, refuse};
 use crate::message::Message;
 use crate::time::{MAX_DELAY_MS, Timestamp};
 
 /// The header that names a pending message.
 pub const SCHEDULE_ID: &str = "x-schedule-id";
-pub(crate) const SCHEDULE_CANCEL: &str = "x-schedule-cancel";
+const SCHEDULE_CANCEL: &str = "x-schedule-cancel";
+/// On a returned cancellation.
+pub(crate) const SCHEDULE_OUTCOME: &str = "x-schedule-outcome";
+/// On a tick.
+pub(crate) const SCHEDULE_DUE: &str = "x-schedule-due";
+pub(super) const SCHEDULE_MISSED: &str = "x-schedule-missed";
+const EVERY: &str = "x-schedule-every";
+const CRON: &str = "x-schedule-cron";
+const TIMEZONE: &str = "x-schedule-timezone";
+const UNTIL: &str = "x-schedule-until";
+pub(super) const RULE_HEADERS: [&str; 4] = [EVERY, CRON, TIMEZONE, UNTIL];
 const DELIVERY_TIME: &str = "x-opt-delivery-time";
 const DELIVERY_DELAY: &str = "x-opt-delivery-delay";
 const DELAY: &str = "x-delay";
+const MIN_EVERY_MS: u64 = 1000;
+const MAX_CRON_BYTES: usize = 1024;
 
 /// Which headers count at an exchange.
 #[derive(Clone, Copy)]
 pub(crate) struct Delays {
-    /// The two that start with `x-opt`.
+    /// The two that start with `x-opt`, and those of a rule.
     pub(crate) options: bool,
     pub(crate) x_delay: bool,
 }
@@ -29,6 +43,11 @@ pub(crate) struct ScheduleHeaders<'a> {
     time: Option<Value<'a>>,
     delay: Option<Value<'a>>,
     x_delay: Option<Value<'a>>,
+    every: Option<Value<'a>>,
+    cron: Option<Value<'a>>,
+    timezone: Option<Value<'a>>,
+    until: Option<Value<'a>>,
+    due: Option<Value<'a>>,
 }
 
 /// When a message is due, and which headers have said so.
@@ -43,13 +62,18 @@ impl<'a> ScheduleHeaders<'a> {
     #[inline]
     pub(crate) fn of(headers: Table<'a>) -> Self {
         let mut asked = Self::default();
-        for (name, value) in headers.iter() {
+        for (name, value) in headers.iter().filter(|(name, _)| name.starts_with(b"x-")) {
             let slot = match name {
                 _ if name == SCHEDULE_ID.as_bytes() => &mut asked.id,
                 _ if name == SCHEDULE_CANCEL.as_bytes() => &mut asked.cancel,
                 _ if name == DELIVERY_TIME.as_bytes() => &mut asked.time,
                 _ if name == DELIVERY_DELAY.as_bytes() => &mut asked.delay,
                 _ if name == DELAY.as_bytes() => &mut asked.x_delay,
+                _ if name == EVERY.as_bytes() => &mut asked.every,
+                _ if name == CRON.as_bytes() => &mut asked.cron,
+                _ if name == TIMEZONE.as_bytes() => &mut asked.timezone,
+                _ if name == UNTIL.as_bytes() => &mut asked.until,
+                _ if name == SCHEDULE_DUE.as_bytes() => &mut asked.due,
                 _ => continue,
             };
             slot.get_or_insert(value);
@@ -59,7 +83,45 @@ impl<'a> ScheduleHeaders<'a> {
 
     /// Whether the default exchange would delay the message, or take it for a cancellation.
     pub(crate) fn delays_or_cancels(&self) -> bool {
-        self.time.or(self.delay).or(self.cancel).is_some()
+        self.time.or(self.delay).or(self.cancel).or(self.every).or(self.cron).is_some()
+    }
+
+    /// Whether the message has been a tick of some rule.
+    pub(crate) fn is_tick(&self) -> bool {
+        self.due.is_some()
+    }
+
+    /// How the message is to repeat.
+    #[inline]
+    pub(crate) fn rule(&self) -> Result<Option<Rule>, Error> {
+        let given = [self.every, self.cron, self.timezone, self.until].map(|value| value.filter(|v| *v != Value::Void));
+        if given.iter().all(Option::is_none) { Ok(None) } else { self.read_rule(given).map(Some) }
+    }
+
+    fn read_rule(&self, [every, cron, timezone, until]: [Option<Value<'_>>; 4]) -> Result<Rule, Error> {
+        let zone = timezone.map_or(Ok(TimeZone::UTC), zone_in)?;
+        let period = match (every, cron) {
+            (Some(_), Some(_)) => refuse!(PreconditionFailed, "the headers {EVERY} and {CRON} cannot be combined"),
+            (Some(every), None) => interval_in(every)?,
+            (None, Some(cron)) => cron_in(cron, zone)?,
+            (None, None) => {
+                let name = if until.is_some() { UNTIL } else { TIMEZONE };
+                refuse!(PreconditionFailed, "the header {name} needs {EVERY} or {CRON}")
+            }
+        };
+        if self.id.is_none() {
+            let name = if every.is_some() { EVERY } else { CRON };
+            refuse!(PreconditionFailed, "the header {name} needs {SCHEDULE_ID}, by which the rule can be cancelled");
+        }
+        let until = until.map(|value| milliseconds(UNTIL, value, u64::MAX)).transpose()?;
+        Ok(Rule::new(period, until.map(Timestamp)))
+    }
+
+    /// The refusal of a rule without a tick.
+    pub(crate) fn never_fires(&self) -> Error {
+        let end = self.until.map_or("within 10 years".to_owned(), |until| format!("before {UNTIL} {until}"));
+        let (name, value) = self.cron.map_or((EVERY, self.every.unwrap_or(Value::Void)), |cron| (CRON, cron));
+        refusal!(PreconditionFailed, "the rule {name} {value} never fires {end}")
     }
 
     /// The id that the message is to have.
@@ -106,7 +168,7 @@ fn number(value: Value<'_>) -> Option<f64> {
 /// Rounded up, so that nothing is early. A negative number counts as zero.
 fn milliseconds(name: &str, value: Value<'_>, latest_ms: u64) -> Result<u64, Error> {
     let ms = match value {
-        Value::Timestamp(seconds) if name == DELIVERY_TIME => Some(seconds.saturating_mul(1000)),
+        Value::Timestamp(seconds) if name == DELIVERY_TIME || name == UNTIL => Some(seconds.saturating_mul(1000)),
         _ => number(value).map(|ms| ms.ceil() as u64),
     };
     match ms {
@@ -126,6 +188,30 @@ fn negated(delay: Value<'_>) -> Value<'static> {
         Value::U16(ms) => Value::I32(-i32::from(ms)),
         _ => Value::I64(-number(delay).unwrap_or(0.0) as i64),
     }
+}
+
+fn interval_in(value: Value<'_>) -> Result<Period, Error> {
+    match milliseconds(EVERY, value, MAX_DELAY_MS)? {
+        ms @ MIN_EVERY_MS.. => Ok(Period::Every { ms }),
+        _ => refuse!(PreconditionFailed, "the header {EVERY} must be at least {MIN_EVERY_MS} ms, got {value}"),
+    }
+}
+
+fn cron_in(value: Value<'_>, zone: TimeZone) -> Result<Period, Error> {
+    let expression = value.as_str().filter(|expression| expression.len() <= MAX_CRON_BYTES);
+    let period = expression.ok_or_else(|| format!("it is not text of at most {MAX_CRON_BYTES} bytes"));
+    period.and_then(|expression| Period::cron(expression, zone)).map_err(|problem| {
+        refusal!(
+            PreconditionFailed,
+            "the header {CRON} must be five cron fields, or six with seconds, got {value}: {problem}"
+        )
+    })
+}
+
+fn zone_in(value: Value<'_>) -> Result<TimeZone, Error> {
+    value.as_str().and_then(zone_named).ok_or_else(|| {
+        refusal!(PreconditionFailed, "the header {TIMEZONE} must be an IANA name such as Europe/Berlin, got {value}")
+    })
 }
 
 fn id_in<'a>(name: &str, value: Value<'a>) -> Result<&'a str, Error> {

@@ -1,8 +1,11 @@
 //! The messages that an exchange holds back until they are due.
 
 mod dues;
+mod entry;
 mod headers;
 mod listing;
+mod rule;
+mod tick;
 
 use std::ops::Range;
 
@@ -10,9 +13,13 @@ use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
 use self::dues::Dues;
+pub use self::entry::ScheduleOutcome;
+pub(crate) use self::entry::{ScheduleEntry, Standing};
 pub use self::headers::SCHEDULE_ID;
-pub(crate) use self::headers::{Delays, SCHEDULE_CANCEL, ScheduleHeaders};
+pub(crate) use self::headers::{Delay, Delays, SCHEDULE_DUE, SCHEDULE_OUTCOME, ScheduleHeaders};
 pub use self::listing::SchedulePage;
+pub use self::rule::Rule;
+pub(crate) use self::tick::{RULE_STEPS, tick_of};
 use crate::agenda::Task;
 use crate::context::Context;
 use crate::ids::ExchangeId;
@@ -20,9 +27,12 @@ use crate::message::Message;
 use crate::positions::Positions;
 use crate::routing::Destination;
 use crate::storage::record::Record;
-use crate::storage::{Frozen, FrozenSeries, KeyEntry, Timeline, Timer, TimerKey};
+use crate::storage::{Frozen, FrozenSeries, Timeline, Timer, TimerKey};
 use crate::time::Timestamp;
 use crate::wait::Wait;
+
+/// So many purges are remembered, to tell the ids that they cancelled from those that were released.
+const MAX_PURGES: usize = 16;
 
 /// The pending messages of one exchange.
 pub struct Schedule {
@@ -32,6 +42,8 @@ pub struct Schedule {
     live: Positions,
     dues: Dues,
     timeline: Timeline,
+    /// The latest last.
+    purges: Box<[Purge]>,
     /// Whether the next checkpoint has it on its list.
     is_changed: bool,
     fault: Option<String>,
@@ -46,22 +58,11 @@ pub(crate) struct ScheduleState {
     first_timer: Option<TimerKey>,
 }
 
-/// What the key index holds under a schedule id: the message's timer, and the routing key that the id belongs to.
-pub(crate) struct ScheduleEntry<'a> {
-    pub(crate) timer: TimerKey,
-    pub(crate) routing_key: &'a [u8],
-}
-
-impl<'a> ScheduleEntry<'a> {
-    /// The entry expires when the message is due, which is what makes a later cancellation too late.
-    pub(crate) fn to_entry(&self) -> KeyEntry {
-        KeyEntry { value: [&self.timer.sequence.to_le_bytes(), self.routing_key].concat(), expires: self.timer.due }
-    }
-
-    pub(crate) fn from_entry(entry: &'a KeyEntry) -> Option<Self> {
-        let (sequence, routing_key) = entry.value.split_first_chunk()?;
-        Some(Self { timer: timer(entry.expires, u64::from_le_bytes(*sequence)), routing_key })
-    }
+/// What one purge has cancelled: the timers from a key on, with sequence numbers below a bound.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Purge {
+    from: TimerKey,
+    below: u64,
 }
 
 pub(crate) fn timer(due: Timestamp, sequence: u64) -> TimerKey {
@@ -72,7 +73,16 @@ impl Schedule {
     pub(crate) fn restored(exchange: ExchangeId, state: ScheduleState) -> Self {
         let ScheduleState { next, live, dues, first_timer } = state;
         let timeline = Timeline::restored(first_timer);
-        Self { exchange, next, live: live.into(), dues, timeline, is_changed: false, fault: None }
+        Self {
+            exchange,
+            next,
+            live: live.into(),
+            dues,
+            timeline,
+            purges: Box::default(),
+            is_changed: false,
+            fault: None,
+        }
     }
 
     /// How many messages are pending.
@@ -98,6 +108,11 @@ impl Schedule {
 
     pub(crate) fn is_pending(&self, timer: TimerKey) -> bool {
         self.live.contains(timer.sequence)
+    }
+
+    /// Whether a purge has cancelled this timer, if it was pending then.
+    fn has_purged(&self, timer: TimerKey) -> bool {
+        self.purges.iter().any(|purge| timer >= purge.from && timer.sequence < purge.below)
     }
 
     /// Whether a message may be due and not yet released.
@@ -129,7 +144,20 @@ impl Schedule {
 
     pub(crate) fn purge(&mut self, context: &mut Context) {
         context.journal.write(&Record::SchedulePurged { exchange: self.exchange });
+        if let Some(from) = self.timeline.first() {
+            let earlier = &self.purges[self.purges.len().saturating_sub(MAX_PURGES - 1)..];
+            self.purges = [earlier, &[Purge { from, below: self.next }]].concat().into();
+            context.journal.write(&self.purges_record());
+        }
         self.clear(context);
+    }
+
+    fn purges_record(&self) -> Record<'static> {
+        Record::Purges { exchange: self.exchange, purges: self.purges.to_vec() }
+    }
+
+    pub(crate) fn restore_purges(&mut self, purges: Vec<Purge>) {
+        self.purges = purges.into();
     }
 
     /// [`add`](Self::add) without a record.
@@ -226,6 +254,9 @@ impl Schedule {
         let (live, first_timer) = (self.live.to_set(), self.timeline.first());
         let state = ScheduleState { next: self.next, live, dues: self.dues.clone(), first_timer };
         Record::Schedule { exchange: self.exchange, state: Box::new(state) }.append_to(records);
+        if !self.purges.is_empty() {
+            self.purges_record().append_to(records);
+        }
         let mut cut = FrozenSeries::gone(self.exchange.series());
         if !self.live.is_empty() {
             cut.live = self.live.clone();

@@ -118,6 +118,11 @@ impl Channel {
                     Sides { channel: self.number, deliveries: &mut self.deliveries, replies: &mut self.replies, link };
                 self.publisher.publish(message, *mandatory, sides, hub).map_err(|failure| (failure, PUBLISH))
             }
+            Command::RetryAfter(request) => {
+                let sides =
+                    Sides { channel: self.number, deliveries: &mut self.deliveries, replies: &mut self.replies, link };
+                self.publisher.retry_after(request, sides, hub).map_err(|failure| (failure, PUBLISH))
+            }
             Command::Settle { tag, multiple, settlement, method } => {
                 self.settle(*tag, *multiple, *settlement, hub).map_err(|failure| (failure, *method))
             }

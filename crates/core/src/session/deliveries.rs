@@ -22,10 +22,11 @@ use crate::context::Context;
 use crate::counts::Counts;
 use crate::error::{CommandError, Error, refusal};
 use crate::hub::Hub;
-use crate::ids::{ConnectionId, ConsumerId, Map, QueueId};
+use crate::ids::{ConnectionId, ConsumerId, Map, Position, QueueId};
 use crate::message::Message;
-use crate::queue::{Delivery, ISOLATE_FOR, Settlement};
+use crate::queue::{Delivery, Getter, ISOLATE_FOR, Settlement};
 use crate::time::Uptime;
+use crate::trace::Party;
 use crate::wait::Wait;
 
 pub(crate) struct Deliveries {
@@ -132,13 +133,13 @@ impl Deliveries {
         context: &mut Context,
     ) {
         let Some(consumer) = self.consumers.get_mut(index as usize) else { return };
-        let Delivery { position, bytes, redelivered, delivery_count, is_isolated, timeout, .. } = *delivery;
+        let Delivery { position, bytes, redelivered, stamp, is_isolated, timeout, .. } = *delivery;
         let pending = Pending { holder: index, bytes, position, sent: context.now.uptime };
         self.last_tag += 1;
         link.delivery_count += 1;
         consumer.last_served = link.delivery_count;
         let addressing = Addressing { consumer_tag: consumer.tag.as_bytes(), delivery_tag: self.last_tag, redelivered };
-        link.outbox.delivery(self.channel, addressing, message, delivery_count);
+        link.outbox.delivery(self.channel, addressing, message, stamp);
         self.counts.redelivered += u64::from(redelivered);
         if consumer.no_ack {
             self.counts.delivered_no_ack += 1;
@@ -175,13 +176,13 @@ impl Deliveries {
         link: &mut Link,
         hub: &mut Hub,
     ) -> Result<(), CommandError> {
-        let Some((message, delivery)) = hub.queues.get_message(id, Some(link.waiter()), no_ack, &mut hub.context)?
-        else {
+        let getter = Getter { waiter: Some(link.waiter()), settles_at_once: no_ack, party: link.party(self.channel) };
+        let Some((message, delivery)) = hub.queues.get_message(id, getter, &mut hub.context)? else {
             self.counts.got_empty += 1;
             link.outbox.method(self.channel, Method::BasicGetEmpty);
             return Ok(());
         };
-        let Delivery { position, bytes, redelivered, delivery_count, timeout, .. } = delivery;
+        let Delivery { position, bytes, redelivered, stamp, timeout, .. } = delivery;
         let remaining = hub.queue(id).map_or(0, |queue| queue.depth().ready);
         self.last_tag += 1;
         let method = Method::BasicGetOk {
@@ -192,7 +193,7 @@ impl Deliveries {
             message_count: remaining.try_into().unwrap_or(u32::MAX),
         };
         link.outbox.method(self.channel, method);
-        link.outbox.content(self.channel, message, delivery_count);
+        link.outbox.content(self.channel, message, stamp);
         link.charge_output(&mut hub.context);
         self.counts.redelivered += u64::from(redelivered);
         if no_ack {
@@ -218,6 +219,19 @@ impl Deliveries {
             _ if self.unacked.is_open(tag) => Ok(tag),
             _ => Err(refusal!(PreconditionFailed, "unknown delivery tag {tag}")),
         }
+    }
+
+    /// Where the message of a delivery is that the channel still holds.
+    pub(super) fn place_of(&self, tag: u64) -> Result<(QueueId, Position), Error> {
+        let pending = self.unacked.iter_from(tag).next().filter(|(found, _)| *found == tag);
+        let place = pending.and_then(|(_, own)| Some((self.consumers.get(own.holder as usize)?.queue, own.position)));
+        place.ok_or_else(|| refusal!(PreconditionFailed, "unknown delivery tag {tag} in the header x-delivery-tag"))
+    }
+
+    /// Who one of its consumers is.
+    pub(super) fn party<'a>(&'a self, index: u32, link: &'a Link) -> Party<'a> {
+        let consumer_tag = self.consumers.get(index as usize).map_or("", |consumer| &consumer.tag);
+        Party { consumer_tag, ..link.party(self.channel) }
     }
 
     /// Settles the open tags up to `last`, as far as the slice allows.

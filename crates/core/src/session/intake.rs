@@ -10,6 +10,7 @@ use weirmq_wire::{
 };
 
 use self::unfinished::{HalfSent, Progress};
+use super::RETRY_AFTER;
 use crate::error::{Error, refusal, refuse};
 use crate::message::{Message, Parts};
 use crate::options::{Limits, MAX_UNFINISHED_MESSAGES, Options};
@@ -34,6 +35,8 @@ pub(super) enum Command {
         message: Message,
         mandatory: bool,
     },
+    /// A publish to `amq.retry-after`. Like the settlement that follows it, it passes publishes that an alarm holds.
+    RetryAfter(Message),
     Settle {
         tag: u64,
         multiple: bool,
@@ -54,7 +57,7 @@ impl Command {
     fn footprint(&self) -> usize {
         size_of::<(u16, Self)>()
             + match self {
-                Self::Publish { message, .. } => message.footprint(),
+                Self::Publish { message, .. } | Self::RetryAfter(message) => message.footprint(),
                 Self::Method(payload) => payload.len(),
                 _ => 0,
             }
@@ -172,6 +175,10 @@ impl Intake {
         {
             self.held.push_back(publish);
         }
+    }
+
+    pub(super) fn holds_publish_of(&self, channel: u16) -> bool {
+        self.held.iter().any(|(own, _)| *own == channel)
     }
 
     #[inline]
@@ -390,6 +397,9 @@ impl Intake {
     #[inline(always)]
     fn finish(&mut self, channel: u16, message: Message, mandatory: bool) {
         match if message.may_have_more_keys() { message.conceal_bcc() } else { Ok(message) } {
+            Ok(message) if message.exchange() == RETRY_AFTER.as_bytes() => {
+                self.push_command(channel, Command::RetryAfter(message))
+            }
             Ok(message) => self.push_command(channel, Command::Publish { message, mandatory }),
             Err(error) => self.push_command(channel, Command::Refuse(Box::new((error, PUBLISH)))),
         }

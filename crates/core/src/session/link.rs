@@ -15,6 +15,7 @@ use crate::agenda::Task;
 use crate::budget::Holder;
 use crate::context::Context;
 use crate::ids::{ConnectionId, VhostId};
+use crate::trace::Party;
 use crate::wait::{Wait, Waiter};
 
 /// While memory is ample, the share for a small output may outlast its writing by this long.
@@ -68,6 +69,16 @@ impl Link {
     #[inline]
     pub(super) fn actor(&self) -> Actor<'_> {
         Actor { vhost: self.vhost, user: Some(&self.client.user), connection: Some(self.id) }
+    }
+
+    /// Who one of its channels is in a trace.
+    pub(super) fn party(&self, channel: u16) -> Party<'_> {
+        Party {
+            user: &self.client.user,
+            addresses: Some((self.peer.address, self.peer.local)),
+            channel,
+            consumer_tag: "",
+        }
     }
 
     /// Whom its commands wait as.

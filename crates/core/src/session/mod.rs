@@ -14,6 +14,7 @@ mod output;
 mod publisher;
 mod recipients;
 mod replies;
+mod retry_after;
 mod share;
 mod topology;
 mod transaction;
@@ -32,6 +33,7 @@ pub(crate) use link::Link;
 pub(crate) use moving::authorize_claims;
 pub use output::{Outgoing, Output};
 pub(crate) use recipients::Connections;
+pub(crate) use retry_after::RETRY_AFTER;
 
 /// The pseudo-queue of direct reply-to.
 const REPLY_TO: &str = "amq.rabbitmq.reply-to";

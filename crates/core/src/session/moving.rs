@@ -19,6 +19,7 @@ use crate::routing::{Origin, Route, Sending};
 use crate::schedule::ScheduleHeaders;
 use crate::settings::Subject;
 use crate::storage::BatchIndex;
+use crate::trace::Cause;
 use crate::wait::Traffic;
 
 /// The argument of the declaration.
@@ -121,17 +122,13 @@ impl Publisher {
         let (is_accepted, mut after) = (route.is_some(), BatchIndex::default());
         if let Some(route) = route {
             hub.context.memory.add_published(message.footprint());
+            hub.sender().trace_route(&route, message, Some(Cause::Imported), Some(sides.link.party(sides.channel)));
             if hub.sender().apply(route, message).journaled {
                 after = hub.await_sync();
             }
         }
         sides.deliveries.counts.published += 1;
-        if let Mode::Confirm(tag) = &mut self.mode {
-            *tag += 1;
-            hub.context.activity.confirms_asked += 1;
-            sides.replies.confirm(after, *tag, is_accepted);
-            sides.deliveries.counts.confirmed += 1;
-        }
+        self.confirm(after, is_accepted, sides, hub);
         Ok(())
     }
 }

@@ -5,6 +5,7 @@ use weirmq_wire::{FRAME_MIN_BYTES, Method};
 use super::output::{Addressing, Outgoing, write_small_delivery};
 use crate::context::Context;
 use crate::message::Message;
+use crate::queue::Stamp;
 
 /// Consumers get nothing more while this much waits, so the backlog stays in their queues.
 const FULL_BYTES: usize = 256 << 10;
@@ -59,16 +60,10 @@ impl Outbox {
         channel: u16,
         addressing: Addressing<'_>,
         message: &Message,
-        delivery_count: Option<u32>,
+        stamp: Option<Stamp>,
     ) {
-        if message.as_stored().len() > MAX_COPIED_BYTES || delivery_count.is_some() {
-            return self.outgoing.push(
-                channel,
-                Some(addressing),
-                message.clone(),
-                delivery_count,
-                self.last_message_count,
-            );
+        if message.as_stored().len() > MAX_COPIED_BYTES || stamp.is_some() {
+            return self.outgoing.push(channel, Some(addressing), message.clone(), stamp, self.last_message_count);
         }
         if self.outgoing.frames.capacity() == 0 {
             self.outgoing.frames.reserve(self.last_frames_bytes + self.last_frames_bytes / 8);
@@ -77,8 +72,8 @@ impl Outbox {
     }
 
     /// A message, after the method that carries it.
-    pub(super) fn content(&mut self, channel: u16, message: Message, delivery_count: Option<u32>) {
-        self.outgoing.push(channel, None, message, delivery_count, 0);
+    pub(super) fn content(&mut self, channel: u16, message: Message, stamp: Option<Stamp>) {
+        self.outgoing.push(channel, None, message, stamp, 0);
     }
 
     #[inline]

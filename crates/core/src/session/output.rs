@@ -8,7 +8,7 @@ use weirmq_wire::{
 };
 
 use crate::message::Message;
-use crate::queue::headers_with_delivery_count;
+use crate::queue::Stamp;
 
 /// A body this large is sent from where it lies, which costs less than copying it.
 const SPLICE_BYTES: usize = 4 << 10;
@@ -34,7 +34,7 @@ struct Content {
     at: usize,
     channel: u16,
     message: Message,
-    delivery_count: Option<u32>,
+    stamp: Option<Stamp>,
     /// Any other method that carries a message is among the frames.
     deliver: Option<DeliverMethod>,
 }
@@ -87,7 +87,7 @@ impl Outgoing {
         channel: u16,
         addressing: Option<Addressing<'_>>,
         message: Message,
-        delivery_count: Option<u32>,
+        stamp: Option<Stamp>,
         expected: usize,
     ) {
         let deliver = addressing.map(|Addressing { consumer_tag, delivery_tag, redelivered }| {
@@ -105,7 +105,7 @@ impl Outgoing {
         if self.contents.capacity() == 0 {
             self.contents.reserve_exact(expected + 1);
         }
-        self.contents.push(Content { at: self.frames.len(), channel, message, delivery_count, deliver });
+        self.contents.push(Content { at: self.frames.len(), channel, message, stamp, deliver });
     }
 
     /// Makes frames of the messages.
@@ -115,7 +115,7 @@ impl Outgoing {
         }
         let mut output = Output::from(Vec::with_capacity(self.len() - self.spliced_bytes));
         let mut copied = 0;
-        for Content { at, channel, message, delivery_count, deliver } in self.contents {
+        for Content { at, channel, message, stamp, deliver } in self.contents {
             if at > copied {
                 output.bytes.extend_from_slice(&self.frames[copied..at]);
                 copied = at;
@@ -125,7 +125,7 @@ impl Outgoing {
                 let addressing = Addressing { consumer_tag, delivery_tag, redelivered };
                 addressing.write_method(&mut output.bytes, channel, &message);
             }
-            output.write_content(channel, &message, delivery_count, self.frame_max);
+            output.write_content(channel, &message, stamp, self.frame_max);
         }
         output.bytes.extend_from_slice(&self.frames[copied..]);
         output
@@ -179,12 +179,12 @@ impl Output {
 
     /// The frames of a message, after the method that carries it.
     #[inline(always)]
-    fn write_content(&mut self, channel: u16, message: &Message, delivery_count: Option<u32>, frame_max: u32) {
+    fn write_content(&mut self, channel: u16, message: &Message, stamp: Option<Stamp>, frame_max: u32) {
         let body = message.body();
-        match delivery_count {
+        match stamp {
             None => write_content_header(&mut self.bytes, channel, body.len(), message.encoded_properties()),
-            Some(count) => {
-                write_content_header(&mut self.bytes, channel, body.len(), &counted_properties(message, count))
+            Some(stamp) => {
+                write_content_header(&mut self.bytes, channel, body.len(), &stamped_properties(message, stamp))
             }
         }
         if body.len() < SPLICE_BYTES {
@@ -206,11 +206,11 @@ impl Output {
     }
 }
 
-/// The encoded properties of a message that has come back so often.
+/// The encoded properties of a message, with one more header.
 #[inline(never)]
-fn counted_properties(message: &Message, count: u32) -> Vec<u8> {
+fn stamped_properties(message: &Message, stamp: Stamp) -> Vec<u8> {
     let (headers, mut properties, mut encoded) =
-        (headers_with_delivery_count(message, count), message.properties(), Vec::new());
+        (stamp.headers_of(message), message.properties(), Vec::with_capacity(message.encoded_properties().len() + 32));
     properties.headers = Some(headers.as_table());
     properties.encode(&mut encoded);
     encoded

@@ -7,9 +7,9 @@ use super::replies::{Replies, send_return};
 use super::transaction::{Planned, Publish, Transaction};
 use super::{Deliveries, Link, REPLY_TO};
 use crate::error::{CommandError, Error, refuse};
-use crate::hub::{Asked, Hub, Target};
-use crate::message::Message;
-use crate::schedule::SCHEDULE_CANCEL;
+use crate::hub::{Asked, Hub, Sent, Target};
+use crate::message::{Message, without};
+use crate::schedule::{SCHEDULE_OUTCOME, ScheduleOutcome};
 use crate::storage::BatchIndex;
 use crate::wait::Traffic;
 
@@ -95,23 +95,30 @@ impl Publisher {
             return Ok(());
         }
         let asked = Asked { mandatory, confirm: matches!(self.mode, Mode::Confirm(_)) };
-        let outcome = hub.publish_admitted(sides.link.waiter(), exchange, message, asked)?;
+        let by = || sides.link.party(sides.channel);
+        let Sent { outcome, missed } = hub.publish_admitted(sides.link.waiter(), exchange, message, asked, by)?;
         let counts = &mut sides.deliveries.counts;
         counts.published += 1;
         if !outcome.routed && mandatory {
             counts.returned += 1;
-            give_back(message, &mut sides, hub);
+            give_back(message, missed, &mut sides, hub);
         } else if !outcome.routed {
             counts.unroutable += 1;
         }
+        let after = if asked.confirm && outcome.journaled { hub.await_sync() } else { BatchIndex::default() };
+        self.confirm(after, !outcome.refused, sides, hub);
+        Ok(())
+    }
+
+    /// Answers the last publish once this batch is synced, if the channel is in confirm mode.
+    #[inline(always)]
+    pub(super) fn confirm(&mut self, after: BatchIndex, is_accepted: bool, sides: Sides<'_>, hub: &mut Hub) {
         if let Mode::Confirm(tag) = &mut self.mode {
             *tag += 1;
-            let after = if outcome.journaled { hub.await_sync() } else { BatchIndex::default() };
             hub.context.activity.confirms_asked += 1;
-            sides.replies.confirm(after, *tag, !outcome.refused);
+            sides.replies.confirm(after, *tag, is_accepted);
             sides.deliveries.counts.confirmed += 1;
         }
-        Ok(())
     }
 
     /// `tx.commit`. Returns the batch that its answer waits for.
@@ -128,10 +135,11 @@ impl Publisher {
         hub.context.journal.make_room(publishes.iter().map(|publish| publish.message.as_stored().len()).sum());
         let mut is_journaled = !settlements.is_empty();
         for (Publish { exchange, message, mandatory }, route) in publishes.into_iter().zip(routes) {
-            let outcome = hub.publish_routed(exchange, route, &message, Asked { mandatory, confirm: false });
+            let (asked, by) = (Asked { mandatory, confirm: false }, || sides.link.party(sides.channel));
+            let Sent { outcome, missed } = hub.publish_routed(exchange, route, &message, asked, by);
             is_journaled |= outcome.journaled;
             if !outcome.routed && mandatory {
-                give_back(&message, &mut sides, hub);
+                give_back(&message, missed, &mut sides, hub);
             }
         }
         for (tag, settlement) in settlements {
@@ -141,11 +149,12 @@ impl Publisher {
     }
 }
 
-/// Returns an unroutable message.
-fn give_back(message: &Message, sides: &mut Sides<'_>, hub: &mut Hub) {
-    if message.headers().get(SCHEDULE_CANCEL).is_some() {
+/// Returns an unroutable message, or a cancellation that has `missed` its message.
+fn give_back(message: &Message, missed: Option<ScheduleOutcome>, sides: &mut Sides<'_>, hub: &mut Hub) {
+    if let Some(outcome) = missed {
+        let headers = without(message.headers(), &[SCHEDULE_OUTCOME]).with(SCHEDULE_OUTCOME, outcome.name());
         // "Too late" must still be true after a crash.
-        sides.replies.give_back(hub.await_sync(), message.clone());
+        sides.replies.give_back(hub.await_sync(), message.with_headers(&headers));
     } else {
         send_return(sides.channel, message.clone(), &mut sides.link.outbox);
         sides.link.charge_output(&mut hub.context);

@@ -5,6 +5,7 @@ use crate::context::Context;
 use crate::ids::{ConnectionId, ConsumerId, Map};
 use crate::message::Message;
 use crate::queue::{Delivery, Recipient, Recipients};
+use crate::trace::Party;
 
 /// Every connection of the broker.
 pub(crate) type Connections = Map<ConnectionId, Box<Connection>>;
@@ -47,6 +48,10 @@ impl Recipient for Turn<'_> {
     #[inline]
     fn settles_at_once(&self) -> bool {
         self.no_ack
+    }
+
+    fn party(&self) -> Party<'_> {
+        self.deliveries.party(self.index, self.link)
     }
 
     #[inline]

@@ -36,7 +36,11 @@ pub enum ApplyTo {
 }
 
 impl ApplyTo {
-    pub(crate) fn class_of(kind: QueueType) -> Self {
+    pub(crate) fn class_of(queue: &QueueSpec) -> Self {
+        if queue.is_stream() { Self::Streams } else { Self::class_of_type(queue.kind) }
+    }
+
+    pub(crate) fn class_of_type(kind: QueueType) -> Self {
         if kind == QueueType::Quorum { Self::QuorumQueues } else { Self::ClassicQueues }
     }
 }
@@ -95,7 +99,7 @@ impl Policy {
     /// Whether it is for this queue, even if another outranks it.
     #[doc(hidden)]
     pub fn matches(&self, queue: &QueueSpec) -> bool {
-        self.covers(ApplyTo::class_of(queue.kind)) && self.pattern.matches(&queue.name)
+        self.covers(ApplyTo::class_of(queue)) && self.pattern.matches(&queue.name)
     }
 
     fn covers(&self, class: ApplyTo) -> bool {

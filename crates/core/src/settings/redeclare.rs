@@ -13,6 +13,7 @@ pub(crate) enum Redeclared {
     Exchange,
     ClassicQueue,
     QuorumQueue,
+    Stream,
     /// By a client that takes it to be classic, where that is allowed.
     QuorumQueueAsClassic,
 }
@@ -20,6 +21,8 @@ pub(crate) enum Redeclared {
 impl Redeclared {
     fn compares(self, setting: &Setting) -> bool {
         if (setting.subject == Subject::Exchange) != (self == Self::Exchange) {
+            return false;
+        } else if self != Self::Exchange && !setting.applies_to(self == Self::Stream) {
             return false;
         }
         match setting.key() {

@@ -5,8 +5,9 @@ use std::fmt::Display;
 use weirmq_wire::{Table, Value};
 
 use super::rate::GivenRate;
-use super::{Combine, Policy, SETTINGS, Setting, Subject};
+use super::{ApplyTo, Combine, Policy, SETTINGS, Setting, Subject};
 use crate::error::{Error, refuse};
+use crate::queue::names_stream;
 
 /// Where a setting's value comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,7 +59,8 @@ pub struct Resolved<'a> {
 
 /// Everything that has a say in the settings of one queue or exchange.
 pub(crate) struct Sources<'a> {
-    pub(crate) subject: Subject,
+    /// As narrowly as it can be said.
+    pub(crate) class: ApplyTo,
     pub(crate) arguments: Table<'a>,
     pub(crate) overrides: Table<'a>,
     pub(crate) policy: Option<&'a Policy>,
@@ -69,25 +71,46 @@ impl<'a> Sources<'a> {
     pub(crate) fn resolve(&self) -> Resolved<'a> {
         let mut resolved =
             Resolved { policy: self.policy, operator_policy: self.operator_policy, ..Resolved::default() };
-        let has_priorities = self.arguments.get("x-max-priority").and_then(|value| value.as_integer()) > Some(0);
         let rate = self.rate().unwrap_or_default();
         let choose = |setting: &'static Setting| match setting.argument {
             "x-rate-limit" => rate.limit,
             "x-rate-period" => rate.period,
             _ => self.choose(setting),
         };
-        for chosen in settings_of(self.subject).filter_map(choose) {
-            match chosen.source {
-                Source::Policy(policy) | Source::OperatorPolicy(policy)
-                    if has_priorities && chosen.setting.key() == "ordering-key" =>
-                {
-                    let reason = "A queue with x-max-priority cannot keep keys in order.";
+        for chosen in settings_of(self.subject()).filter_map(choose) {
+            match (self.misfit(chosen.setting), chosen.source) {
+                (None, _) => resolved.in_force.push(chosen),
+                (Some(reason), Source::Policy(policy) | Source::OperatorPolicy(policy)) => {
                     resolved.skipped.push(Skipped { key: chosen.setting.key(), policy, reason });
                 }
-                _ => resolved.in_force.push(chosen),
+                (Some(_), Source::Argument | Source::Override) => {}
             }
         }
         resolved
+    }
+
+    fn subject(&self) -> Subject {
+        if self.class == ApplyTo::Exchanges { Subject::Exchange } else { Subject::Queue }
+    }
+
+    /// Why a setting cannot apply here, if so.
+    fn misfit(&self, setting: &Setting) -> Option<&'static str> {
+        let has_priorities = || self.arguments.get("x-max-priority").and_then(|value| value.as_integer()) > Some(0);
+        let is_fair = || {
+            let setting = settings_of(Subject::Queue).find(|setting| setting.key() == "fairness-key");
+            setting.and_then(|setting| self.choose(setting)).is_some() && !has_priorities()
+        };
+        match setting.key() {
+            _ if self.class == ApplyTo::Exchanges => None,
+            _ if self.class == ApplyTo::Streams => {
+                (!setting.applies_to(true)).then_some("A stream has no such setting.")
+            }
+            _ if !setting.applies_to(false) => Some("Only a stream has this setting."),
+            "ordering-key" if has_priorities() => Some("A queue with x-max-priority cannot keep keys in order."),
+            "fairness-key" if has_priorities() => Some("A queue with x-max-priority cannot serve keys in turn."),
+            "key-rate-limit" | "key-max-in-flight" if !is_fair() => Some("A queue without a fairness key has no keys."),
+            _ => None,
+        }
     }
 
     fn choose(&self, setting: &'static Setting) -> Option<InForce<'a>> {
@@ -102,7 +125,7 @@ impl<'a> Sources<'a> {
     }
 
     fn rate(&self) -> Option<GivenRate<'a>> {
-        let given = |name| Some(self.given(settings_of(self.subject).find(|setting| setting.argument == name)?));
+        let given = |name| Some(self.given(settings_of(self.subject()).find(|setting| setting.argument == name)?));
         let (limits, periods) = (given("x-rate-limit")?, given("x-rate-period")?);
         let [argument, policy, overridden, operator] =
             std::array::from_fn(|source| GivenRate { limit: limits[source], period: periods[source] });
@@ -129,8 +152,7 @@ impl<'a> Sources<'a> {
 }
 
 fn lower<'a>(a: Option<InForce<'a>>, b: Option<InForce<'a>>) -> Option<InForce<'a>> {
-    // As unsigned numbers the negative ones, which mean no limit, are the largest.
-    a.into_iter().chain(b).min_by_key(|candidate| candidate.value.as_integer().map(i64::cast_unsigned))
+    a.into_iter().chain(b).min_by_key(|candidate| Setting::magnitude(candidate.value))
 }
 
 fn settings_of(subject: Subject) -> impl Iterator<Item = &'static Setting> {
@@ -169,8 +191,15 @@ pub(crate) fn search_steps(arguments: Table<'_>) -> u64 {
 
 /// Refuses a declaration in which a known argument has a bad value. Unknown arguments are kept and ignored.
 pub(crate) fn check_arguments(subject: Subject, arguments: Table<'_>, whose: impl Display) -> Result<(), Error> {
+    let is_stream = subject == Subject::Queue && names_stream(arguments);
     for setting in settings_of(subject) {
-        if let Some(Err(problem)) = arguments.get(setting.argument).map(|value| setting.check(value)) {
+        let Some(value) = arguments.get(setting.argument) else { continue };
+        let applies = subject == Subject::Exchange || setting.applies_to(is_stream);
+        if is_stream && !applies {
+            refuse!(PreconditionFailed, "invalid arg '{}' for {whose} of queue type stream", setting.argument);
+        } else if let Err(problem) = setting.check(value)
+            && applies
+        {
             refuse!(PreconditionFailed, "invalid arg '{}' for {whose}: {problem}", setting.argument);
         }
     }

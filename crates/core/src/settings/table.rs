@@ -77,12 +77,13 @@ const DEDUPLICATE_BY: Kind = Kind::Choice(&["header", "message-id"]);
 pub static SETTINGS: &[Setting] = {
     use Combine::{Argument, ArgumentOnly, Lower};
     &[
-        queue("x-queue-type", Kind::Choice(&["classic", "quorum"]), ArgumentOnly),
+        queue("x-queue-type", Kind::Choice(&["classic", "quorum", "stream"]), ArgumentOnly),
         queue("x-max-priority", Kind::Integer(0, 255), ArgumentOnly),
         queue("x-message-ttl", MS, Lower),
         queue("x-expires", POSITIVE_MS, Lower),
         queue("x-max-length", COUNT, Lower),
         queue("x-max-length-bytes", COUNT, Lower),
+        queue("x-max-age", Kind::Name, Lower),
         queue("x-overflow", Kind::Choice(&["drop-head", "reject-publish", "reject-publish-dlx"]), Argument),
         queue("x-dead-letter-exchange", Kind::Name, Argument),
         queue("x-dead-letter-routing-key", Kind::Name, Argument),
@@ -101,6 +102,9 @@ pub static SETTINGS: &[Setting] = {
         queue("x-rate-group", Kind::Name, Argument),
         queue("x-max-in-flight", POSITIVE, Lower),
         queue("x-ordering-key", Kind::OrderingKey, Argument),
+        queue("x-fairness-key", Kind::OrderingKey, Argument),
+        queue("x-key-rate-limit", POSITIVE, Lower),
+        queue("x-key-max-in-flight", POSITIVE, Lower),
         queue("x-message-deduplication", Kind::Flag, Argument),
         queue("x-deduplicate-by", DEDUPLICATE_BY, Argument),
         queue("x-cache-ttl", POSITIVE_MS, Argument),
@@ -113,6 +117,9 @@ pub static SETTINGS: &[Setting] = {
         queue("x-max-in-memory-bytes", Kind::Hint, Argument),
         queue("x-quorum-initial-group-size", Kind::Hint, Argument),
         queue("x-target-group-size", Kind::Hint, Argument),
+        queue("x-initial-cluster-size", Kind::Hint, Argument),
+        queue("x-stream-max-segment-size-bytes", Kind::Hint, Argument),
+        queue("x-stream-filter-size-bytes", Kind::Hint, Argument),
         exchange("alternate-exchange", Kind::Name, Argument),
         exchange("x-delayed-type", Kind::Name, ArgumentOnly),
         exchange("x-delayed-exchange", Kind::Flag, Argument),
@@ -149,6 +156,23 @@ impl Setting {
         if self.argument == "x-cache-ttl" { integer_or_digits(value).map_or(value, Value::I64) } else { value }
     }
 
+    /// Whether it means anything to a stream, or else to another queue.
+    pub(crate) fn applies_to(&self, is_stream: bool) -> bool {
+        match self.key() {
+            "max-age" | "initial-cluster-size" | "stream-max-segment-size-bytes" | "stream-filter-size-bytes" => {
+                is_stream
+            }
+            "queue-type" | "max-length-bytes" | "consumer-timeout" | "queue-leader-locator" => true,
+            "message-deduplication" | "deduplicate-by" | "cache-ttl" | "cache-size" => true,
+            _ => !is_stream,
+        }
+    }
+
+    /// What the lower of two values is chosen by. As unsigned numbers the negative ones, which mean no limit, are last.
+    pub(crate) fn magnitude(value: Value<'_>) -> Option<u64> {
+        value.as_integer().map(i64::cast_unsigned).or_else(|| parse_age_ms(value.as_str()?))
+    }
+
     /// Refuses a value with a phrase that starts with "must be".
     pub fn check(&self, value: Value<'_>) -> Result<(), String> {
         let value = self.read(value);
@@ -166,6 +190,10 @@ impl Setting {
                 (value.as_number().is_some_and(|n| (low..=high).contains(&n)), format!("a number from {low} to {high}"))
             }
             Kind::Flag => (matches!(value, Value::Bool(_)), "true or false".to_owned()),
+            Kind::Name if self.argument == "x-max-age" => (
+                value.as_str().and_then(parse_age_ms).is_some_and(|age_ms| age_ms > 0),
+                "a positive number with one of the units Y, M, D, h, m and s, such as 7D".to_owned(),
+            ),
             Kind::Name => {
                 (value.as_str().is_some_and(|name| name.len() <= 255), "text of at most 255 bytes".to_owned())
             }
@@ -183,4 +211,13 @@ impl Setting {
         };
         if fits { Ok(()) } else { Err(format!("must be {wanted}, got {value}")) }
     }
+}
+
+/// The milliseconds in an age such as `7D`. As in RabbitMQ, a month has 30 days and a year 365.
+pub(crate) fn parse_age_ms(text: &str) -> Option<u64> {
+    const DAY_S: u64 = 24 * 3600;
+    let (digits, unit) = text.split_at(text.find(|letter: char| !letter.is_ascii_digit())?);
+    let units = [("Y", 365 * DAY_S), ("M", 30 * DAY_S), ("D", DAY_S), ("h", 3600), ("m", 60), ("s", 1)];
+    let (_, unit_s) = units.into_iter().find(|(name, _)| *name == unit)?;
+    digits.parse::<u64>().ok()?.checked_mul(unit_s * 1000)
 }

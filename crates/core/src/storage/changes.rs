@@ -46,11 +46,17 @@ pub(crate) struct Changes {
 impl Changes {
     pub(crate) fn record(&mut self, change: &Change) {
         let (key, exists) = change.state_key();
-        let mut value = Vec::new();
-        if exists {
-            Record::Changed(Cow::Borrowed(change)).append_to(&mut value);
-        }
-        self.open.entries.insert(key.to_bytes(), exists.then_some(value));
+        self.set(&key, exists.then_some(&Record::Changed(Cow::Borrowed(change))));
+    }
+
+    /// Files a record under a key of the state, or deletes the key.
+    pub(crate) fn set(&mut self, key: &StateKey<'_>, record: Option<&Record<'_>>) {
+        let value = record.map(|record| {
+            let mut value = Vec::new();
+            record.append_to(&mut value);
+            value
+        });
+        self.open.entries.insert(key.to_bytes(), value);
     }
 
     pub(crate) fn delete(&mut self, key: &StateKey<'_>) {

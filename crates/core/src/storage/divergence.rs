@@ -45,7 +45,9 @@ fn misfit(hub: &Hub, record: &Record<'_>) -> Option<(&'static str, SeriesId)> {
             let mut sequences = first..first.saturating_add(count);
             ("a removal", series, lane_of(series).is_some_and(|lane| sequences.all(|sequence| lane.holds(sequence))))
         }
-        Record::Died { series, sequence, .. } | Record::Returned { series, sequence, .. } => {
+        Record::Died { series, sequence, .. }
+        | Record::Returned { series, sequence, .. }
+        | Record::Deferred { series, sequence, .. } => {
             ("a death or a return", series, lane_of(series).is_some_and(|lane| lane.holds(sequence)))
         }
         Record::Scheduled { exchange, sequence, .. } => {

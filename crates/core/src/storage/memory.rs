@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use super::message_cache::{MAX_READ_BYTES, MIN_READ_BYTES};
 use crate::ids::{Map, QueueId, SeriesId};
 use crate::wait::Waiter;
 
@@ -137,6 +138,11 @@ impl Memory {
     /// The largest read that leaves room for every other lane to read as much, twice.
     pub(super) fn fair_read_bytes(&self) -> usize {
         self.cold_budget_bytes / 4 / (self.cold_lanes.len() + 1)
+    }
+
+    /// The largest read for one of so many readers of a lane, each of whom reads for themselves.
+    pub(crate) fn read_share_bytes(&self, readers: usize) -> usize {
+        (2 * self.fair_read_bytes() / readers.max(1)).clamp(MIN_READ_BYTES, MAX_READ_BYTES)
     }
 
     /// Keeps what the queue has read in memory until the waiter has had its turn.

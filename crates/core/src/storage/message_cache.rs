@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::{Item, Memory, ReadRequest};
@@ -13,8 +14,8 @@ use crate::time::Timestamp;
 use crate::wait::Wait;
 
 const SLOT_BYTES: usize = 48;
-const MIN_READ_BYTES: usize = 4 << 10;
-const MAX_READ_BYTES: usize = 256 << 10;
+pub(super) const MIN_READ_BYTES: usize = 4 << 10;
+pub(super) const MAX_READ_BYTES: usize = 256 << 10;
 /// Consumers, dead letters and jobs may each be reading another part of a lane.
 const MAX_READS: usize = 32;
 
@@ -123,7 +124,7 @@ impl MessageCache {
         sequence: u64,
         context: &mut Context,
     ) -> Result<Entry<'_>, Wait> {
-        if sequence < self.stored_below && self.get(sequence).is_none() {
+        if self.is_missing(sequence) {
             self.fetch(series, wanted(), sequence, context);
         }
         self.get(sequence).ok_or(Wait::Read(series))
@@ -205,22 +206,75 @@ impl MessageCache {
 
     /// Asks the disk for the members of `wanted` from `start` on, unless that is under way.
     fn fetch(&mut self, series: SeriesId, wanted: &Positions, start: u64, context: &mut Context) {
-        if self.reading.contains(&start) || self.reading.len() >= MAX_READS {
+        if !self.may_fetch(start) {
             return;
         }
         let stored_below = self.stored_below;
         let cold = self.cold(series, &mut context.memory);
         let end = cold.items.range(start..).next().map_or(stored_below, |(at_hand, _)| *at_hand);
         let ranges = wanted.ranges(start..end);
-        let Some(first) = ranges.first().map(|range| range.start) else {
+        if ranges.is_empty() {
             cold.exhausted = true;
             return;
-        };
+        }
         cold.read_bytes =
             (cold.read_bytes * 2).min(context.memory.fair_read_bytes()).clamp(MIN_READ_BYTES, MAX_READ_BYTES);
+        let max_bytes = cold.read_bytes;
+        self.request(series, ranges, max_bytes, context);
+    }
+
+    fn may_fetch(&self, start: u64) -> bool {
+        !self.is_fetching(start) && self.reading.len() < MAX_READS
+    }
+
+    /// Whether a read that begins with this message is under way, or has failed.
+    pub(crate) fn is_fetching(&self, sequence: u64) -> bool {
+        self.reading.contains(&sequence)
+    }
+
+    fn request(&mut self, series: SeriesId, ranges: Vec<Range<u64>>, max_bytes: usize, context: &mut Context) {
+        let Some(first) = ranges.first().map(|range| range.start) else { return };
         context.steps += 8;
-        context.reads.push_back(ReadRequest::Items { series, ranges, max_bytes: cold.read_bytes });
+        context.reads.push_back(ReadRequest::Items { series, ranges, max_bytes });
         self.reading = [&self.reading[..], &[first]].concat().into();
+    }
+
+    #[inline(always)]
+    fn is_missing(&self, sequence: u64) -> bool {
+        sequence < self.stored_below && self.get(sequence).is_none()
+    }
+
+    /// Asks the disk for so many bytes of `wanted` from `start` on, unless that message is at hand or on its way.
+    pub(crate) fn fetch_from(
+        &mut self,
+        series: SeriesId,
+        wanted: &Positions,
+        (start, max_bytes): (u64, usize),
+        context: &mut Context,
+    ) {
+        if wanted.contains(start) && self.is_missing(start) && self.may_fetch(start) {
+            self.request(series, wanted.ranges(start..self.stored_below), max_bytes, context);
+        }
+    }
+
+    /// Asks the disk for those of `wanted` that are missing. One read begins with `needed`, so that is sure to come.
+    pub(crate) fn fetch_scattered(
+        &mut self,
+        series: SeriesId,
+        mut wanted: Vec<u64>,
+        (needed, max_bytes): (u64, usize),
+        context: &mut Context,
+    ) {
+        wanted.retain(|sequence| self.is_missing(*sequence));
+        wanted.sort_unstable();
+        wanted.dedup();
+        let (earlier, later) = wanted.split_at(wanted.partition_point(|sequence| *sequence < needed));
+        for part in [later, earlier] {
+            if part.first().is_some_and(|first| self.may_fetch(*first)) {
+                let runs = part.chunk_by(|one, next| one + 1 == *next);
+                self.request(series, runs.map(|run| run[0]..run[0] + run.len() as u64).collect(), max_bytes, context);
+            }
+        }
     }
 
     /// Fetches the next stretch of `wanted` while some of the last one is left, so that a consumer never waits.

@@ -4,17 +4,20 @@
 //! at the end and nothing else may change, here or in the types named here.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
 use crate::access::{ConsoleSession, Patterns, User, VhostSpec};
 use crate::ids::{ExchangeId, QueueId, SeriesId, VhostId};
-use crate::queue::{Controls, LaneState, PlainLane, QueueSpec, Reason};
+use crate::positions::Numbers;
+use crate::queue::{Controls, IndexPart, KeyControls, LaneState, Milestones, PlainLane, QueueHolds, QueueSpec, Reason};
 use crate::routing::{Binding, Destination, ExchangeSpec};
-use crate::schedule::ScheduleState;
+use crate::schedule::{Purge, ScheduleState};
 use crate::settings::{PolicyKind, PolicySpec};
 use crate::time::Timestamp;
+use crate::trace::TraceSpec;
 
 /// `bytes` is always what the fact takes off its queue's sum of bodies.
 #[derive(Debug, Serialize, Deserialize)]
@@ -124,6 +127,34 @@ pub(crate) enum Record<'a> {
         series: SeriesId,
         state: Box<PlainLane<'a>>,
     },
+    /// A delivery came back after a Retry-After, which spends no attempt.
+    Deferred {
+        series: SeriesId,
+        sequence: u64,
+        attempts: u32,
+        deferrals: u32,
+        retry_at: Timestamp,
+    },
+    /// Checkpoints only: how often each message of the lane has come back that way.
+    Deferrals {
+        series: SeriesId,
+        deferrals: Numbers,
+    },
+    /// A part of the index that says which fairness key each message has.
+    KeyIndex {
+        queue: QueueId,
+        part: Box<IndexPart>,
+    },
+    /// The last purges of a schedule.
+    Purges {
+        exchange: ExchangeId,
+        purges: Vec<Purge>,
+    },
+    /// Checkpoints only.
+    Milestones {
+        stream: QueueId,
+        milestones: Box<Milestones>,
+    },
 }
 
 /// A change of definitions. `None` removes the thing.
@@ -161,6 +192,11 @@ pub(crate) enum Change {
     Consumed(QueueId),
     /// All of this user's.
     ConsoleSessions(String, Vec<ConsoleSession>),
+    Holds(QueueId, QueueHolds),
+    /// Of one fairness key.
+    KeyControls(QueueId, Arc<[u8]>, KeyControls),
+    Trace(VhostId, Option<TraceSpec>),
+    Firehose(VhostId, bool),
 }
 
 impl Record<'_> {
@@ -189,6 +225,13 @@ pub(crate) enum StateKey<'a> {
     Protection(VhostId),
     Consumed(QueueId),
     ConsoleSessions(&'a str),
+    Holds(QueueId),
+    KeyControls(QueueId, &'a [u8]),
+    /// A slot of a fair queue's index, and a page.
+    KeyName(QueueId, u32),
+    KeyPage(QueueId, u64),
+    Trace(VhostId),
+    Firehose(VhostId),
 }
 
 impl StateKey<'_> {
@@ -219,6 +262,12 @@ impl Change {
             Self::Protection(vhost, is_protected) => (StateKey::Protection(*vhost), *is_protected),
             Self::Consumed(id) => (StateKey::Consumed(*id), true),
             Self::ConsoleSessions(user, sessions) => (StateKey::ConsoleSessions(user), !sessions.is_empty()),
+            Self::Holds(id, holds) => (StateKey::Holds(*id), *holds != QueueHolds::default()),
+            Self::KeyControls(id, key, controls) => {
+                (StateKey::KeyControls(*id, key), *controls != KeyControls::default())
+            }
+            Self::Trace(vhost, spec) => (StateKey::Trace(*vhost), spec.is_some()),
+            Self::Firehose(vhost, is_on) => (StateKey::Firehose(*vhost), *is_on),
         }
     }
 }

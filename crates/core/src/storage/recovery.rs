@@ -16,6 +16,7 @@ use crate::message::Message;
 use crate::queue::{Arrival, Backlog, Queues, Return};
 use crate::routing::Destination;
 use crate::schedule::{self, Schedule};
+use crate::trace;
 
 /// Stored bytes that have the right checksum and still make no sense.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -175,8 +176,26 @@ impl Recovery {
             }
             Record::Returned { series, sequence, attempts, lost, retry_at } => {
                 let lane = self.backlog(queues, series, mode, context)?.lane(series.lane());
-                lane.replay_return(sequence, Return { attempts, is_lost: lost, retry_at }, context);
+                let deferrals = lane.deferrals(sequence);
+                lane.replay_return(sequence, Return { attempts, deferrals, is_lost: lost, retry_at }, context);
             }
+            Record::Deferred { series, sequence, attempts, deferrals, retry_at } => {
+                let how = Return { attempts, deferrals, is_lost: false, retry_at: Some(retry_at) };
+                self.backlog(queues, series, mode, context)?.lane(series.lane()).replay_return(sequence, how, context);
+            }
+            Record::Deferrals { series, deferrals } => {
+                self.backlog(queues, series, mode, context)?.lane(series.lane()).restore_deferrals(deferrals);
+            }
+            Record::KeyIndex { queue, part } => {
+                queues.get_mut(queue)?.replay_index(&part, context);
+                if mode == Mode::Replay {
+                    part.note(queue, context);
+                }
+            }
+            Record::Milestones { stream, milestones } => {
+                queues.get_mut(stream)?.backlog_mut().restore_milestones(milestones);
+            }
+            Record::Purges { exchange, purges } => topology.get_mut(exchange)?.schedule_mut().restore_purges(purges),
             Record::DeliveryMark { series, below } => {
                 self.backlog(queues, series, mode, context)?.lane(series.lane()).replay_mark(below);
             }
@@ -274,6 +293,9 @@ impl Recovery {
         self.flag_unmarked(hub);
         hub.ids.leave_gap();
         hub.queues.start(&mut hub.context);
+        for vhost in hub.context.tracer.vhosts() {
+            trace::begin(vhost, &mut hub.context);
+        }
         for id in hub.topology.ids() {
             if hub.topology.get(id).is_some_and(|exchange| exchange.schedule().count() > 0) {
                 hub.context.agenda.soon(Task::Release(id));

@@ -14,6 +14,8 @@ pub(super) struct Exceptions {
     pub(super) reasons: Numbers,
     /// How often each message has come back.
     pub(super) attempts: Numbers,
+    /// How often it has done so after a Retry-After, which the attempts leave out.
+    pub(super) deferrals: Numbers,
     /// Its last attempt ended with a lost channel.
     pub(super) suspect: Positions,
     /// Its timer fired while it was out.
@@ -26,6 +28,7 @@ pub(super) static NO_EXCEPTIONS: Exceptions = Exceptions {
     dead: Positions::EMPTY,
     reasons: Numbers::EMPTY,
     attempts: Numbers::EMPTY,
+    deferrals: Numbers::EMPTY,
     suspect: Positions::EMPTY,
     overdue: Positions::EMPTY,
 };
@@ -34,6 +37,7 @@ impl Exceptions {
     /// Whether a restart needs any of it.
     pub(super) fn must_be_stored(&self) -> bool {
         !(self.retrying.is_empty() && self.dead.is_empty() && self.suspect.is_empty() && self.attempts.is_empty())
+            || !self.deferrals.is_empty()
     }
 
     /// A copy of what a restart needs.
@@ -43,6 +47,7 @@ impl Exceptions {
             dead: self.dead.clone(),
             reasons: self.reasons.clone(),
             attempts: self.attempts.clone(),
+            deferrals: self.deferrals.clone(),
             suspect: self.suspect.clone(),
             ..Self::default()
         }
@@ -62,6 +67,7 @@ impl Exceptions {
         self.suspect.remove(sequence);
         self.overdue.remove(sequence);
         self.attempts.clear(sequence);
+        self.deferrals.clear(sequence);
         if self.dead.remove(sequence) {
             self.reasons.clear(sequence);
         }
@@ -73,6 +79,7 @@ impl Exceptions {
             set.subtract(sequences);
         }
         self.attempts.subtract(sequences);
+        self.deferrals.subtract(sequences);
         self.reasons.subtract(sequences);
     }
 }

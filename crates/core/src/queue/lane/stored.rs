@@ -64,11 +64,14 @@ impl LaneSnapshot {
             live.subtract(&transient);
             exceptions.subtract(&transient);
         }
-        let Exceptions { retrying, dead, reasons, attempts, suspect, .. } = exceptions;
+        let Exceptions { retrying, dead, reasons, attempts, deferrals, suspect, .. } = exceptions;
         let [live, retrying, dead, suspect] = [live, retrying, dead, suspect].map(RoaringTreemap::from);
         let state = LaneState { next, live, retrying, dead, reasons, attempts, suspect, deadlines, head, first_timer };
         Record::Lane { series, state: Box::new(state) }.append_to(records);
         Record::DeliveryMark { series, below: self.delivery_mark }.append_to(records);
+        if !deferrals.is_empty() {
+            Record::Deferrals { series, deferrals }.append_to(records);
+        }
         if !transient.is_empty() {
             Record::Transient { series }.append_to(records);
         }
@@ -81,6 +84,7 @@ impl Lane {
         Self {
             series,
             durable,
+            is_stream: false,
             next,
             journaled_next: next,
             ready: live.clone(),
@@ -257,6 +261,10 @@ impl Lane {
         }
     }
 
+    pub(crate) fn restore_deferrals(&mut self, deferrals: Numbers) {
+        self.exceptions_mut().deferrals = deferrals;
+    }
+
     pub(crate) fn replay_mark(&mut self, below: u64) {
         self.mark = DeliveryMark::restored(below);
     }
@@ -267,12 +275,17 @@ impl Lane {
     }
 
     pub(crate) fn replay_start(&mut self) {
-        self.skip_to(self.next.saturating_add(RESTART_GAP));
+        self.skip_to(self.next.saturating_add(self.restart_gap()));
+    }
+
+    /// The journal hears of every message of a stream.
+    fn restart_gap(&self) -> u64 {
+        if self.is_stream { 0 } else { RESTART_GAP }
     }
 
     /// The broker starts. A checkpoint may pass this start without the lane, so its next message journals the gap.
     pub(in crate::queue) fn start(&mut self) {
-        self.next = self.next.max(self.mark.journaled_below()).saturating_add(RESTART_GAP);
+        self.next = self.next.max(self.mark.journaled_below()).saturating_add(self.restart_gap());
         self.replay_mark(self.mark.journaled_below());
     }
 

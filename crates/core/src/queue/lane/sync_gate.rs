@@ -30,6 +30,11 @@ impl SyncGate {
         (*batch > synced).then_some(*batch)
     }
 
+    /// The first batch that is not synced, and the first message that waits for it.
+    pub(super) fn first_unsynced(&self, synced: BatchIndex) -> Option<(BatchIndex, u64)> {
+        self.closed.as_ref()?.iter().copied().find(|(batch, _)| *batch > synced)
+    }
+
     /// Whether the message was behind the gate when that was last [opened](Self::open).
     #[inline]
     pub(super) fn is_arriving(&self, sequence: u64) -> bool {

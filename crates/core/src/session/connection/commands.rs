@@ -150,6 +150,10 @@ impl Connection {
         let is_transactional = |channel: &Channel| matches!(channel.publisher.mode, Mode::Transaction(_));
         match intake.next_command() {
             Some((number, Command::Settle { .. })) => !self.channel(number).is_some_and(is_transactional),
+            // Confirms are numbered in the order of the publishes.
+            Some((number, Command::RetryAfter(_))) => {
+                !(self.channel(number).is_some_and(Channel::confirms) && intake.holds_publish_of(number))
+            }
             Some((_, Command::Reserve)) => has_room,
             _ => false,
         }

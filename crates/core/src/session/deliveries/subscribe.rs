@@ -3,11 +3,12 @@
 use weirmq_wire::{Method, Table};
 
 use super::{Addressing, Consumer, Deliveries, Link, Standing};
-use crate::access::Right;
+use crate::access::{Named, Right};
 use crate::error::{Error, refuse};
 use crate::hub::Hub;
 use crate::ids::ConsumerId;
 use crate::message::Message;
+use crate::queue::{Filter, Start};
 use crate::session::REPLY_TO;
 use crate::settings::Subject;
 
@@ -48,6 +49,7 @@ impl Deliveries {
             }
             priority => priority.and_then(Result::ok).unwrap_or(0),
         };
+        let reading = queue.is_stream().then(|| self.check_reader(no_ack, arguments, named, hub)).transpose()?;
         let prefetch = if no_ack { 0 } else { self.prefetch_each };
         let consumer = Consumer {
             tag: tag.clone(),
@@ -61,10 +63,29 @@ impl Deliveries {
         hub.context.arguments.require_room(&consumer.arguments)?;
         hub.context.arguments.add(&consumer.arguments);
         let consumer_id = self.id_of(self.consumers.vacant_key() as u32, &consumer);
+        if let Some((start, filter)) = reading {
+            hub.queues.require_mut(id)?.add_reader(consumer_id, start, filter);
+        }
         hub.add_consumer(id, consumer_id, priority, exclusive)?;
         self.consumers.insert(consumer);
         self.by_tag.insert(tag.clone(), consumer_id.index);
         Ok(tag)
+    }
+
+    /// Where a consumer of a stream begins, and what it wants. Only its prefetch keeps a stream from flooding it.
+    fn check_reader(
+        &self,
+        no_ack: bool,
+        arguments: Table<'_>,
+        named: Named<'_>,
+        hub: &Hub,
+    ) -> Result<(Start, Option<Filter>), Error> {
+        if no_ack {
+            refuse!(NotImplemented, "automatic acknowledgement not supported by stream {named}");
+        } else if self.prefetch() == (0, 0) {
+            refuse!(PreconditionFailed, "consumer prefetch count is not set for stream {named}");
+        }
+        Ok((Start::of(arguments, hub.now().wall, named)?, Filter::of(arguments, named)?))
     }
 
     /// `basic.cancel`. What the consumer holds stays with the channel.

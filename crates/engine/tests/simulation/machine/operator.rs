@@ -96,6 +96,7 @@ impl Machine {
             filter_text: String::new(),
             takes_kept: false,
             positions: None,
+            offsets: None,
             limit: None,
             rate: None,
             dry_run: false,

@@ -84,6 +84,7 @@ async fn start(call: Call, replays: bool) -> Reply {
         filter: Box::new(move |found, parked| filter.passes(found, parked)),
         filter_text: json!(filters).to_string(),
         positions: positions.map(|numbers| numbers.into_iter().map(Position).collect()),
+        offsets: None,
         limit,
         rate,
         dry_run,

@@ -223,10 +223,12 @@ async fn move_to(call: &Call, due: impl Fn(Timestamp) -> Timestamp) -> Reply {
     let (actor, name) = (call.actor()?, name_in(call));
     loop {
         let (exchange, (timer, message), _share) = find(call, (actor, Right::Write), name).await?;
+        let mut asked_at = None;
         let attempt = |hub: &mut Hub, request: RequestId| {
+            let asked_at = *asked_at.get_or_insert(hub.now().wall);
             let due = due(hub.now().wall);
             let report = if due <= hub.now().wall {
-                hub.try_release(request, actor, name, (timer, &message))?
+                hub.try_release(request, actor, name, (timer, &message), asked_at)?
             } else {
                 hub.try_reschedule(request, actor, name, (timer, &message), due)?.then(|| {
                     let held = vec![Held { exchange, due, has_route: hub.has_route(exchange, &message) }];

@@ -1,0 +1,205 @@
+//! Picking the events of one id out of blocks, and following its messages through those that name only a position.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::TraceCursor;
+use super::event::{Cause, Entry, Event, EventKind, Id, Ids, Party};
+use super::summary::SearchKey;
+use crate::ids::Position;
+use crate::routing::Destination;
+use crate::settings::Subject;
+use crate::time::Timestamp;
+
+/// So many messages with one id are followed at once.
+const MAX_FOLLOWED: usize = 10_000;
+
+/// One thing that has happened to a message.
+#[doc(hidden)]
+#[derive(Clone, Debug)]
+pub struct TraceEvent {
+    pub at: Timestamp,
+    pub kind: EventKind,
+    /// Whether it has happened in a queue or in an exchange, and in which.
+    pub subject: Subject,
+    pub name: String,
+    /// Those that the message had then.
+    pub exchange: Vec<u8>,
+    pub routing_key: Vec<u8>,
+    /// Its message id, correlation id, schedule id and deduplication id. One that it lacks is empty.
+    pub ids: [Vec<u8>; 4],
+    pub cause: Option<Cause>,
+    /// The number of the delivery, from 1.
+    pub attempt: Option<u32>,
+    /// When it is released or retried next.
+    pub due: Option<Timestamp>,
+    /// Who has published or consumed it, or given the command.
+    pub user: Option<String>,
+    /// With AMQP: the client's address, and its channel.
+    pub peer: Option<(String, u16)>,
+    pub consumer_tag: Option<String>,
+}
+
+/// Where a message is now.
+#[doc(hidden)]
+#[derive(Clone, Debug)]
+pub struct Whereabouts {
+    /// `scheduled`, `ready`, `unacknowledged`, `retrying`, `kept` as a dead letter, or `stored` in a stream.
+    pub state: &'static str,
+    /// The last event of the message there.
+    pub last: TraceEvent,
+}
+
+/// The answer to a search.
+#[doc(hidden)]
+#[derive(Clone, Debug)]
+pub struct Story {
+    /// The oldest first.
+    pub events: Vec<TraceEvent>,
+    /// Where the next page begins, if there is one.
+    pub next: Option<TraceCursor>,
+    /// On the last page: where the messages with this id are now.
+    pub now: Vec<Whereabouts>,
+    /// Nothing is known of the time before.
+    pub reaches_back_to: Timestamp,
+    /// Events of these times may be missing.
+    pub gaps: Vec<Range<Timestamp>>,
+    /// Whether so many messages had the id at once that not all were followed.
+    pub is_partial: bool,
+}
+
+/// A message whose story has not ended.
+pub(super) struct Followed {
+    pub(super) last: TraceEvent,
+    is_out: bool,
+}
+
+/// What the entries of a block have said so far.
+#[derive(Default)]
+struct Scene<'a> {
+    at: Timestamp,
+    owner: Option<(Destination, &'a str)>,
+    party: Party<'a>,
+    address: (&'a [u8], &'a [u8]),
+}
+
+pub(super) struct Plot {
+    id: Vec<u8>,
+    pub(super) followed: BTreeMap<(Destination, Position), Followed>,
+    pub(super) is_partial: bool,
+}
+
+impl Plot {
+    pub(super) fn new(id: &[u8]) -> Self {
+        Self { id: Id::cut(id.into()).0.into_owned(), followed: BTreeMap::new(), is_partial: false }
+    }
+
+    /// A block that has none of these has nothing for it.
+    pub(super) fn search_keys(&self) -> Vec<SearchKey> {
+        let mut keys = vec![SearchKey::id(&self.id)];
+        for (owner, position) in self.followed.keys() {
+            keys.extend([SearchKey::position(owner.number(), *position), SearchKey::emptying(owner.number())]);
+        }
+        keys.sort_unstable();
+        keys.dedup();
+        keys
+    }
+
+    /// What was out is back in its queue.
+    pub(super) fn note_restart(&mut self) {
+        for followed in self.followed.values_mut() {
+            followed.is_out = false;
+        }
+    }
+
+    /// The events of a block that belong to it.
+    pub(super) fn read(&mut self, mut block: &[u8]) -> Vec<TraceEvent> {
+        let (mut scene, mut found) = (Scene::default(), Vec::new());
+        while let Ok((entry, rest)) = postcard::take_from_bytes(block) {
+            block = rest;
+            match entry {
+                Entry::Time(at) => scene.at = at,
+                Entry::Owner(place, name) => scene.owner = Some((place, name)),
+                Entry::Party(party) => scene.party = party,
+                Entry::Address(exchange, routing_key) => scene.address = (exchange, routing_key),
+                Entry::Event { event, ids, has_party } => found.extend(self.take(&scene, event, ids, has_party)),
+                Entry::Emptied(cause) => self.empty(&scene, cause, &mut found),
+            }
+        }
+        found
+    }
+
+    fn take(
+        &mut self,
+        scene: &Scene<'_>,
+        mut event: Event,
+        ids: Option<Ids<'_>>,
+        has_party: bool,
+    ) -> Option<TraceEvent> {
+        let (owner, name) = scene.owner?;
+        let followed = event.position.and_then(|position| self.followed.remove(&(owner, position)));
+        let own_ids = ids.filter(|ids| ids.iter().any(|id| id == self.id));
+        let known = match own_ids {
+            Some(ids) => describe(owner, name, scene.address, ids),
+            None if event.kind == EventKind::Rescheduled => {
+                event = Event::new(EventKind::Cancelled).because(Cause::Replaced);
+                followed?.last
+            }
+            None => followed?.last,
+        };
+        let told = tell(known, scene.at, event, has_party.then_some(scene.party));
+        match event.next_position.or(event.position.filter(|_| event.kind.stays())) {
+            Some(_) if self.followed.len() >= MAX_FOLLOWED => self.is_partial = true,
+            Some(position) => {
+                let is_out = event.kind == EventKind::Delivered;
+                self.followed.insert((owner, position), Followed { last: told.clone(), is_out });
+            }
+            None => {}
+        }
+        Some(told)
+    }
+
+    /// A purge leaves the messages that are out.
+    fn empty(&mut self, scene: &Scene<'_>, cause: Cause, found: &mut Vec<TraceEvent>) {
+        let Some((owner, _)) = scene.owner else { return };
+        let kind = if let Destination::Queue(_) = owner { EventKind::Discarded } else { EventKind::Cancelled };
+        let owned = (owner, Position(0))..=(owner, Position(u64::MAX));
+        let ended = self.followed.extract_if(owned, |_, followed| cause == Cause::Deleted || !followed.is_out);
+        found.extend(ended.map(|(_, followed)| tell(followed.last, scene.at, Event::new(kind).because(cause), None)));
+    }
+}
+
+/// An event that so far only says which message it is of, and where.
+fn describe(owner: Destination, name: &str, (exchange, routing_key): (&[u8], &[u8]), ids: Ids<'_>) -> TraceEvent {
+    TraceEvent {
+        at: Timestamp(0),
+        kind: EventKind::Enqueued,
+        subject: if let Destination::Queue(_) = owner { Subject::Queue } else { Subject::Exchange },
+        name: name.to_owned(),
+        exchange: exchange.to_vec(),
+        routing_key: routing_key.to_vec(),
+        ids: ids.0.map(|id| id.0.into_owned()),
+        cause: None,
+        attempt: None,
+        due: None,
+        user: None,
+        peer: None,
+        consumer_tag: None,
+    }
+}
+
+fn tell(known: TraceEvent, at: Timestamp, event: Event, party: Option<Party<'_>>) -> TraceEvent {
+    let text = |text: &str| (!text.is_empty()).then(|| text.to_owned());
+    let told = TraceEvent { at, kind: event.kind, cause: event.cause, due: event.due, ..known };
+    // Whoever had the delivery has ended it.
+    if matches!(event.kind, EventKind::Acknowledged | EventKind::Returned) && told.attempt.is_some() {
+        return told;
+    }
+    TraceEvent {
+        attempt: Some(event.attempt).filter(|attempt| *attempt > 0),
+        user: party.and_then(|party| text(party.user)),
+        peer: party.and_then(|party| Some((party.addresses?.0.to_string(), party.channel))),
+        consumer_tag: party.and_then(|party| text(party.consumer_tag)),
+        ..told
+    }
+}
