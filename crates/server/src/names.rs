@@ -5,12 +5,17 @@ use weirmq_core::settings::{Combine, Kind, SETTINGS, Setting, Subject};
 use weirmq_core::{MAX_DELAY_MS, SCHEDULE_ID};
 
 const DELAY: Kind = Kind::Milliseconds(0, MAX_DELAY_MS as i64);
-const HEADERS: [(&str, Kind); 7] = [
+const HEADERS: [(&str, Kind); 12] = [
     ("x-opt-delivery-delay", DELAY),
     ("x-opt-delivery-time", Kind::Integer(0, i64::MAX)),
     ("x-delay", DELAY),
     (SCHEDULE_ID, Kind::Name),
     ("x-schedule-cancel", Kind::Name),
+    ("x-schedule-every", Kind::Milliseconds(1000, MAX_DELAY_MS as i64)),
+    ("x-schedule-cron", Kind::Name),
+    ("x-schedule-timezone", Kind::Name),
+    ("x-schedule-until", Kind::Integer(0, i64::MAX)),
+    ("x-stream-filter-value", Kind::Name),
     ("x-deduplication-header", Kind::Name),
     ("x-cache-ttl", DELAY),
 ];

@@ -4,7 +4,7 @@
 const IGNORED: &[(&str, &[&str])] = &[
     ("WeirMQ has no MQTT", &["mqtt.*", "web_mqtt.*"]),
     ("WeirMQ has no STOMP", &["stomp.*", "web_stomp.*"]),
-    ("WeirMQ has no streams", &["stream.*"]),
+    ("WeirMQ has no stream protocol, and serves streams over AMQP 0-9-1", &["stream.*"]),
     ("WeirMQ has no AMQP 1.0", &["amqp1_0.*", "session_max_per_connection", "link_max_per_session"]),
     ("WeirMQ does not have that plugin", &["federation.*", "shovel.*", "tracing.*", "event_exchange.*", "aws.*"]),
     ("the log goes to standard error, as log.console.level and .formatter say", &["log.*"]),

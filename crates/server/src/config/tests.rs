@@ -343,7 +343,7 @@ fn keys_for_what_weirmq_lacks_warn_with_the_reason_and_stop_nothing() {
         ("web_mqtt.ssl.password = hunter2", "no MQTT"),
         ("stomp.default_user = guest", "no STOMP"),
         ("stomp.proxy_protocol = true", "no STOMP"),
-        ("stream.listeners.ssl.1 = 5551", "no streams"),
+        ("stream.listeners.ssl.1 = 5551", "no stream protocol"),
         ("amqp1_0.default_user = guest", "no AMQP 1.0"),
         ("log.syslog.ssl_options.verify = verify_peer", "standard error"),
         ("cluster_formation.etcd.ssl_options.verify = verify_peer", "clustering"),

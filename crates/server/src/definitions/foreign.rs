@@ -14,12 +14,9 @@ const EXCHANGE_TYPES: [&str; 8] = [
 ];
 
 /// Prefixes of policy keys, and why they mean nothing here.
-const POLICY_KEYS: [(&str, &str); 9] = [
+const POLICY_KEYS: [(&str, &str); 6] = [
     ("ha-", "mirroring is obsolete"),
     ("federation-", "there is no federation"),
-    ("stream-", "there are no streams"),
-    ("max-age", "there are no streams"),
-    ("initial-cluster-size", "every node of a cluster has every durable queue"),
     ("shards-per-node", "there is no sharding plugin"),
     ("routing-key", "there is no sharding plugin"),
     ("queue-type", "a policy cannot choose a queue's type"),

@@ -126,14 +126,11 @@ impl Import {
         }
         let is_stream = |kind: &mut String| kind == "stream" || kind == "rabbit_stream_queue";
         for vhost in &mut self.file.vhosts {
-            self.warnings.extend(
-                vhost.body.asks_for_tracing().then(|| format!("{}: {}", vhost.title("vhost"), vhosts::NO_TRACING)),
-            );
             let in_metadata =
                 vhost.body.metadata.as_mut().and_then(|metadata| metadata.default_queue_type.take_if(is_stream));
             if vhost.body.default_queue_type.take_if(is_stream).or(in_metadata).is_some() {
                 self.warnings.push(format!(
-                    "{}: left out the default queue type, since there are no streams",
+                    "{}: left out the default queue type, since that cannot be stream",
                     vhost.title("vhost")
                 ));
             }
@@ -177,9 +174,7 @@ impl Import {
             queue.body.durable.get_or_insert(true);
             let arguments = queue.body.arguments.as_table();
             let kind = arguments.get("x-queue-type").and_then(|kind| kind.as_str());
-            let reason = (kind == Some("stream"))
-                .then_some("there are no streams")
-                .or(queue.name.starts_with("amq.").then_some("its name was generated"));
+            let reason = queue.name.starts_with("amq.").then_some("its name was generated");
             // RabbitMQ 3.13 exports this for a queue that was declared without a type.
             if kind == Some("undefined") {
                 queue.body.arguments = arguments.iter().filter(|(name, _)| *name != b"x-queue-type").collect();

@@ -3,6 +3,7 @@
 pub(crate) mod bindings;
 pub(crate) mod dead_letter_routes;
 pub(crate) mod exchanges;
+pub(crate) mod holds;
 pub(crate) mod json;
 pub(crate) mod parameters;
 pub(crate) mod permissions;

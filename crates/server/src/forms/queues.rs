@@ -8,7 +8,7 @@ use weirmq_wire::TableBuf;
 use super::json::{self, merged};
 
 pub(crate) fn define(vhost: &str, spec: &QueueSpec) -> Value {
-    let arguments = merged(json::table(&spec.arguments), json!({"x-queue-type": spec.kind.name()}));
+    let arguments = merged(json::table(&spec.arguments), json!({"x-queue-type": spec.type_name()}));
     json!({
         "name": spec.name,
         "vhost": vhost,

@@ -30,27 +30,14 @@ pub(crate) struct Body {
     #[serde(default, deserialize_with = "json::optional_flag")]
     protected_from_deletion: Option<bool>,
     pub(crate) metadata: Option<Box<Body>>,
+    /// Whether the firehose is on.
     #[serde(default, deserialize_with = "json::optional_flag")]
     tracing: Option<bool>,
 }
 
 pub(crate) const MAX_QUEUES: &str = "max-queues";
-pub(crate) const NO_TRACING: &str = "tracing stays off, since WeirMQ has no firehose tracer";
 
 impl Body {
-    pub(crate) fn asks_for_tracing(&self) -> bool {
-        self.tracing == Some(true)
-    }
-
-    /// Whether it asks for nothing that a vhost keeps.
-    pub(crate) fn is_blank(&self) -> bool {
-        let Self { description, tags, default_queue_type, protected_from_deletion, metadata, tracing: _ } = self;
-        matches!(
-            (description, tags, default_queue_type, protected_from_deletion, metadata),
-            (None, None, None, None, None)
-        )
-    }
-
     /// Creates or changes the vhost. What the body leaves out stays as it is.
     pub(crate) fn apply(&self, hub: &mut Hub, name: &str) -> Result<weirmq_core::VhostId, Error> {
         check_name("vhost", name)?;
@@ -73,6 +60,9 @@ impl Body {
         let id = if hub.vhost_named(name).is_ok() { hub.put_vhost(spec) } else { hub.add_vhost(spec)? };
         if let Some(is_protected) = is_protected {
             hub.protect_vhost(id, is_protected)?;
+        }
+        if let Some(is_on) = self.tracing {
+            hub.set_firehose(id, is_on)?;
         }
         Ok(id)
     }

@@ -113,6 +113,13 @@ impl Call {
         Some(self.path(name)).filter(|name| *name != "amq.default").unwrap_or_default()
     }
 
+    /// A name in the path or, since a path cannot hold every name, in the query. That may also hold `others`.
+    pub(super) fn name_in_path_or_query(&self, name: &str, others: &[&str]) -> Result<Option<&str>, Problem> {
+        let in_path = self.given(name);
+        self.allow_parameters(&[others, in_path.is_none().then_some(name).as_slice()].concat())?;
+        Ok(in_path.or(self.query.get(name).map(String::as_str)))
+    }
+
     /// A query parameter.
     pub(super) fn parameter<T: FromStr>(&self, name: &str) -> Result<Option<T>, Problem> {
         let parse =

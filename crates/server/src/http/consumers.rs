@@ -11,6 +11,7 @@ use super::connections::{self, ChannelId};
 use super::listing::{Item, Row};
 use super::{App, Call, Reply};
 use crate::forms::json;
+use crate::monitor::lag_of;
 use crate::walk::{Walk, keys};
 
 /// The field of a queue or a channel that lists its consumers.
@@ -25,6 +26,7 @@ pub(super) struct Snapshot {
     channel: u16,
     client: Client,
     source: Source,
+    place: Option<Place>,
 }
 
 struct Client {
@@ -40,6 +42,12 @@ struct Source {
     name: String,
     has_single_active_consumer: bool,
     timeout_ms: Option<u64>,
+}
+
+/// Where a reader is in its stream. Neither is known while its start is being searched for.
+struct Place {
+    offset: Option<u64>,
+    lag: Option<u64>,
 }
 
 pub(super) fn of_queue(id: QueueId) -> Walk<QueueId, ConsumerId> {
@@ -74,6 +82,7 @@ impl Item for ConsumerId {
                 has_single_active_consumer: queue.has_single_active_consumer(),
                 timeout_ms: queue.consumer_timeout().map(|timeout| timeout.as_millis() as u64),
             },
+            place: queue.is_stream().then(|| Place { offset: queue.reader_offset(*self), lag: lag_of(queue, *self) }),
         })
     }
 
@@ -95,13 +104,13 @@ impl Row for Snapshot {
     }
 
     fn render(&self) -> Value {
-        let Self { consumer, is_active, held_ms, channel, client, source, roster } = self;
+        let Self { consumer, is_active, held_ms, channel, client, source, place, roster } = self;
         let status = match source.has_single_active_consumer {
             true if *is_active => "single_active",
             true => "waiting",
             false => "up",
         };
-        json!({
+        let mut shown = json!({
             "consumer_tag": consumer.tag,
             "ack_required": !consumer.no_ack,
             "exclusive": consumer.exclusive,
@@ -124,7 +133,11 @@ impl Row for Snapshot {
                 "peer_host": client.address.ip(),
                 "peer_port": client.address.port(),
             },
-        })
+        });
+        if let Some(Place { offset, lag }) = place {
+            shown = json::merged(shown, json!({"offset": offset, "lag": lag}));
+        }
+        shown
     }
 }
 

@@ -7,6 +7,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use serde_json::{Value, json};
+use weirmq_core::ScheduleOutcome;
 use weirmq_wire::ReplyCode;
 
 use super::refusals::Coded;
@@ -24,11 +25,13 @@ pub(super) struct Problem {
     pub(super) reason: String,
     /// Unless it is to be told from the reason.
     pub(super) coded: Option<Coded>,
+    /// Why a cancellation has found nothing.
+    pub(super) outcome: Option<ScheduleOutcome>,
 }
 
 impl Problem {
     pub(super) fn new(status: StatusCode, error: &'static str, reason: impl Display) -> Self {
-        Self { status, error, reason: reason.to_string(), coded: None }
+        Self { status, error, reason: reason.to_string(), coded: None, outcome: None }
     }
 
     /// The request is at odds with the state of the broker.
@@ -45,10 +48,11 @@ impl Problem {
     /// The body of its answer.
     pub(super) fn render(self) -> Value {
         let coded = self.coded.or_else(|| Coded::recognise(&self.reason));
-        merged(
-            json!({"error": self.error, "reason": self.reason}),
-            coded.map(|coded| coded.fields()).unwrap_or_default(),
-        )
+        let mut body = json!({"error": self.error, "reason": self.reason});
+        if let Some(outcome) = self.outcome {
+            body["outcome"] = outcome.name().into();
+        }
+        merged(body, coded.map(|coded| coded.fields()).unwrap_or_default())
     }
 
     pub(super) fn bad(reason: impl Display) -> Self {

@@ -7,11 +7,11 @@ use super::{Call, Problem, Reply, Tag};
 use crate::forms::RABBITMQ_VERSION;
 
 /// Every node of RabbitMQ 4.2 has these enabled, so a tool takes a missing one for a node that is too old.
-/// Those of streams are left out, but for the one without which NServiceBus does not start. It declares no stream.
+/// Those of the stream protocol are left out.
 const REQUIRED_FLAGS: &str = "classic_mirrored_queue_version classic_queue_type_delivery_support \
     direct_exchange_routing_v2 drop_unroutable_metric empty_basic_get_metric feature_flags_v2 \
     implicit_default_bindings listener_records_in_ets maintenance_mode_status message_containers quorum_queue \
-    stream_queue tracking_records_in_ets user_limits virtual_host_metadata";
+    stream_filtering stream_queue tracking_records_in_ets user_limits virtual_host_metadata";
 /// Of those that can be off in RabbitMQ, the ones that hold here.
 const STABLE_FLAGS: &str =
     "detailed_queues_endpoint message_containers_deaths_v2 rabbitmq_4.0.0 rabbitmq_4.1.0 rabbitmq_4.2.0";
@@ -29,15 +29,9 @@ pub(super) async fn version() -> Reply {
 
 pub(super) async fn list_flags(call: Call) -> Reply {
     let show = |(name, stability)| {
-        let description = match name {
-            "stream_queue" => {
-                "Reported because NServiceBus checks it. WeirMQ has no streams, and refuses to declare one"
-            }
-            _ => "A feature flag of RabbitMQ 4.2, reported for tools that check it",
-        };
         json!({
             "name": name,
-            "desc": description,
+            "desc": "A feature flag of RabbitMQ 4.2, reported for tools that check it",
             "doc_url": "",
             "state": "enabled",
             "stability": stability,

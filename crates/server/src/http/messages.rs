@@ -307,7 +307,7 @@ async fn fetch(call: &Call, queue: QueueId, count: usize) -> Result<(Held<'_>, S
         if held.messages.len() == count || bytes - held.messages.len() * MESSAGE_BYTES >= most_bytes {
             break;
         }
-        let Some(fetched) = call.ask(|hub| hub.try_fetch(queue, false)).await? else { break };
+        let Some(fetched) = call.ask(|hub| hub.try_fetch_as(Some(&call.name), queue, false)).await? else { break };
         bytes += held_bytes(&fetched.message);
         held.messages.push(fetched);
         tokio::task::coop::consume_budget().await;

@@ -34,6 +34,7 @@ pub(super) fn render(hub: &Hub, report: &SendReport) -> Value {
     json!({
         "routed": report.routed,
         "outcome": outcome(report),
+        "schedule_outcome": report.missed.map(|outcome| outcome.name()),
         "queue_count": report.queues.len(),
         "queues": names(&report.queues),
         "full": names(&report.full),

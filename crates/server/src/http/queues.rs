@@ -1,7 +1,9 @@
 //! `/api/queues`: listing, declaring, deleting, purging, pausing, and settings.
 
+use std::ops::Range;
 use std::sync::Arc;
 
+use serde::Deserialize;
 use serde_json::{Value, json};
 use weirmq_core::settings::Resolved;
 use weirmq_core::{Actor, Broker, Conditions, Depth, Hub, QueueId, QueueSpec, QueueType, Right};
@@ -12,6 +14,7 @@ use super::error::{deleted, done, stored};
 use super::listing::{Item, Row};
 use super::stats::{DELIVERING, QUEUEING, Sums};
 use super::{App, Call, Problem, Reply, Tag, connections, consumers};
+use crate::forms::holds::{self, LargestKey, RetryAfter};
 use crate::forms::json::{self, merged};
 use crate::forms::queues::{Body, define};
 use crate::monitor::{Before, Reading};
@@ -64,6 +67,12 @@ pub(super) struct Snapshot {
     /// The connection that it is exclusive to.
     owner: Option<Value>,
     paused: bool,
+    paused_until: Option<u64>,
+    retry_after: Option<Box<RetryAfter>>,
+    /// Of a fair queue: how many keys it has, and the largest.
+    keys: Option<Box<(usize, Option<LargestKey>)>>,
+    /// Of a stream.
+    offsets: Option<Range<u64>>,
     fault: Option<String>,
     /// Those of the exclusive and of the single active consumer.
     tags: [Option<Box<str>>; 2],
@@ -77,7 +86,7 @@ fn snapshot(app: &App, broker: &Broker, id: QueueId) -> Option<Snapshot> {
         roster: app.roster(),
         vhost: vhost.spec().name.clone(),
         spec: queue.spec().clone(),
-        governed: Governed::new(&vhost.policy_settings(&queue.spec().name, Some(queue.spec().kind))),
+        governed: Governed::new(&vhost.queue_policy_settings(queue.spec())),
         reading,
         before: app.monitor.queue_before(id, hub.now().uptime),
         depth: queue.depth(),
@@ -87,9 +96,13 @@ fn snapshot(app: &App, broker: &Broker, id: QueueId) -> Option<Snapshot> {
         persistent: queue.persistent_count(),
         memory_bytes: queue.memory_bytes(),
         consumer_capacity: app.monitor.consumer_capacity(id, &reading),
-        delivery_limit: queue.delivery_limit(),
+        delivery_limit: queue.delivery_limit().filter(|_| !queue.is_stream()),
         owner: queue.owner().and_then(|id| broker.connection(id)).map(connections::details),
         paused: queue.controls().paused,
+        paused_until: holds::paused_until(queue),
+        retry_after: RetryAfter::of(hub, queue).map(Box::new),
+        keys: holds::key_count(queue).map(|count| Box::new((count, LargestKey::of(queue)))),
+        offsets: queue.is_stream().then(|| queue.offsets()),
         fault: queue.fault().map(str::to_owned),
         tags: [active.filter(|consumer| consumer.exclusive), active.filter(|_| queue.has_single_active_consumer())]
             .map(|consumer| Some(consumer?.tag.clone())),
@@ -123,10 +136,12 @@ impl Row for Snapshot {
         let (before, mut stats) = (self.before.counts(), Sums::default());
         stats.add_counts(QUEUEING, &reading.counts, before).add_counts(DELIVERING, &reading.counts, before);
         let mut own = json!({
-            "type": spec.kind.name(),
+            "type": spec.type_name(),
             "exclusive": spec.exclusive,
             "node": self.roster.own,
             "paused": self.paused,
+            "paused_until": self.paused_until,
+            "retry_after": self.retry_after,
             "state": if self.fault.is_some() { "crashed" } else { "running" },
             "fault": self.fault,
             "consumers": reading.consumers,
@@ -150,8 +165,14 @@ impl Row for Snapshot {
         });
         if spec.kind == QueueType::Quorum {
             let Roster { own: leader, members, online } = &*self.roster;
-            let copies = json!({"leader": leader, "members": members, "online": online, "delivery_limit": "unlimited"});
-            own = merged(own, copies);
+            own = merged(own, json!({"leader": leader, "members": members, "online": online}));
+            own = match &self.offsets {
+                Some(offsets) => merged(own, json!({"first_offset": offsets.start, "next_offset": offsets.end})),
+                None => merged(own, json!({"delivery_limit": "unlimited"})),
+            };
+        }
+        if let Some((count, largest)) = self.keys.as_deref() {
+            own = merged(own, json!({"key_count": count, "largest_key": largest}));
         }
         if let Some(limit) = self.delivery_limit {
             own["delivery_limit"] = limit.into();
@@ -205,18 +226,26 @@ pub(super) async fn rebalance(call: Call) -> Reply {
 }
 
 pub(super) async fn pause(call: Call) -> Reply {
-    set_paused(&call, true).await
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Pause {
+        duration_ms: Option<u64>,
+    }
+    let actor = operator(&call).await?;
+    let duration_ms = call.json::<Option<Pause>>().await?.and_then(|pause| pause.duration_ms);
+    call.change(|hub| hub.pause_queue(actor, call.path("queue"), duration_ms)).await.and(done())
 }
 
 pub(super) async fn resume(call: Call) -> Reply {
-    set_paused(&call, false).await
+    let actor = operator(&call).await?;
+    call.allow_no_fields().await?;
+    call.change(|hub| hub.resume_queue(actor, call.path("queue"))).await.and(done())
 }
 
-async fn set_paused(call: &Call, paused: bool) -> Reply {
+/// The user, if they may pause the path's queue.
+async fn operator(call: &Call) -> Result<Actor<'_>, Problem> {
     let actor = Actor { connection: None, ..call.actor()? };
     call.ask(|hub| hub.find_queue(actor, Some(Right::Configure), call.path("queue"))).await?;
-    call.allow_no_input().await?;
-    call.change(|hub| hub.control_queue(actor, call.path("queue"), |controls| controls.paused = paused))
-        .await
-        .and(done())
+    call.allow_parameters(&[])?;
+    Ok(actor)
 }

@@ -14,8 +14,8 @@ use super::inspect::{
 };
 use super::{
     App, Call, Problem, Reply, auth, backup, bindings, body, cluster, connections, consumers, cors, definitions,
-    exchanges, features, health, login, members, messages, metrics, nodes, overview, parameters, permissions, policies,
-    queues, settings, users, vhosts,
+    exchanges, features, health, keys, login, members, messages, metrics, nodes, overview, parameters, permissions,
+    policies, queues, settings, trace, users, vhosts,
 };
 
 type Route = (&'static str, MethodRouter<Arc<App>>);
@@ -89,6 +89,8 @@ fn table() -> Vec<Route> {
         ("/queues/{vhost}/{queue}/pause", put(queues::pause)),
         ("/queues/{vhost}/{queue}/resume", put(queues::resume)),
         ("/queues/{vhost}/{queue}/settings", get(settings::of_queue).put(settings::put_overrides)),
+        ("/queues/{vhost}/{queue}/keys", get(keys::get).put(keys::put).delete(keys::delete)),
+        ("/queues/{vhost}/{queue}/keys/{key}", get(keys::get).put(keys::put).delete(keys::delete)),
         ("/queues/{vhost}/{queue}/messages", get(browse::messages)),
         ("/queues/{vhost}/{queue}/deaths", get(browse::deaths)),
         ("/queues/{vhost}/{queue}/replay", post(jobs::replay)),
@@ -98,6 +100,8 @@ fn table() -> Vec<Route> {
         ("/queues/{vhost}/{queue}/diagnosis", get(diagnosis::one)),
         ("/queues/{vhost}/{queue}/history", get(diagnosis::history)),
         ("/messages/{vhost}", get(search::messages)),
+        ("/trace/{vhost}", get(trace::search)),
+        ("/trace/{vhost}/{id}", get(trace::search)),
         ("/dead-letter-routes", get(dead_letter_routes::list)),
         ("/dead-letter-routes/{vhost}", get(dead_letter_routes::list)),
         ("/settings", get(settings::table)),
@@ -140,6 +144,7 @@ fn table() -> Vec<Route> {
         ("/vhosts/{vhost}", confirmed(Act::DeleteVhost, vhosts::delete).get(vhosts::get).put(vhosts::put)),
         ("/vhosts/{vhost}/start/{node}", post(vhosts::start)),
         ("/vhosts/{vhost}/deletion/protection", post(vhosts::protect).delete(vhosts::unprotect)),
+        ("/vhosts/{vhost}/trace", get(trace::get).put(trace::put).delete(trace::delete)),
         ("/vhosts/{vhost}/connections", get(connections::list)),
         ("/vhosts/{vhost}/channels", get(connections::channels)),
         ("/vhosts/{vhost}/permissions", get(permissions::list)),

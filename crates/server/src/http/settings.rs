@@ -88,7 +88,7 @@ fn items(queue: &Queue, resolved: &Resolved<'_>) -> Value {
         merged(json!({"key": entry.setting.key(), "value": Form::Plain.value(entry.value)}), source_of(entry.source))
     });
     let defaults = [
-        ("delivery-limit", queue.delivery_limit()),
+        ("delivery-limit", queue.delivery_limit().filter(|_| !queue.is_stream())),
         ("consumer-timeout", queue.consumer_timeout().map(|timeout| timeout.as_millis() as u64)),
     ];
     let defaults = defaults

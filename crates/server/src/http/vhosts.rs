@@ -1,7 +1,6 @@
 //! `/api/vhosts` and `/api/vhost-limits`.
 
-use axum::http::header::WARNING;
-use axum::http::{HeaderValue, StatusCode};
+use axum::http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use weirmq_core::{Hub, Patterns, Vhost, VhostId};
@@ -13,7 +12,7 @@ use super::stats::Totals;
 use super::{Call, Problem, Reply, Tag};
 use crate::forms::Listed;
 use crate::forms::json::{self, merged};
-use crate::forms::vhosts::{Body, NO_TRACING, define, limits_of, remove_limit, set_limit};
+use crate::forms::vhosts::{Body, define, limits_of, remove_limit, set_limit};
 
 /// A guess at a vhost with its totals, as text.
 const SHOWN_BYTES: usize = 2 << 10;
@@ -49,15 +48,14 @@ async fn show(call: &Call, id: VhostId) -> Option<Value> {
     let defined = {
         let broker = call.app.engine.lock();
         let vhost = broker.hub().vhost(id).ok()?;
-        let protection = json!({"protected_from_deletion": vhost.is_protected()});
-        merged(define(vhost, broker.hub().options().default_queue_type), protection)
+        let switches = json!({"protected_from_deletion": vhost.is_protected(), "tracing": vhost.has_firehose()});
+        merged(define(vhost, broker.hub().options().default_queue_type), switches)
     };
     let totals = Totals::gather(&call.app, vec![id]).await.render();
     let roster = call.app.roster();
     let state_at =
         |name: &String| (name.clone(), if roster.online.contains(name) { "running" } else { "nodedown" }.into());
-    let state =
-        json!({"tracing": false, "cluster_state": Value::Object(roster.members.iter().map(state_at).collect())});
+    let state = json!({"cluster_state": Value::Object(roster.members.iter().map(state_at).collect())});
     Some([totals, state].into_iter().fold(defined, merged))
 }
 
@@ -83,7 +81,7 @@ pub(super) async fn get(call: Call) -> Reply {
 /// What an operator has set of the path's vhost.
 fn definition(call: &Call, hub: &Hub) -> Option<Value> {
     let vhost = hub.vhost_named(call.path("vhost")).ok()?;
-    Some(json!([define(vhost, hub.options().default_queue_type), limits_of(vhost)]))
+    Some(json!([define(vhost, hub.options().default_queue_type), limits_of(vhost), vhost.has_firehose()]))
 }
 
 pub(super) fn check_unprotected(vhost: &Vhost) -> Result<(), Problem> {
@@ -101,9 +99,6 @@ pub(super) async fn put(call: Call) -> Reply {
     let put = |hub: &mut Hub| {
         call.check_conditions(|| definition(&call, hub))?;
         let is_new = hub.vhost_named(name).is_err();
-        if body.asks_for_tracing() && body.is_blank() && !is_new {
-            return Err(Problem::bad(NO_TRACING));
-        }
         let id = body.apply(hub, name)?;
         if is_new {
             let [configure, write, read] = [".*"; 3].map(str::to_owned);
@@ -111,14 +106,7 @@ pub(super) async fn put(call: Call) -> Reply {
         }
         stored(is_new)
     };
-    let mut response = call.apply(put).await??;
-    if body.asks_for_tracing() {
-        tracing::warn!(vhost = ?name, "{NO_TRACING}");
-        response
-            .headers_mut()
-            .extend(HeaderValue::try_from(format!("199 - \"{NO_TRACING}\"")).map(|text| (WARNING, text)));
-    }
-    Ok(response)
+    call.apply(put).await?
 }
 
 pub(super) async fn delete(call: Call) -> Reply {

@@ -32,6 +32,9 @@ pub(crate) enum Cause {
     Paused,
     DeadLettersKept,
     DeadLettersParked,
+    RetryAfter,
+    KeysLimited,
+    ReadersBehind,
 }
 
 #[derive(Debug, Serialize)]
@@ -88,6 +91,7 @@ impl Evidence {
 
     fn drain_ms(&self) -> Option<u64> {
         match self.messages_ready {
+            _ if let Some(readers) = &self.stream => readers.catch_up_ms(self.publish_rate),
             0 => Some(0),
             ready if let Some(rate) = self.long_job_rate() => {
                 (rate > self.publish_rate).then(|| (ready as f64 / (rate - self.publish_rate) * 1000.0) as u64)
@@ -104,6 +108,26 @@ impl Evidence {
         (self.ack_rate > 0.0 && self.messages_unacknowledged * 2 >= capacity).then_some(self.round_trip_ms? / hold_ms)
     }
 
+    /// A stream's length is no backlog, and it needs no reader.
+    fn cause_in_stream(&self) -> Cause {
+        if self.stuck_consumer_count > 0 {
+            Cause::ConsumersStuck
+        } else if self.is_starting() || self.drain_ms().is_some_and(|drain_ms| drain_ms <= QUICK_DRAIN_MS) {
+            Cause::Healthy
+        } else {
+            Cause::ReadersBehind
+        }
+    }
+
+    /// The cause where what holds keys back accounts for the backlog.
+    fn cause_among_keys(&self) -> Cause {
+        let largest = self.largest_key.as_ref().map(|largest| &largest.key);
+        match &self.retry_after {
+            Some(asked) if asked.key.as_ref() == largest => Cause::RetryAfter,
+            _ => Cause::KeysLimited,
+        }
+    }
+
     fn cause(&self) -> Cause {
         let (facts, counts, ready) = (&self.facts, &self.facts.counts, self.messages_ready);
         let has_backlog = ready > 0 && facts.oldest_age > BRIEF_WAIT;
@@ -113,11 +137,18 @@ impl Evidence {
         });
         // With more than one message on its way, a consumer has work during a part of the round trip.
         let idle_share = if self.prefetch == Some(1) { 0.5 } else { 0.75 };
+        let is_mostly_held_back =
+            self.largest_key.as_ref().is_some_and(|key| key.is_held_back && key.messages_ready * 2 > ready);
         if facts.is_paused {
             Cause::Paused
+        } else if self.stream.is_some() {
+            self.cause_in_stream()
         } else if self.messages_kept > 0 {
             Cause::DeadLettersKept
+        } else if self.retry_after.as_ref().is_some_and(|asked| asked.key.is_none()) {
+            Cause::RetryAfter
         } else if counts.redelivered >= 3
+            && self.retry_after.is_none()
             && (self.consumers > 0 || facts.is_redelivering)
             && counts.requeued * 5 > counts.handed_out() * 3
             && counts.requeued > 2 * counts.finished()
@@ -130,11 +161,15 @@ impl Evidence {
         } else if self.stuck_consumer_count > 0 || facts.abandoned_for.is_some() {
             Cause::ConsumersStuck
         } else if !has_backlog {
-            Cause::Healthy
+            if self.retry_after.is_some() { Cause::RetryAfter } else { Cause::Healthy }
+        } else if self.all_keys_held_back {
+            self.cause_among_keys()
         } else if facts.is_paced || self.rate_limit.is_some_and(|limit| self.deliver_rate >= 0.9 * limit) {
             Cause::RateLimited
         } else if is_capped {
             Cause::InFlightLimited
+        } else if is_mostly_held_back {
+            self.cause_among_keys()
         } else if self.share_in_transit().is_some_and(|share| share >= idle_share) {
             Cause::PrefetchTooLow
         } else if self.is_starting() || self.drains_quickly() {

@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use serde::Serialize;
 use serde_json::Value;
-use weirmq_core::{Broker, Counts, DeadLetterRoute, QueueId, Uptime};
+use weirmq_core::{Broker, Counts, DeadLetterRoute, Hub, Queue, QueueId, Timestamp, Uptime};
 
 use super::holders::{Holders, StuckConsumer, is_stuck};
+use super::readers::Readers;
 use super::{Diagnosis, Monitor, Reading, WINDOW, Watched, rounded};
 use crate::forms::dead_letter_routes;
+use crate::forms::holds::{self, LargestKey, RetryAfter};
 
 /// Added consumers get this long to show an effect.
 const SETTLING_TIME: Duration = Duration::from_secs(4);
@@ -43,12 +45,45 @@ pub(crate) struct Evidence {
     pub(super) stuck_consumer_count: usize,
     pub(super) stuck_consumers: Vec<StuckConsumer>,
     pub(super) dead_letter_route: Option<Value>,
+    pub(super) paused_until: Option<u64>,
+    pub(super) retry_after: Option<Asked>,
+    /// How many keys a Retry-After holds.
+    pub(super) held_key_count: usize,
+    pub(super) key_count: Option<usize>,
+    pub(super) largest_key: Option<LargestKey>,
+    pub(super) all_keys_held_back: bool,
+    pub(super) stream: Option<Readers>,
     #[serde(skip)]
     pub(super) facts: Facts,
 }
 
+/// A Retry-After that holds the queue, or one of its keys.
+#[derive(Clone, Debug, Serialize)]
+pub(super) struct Asked {
+    #[serde(flatten)]
+    pub(super) by: RetryAfter,
+    pub(super) key: Option<Value>,
+}
+
+impl Asked {
+    /// That of the whole queue, or else of its largest key, or else the one that ends last.
+    fn of(hub: &Hub, queue: &Queue) -> Option<Self> {
+        if let Some(by) = RetryAfter::of(hub, queue) {
+            return Some(Self { by, key: None });
+        }
+        let (largest, (_, last_key, last_hold)) =
+            (queue.largest_key().and_then(|status| status.key), queue.held_keys()?);
+        let of_largest = largest.as_deref().and_then(|key| Some((key, queue.key_controls(key)?.hold.as_ref()?)));
+        let (key, hold) = of_largest.unwrap_or((last_key, last_hold));
+        let by = RetryAfter { hold: hold.clone(), queue: queue.spec().name.clone() };
+        Some(Self { by, key: Some(holds::show_key(Some(key))) })
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub(super) struct Facts {
+    pub(super) now: Timestamp,
+    pub(super) queue: String,
     /// What has happened within the window.
     pub(super) counts: Counts,
     /// By how many messages a second the backlog has lately shrunk.
@@ -77,7 +112,10 @@ pub(super) struct Facts {
 impl Evidence {
     /// The messages that wait, whatever for.
     pub(crate) fn backlog(&self) -> u64 {
-        self.messages_ready + self.messages_retrying + self.messages_kept
+        match &self.stream {
+            Some(readers) => readers.largest_lag,
+            None => self.messages_ready + self.messages_retrying + self.messages_kept,
+        }
     }
 }
 
@@ -160,6 +198,7 @@ impl Monitor {
             && route.as_ref().is_some_and(|route| route.problem.is_none())
             && counts.dead_letters_dropped == 0;
         let (allowance, hottest) = (hub.allowance(queue), queue.hottest_key());
+        let (publish_rate, deliver_rate) = (per_second(counts.published), per_second(counts.handed_out()));
         Some(Diagnosis::new(Evidence {
             messages_ready: reading.ready,
             messages_unacknowledged: reading.unacknowledged,
@@ -167,8 +206,8 @@ impl Monitor {
             messages_kept: queue.kept_count(),
             consumers: holders.active,
             prefetch: holders.prefetch,
-            publish_rate: per_second(counts.published),
-            deliver_rate: per_second(counts.handed_out()),
+            publish_rate,
+            deliver_rate,
             ack_rate: per_second(counts.finished()),
             redeliver_rate: per_second(counts.redelivered),
             round_trip_ms: holders.round_trip.map(|mean| rounded(mean.as_secs_f64() * 1000.0)),
@@ -183,7 +222,16 @@ impl Monitor {
             stuck_consumer_count: holders.stuck_count,
             stuck_consumers: holders.stuck,
             dead_letter_route: route.as_ref().map(|route| dead_letter_routes::define(hub, route)),
+            paused_until: holds::paused_until(queue),
+            retry_after: Asked::of(hub, queue),
+            held_key_count: queue.held_keys().map_or(0, |(count, ..)| count),
+            key_count: holds::key_count(queue),
+            largest_key: LargestKey::of(queue),
+            all_keys_held_back: queue.are_all_keys_held_back(),
+            stream: queue.is_stream().then(|| Readers::of(broker, queue, publish_rate, deliver_rate)),
             facts: Facts {
+                now: now.wall,
+                queue: queue.spec().name.clone(),
                 counts,
                 shrink_rate: -lately.rate(reading.ready, |then| then.ready),
                 oldest_age: Duration::from_millis(

@@ -6,10 +6,11 @@ use std::time::Duration;
 use serde::Serialize;
 use weirmq_core::{Broker, Queue};
 
+use super::lag_of;
 use crate::http::connections;
 
 /// No more are looked at, since that holds the broker's lock.
-const SAMPLED_CONSUMERS: usize = 10_000;
+pub(super) const SAMPLED_CONSUMERS: usize = 10_000;
 const MAX_NAMED: usize = 10;
 /// A holder is stuck after this many times its usual time, and never sooner than the next.
 const STUCK_FACTOR: u32 = 3;
@@ -51,16 +52,19 @@ impl Holders {
         let (now, is_single) = (broker.hub().now().uptime, queue.has_single_active_consumer());
         let first = queue.active_consumer();
         let others = queue.consumer_ids_after(None).filter(|id| Some(*id) != first);
-        let sample: Vec<_> =
-            first.into_iter().chain(others).take(SAMPLED_CONSUMERS).filter_map(|id| broker.consumer(id)).collect();
+        let ids: Vec<_> = first.into_iter().chain(others).take(SAMPLED_CONSUMERS).collect();
+        let sample: Vec<_> = ids.iter().filter_map(|id| broker.consumer(*id)).collect();
         let active = || sample.iter().filter(|(.., is_active)| *is_active);
         let limits = active().map(|(_, channel, consumer, _)| {
             let limits = [consumer.prefetch, channel.prefetch().1];
             limits.into_iter().filter(|limit| *limit > 0 && !consumer.no_ack).min().map(u64::from)
         });
         let usual_hold = mean(sample.iter().filter_map(|(_, _, consumer, _)| consumer.usual_hold()));
-        let holding = sample
+        // A reader that has been sent all of a stream keeps nothing waiting, however long it holds its last messages.
+        let holding = ids
             .iter()
+            .filter(|id| lag_of(queue, **id) != Some(0))
+            .filter_map(|id| broker.consumer(*id))
             .filter_map(|(connection, _, consumer, _)| Some((connection, consumer, consumer.held_for(now)?)));
         let mut stuck: Vec<_> = holding
             .clone()

@@ -6,6 +6,7 @@ mod heads;
 mod history;
 mod holders;
 mod progress;
+mod readers;
 mod reading;
 mod rounds;
 #[cfg(test)]
@@ -27,6 +28,7 @@ use self::evidence::Scaling;
 use self::heads::HeadSample;
 use self::history::{Chart, History};
 use self::progress::Progress;
+pub(crate) use self::readers::lag_of;
 pub(crate) use self::reading::Reading;
 use self::trail::Trail;
 

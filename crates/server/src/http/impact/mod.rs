@@ -6,7 +6,7 @@ mod tally;
 
 use serde_json::json;
 use weirmq_core::settings::{Policy, PolicyChange, PolicyKind};
-use weirmq_core::{Actor, Destination, Right, VhostId};
+use weirmq_core::{Actor, Destination, Hub, Queue, Right, VhostId};
 
 use self::cascade::Cascade;
 use self::tally::{Tally, Why};
@@ -44,10 +44,20 @@ pub(super) async fn show(call: Call, act: Act) -> Reply {
         match act {
             Act::DeleteVhost => vhosts::check_unprotected(broker.hub().vhost_named(call.path("vhost"))?),
             Act::DeleteUser => call.keep_an_administrator(broker.hub(), |name| name == call.path("user")),
+            Act::PurgeQueue => check_purgeable(broker.hub(), &call),
             _ => Ok(()),
         }
     };
     ok(merged(tally.render(), json!({"binding": binding, "refusal": refusal.err().map(Problem::render)})))
+}
+
+fn check_purgeable(hub: &Hub, call: &Call) -> Result<(), Problem> {
+    let name = call.path("queue");
+    if hub.queue(hub.vhost_named(call.path("vhost"))?.queue(name)?).is_some_and(Queue::is_stream) {
+        let reason = format!("queue.purge not supported by stream queues: '{name}' keeps its messages for all readers");
+        return Err(Problem::bad(reason));
+    }
+    Ok(())
 }
 
 /// What a `PUT` of the policy in the body would take, and whether it would be in force.

@@ -52,7 +52,15 @@ fn keeps_dead_letters(settings: &Resolved<'_>) -> bool {
 }
 
 fn limit(settings: &Resolved<'_>, key: &str) -> Option<u64> {
-    settings.get(key)?.as_integer()?.try_into().ok()
+    let value = settings.get(key)?;
+    if key == "max-age" { parse_age_ms(value.as_str()?) } else { value.as_integer()?.try_into().ok() }
+}
+
+fn parse_age_ms(text: &str) -> Option<u64> {
+    let units = [('Y', 365 * 86_400), ('M', 30 * 86_400), ('D', 86_400), ('h', 3600), ('m', 60), ('s', 1)];
+    units
+        .into_iter()
+        .find_map(|(unit, seconds)| text.strip_suffix(unit)?.parse::<u64>().ok()?.checked_mul(seconds * 1000))
 }
 
 /// The most waiting messages that the new limits push out. Only `max-length` tells how many without reading them.
@@ -61,7 +69,7 @@ fn displaced(hub: &Hub, queue: &Queue, before: &Resolved<'_>, after: &Resolved<'
     let age_ms = queue.oldest().map_or(0, |oldest| hub.now().wall.0.saturating_sub(oldest.0));
     let drops_head = after.get("overflow").is_none_or(|overflow| overflow == "drop-head".into());
     let bound = |key| limit(after, key).filter(|_| drops_head);
-    let may_lose_all = tightened("message-ttl").is_some_and(|ttl_ms| age_ms >= ttl_ms)
+    let may_lose_all = tightened("message-ttl").or(tightened("max-age")).is_some_and(|ttl_ms| age_ms >= ttl_ms)
         || (tightened("expires").is_some() && queue.consumer_count() == 0)
         || bound("max-length-bytes").is_some_and(|bytes| queue.depth().waiting_bytes > bytes);
     let room = if may_lose_all { 0 } else { bound("max-length").unwrap_or(u64::MAX) };

@@ -117,7 +117,7 @@ impl Tally {
     }
 
     pub(super) fn purge(&mut self, hub: &Hub, id: QueueId) {
-        let Some(queue) = hub.queue(id) else { return };
+        let Some(queue) = hub.queue(id).filter(|queue| !queue.is_stream()) else { return };
         let waiting = Messages { messages_unacknowledged: 0, messages_kept: 0, ..Messages::of(queue) };
         self.add_messages(hub, queue, Why::Emptied, waiting);
     }

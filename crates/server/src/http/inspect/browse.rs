@@ -17,7 +17,7 @@ const MAX_NAME_BYTES: usize = 512 << 10;
 
 /// A page of messages that is being written.
 pub(super) struct MessagePage {
-    filter: Filter,
+    pub(super) filter: Filter,
     style: Style,
     names_queue: bool,
     room: usize,
@@ -58,7 +58,13 @@ impl MessagePage {
             "replayed": found.browsed.is_replayed(),
         });
         if self.names_queue {
-            own["queue"] = json!(*found.queue);
+            own["queue"] = json!(found.source.name);
+        }
+        if let Some(key) = found.source.fairness_key(seen) {
+            own["fairness_key"] = self.style.form.text(&key);
+        }
+        if let Some(offset) = found.source.offset(seen) {
+            own["offset"] = offset.into();
         }
         let body_bytes = seen.message.body().len().min(self.style.truncate.unwrap_or(usize::MAX));
         self.bytes += seen.message.encoded_properties().len() + body_bytes;
@@ -71,6 +77,7 @@ impl MessagePage {
 pub(in crate::http) async fn messages(call: Call) -> Reply {
     let mut scan = Scan::begin(&call)?;
     let (mut page, only) = (MessagePage::new(&call, &["position"])?, call.parameter::<u64>("position")?);
+    scan.apply(&call, &page.filter).await?;
     writer::answer(JSON, async move |mut out| {
         out.text(r#"{"items":"#);
         out.open_list();
@@ -100,6 +107,7 @@ pub(super) async fn end_page(mut out: Writer, next: Option<String>, scanned: u64
 pub(in crate::http) async fn deaths(call: Call) -> Reply {
     let mut scan = Scan::begin(&call)?;
     let filter = Filter::from_query(&call, &["cursor"])?;
+    scan.apply(&call, &filter).await?;
     let (mut groups, mut name_bytes) = (BTreeMap::new(), 0);
     while groups.len() < MAX_GROUPS
         && name_bytes < MAX_NAME_BYTES

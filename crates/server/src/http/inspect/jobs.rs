@@ -11,7 +11,7 @@ use weirmq_core::{
 };
 use weirmq_wire::ReplyCode;
 
-use super::filter::Filter;
+use super::filter::{Filter, Source};
 use crate::http::error::{done, ok};
 use crate::http::refusals::Coded;
 use crate::http::{Call, Problem, Reply};
@@ -49,7 +49,7 @@ pub(in crate::http) async fn discard(call: Call) -> Reply {
 async fn start(call: Call, replays: bool) -> Reply {
     call.allow_parameters(&[])?;
     let (actor, action) = (call.actor()?, if replays { JobAction::Replay(None) } else { JobAction::Discard });
-    call.ask(|hub| hub.authorize_job(actor, call.path("queue"), action)).await?;
+    let id = call.ask(|hub| hub.authorize_job(actor, call.path("queue"), action)).await?;
     let Request { preview, positions, limit, rate, dry_run, to, mut filters } = call.json().await?;
     if to.is_some() && !replays {
         return Err(Problem::bad("only a replay takes the field `to`"));
@@ -67,6 +67,9 @@ async fn start(call: Call, replays: bool) -> Reply {
         return accept(&call, |broker| broker.confirm_job(confirmation));
     }
     let filter = Filter::from_fields(filters.clone())?;
+    let source = call.app.engine.lock().hub().queue(id).map(Source::of).ok_or_else(Problem::missing)?;
+    filter.check_fit(&source)?;
+    let offsets = filter.offsets(&call, id, &source).await?;
     filters.retain(|_, value| !value.is_null());
     for value in filters.values_mut() {
         if let Value::String(text) = value {
@@ -81,10 +84,10 @@ async fn start(call: Call, replays: bool) -> Reply {
         to,
         takes_kept: filter.asks_for_kept() || positions.is_some(),
         filter_parses: filter.reads_json(),
-        filter: Box::new(move |found, parked| filter.passes(found, parked)),
+        filter: Box::new(move |found, parked| filter.passes(found, parked, &source)),
         filter_text: json!(filters).to_string(),
         positions: positions.map(|numbers| numbers.into_iter().map(Position).collect()),
-        offsets: None,
+        offsets,
         limit,
         rate,
         dry_run,

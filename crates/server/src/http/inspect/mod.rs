@@ -7,6 +7,7 @@ pub(super) mod due;
 mod filter;
 pub(super) mod jobs;
 mod needle;
+mod rule;
 mod scan;
 pub(super) mod scheduled;
 pub(super) mod scheduled_transfer;
@@ -26,7 +27,7 @@ const SCAN_MESSAGES: u64 = 100_000;
 const SCAN_BYTES: u64 = 64 << 20;
 
 impl Call {
-    fn page_limit(&self) -> Result<usize, Problem> {
+    pub(super) fn page_limit(&self) -> Result<usize, Problem> {
         match self.parameter("limit")?.unwrap_or(DEFAULT_PAGE_ITEMS) {
             limit @ 1..=MAX_PAGE_ITEMS => Ok(limit),
             limit => Err(Problem::bad(format!("limit must be from 1 to {MAX_PAGE_ITEMS}, got {limit}"))),
@@ -36,7 +37,7 @@ impl Call {
 
 impl App {
     /// Reads from the store past the broker, so that looking evicts nothing that consumers need.
-    async fn read(&self, read: ReadRequest) -> Result<Answer, Problem> {
+    pub(super) async fn read(&self, read: ReadRequest) -> Result<Answer, Problem> {
         let engine = self.engine.clone();
         match self.in_turn(move || engine.read(&read)).await {
             Answer::Damaged(reason) => {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use weirmq_core::{Answer, Browsed, Death, Extent, Parked, Position, Queue, QueueId, Right, Seen, VhostId};
 
-use super::filter::Filter;
+use super::filter::{Filter, Source};
 use super::{SCAN_BYTES, SCAN_MESSAGES};
 use crate::http::messages::answer_bytes;
 use crate::http::share::Share;
@@ -14,17 +14,17 @@ use crate::http::{App, Call, Problem};
 /// A message, and for one that Spring's recoverer has parked, the one queue that its headers lead to.
 pub(super) struct Found {
     pub(super) browsed: Browsed,
-    pub(super) queue: Arc<str>,
+    pub(super) source: Arc<Source>,
     routed_origin: Option<String>,
 }
 
 impl Found {
     pub(super) fn parked(&self) -> Option<Parked<'_>> {
-        self.browsed.parked(&self.queue, self.routed_origin.as_deref())
+        self.browsed.parked(&self.source.name, self.routed_origin.as_deref())
     }
 
     pub(super) fn passes(&self, filter: &Filter) -> bool {
-        filter.passes(&self.browsed, self.parked())
+        filter.passes(&self.browsed, self.parked(), &self.source)
     }
 
     /// The same, where a kept dead letter passes only if it is asked for.
@@ -38,8 +38,10 @@ pub(super) struct Scan {
     app: Arc<App>,
     vhost: VhostId,
     pub(super) queue: QueueId,
-    name: Arc<str>,
+    source: Arc<Source>,
     extent: Extent,
+    /// For a stream, the offset at which it ended.
+    next_offset: u64,
     /// Where the next page begins.
     from: Position,
     ahead: VecDeque<Found>,
@@ -65,14 +67,30 @@ impl Scan {
             app: app.clone(),
             vhost: queue.spec().vhost,
             queue: queue.id(),
-            name: queue.spec().name[..].into(),
+            source: Arc::new(Source::of(queue)),
             extent: queue.extent(),
+            next_offset: queue.offsets().end,
             from,
             ahead: VecDeque::new(),
             scanned: 0,
             scanned_bytes: 0,
             share: Share::Free,
         }
+    }
+
+    /// The same as [`narrow`](Self::narrow), for a filter that is meant for this queue alone.
+    pub(super) async fn apply(&mut self, call: &Call, filter: &Filter) -> Result<(), Problem> {
+        filter.check_fit(&self.source)?;
+        self.narrow(call, filter).await
+    }
+
+    /// Leaves out the parts of a stream that are outside the filter's offsets and times.
+    pub(super) async fn narrow(&mut self, call: &Call, filter: &Filter) -> Result<(), Problem> {
+        if let Some(offsets) = filter.offsets(call, self.queue, &self.source).await? {
+            self.from = self.from.max(Position::at_offset(offsets.start));
+            self.extent = Extent::before(Position::at_offset(offsets.end.min(self.next_offset)));
+        }
+        Ok(())
     }
 
     /// Counts what the request has examined of other queues.
@@ -115,7 +133,7 @@ impl Scan {
             let Some((page, from)) = page else { break };
             let found = |browsed: Browsed| Found {
                 routed_origin: self.routed_origin(&browsed.seen),
-                queue: self.name.clone(),
+                source: self.source.clone(),
                 browsed,
             };
             self.ahead = page.into_iter().map(found).collect();

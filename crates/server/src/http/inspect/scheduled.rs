@@ -7,7 +7,7 @@ use weirmq_core::{
     ScheduledName, SendReport, TimerKey, Timestamp,
 };
 
-use super::{PAGE_BYTES, SCAN_BYTES};
+use super::{PAGE_BYTES, SCAN_BYTES, rule};
 use crate::forms::json::merged;
 use crate::http::error::{done, ok};
 use crate::http::messages::{Style, answer_bytes};
@@ -29,7 +29,9 @@ pub(super) fn schedule(hub: &Hub, id: ExchangeId) -> Result<&Schedule, Problem> 
 }
 
 async fn write(out: &mut Writer, (timer, message): &Pending, more: Value, style: Style) -> Result<(), Problem> {
-    let own = json!({"id": message.headers().get(SCHEDULE_ID).and_then(|id| id.as_str()), "due": timer.due.0});
+    let id = message.headers().get(SCHEDULE_ID).and_then(|id| id.as_str());
+    let own = json!({"id": id, "due": timer.due.0, "rule": rule::show(message, timer.due)});
+    tokio::task::coop::consume_budget().await;
     style.write(out, merged(own, more), message).await
 }
 
@@ -200,8 +202,13 @@ pub(in crate::http) async fn search(call: Call) -> Reply {
 
 pub(in crate::http) async fn cancel(call: Call) -> Reply {
     check_plain_change(&call, &[]).await?;
-    let actor = call.actor()?;
-    call.change_as_request(|hub, request| hub.try_cancel_scheduled(request, actor, name_in(&call))).await.and(done())
+    let (actor, name, mut outcome) = (call.actor()?, name_in(&call), None);
+    let cancel = |hub: &mut Hub, request| {
+        outcome = hub.try_find_outcome(request, actor, Right::Write, name)?;
+        hub.try_cancel_scheduled(request, actor, name)
+    };
+    let result = call.change_as_request(cancel).await;
+    result.map_err(|problem| Problem { outcome, ..problem }).and(done())
 }
 
 /// Checks a change that takes no fields.

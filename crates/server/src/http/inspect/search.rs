@@ -76,6 +76,7 @@ pub(in crate::http) async fn messages(call: Call) -> Reply {
                 Next::Scan(scan) => {
                     let scan = scan.after(last.take());
                     let scan = last.insert(scan);
+                    unless_deleted(scan.narrow(&call, &page.filter).await.map(Some))?;
                     while !page.is_full()
                         && !scan.is_spent()
                         && let Some(found) = unless_deleted(scan.next().await)?

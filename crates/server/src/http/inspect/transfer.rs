@@ -17,12 +17,17 @@ const MAX_IMPORTED_MESSAGES: usize = 50_000;
 
 pub(in crate::http) async fn export(call: Call) -> Reply {
     let (mut scan, filter) = (Scan::begin(&call)?, Filter::from_query(&call, &[])?);
+    scan.apply(&call, &filter).await?;
     writer::answer("application/x-ndjson", async move |mut out| {
         let style = Style { form: Form::Typed, ..Style::plain(None) };
         while let Some(found) = scan.next().await? {
             if found.is_meant(&filter) {
                 let seen = &found.browsed.seen;
-                style.write(&mut out, json!({"enqueued_at": seen.enqueued.0}), &seen.message).await?;
+                let mut own = json!({"enqueued_at": seen.enqueued.0});
+                if let Some(offset) = found.source.offset(seen) {
+                    own["offset"] = offset.into();
+                }
+                style.write(&mut out, own, &seen.message).await?;
                 out.text("\n");
             }
         }

@@ -1,7 +1,7 @@
 //! The metrics of objects: read a slice of the broker's lock at a time, and written as the client reads.
 
 use foldhash::HashSet;
-use weirmq_core::{Broker, ConnectionId, Counts, Depth, ExchangeId, QueueId, QueueType, VhostId};
+use weirmq_core::{Broker, ConnectionId, Counts, Depth, ExchangeId, QueueId, VhostId};
 
 use super::encode::{Metric, labels};
 use super::measures::{SECTIONS, Shape};
@@ -70,7 +70,11 @@ impl Object {
                 capacity: app.monitor.consumer_capacity(id, &Reading::of(broker, queue)),
                 persistent: queue.persistent_count(),
                 memory_bytes: queue.memory_bytes() as u64,
-                age_ms: queue.oldest().map_or(0, |oldest| hub.now().wall.0.saturating_sub(oldest.0)),
+                // A stream's messages wait for nobody.
+                age_ms: queue
+                    .oldest()
+                    .filter(|_| !queue.is_stream())
+                    .map_or(0, |oldest| hub.now().wall.0.saturating_sub(oldest.0)),
                 head_timestamp: queue.head_timestamp(),
                 ..one
             }),
@@ -138,8 +142,8 @@ impl Id {
         Some(match self {
             Self::Queue(id) => {
                 let spec = hub.queue(id)?.spec();
-                let kind = if spec.kind == QueueType::Quorum { "rabbit_quorum_queue" } else { "rabbit_classic_queue" };
-                named(&[vhost(spec.vhost)?, ("queue", &spec.name), ("queue_type", kind), ("membership", "leader")])
+                let kind = format!("rabbit_{}_queue", spec.type_name());
+                named(&[vhost(spec.vhost)?, ("queue", &spec.name), ("queue_type", &kind), ("membership", "leader")])
             }
             Self::Exchange(id) => {
                 let spec = hub.exchange(id)?.spec();
