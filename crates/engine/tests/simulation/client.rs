@@ -31,7 +31,8 @@ impl Event {
     }
 
     pub(crate) fn header(&self, name: &str) -> Option<Value<'_>> {
-        Properties::decode(&self.properties).unwrap().headers?.get(name)
+        let properties = Some(&self.properties).filter(|encoded| !encoded.is_empty())?;
+        Properties::decode(properties).unwrap().headers?.get(name)
     }
 
     pub(crate) fn text(&self) -> &str {
@@ -119,6 +120,10 @@ impl Client {
     }
 
     pub(crate) fn subscribe(&mut self, queue: &str, consumer_tag: &str, no_ack: bool) {
+        self.subscribe_with(queue, consumer_tag, no_ack, Table::default());
+    }
+
+    pub(crate) fn subscribe_with(&mut self, queue: &str, consumer_tag: &str, no_ack: bool, arguments: Table<'_>) {
         self.send(Method::BasicConsume {
             queue,
             consumer_tag,
@@ -126,8 +131,16 @@ impl Client {
             no_ack,
             exclusive: false,
             no_wait: true,
-            arguments: Table::default(),
+            arguments,
         });
+    }
+
+    /// Retry-After, for a delivery that it holds.
+    pub(crate) fn ask_to_wait(&mut self, tag: u64, scope: &str, wait_ms: u64) {
+        let headers = [("x-delivery-tag", tag), ("x-retry-after", wait_ms)];
+        let headers: TableBuf = headers.into_iter().map(|(name, number)| (name, Value::I64(number as i64))).collect();
+        let properties = Properties { headers: Some(headers.as_table()), ..Properties::default() };
+        self.publish(("amq.retry-after", scope), false, properties, &[]);
     }
 
     /// Sends on another channel than the first.

@@ -115,7 +115,7 @@ fn a_bad_setting_is_named() {
         (vec![("x-rate-limit", "fast".into())], "x-rate-limit"),
         (vec![("x-max-in-flight", int(0))], "x-max-in-flight"),
         (vec![("x-ordering-key", "routing-key".into()), ("x-max-priority", int(3))], "x-ordering-key"),
-        (vec![("x-queue-type", "stream".into())], "x-queue-type"),
+        (vec![("x-queue-type", "heap".into())], "x-queue-type"),
     ] {
         let events = Rig::new(&[]).try_declare("bad", &arguments);
         assert!(refusal(&events).starts_with(&format!("PRECONDITION_FAILED - invalid arg '{name}' for queue 'bad'")));

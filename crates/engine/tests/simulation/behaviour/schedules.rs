@@ -67,21 +67,27 @@ fn a_cancellation_is_in_time_or_returned_from_disk_too() {
 
 #[test]
 fn a_step_back_of_the_clock_does_not_take_back_too_late() {
-    let mut rig = Rig::new(&[]);
-    rig.publish("q", "due", &named("a", 1000));
-    rig.checkpoint();
-    // The message falls due, and the read that would release it is still under way.
-    rig.pass(Duration::from_millis(2000));
-    rig.send(0, ("", ""), "", &[("x-schedule-cancel", "a".into())]);
-    rig.run_with(&[Worker::Journal]);
-    let answers: Vec<_> = rig.clients[0].events.drain(..).map(|event| event.method().name()).collect();
-    assert_eq!(answers, ["basic.return", "basic.ack"]);
+    // After the longer wait its id has been forgotten.
+    for late_ms in [1000, 7_200_000] {
+        let mut rig = Rig::new(&[]);
+        rig.publish("q", "due", &named("a", 1000));
+        rig.checkpoint();
+        // The message falls due, and the read that would release it is still under way.
+        rig.pass(Duration::from_millis(1000 + late_ms));
+        rig.run_with(&[]);
+        let readers = [Worker::FirstReader, Worker::SecondReader];
+        let stuck = *readers.iter().find(|reader| rig.step(Runner::Worker(**reader))).unwrap();
+        rig.send(0, ("", ""), "", &[("x-schedule-cancel", "a".into())]);
+        rig.run_with(&Vec::from_iter(readers.into_iter().filter(|reader| *reader != stuck).chain([Worker::Journal])));
+        let answers: Vec<_> = rig.clients[0].events.drain(..).map(|event| event.method().name()).collect();
+        assert_eq!((answers, rig.depth("q").ready), (vec!["basic.return", "basic.ack"], 0));
 
-    rig.hardware.offset_ms -= 1500;
-    rig.cut_power(0);
-    assert_eq!(cancel(&mut rig, "a"), ["basic.return", "basic.ack"]);
-    rig.wait(1000);
-    assert_eq!(texts(&rig.drain("q")), ["due"]);
+        rig.hardware.offset_ms -= late_ms as i64 + 500;
+        rig.cut_power(0);
+        assert_eq!(cancel(&mut rig, "a"), ["basic.return", "basic.ack"]);
+        rig.wait(1000);
+        assert_eq!(texts(&rig.drain("q")), ["due"]);
+    }
 }
 
 #[test]

@@ -24,7 +24,7 @@ const CROWD_EVERY: u64 = 50;
 
 fn run(seed: u64, flaw: Option<Flaw>) -> Result<Tally, String> {
     let is_crowd = seed % CROWD_EVERY == CROWD_EVERY - 1;
-    seeds::catch_panic(|| if is_crowd { crowd::run(seed) } else { single::run(seed, flaw) })
+    seeds::catch_panic(|| if is_crowd { crowd::run(seed) } else { single::run(seed, Plan::draw, flaw) })
 }
 
 #[test]
@@ -39,7 +39,7 @@ fn no_history_breaks_a_promise() {
 
 #[test]
 fn a_publisher_that_waits_for_memory_does_not_wait_for_a_lazy_sync() {
-    assert_eq!(run(1222, None).err(), None);
+    assert_eq!(single::run(1222, Plan::draw_without_features, None).err(), None);
 }
 
 #[test]

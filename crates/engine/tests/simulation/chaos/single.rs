@@ -20,9 +20,9 @@ struct Single {
     flaw: Option<Flaw>,
 }
 
-pub(super) fn run(seed: u64, flaw: Option<Flaw>) -> Result<Tally, String> {
+pub(super) fn run(seed: u64, draw: fn(&mut Rng) -> Plan, flaw: Option<Flaw>) -> Result<Tally, String> {
     let mut random = Rng::with_seed(seed);
-    let plan = Plan::draw(&mut random);
+    let plan = draw(&mut random);
     let mut machine = Machine::boot(history::draw_hardware(seed, &plan, &mut random)).unwrap();
     plan.declare(&mut machine);
     history::run(random, plan, &mut Single { machine, flaw })

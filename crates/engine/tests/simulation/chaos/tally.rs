@@ -23,6 +23,7 @@ counters! {
     Counter:
     Confirmed, Refused, Returned, Cancelled, Resent, Blocked, Bursts, Interleaved, MemoryWaits, AcksBehindHeld,
     Delivered, Redelivered, DeadLettered, Replayed, Fetched, CommittedAcks, MixedCommits, ReadLate,
+    TurnsCompared, Deferred, HeldBack, KeysPaused, StreamDeliveries, Ticks, MissedTicks, TracedDeliveries, WholeStories,
     Crashes, CleanStops, FailedSyncs, ClaimedSyncs, Rests, Steps, CheckpointsInSweeps, CrashesInSweeps,
 }
 

@@ -2,8 +2,9 @@
 
 use weirmq_core::settings::{ApplyTo, PolicyKind, PolicySpec, Subject};
 use weirmq_core::{
-    Actor, BindingRequest, ConfirmError, Confirmation, Declaration, Error, ExchangeDeclaration, Hub, JobId, JobReport,
-    JobRequest, Patterns, Queue, Urgency, User, VhostSpec,
+    Actor, Answer, BindingRequest, CommandError, ConfirmError, Confirmation, Declaration, Error, ExchangeDeclaration,
+    Hub, JobId, JobReport, JobRequest, KeyControls, Patterns, Queue, RequestId, Story, TraceCursor, TraceQuery,
+    TraceSettings, Urgency, User, VhostSpec,
 };
 use weirmq_engine::Driver;
 use weirmq_wire::{Table, TableBuf};
@@ -65,6 +66,39 @@ impl Machine {
 
     pub(crate) fn set_paused(&mut self, queue: &str, paused: bool) {
         self.command(|hub, actor| hub.control_queue(actor, queue, |controls| controls.paused = paused)).unwrap();
+    }
+
+    pub(crate) fn control_key(&mut self, queue: &str, key: &str, edit: impl FnOnce(&mut KeyControls)) {
+        self.command(|hub, actor| hub.control_key(actor, queue, key.as_bytes(), edit)).unwrap();
+    }
+
+    pub(crate) fn delete_queue(&mut self, name: &str) {
+        self.command(|hub, actor| hub.delete_queue(actor, name, Default::default())).unwrap();
+    }
+
+    pub(crate) fn set_trace(&mut self, settings: Option<TraceSettings>) {
+        self.command(|hub, actor| hub.set_trace(actor.vhost, settings)).unwrap();
+    }
+
+    /// One page of an id's story, unless the broker has to make room first.
+    pub(crate) fn try_search_trace(&mut self, id: &str, limit: usize, from: TraceCursor) -> Option<Story> {
+        let begun = self.command(|hub, actor| {
+            hub.begin_try(RequestId(0));
+            Ok((hub.try_search_trace(actor.vhost, TraceQuery { id: id.as_bytes(), from, limit })?, actor))
+        });
+        let (mut search, actor) = match begun {
+            Ok(begun) => begun,
+            Err(CommandError::Wait(_)) => return None,
+            Err(CommandError::Refused(error)) => panic!("{error}"),
+        };
+        while let Some(page) = search.next_page(self.broker().hub(), actor) {
+            let items = page.read.as_ref().map_or(Vec::new(), |read| match self.storage.read(read).unwrap() {
+                Answer::Items(items) => items,
+                other => panic!("{other:?}"),
+            });
+            search.take(page, items);
+        }
+        Some(search.finish(self.broker().hub(), actor))
     }
 
     /// Sends up to so many of a queue's first messages back to where they died.

@@ -6,7 +6,7 @@ use std::ops::Range;
 use weirmq_wire::Method;
 
 use super::{History, messages};
-use crate::chaos::model::{Checked, Delivery, Envelope, Settlement, Sighting, Source};
+use crate::chaos::model::{Checked, Delivery, Envelope, Scope, Settlement, Sighting, Source};
 use crate::chaos::plan::{Place, Plan, one_in};
 use crate::chaos::tally::Counter;
 use crate::client::{Client, Event};
@@ -144,9 +144,12 @@ impl History<'_> {
         } else if consumer.is_behind {
             for request in requests {
                 self.model.flags.lose_output(request.source, self.model.sent.len());
+                self.model.tenants.unseen_below.insert(request.source.queue, self.model.sent.len());
+                self.model.witness.has_missed_some = true;
             }
         }
         self.machine.disconnect(id);
+        self.model.tenants.lose_count();
         self.model.order.close(id.0);
         for held in self.consumers.remove(index).held {
             self.model.settle(held.delivery, Settlement::Fail, self.machine.wall_ms());
@@ -199,7 +202,29 @@ impl History<'_> {
             self.tally.add(Counter::AcksBehindHeld, has_alarm.into());
             self.publish_result(index);
         }
+        let may_defer = self.model.plan.features.has_retry_after && !self.consumers[index].is_transactional;
+        if may_defer && !multiple && !has_dead_letters && one_in(&mut self.extra, 6) {
+            return self.defer(index, last);
+        }
         self.send_settlement(index, first..last + 1, settlement, rolls_back);
+    }
+
+    /// Asks for a wait, and returns the delivery.
+    fn defer(&mut self, index: usize, place: usize) {
+        let (consumer, wait_ms) = (&mut self.consumers[index], self.extra.u64(..600));
+        let Held { tag, delivery, .. } = consumer.held.remove(place);
+        let (scope, name) = match self.extra.u8(..4) {
+            0 => (Scope::Queue, "queue"),
+            1 | 2 if self.model.plan.queues[delivery.source.queue].fairness.is_some() => (Scope::Key, "key"),
+            _ => (Scope::Message, "message"),
+        };
+        consumer.client.ask_to_wait(tag, name, wait_ms);
+        consumer.client.send(match self.extra.bool() {
+            true => Method::BasicReject { delivery_tag: tag, requeue: true },
+            false => Method::BasicNack { delivery_tag: tag, multiple: false, requeue: true },
+        });
+        self.model.defer(delivery, scope, wait_ms, self.machine.wall_ms());
+        self.tally.add(Counter::Deferred, 1);
     }
 
     /// More than one delivery must begin with the first that is held.

@@ -27,6 +27,7 @@ impl History<'_> {
         if !is_publishing && self.has_acted_on_settlements() {
             let step_ms = self.random.i64(-1500..1500);
             self.machine.hardware.offset_ms += step_ms;
+            self.model.witness.has_clock_stepped = true;
             self.model.stepped_back_ms += step_ms.min(0).unsigned_abs();
         }
     }
@@ -61,7 +62,9 @@ impl History<'_> {
         self.tally.add(counter, 1);
         self.count_activity();
         let consumers = self.consumers.drain(..);
-        let left_behind = consumers.map(|consumer| consumer.into_asking_client(&self.model.plan)).collect();
+        let mut left_behind: Vec<_> = consumers.map(|consumer| consumer.into_asking_client(&self.model.plan)).collect();
+        left_behind.extend(self.readers.drain(..).map(|reader| reader.client));
+        self.repeater.client = None;
         for publisher in mem::take(&mut self.publishers) {
             self.unanswered.extend(publisher.unanswered());
         }
@@ -69,7 +72,9 @@ impl History<'_> {
         let is_direct = self.machine.replace(left_behind, &mut self.random)?;
         // A new leader may be behind what the last one has seen of the time and not committed.
         self.model.stepped_back_ms += wall_ms.saturating_sub(self.machine.wall_ms());
+        self.model.witness.has_clock_stepped |= wall_ms > self.machine.wall_ms();
         self.model.restart(counter == Counter::CleanStops && is_direct);
+        self.read_key_controls();
         self.read_controls()
     }
 }

@@ -1,14 +1,14 @@
 //! Drawing messages, and putting them on the wire.
 
 use fastrand::Rng;
-use weirmq_wire::{Properties, Short, TableBuf, Value};
+use weirmq_wire::{ArrayBuf, Properties, Short, TableBuf, Value};
 
 use crate::chaos::model::Envelope;
-use crate::chaos::plan::{LABELS, Place, Plan, one_in, routing_key, sometimes};
+use crate::chaos::plan::{LABELS, Place, Plan, STREAM, one_in, routing_key, sometimes};
 use crate::client::Client;
 
 /// So few that messages often share one.
-const SHARED_IDS: u64 = 40;
+pub(super) const SHARED_IDS: u64 = 40;
 
 /// The longest body, which takes three frames.
 pub(super) const MAX_PADDING_BYTES: u16 = 9000;
@@ -45,6 +45,7 @@ pub(super) fn plain(to: Place, number: usize) -> Envelope {
         key: None,
         header_id: id,
         message_id: id,
+        is_copied: false,
     }
 }
 
@@ -75,6 +76,7 @@ pub(super) fn draw(plan: &Plan, number: usize, random: &mut Rng) -> Envelope {
         key: (!one_in(random, 5)).then(|| random.u8(1..5)),
         header_id,
         message_id,
+        is_copied: plan.features.stream.is_some() && may_wait && matches!(to, Place::Queue(_)) && number % 4 > 0,
     }
 }
 
@@ -86,7 +88,10 @@ pub(super) fn publish(client: &mut Client, plan: &Plan, number: usize, envelope:
         Place::Exchange(index) => ((&*plan.exchanges[index].name, &*label_key), plan.exchanges[index].honours_x_delay),
     };
     let integer = |number: u64| Value::I64(number as i64);
+    let stream: ArrayBuf = [Value::from(STREAM)].into_iter().collect();
     let headers = [
+        ("CC", envelope.is_copied.then(|| Value::from(&stream))),
+        ("x-stream-filter-value", (envelope.is_copied && envelope.label > 0).then(|| Value::from(&*label_key))),
         (if honours_x_delay { "x-delay" } else { "x-opt-delivery-delay" }, envelope.delay_ms.map(integer)),
         ("x-schedule-id", schedule_id.map(Value::from)),
         ("label", Some(Value::U8(envelope.label))),

@@ -2,10 +2,13 @@
 
 mod consumers;
 mod faults;
+mod features;
 mod messages;
 mod operator;
 mod progress;
 mod publishers;
+mod readers;
+mod repeater;
 
 use std::mem;
 use std::time::Duration;
@@ -16,6 +19,8 @@ use weirmq_engine::Status;
 
 use self::consumers::Consumer;
 use self::publishers::Publisher;
+use self::readers::Reader;
+use self::repeater::Repeater;
 use super::model::{Checked, Model};
 use super::plan::{Plan, one_in};
 use super::site::Site;
@@ -27,11 +32,17 @@ const STEPS: usize = 1500;
 
 struct History<'a> {
     random: Rng,
+    /// For what the plan's features add.
+    extra: Rng,
     machine: &'a mut dyn Site,
     model: Model,
     tally: Tally,
     publishers: Vec<Publisher>,
     consumers: Vec<Consumer>,
+    readers: Vec<Reader>,
+    repeater: Repeater,
+    /// Whether the faults are over, and every socket is fast.
+    is_draining: bool,
     /// The messages whose publishers have lost their connections before an answer.
     unanswered: Vec<usize>,
     /// How many deep windows of messages may yet go to the wide fanout.
@@ -49,11 +60,15 @@ pub(crate) fn run(mut random: Rng, plan: Plan, machine: &mut dyn Site) -> Result
     let slow_runner = random.choice(machine.runners()).filter(|_| random.bool());
     let mut history = History {
         random,
+        extra: Rng::with_seed(plan.features.seed),
         machine,
         model: Model::new(plan),
         tally: Tally::default(),
         publishers: Vec::new(),
         consumers: Vec::new(),
+        readers: Vec::new(),
+        repeater: Repeater::default(),
+        is_draining: false,
         unanswered: Vec::new(),
         bursts_left: 1,
         wants_rest: false,
@@ -62,6 +77,7 @@ pub(crate) fn run(mut random: Rng, plan: Plan, machine: &mut dyn Site) -> Result
     history.rest()?;
     history.machine.begin();
     for _ in 0..STEPS {
+        history.step_features();
         history.step(consuming, slow_runner)?;
         history.exchange()?;
         // A failed engine lives on for a while, in which it must promise nothing more.
@@ -76,6 +92,7 @@ pub(crate) fn run(mut random: Rng, plan: Plan, machine: &mut dyn Site) -> Result
     history.drain()?;
     history.model.check_losses()?;
     history.count_activity();
+    history.tally.add(Counter::HeldBack, history.model.held_back);
     Ok(history.tally)
 }
 
@@ -100,6 +117,9 @@ pub(crate) fn draw_hardware(seed: u64, plan: &Plan, random: &mut Rng) -> Hardwar
             memory_stall_timeout: Duration::from_secs(3600),
             ..Limits::default()
         };
+    }
+    if plan.features.has_few_keys {
+        options.limits.fair_keys = 2;
     }
     hardware
 }
@@ -162,7 +182,9 @@ impl History<'_> {
 
     fn clients(&mut self) -> impl Iterator<Item = &mut Client> {
         let consumers = self.consumers.iter_mut().map(|consumer| &mut consumer.client);
-        consumers.chain(self.publishers.iter_mut().map(|publisher| &mut publisher.client))
+        let readers = self.readers.iter_mut().map(|reader| &mut reader.client);
+        let publishers = self.publishers.iter_mut().map(|publisher| &mut publisher.client);
+        consumers.chain(publishers).chain(readers).chain(&mut self.repeater.client)
     }
 
     /// Runs the consumers' connections at once, so that the model knows when a delivery was made, and hears everybody.
@@ -179,9 +201,14 @@ impl History<'_> {
         }
         self.model.latest_ms = self.model.latest_ms.max(self.machine.wall_ms());
         self.tally.add(Counter::MemoryWaits, self.machine.broker().memory_budget().1.into());
+        let was_any_behind = self.consumers.iter().any(|consumer| consumer.is_behind);
         self.hear_consumers()?;
+        self.compare_turns(was_any_behind)?;
         self.hear_publishers()?;
+        self.hear_readers()?;
+        self.hear_repeater()?;
         if self.has_acted_on_settlements() {
+            self.model.end_asking(true);
             self.model.ledger.journaled(self.machine.activity.batches_taken);
         }
         if self.machine.is_serving() && !self.machine.broker().next_wake().now {

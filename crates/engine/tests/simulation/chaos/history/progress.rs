@@ -53,6 +53,7 @@ impl History<'_> {
         // A delivery may wait for a sync that nobody is in a hurry for.
         for _ in 0..MAX_ROUNDS {
             if !self.machine.want_sync() {
+                self.check_readers()?;
                 return self.check_credit();
             }
             self.settle()?;
@@ -89,7 +90,7 @@ impl History<'_> {
     }
 
     /// A single node needs no time for that, and a cluster only as much as its commits take.
-    fn settle(&mut self) -> Checked {
+    pub(super) fn settle(&mut self) -> Checked {
         for _ in 0..MAX_ROUNDS {
             self.run_to_rest()?;
             if self.has_ended() || !self.machine.is_waiting() {
@@ -141,6 +142,8 @@ impl History<'_> {
             let credits: Vec<bool> = self.consumers.iter().flat_map(|consumer| consumer.credits(source)).collect();
             let is_busy = depth.unacknowledged > 0;
             let has_excuse = self.model.pace.may_hold_back(&self.model.plan, source.queue, depth.unacknowledged)
+                || self.model.may_hold_key_back(source.queue, depth.unacknowledged)
+                || self.model.holds.may_hold_back(source.queue, self.machine.wall_ms())
                 || (plan.has_single_consumer && credits.contains(&false))
                 || (plan.order_by.is_some() && (is_busy || depth.retrying > 0))
                 // A message on its last attempt is delivered alone.
@@ -155,6 +158,9 @@ impl History<'_> {
     pub(super) fn drain(&mut self) -> Checked {
         self.rest()?;
         self.machine.expect_calm();
+        self.is_draining = true;
+        self.cancel_rule()?;
+        self.resume_keys();
         for queue in 0..self.model.plan.mixed_queues {
             self.set_paused(queue, false);
         }
@@ -167,6 +173,9 @@ impl History<'_> {
             let depth = self.depth(source)?;
             promise!(depth == Depth::default(), "{source:?} is not empty after the drain: {depth:?}");
         }
+        self.audit_stream()?;
+        self.audit_trace()?;
+        self.settle()?;
         self.check_answers()?;
         self.machine.want_checkpoint();
         self.settle()?;

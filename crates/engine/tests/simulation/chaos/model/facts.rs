@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use super::holds::Held;
 use super::sent::Id;
 use super::{Copy, Delivery};
 
@@ -25,7 +26,11 @@ pub(super) enum Fact {
     Returned {
         delivery: Delivery,
         retry_ms: u64,
+        /// Not after a Retry-After.
+        spends_attempt: bool,
     },
+    /// Nothing of this is delivered before then.
+    Held(Held, u64),
 }
 
 #[derive(Clone, Copy, Default)]
@@ -39,6 +44,7 @@ pub(super) struct Facts {
     pub(super) stages: BTreeMap<Copy, Stage>,
     pub(super) accepted: BTreeMap<Id, BTreeMap<usize, u64>>,
     pub(super) returns: BTreeMap<Delivery, Returns>,
+    pub(super) holds: BTreeMap<Held, u64>,
 }
 
 impl Facts {
@@ -51,9 +57,13 @@ impl Facts {
             Fact::Accepted { id, number, by_ms } => {
                 self.accepted.entry(id).or_default().entry(number).or_insert(by_ms);
             }
-            Fact::Returned { delivery, retry_ms } => {
+            Fact::Held(held, until_ms) => {
+                let known = self.holds.entry(held).or_default();
+                *known = until_ms.max(*known);
+            }
+            Fact::Returned { delivery, retry_ms, spends_attempt } => {
                 let returns = self.returns.entry(delivery).or_default();
-                *returns = Returns { count: returns.count + 1, retry_ms };
+                *returns = Returns { count: returns.count + u64::from(spends_attempt), retry_ms };
             }
         }
     }

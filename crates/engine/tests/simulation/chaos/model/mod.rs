@@ -12,20 +12,30 @@ pub(crate) use promise;
 
 mod facts;
 mod flags;
+mod holds;
 mod losses;
 mod order;
 mod pace;
 mod sent;
 mod sightings;
+mod stream;
+mod tenants;
+mod trace;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use self::facts::{Fact, Ledger, Stage};
 use self::flags::Flags;
+use self::holds::Holds;
+pub(super) use self::holds::Scope;
 use self::order::Order;
 use self::pace::Pace;
 pub(super) use self::sent::{Answer, Envelope, Sent};
 pub(super) use self::sightings::Sighting;
+pub(super) use self::stream::Content;
+use self::stream::Stream;
+use self::tenants::Tenants;
+use self::trace::Witness;
 use super::plan::{Overflow, Place, Plan};
 
 pub(crate) type Checked = Result<(), String>;
@@ -79,6 +89,12 @@ pub(super) struct Model {
     pub(super) flags: Flags,
     pub(super) order: Order,
     pub(super) pace: Pace,
+    pub(super) tenants: Tenants,
+    pub(super) holds: Holds,
+    /// How many deliveries have followed a hold.
+    pub(super) held_back: u64,
+    pub(super) witness: Witness,
+    stream: Stream,
     /// The latest time that the calendar has shown.
     pub(super) latest_ms: u64,
     /// The sum of its steps back.
@@ -108,6 +124,11 @@ impl Model {
             flags: Flags::default(),
             order: Order::default(),
             pace: Pace::default(),
+            tenants: Tenants::default(),
+            holds: Holds::default(),
+            held_back: 0,
+            witness: Witness::default(),
+            stream: Stream::default(),
             latest_ms: 0,
             stepped_back_ms: 0,
             replayed: BTreeSet::new(),
@@ -142,6 +163,7 @@ impl Model {
         let fact = match settlement {
             Settlement::Ack => {
                 self.finished.insert(delivery.copy());
+                self.witness.note_ack(delivery.number, delivery.source);
                 Fact::Reached(delivery.copy(), Stage::Done)
             }
             Settlement::DeadLetter => {
@@ -151,7 +173,11 @@ impl Model {
                 let retry = self.plan.queues[delivery.source.queue].retry;
                 let is_nack = settlement == Settlement::Requeue;
                 let retry = retry.filter(|retry| if is_nack { retry.after_nack } else { retry.after_failure });
-                Fact::Returned { delivery, retry_ms: retry.map_or(0, |retry| wall_ms + retry.min_ms) }
+                Fact::Returned {
+                    delivery,
+                    retry_ms: retry.map_or(0, |retry| wall_ms + retry.min_ms),
+                    spends_attempt: true,
+                }
             }
         };
         self.ledger.record(fact);
@@ -195,6 +221,8 @@ impl Model {
     }
 
     pub(super) fn restart(&mut self, is_clean: bool) {
+        self.end_asking(false);
+        self.tenants.lose_count();
         self.ledger.restart();
         self.out.clear();
         self.arriving.clear();

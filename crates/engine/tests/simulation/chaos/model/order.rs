@@ -10,6 +10,7 @@ use super::{Checked, Sighting};
 pub(super) struct Line {
     pub(super) queue: usize,
     pub(super) publisher: u64,
+    pub(super) tenant: Option<u8>,
     pub(super) key: Option<u8>,
 }
 

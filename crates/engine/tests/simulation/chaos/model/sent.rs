@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::chaos::plan::{Deduplication, OrderBy, Place, Plan, Routing};
+use crate::chaos::plan::{Deduplication, FairBy, OrderBy, Place, Plan, Routing};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::chaos) enum Answer {
@@ -28,6 +28,8 @@ pub(in crate::chaos) struct Envelope {
     pub(in crate::chaos) key: Option<u8>,
     pub(in crate::chaos) header_id: Option<u64>,
     pub(in crate::chaos) message_id: Option<u64>,
+    /// Whether it also goes to the stream, by `CC`.
+    pub(in crate::chaos) is_copied: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -91,6 +93,11 @@ impl Sent {
             Routing::HashOfMessageId => Some((index, self.envelope.message_id)),
             _ => None,
         }
+    }
+
+    /// Its fairness key. Zero stands for none.
+    pub(in crate::chaos) fn tenant(&self, fair_by: Option<FairBy>) -> Option<u8> {
+        Some(if fair_by? == FairBy::Label { self.envelope.label } else { self.envelope.key.unwrap_or(0) })
     }
 
     pub(super) fn ordering_key(&self, order_by: Option<OrderBy>) -> Option<u8> {

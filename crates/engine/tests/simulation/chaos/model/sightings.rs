@@ -31,6 +31,8 @@ impl Model {
         self.check_stage(delivery)?;
         self.check_ids(delivery)?;
         self.check_flag(sighting)?;
+        self.tenants.note_seen(delivery.number, delivery.source.queue);
+        self.witness.note_delivery(sighting, self.sent[delivery.number].sent_ms);
         if delivery.source.is_dead {
             self.check_death(sighting)?;
         } else {
@@ -104,8 +106,9 @@ impl Model {
         let is_recognised = (is_as_published || !turns_away)
             && sent.ids(delivery.source.queue, &self.plan).any(|(_, deduplication)| deduplication.never_forgets());
         let identity = if is_recognised { sent.original } else { delivery.number };
-        let key = sent.ordering_key(self.plan.queues[delivery.source.queue].order_by);
-        self.flags.check(sighting, identity, key.is_some() && !delivery.source.is_dead)
+        let plan = &self.plan.queues[delivery.source.queue];
+        let has_key = sent.ordering_key(plan.order_by).is_some() || plan.fair_by().is_some();
+        self.flags.check(sighting, identity, has_key && !delivery.source.is_dead)
     }
 
     fn check_death(&self, sighting: &Sighting<'_>) -> Checked {
@@ -144,6 +147,8 @@ impl Model {
         if let Some((entered_by_ms, ttl_ms)) = entered_by_ms.zip(ttl_ms).filter(|_| !is_spared) {
             promise!(sighting.wall_ms <= entered_by_ms + ttl_ms, "{delivery:?} is delivered after its deadline");
         }
+        self.held_back += u64::from(self.check_holds(sighting)?);
+        self.check_tenant(sighting)?;
         self.pace.check(&self.plan, sighting, self.out[&delivery.source].len() as u64)
     }
 
@@ -153,16 +158,17 @@ impl Model {
         if plan.has_single_consumer {
             self.order.check_single_consumer(sighting)?;
         }
-        let key = sent.ordering_key(plan.order_by);
+        let (key, tenant) = (sent.ordering_key(plan.order_by), sent.tenant(plan.fair_by()));
         // One that needs no ack may have come before the other was sent.
         if key.is_some() && !sighting.is_settled {
-            let out = self.out[&delivery.source].iter();
-            let with_key = out.filter(|other| self.sent[**other].ordering_key(plan.order_by) == key).count();
+            let out = self.out[&delivery.source].iter().map(|other| &self.sent[*other]);
+            let keys = out.map(|other| (other.ordering_key(plan.order_by), other.tenant(plan.fair_by())));
+            let with_key = keys.filter(|keys| *keys == (key, tenant)).count();
             promise!(with_key == 1, "{delivery:?} is out with another message of its key");
         }
         let has_kept_its_place = sent.envelope.delay_ms.is_none() && delivery.replays == 0;
         if !plan.has_priorities && has_kept_its_place && (key.is_some() || !sighting.redelivered) {
-            self.order.check(Line { queue, publisher: sent.publisher, key }, sighting)?;
+            self.order.check(Line { queue, publisher: sent.publisher, tenant, key }, sighting)?;
         }
         Ok(())
     }

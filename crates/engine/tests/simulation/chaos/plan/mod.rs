@@ -1,6 +1,7 @@
 //! The queues, exchanges and bindings of one history, and where they take a message.
 
 mod exchange;
+mod features;
 mod queue;
 mod settings;
 
@@ -10,7 +11,8 @@ use fastrand::Rng;
 use weirmq_core::settings::Setting;
 
 pub(super) use self::exchange::{ExchangePlan, LABELS, Place, Routing, routing_key};
-pub(super) use self::queue::{OrderBy, Overflow, QueuePlan, Temporary};
+pub(super) use self::features::{FairBy, Features, STREAM};
+pub(super) use self::queue::{DEFAULT_RATE_PERIOD_MS, OrderBy, Overflow, QueuePlan, Temporary};
 pub(crate) use self::settings::one_in;
 pub(super) use self::settings::{Deduplication, sometimes};
 use crate::machine::Machine;
@@ -26,10 +28,20 @@ pub(crate) struct Plan {
     pub(super) wide_fanout: Option<usize>,
     /// Whether the memory budget is a few KB, and many bodies take several frames.
     pub(super) is_tight: bool,
+    pub(super) features: Features,
 }
 
 impl Plan {
     pub(crate) fn draw(random: &mut Rng) -> Self {
+        let mut plan = Self::draw_without_features(random);
+        let mut own = Rng::with_seed(!random.get_seed());
+        if !one_in(&mut own, 3) {
+            plan.add_features(&mut own);
+        }
+        plan
+    }
+
+    pub(super) fn draw_without_features(random: &mut Rng) -> Self {
         let queues: Vec<QueuePlan> = (0..random.usize(1..5)).map(|index| QueuePlan::draw(index, random)).collect();
         let mut plan = Self {
             mixed_queues: queues.len(),
@@ -37,6 +49,7 @@ impl Plan {
             exchanges: Vec::new(),
             wide_fanout: None,
             is_tight: one_in(random, 3),
+            features: Features::default(),
         };
         for _ in 0..random.usize(1..5) {
             plan.add_exchange(random);
@@ -86,11 +99,13 @@ impl Plan {
         for exchange in &self.exchanges {
             exchange.declare(self, machine);
         }
+        self.features.declare(machine);
     }
 
     pub(super) fn gives(&self, row: &Setting) -> bool {
         self.queues.iter().any(|queue| queue.given.has(row))
             || self.exchanges.iter().any(|exchange| exchange.given.has(row))
+            || self.features.stream.as_ref().is_some_and(|stream| stream.given.has(row))
     }
 
     /// The queues that a message with this label reaches, or that a hash chooses among.

@@ -4,11 +4,12 @@ use fastrand::Rng;
 use weirmq_core::settings::Subject;
 use weirmq_wire::{TableBuf, Value};
 
+use super::features::{FairBy, Fairness};
 use super::settings::{Deduplication, Given, one_in, sometimes};
 use crate::machine::Machine;
 
 const HOUR_MS: u64 = 3_600_000;
-const DEFAULT_RATE_PERIOD_MS: u64 = 1000;
+pub(in crate::chaos) const DEFAULT_RATE_PERIOD_MS: u64 = 1000;
 const QUORUM_DELIVERY_LIMIT: u64 = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,6 +47,7 @@ pub(in crate::chaos) enum Temporary {
     TtlMs(u64),
     MaxLength(u64),
     RateLimit(u64),
+    Fairness(FairBy),
 }
 
 #[derive(Clone, Debug)]
@@ -57,6 +59,7 @@ pub(in crate::chaos) struct QueuePlan {
     pub(in crate::chaos) overflow: Option<Overflow>,
     pub(in crate::chaos) has_priorities: bool,
     pub(in crate::chaos) order_by: Option<OrderBy>,
+    pub(in crate::chaos) fairness: Option<Fairness>,
     pub(in crate::chaos) deduplication: Option<Deduplication>,
     pub(in crate::chaos) retry: Option<Retry>,
     pub(in crate::chaos) delivery_limit: Option<u64>,
@@ -83,6 +86,7 @@ impl QueuePlan {
             overflow: None,
             has_priorities: false,
             order_by: None,
+            fairness: None,
             deduplication: deduplicates.then(|| Deduplication::draw(&mut given, random)),
             retry: None,
             delivery_limit: None,
@@ -194,10 +198,18 @@ impl QueuePlan {
         self.overflow.is_some_and(|overflow| overflow != Overflow::DropHead)
     }
 
+    /// Whether a time to live or a length limit may take a waiting message away.
+    pub(in crate::chaos) fn may_lose_messages(&self) -> bool {
+        self.ttl_ms.is_some()
+            || self.overflow.is_some()
+            || matches!(self.temporary, Some(Temporary::TtlMs(_) | Temporary::MaxLength(_)))
+    }
+
     /// The definition of its policy, with or without the temporary setting.
     pub(in crate::chaos) fn policy(&self, with_temporary: bool) -> TableBuf {
         let (key, number) = match self.temporary.filter(|_| with_temporary) {
             None => return self.given.policy.clone(),
+            Some(Temporary::Fairness(by)) => return self.given.policy.clone().with("fairness-key", by.setting()),
             Some(Temporary::Cap(count)) => ("max-in-flight", count),
             Some(Temporary::TtlMs(ttl_ms)) => ("message-ttl", ttl_ms),
             Some(Temporary::MaxLength(count)) => ("max-length", count),

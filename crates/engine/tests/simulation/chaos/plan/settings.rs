@@ -27,11 +27,17 @@ pub(in crate::chaos) struct Given {
 }
 
 impl Given {
+    pub(super) fn new(subject: Subject, prefers_policy: bool) -> Self {
+        Self { subject, prefers_policy, arguments: TableBuf::new(), policy: TableBuf::new() }
+    }
+
     /// Begins with some of the settings that mean nothing here.
     pub(super) fn draw(subject: Subject, random: &mut Rng) -> Self {
-        let prefers_policy = one_in(random, 4);
-        let mut given = Self { subject, prefers_policy, arguments: TableBuf::new(), policy: TableBuf::new() };
-        for row in SETTINGS.iter().filter(|row| row.subject == subject && row.kind == Kind::Hint) {
+        let mut given = Self::new(subject, one_in(random, 4));
+        let is_for_streams = |row: &Setting| row.key().starts_with("stream-") || row.key() == "initial-cluster-size";
+        for row in
+            SETTINGS.iter().filter(|row| row.subject == subject && row.kind == Kind::Hint && !is_for_streams(row))
+        {
             given.number(row.argument, sometimes(random, 8, 1..3));
         }
         given
