@@ -25,7 +25,7 @@ pub(super) struct Problem {
     pub(super) reason: String,
     /// Unless it is to be told from the reason.
     pub(super) coded: Option<Coded>,
-    /// Why a cancellation has found nothing.
+    /// Why no scheduled message is pending under an id.
     pub(super) outcome: Option<ScheduleOutcome>,
 }
 

@@ -80,6 +80,7 @@ pub(super) async fn overview(call: Call) -> Reply {
         "disable_stats": false,
         "default_queue_type": default_queue_type,
         "exchange_types": exchange_types(),
+        "messages_in_streams": totals.in_streams,
         "messages_scheduled": totals.scheduled,
         "message_stats": totals.message_stats.render(),
         "queue_totals": totals.depth.render(),

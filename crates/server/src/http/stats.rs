@@ -117,6 +117,8 @@ pub(super) struct Totals {
     pub(super) exchanges: usize,
     pub(super) consumers: usize,
     pub(super) scheduled: u64,
+    /// The part of the ready messages that streams keep.
+    pub(super) in_streams: u64,
 }
 
 impl Totals {
@@ -139,14 +141,16 @@ impl Totals {
             totals.queues += queues.len();
             for ids in queues.chunks(BATCH) {
                 let read = engine.gather(ids, |broker, id| {
-                    broker.hub().queue(id).map(|queue| (id, Reading::of(broker, queue), queue.depth().retrying))
+                    let queue = broker.hub().queue(id)?;
+                    Some((id, Reading::of(broker, queue), queue.depth().retrying, queue.is_stream()))
                 });
                 let (read, now) = (read.await, engine.clock.now().uptime);
-                for (id, reading, retrying) in read {
+                for (id, reading, retrying, is_stream) in read {
                     let before = monitor.queue_before(id, now);
                     totals.depth.add_depth(&reading, retrying, before);
                     totals.message_stats.add_counts(DELIVERING, &reading.counts, before.counts());
                     totals.consumers += reading.consumers;
+                    totals.in_streams += if is_stream { reading.ready } else { 0 };
                 }
                 tokio::task::yield_now().await;
             }

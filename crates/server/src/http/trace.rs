@@ -55,7 +55,8 @@ pub(super) async fn delete(call: Call) -> Reply {
 pub(super) async fn search(call: Call) -> Reply {
     call.vhost()?;
     let id = call.name_in_path_or_query("id", &["cursor", "limit"])?.filter(|id| !id.is_empty());
-    let id = id.ok_or_else(|| Problem::bad("name a message in the path, or with the parameter id"))?;
+    let no_id = || Problem { reason: "name a message with the parameter id".to_owned(), ..Problem::missing() };
+    let id = id.ok_or_else(no_id)?;
     let from = call.parameter("cursor")?.map(TraceCursor).unwrap_or_default();
     let query = TraceQuery { id: id.as_bytes(), from, limit: call.page_limit()? };
     // It covers one page of the trace, and the events found.

@@ -86,7 +86,8 @@ impl Chart {
         Self { tier, points: (first..=last).map(|step| (start_of(step, step_s), None, [0.0; 6])).collect() }
     }
 
-    pub(super) fn add(&mut self, history: &History) {
+    /// Its depth and its age count only if it `is_backlog`.
+    pub(super) fn add(&mut self, history: &History, is_backlog: bool) {
         let step_s = TIERS[self.tier].0;
         let mut changes = history.0[self.tier].changes();
         let (mut since, mut point) = changes.next().unwrap_or_default();
@@ -96,10 +97,12 @@ impl Chart {
                 (since, point) = changes.next().unwrap_or_default();
             }
             let (depths, rates) = sums.split_at_mut(2);
-            for (sum, depth) in depths.iter_mut().zip(point.depth) {
-                *sum += depth as f64;
+            if is_backlog {
+                for (sum, depth) in depths.iter_mut().zip(point.depth) {
+                    *sum += depth as f64;
+                }
+                *oldest = oldest.iter().copied().chain(point.oldest).min();
             }
-            *oldest = oldest.iter().copied().chain(point.oldest).min();
             if since == step {
                 let totals = point.totals;
                 (since, point) = changes.next().unwrap_or_default();

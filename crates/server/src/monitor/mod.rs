@@ -241,12 +241,14 @@ impl Monitor {
         rounded(f64::from(free) / f64::from(samples))
     }
 
-    /// The history of some queues together.
-    pub(crate) fn history(&self, queues: &[QueueId], range: Duration, now: Now) -> Value {
+    /// The history of some queues together. Each comes with whether its messages count as a backlog.
+    pub(crate) fn history(&self, queues: &[(QueueId, bool)], range: Duration, now: Now) -> Value {
         let mut chart = Chart::new(range, self.0.lock().last_round());
-        queues
-            .iter()
-            .for_each(|id| self.0.lock().queues.get(id).into_iter().for_each(|watched| chart.add(&watched.history)));
+        for (id, is_backlog) in queues {
+            if let Some(watched) = self.0.lock().queues.get(id) {
+                chart.add(&watched.history, *is_backlog);
+            }
+        }
         chart.render(now)
     }
 }

@@ -87,7 +87,7 @@ fn a_rate_is_not_inflated_by_rounds_that_left_the_queue_out() {
 fn a_history_has_each_steps_depth_and_rate() {
     let monitor = watch(26, |now| Some(10 * now.clamp(7, 17) - 70));
     let now = Now { wall: Timestamp(1_800_000_026_000), uptime: second(26) };
-    let chart = monitor.history(&[ID], Duration::from_secs(60), now);
+    let chart = monitor.history(&[(ID, true)], Duration::from_secs(60), now);
     assert_eq!(chart["messages_ready"], json!([0.0, 30.0, 80.0, 100.0, 100.0]));
     assert_eq!(chart["publish_rate"], json!([0.0, 6.0, 10.0, 4.0, 0.0]));
 }

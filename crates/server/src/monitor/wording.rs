@@ -179,10 +179,9 @@ pub(super) fn advice(cause: Cause, evidence: &Evidence, suggested: Option<u64>) 
         Cause::RetryAfter if evidence.retry_after.as_ref()?.key.is_some() => {
             "It ends by itself. Resetting the key ends it sooner.".to_owned()
         }
-        Cause::RetryAfter => "It ends by itself. Resuming the queue whose consumer has asked ends it sooner.".to_owned(),
+        Cause::RetryAfter => "It ends by itself. Resuming the queue that has asked ends it sooner.".to_owned(),
         Cause::KeysLimited => {
-            "More consumers will not help. Look at the keys, and raise or end the limit of one if its receiver allows it."
-                .to_owned()
+            "More consumers will not help. Raise or end the limit of a key, if its receiver allows it.".to_owned()
         }
         Cause::ReadersBehind => "Give it a larger prefetch, or find out why it is slow. \
             It misses what retention drops before it gets there."

@@ -120,15 +120,12 @@ fn from_rabbitmq() -> Value {
 async fn rabbitmqs_file_imports_with_its_passwords_and_says_what_is_left_out() {
     let mut server = Server::start();
     let warnings = server.must("POST", "/definitions", from_rabbitmq())["warnings"].to_string();
-    assert!(
-        ["ha-mode", "federation-upstream 'east'", "queue 'log'"].iter().all(|part| warnings.contains(part)),
-        "{warnings}"
-    );
+    assert!(["ha-mode", "federation-upstream 'east'"].iter().all(|part| warnings.contains(part)), "{warnings}");
     assert!(!warnings.contains("hunter2") && !server.log().contains("hunter2"));
     server.crash();
     server.connect_as("old:secret", "shop").await.unwrap();
     assert_eq!(server.api_as("strong:secret", "GET", "/whoami", Value::Null).0, 200);
-    assert_eq!(column(&server.get("/queues/shop"), "type"), ["quorum", "classic"]);
+    assert_eq!(column(&server.get("/queues/shop"), "type"), ["stream", "quorum", "classic"]);
     assert_eq!(
         server.get("/queues/shop/orders")["effective_policy_definition"],
         json!({"message-ttl": 60000, "max-length": 9})

@@ -137,8 +137,8 @@ fn an_export_of_an_old_release_imports() {
         "queues": [{"vhost": "v", "name": "a-b", "arguments": []}],
     });
     let server = Server::start();
-    let warnings = server.must("POST", "/definitions", file)["warnings"].to_string();
-    assert!(warnings.contains("vhost 'v': tracing stays off"), "{warnings}");
+    server.must("POST", "/definitions", file);
+    assert_eq!(server.api_as("boss:secret", "GET", "/vhosts/v", Value::Null).1["tracing"], true);
     assert_eq!(
         ["md5:test12", "md5:test13"].map(|login| server.api_as(login, "GET", "/whoami", Value::Null).0),
         [200, 401]

@@ -185,7 +185,6 @@ fn a_request_that_asks_for_what_would_not_happen_is_refused_and_changes_nothing(
         ("POST", "/scheduled/%2F/amq.default/a/release", json!({"delay_ms": 1}), "delay_ms"),
         ("POST", "/queues/%2F/q/import?dry_run=true", Value::Null, "dry_run"),
         ("POST", "/exchanges/%2F/amq.default/scheduled?dry_run=true", Value::Null, "dry_run"),
-        ("PUT", "/vhosts/%2F", json!({"tracing": true}), "tracing"),
     ] {
         let (status, answer) = server.api(method, path, body);
         assert!(status == 400 && answer["reason"].as_str().unwrap().contains(word), "{path}: {status} {answer}");
@@ -206,17 +205,6 @@ fn a_vhost_takes_the_empty_values_that_go_clients_send() {
         server.get("/vhosts/v?columns=tags,default_queue_type"),
         json!({"tags": [], "default_queue_type": "classic"})
     );
-}
-
-#[test]
-fn a_vhost_that_asks_for_tracing_is_made_without_it_and_the_answer_says_so() {
-    let (server, login) = (Server::start(), basic("guest:guest"));
-    for expected in [201, 204] {
-        let body = br#"{"description": "d", "tracing": true}"#;
-        let (status, headers, _) = server.request("PUT", "/api/vhosts/v", &[("authorization", &login)], body);
-        assert!(status == expected && headers["warning"].to_str().unwrap().contains("tracing stays off"));
-    }
-    assert_eq!(server.get("/vhosts/v?columns=description,tracing"), json!({"description": "d", "tracing": false}));
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -127,7 +127,7 @@ async fn refusals_carry_a_code_and_the_values_in_them() {
         (publish("", altered("routing_key", json!(long))), "too_long", json!({"name": "routing_key", "limit": "255"})),
         (plain("PUT /vhosts/third"), "total_limit", json!({"limit": "2"})),
         (plain("GET /queues/%2F/q/messages?cursor=x"), "bad_cursor", json!({})),
-        (declare(json!({"x-queue-type": "stream"})), "streams_unsupported", json!({})),
+        (declare(json!({"x-queue-type": "stream"})), "invalid_queue_property", json!({"property": "non-durable"})),
         (declare(json!({"x-queue-type": "quorum"})), "invalid_queue_property", json!({"property": "non-durable"})),
         (declare(json!({"x-dead-letter-routing-key": "k"})), "dead_letter_key_without_exchange", json!({})),
         (

@@ -90,7 +90,10 @@ pub(in crate::http) async fn history(call: Call) -> Reply {
     if !(1..=MAX_RANGE_MS).contains(&range_ms) {
         return Err(Problem::bad(format!("range_ms must be from 1 to {MAX_RANGE_MS}, which is a day")));
     }
-    let app = call.app.clone();
+    // What streams keep would hide the backlog of the queues in a sum.
+    let (app, is_sum) = (call.app.clone(), call.given("queue").is_none());
+    let judge = |broker: &mut Broker, id| Some((id, !(is_sum && broker.hub().queue(id)?.is_stream())));
+    let ids = app.engine.gather(&ids, judge).await;
     call.app
         .in_turn(move || ok(app.monitor.history(&ids, Duration::from_millis(range_ms), app.engine.clock.now())))
         .await

@@ -140,8 +140,13 @@ async fn find(
 ) -> Result<(ExchangeId, Pending, Share), Problem> {
     let mut last_tried = None;
     loop {
-        let (id, timer) =
-            call.ask_as_request(|hub, request| hub.try_find_scheduled(request, actor, right, name)).await?;
+        let mut outcome = None;
+        let look_up = |hub: &mut Hub, request| {
+            outcome = hub.try_find_outcome(request, actor, right, name)?;
+            hub.try_find_scheduled(request, actor, right, name)
+        };
+        let found = call.ask_as_request(look_up).await;
+        let (id, timer) = found.map_err(|problem| Problem { outcome, ..problem })?;
         let (stretch, mut share) = stretch(call, id, timer, 1).await?;
         let first = { stretch.pending }.into_iter().next();
         match first {

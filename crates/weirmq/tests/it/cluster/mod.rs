@@ -3,6 +3,7 @@
 mod backup;
 mod clients;
 mod failover;
+mod keeping;
 mod members;
 mod operations;
 mod sessions;
