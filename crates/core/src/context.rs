@@ -60,6 +60,8 @@ pub(crate) struct Context {
     pub(crate) is_newest_read_next: bool,
     /// The same for scheduled messages.
     pub(crate) schedule_reads: VecDeque<ReadRequest>,
+    /// Each for one scheduled message that is due, while others that are not fill the memory for them.
+    pub(crate) overdue_reads: VecDeque<ReadRequest>,
     pub(crate) notices: VecDeque<Notice>,
     /// Connections that have something to send, or a reason to try again.
     pub(crate) woken: Vec<ConnectionId>,
@@ -98,6 +100,7 @@ impl Context {
             reads: VecDeque::new(),
             is_newest_read_next: false,
             schedule_reads: VecDeque::new(),
+            overdue_reads: VecDeque::new(),
             notices: VecDeque::new(),
             woken: Vec::new(),
             woken_requests: Vec::new(),
@@ -122,6 +125,19 @@ impl Context {
     pub(crate) fn next_request(&mut self) -> RequestId {
         self.last_request += 1;
         RequestId(self.last_request)
+    }
+
+    /// The next message of a schedule is due. If its read waits for memory, that message alone is read without.
+    pub(crate) fn hurry_schedule_read(&mut self, own: SeriesId) {
+        let is_own = |read: &ReadRequest| matches!(read, ReadRequest::Timers { series, .. } if *series == own);
+        if self.memory.may_read_scheduled() {
+            return;
+        }
+        self.steps += self.schedule_reads.len() as u64 / 64;
+        let waiting = self.schedule_reads.iter().position(is_own).and_then(|place| self.schedule_reads.remove(place));
+        if let Some(ReadRequest::Timers { series, from, epoch, .. }) = waiting {
+            self.overdue_reads.push_back(ReadRequest::Timers { series, from, max_bytes: 1, epoch });
+        }
     }
 
     /// Allows so many steps from now on.

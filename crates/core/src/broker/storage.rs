@@ -10,7 +10,7 @@ use crate::storage::{
     Answer, BadRecord, BatchIndex, Checkpoint, ReadRequest, Recovery, Urgency, checkpoint, take_answer,
 };
 use crate::time::Now;
-use crate::wait::Wait;
+use crate::wait::{Traffic, Wait};
 
 const CROWD_OF_READS: usize = 64;
 
@@ -101,13 +101,19 @@ impl Broker {
     #[doc(hidden)]
     #[inline]
     pub fn has_reads(&self) -> bool {
-        let Context { reads, schedule_reads, memory, .. } = &self.hub.context;
-        (!reads.is_empty() && memory.may_read()) || (!schedule_reads.is_empty() && memory.may_read_scheduled())
+        let context @ Context { reads, schedule_reads, overdue_reads, memory, .. } = &self.hub.context;
+        (!reads.is_empty() && memory.may_read())
+            || (!schedule_reads.is_empty() && memory.may_read_scheduled())
+            || (!overdue_reads.is_empty() && context.has_room(Traffic::Move))
     }
 
     /// The next thing that the broker needs from the store. [Finish](Self::finish_read) each, in any order.
     #[doc(hidden)]
     pub fn take_read(&mut self) -> Option<ReadRequest> {
+        // What such a read brings leaves at once, as long as there is room for that.
+        if !self.hub.context.overdue_reads.is_empty() && self.hub.context.has_room(Traffic::Move) {
+            return self.hub.context.overdue_reads.pop_front();
+        }
         let Context { reads, is_newest_read_next, schedule_reads, memory, .. } = &mut self.hub.context;
         // Behind the reads of very many queues, every other turn goes to the newest.
         *is_newest_read_next = reads.len() > CROWD_OF_READS && !*is_newest_read_next;

@@ -27,7 +27,7 @@ impl Hub {
             (None, Some(settings)) => {
                 let streams = STREAM_NAMES.map(|name| self.add_hidden_stream(vhost, name));
                 self.change(Change::Trace(vhost, Some(TraceSpec { settings, since: self.now().wall, streams })));
-                trace::begin(vhost, &mut self.context);
+                self.begin_trace(vhost);
             }
             (None, None) => {}
         }
@@ -84,6 +84,14 @@ impl Hub {
             self.store_block(vhost);
         }
         Ok(())
+    }
+
+    /// A vhost's trace is turned on, or goes on after a start. Its first block is stored at once, so that a crash
+    /// before the second shows as a gap.
+    pub(crate) fn begin_trace(&mut self, vhost: VhostId) {
+        self.context.tracer.begin(vhost, self.context.now.wall);
+        trace::seal(vhost, false, &mut self.context);
+        self.store_block(vhost);
     }
 
     /// The broker stops, so every event is stored now.

@@ -194,7 +194,10 @@ impl Schedule {
 
     /// The earliest message if it is due. Otherwise the exchange is put on the agenda for when it will be.
     pub(crate) fn due(&mut self, context: &mut Context) -> Result<Option<(TimerKey, Message)>, Wait> {
-        while let Some(timer) = self.timeline.due(self.exchange.series(), true, context)? {
+        let series = self.exchange.series();
+        while let Some(timer) =
+            self.timeline.due(series, true, context).inspect_err(|_| context.hurry_schedule_read(series))?
+        {
             match self.timeline.message(timer).filter(|_| self.is_pending(timer)) {
                 Some(message) => return Ok(Some((timer, message.clone()))),
                 None if context.slice_is_over() => return Err(Wait::Slice),
@@ -202,7 +205,7 @@ impl Schedule {
             }
             context.steps += 1;
         }
-        match self.timeline.wake_at() {
+        match self.timeline.wake_at().into_iter().chain(self.timeline.first().map(|first| first.due)).min() {
             Some(moment) => context.agenda.by(moment, Task::Release(self.exchange)),
             // Only a salvage leaves messages that have no timer.
             None if self.timeline.is_empty() && !self.live.is_empty() => self.purge(context),

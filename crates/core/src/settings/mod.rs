@@ -11,5 +11,4 @@ pub(crate) use rate::DEFAULT_PERIOD_MS;
 pub(crate) use redeclare::{Redeclared, inequivalent};
 pub use resolve::{InForce, Resolved, Skipped, Source};
 pub(crate) use resolve::{Sources, check_arguments, search_steps};
-pub(crate) use table::parse_age_ms;
-pub use table::{Combine, Kind, SETTINGS, Setting, Subject};
+pub use table::{Combine, Kind, SETTINGS, Setting, Subject, parse_age_ms};

@@ -214,7 +214,8 @@ impl Setting {
 }
 
 /// The milliseconds in an age such as `7D`. As in RabbitMQ, a month has 30 days and a year 365.
-pub(crate) fn parse_age_ms(text: &str) -> Option<u64> {
+#[doc(hidden)]
+pub fn parse_age_ms(text: &str) -> Option<u64> {
     const DAY_S: u64 = 24 * 3600;
     let (digits, unit) = text.split_at(text.find(|letter: char| !letter.is_ascii_digit())?);
     let units = [("Y", 365 * DAY_S), ("M", 30 * DAY_S), ("D", DAY_S), ("h", 3600), ("m", 60), ("s", 1)];

@@ -16,7 +16,6 @@ use crate::message::Message;
 use crate::queue::{Arrival, Backlog, Queues, Return};
 use crate::routing::Destination;
 use crate::schedule::{self, Schedule};
-use crate::trace;
 
 /// Stored bytes that have the right checksum and still make no sense.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -294,7 +293,7 @@ impl Recovery {
         hub.ids.leave_gap();
         hub.queues.start(&mut hub.context);
         for vhost in hub.context.tracer.vhosts() {
-            trace::begin(vhost, &mut hub.context);
+            hub.begin_trace(vhost);
         }
         for id in hub.topology.ids() {
             if hub.topology.get(id).is_some_and(|exchange| exchange.schedule().count() > 0) {

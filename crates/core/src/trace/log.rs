@@ -144,9 +144,9 @@ impl Log {
         }
         let (steps, was_full) = (8 + self.keys.len() as u64 / 4, self.is_full());
         let (filter, mut summary) = (&filter_of(&mut self.keys), Vec::new());
-        let (covers_from, is_first) =
-            (std::mem::replace(&mut self.covers_from, now), std::mem::take(&mut self.is_first));
-        encode(&Summary { covers_from, gap: self.gap.take(), is_first, is_last, filter }, &mut summary);
+        let (covers, is_first) =
+            (std::mem::replace(&mut self.covers_from, now)..now, std::mem::take(&mut self.is_first));
+        encode(&Summary { covers, gap: self.gap.take(), is_first, is_last, filter }, &mut summary);
         let [events, summary] = [&self.block, &summary].map(|body| Parts { body, ..Parts::default() }.assemble());
         self.sealed_bytes += events.footprint();
         self.sealed.push_back(Sealed { events, summary });

@@ -27,6 +27,7 @@ use crate::context::Context;
 use crate::ids::{ExchangeId, Map, QueueId, VhostId, sorted};
 use crate::message::Message;
 use crate::routing::Destination;
+use crate::time::Timestamp;
 
 /// With the wait for the journal, a crash costs less than a second of events.
 const SEAL_AFTER: Duration = Duration::from_millis(500);
@@ -89,6 +90,13 @@ impl Tracer {
         self.is_on = self.logs.len() + self.firehoses.len() > 0;
     }
 
+    /// The events of a vhost from now on are this broker's.
+    pub(crate) fn begin(&mut self, vhost: VhostId, now: Timestamp) {
+        if let Some(log) = self.logs.get_mut(&vhost) {
+            log.begin(now);
+        }
+    }
+
     pub(crate) fn has_sealed(&self, vhost: VhostId) -> bool {
         self.logs.get(&vhost).is_some_and(|log| log.has_sealed())
     }
@@ -96,14 +104,6 @@ impl Tracer {
     /// The next block for the vhost's streams.
     pub(crate) fn pop_sealed(&mut self, vhost: VhostId) -> Option<Sealed> {
         self.logs.get_mut(&vhost)?.pop_sealed()
-    }
-}
-
-/// The trace of a vhost begins, or goes on in a broker that has just started.
-pub(crate) fn begin(vhost: VhostId, context: &mut Context) {
-    if let Some(log) = context.tracer.logs.get_mut(&vhost) {
-        log.begin(context.now.wall);
-        context.agenda.soon(Task::SealTrace(vhost));
     }
 }
 

@@ -55,7 +55,7 @@ pub struct TraceSearch {
     fetched: VecDeque<Browsed>,
     /// The offset of the block that has to be read before the next summary.
     wanted: Option<u64>,
-    /// When the last summary was stored, and whether the broker stopped with it.
+    /// When the last block was sealed, and whether the broker stopped with it.
     previous: Option<(Timestamp, bool)>,
     /// Those of which it is not known yet whether the user may see them.
     unchecked: Vec<(TraceCursor, TraceEvent)>,
@@ -138,11 +138,11 @@ impl TraceSearch {
         while let Some(Browsed { seen, .. }) = self.fetched.pop_front_if(|_| self.wanted.is_none()) {
             let Ok(summary) = postcard::from_bytes::<Summary<'_>>(seen.message.body()) else { continue };
             let offset = seen.position.offset();
-            match self.previous.replace((seen.enqueued, summary.is_last)) {
+            match self.previous.replace((summary.covers.end, summary.is_last)) {
                 None if offset > 0 => {
-                    self.story.reaches_back_to = self.story.reaches_back_to.max(summary.covers_from);
+                    self.story.reaches_back_to = self.story.reaches_back_to.max(summary.covers.start);
                 }
-                Some((stored, false)) if summary.is_first => self.add_gap(stored..summary.covers_from),
+                Some((sealed, false)) if summary.is_first => self.add_gap(sealed..summary.covers.start),
                 _ => {}
             }
             if summary.is_first {

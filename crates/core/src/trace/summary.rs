@@ -44,8 +44,8 @@ impl SearchKey {
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Summary<'a> {
-    /// It and the blocks after it have all events from then on, but for the gaps.
-    pub(super) covers_from: Timestamp,
+    /// It has all events of this time, but for the gap.
+    pub(super) covers: Range<Timestamp>,
     /// Events were left out then.
     pub(super) gap: Option<Range<Timestamp>>,
     /// Whether it is the first block of a broker that has started or taken the lead, and the last of one that stops.
@@ -81,7 +81,8 @@ mod tests {
     fn a_filter_has_all_its_keys_and_few_others() {
         let key = |number: u32| SearchKey::id(format!("order-{number}").as_bytes());
         let filter = &filter_of(&mut (0..1000).map(key).collect());
-        let summary = Summary { covers_from: Timestamp(0), gap: None, is_first: false, is_last: false, filter };
+        let summary =
+            Summary { covers: Timestamp(0)..Timestamp(0), gap: None, is_first: false, is_last: false, filter };
         assert!((0..1000).all(|number| summary.may_have(key(number))));
         assert!((1000..101_000).filter(|number| summary.may_have(key(*number))).count() < 200);
     }

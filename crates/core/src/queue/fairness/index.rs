@@ -227,6 +227,7 @@ impl KeyIndex {
 impl KeyIndex {
     pub(super) fn replay(&mut self, part: &IndexPart, context: &mut Context) {
         match part {
+            IndexPart::Name(slot, _) if slot.0 > page::LAST_SLOT => {}
             IndexPart::Name(slot, name) => {
                 self.set_name(*slot, name.clone().map(|name| Named { name, is_stored: true }), context);
             }

@@ -9,6 +9,7 @@ use crate::time::Timestamp;
 
 const OFFSET_BITS: u32 = 10;
 const SLOT_BITS: u32 = u32::BITS - OFFSET_BITS;
+pub(super) const LAST_SLOT: u32 = (1 << SLOT_BITS) - 1;
 /// Arrivals within this time of one another count as simultaneous.
 const TIME_GRAIN_MS: u64 = 50;
 
@@ -53,7 +54,7 @@ impl Page {
     /// Sequence numbers must rise.
     #[inline]
     pub(super) fn push(&mut self, sequence: u64, slot: Slot, at: Timestamp) {
-        if self.entries.last().is_none_or(|last| last % (1 << SLOT_BITS) != slot.0) {
+        if self.entries.last().is_none_or(|last| last & LAST_SLOT != slot.0) {
             self.entries.push(offset_of(sequence) << SLOT_BITS | slot.0);
         }
         if self.times.last().is_none_or(|(_, last)| at.0.abs_diff(last.0) >= TIME_GRAIN_MS) {
@@ -70,7 +71,7 @@ impl Page {
             Some(entry) if entry >> SLOT_BITS == offset => entry,
             _ => self.entries[..self.entries.partition_point(|entry| entry >> SLOT_BITS <= offset)].last()?,
         };
-        Some(Slot(entry % (1 << SLOT_BITS)))
+        Some(Slot(entry & LAST_SLOT))
     }
 
     pub(super) fn arrival(&self, sequence: u64) -> Option<Timestamp> {
@@ -79,7 +80,7 @@ impl Page {
     }
 
     pub(super) fn slots(&self) -> impl Iterator<Item = Slot> {
-        self.entries.iter().map(|entry| Slot(entry % (1 << SLOT_BITS)))
+        self.entries.iter().map(|entry| Slot(entry & LAST_SLOT))
     }
 
     /// Whether most of what it holds is of messages that have left.

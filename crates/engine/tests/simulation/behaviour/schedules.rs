@@ -120,3 +120,14 @@ fn a_transaction_can_cancel_what_it_has_scheduled() {
     rig.wait(200);
     assert_eq!((rig.depth("q").ready, rig.depth("dead").ready), (0, 1));
 }
+
+#[test]
+fn large_messages_that_are_nearly_due_elsewhere_make_none_late() {
+    let mut rig = Rig::behind_exchange("fanout", &[]);
+    rig.send(0, ("x", ""), &"x".repeat(9000), &[("x-opt-delivery-delay", int(1900))]);
+    rig.send(0, ("x", ""), "", &[("x-opt-delivery-delay", int(900))]);
+    rig.publish("dead", "small", &[("x-opt-delivery-delay", int(1500))]);
+    rig.checkpoint();
+    rig.wait(1501);
+    assert_eq!(rig.depth("dead").ready, 1);
+}

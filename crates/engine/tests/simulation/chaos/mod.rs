@@ -43,6 +43,11 @@ fn a_publisher_that_waits_for_memory_does_not_wait_for_a_lazy_sync() {
 }
 
 #[test]
+fn events_that_a_crash_takes_are_within_a_gap() {
+    assert_eq!(run(787, None).err(), None);
+}
+
+#[test]
 fn every_row_of_the_settings_table_is_drawn() {
     let plans: Vec<Plan> = (0..QUICK_SEEDS).map(|seed| Plan::draw(&mut Rng::with_seed(seed))).collect();
     let missing: Vec<_> = SETTINGS.iter().filter(|row| !plans.iter().any(|plan| plan.gives(row))).collect();

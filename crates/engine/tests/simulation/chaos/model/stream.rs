@@ -84,7 +84,10 @@ impl Model {
             }
         }
         let known_ms = last.map(|(due_ms, _)| due_ms).or(since_ms.map(|since_ms| since_ms + 1));
-        promise!(known_ms.is_none_or(|at| at + rule.period_ms > caught_up_ms), "the ticks have ended at {known_ms:?}");
+        promise!(
+            known_ms.is_none_or(|at| at + rule.period_ms > caught_up_ms),
+            "{rule:?} is at {last:?} from {since_ms:?} until {caught_up_ms}"
+        );
         Ok(())
     }
 }
