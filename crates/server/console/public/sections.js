@@ -15,6 +15,7 @@ import { queueView } from "./views/queue/view.js";
 import { queuesView } from "./views/queues.js";
 import { scheduledExchangeView, scheduledView } from "./views/scheduled/view.js";
 import { searchView } from "./views/search.js";
+import { traceView } from "./views/trace/view.js";
 import { usersView } from "./views/users.js";
 import { vhostsView } from "./views/vhosts.js";
 
@@ -49,6 +50,7 @@ export function sections() {
         { name: "overview", label: t("Overview"), view: overviewView },
         { name: "queues", label: t("Queues"), view: listOrOne(queuesView, queueView) },
         { name: "search", label: t("Find messages"), view: searchView },
+        { name: "trace", label: t("Trace"), view: traceView },
         { name: "scheduled", label: t("Scheduled"), view: listOrOne(scheduledView, scheduledExchangeView) },
         { name: "jobs", label: t("Jobs"), view: jobsView },
         { name: "connections", label: t("Connections"), view: connectionsView },

@@ -4,13 +4,14 @@ import assert from "node:assert/strict";
 import { numbered } from "./stage/broker.js";
 import { PHONE } from "./stage/browser.js";
 import { scenario } from "./stage/scenario.js";
-import { PAGES, stageShop } from "./stage/shop.js";
+import { PAGES, stageShop, stageTenants, TENANT_PAGES } from "./stage/shop.js";
 
 const LONG = "billing.invoices.overdue.reminders.second-notice.with-a-very-long-name";
 
 /** The shop, with a running job, a consumer and a policy under long names. */
 async function stageLongNames(broker) {
   await stageShop(broker);
+  await stageTenants(broker);
   await broker.declare(LONG);
   await broker.bind("events", LONG, LONG);
   await broker.policy(LONG, `^${LONG}$`, { "max-length": 100_000 });
@@ -41,7 +42,7 @@ for (const [locale, script, stop, viewport] of [
     `in ${locale} every page fits a phone that is ${viewport.width} wide, with its buttons, tabs and cells`,
     async ({ broker, ui }) => {
       await stageLongNames(broker);
-      for (const path of [...PAGES, `queues/%2F/${LONG}/settings`]) {
+      for (const path of [...PAGES, ...TENANT_PAGES, `queues/%2F/${LONG}/settings`]) {
         await ui.visit(path);
         assert.match(await ui.text(), script, path);
         assert.equal(await ui.page.locator(".status .notice").count(), 0, path);

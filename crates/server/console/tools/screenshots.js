@@ -5,7 +5,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { startBroker } from "../tests/stage/broker.js";
 import { newProfile, openTab, PHONE, startChromium } from "../tests/stage/browser.js";
 import { program } from "../tests/stage/process.js";
-import { PAGES, stageShop } from "../tests/stage/shop.js";
+import { PAGES, stageShop, stageTenants, TENANT_PAGES } from "../tests/stage/shop.js";
 
 const LOOKS = {
   en: { locale: "en-US" },
@@ -15,6 +15,7 @@ const LOOKS = {
 
 const [broker, browser] = [await startBroker(), await startChromium()];
 await stageShop(broker);
+await stageTenants(broker);
 const load = ["perf", "--url", broker.amqp, "--rate", "300", "--time", "10m"];
 const traffic = spawn(program("WEIRMQ_BIN", "weirmq"), load, { stdio: "ignore" });
 await broker.api("POST", ["queues", "/", "dead", "replay"], { origin: "payments", limit: 1 });
@@ -26,7 +27,7 @@ for (let second = 0; second < 60; second++) {
 for (const [look, options] of Object.entries(LOOKS)) {
   const ui = await openTab(await newProfile(browser, options), broker.url, []);
   await ui.logIn();
-  for (const path of PAGES) {
+  for (const path of [...PAGES, ...TENANT_PAGES]) {
     await ui.visit(path);
     if (path.endsWith("messages")) await ui.page.locator("summary").first().click();
     await ui.page.screenshot({ path: `${process.argv[2]}/${look}-${path.replaceAll(/\W+/g, "-")}.png` });

@@ -43,6 +43,7 @@ interface Routing {
   duplicates: { name: string }[];
   held: { exchange: string; due: number; has_route: boolean }[];
   replaced: boolean;
+  schedule_outcome?: "cancelled" | "released" | "unknown" | null;
 }
 interface DeadLetterRoute {
   queue: string;
@@ -58,6 +59,8 @@ interface User {
 interface Vhost {
   name: string;
   description?: string;
+  /** The firehose. */
+  tracing?: boolean;
   messages?: number;
 }
 interface Permission {
@@ -90,6 +93,12 @@ interface Queue extends Named {
   auto_delete: boolean;
   exclusive: boolean;
   paused?: boolean;
+  paused_until?: number | null;
+  retry_after?: (RetryAfter & { queue: string }) | null;
+  key_count?: number | null;
+  largest_key?: LargestKey | null;
+  first_offset?: number;
+  next_offset?: number;
   arguments: Table;
   messages?: number;
   messages_ready?: number;
@@ -102,6 +111,27 @@ interface Queue extends Named {
   message_stats?: Stats;
   consumer_details?: Consumer[];
 }
+interface RetryAfter {
+  until: number;
+  user: string;
+  peer: string;
+}
+interface FairKey {
+  /** Empty for the messages without one, and null for keys that share a turn. */
+  key: string | null;
+  messages_ready: number;
+  messages_retrying: number;
+  messages_unacknowledged: number;
+  oldest_message_age_ms: number | null;
+  rate_limit: number | null;
+  max_in_flight: number | null;
+  paused: boolean;
+  held_back: boolean;
+  overrides: { "rate-limit"?: number; "max-in-flight"?: number; paused?: boolean };
+  retry_after: RetryAfter | null;
+}
+type LargestKey = Pick<FairKey, "key" | "messages_ready">;
+type KeyPage = Page<FairKey> & { key_count?: number; complete?: boolean };
 interface Consumer {
   consumer_tag: string;
   prefetch_count: number;
@@ -109,6 +139,8 @@ interface Consumer {
   active: boolean;
   messages_unacknowledged: number;
   held_ms: number | null;
+  offset?: number | null;
+  lag?: number | null;
   channel_details: { name?: string; connection_name?: string; client_name?: string | null };
 }
 interface Binding {
@@ -132,6 +164,7 @@ interface Overview {
   node: string;
   message_stats?: Stats;
   messages_scheduled?: number;
+  messages_in_streams?: number;
   queue_totals?: { messages_ready?: number; messages_unacknowledged?: number };
   object_totals: { queues: number; consumers: number; connections: number };
 }
@@ -180,6 +213,8 @@ interface Content {
 }
 interface QueuedMessage extends Content {
   position: number;
+  offset?: number | null;
+  fairness_key?: string | { base64: string };
   /** Only in a search of a whole vhost. */
   queue?: string;
   state: "ready" | "unacknowledged" | "retrying" | "kept";
@@ -195,7 +230,65 @@ interface ScheduledMessage extends Content {
   id: string | null;
   due: number;
   has_route?: boolean;
+  rule: Rule | null;
 }
+interface Rule {
+  every_ms: number | null;
+  cron: string | null;
+  timezone: string | null;
+  until: number | null;
+  next_times: number[];
+}
+interface TraceSettings {
+  enabled: boolean;
+  keep_ms?: number;
+  max_bytes?: number;
+  pattern?: string;
+  bytes?: number;
+}
+interface TraceEvent {
+  at: number;
+  event:
+    | "scheduled"
+    | "rescheduled"
+    | "cancelled"
+    | "released"
+    | "enqueued"
+    | "duplicate"
+    | "unroutable"
+    | "refused"
+    | "delivered"
+    | "returned"
+    | "acknowledged"
+    | "dead_lettered"
+    | "dropped"
+    | "replayed"
+    | "discarded";
+  queue: string | null;
+  exchange: string;
+  routing_key: string | null;
+  message_id: string | null;
+  correlation_id: string | null;
+  schedule_id: string | null;
+  deduplication_id: string | null;
+  reason: string | null;
+  attempt: number | null;
+  due: number | null;
+  user: string | null;
+  peer: string | null;
+  channel: number | null;
+  consumer_tag: string | null;
+}
+type TraceGap = { from: number; until: number };
+type Whereabouts = Pick<TraceEvent, "queue" | "exchange" | "due" | "message_id"> & {
+  state: QueuedMessage["state"] | "scheduled" | "stored";
+};
+type Story = Page<TraceEvent> & {
+  reaches_back_to: number;
+  gaps: TraceGap[];
+  partial: boolean;
+  now?: Whereabouts[] | null;
+};
 interface ScheduledCount {
   vhost: string;
   exchange: string;
@@ -266,7 +359,10 @@ type Cause =
   | "rate_limited"
   | "in_flight_limited"
   | "hot_key"
-  | "paused";
+  | "paused"
+  | "retry_after"
+  | "keys_limited"
+  | "readers_behind";
 interface StuckConsumer {
   consumer_tag: string;
   connection_name: string;
@@ -298,6 +394,13 @@ interface Diagnosis {
     max_in_flight: number | null;
     hot_key: string | null;
     scaling_helped: boolean | null;
+    paused_until: number | null;
+    retry_after: (RetryAfter & { queue: string; key: string | null }) | null;
+    held_key_count: number;
+    key_count: number | null;
+    largest_key: LargestKey | null;
+    all_keys_held_back: boolean;
+    stream: { largest_lag: number; slowest_reader: string | null } | null;
   };
 }
 type Measure =

@@ -27,9 +27,9 @@ export class ApiError extends Error {
   }
 }
 
-/** @param {Query} query */
+/** Empty values are left out. An empty `key` is not: it stands for the messages that have none. @param {Query} query */
 export function queryString(query) {
-  const given = Object.entries(query).filter(([, value]) => value != null && value !== "");
+  const given = Object.entries(query).filter(([name, value]) => value != null && (value !== "" || name === "key"));
   return given.length ? `?${new URLSearchParams(given.map(([name, value]) => [name, String(value)]))}` : "";
 }
 

@@ -36,8 +36,25 @@ export const duration = known((ms) => {
   return t("{n} d", { n: rounded(ms / DAY_MS) });
 });
 
+/** @type {[ms: number, amount: import("./i18n.js").Phrase][]} */
+const WHOLE_UNITS = [
+  [DAY_MS, "{n} d"],
+  [HOUR_MS, "{n} h"],
+  [MINUTE_MS, "{n} min"],
+  [1000, "{n} s"],
+];
+
+/** For a duration that somebody has set, which must not be rounded. @param {number} ms */
+export function exactDuration(ms) {
+  const [unitMs, phrase] = WHOLE_UNITS.find(([unitMs]) => ms % unitMs === 0) ?? [1, "{n} ms"];
+  return t(phrase, { n: ms / unitMs });
+}
+
 /** Local time as 2027-01-31 09:30:00, which reads the same in both languages and sorts. */
 export const dateTime = known((ms) => new Date(ms).toLocaleString("sv-SE"));
+
+/** With its milliseconds. @param {number} ms */
+export const preciseTime = (ms) => `${dateTime(ms)}.${String(ms % 1000).padStart(3, "0")}`;
 
 /** The value of a date field. @param {number} ms */
 export const dateFieldValue = (ms) => dateTime(ms).replace(" ", "T");

@@ -1,7 +1,8 @@
 // Puts a diagnosis into words. The broker's own sentences are English only, so these come from its evidence.
 
-import { duration, rate } from "../lib/format.js";
+import { dateTime, duration, rate } from "../lib/format.js";
 import { sentences, t } from "../lib/i18n.js";
+import { whichKeyIsLargest, whoAsked } from "./holds.js";
 import { routeProblem } from "./routes.js";
 
 /** @typedef {{label: string, tone: Tone, sentence: string, advice?: string | false}} Verdict */
@@ -15,6 +16,11 @@ function adviceForSlowConsumers({ evidence, suggested_consumers: n }) {
 
 /** @param {Diagnosis} diagnosis */
 function whyHealthy({ evidence, drain_ms }) {
+  if (evidence.stream) {
+    return evidence.consumers
+      ? t("The stream’s readers are keeping up.")
+      : t("Nobody is reading the stream at present.");
+  }
   if (evidence.wait_queue) return t("This is a wait queue: its messages expire into another queue.");
   return drain_ms ? t("The backlog is draining.") : t("Nothing is being held up.");
 }
@@ -39,8 +45,36 @@ function whoIsStuck({ stuck_consumers: [first], stuck_consumer_count, messages_u
   return sentences(named, others > 0 && t("{n} other is stuck too.|{n} others are stuck too.", { n: others }));
 }
 
-/** @param {Diagnosis} diagnosis @returns {Verdict} */
+/** @param {Diagnosis["evidence"]} evidence */
+function whatIsHeld({ retry_after: hold, held_key_count }) {
+  if (!hold) return null;
+  if (hold.key === null)
+    return sentences(
+      whoAsked(hold),
+      t("It holds back “{name}”, and any queue in its rate group.", { name: hold.queue }),
+    );
+  const n = held_key_count - 1;
+  return sentences(
+    whoAsked(hold),
+    hold.key ? t("It holds back the key “{key}”.", { key: hold.key }) : t("It holds back the messages without a key."),
+    n > 0 && t("{n} other key is held too.|{n} other keys are held too.", { n }),
+  );
+}
+
+/** The messages that wait, whatever for. Of a stream, only what its slowest reader lacks. @param {Diagnosis} diagnosis */
+export const backlog = ({ evidence: { stream, messages_ready, messages_retrying, messages_kept } }) =>
+  stream ? stream.largest_lag : messages_ready + messages_retrying + messages_kept;
+
+/** A Retry-After and the largest key are worth knowing whatever the cause. @param {Diagnosis} diagnosis @returns {Verdict} */
 export function verdict(diagnosis) {
+  const { largest_key: largest } = diagnosis.evidence;
+  const found = describeCause(diagnosis);
+  const key = largest !== null && largest.messages_ready > 0 && whichKeyIsLargest(largest);
+  return { ...found, sentence: sentences(found.sentence, whatIsHeld(diagnosis.evidence), key) };
+}
+
+/** @param {Diagnosis} diagnosis @returns {Verdict} */
+function describeCause(diagnosis) {
   const { cause, evidence, suggested_prefetch } = diagnosis;
   const n = evidence.messages_ready + evidence.messages_retrying;
   switch (cause) {
@@ -80,7 +114,7 @@ export function verdict(diagnosis) {
         label: t("Consumers stuck"),
         tone: "bad",
         sentence: whoIsStuck(evidence),
-        advice: t("Closing a consumer’s connection returns what it holds to the queue."),
+        advice: !evidence.stream && t("Closing a consumer’s connection returns what it holds to the queue."),
       };
     case "consumers_slow":
       return {
@@ -127,11 +161,42 @@ export function verdict(diagnosis) {
       return {
         label: t("Paused"),
         tone: "info",
-        sentence: t("The queue takes messages and delivers none until it is resumed."),
+        sentence: evidence.paused_until
+          ? t("The queue takes messages and delivers none until {time}.", { time: dateTime(evidence.paused_until) })
+          : t("The queue takes messages and delivers none until it is resumed."),
+      };
+    case "retry_after":
+      return {
+        label: "Retry-After",
+        tone: "info",
+        sentence: t("{n} message is waiting.|{n} messages are waiting.", { n }),
+        advice: t("The wait ends by itself."),
+      };
+    case "keys_limited":
+      return {
+        label: t("Keys limited"),
+        tone: "info",
+        sentence: evidence.all_keys_held_back
+          ? t("Every key that has messages is paused or at its limit.")
+          : t("Most messages belong to a key that is paused or at its limit."),
+        advice: t("More consumers will not help."),
+      };
+    case "readers_behind":
+      return {
+        label: t("Readers behind"),
+        tone: "warn",
+        sentence: t("The reader “{tag}” is {n} message behind.|The reader “{tag}” is {n} messages behind.", {
+          tag: evidence.stream?.slowest_reader ?? "",
+          n: backlog(diagnosis),
+        }),
+        advice: t("It misses what the stream drops before it gets there."),
       };
   }
 }
 
 /** @param {Diagnosis} diagnosis */
-export const drainTime = ({ drain_ms }) =>
-  drain_ms ? t("Empty in {time}", { time: duration(drain_ms) }) : t("Not draining");
+export function drainTime({ drain_ms, evidence }) {
+  const time = duration(drain_ms);
+  if (evidence.stream) return drain_ms ? t("Caught up in {time}", { time }) : t("Not catching up");
+  return drain_ms ? t("Empty in {time}", { time }) : t("Not draining");
+}

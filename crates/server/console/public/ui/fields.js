@@ -1,6 +1,6 @@
 // The fields of forms. Each keeps what was typed into it, however often the page is drawn.
 
-import { dateFieldValue } from "../lib/format.js";
+import { DAY_MS, dateFieldValue, HOUR_MS, MINUTE_MS } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { t } from "../lib/i18n.js";
 import { session } from "../lib/session.js";
@@ -40,9 +40,11 @@ export function dropDown(choices, chosen, attributes) {
   return html`<select ...${attributes}>${options}</select>`;
 }
 
-/** @param {string} label @param {string} name @param {Choice[]} choices @param {string} [chosen] */
-export const select = (label, name, choices, chosen) =>
-  field(label, dropDown(choices, chosen, { name, "aria-label": label }));
+/** @param {string} label @param {string} name @param {Choice[]} choices @param {string} [chosen] @param {(value: string) => void} [change] */
+export function select(label, name, choices, chosen, change) {
+  const onChange = change && ((/** @type {Edit} */ event) => change(event.currentTarget.value));
+  return field(label, dropDown(choices, chosen, { name, "aria-label": label, onChange }));
+}
 
 /** @param {string} label @param {string} name @param {Attributes} [attributes] */
 export const checkbox = (label, name, checked = false, attributes = {}) =>
@@ -52,6 +54,26 @@ export const vhostField = (chosen = chosenVhost()) => select(t("Vhost"), "vhost"
 
 /** @param {Child[]} fields */
 export const sideBySide = (...fields) => html`<div class="columns">${fields}</div>`;
+
+/** An amount and its unit. @param {string} label @param {string} name @param {number} ms the one to start with */
+export function durationFields(label, name, ms) {
+  const units = new Map([
+    [1000, t("seconds")],
+    [MINUTE_MS, t("minutes")],
+    [HOUR_MS, t("hours")],
+    [DAY_MS, t("days")],
+  ]);
+  const unitMs = [...units.keys()].findLast((unitMs) => ms % unitMs === 0) ?? 1000;
+  /** @type {Choice[]} */
+  const choices = [...units].map(([unitMs, unit]) => [String(unitMs), unit]);
+  return sideBySide(
+    input(label, name, { type: "number", required: true, min: 0.001, step: "any", value: ms / unitMs }),
+    select(t("Unit"), `${name}_unit`, choices, String(unitMs)),
+  );
+}
+
+/** What `durationFields` hold, in milliseconds. @param {Record<string, string>} values @param {string} name */
+export const durationOf = (values, name) => Math.round(Number(values[name]) * Number(values[`${name}_unit`]));
 
 /** A box that narrows a list as one types. @param {string} label @param {string} text @param {(text: string) => void} change */
 export function searchBox(label, text, change) {

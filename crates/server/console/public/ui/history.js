@@ -32,6 +32,14 @@ const backlog = () => ({
 });
 
 /** @returns {Panel} */
+const stored = () => ({
+  title: t("Stored"),
+  measures: [["messages_ready", t("Messages"), "teal"]],
+  format: count,
+  steps: WHOLE_STEPS,
+});
+
+/** @returns {Panel} */
 const rates = () => ({
   title: t("Messages per second"),
   measures: [
@@ -63,10 +71,12 @@ function panelCard({ title, measures, ...look }, samples) {
   return card(title, chart({ look: { lines, ...look }, times: samples?.time ?? [], values }));
 }
 
-export const historyCharts = component((/** @type {{path: string[], age: boolean}} */ { path, age }) => {
+const PANELS = { broker: [backlog, rates], queue: [backlog, rates, oldest], stream: [stored, rates] };
+
+export const historyCharts = component((/** @type {{path: string[], of: keyof typeof PANELS}} */ { path, of }) => {
   const rangeMs = RANGES_MS.find((ms) => String(ms) === currentQuery().range) ?? RANGES_MS[0];
   const samples = useLive(() => get(path, { range_ms: rangeMs }), { inputs: rangeMs });
-  const panels = age ? [backlog(), rates(), oldest()] : [backlog(), rates()];
+  const panels = PANELS[of].map((panel) => panel());
   const ranges = choices(
     "segments",
     t("Time range"),

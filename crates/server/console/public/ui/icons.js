@@ -5,6 +5,7 @@ import { html } from "../lib/html.js";
 const PATHS = {
   overview: "M2 10h3.5l2.5-6 4 12 2.5-6H18",
   queues: "M3 6h14v8H3zM9.5 6v8M13.25 6v8",
+  trace: "M5 3a2 2 0 1 0 0 4 2 2 0 0 0 0-4zM5 13a2 2 0 1 0 0 4 2 2 0 0 0 0-4zM5 7v6M10.5 5H17M10.5 15H17M10.5 10H15",
   scheduled: "M10 3a7 7 0 1 0 0 14 7 7 0 0 0 0-14zM10 6.5V10l2.5 1.5",
   jobs: "M4 4v4h4M4.4 8A6 6 0 1 1 4.5 12.5",
   map: "M2.5 8h4v4h-4zM13.5 3h4v4h-4zM13.5 13h4v4h-4zM6.5 10H10M13.5 5H10v10h3.5",

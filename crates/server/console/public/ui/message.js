@@ -4,9 +4,10 @@ import { bytes, plain } from "../lib/format.js";
 import { component, html, useState } from "../lib/html.js";
 import { t } from "../lib/i18n.js";
 import { layOutJson } from "../lib/json.js";
+import { href } from "../lib/route.js";
 import { typedEntries, untyped } from "../lib/typed.js";
 import { actButton } from "./buttons.js";
-import { badge, code, facts, row } from "./parts.js";
+import { badge, code, facts, nameLink, row } from "./parts.js";
 
 /** Lists ask for no more of each body than this. */
 const SHOWN_BYTES = 32 * 1024;
@@ -32,6 +33,18 @@ function headerValue(typed) {
 
 /** @template T @param {[string, T][]} entries @param {(value: T) => Child} show @returns {[string, Child][]} */
 const fields = (entries, show) => entries.map(([name, value]) => [name, show(value)]);
+
+const ID_HEADERS = ["x-schedule-id", "x-deduplication-header"];
+
+/** A link to the trace for each of the ids by which that knows the message. @param {string} vhost @param {Content} message @returns {[string, Child]} */
+export function traceFact(vhost, { properties: { message_id, correlation_id, headers = {} } }) {
+  const inHeaders = typedEntries(headers).flatMap(([name, typed]) =>
+    ID_HEADERS.includes(name) ? [untyped(typed)] : [],
+  );
+  const given = [message_id, correlation_id, ...inHeaders].filter((id) => id != null && id !== "");
+  const ids = new Set(given.map((id) => (typeof id === "string" ? id : plain(id))));
+  return [t("Trace"), ids.size ? row([...ids].map((id) => nameLink(id, href(["trace"], { vhost, id })))) : null];
+}
 
 /** @param {Content} message */
 function saveBody({ payload, payload_encoding }) {

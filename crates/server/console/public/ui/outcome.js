@@ -30,6 +30,17 @@ const destinations = ({ queues, queue_count: n, held, replaced }) => [
   replaced && t("It replaced the pending message with the same id."),
 ];
 
+/** @param {unknown} outcome what the broker remembers of an id that it no longer holds */
+export function whyNotPending(outcome) {
+  const reasons = new Map([
+    ["cancelled", t("It has been cancelled already.")],
+    ["released", t("It has been released already.")],
+    ["unknown", t("It was never scheduled here, or too long ago to be remembered.")],
+  ]);
+  const reason = reasons.get(String(outcome)) ?? t("It may be due or cancelled already.");
+  return sentences(t("No pending message has this id."), reason);
+}
+
 /** @param {Routing} routing @param {string} done what to call it if all went well @returns {{tone: Tone, text: string}} */
 export function describeRouting(routing, done) {
   const problems = setbacks(routing);
@@ -48,7 +59,7 @@ export function describeRouting(routing, done) {
     case "cancelled":
       return say("good", t("The scheduled message with that id was cancelled."));
     case "nothing_to_cancel":
-      return say("warn", t("No pending message has this id. It may be due or cancelled already."));
+      return say("warn", whyNotPending(routing.schedule_outcome));
     case "replied":
       return say("good", t("The reply went straight to its client."));
   }

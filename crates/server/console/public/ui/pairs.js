@@ -26,6 +26,15 @@ async function settingsFor(subject) {
   return new Map(items.filter((item) => item.subject === subject).map((item) => [item.name, item]));
 }
 
+const KEY_SOURCES = "routing-key | header:NAME";
+
+/** How the values of some settings are written, by policy key. */
+const EXAMPLES = new Map([
+  ["fairness-key", KEY_SOURCES],
+  ["ordering-key", KEY_SOURCES],
+  ["max-age", "7D | 12h | 30m"],
+]);
+
 /** @param {string} id @param {Iterable<string>} values */
 const suggestions = (id, values) =>
   html`<datalist id=${id}>${[...values].map((value) => html`<option value=${value} />`)}</datalist>`;
@@ -41,7 +50,7 @@ function pairLine({ id, name, type, value }, setting, change) {
       <input aria-label=${t("Key")} placeholder=${t("Key")} list="pair-names" required=${value !== ""}
         value=${name} onInput=${edit("name")} ...${VERBATIM} />
       ${dropDown(valueTypes(), type, { "aria-label": t("Type of the value"), onChange: edit("type") })}
-      <input aria-label=${t("Value")} placeholder=${unit || t("Value")} list=${choices.length ? `pair-${id}` : null}
+      <input aria-label=${t("Value")} placeholder=${unit || EXAMPLES.get(setting?.policy_key ?? "") || t("Value")} list=${choices.length ? `pair-${id}` : null}
         value=${value} onInput=${edit("value")} ...${VERBATIM} />
       ${iconButton("remove", t("Remove"), () => change(null))}
       ${suggestions(`pair-${id}`, choices)}
@@ -101,8 +110,8 @@ export const pairsField = component((/** @type {Props} */ { label, name, subject
     </div>`;
 });
 
-/** The table that a `pairsField` holds. @param {string} value */
-export const readPairs = (value) => typedTable(JSON.parse(value));
+/** The table that a `pairsField` holds. @param {string} value @param {Table} [more] what other fields add to it */
+export const readPairs = (value, more = {}) => typedTable([...JSON.parse(value), ...pairsOf(more)]);
 
 /**
  * What looks like a slip in a form: a misspelt setting, or a space around a name.

@@ -9,7 +9,7 @@ import { currentQuery, href, hrefWith } from "../lib/route.js";
 import { hasTag } from "../lib/session.js";
 import { linkButton } from "../ui/buttons.js";
 import { loadTroubles, troublesNotice } from "../ui/cluster.js";
-import { drainTime, verdict } from "../ui/diagnosis.js";
+import { backlog, drainTime, verdict } from "../ui/diagnosis.js";
 import { historyCharts } from "../ui/history.js";
 import { live } from "../ui/live.js";
 import { badge, card, heading, notice, queueLink, stats, vhostTag } from "../ui/parts.js";
@@ -27,13 +27,12 @@ const clusterTroubles = component(() => {
 /** @param {Diagnosis & Named} queue */
 function troubled(queue) {
   const { label, tone, sentence, advice } = verdict(queue);
-  const { messages_ready, messages_retrying, messages_kept } = queue.evidence;
   return html`
     <li>
       <div class="cause">${badge(label, tone)}</div>
       <div>${queueLink(queue.vhost, queue.name)}${vhostTag(queue.vhost)}<p>${sentences(sentence, advice)}</p></div>
       <div class="numeric">
-        <strong>${count(messages_ready + messages_retrying + messages_kept)}</strong>
+        <strong>${count(backlog(queue))}</strong>
         <p>${drainTime(queue)}</p>
       </div>
     </li>`;
@@ -63,8 +62,9 @@ const resources = (node) => [
 /** @param {[Overview, BrokerNode[]]} answers */
 function totals([overview, nodes]) {
   const { queue_totals: messages, message_stats: rates, object_totals: objects } = overview;
+  const ready = (messages?.messages_ready ?? 0) - (overview.messages_in_streams ?? 0);
   return stats([
-    [t("Ready"), count(messages?.messages_ready ?? 0), t("in {n} queue|in {n} queues", { n: objects.queues })],
+    [t("Ready"), count(ready), t("in {n} queue|in {n} queues", { n: objects.queues })],
     [
       t("Unacked"),
       count(messages?.messages_unacknowledged ?? 0),
@@ -91,6 +91,6 @@ export function overviewView() {
       { inputs: expanded },
     ),
     live(() => Promise.all([get(["overview"]), hasTag("monitoring") ? get(["nodes"]) : []]), totals),
-    historyCharts({ path: ["history"], age: false }),
+    historyCharts({ path: ["history"], of: "broker" }),
   ];
 }

@@ -1,7 +1,7 @@
 // Policies and operator policies, and the forms that create and change one.
 
 import { create, get, nullOn, post, readForEditing } from "../lib/api.js";
-import { keyed } from "../lib/html.js";
+import { component, keyed, useState } from "../lib/html.js";
 import { t } from "../lib/i18n.js";
 import { currentQuery, hrefWith } from "../lib/route.js";
 import { hasTag } from "../lib/session.js";
@@ -13,7 +13,7 @@ import { deleteButton, deleteTitle, lossesToPolicy } from "../ui/impact.js";
 import { pairsField, readPairs, slips, TYPED } from "../ui/pairs.js";
 import { choices, code, facts, heading, nameText, note, pairList, tag, vhostTag } from "../ui/parts.js";
 import { byName, list, pagedHere, vhostPicker } from "../ui/table.js";
-import { USUAL_SETTINGS } from "./queues.js";
+import { USUAL_SETTINGS, USUAL_STREAM_SETTINGS } from "./queues.js";
 
 /** @typedef {import("../ui/form.js").Values} Values */
 
@@ -29,26 +29,28 @@ const targets = () => [
   ["all", t("All")],
 ];
 
-/** @param {Policy} [policy] */
-const policyFields = (policy) => [
-  input(
-    t("Pattern"),
-    "pattern",
-    { required: policy?.pattern !== "", value: policy?.pattern, placeholder: "^orders\\." },
-    note(t("A regular expression for the names it applies to.")),
-  ),
-  sideBySide(
-    select(t("Applies to"), "target", targets(), policy?.["apply-to"]),
-    input(t("Priority"), "priority", { ...PRIORITY, value: policy?.priority ?? 0 }),
-  ),
-  pairsField({
-    label: t("Settings"),
-    name: "definition",
-    subject: "policy",
-    usual: USUAL_SETTINGS,
-    given: policy?.definition,
-  }),
-];
+const policyFields = component((/** @type {{policy?: Policy}} */ { policy }) => {
+  const [target, setTarget] = useState(policy?.["apply-to"] ?? "queues");
+  return [
+    input(
+      t("Pattern"),
+      "pattern",
+      { required: policy?.pattern !== "", value: policy?.pattern, placeholder: "^orders\\." },
+      note(t("A regular expression for the names it applies to.")),
+    ),
+    sideBySide(
+      select(t("Applies to"), "target", targets(), target, setTarget),
+      input(t("Priority"), "priority", { ...PRIORITY, value: policy?.priority ?? 0 }),
+    ),
+    pairsField({
+      label: t("Settings"),
+      name: "definition",
+      subject: "policy",
+      usual: target === "streams" ? USUAL_STREAM_SETTINGS : USUAL_SETTINGS,
+      given: policy?.definition,
+    }),
+  ];
+});
 
 /** @param {Values} values */
 const policyOf = ({ pattern, target, priority, definition }) => ({
@@ -74,7 +76,7 @@ async function warnings(path, values) {
 function addPolicy(kind) {
   ask({
     title: kind === "policies" ? t("New policy") : t("New operator policy"),
-    fields: [sideBySide(input(t("Name"), "name", { required: true }), vhostField()), policyFields()],
+    fields: [sideBySide(input(t("Name"), "name", { required: true }), vhostField()), policyFields({})],
     action: t("Save"),
     done: t("Saved."),
     warn: (values) => warnings([kind, values.vhost, values.name], values),
@@ -88,7 +90,7 @@ async function policyEditor(path) {
   const { value: policy, save } = await readForEditing(path);
   return {
     title: t("Edit “{name}”", { name: policy.name }),
-    fields: [facts([[t("Vhost"), tag(policy.vhost)]]), policyFields(policy)],
+    fields: [facts([[t("Vhost"), tag(policy.vhost)]]), policyFields({ policy })],
     action: t("Save"),
     done: t("Saved."),
     warn: (values) => warnings(path, values),

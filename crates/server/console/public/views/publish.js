@@ -9,10 +9,11 @@ import { form } from "../ui/form.js";
 import { describeRouting, WITH_DETAILS } from "../ui/outcome.js";
 import { pairsField, readPairs, slips, TYPED } from "../ui/pairs.js";
 import { heading, moment, note, notice } from "../ui/parts.js";
+import { ruleFields, ruleHeaders } from "./scheduled/rule.js";
 
 const PERSISTENT = 2;
 const TRANSIENT = 1;
-const USUAL_HEADERS = ["x-opt-delivery-delay", "x-schedule-id", "x-deduplication-header"];
+const USUAL_HEADERS = ["x-opt-delivery-delay", "x-schedule-id", "x-schedule-cancel", "x-deduplication-header"];
 
 /** @typedef {import("../ui/form.js").Values} Values */
 
@@ -27,7 +28,7 @@ function publish(values) {
       content_type: values.content_type || undefined,
       message_id: values.message_id || undefined,
       correlation_id: values.correlation_id || undefined,
-      headers: readPairs(values.headers),
+      headers: readPairs(values.headers, ruleHeaders(values)),
     },
   };
   const path = ["exchanges", values.vhost, exchangeName(values.exchange), "publish"];
@@ -54,16 +55,20 @@ const publishForm = component((/** @type {{exchange?: string, routingKey?: strin
       input(t("Correlation id"), "correlation_id"),
     ),
     pairsField({ label: t("Headers"), name: "headers", subject: "message", usual: USUAL_HEADERS }),
+    ruleFields({}),
     checkbox(t("Persistent"), "persistent", true),
     html`<div class="status" role="status">${outcome && notice(outcome.tone, outcome.text, note(moment(sent.at)))}</div>`,
   ];
   return form({
     fields,
     action: t("Publish"),
-    warn({ exchange, routing_key, message_id, correlation_id, headers }) {
+    warn({ exchange, routing_key, message_id, correlation_id, schedule_id = "", headers }) {
       // What became of the last message must not be taken for news of this one.
       setSent(null);
-      return slips([exchange, routing_key, message_id, correlation_id], { subject: "message", pairs: headers });
+      return slips([exchange, routing_key, message_id, correlation_id, schedule_id], {
+        subject: "message",
+        pairs: headers,
+      });
     },
     submit: async (values) => setSent({ routing: await publish(values), at: Date.now() }),
   });
@@ -72,7 +77,7 @@ const publishForm = component((/** @type {{exchange?: string, routingKey?: strin
 export function publishView() {
   const { exchange, routing_key: routingKey } = currentQuery();
   return [
-    heading(t("Publish"), t("Send one message, now or later.")),
+    heading(t("Publish"), t("Send a message now, later, or again and again.")),
     html`<div class="card padded narrow">${keyed([exchange, routingKey], publishForm({ exchange, routingKey }))}</div>`,
   ];
 }

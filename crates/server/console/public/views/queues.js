@@ -2,12 +2,15 @@
 
 import { create } from "../lib/api.js";
 import { count, duration, rate } from "../lib/format.js";
+import { component, useState } from "../lib/html.js";
 import { t } from "../lib/i18n.js";
+import { isStream } from "../lib/queue.js";
 import { go, href } from "../lib/route.js";
 import { within } from "../lib/vhost.js";
 import { addButton } from "../ui/buttons.js";
 import { ask } from "../ui/dialog.js";
 import { checkbox, input, select, sideBySide, vhostField } from "../ui/fields.js";
+import { holdBadges, keyName } from "../ui/holds.js";
 import { pairsField, readPairs, slips, TYPED } from "../ui/pairs.js";
 import { badge, heading, note, queueLink, vhostTag } from "../ui/parts.js";
 import { byName, list, pagedByBroker, vhostPicker } from "../ui/table.js";
@@ -21,23 +24,33 @@ export const USUAL_SETTINGS = [
   "delayed-retry-min",
   "rate-limit",
   "ordering-key",
+  "fairness-key",
+  "key-rate-limit",
+  "key-max-in-flight",
 ];
 
+export const USUAL_STREAM_SETTINGS = ["max-age", "max-length-bytes"];
+
 const FIELDS = [
-  "vhost,name,paused,consumers,oldest_message_age_ms,message_stats",
+  "vhost,name,type,paused,retry_after,largest_key,consumers,oldest_message_age_ms,message_stats",
   "messages_ready,messages_unacknowledged,messages_retrying,messages_kept",
 ].join();
 
+const queueFields = component(() => {
+  const [type, setType] = useState("classic");
+  const usual = (type === "stream" ? USUAL_STREAM_SETTINGS : USUAL_SETTINGS).map((key) => `x-${key}`);
+  return [
+    input(t("Name"), "name", { required: true }),
+    sideBySide(vhostField(), select(t("Type"), "type", ["classic", "quorum", "stream"], type, setType)),
+    sideBySide(checkbox(t("Durable"), "durable", true), checkbox(t("Auto-delete"), "auto_delete")),
+    pairsField({ label: t("Arguments"), name: "arguments", subject: "queue", usual }),
+  ];
+});
+
 function addQueue() {
-  const usual = USUAL_SETTINGS.map((key) => `x-${key}`);
   ask({
     title: t("New queue"),
-    fields: [
-      input(t("Name"), "name", { required: true }),
-      sideBySide(vhostField(), select(t("Type"), "type", ["classic", "quorum"])),
-      sideBySide(checkbox(t("Durable"), "durable", true), checkbox(t("Auto-delete"), "auto_delete")),
-      pairsField({ label: t("Arguments"), name: "arguments", subject: "queue", usual }),
-    ],
+    fields: queueFields({}),
     action: t("Create"),
     warn: (values) => slips([values.name], { subject: "queue", pairs: values.arguments }),
     async run(values) {
@@ -60,6 +73,13 @@ const waiting = ({ messages_ready, messages_retrying = 0, messages_kept = 0 }) =
   note(messages_kept > 0 && t("+{n} kept", { n: messages_kept })),
 ];
 
+/** @param {Queue} queue */
+const stored = ({ messages_ready: n = 0 }) => [count(null), note(t("{n} stored", { n }))];
+
+/** @param {Queue} queue */
+const largestKey = ({ largest_key: largest }) =>
+  largest && note([t("Largest key:"), " ", keyName(largest.key), ` · ${count(largest.messages_ready)}`]);
+
 export function queuesView() {
   /** @type {Column<Queue>[]} */
   const columns = [
@@ -69,10 +89,17 @@ export function queuesView() {
       cell: (queue) => [
         queueLink(queue.vhost, queue.name),
         vhostTag(queue.vhost),
-        queue.paused && badge(t("Paused"), "info"),
+        isStream(queue) && badge(queue.type),
+        holdBadges(queue),
+        largestKey(queue),
       ],
     },
-    { title: t("Ready"), sort: "messages_ready", numeric: true, cell: waiting },
+    {
+      title: t("Ready"),
+      sort: "messages_ready",
+      numeric: true,
+      cell: (queue) => (isStream(queue) ? stored(queue) : waiting(queue)),
+    },
     {
       title: t("Unacked"),
       sort: "messages_unacknowledged",

@@ -1,5 +1,7 @@
 // A broker with something wrong in it, and the pages that show it.
 
+import { numbered } from "./broker.js";
+
 /** A shop whose `payments` nobody consumes, with dead letters from two queues, scheduled orders and two mistakes. */
 export async function stageShop({ api, declare, publish }) {
   await api("PUT", ["exchanges", "/", "events"], { type: "topic", durable: true });
@@ -41,6 +43,22 @@ export async function stageShop({ api, declare, publish }) {
   }
 }
 
+/** Adds a fair queue with a noisy tenant, a stream, a daily reminder, and the trace of one order. */
+export async function stageTenants({ api, declare, fill, publish, reject }) {
+  await api("PUT", ["vhosts", "/", "trace"], { keep_ms: 86_400_000 });
+  await declare("webhooks", { "x-fairness-key": "header:tenant", "x-key-rate-limit": 10 });
+  for (const [tenant, count] of Object.entries({ north: 120, south: 14, west: 3 })) {
+    await fill("webhooks", numbered(count), { headers: { tenant } });
+  }
+  await api("PUT", ["queues", "/", "webhooks", "keys", "south"], { "rate-limit": 2, paused: true });
+  await declare("audit", { "x-queue-type": "stream", "x-max-age": "7D" });
+  await fill("audit", numbered(30));
+  const daily = { "x-schedule-id": "report", "x-schedule-cron": "0 9 * * *", "x-schedule-timezone": "Europe/Berlin" };
+  await publish("orders", "{}", daily);
+  await fill("orders", ["{}"], { messageId: "order-1234", correlationId: "cart-77" });
+  await reject("orders", 1);
+}
+
 export const PAGES = [
   "overview",
   "queues",
@@ -59,4 +77,13 @@ export const PAGES = [
   "policies",
   "users",
   "vhosts",
+];
+
+/** Those that need `stageTenants`. */
+export const TENANT_PAGES = [
+  "queues/%2F/webhooks/keys",
+  "queues/%2F/audit/health",
+  "queues/%2F/audit/messages",
+  "scheduled/%2F/amq.default?id=report",
+  "trace?id=order-1234",
 ];

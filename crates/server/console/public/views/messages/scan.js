@@ -1,15 +1,16 @@
 // Finds and lists the messages that pass the address's filters, in one queue or a whole vhost.
 
 import { get } from "../../lib/api.js";
-import { count } from "../../lib/format.js";
+import { count, plain } from "../../lib/format.js";
 import { html, keyed } from "../../lib/html.js";
 import { t } from "../../lib/i18n.js";
 import { useLive } from "../../lib/live.js";
 import { currentQuery, hrefWith } from "../../lib/route.js";
 import { button, linkButton } from "../../ui/buttons.js";
+import { keyName } from "../../ui/holds.js";
 import { status } from "../../ui/live.js";
-import { FOR_DISPLAY, messageDetail, messageList, messageRow } from "../../ui/message.js";
-import { badge, code, empty, exchangeLink, listFooter, moment, queueLink } from "../../ui/parts.js";
+import { FOR_DISPLAY, messageDetail, messageList, messageRow, traceFact } from "../../ui/message.js";
+import { badge, code, empty, exchangeLink, listFooter, moment, queueLink, tag } from "../../ui/parts.js";
 import { currentFilters, reasonBadge, stateNames } from "./filters.js";
 
 const PAGE_SIZE = 50;
@@ -59,22 +60,27 @@ export function useScan(path) {
 
 /** @param {string} vhost @param {Found} message @param {Child} before */
 function foundRow(vhost, message, before) {
-  const { queue, position, state, reason, origin } = message;
+  const { queue, position, state, reason, origin, offset, fairness_key } = message;
+  const key = typeof fairness_key === "object" ? plain(fairness_key) : fairness_key;
   /** @returns {[string, Child][]} */
   const about = () => [
     [t("Queue"), queueLink(vhost, queue)],
-    [t("Position"), position],
+    offset == null ? [t("Position"), position] : [t("Offset"), offset],
+    [t("Fairness key"), key == null ? null : keyName(key)],
     [t("Exchange"), exchangeLink(vhost, message.exchange)],
     [t("Routing key"), code(message.routing_key)],
     [t("Origin"), origin && queueLink(vhost, origin)],
-    [t("Deliveries"), count(message.delivery_count)],
+    [t("Deliveries"), offset == null ? count(message.delivery_count) : null],
     [t("Expires"), message.deadline && moment(message.deadline)],
+    traceFact(vhost, message),
   ];
   return messageRow({
     message,
     before,
     lead: moment(message.enqueued_at),
     marks: [
+      offset != null && tag(`#${offset}`),
+      key && tag(key),
       reason && reasonBadge(reason),
       message.replayed && badge(t("Replayed")),
       state !== "ready" && badge(stateNames()[state], "info"),

@@ -3,6 +3,7 @@
 import { address } from "../../lib/api.js";
 import { component, html } from "../../lib/html.js";
 import { t } from "../../lib/i18n.js";
+import { isStream } from "../../lib/queue.js";
 import { button } from "../../ui/buttons.js";
 import { card, row } from "../../ui/parts.js";
 import { currentFilters, filterForm } from "../messages/filters.js";
@@ -12,12 +13,13 @@ import { askToMove } from "./move.js";
 /** @typedef {import("./view.js").Tab} Tab */
 
 /** The buttons for the ticked messages. @param {Tab} tab */
-function selectionActions({ path, ticked, setTicked }) {
-  const choice = { path, positions: [...ticked], after: () => setTicked(new Set()) };
+function selectionActions({ path, queue, ticked, setTicked }) {
+  const copies = isStream(queue);
+  const choice = { path, copies, positions: [...ticked], after: () => setTicked(new Set()) };
   return [
     html`<span class="muted">${t("{n} selected:", { n: ticked.size })}</span>`,
     button(t("Untick all"), choice.after, "quiet"),
-    button(t("Discard"), () => askToMove({ kind: "discard", ...choice }), "danger"),
+    !copies && button(t("Discard"), () => askToMove({ kind: "discard", ...choice }), "danger"),
     button(t("Replay"), () => askToMove({ kind: "replay", ...choice })),
   ];
 }
@@ -25,6 +27,7 @@ function selectionActions({ path, ticked, setTicked }) {
 /** Other buttons than those for a selection, and named otherwise, so that a lost tick never comes to mean "all". @param {Tab} tab */
 function wholeActions({ path, queue }) {
   const filters = currentFilters();
+  const copies = isStream(queue);
   /** @param {string} label @param {Query} query @param {string} file */
   const exportLink = (label, query, file) =>
     html`<a class="button quiet" href=${address([...path, "export"], query)} download=${file}>${label}</a>`;
@@ -34,8 +37,8 @@ function wholeActions({ path, queue }) {
     <span class="muted">${Object.keys(filters).length ? t("All matching messages:") : t("All messages:")}</span>
     ${exportLink(hasOthers ? t("Export without the kept") : t("Export"), filters, "messages.jsonl")}
     ${hasOthers && exportLink(t("Export the kept"), { ...filters, state: "kept" }, "kept.jsonl")}
-    ${button(t("Discard all"), () => askToMove({ kind: "discard", path, filters }), "danger")}
-    ${button(t("Replay all"), () => askToMove({ kind: "replay", path, filters }))}`;
+    ${!copies && button(t("Discard all"), () => askToMove({ kind: "discard", path, filters }), "danger")}
+    ${button(t("Replay all"), () => askToMove({ kind: "replay", path, filters, copies }))}`;
 }
 
 export const messagesTab = component((/** @type {Tab} */ tab) => {
@@ -63,5 +66,5 @@ export const messagesTab = component((/** @type {Tab} */ tab) => {
       </label>
       ${row(ticked.size > 0 && selectionActions(tab), !ticked.size && onPage.length > 0 && wholeActions(tab))}
     </div>`;
-  return [filterForm(state.reload), card(null, [toolbar, scanResults(state, queue.vhost, tick)])];
+  return [filterForm(state.reload, queue), card(null, [toolbar, scanResults(state, queue.vhost, tick)])];
 });

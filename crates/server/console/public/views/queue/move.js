@@ -18,7 +18,8 @@ const POLL_MS = 300;
 
 /**
  * The messages are those at `positions`, or else all that pass `filters`. `after` runs once the job has started.
- * @typedef {{kind: Job["kind"], path: string[], filters?: Table, positions?: number[], after?: () => void}} Move
+ * A replay from a stream `copies` them.
+ * @typedef {{kind: Job["kind"], path: string[], filters?: Table, positions?: number[], copies?: boolean, after?: () => void}} Move
  */
 
 /** @param {Job} job */
@@ -95,9 +96,14 @@ const jobStep = component((/** @type {{id: string, close: () => void}} */ { id, 
   return step(isOver, panel([job && report(job), trouble], buttons));
 });
 
-/** @param {Job["kind"]} kind @param {import("../../ui/form.js").Values} given */
-const optionFields = (kind, { to, limit, rate }) => [
-  kind === "replay" && input(t("To queue"), "to", { value: to, placeholder: t("The queue that each one died in") }),
+/** @param {Job["kind"]} kind @param {import("../../ui/form.js").Values} given @param {boolean} needsTarget */
+const optionFields = (kind, { to, limit, rate }, needsTarget) => [
+  kind === "replay" &&
+    input(t("To queue"), "to", {
+      value: to,
+      required: needsTarget,
+      placeholder: needsTarget ? null : t("The queue that each one died in"),
+    }),
   sideBySide(
     input(t("At most"), "limit", { type: "number", min: 1, value: limit, placeholder: t("All") }),
     input(t("Messages per second"), "rate", { type: "number", min: 1, value: rate, placeholder: t("Unlimited") }),
@@ -105,7 +111,7 @@ const optionFields = (kind, { to, limit, rate }) => [
 ];
 
 const steps = component(
-  (/** @type {Move & {close: () => void}} */ { kind, path, filters, positions, after, close }) => {
+  (/** @type {Move & {close: () => void}} */ { kind, path, filters, positions, copies = false, after, close }) => {
     const [options, setOptions] = useState(/** @type {import("../../ui/form.js").Values} */ ({}));
     const [ids, setIds] = useState(/** @type {{preview?: string, job?: string}} */ ({}));
     const isOpen = useRef(true);
@@ -130,14 +136,15 @@ const steps = component(
       if (ids.job) return jobStep({ id: ids.job, close });
       if (ids.preview) return previewStep({ id: ids.preview, kind, back: () => setIds({}), confirm });
       const warn = (/** @type {import("../../ui/form.js").Values} */ { to = "" }) => slips([to]);
-      const fields = optionFields(kind, options);
+      const fields = optionFields(kind, options, copies && !filters?.origin);
       return step("options", form({ fields, action: t("Preview"), others: backButton(close), warn, submit: preview }));
     }
     const about = facts([
       [t("Vhost"), tag(path[1])],
       [t("Messages"), scope(filters ?? {}, positions?.length)],
     ]);
-    return html`<div class="form">${about}${currentStep()}</div>`;
+    const remark = copies && notice("info", t("The messages are copied. The stream keeps them."));
+    return html`<div class="form">${about}${remark}${currentStep()}</div>`;
   },
 );
 

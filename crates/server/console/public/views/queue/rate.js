@@ -8,6 +8,10 @@ import { notice, paragraph } from "../../ui/parts.js";
 
 const DEFAULT_PERIOD_MS = 1000;
 
+/** The limits of a queue's keys count in its period too. @param {QueueSettings} settings */
+export const periodOf = ({ items }) =>
+  Number(items.find(({ key }) => key === "rate-period")?.value ?? DEFAULT_PERIOD_MS);
+
 /** @param {Pace} pace */
 function origin({ source, policy, group, queue }) {
   switch (source) {

@@ -4,6 +4,7 @@ import { get } from "../../lib/api.js";
 import { plain } from "../../lib/format.js";
 import { html } from "../../lib/html.js";
 import { t } from "../../lib/i18n.js";
+import { isStream } from "../../lib/queue.js";
 import { translate } from "../../lib/refusals.js";
 import { href } from "../../lib/route.js";
 import { button, linkButton } from "../../ui/buttons.js";
@@ -13,12 +14,19 @@ import { table } from "../../ui/table.js";
 import { addBinding, bindingTable } from "../bindings.js";
 import { describePace } from "./rate.js";
 
-/** @param {QueueSettings["skipped"][0]} skip */
-const skippedNotice = (skip) =>
-  notice("warn", t("“{key}” of the policy “{policy}” does not apply, since this queue has priorities.", skip));
+/** The broker's own reason is in English only. @param {Queue} queue @param {QueueSettings["skipped"][0]} skip */
+function whySkipped(queue, skip) {
+  if (isStream(queue)) return t("“{key}” of the policy “{policy}” does not apply to a stream.", skip);
+  if (["ordering-key", "fairness-key"].includes(skip.key)) {
+    return t("“{key}” of the policy “{policy}” does not apply, since this queue has priorities.", skip);
+  }
+  return skip.key.startsWith("key-")
+    ? t("“{key}” of the policy “{policy}” does not apply, since this queue has no fairness key.", skip)
+    : t("“{key}” of the policy “{policy}” applies only to streams.", skip);
+}
 
-/** @param {QueueSettings} settings */
-function settingsCard({ items, skipped, pace, warnings }) {
+/** @param {Queue} queue @param {QueueSettings} settings */
+function settingsCard(queue, { items, skipped, pace, warnings }) {
   const sources = {
     argument: t("Argument"),
     policy: t("Policy"),
@@ -38,7 +46,7 @@ function settingsCard({ items, skipped, pace, warnings }) {
   ];
   return [
     warnings.map((warning) => notice("warn", translate(warning))),
-    skipped.map(skippedNotice),
+    skipped.map((skip) => notice("warn", whySkipped(queue, skip))),
     pace && notice("info", describePace(pace)),
     card(
       t("Settings in force"),
@@ -48,8 +56,11 @@ function settingsCard({ items, skipped, pace, warnings }) {
 }
 
 /** @param {import("./view.js").Tab} tab */
-export const settingsTab = ({ path, queue: { vhost, name } }) => [
-  live(() => get([...path, "settings"]), settingsCard),
+export const settingsTab = ({ path, queue, queue: { vhost, name } }) => [
+  live(
+    () => get([...path, "settings"]),
+    (settings) => settingsCard(queue, settings),
+  ),
   card(
     t("Bindings"),
     live(

@@ -1,19 +1,23 @@
 // A queue's page: its name, what can be done to it, and its tabs.
 
-import { get, put } from "../../lib/api.js";
+import { get } from "../../lib/api.js";
 import { component, keyed, useState } from "../../lib/html.js";
 import { t } from "../../lib/i18n.js";
-import { refresh, useLive } from "../../lib/live.js";
+import { useLive } from "../../lib/live.js";
+import { isFair, isStream } from "../../lib/queue.js";
 import { go, href } from "../../lib/route.js";
 import { actButton, button } from "../../ui/buttons.js";
 import { askAfterLoading } from "../../ui/dialog.js";
+import { holdBadges } from "../../ui/holds.js";
 import { askToDelete, deleteTitle } from "../../ui/impact.js";
 import { status } from "../../ui/live.js";
 import { badge, choices, heading, tag, trail } from "../../ui/parts.js";
 import { consumersTab } from "./consumers.js";
 import { deathsTab } from "./deaths.js";
 import { healthTab } from "./health.js";
+import { keysTab } from "./keys.js";
 import { messagesTab } from "./messages.js";
+import { endWaitButton, pauseButtons, retryAfterNotice } from "./pause.js";
 import { rateEditor } from "./rate.js";
 import { settingsTab } from "./settings.js";
 
@@ -25,6 +29,7 @@ import { settingsTab } from "./settings.js";
 /** @type {[name: string, label: import("../../lib/i18n.js").Phrase, view: (tab: Tab) => Child][]} */
 const TABS = [
   ["health", "Health", healthTab],
+  ["keys", "Keys", keysTab],
   ["messages", "Messages", messagesTab],
   ["deaths", "Dead letters", deathsTab],
   ["consumers", "Consumers", consumersTab],
@@ -32,7 +37,8 @@ const TABS = [
 ];
 
 /** @param {Queue} queue @param {string[]} path */
-function actions({ vhost, name, paused }, path) {
+function actions(queue, path) {
+  const { vhost, name } = queue;
   /** @type {[string, Child][]} */
   const about = [[t("Vhost"), tag(vhost)]];
   const purge = () =>
@@ -52,11 +58,13 @@ function actions({ vhost, name, paused }, path) {
       remark: t("Scheduled messages and dead letters that are meant for it will have nowhere to go."),
       after: () => go(href(["queues"])),
     });
-  const pauseOrResume = () => put([...path, paused ? "resume" : "pause"]).finally(refresh);
   return [
-    actButton(paused ? t("Resume") : t("Pause"), pauseOrResume, paused ? "primary" : ""),
-    actButton(t("Rate limit"), () => askAfterLoading(() => rateEditor(path))),
-    button(t("Purge"), purge, "danger"),
+    endWaitButton(queue, path),
+    pauseButtons(queue, path),
+    !isStream(queue) && [
+      actButton(t("Rate limit"), () => askAfterLoading(() => rateEditor(path))),
+      button(t("Purge"), purge, "danger"),
+    ],
     button(t("Delete"), remove, "danger"),
   ];
 }
@@ -67,7 +75,8 @@ const badges = (queue) => [
   queue.durable && badge(t("Durable")),
   queue.auto_delete && badge(t("Auto-delete")),
   queue.exclusive && badge(t("Exclusive")),
-  queue.paused && badge(t("Paused"), "info"),
+  isFair(queue) && badge(t("Fair")),
+  holdBadges(queue),
 ];
 
 const queuePage = component((/** @type {Named & {tab: typeof TABS[0]}} */ { vhost, name, tab: [current, , view] }) => {
@@ -77,14 +86,16 @@ const queuePage = component((/** @type {Named & {tab: typeof TABS[0]}} */ { vhos
   const queue = state.data;
   // A queue that is made anew gives its positions to other messages.
   if (!queue && ticked.size) setTicked(new Set());
+  const tabs = TABS.filter(([tab]) => tab !== "keys" || tab === current || (queue && isFair(queue)));
   return [
     heading(name, [trail(t("Queues"), "queues", vhost), queue && badges(queue)], queue && actions(queue, path)),
     choices(
       "tabs",
       t("Queue"),
-      TABS.map(([tab, label]) => [t(label), href([...path, tab]), tab === current]),
+      tabs.map(([tab, label]) => [t(label), href([...path, tab]), tab === current]),
     ),
     status(state),
+    queue && current !== "health" && retryAfterNotice(queue),
     // The tab waits for the queue, so that a queue that is not there gives one error and not one for each part.
     queue && keyed(current, view({ path, queue, ticked, setTicked })),
   ];

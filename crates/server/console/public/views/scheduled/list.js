@@ -10,11 +10,14 @@ import { button, linkButton } from "../../ui/buttons.js";
 import { dateInput, input, timeOf } from "../../ui/fields.js";
 import { searchButton, searchForm } from "../../ui/form.js";
 import { status } from "../../ui/live.js";
-import { messageDetail, messageList, messageRow } from "../../ui/message.js";
-import { code, empty, exchangeLabel, listFooter, moment, nameLink, tag, vhostTag } from "../../ui/parts.js";
+import { messageDetail, messageList, messageRow, traceFact } from "../../ui/message.js";
+import { whyNotPending } from "../../ui/outcome.js";
+import { badge, code, empty, exchangeLabel, listFooter, moment, nameLink, tag, vhostTag } from "../../ui/parts.js";
 import { messageActions } from "./actions.js";
+import { ruleFacts } from "./rule.js";
 
 /** A message with the place where it waits. @typedef {ScheduledMessage & {vhost: string, exchange: string}} Held */
+/** `outcome` says why an id was not found. @typedef {Page<Held> & {outcome?: unknown}} HeldPage */
 
 /** The form for an id, or for the date from which to list. */
 export function finder() {
@@ -38,18 +41,20 @@ export function finder() {
 
 /** @param {Held} message @param {boolean} open */
 function heldRow(message, open) {
-  const { vhost, exchange, id, due } = message;
+  const { vhost, exchange, id, due, rule } = message;
   const path = ["scheduled", vhost, exchange];
   /** @returns {[string, Child][]} */
   const about = () => [
     [t("Id"), id && code(id)],
     [t("Exchange"), [nameLink(exchangeLabel(exchange), href(path)), vhostTag(vhost)]],
     [t("Due"), relative(due)],
+    ...ruleFacts(rule),
     [t("Routing key"), code(message.routing_key)],
+    traceFact(vhost, message),
   ];
   return messageRow({
     message,
-    lead: moment(due),
+    lead: [moment(due), rule && [" ", badge(t("Repeats"), "info")]],
     marks: id && tag(id),
     after: id !== null && messageActions([...path, id]),
     detail: () => messageDetail(message, about(), id === null ? null : () => get([...path, id])),
@@ -57,15 +62,15 @@ function heldRow(message, open) {
   });
 }
 
-/** @param {string | undefined} id @param {string | undefined} since */
-function nothing(id, since) {
-  if (id) return t("No pending message has this id. It may be due or cancelled already.");
+/** @param {string | undefined} id @param {string | undefined} since @param {unknown} outcome */
+function nothing(id, since, outcome) {
+  if (id) return whyNotPending(outcome);
   return since ? t("Nothing falls due from then on.") : t("No messages are scheduled.");
 }
 
 /** `inputs` are what `load` depends on besides the address. */
 export const heldMessages = component(
-  (/** @type {{load: () => Promise<Page<Held>>, inputs?: unknown}} */ { load, inputs }) => {
+  (/** @type {{load: () => Promise<HeldPage>, inputs?: unknown}} */ { load, inputs }) => {
     const { id, since, cursor } = currentQuery();
     const state = useLive(load, { inputs: [id, since, cursor, inputs], everyMs: null });
     const page = state.pending ? undefined : state.data;
@@ -76,7 +81,7 @@ export const heldMessages = component(
     return [
       status({ ...state, data: page }),
       messageList(rows),
-      rows?.length === 0 && empty(nothing(id, since)),
+      rows?.length === 0 && empty(nothing(id, since, page?.outcome)),
       listFooter(
         page?.count != null && t("{n} pending", { n: page.count }),
         button(t("Refresh"), state.reload, "quiet"),

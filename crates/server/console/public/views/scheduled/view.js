@@ -1,6 +1,6 @@
 // The pages of scheduled messages: one for all exchanges, and one for each.
 
-import { exchangeName, get, nullOn } from "../../lib/api.js";
+import { ApiError, exchangeName, get, nullOn } from "../../lib/api.js";
 import { count } from "../../lib/format.js";
 import { html } from "../../lib/html.js";
 import { t } from "../../lib/i18n.js";
@@ -21,13 +21,24 @@ const COMBINED_EXCHANGES = 20;
 
 /** @typedef {import("./list.js").Held} Held */
 
-/** @param {Named} exchange @returns {Promise<Page<Held>>} */
+/** @param {string[]} path @returns {Promise<Page<ScheduledMessage> & {outcome?: unknown}>} */
+async function pageOfOne(path) {
+  try {
+    return { items: [await get(path, FOR_DISPLAY)], next: null };
+  } catch (error) {
+    if (error instanceof ApiError && error.status === 404)
+      return { items: [], next: null, outcome: error.body.outcome };
+    throw error;
+  }
+}
+
+/** @param {Named} exchange @returns {Promise<import("./list.js").HeldPage>} */
 async function pageOf({ vhost, name }) {
   const { id, since, cursor } = currentQuery();
   const path = ["scheduled", vhost, name];
   /** @type {Page<ScheduledMessage>} */
   const page = id
-    ? { items: [await get([...path, id], FOR_DISPLAY).catch(nullOn(404))].filter(Boolean), next: null }
+    ? await pageOfOne([...path, id])
     : await get(path, { since, cursor, limit: PAGE_SIZE, ...FOR_DISPLAY });
   return { ...page, items: page.items.map((message) => ({ ...message, vhost, exchange: name })) };
 }
