@@ -184,6 +184,26 @@ fn pages_of_keys_come_largest_first_and_have_each_key_once() {
 }
 
 #[test]
+fn keys_beyond_the_limit_share_turns_and_are_listed_as_groups() {
+    let server = Server::start();
+    server.declare("q", json!({"x-fairness-key": "routing-key"}));
+    let line = |key| format!(r#"{{"routing_key":"{key}","properties":{{}},"payload":"","payload_encoding":"string"}}"#);
+    for first in (0..210_000).step_by(10_000) {
+        let (lines, login) = ((first..first + 10_000).map(line).collect::<Vec<_>>().join("\n"), basic("guest:guest"));
+        assert_eq!(
+            server.request("POST", "/api/queues/%2F/q/import", &[("authorization", &login)], lines.as_bytes()).0,
+            200
+        );
+    }
+    let first =
+        eventually(|| Some(server.get(&format!("{KEYS}?limit=200"))).filter(|page| page["key_count"] == 200_256));
+    let second = server.get(&format!("{KEYS}?limit=200&cursor={}", first["next"].as_str().unwrap()));
+    let items = [&first, &second].into_iter().flat_map(|page| page["items"].as_array().unwrap());
+    let groups: Vec<_> = items.filter(|item| item["key"].is_null()).collect();
+    assert_eq!(groups.len(), 256);
+}
+
+#[test]
 fn browsing_exports_replays_and_discards_filter_by_key() {
     let server = with_fair_queue(json!({}), "a1 b1 a2 c1 b2");
     server.publish("q", "none", json!({}));

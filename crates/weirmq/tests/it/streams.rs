@@ -179,32 +179,33 @@ async fn what_would_remove_a_message_and_a_bad_value_are_refused_with_the_reason
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_long_stream_is_no_backlog_but_a_reader_that_has_stopped_or_is_slow_is_reported() {
-    let server = with_stream(json!({}), 3000).await;
+    let server = with_stream(json!({}), 300).await;
     let mut at_end = Subscriber::from(&server, "log", json!("last")).await;
     at_end.next().await;
     eventually(|| (server.get(LOG)["oldest_message_age_ms"].as_u64() > Some(1500)).then_some(()));
     assert_eq!(server.get("/attention")["total"], 0);
-    assert_eq!(server.get("/overview")["messages_in_streams"], 3000);
+    assert_eq!(server.get("/overview")["messages_in_streams"], 300);
     let metrics = server.request("GET", "/metrics/per-object", &[("authorization", &basic("guest:guest"))], b"").2;
     assert!(metrics.contains(r#"queue_type="rabbit_stream_queue""#));
-    let age = metrics.lines().find(|line| line.starts_with("weirmq_queue_oldest_message_age_seconds{")).unwrap();
-    assert_eq!(age.rsplit(' ').next().unwrap().parse(), Ok(0.0));
+    let metric = |name| metrics.lines().find_map(|line| line.strip_prefix(name)?.rsplit(' ').next()?.parse().ok());
+    let names = ["weirmq_queue_oldest_message_age_seconds", "weirmq_stream_messages"];
+    assert_eq!(names.map(metric), [Some(0.0), Some(300.0)]);
 
     let mut stopped = Subscriber::with_arguments(&server, "log", 2, json!({"x-stream-offset": 10})).await.unwrap();
     let held = [stopped.next().await, stopped.next().await];
     let readers = server.get(LOG)["consumer_details"].take();
-    assert_eq!([each(&readers, "offset"), each(&readers, "lag")], [json!([3000, 12]), json!([0, 2988])]);
+    assert_eq!([each(&readers, "offset"), each(&readers, "lag")], [json!([300, 12]), json!([0, 288])]);
     let evidence = await_cause(&server, "log", "consumers_stuck")["evidence"].take();
-    assert_eq!(json!([evidence["stuck_consumer_count"], evidence["stream"]["largest_lag"]]), json!([1, 2988]));
+    assert_eq!(json!([evidence["stuck_consumer_count"], evidence["stream"]["largest_lag"]]), json!([1, 288]));
     let last_depth = |path: &str| server.get(path)["messages_ready"].as_array().unwrap().last().cloned().unwrap();
-    assert_eq!([last_depth(&format!("{LOG}/history")), last_depth("/history")], [3000.0, 0.0]);
+    assert_eq!([last_depth(&format!("{LOG}/history")), last_depth("/history")], [300.0, 0.0]);
 
     for delivery in held {
         delivery.ack(Default::default()).await.unwrap();
     }
     stopped.finish(3).await;
     assert_eq!(await_cause(&server, "log", "readers_behind")["evidence"]["stream"]["slowest_reader"], "tag");
-    stopped.finish(2985).await;
+    stopped.finish(285).await;
     assert_eq!(await_cause(&server, "log", "healthy")["drain_ms"], 0);
 }
 

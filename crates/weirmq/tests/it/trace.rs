@@ -196,6 +196,38 @@ fn a_pattern_chooses_the_queues_and_old_events_go() {
 }
 
 #[test]
+fn max_bytes_drops_the_oldest_events_and_the_answer_says_how_far_back_it_reaches() {
+    let server = traced();
+    server.must("PUT", TRACE, json!({"keep_ms": HOUR_MS, "max_bytes": 1 << 20}));
+    let id = |number: u64| format!("{number:0200}");
+    server.import("q", &(0..8000).map(|number| json!({"properties": {"message_id": id(number)}})).collect::<Vec<_>>());
+    assert_story(&server, &id(7999), &["enqueued q imported"]);
+    let oldest = eventually(|| Some(story(&server, &id(0))).filter(|story| told(story).is_empty()));
+    let trace = eventually(|| Some(server.get(TRACE)).filter(|trace| trace["bytes"].as_u64() <= Some(1 << 20)));
+    assert!(oldest["reaches_back_to"].as_u64() > trace["since"].as_u64());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_alarm_stops_neither_consumers_nor_searches_and_leaves_a_gap() {
+    let mut server = traced();
+    publish(&server, "q", "m");
+    let restart = |server: &mut Server, config: &str| {
+        server.stop(Signal::TERM);
+        std::fs::write(server.path("weirmq.conf"), config).unwrap();
+        server.start_again();
+    };
+    restart(&mut server, "disk_free_limit.absolute = 1000000GB");
+    let taken_after = now_ms();
+    take(&server.channel().await, "q").await.unwrap();
+    let during = story(&server, "m");
+    restart(&mut server, "");
+    for story in [during, story(&server, "m")] {
+        assert!(told(&story) == ["enqueued q"] && story["now"] == json!([]), "{story}");
+        assert!(story["gaps"][0]["until"].as_u64() >= Some(taken_after - 5), "{story}");
+    }
+}
+
+#[test]
 fn a_user_sees_only_the_events_of_what_they_may_read_and_only_a_policymaker_turns_it_off() {
     let server = traced();
     server.declare("hidden", json!({}));

@@ -56,6 +56,7 @@ pub(super) const SECTIONS: &[Section] = &[
         ("rabbitmq_queue_process_memory_bytes", "The memory that a queue takes", |it| count(it.memory_bytes)),
         ("rabbitmq_queue_consumer_utilisation", "The share of the time with a free consumer", |it| Some(it.capacity)),
         ("weirmq_queue_messages_retrying", "Messages waiting out a retry delay", |it| count(it.depth.retrying)),
+        ("weirmq_stream_messages", "The ready messages that streams keep", |it| count(it.in_streams)),
         ("weirmq_queue_dead_letters_pending", "Dead letters yet to reach their target",
             |it| count(it.depth.dead_letters_pending)),
         ("weirmq_queue_oldest_message_age_seconds", "How long the oldest waiting message has waited",

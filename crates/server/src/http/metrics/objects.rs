@@ -43,6 +43,7 @@ pub(super) struct Object {
     pub(super) consumers: u64,
     pub(super) capacity: f64,
     pub(super) persistent: u64,
+    pub(super) in_streams: u64,
     pub(super) memory_bytes: u64,
     pub(super) age_ms: u64,
     pub(super) head_timestamp: Option<u64>,
@@ -69,6 +70,7 @@ impl Object {
                 consumers: queue.consumer_count() as u64,
                 capacity: app.monitor.consumer_capacity(id, &Reading::of(broker, queue)),
                 persistent: queue.persistent_count(),
+                in_streams: if queue.is_stream() { queue.depth().ready } else { 0 },
                 memory_bytes: queue.memory_bytes() as u64,
                 // A stream's messages wait for nobody.
                 age_ms: queue
@@ -121,6 +123,7 @@ impl Object {
         self.consumers += other.consumers;
         self.capacity += other.capacity;
         self.persistent += other.persistent;
+        self.in_streams += other.in_streams;
         self.memory_bytes += other.memory_bytes;
         self.age_ms = self.age_ms.max(other.age_ms);
         self.scheduled += other.scheduled;
