@@ -133,6 +133,13 @@ impl Intake {
         self.half_sent.held_bytes() > self.half_sent.early_bytes()
     }
 
+    /// Whether a body is on its way for which the memory has yet to be set aside.
+    #[doc(hidden)]
+    #[inline]
+    pub fn awaits_share(&self) -> bool {
+        self.has_asked_for_share
+    }
+
     /// Whether a blocked connection may hold so much more.
     pub(super) fn has_room_to_read_ahead(&self, bytes: usize) -> bool {
         let limit = if self.may_read_ahead { MAX_READ_AHEAD_BYTES } else { self.unshared_bytes };

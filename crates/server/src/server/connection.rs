@@ -146,6 +146,9 @@ impl<S: Transport> Task<'_, S> {
                     progress = self.take_turn(false).progress;
                 }
             }
+            if matches!(progress, Progress::Parked) && self.intake.awaits_share() {
+                self.socket.fix_receive_buffer();
+            }
             is_busy = matches!(progress, Progress::More | Progress::Login(_));
             if let Progress::Login(Login { password, hash }) = progress {
                 let verified = Box::pin(tokio::time::timeout_at(

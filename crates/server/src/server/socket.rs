@@ -6,6 +6,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::net::sockopt::{set_socket_recv_buffer_size, socket_recv_buffer_size};
 use smallvec::SmallVec;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
@@ -16,6 +17,8 @@ use crate::tls::TlsStream;
 const READ_BYTES: usize = 128 << 10;
 /// While memory is short, so that what many connections have read and cannot pass on stays small.
 const SPARING_READ_BYTES: usize = 4 << 10;
+/// What the kernel may at least hold for a publisher that has had to wait for memory.
+const WAITING_RECEIVE_BYTES: usize = 512 << 10;
 /// Well within every system's `IOV_MAX`.
 const MAX_SLICES: usize = 256;
 
@@ -56,11 +59,20 @@ pub(super) struct Socket<S> {
     /// Since it was accepted.
     read_bytes: u64,
     sent_bytes: u64,
+    is_receive_buffer_fixed: bool,
 }
 
 impl<S: Transport> Socket<S> {
     pub(super) fn new(stream: S) -> Self {
-        Self { stream, unread: Vec::new(), output: Output::default(), written: 0, read_bytes: 0, sent_bytes: 0 }
+        Self {
+            stream,
+            unread: Vec::new(),
+            output: Output::default(),
+            written: 0,
+            read_bytes: 0,
+            sent_bytes: 0,
+            is_receive_buffer_fixed: false,
+        }
     }
 
     pub(super) fn sent_bytes(&self) -> u64 {
@@ -80,6 +92,17 @@ impl<S: Transport> Socket<S> {
         let hang_up = PollFlags::HUP;
         let at_once = Timespec::default();
         rustix::event::poll(&mut [PollFd::new(self.stream.tcp(), hang_up)], Some(&at_once)).is_ok_and(|ready| ready > 0)
+    }
+
+    /// Stops the kernel from growing the receive buffer. It grows by megabytes while a large body is read, and a
+    /// crowd that takes turns would keep all of theirs full, until the kernel drops what they send.
+    pub(super) fn fix_receive_buffer(&mut self) {
+        if !std::mem::replace(&mut self.is_receive_buffer_fixed, true) {
+            // A smaller one would drop what the client has been invited to send. Linux doubles what it is given.
+            let bytes = socket_recv_buffer_size(self.stream.tcp()).unwrap_or(0).max(WAITING_RECEIVE_BYTES);
+            // The connection works without it.
+            let _ = set_socket_recv_buffer_size(self.stream.tcp(), bytes / 2);
+        }
     }
 
     /// Feeds the intake. It is ready when anything has come, even a heartbeat or a part of a frame.
@@ -168,5 +191,25 @@ impl<S: Transport> Socket<S> {
         std::future::poll_fn(|context| self.poll_write(context)).await?;
         tokio::io::AsyncWriteExt::shutdown(&mut self.stream).await?;
         tokio::io::copy(&mut self.stream, &mut tokio::io::sink()).await.map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_fixed_receive_buffer_does_not_grow_with_a_fast_sender() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let mut client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let mut socket = Socket::new(listener.accept().await.unwrap().0);
+        socket.fix_receive_buffer();
+
+        let (sent, mut received) = (vec![7; 32 << 20], vec![0; 32 << 20]);
+        tokio::try_join!(client.write_all(&sent), socket.stream.read_exact(&mut received)).unwrap();
+        assert!(socket_recv_buffer_size(&socket.stream).unwrap() <= WAITING_RECEIVE_BYTES);
     }
 }

@@ -21,9 +21,6 @@ pub struct KeyStatus {
     pub unacknowledged: u64,
     /// When its next message arrived, to within 50 ms.
     pub oldest: Option<Timestamp>,
-    /// The limits in force.
-    pub rate_limit: Option<u64>,
-    pub max_in_flight: Option<u64>,
     /// Whether a limit, a pause or a hold kept it back at its last turn.
     pub is_held_back: bool,
 }
@@ -75,7 +72,6 @@ impl Queue {
         let is_counted = !matches!(fairness.stage, Stage::Starting | Stage::Clearing(_));
         let key = fairness.keys.get(slot.index()).filter(|key| is_counted && key.len() > 0)?;
         let name = if let Name::Own(name) = fairness.index.name(slot)? { Some(name.clone()) } else { None };
-        let limits = fairness.limits.with(name.as_ref().and_then(|name| self.key_controls(name)));
         let lined = key.line.iter().take(MAX_LOOKED_AT).find(|sequence| lane.is_ready(*sequence));
         let first = fairness.returned_of(slot).next().into_iter().chain(lined).min();
         Some(KeyStatus {
@@ -84,8 +80,6 @@ impl Queue {
             retrying: key.retrying,
             unacknowledged: key.out,
             oldest: first.and_then(|first| fairness.index.arrival(first)),
-            rate_limit: limits.rate_limit,
-            max_in_flight: limits.max_in_flight,
             is_held_back: matches!(key.standing, Standing::Blocked | Standing::Sleeping(_)),
         })
     }

@@ -70,7 +70,8 @@ impl Queue {
     }
 
     /// Refuses what would take a message out of a stream.
-    pub(crate) fn require_removable(&self, act: &str) -> Result<(), Error> {
+    #[doc(hidden)]
+    pub fn require_removable(&self, act: &str) -> Result<(), Error> {
         if self.is_stream() {
             let name = &self.spec.name;
             refuse!(

@@ -52,12 +52,8 @@ pub(super) async fn show(call: Call, act: Act) -> Reply {
 }
 
 fn check_purgeable(hub: &Hub, call: &Call) -> Result<(), Problem> {
-    let name = call.path("queue");
-    if hub.queue(hub.vhost_named(call.path("vhost"))?.queue(name)?).is_some_and(Queue::is_stream) {
-        let reason = format!("queue.purge not supported by stream queues: '{name}' keeps its messages for all readers");
-        return Err(Problem::bad(reason));
-    }
-    Ok(())
+    let queue = hub.queue(hub.vhost_named(call.path("vhost"))?.queue(call.path("queue"))?);
+    Ok(queue.map_or(Ok(()), |queue| queue.require_removable("queue.purge"))?)
 }
 
 /// What a `PUT` of the policy in the body would take, and whether it would be in force.

@@ -1,6 +1,6 @@
 //! What a change of policies does to queues. A deleted policy lets the next in rank apply.
 
-use weirmq_core::settings::{PolicyChange, PolicyKind, Resolved};
+use weirmq_core::settings::{PolicyChange, PolicyKind, Resolved, parse_age_ms};
 use weirmq_core::{Broker, Hub, Queue, VhostId};
 
 use super::tally::Tally;
@@ -54,13 +54,6 @@ fn keeps_dead_letters(settings: &Resolved<'_>) -> bool {
 fn limit(settings: &Resolved<'_>, key: &str) -> Option<u64> {
     let value = settings.get(key)?;
     if key == "max-age" { parse_age_ms(value.as_str()?) } else { value.as_integer()?.try_into().ok() }
-}
-
-fn parse_age_ms(text: &str) -> Option<u64> {
-    let units = [('Y', 365 * 86_400), ('M', 30 * 86_400), ('D', 86_400), ('h', 3600), ('m', 60), ('s', 1)];
-    units
-        .into_iter()
-        .find_map(|(unit, seconds)| text.strip_suffix(unit)?.parse::<u64>().ok()?.checked_mul(seconds * 1000))
 }
 
 /// The most waiting messages that the new limits push out. Only `max-length` tells how many without reading them.

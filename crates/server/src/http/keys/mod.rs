@@ -57,16 +57,7 @@ impl Defaults {
 }
 
 fn without_messages(key: Arc<[u8]>) -> KeyStatus {
-    KeyStatus {
-        key: Some(key),
-        ready: 0,
-        retrying: 0,
-        unacknowledged: 0,
-        oldest: None,
-        rate_limit: None,
-        max_in_flight: None,
-        is_held_back: false,
-    }
+    KeyStatus { key: Some(key), ready: 0, retrying: 0, unacknowledged: 0, oldest: None, is_held_back: false }
 }
 
 async fn find_queue(call: &Call, right: Right) -> Result<QueueId, Problem> {
