@@ -1,5 +1,7 @@
 //! Plain Rust values as AMQP names, header values and queue arguments.
 
+use std::time::Duration;
+
 use lapin::types::{AMQPValue, FieldTable, ShortString};
 
 use crate::{Error, Result};
@@ -42,6 +44,11 @@ pub(crate) fn table<'a>(entries: impl IntoIterator<Item = (&'a str, Field)>) -> 
         table.insert(short("the name of a header or argument", name)?, value.0);
     }
     Ok(table)
+}
+
+/// Rounded up, so that nothing is early.
+pub(crate) fn whole_ms(span: Duration) -> i64 {
+    i64::try_from(span.as_nanos().div_ceil(1_000_000)).unwrap_or(i64::MAX)
 }
 
 pub(crate) fn integer(value: &AMQPValue) -> Option<i64> {

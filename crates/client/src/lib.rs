@@ -34,6 +34,7 @@ mod nodes;
 mod publisher;
 mod queue;
 mod reconnect;
+mod repeat;
 mod transport;
 mod worker;
 
@@ -48,6 +49,7 @@ pub use lapin;
 pub use message::{Message, Route};
 #[doc(hidden)]
 pub use nodes::{first_success, split_urls};
-pub use publisher::{Cancellation, Outcome, Publisher, PublisherOptions, Receipt, Status};
-pub use queue::Queue;
-pub use worker::{Prefetch, Running, Verdict, Worker};
+pub use publisher::{CancelOutcome, Cancellation, Outcome, Publisher, PublisherOptions, Receipt, Status};
+pub use queue::{FairnessKey, Queue};
+pub use repeat::Repeat;
+pub use worker::{Prefetch, RetryScope, Running, Verdict, Worker};

@@ -5,7 +5,7 @@ use lapin::types::FieldTable;
 use serde::Serialize;
 
 use crate::field::{self, short};
-use crate::{Error, Field, Result};
+use crate::{Error, Field, Repeat, Result};
 
 pub(crate) const DEDUPLICATION_HEADER: &str = "x-deduplication-header";
 const PERSISTENT: u8 = 2;
@@ -69,6 +69,14 @@ impl Message {
     #[must_use]
     pub fn schedule_id(self, id: impl Into<String>) -> Self {
         self.header("x-schedule-id", id.into())
+    }
+
+    /// Makes the message repeat until its schedule id is [cancelled](crate::Publisher::cancel). Sending the same id
+    /// and rule again replaces the body and keeps the next due time, so every instance of a service can send it at
+    /// its start. WeirMQ only.
+    #[must_use]
+    pub fn repeat(self, schedule_id: impl Into<String>, rule: Repeat) -> Self {
+        rule.headers().fold(self.schedule_id(schedule_id), |message, (name, value)| message.header(name, value))
     }
 
     /// Sets a header.

@@ -17,7 +17,7 @@ use crate::broker::Product;
 use crate::field::short;
 use crate::{Broker, Error, Message, Result, Route};
 
-const MAX_DELAY: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+pub(crate) const MAX_DELAY: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
 /// What became of a message.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,9 +38,30 @@ pub enum Cancellation {
     Cancelled,
     /// Nothing was pending under that id.
     TooLate,
-    /// Nothing is pending now. The connection broke while an earlier try was under way, and that
-    /// try may or may not have been in time.
+    /// Nothing is pending now. The connection broke while an earlier try was under way, and the
+    /// broker cannot tell whether that try was in time.
     Unknown,
+}
+
+/// What has become of a scheduled message that was to be cancelled. The broker remembers for at least an hour.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CancelOutcome {
+    /// It was pending, and is now cancelled.
+    Cancelled,
+    /// An earlier cancellation was in time. That may be this one, resent after a lost connection.
+    AlreadyCancelled,
+    /// It is too late: the message has been routed.
+    Released,
+    /// The id was never used on this exchange, or too long ago.
+    Unknown,
+}
+
+impl CancelOutcome {
+    /// Whether the message is known to be cancelled, by this call or an earlier one.
+    pub fn is_cancelled(self) -> bool {
+        matches!(self, Self::Cancelled | Self::AlreadyCancelled)
+    }
 }
 
 /// The state of a publisher's connection.
@@ -149,14 +170,31 @@ impl Publisher {
         self.submit(route.into(), message, Some(due)).await
     }
 
-    /// Cancels the message that was scheduled on `route` with this [`Message::schedule_id`]. WeirMQ only.
+    /// Cancels the message that was scheduled on `route` with this [`Message::schedule_id`], or ends its repeats.
+    /// WeirMQ only. [`cancel_with_outcome`](Self::cancel_with_outcome) also says why nothing was pending.
     pub async fn cancel(&self, route: impl Into<Route>, schedule_id: &str) -> Result<Cancellation> {
+        let (outcome, is_resent) = self.send_cancellation(route.into(), schedule_id).await?;
+        Ok(match outcome {
+            CancelOutcome::Cancelled => Cancellation::Cancelled,
+            // The earlier try was in time, and only its confirm was lost.
+            CancelOutcome::AlreadyCancelled if is_resent => Cancellation::Cancelled,
+            CancelOutcome::Unknown if is_resent => Cancellation::Unknown,
+            _ => Cancellation::TooLate,
+        })
+    }
+
+    /// Like [`cancel`](Self::cancel), with what has become of the message. It is safe to repeat, from any process.
+    pub async fn cancel_with_outcome(&self, route: impl Into<Route>, schedule_id: &str) -> Result<CancelOutcome> {
+        Ok(self.send_cancellation(route.into(), schedule_id).await?.0)
+    }
+
+    /// Also returns whether it was sent more than once.
+    async fn send_cancellation(&self, route: Route, schedule_id: &str) -> Result<(CancelOutcome, bool)> {
         let message = Message::new([]).header("x-schedule-cancel", schedule_id);
-        let answer = self.submit(route.into(), message, None).await?.0.await.map_err(|_| Error::Closed)?;
+        let answer = self.submit(route, message, None).await?.0.await.map_err(|_| Error::Closed)?;
         match answer.outcome {
-            Outcome::Confirmed => Ok(Cancellation::Cancelled),
-            Outcome::Returned if answer.resent => Ok(Cancellation::Unknown),
-            Outcome::Returned => Ok(Cancellation::TooLate),
+            Outcome::Confirmed => Ok((CancelOutcome::Cancelled, answer.resent)),
+            Outcome::Returned => Ok((answer.missed.unwrap_or(CancelOutcome::Unknown), answer.resent)),
             Outcome::Refused(reason) => Err(Error::Refused(reason)),
         }
     }

@@ -10,9 +10,10 @@ use lapin::types::ShortString;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::Instant;
 
-use super::Outcome;
+use super::{CancelOutcome, Outcome};
 use crate::broker::Product;
 use crate::message::{has_header, with_headers};
+use crate::repeat::{CRON_HEADER, EVERY_HEADER};
 use crate::{Result, field};
 
 /// When a scheduled message is to be routed.
@@ -48,6 +49,9 @@ impl Envelope {
         if has_header(&self.properties, "x-schedule-cancel") {
             product.require_weirmq("cancelling a scheduled message")?;
         }
+        if has_header(&self.properties, EVERY_HEADER) || has_header(&self.properties, CRON_HEADER) {
+            product.require_weirmq("a repeating message")?;
+        }
         if due.is_some() && has_header(&self.properties, "x-schedule-id") {
             product.require_weirmq("a schedule id")?;
         }
@@ -63,7 +67,7 @@ impl Envelope {
             Due::After(_) => ("x-opt-delivery-delay", due.remaining()),
             Due::At(time) => ("x-opt-delivery-time", time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()),
         };
-        let ms = i64::try_from(span.as_nanos().div_ceil(1_000_000)).unwrap_or(i64::MAX);
+        let ms = field::whole_ms(span);
         Ok(Self { properties: with_headers(self.properties, &field::table([(header, ms.into())])?), ..self })
     }
 }
@@ -72,6 +76,8 @@ impl Envelope {
 pub(super) struct Answer {
     pub(super) outcome: Outcome,
     pub(super) resent: bool,
+    /// Why a cancellation was returned, if the broker has said so.
+    pub(super) missed: Option<CancelOutcome>,
 }
 
 /// A message and the caller who waits for its outcome.
@@ -81,6 +87,7 @@ pub(super) struct Pending {
     due: Option<Due>,
     sends: u32,
     returned: bool,
+    missed: Option<CancelOutcome>,
     reply: oneshot::Sender<Answer>,
     _place: OwnedSemaphorePermit,
 }
@@ -92,7 +99,15 @@ impl Pending {
         reply: oneshot::Sender<Answer>,
         place: OwnedSemaphorePermit,
     ) -> Self {
-        Self { envelope, due, sends: 0, returned: false, reply, _place: place }
+        Self { envelope, due, sends: 0, returned: false, missed: None, reply, _place: place }
+    }
+}
+
+fn schedule_outcome(returned: &Delivery) -> Option<CancelOutcome> {
+    match field::text(returned.properties.headers().as_ref()?.inner().get("x-schedule-outcome")?)? {
+        "cancelled" => Some(CancelOutcome::AlreadyCancelled),
+        "released" => Some(CancelOutcome::Released),
+        _ => None,
     }
 }
 
@@ -134,7 +149,7 @@ impl Window {
         self.next_to_send = number + 1;
         self.out += 1;
         pending.sends += 1;
-        pending.returned = false;
+        (pending.returned, pending.missed) = (false, None);
         Some((number, pending.envelope.clone(), pending.due))
     }
 
@@ -156,7 +171,9 @@ impl Window {
         }
         // Headers were added or removed on the way.
         // A false "returned" costs a duplicate, a false "confirmed" a message.
-        alike.into_iter().for_each(|pending| pending.returned = true);
+        for pending in alike {
+            (pending.returned, pending.missed) = (true, schedule_outcome(returned));
+        }
     }
 
     pub(super) fn confirm(&mut self, number: u64) {
@@ -168,7 +185,8 @@ impl Window {
         let Some(pending) = self.pending.remove(&number) else { return };
         self.out -= 1;
         self.max_out = self.max_out.map(|max_out| max_out.saturating_add(1));
-        if let Err(Answer { outcome, .. }) = pending.reply.send(Answer { outcome, resent: pending.sends > 1 })
+        let (resent, missed) = (pending.sends > 1, pending.missed);
+        if let Err(Answer { outcome, .. }) = pending.reply.send(Answer { outcome, resent, missed })
             && outcome != Outcome::Confirmed
         {
             tracing::warn!(routing_key = ?pending.envelope.routing_key, ?outcome, "nobody awaited a failed publish");

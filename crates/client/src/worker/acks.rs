@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{StreamExt, TryFutureExt};
 use lapin::Channel;
 use lapin::options::{BasicAckOptions, BasicRejectOptions};
 
+use super::retry_after::Request;
 use crate::broker::in_call_order;
 
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -37,7 +38,8 @@ impl Ledger {
 pub(super) struct Settler {
     channel: Channel,
     ledger: Ledger,
-    writes: FuturesUnordered<BoxFuture<'static, lapin::Result<()>>>,
+    /// One may end with a tag that it has settled, and that counts as unfinished until then.
+    writes: FuturesUnordered<BoxFuture<'static, lapin::Result<Option<u64>>>>,
 }
 
 impl Settler {
@@ -60,28 +62,61 @@ impl Settler {
     pub(super) fn reject(&mut self, tag: u64, requeue: bool) {
         self.ledger.unfinished.remove(&tag);
         let channel = self.channel.clone();
-        self.writes.push(in_call_order(async move { channel.basic_reject(tag, BasicRejectOptions { requeue }).await }));
+        self.write(async move { channel.basic_reject(tag, BasicRejectOptions { requeue }).await });
+    }
+
+    /// lapin lets other frames overtake a publish. So the return waits until the request has been written, and until
+    /// then no multiple-ack may cover the tag.
+    pub(super) fn return_for_later(&mut self, tag: u64, request: Request) {
+        let channel = self.channel.clone();
+        self.writes.push(in_call_order(async move {
+            request.publish(&channel, tag).await?;
+            channel.basic_reject(tag, BasicRejectOptions { requeue: true }).await?;
+            Ok(Some(tag))
+        }));
+    }
+
+    /// Makes the request and keeps the delivery.
+    pub(super) fn hold_others(&mut self, tag: u64, request: Request) {
+        let channel = self.channel.clone();
+        self.write(async move { request.publish(&channel, tag).await });
+    }
+
+    fn write(&mut self, command: impl Future<Output = lapin::Result<()>> + Send + 'static) {
+        self.writes.push(in_call_order(command.map_ok(|()| None)));
     }
 
     pub(super) fn flush(&mut self) {
         for (tag, multiple) in self.ledger.take_acks() {
             let channel = self.channel.clone();
-            self.writes.push(in_call_order(async move { channel.basic_ack(tag, BasicAckOptions { multiple }).await }));
+            self.write(async move { channel.basic_ack(tag, BasicAckOptions { multiple }).await });
         }
     }
 
     /// Clears away finished writes, and returns only if one fails.
     pub(super) async fn failure(&mut self) -> lapin::Error {
-        while let Some(written) = self.writes.next().await {
-            if let Err(error) = written {
-                return error;
-            }
+        match self.finish_writes().await {
+            Ok(()) => std::future::pending().await,
+            Err(error) => error,
         }
-        std::future::pending().await
     }
 
-    pub(super) async fn close(self) {
-        let closed = tokio::time::timeout(CLOSE_TIMEOUT, self.channel.close(200, "OK".into())).await;
+    async fn finish_writes(&mut self) -> lapin::Result<()> {
+        while let Some(written) = self.writes.next().await {
+            if let Some(tag) = written? {
+                self.ledger.unfinished.remove(&tag);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn close(mut self) {
+        let closing = async {
+            // A Retry-After that is still queued would be overtaken by the close.
+            let written = self.finish_writes().await;
+            self.channel.close(200, "OK".into()).await.and(written)
+        };
+        let closed = tokio::time::timeout(CLOSE_TIMEOUT, closing).await;
         tracing::debug!(?closed, "closed the channel");
     }
 }

@@ -14,8 +14,9 @@ use tokio::time::{Instant, sleep_until};
 use super::acks::Settler;
 use super::handler::{self, Finished};
 use super::lanes::{Item, Lanes};
+use super::retry_after::Request;
 use super::subscription::Subscription;
-use super::{Job, Verdict};
+use super::{Job, RetryScope, Verdict};
 use crate::{Delivery, Result};
 
 /// What the consumers of a connection are to do. It only ever rises.
@@ -39,10 +40,12 @@ pub(super) struct Consumer {
     /// When an incomplete batch is to run anyway.
     batch_due: Option<Instant>,
     id_hasher: RandomState,
+    /// Whether the broker can let a delivery wait.
+    has_retry_after: bool,
 }
 
 impl Consumer {
-    pub(super) async fn open(job: Arc<Job>, connection: &Connection) -> Result<Self> {
+    pub(super) async fn open(job: Arc<Job>, connection: &Connection, has_retry_after: bool) -> Result<Self> {
         let channel = connection.create_channel().await?;
         Ok(Self {
             subscription: Subscription::open(channel.clone(), &job.options).await?,
@@ -53,6 +56,7 @@ impl Consumer {
             running: JoinSet::new(),
             batch_due: None,
             id_hasher: RandomState::new(),
+            has_retry_after,
         })
     }
 
@@ -171,6 +175,18 @@ impl Consumer {
                     item.message.count_attempt();
                     self.retries.insert((Instant::now() + options.delay_after(attempt), tag), item);
                     continue;
+                }
+                Some(Verdict::RetryAfter(wait, scope)) => {
+                    let request = Request::new(wait, scope, &options.queue);
+                    // Handing it back would let the rest of its key overtake it, unless the broker knows the key.
+                    if !self.has_retry_after || options.orders_alone() {
+                        if self.has_retry_after && request.scope != RetryScope::Message && !wait.is_zero() {
+                            self.settler.hold_others(tag, request);
+                        }
+                        self.retries.insert((Instant::now() + request.wait, tag), item);
+                        continue;
+                    }
+                    self.settler.return_for_later(tag, request);
                 }
                 None => {
                     self.retries.insert((Instant::now() + handler::STORE_RETRY_DELAY, tag), item);

@@ -5,6 +5,7 @@ mod consumer;
 mod handler;
 mod lanes;
 mod prefetch;
+mod retry_after;
 mod subscription;
 mod supervisor;
 
@@ -18,6 +19,7 @@ use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
 use self::handler::{AnyIdStore, Handler};
+pub use self::retry_after::RetryScope;
 use crate::{Broker, Delivery, Error, IdStore, Queue, Result};
 
 /// A handler's answer.
@@ -30,6 +32,11 @@ pub enum Verdict {
     Retry,
     /// Give up, and dead-letter the message.
     DeadLetter,
+    /// Try again after this long, at most 10 years, and count no attempt: the answer to a partner's `Retry-After`.
+    ///
+    /// The message waits in the broker. It waits in the worker, and takes up one of the prefetch, if the worker alone
+    /// keeps its [`key`](Worker::key) in order. So it does on another broker than WeirMQ, where nothing else waits.
+    RetryAfter(Duration, RetryScope),
 }
 
 /// How many unacknowledged messages the broker sends to each consumer.

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use tokio::sync::{oneshot, watch};
 use tokio::task::{JoinHandle, JoinSet};
 
-use super::Job;
 use super::consumer::{Consumer, Order};
+use super::{Job, retry_after};
 use crate::broker::Link;
 use crate::reconnect::Reconnector;
 use crate::{Error, Result};
@@ -59,9 +59,10 @@ impl Session {
             ));
         }
         options.queue.declare(&link).await?;
+        let has_retry_after = retry_after::is_offered(&link, &options.queue).await?;
         let mut consumers = Vec::new();
         for _ in 0..options.consumers {
-            consumers.push(Consumer::open(job.clone(), &link.connection).await?);
+            consumers.push(Consumer::open(job.clone(), &link.connection, has_retry_after).await?);
         }
         Ok(Self { link, consumers })
     }
