@@ -1,6 +1,7 @@
 """What only a real RabbitMQ can show about the shovel, and about a migration's definitions."""
 
 import subprocess
+from itertools import takewhile
 
 import pika
 import pytest
@@ -8,6 +9,7 @@ from conftest import WEIRMQ, eventually
 from rabbitmq import rabbitmq
 
 QUORUM = {"x-queue-type": "quorum"}
+STREAM = {"x-queue-type": "stream"}
 BINARY = b"\xff\xfe\x00"
 
 
@@ -161,16 +163,65 @@ def test_a_single_active_consumer_queue_moves_and_an_auto_delete_one_survives(ol
     assert [(old.count(queue), new.count(queue)) for queue in ["single", "temporary"]] == [(0, 20)] * 2
 
 
-def test_a_dry_run_names_what_weirmq_lacks_and_a_stream_fails_the_run(old, new):
-    old.declare("log", {"x-queue-type": "stream"})
+def test_a_dry_run_names_what_weirmq_lacks(old, new):
+    old.declare("log", STREAM)
     old.channel.exchange_declare("random", "x-local-random", durable=True)
-    old.publish("log")
-    eventually(lambda: old.count("log") == 1)
     status, printed = migrate(old, new, "--dry-run")
-    assert status == 0 and "there are no streams" in printed and "exchange 'random'" in printed
+    assert status == 0 and "exchange 'random'" in printed and "queue 'log'" not in printed
     assert new.server.get(f"/queues/{new.vhost}") == []
-    status, printed = migrate(old, new, "--once")
-    assert status == 1 and "it is a stream" in printed
+
+
+def test_a_stream_is_copied_once_through_a_kill_there_and_back(old, new):
+    def append(side, bodies):
+        channel = side.server.channel(side.vhost)
+        for body in bodies:
+            properties = pika.BasicProperties(message_id=body, headers={"kept": body})
+            channel.basic_publish("amq.fanout", f"key.{body}", body, properties)
+        channel.connection.close()
+
+    def read(side):
+        channel = side.server.channel(side.vhost)
+        channel.basic_qos(prefetch_count=5000)
+        reader = channel.consume("log", arguments={"x-stream-offset": "first"}, inactivity_timeout=1)
+        messages = list(takewhile(lambda message: message[0], reader))
+        channel.connection.close()
+        for method, properties, body in messages:
+            assert body.decode() == properties.message_id == properties.headers["kept"] == method.routing_key[4:]
+        return [body.decode() for *_, body in messages]
+
+    def copy_until_killed(source, target):
+        ends = ["--from", source.server.url(source.vhost), "--to", target.server.url(target.vhost)]
+        command = [WEIRMQ, "shovel", *ends, "--from-stream", "log", "--to-queue", "log", "--rate", "100/s"]
+        channel = target.server.channel(target.vhost)
+        channel.basic_qos(prefetch_count=10)
+        channel.basic_consume("log", lambda *_: seen.append(True))
+        with subprocess.Popen(command) as process:
+            try:
+                eventually(lambda: channel.connection.sleep(0.01) or len(seen) == 10)
+            finally:
+                process.kill()
+        seen.clear()
+        channel.connection.close()
+
+    seen, there, more, back = [], ["0", "1"], [f"m{n}" for n in range(200)], [f"b{n}" for n in range(200)]
+    old.declare("log", {**STREAM, "x-max-age": "7D"})
+    old.channel.queue_bind("log", "amq.fanout")
+    append(old, there)
+    assert migrate(old, new, "--once")[0] == 0
+    assert new.server.get(f"/queues/{new.vhost}/log")["arguments"] == {**STREAM, "x-max-age": "7D"}
+    append(old, more)
+    copy_until_killed(old, new)
+    assert shovel(old, new)[0] == 0
+
+    new.declare("fresh", {**STREAM, "x-max-length-bytes": 10**9})
+    new.publish("fresh")
+    append(new, back)
+    copy_until_killed(new, old)
+    assert migrate(new, old, "--once")[0] == 0
+    assert old.server.get(f"/queues/{old.vhost}/fresh")["type"] == "stream"
+    status, printed = shovel(old, new)
+    assert status == 0 and "moved 0 messages" in printed
+    assert read(old) == read(new) == there + more + back
 
 
 def test_a_message_that_a_client_has_not_acknowledged_counts_as_left(old, new):

@@ -90,6 +90,8 @@ pub(crate) struct Refusal {
     status: u16,
     reason: String,
     code: Option<String>,
+    /// What has become of a scheduled message that was not found.
+    outcome: Option<String>,
     request: String,
 }
 
@@ -102,6 +104,11 @@ impl Refusal {
     /// Whether `error` is an answer with this stable code.
     pub(crate) fn has_code(error: &anyhow::Error, code: &str) -> bool {
         error.downcast_ref::<Self>().is_some_and(|refusal| refusal.code.as_deref() == Some(code))
+    }
+
+    /// Why `error` has found no scheduled message, if the broker has said so.
+    pub(crate) fn outcome(error: &anyhow::Error) -> Option<&str> {
+        error.downcast_ref::<Self>()?.outcome.as_deref()
     }
 }
 
@@ -224,7 +231,7 @@ impl Api {
             bail!("{route} did not answer with a page");
         };
         let (next, scanned) = (page["next"].as_str().map(str::to_owned), page["scanned"].as_u64().unwrap_or(0));
-        Ok(Page { items, next, scanned })
+        Ok(Page { items, next, scanned, rest: page })
     }
 
     /// Sends a request until `take` has made something of its answer, if that is safe.
@@ -280,8 +287,8 @@ impl Api {
         if status == 401 {
             reason = format!("user {:?} has a wrong password or lacks the right: {reason}", self.user);
         }
-        let code = body["code"].as_str().map(str::to_owned);
-        Err(Refusal { status: status.as_u16(), reason, code, request: format!("{method} {route}") }.into())
+        let [code, outcome] = ["code", "outcome"].map(|field| body[field].as_str().map(str::to_owned));
+        Err(Refusal { status: status.as_u16(), reason, code, outcome, request: format!("{method} {route}") }.into())
     }
 }
 
@@ -299,6 +306,8 @@ pub(crate) struct Page {
     pub(crate) items: Vec<Value>,
     pub(crate) next: Option<String>,
     pub(crate) scanned: u64,
+    /// The answer without its items.
+    pub(crate) rest: Value,
 }
 
 #[cfg(test)]

@@ -29,16 +29,37 @@ pub(crate) fn duration_ms(text: &str) -> Result<u64> {
     Ok(duration(text)?.as_nanos().div_ceil(1_000_000) as u64)
 }
 
-/// A UTC time in Unix milliseconds. The zone must be written, since the reader may well mean another.
+/// A time in Unix milliseconds. Its offset from UTC must be written, since the reader may well mean another.
 pub(crate) fn time_ms(text: &str) -> Result<u64> {
-    let time = humantime::parse_rfc3339(text).map_err(|_| anyhow!("give a UTC time, as in 2030-01-31T09:00:00Z"))?;
-    Ok(time.duration_since(SystemTime::UNIX_EPOCH)?.as_millis() as u64)
+    let parse = || {
+        let (local, offset_ms) = split_offset(text)?;
+        let since_epoch = humantime::parse_rfc3339(&format!("{local}Z")).ok()?.duration_since(SystemTime::UNIX_EPOCH);
+        (since_epoch.ok()?.as_millis() as u64).checked_add_signed(-offset_ms)
+    };
+    parse().context("give a time with its offset from UTC, as in 2030-01-31T09:00:00Z or 2030-01-31T09:00:00+08:00")
+}
+
+/// What comes before `Z` or `+HH:MM`, and how far that is ahead of UTC in milliseconds.
+fn split_offset(text: &str) -> Option<(&str, i64)> {
+    if let Some(local) = text.strip_suffix('Z') {
+        return Some((local, 0));
+    }
+    let (local, offset) = text.split_at(text.rfind(['+', '-'])?);
+    let (hours, minutes) = offset[1..].split_once(':')?;
+    let two_digits = |part: &str, end| part.parse::<i64>().ok().filter(|number| part.len() == 2 && *number < end);
+    let offset_ms = (two_digits(hours, 24)? * 60 + two_digits(minutes, 60)?) * 60_000;
+    Some((local, if offset.starts_with('-') { -offset_ms } else { offset_ms }))
+}
+
+/// A size such as `500MB` or `2GiB`, in bytes.
+pub(crate) fn size_bytes(text: &str) -> Result<u64> {
+    text.parse::<bytesize::ByteSize>().map(|size| size.0).map_err(|_| anyhow!("give a size, as in 500MB or 2GiB"))
 }
 
 /// A [`time_ms`], or a duration that says how long ago.
 pub(crate) fn past_ms(text: &str) -> Result<u64> {
     let time = time_ms(text).or_else(|_| duration_ms(text).map(|ago| now_ms().saturating_sub(ago)));
-    time.map_err(|_| anyhow!("give how long ago, as in 30m, or a UTC time, as in 2030-01-31T09:00:00Z"))
+    time.map_err(|_| anyhow!("give how long ago, as in 30m, or a time, as in 2030-01-31T09:00:00Z"))
 }
 
 /// `NAME=VALUE`. A value that is JSON has that type, and any other is text.
@@ -100,6 +121,17 @@ mod tests {
     fn a_time_needs_its_zone() {
         assert_eq!(time_ms("1970-01-01T00:00:01.5Z").unwrap(), 1500);
         assert!(time_ms("2030-01-31T09:00:00").is_err());
+    }
+
+    #[test]
+    fn an_offset_is_taken_off_the_local_time() {
+        for text in ["2030-01-31T17:00:00+08:00", "2030-01-31T05:30:00-03:30", "2030-01-31T09:00:00+00:00"] {
+            assert_eq!(time_ms(text).unwrap(), time_ms("2030-01-31T09:00:00Z").unwrap(), "{text}");
+        }
+        for text in ["2030-01-31T09:00:00+24:00", "2030-01-31T09:00:00+8:00", "1970-01-01T00:00:00+01:00", "+", "é-é"]
+        {
+            assert!(time_ms(text).is_err(), "{text}");
+        }
     }
 
     #[test]

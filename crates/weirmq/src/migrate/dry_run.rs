@@ -57,6 +57,7 @@ pub(super) async fn run(migration: &Migration<'_>, definitions: &Definitions) ->
                 Some(State::Stuck(reason)) => format!("stays, because {reason}"),
                 Some(state) => state.to_string(),
                 None if queue.paused => "stays, because it is paused".to_owned(),
+                None if queue.is_stream() => "is copied, and stays at the source too".to_owned(),
                 None if may_wait && !is_consumed[1] => "moves, unless its messages expire by themselves".to_owned(),
                 None => "moves".to_owned(),
             };

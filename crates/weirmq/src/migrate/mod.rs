@@ -34,6 +34,7 @@ use crate::shovel::stop::{self, Stop};
 
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(60);
 const COUNT_TIMEOUT: Duration = Duration::from_secs(60);
+const COUNT_TIMEOUT_PER_STREAM: Duration = Duration::from_secs(3);
 const COUNT_TIMEOUT_PER_QUEUE: Duration = Duration::from_millis(100);
 
 /// What all parts of a migration share.
@@ -126,7 +127,9 @@ impl Migration<'_> {
     /// Prints the table, and fails if anything is left.
     async fn conclude(&self, follower: &Follower<'_>) -> Result<()> {
         let vhosts = follower.definitions.vhosts(self);
-        let limit = COUNT_TIMEOUT + COUNT_TIMEOUT_PER_QUEUE * follower.queues.len() as u32;
+        let streams = follower.queues.values().filter(|tracked| tracked.copy.is_some()).count() as u32;
+        let limit =
+            COUNT_TIMEOUT + COUNT_TIMEOUT_PER_QUEUE * follower.queues.len() as u32 + COUNT_TIMEOUT_PER_STREAM * streams;
         let count = async || {
             let report = timeout(limit, Report::count(self, &vhosts, &follower.queues)).await.context("no answer");
             report.flatten().context("cannot count what is left at the source")

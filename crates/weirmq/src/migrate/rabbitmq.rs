@@ -16,7 +16,10 @@ const NOT_CLASSIC: [&str; 6] = [
 ];
 const NOT_QUORUM: [&str; 4] = ["x-max-priority", "x-queue-mode", "x-queue-version", "x-queue-master-locator"];
 /// Prefixes of WeirMQ's own settings. RabbitMQ ignores them as arguments, and refuses them in a policy.
-const OURS: [&str; 8] = [
+const OURS: [&str; 11] = [
+    "fairness-key",
+    "key-rate-limit",
+    "key-max-in-flight",
     "delayed-retry-",
     "delayed-exchange",
     "rate-",

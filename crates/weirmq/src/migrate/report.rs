@@ -10,6 +10,7 @@ use super::definitions::Place;
 use super::follow::describe_clients;
 use super::tracked::{State, Tracked};
 use crate::cli::admin::table::{Column, Kind, rows};
+use crate::shovel::closed::Closed;
 use crate::shovel::queue::Queue;
 
 const COLUMNS: &[Column] = &[
@@ -59,7 +60,17 @@ impl Report {
                 let unacknowledged =
                     if clients.is_empty() && !from.is_weirmq() { 0 } else { queue.messages_unacknowledged };
                 let own = known.get(queue.name.as_str());
-                let count = (held_by(queue) + unacknowledged).max(own.map_or(0, |own| own.held));
+                let count = match own.and_then(|own| own.copy.as_ref()).filter(|_| !queue.paused) {
+                    Some(copy) => {
+                        let mut link = from.amqp.in_vhost(vhost).connect(progress).await?;
+                        let left = match copy.count_left(&mut link).await {
+                            Err(error) if Closed::is_missing_queue(&error) => 0,
+                            left => left?,
+                        };
+                        link.close().await.map(|()| left)?
+                    }
+                    None => (held_by(queue) + unacknowledged).max(own.map_or(0, |own| own.held)),
+                };
                 let state = State::reason_to_leave(migration, queue, [false, true], None);
                 let note = match state.as_ref().or(own.map(|own| &own.state)).unwrap_or(&State::Moving) {
                     State::Empty if count == unacknowledged => "its consumers hold them".to_owned(),
@@ -72,8 +83,9 @@ impl Report {
                 }
                 lines.extend((count > 0).then_some((queue.name.as_str(), (count, note))));
             }
-            for (name, _) in known.iter().filter(|(_, own)| own.moved() > 0) {
-                lines.entry(name).or_default();
+            for (name, own) in known.iter().filter(|(_, own)| own.moved() > 0) {
+                let note = if own.copy.is_some() { "a stream, of which the source keeps its own" } else { "" };
+                lines.entry(name).or_insert((0, note.to_owned()));
             }
             // The verdict is about the source, and does not depend on these.
             let theirs = to.census(vhost, |name| lines.contains_key(name), progress).await.unwrap_or_default();

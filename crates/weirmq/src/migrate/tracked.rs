@@ -17,9 +17,12 @@ use crate::shovel::closed::Closed;
 use crate::shovel::link::Counts;
 use crate::shovel::queue::Queue;
 use crate::shovel::source::Source;
+use crate::shovel::stream::{Extent, Outlet, StreamCopy};
 
 /// For how long one queue may move before the others are looked at again.
 const TURN: Duration = Duration::from_secs(2);
+/// Longer, since each turn begins by finding its place.
+const STREAM_TURN: Duration = Duration::from_secs(5);
 const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 /// Stuck messages that had to be given back are left alone for this long, since each try may cost an attempt.
 const COOLING: Duration = Duration::from_secs(600);
@@ -51,6 +54,7 @@ impl State {
         match (queue.reason_to_skip(), is_consumed) {
             _ if migration.options.excludes(&queue.name) => Some(Self::Excluded),
             (Some(reason), _) => Some(Self::Stuck(reason.to_owned())),
+            (None, _) if queue.is_stream() => None,
             (None, [_, true]) => None,
             (None, [true, false]) => Some(Self::WithConsumers),
             _ => runs_out_at.filter(|_| !migration.options.moves_waiting(&queue.name)).map(Self::RunningOut),
@@ -104,6 +108,8 @@ pub(super) struct Tracked {
     has_had_consumers: bool,
     /// Kept for as long as it holds stuck messages.
     mover: Option<Mover>,
+    /// For a stream that has had a turn.
+    pub(super) copy: Option<StreamCopy>,
 }
 
 impl Tracked {
@@ -123,11 +129,12 @@ impl Tracked {
             grew_at: Instant::now(),
             has_had_consumers: false,
             mover: None,
+            copy: None,
         }
     }
 
     pub(super) fn moved(&self) -> u64 {
-        self.moved.get()
+        self.moved.get() + self.copy.as_ref().map_or(0, StreamCopy::copied)
     }
 
     /// Moves its messages for a turn, if they are to move.
@@ -137,7 +144,11 @@ impl Tracked {
             return;
         }
         let before = std::mem::discriminant(&self.state);
-        self.state = match self.take_turn(migration, vhost, pool).await {
+        let turn = match self.queue.is_stream() {
+            true => self.copy_stream(migration, vhost, pool).await,
+            false => self.take_turn(migration, vhost, pool).await,
+        };
+        self.state = match turn {
             Ok(state) => state,
             Err(error) if Closed::is_missing_queue(&error) => State::Empty,
             Err(error) if Closed::is_refusal(&error) || migration.options.once => State::Stuck(format!("{error:#}")),
@@ -152,6 +163,34 @@ impl Tracked {
         if is_news && !is_about_to_be_made && !matches!(self.state, State::Empty | State::Moving) {
             migration.progress.report(format!("queue '{}' in vhost '{vhost}': {}", self.queue.name, self.state));
         }
+    }
+
+    async fn copy_stream(&mut self, migration: &Migration<'_>, vhost: &str, pool: &Pool) -> Result<State> {
+        if self.queue.paused {
+            self.waiting = self.queue.messages_ready;
+            return Ok(State::Stuck("the stream is paused: run weirmq queues resume".to_owned()));
+        }
+        let Migration { to, options, progress, stop, .. } = migration;
+        let copy = self.copy.get_or_insert_with(|| {
+            let (address, progress) = (to.amqp.in_vhost(vhost), progress.clone());
+            let outlet = Outlet { address, batch: options.batch, spacing: Duration::ZERO, progress };
+            StreamCopy::new(&self.queue.name, &self.queue.name, outlet)
+        });
+        let (mut mover, end) = (pool.take(migration, vhost).await?, Instant::now() + STREAM_TURN);
+        let is_stopping = || stop.is_asked() || Instant::now() >= end;
+        let left = copy.run(mover.pump.source.link()?, Extent::Present, is_stopping).await?;
+        pool.put_back(mover).await;
+        self.waiting = left.messages;
+        Ok(match left.obstacle {
+            Some(reason) if left.is_passing => State::Delayed(reason),
+            Some(reason) => State::Stuck(reason),
+            None if left.messages > 0 => State::Moving,
+            None => {
+                // Looking at one of RabbitMQ's takes a while, for which the queues' next round waits.
+                self.next_visit = Instant::now() + RETRY_INTERVAL;
+                State::Empty
+            }
+        })
     }
 
     async fn take_turn(&mut self, migration: &Migration<'_>, vhost: &str, pool: &Pool) -> Result<State> {

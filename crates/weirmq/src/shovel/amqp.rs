@@ -86,7 +86,7 @@ impl AmqpSource {
         (self.queue, self.traits) = (queue.to_owned(), traits);
     }
 
-    pub(super) fn link(&mut self) -> Result<&mut Link> {
+    pub(crate) fn link(&mut self) -> Result<&mut Link> {
         self.link.as_mut().context("the connection is gone")
     }
 
@@ -228,6 +228,9 @@ impl Source for AmqpSource {
         self.ask_for(demand).await?;
         match self.receive().await {
             Err(error) if self.unanswered_fetches > 0 && error.to_string().contains("basic.get") => {
+                if error.to_string().contains("by stream queues") {
+                    self.progress.say(&format!("{self} is a stream: only new messages are taken; see --from-stream"));
+                }
                 self.can_fetch = false;
                 self.connect().await?;
             }

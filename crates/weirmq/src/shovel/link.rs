@@ -149,6 +149,10 @@ impl Link {
         self.has_move_extension
     }
 
+    pub(super) fn peer(&self) -> &str {
+        &self.peer
+    }
+
     pub(super) fn is_open(&self, channel: u16) -> bool {
         self.is_open[usize::from(channel)]
     }
@@ -195,6 +199,17 @@ impl Link {
             self.answer().await?;
             self.is_open[usize::from(channel)] = true;
         }
+        Ok(())
+    }
+
+    /// Closes the work channel, and discards what was on its way there.
+    pub(super) async fn abandon_work(&mut self) -> Result<()> {
+        if self.is_open(WORK) {
+            self.send(WORK, Method::ChannelClose { reply_code: 200, reply_text: "OK", class_id: 0, method_id: 0 });
+            while !matches!(self.receive().await?, Event::Answer(_)) {}
+            self.is_open[usize::from(WORK)] = false;
+        }
+        self.early.clear();
         Ok(())
     }
 

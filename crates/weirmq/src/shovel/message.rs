@@ -36,6 +36,20 @@ impl Message {
         Some(self.decoded().user_id?.0)
     }
 
+    pub(super) fn message_id(&self) -> Option<&[u8]> {
+        Some(self.decoded().message_id?.0)
+    }
+
+    /// Removes some headers, and adds one.
+    pub(super) fn replace_headers(&mut self, removed: &[&str], (name, value): (&str, &str)) {
+        let properties = self.decoded();
+        let is_kept = |own: &[u8]| !removed.iter().any(|name| name.as_bytes() == own);
+        let kept: TableBuf = properties.headers.unwrap_or_default().iter().filter(|(own, _)| is_kept(own)).collect();
+        let (headers, mut encoded) = (kept.with(name, value), Vec::new());
+        Properties { headers: Some(headers.as_table()), ..properties }.encode(&mut encoded);
+        self.properties = encoded;
+    }
+
     pub(super) fn expiration_ms(&self) -> Option<u64> {
         str::from_utf8(self.decoded().expiration?.0).ok()?.parse().ok()
     }

@@ -1,4 +1,4 @@
-//! `weirmq shovel`: moves messages from an AMQP queue or a Redis key to an AMQP broker.
+//! `weirmq shovel`: moves messages from an AMQP queue or stream, or a Redis key, to an AMQP broker.
 
 pub(crate) mod address;
 pub(crate) mod amqp;
@@ -15,13 +15,18 @@ pub(crate) mod queue;
 mod redis;
 pub(crate) mod source;
 pub(crate) mod stop;
+pub(crate) mod stream;
 pub(crate) mod target;
 mod vhost;
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, bail, ensure};
+use tokio::time::sleep;
 
 use self::address::Address;
 use self::amqp::AmqpSource;
+use self::closed::Closed;
 use self::inventory::Inventory;
 pub(crate) use self::options::Options;
 use self::progress::{Progress, messages};
@@ -30,9 +35,13 @@ use self::queue::Traits;
 use self::redis::{RedisSource, Shape};
 use self::source::Source;
 use self::stop::Stop;
+use self::stream::{Extent, Obstacle, Outlet, StreamCopy};
 use self::target::{Destination, Entry, Target};
 use self::vhost::Vhost;
 use crate::cli::output;
+
+/// Between two tries to copy a stream.
+const STREAM_PAUSE: Duration = Duration::from_secs(1);
 
 pub(crate) fn run(options: &Options) -> Result<()> {
     stop::block_on(async {
@@ -71,16 +80,59 @@ impl Shovel<'_> {
             return self.run_one(Pump::new(source, target, batch, progress.clone())).await;
         }
         let from = Address::new(&options.from, &from_tls).context("--from")?;
-        let is_circle = from.overlaps(&to) && options.from_queue == options.to_queue;
+        let is_circle = from.overlaps(&to)
+            && options.from_queue.as_ref().or(options.from_stream.as_ref()) == options.to_queue.as_ref();
         ensure!(!is_circle, "the source and the target are the same");
         if let Some(queue) = &options.from_queue {
             let source = AmqpSource::new(from, queue, batch, progress.clone());
             return self.run_one(Pump::new(source, target, batch, progress.clone())).await;
         }
+        let outlet = Outlet { address: to.clone(), batch, spacing, progress: progress.clone() };
+        if let (Some(stream), Some(into)) = (&options.from_stream, &options.to_queue) {
+            return self.run_stream(&from, target, StreamCopy::new(stream, into, outlet)).await;
+        }
         let inventory = Inventory::beside(&from, options.from_api.as_deref(), &from_tls).context("--from-api")?;
         let mut pump = Pump::between(from.clone(), to, batch, spacing, progress).await?;
-        let left = Vhost { name: &from.uri().vhost, inventory, progress, stop }.drain(&mut pump).await?;
+        let left = Vhost { name: &from.uri().vhost, inventory, outlet, progress, stop }.drain(&mut pump).await?;
         pump.close().await.map(|()| left)
+    }
+
+    async fn run_stream(&self, from: &Address, mut target: Target, mut copy: StreamCopy) -> Result<u64> {
+        let Self { options, progress, stop } = self;
+        // Only the first connections fail at once.
+        target.connect().await?;
+        target.close().await;
+        let mut link = from.connect(progress).await.with_context(|| format!("cannot connect to the source {from}"))?;
+        copy.check_source(&mut link).await.context("cannot read the source")?;
+        let extent = if options.until_empty { Extent::Present } else { Extent::Endless };
+        while !stop.is_asked() {
+            match copy.run(&mut link, extent, || stop.is_asked()).await {
+                Ok(left) => {
+                    if let Some(obstacle) = &left.obstacle {
+                        progress.report(format!("the stream is not copied further, because {obstacle}"));
+                    }
+                    if options.until_empty {
+                        return link.close().await.map(|()| left.messages);
+                    }
+                }
+                Err(error) if error.is::<Obstacle>() || Closed::is_refusal(&error) => return Err(error),
+                Err(error) => {
+                    progress.report(format!("reconnecting: {error:#}"));
+                    link = loop {
+                        sleep(STREAM_PAUSE).await;
+                        match from.connect(progress).await {
+                            Ok(link) => break link,
+                            Err(error) => progress.report(format!("reconnecting to the source {from}: {error:#}")),
+                        }
+                    };
+                    continue;
+                }
+            }
+            if !stop.is_asked() {
+                sleep(STREAM_PAUSE).await;
+            }
+        }
+        Ok(0)
     }
 
     async fn run_one<S: Source>(&self, mut pump: Pump<S>) -> Result<u64> {

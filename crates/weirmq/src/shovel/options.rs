@@ -20,19 +20,22 @@ pub(crate) struct Options {
     /// Take messages from this queue
     #[arg(long, value_name = "QUEUE", group = "source", requires = "target", value_parser = queue_name)]
     pub(super) from_queue: Option<String>,
+    /// Copy this stream into the stream --to-queue, going on after the last copy there
+    #[arg(long, value_name = "STREAM", group = "source", requires = "to_queue", value_parser = queue_name)]
+    pub(super) from_stream: Option<String>,
     /// Take items from the left end of this Redis list
     #[arg(long, value_name = "KEY", group = "source", requires = "target")]
     pub(super) from_list: Option<String>,
     /// Take items from the list's right end instead
-    #[arg(long, conflicts_with_all = ["from_queue", "from_zset", "all_queues"])]
+    #[arg(long, conflicts_with_all = ["from_queue", "from_stream", "from_zset", "all_queues"])]
     pub(super) from_right: bool,
     /// Take members of this Redis sorted set when they are due; scores are Unix seconds
     #[arg(long, value_name = "KEY", group = "source", requires = "target")]
     pub(super) from_zset: Option<String>,
     /// The scores are Unix milliseconds instead
-    #[arg(long, conflicts_with_all = ["from_queue", "from_list", "all_queues"])]
+    #[arg(long, conflicts_with_all = ["from_queue", "from_stream", "from_list", "all_queues"])]
     pub(super) milliseconds: bool,
-    /// Empty every queue of the source's vhost into the target's queue of the same name, then exit
+    /// Empty every queue of the source's vhost into the target's queue of the same name, copy its streams, then exit
     #[arg(long, group = "source", conflicts_with = "target")]
     pub(super) all_queues: bool,
     /// The source's management API, which lists the queues [default: port 15672 of its host, or 15671 with TLS]

@@ -58,9 +58,7 @@ pub(crate) struct Queue {
 impl Queue {
     /// Why its messages cannot go to a queue of the same name, if so.
     pub(crate) fn reason_to_skip(&self) -> Option<&'static str> {
-        if self.is_stream() {
-            Some("it is a stream")
-        } else if self.exclusive {
+        if self.exclusive {
             Some("it is exclusive to another connection")
         } else if self.name.starts_with("amq.") {
             Some("its name was generated")
@@ -95,7 +93,7 @@ impl Queue {
         self.limit("max-length-bytes").filter(|_| self.text("overflow").is_none_or(|overflow| overflow == "drop-head"))
     }
 
-    fn is_stream(&self) -> bool {
+    pub(crate) fn is_stream(&self) -> bool {
         self.kind == "stream"
     }
 

@@ -16,6 +16,7 @@ use super::message::Message;
 use super::precedents::Precedents;
 use super::progress::Progress;
 use super::queue::Traits;
+use super::stream::Obstacle;
 
 const RECONNECT_INTERVAL: Duration = Duration::from_secs(1);
 /// A timer wakes up to this much late, which a rate makes up for.
@@ -229,6 +230,41 @@ impl Target {
             }
         }
         fates.into_iter().flatten().collect()
+    }
+
+    /// Publishes the first few of these once, and returns how many. For a stream, where none may be passed over or
+    /// sent twice: after an error, the caller has to find out which have arrived.
+    pub(super) async fn append(&mut self, messages: &[&Message]) -> Result<usize> {
+        if !self.is_aimed {
+            self.prepare().await?;
+        }
+        let link = self.link.as_ref().context("the connection is gone")?;
+        let is_safe = |message: &&&Message| self.precedents.cover(message) && link.fits(&message.properties);
+        let group: Vec<_> = (0..messages.iter().take_while(is_safe).count().max(1)).collect();
+        let mut fates = vec![None; group.len()];
+        if let Err(error) = self.publish(messages, &group, true, &mut fates).await {
+            self.is_aimed = false;
+            let is_lone_refusal = group.len() == 1 && Closed::is_of_channel(&error);
+            let has_other_way = is_lone_refusal && self.precedents.note_refused(messages[0], &error.to_string());
+            return if has_other_way { Ok(0) } else { Err(error) };
+        }
+        let taken = fates.iter().take_while(|fate| matches!(fate, Some(Ok(())))).count();
+        let Some(fault) = fates.get(taken) else {
+            self.precedents.note_accepted(messages[0]);
+            return Ok(taken);
+        };
+        let reason = if let Some(Err(Fault::Refused(reason))) = fault { reason } else { "it answered with a nack" };
+        if fates[taken..].iter().any(|fate| matches!(fate, Some(Ok(())))) {
+            self.progress.say(&format!("warning: the target's stream lacks a message and has later ones: {reason}"));
+        }
+        bail!(Obstacle::lasting(reason.to_owned()))
+    }
+
+    /// The connection, for reading on it. The next publish prepares a new channel.
+    pub(super) async fn link_to_read(&mut self) -> Result<&mut Link> {
+        self.is_aimed = false;
+        let link = self.link.as_mut().context("the connection is gone")?;
+        link.abandon_work().await.map(|()| link)
     }
 
     async fn publish(

@@ -1,6 +1,6 @@
-//! `--all-queues`: empties each queue of a vhost into the target's queue of the same name.
+//! `--all-queues`: empties each queue of a vhost into the target's queue of the same name, and copies each stream.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::{Context, Result};
 use tokio::time::{Instant, sleep};
@@ -13,10 +13,12 @@ use super::pump::{Left, Pump};
 use super::queue::Queue;
 use super::source::Source;
 use super::stop::Stop;
+use super::stream::{Extent, Obstacle, Outlet, StreamCopy};
 
 pub(super) struct Vhost<'a> {
     pub(super) name: &'a str,
     pub(super) inventory: Inventory,
+    pub(super) outlet: Outlet,
     pub(super) progress: &'a Progress,
     pub(super) stop: &'a Stop,
 }
@@ -26,6 +28,7 @@ impl Vhost<'_> {
     pub(super) async fn drain(&self, pump: &mut Pump<AmqpSource>) -> Result<u64> {
         let (mut lefts, mut skipped) = (BTreeMap::<String, Left>::new(), HashSet::new());
         let (mut holding, mut quiet_passes) = (Vec::new(), 0);
+        let mut streams = HashMap::new();
         // A message can expire or fall due into a queue that has just been found empty, even while nothing moves.
         while quiet_passes < 2 && !self.stop.is_asked() {
             let (before_pass, queues) = (self.progress.moved(), self.list().await?);
@@ -35,6 +38,10 @@ impl Vhost<'_> {
                     if skipped.insert(queue.name.clone()) {
                         self.progress.say(&format!("skipping queue '{}': {reason}", queue.name));
                     }
+                } else if queue.is_stream() {
+                    let new = || StreamCopy::new(&queue.name, &queue.name, self.outlet.clone());
+                    let copy = streams.entry(queue.name.clone()).or_insert_with(new);
+                    lefts.insert(queue.name.clone(), self.copy_stream(pump, queue, copy).await?);
                 } else if lefts.get(&queue.name).is_none_or(|left| left.messages == 0 || left.is_passing) {
                     // Where a message is stuck, another try would only spend its attempts.
                     lefts.insert(queue.name.clone(), self.drain_queue(pump, queue).await?);
@@ -90,6 +97,27 @@ impl Vhost<'_> {
             }
             sleep(CONSUMER_LINGERS / 20).await;
         }
+    }
+
+    async fn copy_stream(&self, pump: &mut Pump<AmqpSource>, queue: &Queue, copy: &mut StreamCopy) -> Result<Left> {
+        pump.aim(&queue.name, queue.traits(), queue.traits());
+        let before = copy.copied();
+        let left = loop {
+            match copy.run(pump.source.link()?, Extent::Present, || self.stop.is_asked()).await {
+                Ok(left) => break left,
+                Err(error) if Closed::is_missing_queue(&error) => break Left::default(),
+                Err(error) if error.is::<Obstacle>() => {
+                    pump.source.connect().await?;
+                    let obstacle = Some(format!("{error:#}"));
+                    break Left { messages: queue.messages_ready.max(1), obstacle, is_passing: false };
+                }
+                Err(error) => pump.recover(error, true).await?,
+            }
+        };
+        if let copied @ 1.. = copy.copied() - before {
+            self.progress.say(&format!("stream '{}': copied {}", queue.name, messages(copied)));
+        }
+        Ok(left)
     }
 
     async fn drain_queue(&self, pump: &mut Pump<AmqpSource>, queue: &Queue) -> Result<Left> {

@@ -19,6 +19,7 @@ mod session;
 mod status;
 pub(crate) mod table;
 mod tail;
+mod trace;
 mod transfer;
 mod users;
 mod vhosts;
@@ -36,7 +37,7 @@ pub(super) enum Command {
     /// Show, add and remove a cluster's members, change its leader, or recover from a lost majority
     #[command(after_help = cluster::EXAMPLES)]
     Cluster(Group<cluster::Action>),
-    /// List, declare, pause, browse, replay and diagnose queues
+    /// List, declare, pause, browse, replay and diagnose queues and streams
     #[command(after_help = queues::EXAMPLES)]
     Queues(Group<queues::Action>),
     /// List, declare and delete exchanges
@@ -66,7 +67,7 @@ pub(super) enum Command {
     /// Copy a running broker or cluster to a directory, with its messages
     #[command(after_help = backup::EXAMPLES)]
     Backup(One<backup::Options>),
-    /// Publish a message, now or later
+    /// Publish a message, now, later or repeatedly
     #[command(after_help = publish::EXAMPLES)]
     Publish(One<publish::Options>),
     /// Print messages as they reach a queue or an exchange, without taking them
@@ -75,6 +76,9 @@ pub(super) enum Command {
     /// List, cancel, reschedule and release scheduled messages
     #[command(after_help = scheduled::EXAMPLES)]
     Scheduled(Group<scheduled::Action>),
+    /// Show what has happened to a message, or turn a vhost's trace on or off
+    #[command(after_help = trace::EXAMPLES)]
+    Trace(One<trace::Options>),
     /// List, watch and cancel replays and discards
     #[command(after_help = jobs::EXAMPLES)]
     Jobs(Group<jobs::Action>),
@@ -114,6 +118,7 @@ pub(super) fn run(command: Command) -> Result<()> {
         Command::Publish(One { options, target }) => publish::run(&target.open()?, &options),
         Command::Tail(One { options, target }) => tail::run(&target.open()?, &options),
         Command::Scheduled(Group { action, target }) => scheduled::run(&target.open()?, action),
+        Command::Trace(One { options, target }) => trace::run(&target.open()?, &options),
         Command::Jobs(Group { action, target }) => jobs::run(&target.open()?, action),
     }
 }

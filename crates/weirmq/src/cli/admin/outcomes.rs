@@ -10,6 +10,16 @@ fn list(items: &Value, name: impl Fn(&Value) -> String) -> String {
     items.as_array().into_iter().flatten().map(name).collect::<Vec<_>>().join(", ")
 }
 
+/// Why a schedule id names no pending message, given the broker's word for it.
+pub(super) fn why_not_pending(outcome: Option<&str>) -> &'static str {
+    match outcome {
+        Some("cancelled") => "it has been cancelled already",
+        Some("released") => "it has been released, so it is too late",
+        Some(_) => "that id is unknown: it was never used there, or too long ago",
+        None => "it is unknown, or already due",
+    }
+}
+
 /// Fails if the message was dropped or refused, and warns of whatever else did not go as the sender may think.
 /// Returns when it is due, if it is held. `no_route` says where it has found no queue.
 pub(super) fn check(report: &Value, no_route: &str) -> Result<Option<String>> {
@@ -19,7 +29,9 @@ pub(super) fn check(report: &Value, no_route: &str) -> Result<Option<String>> {
     match report["outcome"].as_str() {
         Some("duplicate") => bail!("the message was dropped as a duplicate, which {seen} had seen before"),
         Some("full") => bail!("the message was dropped: there is no room in {full}"),
-        Some("nothing_to_cancel") => bail!("nothing was cancelled: that id is unknown, or already due"),
+        Some("nothing_to_cancel") => {
+            bail!("nothing was cancelled: {}", why_not_pending(report["schedule_outcome"].as_str()))
+        }
         _ => ensure!(report["routed"] == true, "the message was dropped: {no_route}"),
     }
     ensure!(full.is_empty(), "the message has reached only some of its queues: there is no room in {full}");

@@ -37,7 +37,7 @@ pub(in crate::cli) enum Action {
         /// The settings
         #[arg(required = true, value_name = "KEY=VALUE", value_parser = setting)]
         definition: Vec<(String, Value)>,
-        /// queues, classic_queues, quorum_queues, exchanges or all [default: all, or queues with --operator]
+        /// queues, classic_queues, quorum_queues, streams, exchanges or all [default: all, or queues with --operator]
         #[arg(long, value_name = "KIND")]
         apply_to: Option<String>,
         /// Of the policies that match, the highest alone applies

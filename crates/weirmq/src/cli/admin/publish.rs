@@ -1,9 +1,9 @@
-//! `weirmq publish`: one message, now or later.
+//! `weirmq publish`: one message, now, later or repeatedly.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::{ArgGroup, Args};
 use serde_json::{Map, Value, json};
@@ -18,10 +18,13 @@ use crate::cli::values::{duration_ms, header, time_ms, warn_of_names};
 pub(super) const EXAMPLES: &str = "Examples:
   weirmq publish orders '{\"order\": 7}'
   weirmq publish --exchange events order.paid --file order.json --header tenant=acme
-  weirmq publish unpaid '{\"order\": 7}' --delay 30m --id order-7";
+  weirmq publish unpaid '{\"order\": 7}' --delay 30m --id order-7
+  weirmq publish calls dentist --at 2030-01-31T09:00:00+08:00
+  weirmq publish reports daily --cron '0 9 * * *' --timezone Europe/Berlin --id daily-report";
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("when")))]
+#[command(group(ArgGroup::new("when")), group(ArgGroup::new("rule").requires("id")))]
+#[command(group(ArgGroup::new("held").multiple(true).args(["delay", "at", "every", "cron"])))]
 pub(in crate::cli) struct Options {
     /// The routing key, which on the default exchange is a queue's name
     routing_key: String,
@@ -36,11 +39,23 @@ pub(in crate::cli) struct Options {
     /// Hold the message for this long, such as 30m
     #[arg(long, group = "when", value_name = "DURATION", value_parser = duration_ms)]
     delay: Option<u64>,
-    /// Hold the message until this UTC time
+    /// Hold the message until this time, which ends in Z or an offset such as +08:00
     #[arg(long, group = "when", value_name = "TIME", value_parser = time_ms)]
     at: Option<u64>,
+    /// Repeat the message at this interval, from --delay or --at if one is given
+    #[arg(long, group = "rule", value_name = "DURATION", value_parser = duration_ms)]
+    every: Option<u64>,
+    /// Repeat the message at these times: five cron fields, or six with seconds
+    #[arg(long, group = "rule", value_name = "EXPRESSION")]
+    cron: Option<String>,
+    /// The IANA time zone of --cron [default: UTC]
+    #[arg(long, requires = "cron", conflicts_with = "every", value_name = "ZONE")]
+    timezone: Option<String>,
+    /// Repeat no later than this time
+    #[arg(long, requires = "rule", value_name = "TIME", value_parser = time_ms)]
+    until: Option<u64>,
     /// Name the held message, to replace or cancel it later
-    #[arg(long, requires = "when")]
+    #[arg(long, requires = "held")]
     id: Option<String>,
     /// Let the message expire after this long in a queue
     #[arg(long, value_name = "DURATION", value_parser = duration_ms)]
@@ -68,6 +83,10 @@ impl Options {
             ("x-opt-delivery-delay", json!(self.delay)),
             ("x-opt-delivery-time", json!(self.at)),
             ("x-schedule-id", json!(self.id)),
+            ("x-schedule-every", json!(self.every)),
+            ("x-schedule-cron", json!(self.cron)),
+            ("x-schedule-timezone", json!(self.timezone)),
+            ("x-schedule-until", json!(self.until)),
         ]);
         headers.extend(self.headers.iter().cloned());
         given([
@@ -92,7 +111,8 @@ pub(super) fn run(session: &Session, options: &Options) -> Result<()> {
     };
     warn_of_names(Place::Message, &options.routing_key, &options.headers);
     let is_for_later = options.at.or(options.delay).is_some();
-    if is_for_later {
+    let repeats = options.every.is_some() || options.cron.is_some();
+    if is_for_later || repeats {
         // RabbitMQ would pass over the header and deliver at once.
         let known = session.api.find(&Route::new(["scheduled"]))?;
         known.context("this broker cannot schedule messages, so nothing was published")?;
@@ -110,6 +130,8 @@ pub(super) fn run(session: &Session, options: &Options) -> Result<()> {
     }
     let exchange = session.describe("exchange", &options.exchange);
     match outcomes::check(&report, &format!("the {exchange} routes {:?} to no queue", options.routing_key))? {
+        Some(due) if repeats => session.done(format_args!("Scheduled to repeat, next at {due}")),
+        None if repeats && !is_for_later => bail!("this broker cannot repeat messages, and has published it once"),
         Some(due) => session.done(format_args!("Scheduled for {due}")),
         None if report["outcome"] == "cancelled" => session.done("Cancelled the pending message"),
         None if is_for_later && report["outcome"].is_string() => {

@@ -1,13 +1,14 @@
 //! `weirmq scheduled`: messages that wait for their time.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::{ArgGroup, Args, Subcommand};
 use serde_json::{Value, json};
 
-use super::queues::{EXCERPT_BYTES, Paging};
-use super::table::{Column, Kind::*};
+use super::queues::{Paging, excerpted};
+use super::table::{Column, Kind::*, cell};
 use super::{Session, exchanges, outcomes, transfer};
 use crate::cli::api::{Refusal, Route};
 use crate::cli::values::{duration_ms, now_ms, time_ms};
@@ -29,9 +30,13 @@ const COLUMNS: &[Column] = &[
     ("Payload", "/payload", Excerpt),
 ];
 
+const IF_ANY: &[Column] = &[("Repeats", "/repeats", Text)];
+
 const FIELDS: &[Column] = &[
     ("Id", "/id", Text),
     ("Due", "/due", TimeMs),
+    ("Repeats", "/repeats", Text),
+    ("Next times", "/rule/next_times", TimeMs),
     ("Routing key", "/routing_key", Text),
     ("Has a route", "/has_route", Text),
     ("Properties", "/properties", Text),
@@ -45,7 +50,7 @@ pub(in crate::cli) enum Action {
     List {
         #[command(flatten)]
         on: Exchange,
-        /// Begin with those that are due at this UTC time
+        /// Begin with those that are due at this time
         #[arg(long, value_name = "TIME", value_parser = time_ms)]
         since: Option<u64>,
         #[command(flatten)]
@@ -53,9 +58,9 @@ pub(in crate::cli) enum Action {
     },
     /// Look for an id on every exchange
     Find { id: String },
-    /// Show a pending message
+    /// Show a pending message, and if it repeats its rule and next times
     Show(Pending),
-    /// Cancel a pending message; fails if it is too late
+    /// Cancel a pending message or its repeats; if none is pending, it fails and says why
     Cancel(Pending),
     /// Give a pending message a new time
     #[command(group(ArgGroup::new("when").required(true)))]
@@ -65,11 +70,11 @@ pub(in crate::cli) enum Action {
         /// This long from now, such as 30m
         #[arg(long, group = "when", value_name = "DURATION", value_parser = duration_ms)]
         delay: Option<u64>,
-        /// At this UTC time
+        /// At this time, which ends in Z or an offset such as +08:00
         #[arg(long, group = "when", value_name = "TIME", value_parser = time_ms)]
         at: Option<u64>,
     },
-    /// Route a pending message now
+    /// Route a pending message now; one that repeats gets an extra tick, and keeps its rule
     Release(Pending),
     /// Cancel all of an exchange's pending messages
     Purge(Exchange),
@@ -114,7 +119,8 @@ impl Pending {
                 return error;
             }
             let exchange = session.describe("exchange", &self.on.exchange);
-            error.context(format!("{:?} is not pending on the {exchange}: it is unknown, or already due", self.id))
+            let why = outcomes::why_not_pending(Refusal::outcome(&error));
+            error.context(format!("{:?} is not pending on the {exchange}: {why}", self.id))
         })
     }
 
@@ -134,6 +140,25 @@ impl Pending {
     }
 }
 
+fn with_rule_in_words(session: &Session, mut message: Value) -> Value {
+    let rule = &message["rule"];
+    if session.json || rule.is_null() {
+        return message;
+    }
+    let period = match rule["every_ms"].as_u64() {
+        Some(ms) => format!("every {}", humantime::format_duration(Duration::from_millis(ms))),
+        None => format!("cron {} in {}", rule["cron"], rule["timezone"].as_str().unwrap_or("UTC")),
+    };
+    let end = rule["until"].as_u64().map(|_| format!(", until {}", cell(&rule["until"], TimeMs)));
+    message["repeats"] = (period + &end.unwrap_or_default()).into();
+    message
+}
+
+fn print(session: &Session, messages: Vec<Value>, columns: &[Column]) -> Result<()> {
+    let messages = messages.into_iter().map(|message| with_rule_in_words(session, message));
+    session.rows_with(messages.collect(), columns, IF_ANY)
+}
+
 pub(super) fn run(session: &Session, action: Option<Action>) -> Result<()> {
     let api = &session.api;
     let Some(action) = action else { return session.list(&session.all("scheduled"), COUNTS) };
@@ -142,14 +167,16 @@ pub(super) fn run(session: &Session, action: Option<Action>) -> Result<()> {
         Action::Export { file, on } => transfer::export(session, &lines_of(&on), file.as_deref()),
         Action::Import { file, on, from_line } => transfer::import(session, &lines_of(&on), file.as_deref(), from_line),
         Action::List { on, since, paging } => {
-            paging.print(session, session.one("scheduled", &on.exchange).with("since", since), COLUMNS)
+            let route = excerpted(session, session.one("scheduled", &on.exchange).with("since", since));
+            paging.show(session, route, |items| print(session, items, COLUMNS))
         }
         Action::Find { id } => {
             let route = session.all("scheduled-messages").with("id", Some(id));
-            let route = route.with("truncate", (!session.json).then_some(EXCERPT_BYTES));
-            session.rows(api.page(&route, None)?.items, &[&COUNTS[..2], COLUMNS].concat())
+            print(session, api.page(&excerpted(session, route), None)?.items, &[&COUNTS[..2], COLUMNS].concat())
         }
-        Action::Show(pending) => session.record(&pending.request(session, |route| api.get(route))?, FIELDS),
+        Action::Show(pending) => {
+            session.record(&with_rule_in_words(session, pending.request(session, |route| api.get(route))?), FIELDS)
+        }
         Action::Cancel(pending) => {
             let exchange = session.describe("exchange", &pending.on.exchange);
             session.confirm(format_args!("delete the scheduled message {:?} of the {exchange}", pending.id))?;

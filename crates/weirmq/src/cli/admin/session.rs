@@ -116,6 +116,12 @@ impl Session {
         if self.json { output::json(&rows.into()) } else { output::bytes(table::rows(&rows, columns).as_bytes()) }
     }
 
+    /// The same, with those of the `sparse` columns that are not empty.
+    pub(super) fn rows_with(&self, rows: Vec<Value>, columns: &[Column], sparse: &[Column]) -> Result<()> {
+        let columns = table::with_filled(&rows, columns, sparse);
+        self.rows(rows, &columns)
+    }
+
     /// Prints one object as labelled lines or as JSON.
     pub(super) fn record(&self, object: &Value, fields: &[Column]) -> Result<()> {
         if self.json { output::json(object) } else { output::bytes(table::record(object, fields).as_bytes()) }

@@ -51,6 +51,13 @@ const ATTENTION: &[Column] = &[
     ("Why", "/summary", Text),
 ];
 
+const ATTENTION_IF_ANY: &[Column] = &[
+    ("Largest key", "/evidence/largest_key/key", Key),
+    ("Of that key", "/evidence/largest_key/messages_ready", Number),
+    ("Held until", "/evidence/retry_after/until", TimeMs),
+    ("Paused until", "/evidence/paused_until", TimeMs),
+];
+
 pub(super) fn run(session: &Session) -> Result<()> {
     let api = &session.api;
     // First, since nothing else is answered without a leader.
@@ -89,7 +96,7 @@ pub(super) fn run(session: &Session) -> Result<()> {
     }
     if !session.json && !attention.is_empty() {
         output::line("")?;
-        session.rows(attention, ATTENTION)?;
+        session.rows_with(attention, ATTENTION, ATTENTION_IF_ANY)?;
     }
     let complaints: Vec<_> = [
         alarm.then(|| describe_alarm(&nodes, cluster.as_ref())),

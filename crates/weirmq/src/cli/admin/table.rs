@@ -19,7 +19,12 @@ pub(crate) enum Kind {
     Number,
     Bytes,
     DurationMs,
+    /// A time, or a list of them.
     TimeMs,
+    /// A time with its milliseconds.
+    ExactTimeMs,
+    /// A fairness key, which is empty for the messages that have none.
+    Key,
 }
 
 const EXCERPT_CHARS: usize = 80;
@@ -39,13 +44,21 @@ pub(crate) fn rows(objects: &[Value], columns: &[Column]) -> String {
             let gap = " ".repeat(width.unwrap_or(0) - cell.width());
             match kind {
                 Kind::Number | Kind::Bytes | Kind::DurationMs => format!("{gap}{cell}  "),
-                Kind::Text | Kind::Excerpt | Kind::TimeMs => format!("{cell}{gap}  "),
+                Kind::Text | Kind::Excerpt | Kind::TimeMs | Kind::ExactTimeMs | Kind::Key => format!("{cell}{gap}  "),
             }
         });
         text += cells.collect::<String>().trim_end();
         text.push('\n');
     }
     text
+}
+
+/// The columns, and before the last of them those of `sparse` in which some object has a value.
+pub(super) fn with_filled(objects: &[Value], columns: &[Column], sparse: &[Column]) -> Vec<Column> {
+    let is_filled =
+        |(_, pointer, _): &&Column| objects.iter().filter_map(|it| it.pointer(pointer)).any(|it| !it.is_null());
+    let (leading, last) = columns.split_at(columns.len().saturating_sub(1));
+    leading.iter().chain(sparse.iter().filter(is_filled)).chain(last).copied().collect()
 }
 
 /// One line for each field that has a value.
@@ -66,6 +79,13 @@ pub(crate) fn cell(value: &Value, kind: Kind) -> String {
         (Kind::TimeMs, Some(ms @ ..END_OF_TIME_MS)) => {
             humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + Duration::from_millis(ms)).to_string()
         }
+        (Kind::ExactTimeMs, Some(ms @ ..END_OF_TIME_MS)) => {
+            humantime::format_rfc3339_millis(SystemTime::UNIX_EPOCH + Duration::from_millis(ms)).to_string()
+        }
+        (Kind::TimeMs, None) if let Some(times) = value.as_array() => {
+            times.iter().map(|time| cell(time, kind)).collect::<Vec<_>>().join(", ")
+        }
+        (Kind::Key, None) if value == "" => "(no key)".to_owned(),
         (Kind::Number, None) if value.is_f64() => format!("{:.1}", value.as_f64().unwrap_or_default()),
         _ => plain(value),
     };

@@ -15,7 +15,8 @@ use crate::cli::nodes::OutcomeUnknown;
 use crate::cli::output;
 use crate::cli::values::{now_ms, past_ms};
 
-pub(super) const EXAMPLES: &str = "A queue is looked at twice a second, so a message consumed in between is not seen.
+pub(super) const EXAMPLES: &str =
+    "A queue is looked at twice a second, so a message consumed in between is not seen. A stream keeps them all.
 An exchange gets a temporary queue of its own, which sees everything unless 10,000 messages pile up in it.
 While that queue is bound, what it matches counts as routed: it is not returned or sent to an alternate exchange.
 

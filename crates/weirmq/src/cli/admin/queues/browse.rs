@@ -14,7 +14,7 @@ use crate::cli::output::{self, safe};
 
 const MAX_PAGE_ITEMS: usize = 1000;
 /// Enough of a body to fill a table's cell with characters of any width.
-pub(in crate::cli::admin) const EXCERPT_BYTES: usize = 400;
+const EXCERPT_BYTES: usize = 400;
 const SCAN_PROGRESS: &str = "{spinner} {human_pos} messages examined";
 
 pub(super) const MESSAGES: &[Column] = &[
@@ -27,6 +27,8 @@ pub(super) const MESSAGES: &[Column] = &[
     ("Size", "/payload_bytes", Bytes),
     ("Payload", "/payload", Excerpt),
 ];
+
+const MESSAGES_IF_ANY: &[Column] = &[("Offset", "/offset", Number), ("Key", "/fairness_key", Key)];
 
 const DEATHS: &[Column] = &[
     ("Origin", "/origin", Text),
@@ -47,9 +49,18 @@ pub(in crate::cli) struct Paging {
 }
 
 impl Paging {
-    /// Prints items up to the limit. A filtered page can be empty, so that may take many requests.
-    pub(in crate::cli::admin) fn print(&self, session: &Session, route: Route, columns: &[Column]) -> Result<()> {
-        let route = route.with("truncate", (!session.json).then_some(EXCERPT_BYTES));
+    /// Prints a queue's messages up to the limit.
+    pub(super) fn print(&self, session: &Session, route: Route, columns: &[Column]) -> Result<()> {
+        self.show(session, excerpted(session, route), |items| session.rows_with(items, columns, MESSAGES_IF_ANY))
+    }
+
+    /// Reads items up to the limit, for `print`. A filtered page can be empty, so that may take many requests.
+    pub(in crate::cli::admin) fn show(
+        &self,
+        session: &Session,
+        route: Route,
+        print: impl FnOnce(Vec<Value>) -> Result<()>,
+    ) -> Result<()> {
         let (mut items, mut cursor, bar) = (Vec::new(), self.cursor.clone(), output::progress(SCAN_PROGRESS)?);
         while let wanted @ 1.. = (self.limit as usize).saturating_sub(items.len()) {
             let route = route.clone().with("limit", Some(wanted.min(MAX_PAGE_ITEMS)));
@@ -62,12 +73,17 @@ impl Paging {
             }
         }
         drop(bar);
-        session.rows(items, columns)?;
+        print(items)?;
         if let Some(cursor) = cursor {
             output::note(format_args!("For more, add --cursor {}", safe(&cursor)));
         }
         Ok(())
     }
+}
+
+/// Asks for no more of each body than a table shows.
+pub(in crate::cli::admin) fn excerpted(session: &Session, route: Route) -> Route {
+    route.with("truncate", (!session.json).then_some(EXCERPT_BYTES))
 }
 
 /// Each page sums only the stretch that it scanned, so this adds them up.

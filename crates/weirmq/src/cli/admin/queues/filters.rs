@@ -12,6 +12,15 @@ pub(in crate::cli) struct Filters {
     /// With exactly this routing key
     #[arg(long, short = 'k', value_name = "KEY")]
     routing_key: Option<String>,
+    /// Of a fair queue, with this fairness key; '' means those without one
+    #[arg(long)]
+    key: Option<String>,
+    /// Of a stream, from this offset on
+    #[arg(long, value_name = "N")]
+    from_offset: Option<u64>,
+    /// Of a stream, up to and including this offset
+    #[arg(long, value_name = "N")]
+    to_offset: Option<u64>,
     /// With this header, or with this value in it
     #[arg(long, short = 'H', value_name = "NAME[=VALUE]")]
     header: Option<String>,
@@ -24,10 +33,10 @@ pub(in crate::cli) struct Filters {
     /// With this correlation-id property
     #[arg(long, value_name = "ID")]
     correlation_id: Option<String>,
-    /// Enqueued at or after this UTC time, or this long ago, such as 2h
+    /// Enqueued at or after this time, or this long ago, such as 2h
     #[arg(long, value_name = "TIME", value_parser = past_ms)]
     since: Option<u64>,
-    /// Enqueued before this UTC time, or this long ago
+    /// Enqueued before this time, or this long ago
     #[arg(long, value_name = "TIME", value_parser = past_ms)]
     until: Option<u64>,
     /// That last died in this queue
@@ -46,6 +55,9 @@ impl Filters {
     pub(super) fn given(&self) -> impl Iterator<Item = (&'static str, Value)> + use<> {
         let all = [
             ("routing_key", json!(self.routing_key)),
+            ("key", json!(self.key)),
+            ("from_offset", json!(self.from_offset)),
+            ("to_offset", json!(self.to_offset)),
             ("header", json!(self.header)),
             ("contains", json!(self.contains)),
             ("message_id", json!(self.message_id)),

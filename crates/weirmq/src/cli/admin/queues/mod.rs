@@ -2,13 +2,14 @@
 
 mod browse;
 mod filters;
+mod keys;
 mod replay;
 
 use std::cmp::Reverse;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-pub(super) use browse::{EXCERPT_BYTES, Paging};
+pub(super) use browse::{Paging, excerpted};
 use clap::{Args, Subcommand};
 use filters::Filters;
 use serde_json::{Value, json};
@@ -18,7 +19,7 @@ use super::table::{Column, Kind::*, cell};
 use super::{Session, impact, transfer};
 use crate::cli::api::Route;
 use crate::cli::output;
-use crate::cli::values::{object, setting, warn_of_names};
+use crate::cli::values::{duration_ms, object, setting, warn_of_names};
 
 pub(super) const EXAMPLES: &str = "Examples:
   weirmq queues list --sort ready
@@ -26,7 +27,12 @@ pub(super) const EXAMPLES: &str = "Examples:
   weirmq queues diagnose orders
   weirmq queues browse dead --origin orders --since 2h
   weirmq queues search --header order-id=7
-  weirmq queues replay dead --origin orders --rate 100";
+  weirmq queues replay dead --origin orders --rate 100
+  weirmq queues keys sms
+  weirmq queues key sms acme --rate-limit 50
+  weirmq queues pause sms --for 30s
+  weirmq queues declare events --type stream --arg x-max-age=7D
+  weirmq queues replay events --to orders --since 1d";
 
 const COLUMNS: &[Column] = &[
     ("Vhost", "/vhost", Text),
@@ -44,6 +50,14 @@ const COLUMNS: &[Column] = &[
 ];
 
 const DETAILS: &[Column] = &[
+    ("Paused until", "/paused_until", TimeMs),
+    ("Held until", "/retry_after/until", TimeMs),
+    ("Held by", "/retry_after/user", Text),
+    ("Keys", "/key_count", Number),
+    ("Largest key", "/largest_key/key", Key),
+    ("Of that key", "/largest_key/messages_ready", Number),
+    ("First offset", "/first_offset", Number),
+    ("Next offset", "/next_offset", Number),
     ("Size", "/message_bytes", Bytes),
     ("Durable", "/durable", Text),
     ("Arguments", "/arguments", Text),
@@ -58,6 +72,8 @@ const CONSUMERS: &[Column] = &[
     ("Holds", "/messages_unacknowledged", Number),
     ("No ack for", "/held_ms", DurationMs),
 ];
+
+const READERS: &[Column] = &[("Offset", "/offset", Number), ("Lag", "/lag", Number)];
 
 const SETTINGS: &[Column] =
     &[("Key", "/key", Text), ("Value", "/value", Text), ("Source", "/source", Text), ("Policy", "/policy", Text)];
@@ -80,21 +96,31 @@ const DIAGNOSIS: &[Column] = &[
     ("Rate limit/s", "/evidence/rate_limit", Number),
     ("In-flight cap", "/evidence/max_in_flight", Number),
     ("Hot key", "/evidence/hot_key", Text),
+    ("Keys", "/evidence/key_count", Number),
+    ("Largest key", "/evidence/largest_key/key", Key),
+    ("Of that key", "/evidence/largest_key/messages_ready", Number),
+    ("Paused until", "/evidence/paused_until", TimeMs),
+    ("Held until", "/evidence/retry_after/until", TimeMs),
+    ("Held key", "/evidence/retry_after/key", Key),
+    ("Held by", "/evidence/retry_after/user", Text),
+    ("Held from", "/evidence/retry_after/peer", Text),
+    ("Largest lag", "/evidence/stream/largest_lag", Number),
+    ("Slowest reader", "/evidence/stream/slowest_reader", Text),
 ];
 
 #[derive(Subcommand)]
 pub(in crate::cli) enum Action {
     /// List queues
     List(Listing),
-    /// Show one queue
+    /// Show one queue and its consumers, or a stream and the lag of its readers
     Show { name: String },
     /// Show the settings in force, and where each comes from
     Settings { name: String },
-    /// Create a durable queue
+    /// Create a durable queue, or a stream
     Declare {
         name: String,
         /// [default: the vhost's]
-        #[arg(long = "type", value_name = "TYPE", value_parser = ["classic", "quorum"])]
+        #[arg(long = "type", value_name = "TYPE", value_parser = ["classic", "quorum", "stream"])]
         kind: Option<String>,
         /// An argument; may be repeated
         #[arg(long = "arg", value_name = "NAME=VALUE", value_parser = setting)]
@@ -105,9 +131,28 @@ pub(in crate::cli) enum Action {
     /// Delete a queue's ready and retrying messages
     Purge { name: String },
     /// Stop deliveries; publishing goes on
-    Pause { name: String },
-    /// Let deliveries go on
+    Pause {
+        name: String,
+        /// Resume by itself after this long, such as 30s
+        #[arg(long = "for", value_name = "DURATION", value_parser = duration_ms)]
+        duration_ms: Option<u64>,
+    },
+    /// Let deliveries go on, after a pause or a Retry-After for the whole queue
     Resume { name: String },
+    /// List the keys of a fair queue, the largest backlog first
+    Keys {
+        name: String,
+        #[command(flatten)]
+        paging: Paging,
+    },
+    /// Show, limit, pause or reset one key of a fair queue
+    Key {
+        name: String,
+        /// '' means the messages without a key
+        key: String,
+        #[command(flatten)]
+        change: keys::Change,
+    },
     /// Say why a queue is backing up, and what would help
     Diagnose { name: String },
     /// Show messages without changing anything
@@ -127,10 +172,10 @@ pub(in crate::cli) enum Action {
     },
     /// Count dead letters by origin and reason
     Deaths { name: String },
-    /// Send messages back to the queues that they died in
+    /// Send messages back to the queues that they died in, or copy a stream's to a queue
     Replay {
         name: String,
-        /// Send them to this queue instead
+        /// Send them to this queue instead; a stream needs it
         #[arg(long, value_name = "QUEUE")]
         to: Option<String>,
         #[command(flatten)]
@@ -198,7 +243,11 @@ pub(super) fn run(session: &Session, action: Option<Action>) -> Result<()> {
             session.destroy(&route(name).and("contents"), act)?;
             session.done(format_args!("Purged the {}", describe(name)))
         }
-        Action::Pause { name } => {
+        Action::Pause { name, duration_ms: Some(ms) } => {
+            api.put(&route(name).and("pause"), &json!({"duration_ms": ms}))?;
+            session.done(format_args!("Paused the {} for {}", describe(name), cell(&json!(ms), DurationMs)))
+        }
+        Action::Pause { name, duration_ms: None } => {
             api.put(&route(name).and("pause"), &json!({}))?;
             session.done(format_args!("Paused the {}", describe(name)))
         }
@@ -206,6 +255,8 @@ pub(super) fn run(session: &Session, action: Option<Action>) -> Result<()> {
             api.put(&route(name).and("resume"), &json!({}))?;
             session.done(format_args!("Resumed the {}", describe(name)))
         }
+        Action::Keys { name, paging } => keys::list(session, name, paging),
+        Action::Key { name, key, change } => change.run(session, name, key),
         Action::Diagnose { name } => session.record(&api.get(&route(name).and("diagnosis"))?, DIAGNOSIS),
         Action::Browse { name, paging, filters } => {
             paging.print(session, filters.narrow(route(name).and("messages")), browse::MESSAGES)
@@ -248,7 +299,7 @@ fn show(session: &Session, queue: &Value) -> Result<()> {
         return Ok(());
     };
     output::line("")?;
-    session.rows(consumers.clone(), CONSUMERS)
+    session.rows_with(consumers.clone(), CONSUMERS, READERS)
 }
 
 fn list(session: &Session, Listing { text, sort }: &Listing) -> Result<()> {
