@@ -1,6 +1,7 @@
 """What the recipes share: a connection, throwaway names, and running both ways of a recipe."""
 
 import os
+import subprocess
 import sys
 import time
 import uuid
@@ -32,6 +33,11 @@ def persistent(**properties: Any) -> pika.BasicProperties:
 
 def dead_letter_to(queue: str) -> dict[str, Any]:
     return {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": queue}
+
+
+def weirmq(*words: str) -> str:
+    """Runs the command line, and returns what it prints."""
+    return subprocess.run([WEIRMQ, *words], check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
 class Demo:

@@ -28,12 +28,15 @@ def weirmq_way(demo: Demo) -> None:
         """Whether the payment came in time."""
         try:
             demo.send(due, "", headers={"x-schedule-cancel": f"{due}/{order}"})
-        except UnroutableError:
-            return False
+        except UnroutableError as returned:
+            # A cancellation that is resent after a lost confirm comes back too, although it was in time.
+            headers = returned.messages[0].properties.headers or {}
+            return headers.get("x-schedule-outcome") == "cancelled"
         return True
 
     place("1001")
     assert pay("1001")
+    assert pay("1001"), "a resent cancellation gets the same answer"
     place("1002")
     assert demo.take(due, 1)[0].text == "1002"
     assert not pay("1002")

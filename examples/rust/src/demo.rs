@@ -1,7 +1,7 @@
 //! What the recipes share: a publisher, throwaway names, and a way to watch a queue.
 
 use std::cell::RefCell;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
@@ -104,9 +104,11 @@ pub(crate) async fn until(holds: impl Fn() -> bool) {
     }
 }
 
-pub(crate) fn weirmq(arguments: &[&str]) -> Result<()> {
+/// Runs the command line, and returns what it prints.
+pub(crate) fn weirmq(arguments: &[&str]) -> Result<String> {
     let program = std::env::var("WEIRMQ_BIN").unwrap_or_else(|_| "weirmq".into());
-    let status = Command::new(&program).args(arguments).status().with_context(|| format!("cannot run {program}"))?;
-    ensure!(status.success(), "{program} failed");
-    Ok(())
+    let output = Command::new(&program).args(arguments).stderr(Stdio::inherit()).output();
+    let output = output.with_context(|| format!("cannot run {program}"))?;
+    ensure!(output.status.success(), "{program} failed");
+    Ok(String::from_utf8(output.stdout)?)
 }

@@ -1,15 +1,21 @@
 //! Runs the recipes against the broker at `AMQP_URL`: `weirmq-recipes [RECIPE] [usual | weirmq]`.
 
+mod daily_reminder;
 mod demo;
 mod device_order;
 mod expired_to_database;
 mod flash_sale;
+mod long_job;
 mod rate_limit;
 mod redis_burst;
 mod reliable_publish;
 mod reminder;
+mod reprocess;
 mod retry;
+mod retry_after;
+mod tenants;
 mod unpaid_order;
+mod what_happened;
 
 use std::pin::Pin;
 
@@ -37,7 +43,13 @@ async fn main() -> Result<()> {
         expired_to_database,
         device_order,
         reliable_publish,
-        redis_burst
+        redis_burst,
+        tenants,
+        retry_after,
+        daily_reminder,
+        long_job,
+        reprocess,
+        what_happened
     ];
     let words: Vec<String> = std::env::args().skip(1).collect();
     let chosen: Vec<_> = all.iter().filter(|(recipe, way, _)| words.iter().all(|w| w == recipe || w == way)).collect();

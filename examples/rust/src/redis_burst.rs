@@ -45,7 +45,7 @@ pub(crate) async fn weirmq_way(demo: &Demo) -> Result<()> {
     check_feed(demo, async |_, burst, queue| {
         let (source, target) =
             (["--from", &redis_url(), "--from-list", burst], ["--to", &amqp_url(), "--to-queue", queue]);
-        weirmq(&[["shovel", "--rate", "50/s", "--until-empty"], source, target].concat())
+        weirmq(&[["shovel", "--rate", "50/s", "--until-empty"], source, target].concat()).map(drop)
     })
     .await
 }

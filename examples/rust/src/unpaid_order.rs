@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use weirmq_client::{Cancellation, Message, Queue};
+use weirmq_client::{CancelOutcome, Message, Queue};
 
 use crate::demo::{Demo, confirmed, texts, wait_queue};
 
@@ -32,12 +32,14 @@ pub(crate) async fn weirmq_way(demo: &Demo) -> Result<()> {
             (Duration::from_millis(TIME_TO_PAY_MS.into()), Message::new(order).schedule_id(id(order)));
         confirmed(demo.publisher.send_after(delay, due.name(), message).await?).await
     };
-    let pay = async |order| demo.publisher.cancel(due.name(), &id(order)).await;
+    let pay = async |order| demo.publisher.cancel_with_outcome(due.name(), &id(order)).await;
 
     place("1001").await?;
-    assert_eq!(pay("1001").await?, Cancellation::Cancelled);
+    assert!(pay("1001").await?.is_cancelled());
+    // So it is when the cancellation is sent again, as after a lost confirm.
+    assert!(pay("1001").await?.is_cancelled());
     place("1002").await?;
     assert_eq!(texts(&demo.take(due.name(), 1).await?), ["1002"]);
-    assert_eq!(pay("1002").await?, Cancellation::TooLate);
+    assert_eq!(pay("1002").await?, CancelOutcome::Released);
     Ok(())
 }
