@@ -5,7 +5,6 @@
 //! the leader [gives them a vote](crate::membership).
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,6 +21,7 @@ const LOOK_EVERY: Duration = Duration::from_millis(50);
 const LISTEN_TIME: Duration = Duration::from_millis(500);
 /// Long enough for the others to hear why it refuses.
 const LAST_WORD_TIME: Duration = Duration::from_secs(1);
+const RETRY_FULL_DISK_AFTER: Duration = Duration::from_millis(200);
 
 #[derive(Debug, PartialEq, Eq)]
 enum Decision {
@@ -34,7 +34,7 @@ enum Decision {
 
 /// Returns once the node belongs to a cluster.
 pub(crate) async fn join(member: &Arc<Member>) -> Result<(), Error> {
-    let (mut last_reason, started) = (String::new(), Instant::now());
+    let (mut last_reason, mut was_full, started) = (String::new(), false, Instant::now());
     while member.identity.get().cluster.is_none() {
         let mut reports = member.gossip.running();
         reports.insert(member.name().to_owned(), member.report());
@@ -42,21 +42,35 @@ pub(crate) async fn join(member: &Arc<Member>) -> Result<(), Error> {
         if let Some((name, cluster)) = member.gossip.caller() {
             reports.entry(name).or_insert(Report { cluster: Some(cluster), ..Report::default() });
         }
-        match decide(member.name(), &reports) {
-            Decision::Found if started.elapsed() < LISTEN_TIME => tokio::time::sleep(LOOK_EVERY).await,
-            Decision::Found => enter(member, member.disk.random(), first_note(member, &reports)).await?,
-            Decision::Join(cluster) => enter(member, cluster, Note::default()).await?,
+        let entered = match decide(member.name(), &reports) {
+            Decision::Found if started.elapsed() < LISTEN_TIME => {
+                tokio::time::sleep(LOOK_EVERY).await;
+                continue;
+            }
+            Decision::Found => enter(member, member.disk.random(), first_note(member, &reports)).await,
+            Decision::Join(cluster) => enter(member, cluster, Note::default()).await,
             Decision::Wait(reason) => {
                 if reason != last_reason {
                     tracing::info!("not in a cluster yet: {reason}");
                     last_reason = reason;
                 }
                 tokio::time::sleep(LOOK_EVERY).await;
+                continue;
             }
             Decision::Refuse(reason) => {
                 tokio::time::sleep(LAST_WORD_TIME).await;
                 return Err(Error::Refused(reason));
             }
+        };
+        match entered {
+            // It then decides anew, since the others may have changed meanwhile.
+            Err(error) if error.is_full() => {
+                if !std::mem::replace(&mut was_full, true) {
+                    tracing::warn!("not in a cluster yet, and trying again until the disk has room: {error}");
+                }
+                tokio::time::sleep(RETRY_FULL_DISK_AFTER).await;
+            }
+            entered => entered?,
         }
     }
     Ok(())
@@ -116,15 +130,14 @@ fn first_note(member: &Member, reports: &BTreeMap<String, Report>) -> Note {
 }
 
 /// The note comes first. Until the identity is stored too, the directory is still a single node's.
-async fn enter(member: &Arc<Member>, cluster: ClusterId, note: Note) -> io::Result<()> {
-    tracing::info!("{} a cluster", if note.members.is_some() { "forming" } else { "joining" });
-    let entering = member.clone();
+async fn enter(member: &Arc<Member>, cluster: ClusterId, note: Note) -> weirmq_store::Result<()> {
+    let (entering, verb) = (member.clone(), if note.members.is_some() { "forming" } else { "joining" });
     let enter = move || {
         let end = entering.storage.journal().end();
-        entering.storage.amend(encode(&note), end).map_err(io::Error::other)?;
+        entering.storage.amend(encode(&note), end)?;
         entering.identity.change(|identity| identity.cluster = Some(cluster))
     };
-    member.host.run(enter).await
+    member.host.run(enter).await.inspect(|()| tracing::info!("{verb} a cluster"))
 }
 
 #[cfg(test)]

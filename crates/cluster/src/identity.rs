@@ -41,10 +41,10 @@ impl IdentityFile {
     }
 
     /// Blocks until the change is durable.
-    pub(crate) fn change(&self, change: impl FnOnce(&mut Identity)) -> io::Result<()> {
+    pub(crate) fn change(&self, change: impl FnOnce(&mut Identity)) -> weirmq_store::Result<()> {
         let (mut file, mut identity) = (self.file.lock(), self.get());
         change(&mut identity);
-        file.write(&encode(&identity)).map_err(io::Error::other)?;
+        file.write(&encode(&identity))?;
         *self.identity.lock() = identity;
         Ok(())
     }

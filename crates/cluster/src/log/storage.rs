@@ -89,7 +89,7 @@ impl RaftLogStorage<Types> for LogStorage {
         self.log.state.lock().queue.voting_since = Some(Instant::now());
         let saved = self.log.host.run(move || identity.change(|identity| identity.vote = Some(vote))).await;
         self.log.state.lock().queue.voting_since = None;
-        saved
+        saved.map_err(io::Error::other)
     }
 
     async fn save_committed(&mut self, committed: Option<RaftLogId>) -> io::Result<()> {
