@@ -7,7 +7,8 @@ use weirmq_core::Timestamp;
 use weirmq_engine::{Driver, Options, Storage};
 use weirmq_store::{Disk, MemberFile, MemberStore};
 
-use crate::entry::Payload;
+use crate::entry::{Members, Payload};
+use crate::features::FEATURE_LEVEL;
 use crate::identity::{Identity, IdentityFile};
 use crate::log::StoredLog;
 use crate::member::Error;
@@ -39,11 +40,13 @@ impl Survivor {
         let MemberStore { store, file, value } = weirmq_store::recover_member(disk, options.store.clone())?;
         let (identity, storage) = (IdentityFile::open(file, value, Identity::default())?, Storage::of_member(store)?);
         let Note { position, members } = Note::stored(&storage)?;
+        members.as_ref().map_or(Ok(()), |(_, members)| check_level(members))?;
         let mut driver = Driver::follow(&storage, options, position.at)?;
         let (mut assembler, mut members) = (Assembler::new(position), members.map(|(_, members)| members));
         // Past what it knows to be committed, since the leader may have confirmed that too.
         StoredLog::open(&storage, position.entry)?.read_all(|entry| {
             if let Payload::Members(named) = &entry.payload {
+                check_level(named)?;
                 members = Some(named.clone());
             }
             let batch = assembler.take(entry);
@@ -66,5 +69,15 @@ impl Survivor {
         self.identity.change(|identity| identity.is_leaving = true)?;
         self.driver.checkpoint_replayed(&self.storage)?;
         Ok(self.identity.remove()?)
+    }
+}
+
+/// What follows these members in the log may be of a kind that this release would misread.
+fn check_level(members: &Members) -> io::Result<()> {
+    match members.feature_level() {
+        level if level > FEATURE_LEVEL => Err(io::Error::other(format!(
+            "the cluster is at feature level {level}, and this WeirMQ supports {FEATURE_LEVEL}; use a newer one"
+        ))),
+        _ => Ok(()),
     }
 }
