@@ -155,6 +155,13 @@ impl Group {
         })
     }
 
+    /// Those of the [matched ends](Self::matched_ends) from which the log goes on, for no more than `most_lag_bytes`.
+    pub(crate) fn in_step(&self, most_lag_bytes: u64) -> BTreeMap<MemberId, u64> {
+        let (mut ends, start) = (self.matched_ends(), self.log.held().start);
+        ends.retain(|_, end| *end > 0 && *end >= start && self.log.bytes_from(*end) <= most_lag_bytes);
+        ends
+    }
+
     pub(crate) fn note_replayed(&self, end: u64) {
         self.replayed_end.store(end, Ordering::Relaxed);
     }

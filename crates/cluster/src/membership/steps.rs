@@ -50,9 +50,7 @@ pub(crate) async fn keep_up(member: &Member, group: &Group) -> Infallible {
 
 impl View {
     fn of(member: &Member, group: &Group) -> Self {
-        let start = group.log.held().start;
-        let is_close = |end: u64| end > 0 && end >= start && group.log.bytes_from(end) < CAUGHT_UP_BYTES;
-        let caught_up = group.matched_ends().into_iter().filter(|(_, end)| is_close(*end)).map(|(id, _)| id).collect();
+        let caught_up = group.in_step(CAUGHT_UP_BYTES).into_keys().collect();
         Self { leader: member.identity.get().id, members: group.members(), running: member.running(), caught_up }
     }
 

@@ -164,12 +164,10 @@ pub(super) fn resign(life: &Life<'_>, term: Term, wanted: Option<MemberId>) -> E
 
 /// The other voters that are fit and in step, the furthest ahead first.
 pub(crate) fn successors(member: &Member, group: &Group) -> Vec<MemberId> {
-    let (members, matched_ends, start) = (group.members(), group.matched_ends(), group.log.held().start);
+    let (members, ends) = (group.members(), group.in_step(SUCCESSOR_LAG_BYTES));
     let may_lead = |id| members.votes(id) && members.nodes.get(&id).is_some_and(|node| !node.is_standby);
-    let is_in_step = |end| end >= start && group.log.bytes_from(end) <= SUCCESSOR_LAG_BYTES;
     let fit = member.gossip.running().into_values().filter(|report| report.is_fit).map(|report| report.id);
-    let mut ids: Vec<_> =
-        fit.filter(|id| may_lead(*id) && matched_ends.get(id).is_some_and(|end| is_in_step(*end))).collect();
-    ids.sort_by_key(|id| Reverse(matched_ends.get(id)));
+    let mut ids: Vec<_> = fit.filter(|id| may_lead(*id) && ends.contains_key(id)).collect();
+    ids.sort_by_key(|id| Reverse(ends.get(id)));
     ids
 }
