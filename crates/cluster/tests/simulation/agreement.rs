@@ -24,7 +24,7 @@ pub(crate) struct Agreement {
     /// When all the members were last found to agree.
     pub(crate) unanimous_at: Option<Duration>,
     looks_at: Duration,
-    /// The leader's count of batches, and since when that has stood.
+    /// The leader's count of batches, and since when that and its checkpoint have stood.
     still: (u64, Duration),
     /// How often its followers have been asked since.
     asked: u32,
@@ -94,7 +94,8 @@ impl Agreement {
         }
         let note = machine.storage().note();
         if std::mem::replace(&mut self.leaders_note, note.clone()) != note {
-            (self.is_asking, self.asked) = (true, 0);
+            // An empty batch is not counted, yet is an entry, and followers hear of its commit only by a heartbeat.
+            (self.is_asking, self.still.1, self.asked) = (true, now, 0);
         }
         let is_time = self.is_asking && now >= self.still.1 + STILL_TIME * (self.asked + 1);
         self.asked += u32::from(is_time);

@@ -36,6 +36,8 @@ pub(crate) struct Cluster {
     pub(crate) random: Rng,
     /// The engine that the clients are connected to.
     pub(crate) front: u64,
+    /// What the members log, if a test wants to read that.
+    pub(crate) log: Option<Vec<String>>,
 }
 
 pub(crate) fn name_of(node: usize) -> String {
@@ -79,6 +81,7 @@ impl Cluster {
             tally: Tally::default(),
             random,
             front: 0,
+            log: None,
         }
     }
 
@@ -147,6 +150,9 @@ impl Cluster {
                 && let Some((_, receiver)) = line.trim_end().rsplit_once('n')
             {
                 self.aim_at_snapshot(receiver.parse().unwrap());
+            }
+            if let Some(log) = &mut self.log {
+                log.push(line);
             }
         }
     }

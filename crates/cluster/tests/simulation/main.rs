@@ -4,7 +4,9 @@
 //! histories, and `WEIRMQ_SEEDS=41..42` replays one.
 
 mod agreement;
+mod cases;
 mod cluster;
+mod cuts;
 mod events;
 mod faults;
 mod garbled;
@@ -77,4 +79,9 @@ fn a_confirm_before_the_commit_is_caught() {
 #[test]
 fn a_delivery_after_the_lease_is_caught() {
     assert!(is_caught(Flaw::IgnoreLease, "delivers after its lease"));
+}
+
+#[test]
+fn a_checkpoint_of_an_uncommitted_batch_is_caught() {
+    assert!(is_caught(Flaw::CheckpointBeforeCommit, "a checkpoint holds a batch that is not committed"));
 }

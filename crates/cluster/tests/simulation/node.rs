@@ -48,8 +48,8 @@ pub(crate) struct Node {
     pub(crate) most_work_us: u64,
     /// When it next runs, unless something wakes it.
     pub(crate) runs_at: Duration,
+    pub(crate) settings: Settings,
     number: usize,
-    settings: Settings,
     network: Network,
     flaw: Option<Flaw>,
     /// How fast its monotonic clock runs, in thousandths.
@@ -134,7 +134,7 @@ impl Node {
         process.run(passed, wall, (!self.is_disk_stalled).then_some(now));
         process.schedule_work(now, self.most_work_us, &mut self.random);
         for engine in engines.of(self.number) {
-            engine.take_back();
+            engine.take_back()?;
             is_busy |= !engine.has_clients && engine.machine.can_work();
         }
         is_busy |= self.adopt_engines(engines);
@@ -161,9 +161,9 @@ impl Node {
     /// Returns whether there were any.
     fn adopt_engines(&mut self, engines: &mut Engines) -> bool {
         let (new, before) = (self.process.iter().flat_map(Process::take_new_engines), engines.started);
-        for (handle, storage) in new {
+        for handle in new {
             engines.started += 1;
-            engines.all.insert(engines.started, Engine::new(handle, storage, self.number, self.hardware.clone()));
+            engines.all.insert(engines.started, Engine::new(handle, self.number, self.hardware.clone()));
         }
         engines.started > before
     }

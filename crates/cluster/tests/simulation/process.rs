@@ -25,7 +25,7 @@ type Work = Box<dyn FnOnce() + Send>;
 struct Mailbox {
     wall: Timestamp,
     work: Vec<Work>,
-    engines: Vec<(Arc<Handle>, Arc<Storage>)>,
+    engines: Vec<Arc<Handle>>,
     exit: Option<Result<(), String>>,
 }
 
@@ -58,8 +58,8 @@ impl Host for FakeHost {
     }
 
     fn start_engine(&self, driver: Driver, storage: Arc<Storage>) -> io::Result<Arc<dyn Replica>> {
-        let handle = Arc::new(Handle::new(driver, self.wall(), self.flaw));
-        self.mailbox.lock().engines.push((handle.clone(), storage));
+        let handle = Arc::new(Handle::new(driver, storage, self.wall(), self.flaw));
+        self.mailbox.lock().engines.push(handle.clone());
         Ok(handle)
     }
 
@@ -129,7 +129,7 @@ impl Process {
         self.work.iter().map(|(at, _)| *at).min()
     }
 
-    pub(crate) fn take_new_engines(&self) -> Vec<(Arc<Handle>, Arc<Storage>)> {
+    pub(crate) fn take_new_engines(&self) -> Vec<Arc<Handle>> {
         std::mem::take(&mut self.host.mailbox.lock().engines)
     }
 

@@ -9,11 +9,12 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use weirmq_cluster::Replica;
-use weirmq_core::{BatchIndex, Now, Timestamp, Uptime};
-use weirmq_engine::{Driver, Status, Storage};
+use weirmq_core::{BatchIndex, Now, Timestamp, Uptime, Urgency};
+use weirmq_engine::{Driver, Job, Next, Status, Storage, Worker};
 
 use crate::chaos::model::Checked;
 use crate::client::Client;
+use crate::cuts::Cuts;
 use crate::machine::{Hardware, Machine, Runner};
 
 /// A bug for every engine to act out, so that the simulator can show that it would catch it.
@@ -23,6 +24,8 @@ pub(crate) enum Flaw {
     ConfirmBeforeCommit,
     /// A leader serves on when its lease has ended.
     IgnoreLease,
+    /// A leader writes a checkpoint without waiting for the commit of the batches before its cut.
+    CheckpointBeforeCommit,
 }
 
 /// What the cluster has told an engine.
@@ -40,29 +43,44 @@ struct Loan {
     has_held: bool,
     told: Told,
     uncommitted: VecDeque<(BatchIndex, Timestamp)>,
+    cuts: Cuts,
 }
 
 /// The cluster's side of an engine.
 pub(crate) struct Handle {
     loan: Mutex<Loan>,
     journal_waker: Notify,
+    storage: Arc<Storage>,
     flaw: Option<Flaw>,
 }
 
 impl Handle {
-    pub(crate) fn new(driver: Driver, wall: Timestamp, flaw: Option<Flaw>) -> Self {
+    pub(crate) fn new(driver: Driver, storage: Arc<Storage>, wall: Timestamp, flaw: Option<Flaw>) -> Self {
         let driver = Some((Box::new(driver), Now { wall, uptime: Uptime(0) }));
-        Self { loan: Mutex::new(Loan { driver, ..Loan::default() }), journal_waker: Notify::new(), flaw }
+        Self { loan: Mutex::new(Loan { driver, ..Loan::default() }), journal_waker: Notify::new(), storage, flaw }
+    }
+
+    /// It cuts at an empty batch, which the cluster does not miss.
+    fn checkpoint_at_once(&self, driver: &mut Driver) {
+        if driver.is_checkpointing() || driver.broker().urgency() != Urgency::Never {
+            return;
+        }
+        driver.want_checkpoint();
+        if let Next::Run(Job::Write(batch)) = driver.next(Worker::Journal)
+            && let Some((cut, note)) = batch.cut.zip(self.storage.note())
+        {
+            driver.write_cut(cut, self.storage.mark(), note);
+        }
     }
 }
 
 impl Replica for Handle {
     fn drive_once(&self, act: &mut dyn FnMut(&mut Driver)) {
-        let Loan { driver, has_held, told, uncommitted } = &mut *self.loan.lock();
+        let Loan { driver, has_held, told, uncommitted, cuts } = &mut *self.loan.lock();
         let (driver, now) = driver.as_mut().expect("it is lent while its node runs");
         let (taken_before, _) = driver.broker().batches();
         driver.advance(*now);
-        act(driver);
+        cuts.watch(driver, act);
         *has_held = true;
 
         let (taken, committed) = driver.broker().batches();
@@ -81,6 +99,9 @@ impl Replica for Handle {
         match self.flaw {
             Some(Flaw::ConfirmBeforeCommit) if is_leading && taken > committed => driver.broker_mut().synced(taken),
             Some(Flaw::IgnoreLease) if is_leading => driver.broker_mut().set_lease(Uptime::NEVER),
+            Some(Flaw::CheckpointBeforeCommit) if is_leading && taken > committed => {
+                cuts.watch(driver, |driver| self.checkpoint_at_once(driver));
+            }
             _ => {}
         }
     }
@@ -110,9 +131,9 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    pub(crate) fn new(handle: Arc<Handle>, storage: Arc<Storage>, node: usize, hardware: Hardware) -> Self {
+    pub(crate) fn new(handle: Arc<Handle>, node: usize, hardware: Hardware) -> Self {
         let (driver, _) = handle.loan.lock().driver.take().expect("it has just been started");
-        let machine = Machine::new(hardware, *driver, storage);
+        let machine = Machine::new(hardware, *driver, handle.storage.clone());
         Self { machine, node, is_alive: true, has_clients: false, left_behind: Vec::new(), handle }
     }
 
@@ -141,10 +162,11 @@ impl Engine {
         self.handle.loan.lock().driver = Some(self.machine.lend_driver());
     }
 
-    pub(crate) fn take_back(&mut self) {
+    pub(crate) fn take_back(&mut self) -> Checked {
         let loan = &mut *self.handle.loan.lock();
         let (driver, _) = loan.driver.take().expect("it has been lent");
         self.machine.return_driver(driver, std::mem::take(&mut loan.has_held));
+        loan.cuts.check()
     }
 
     /// Takes a few steps, or all that its workers need to exit. Returns whether it has more to take.
