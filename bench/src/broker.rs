@@ -109,6 +109,10 @@ impl Process {
         Self { child, amqp, http, start_time, peak_bytes }
     }
 
+    pub(crate) fn url(&self) -> String {
+        format!("amqp://{}", self.amqp)
+    }
+
     /// Sends it a signal, and waits for its end.
     pub(crate) fn stop(&mut self, how: &str) {
         signal(self.child.id(), how);
@@ -118,6 +122,11 @@ impl Process {
     /// The peak of anonymous memory since this was last asked.
     pub(crate) fn peak_mb(&self) -> u64 {
         self.peak_bytes.swap(0, Ordering::Relaxed).max(anonymous_bytes(self.child.id()).unwrap()) / 1_000_000
+    }
+
+    /// Its anonymous memory at this moment.
+    pub(crate) fn present_mb(&self) -> u64 {
+        anonymous_bytes(self.child.id()).unwrap() / 1_000_000
     }
 
     /// The kernel's own peak of all resident memory since the start. That is what the watermark is compared with.

@@ -4,6 +4,8 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::time::Instant;
 
+use socket2::SockRef;
+use weirmq_client::lapin::uri::AMQPUri;
 use weirmq_wire::{
     FRAME_OVERHEAD_BYTES, Frame, FrameKind, Method, PROTOCOL_HEADER, Properties, Short, Table, TableBuf, Value,
     write_body, write_content_header,
@@ -15,12 +17,14 @@ const FRAME_MAX: u32 = 131_072;
 static BODY_PIECE: [u8; FRAME_MAX as usize - FRAME_OVERHEAD_BYTES] = [7; _];
 const FLUSH_BYTES: usize = 256 << 10;
 const WINDOW: u64 = 1000;
+const LITTLE_BUFFER_BYTES: usize = 256 << 10;
 
 /// A message that is being made. It is persistent, has 256 bytes, and goes to the queue `q`.
 pub(crate) struct Draft {
     pub(crate) exchange: &'static str,
     pub(crate) key: String,
     pub(crate) headers: TableBuf,
+    pub(crate) message_id: Option<[u8; 16]>,
     pub(crate) ttl_ms: Option<u64>,
     pub(crate) delivery_mode: u8,
     pub(crate) priority: Option<u8>,
@@ -33,6 +37,7 @@ impl Draft {
             exchange: "",
             key: queue.to_owned(),
             headers: TableBuf::new(),
+            message_id: None,
             ttl_ms: None,
             delivery_mode: 2,
             priority: None,
@@ -58,16 +63,23 @@ pub(crate) struct Client {
 impl Client {
     /// With one channel, in confirm mode.
     pub(crate) fn connect(broker: &Process) -> Self {
-        Self::in_mode(broker, Method::ConfirmSelect { no_wait: false })
+        Self::connect_to(&broker.url())
+    }
+
+    /// The same for any broker, without TLS.
+    pub(crate) fn connect_to(url: &str) -> Self {
+        Self::in_mode(url, Method::ConfirmSelect { no_wait: false })
     }
 
     /// With one channel, which is transactional.
     pub(crate) fn transactional(broker: &Process) -> Self {
-        Self::in_mode(broker, Method::TxSelect)
+        Self::in_mode(&broker.url(), Method::TxSelect)
     }
 
-    fn in_mode(broker: &Process, mode: Method<'_>) -> Self {
-        let stream = TcpStream::connect(&broker.amqp).unwrap();
+    fn in_mode(url: &str, mode: Method<'_>) -> Self {
+        let AMQPUri { authority, vhost, .. } = url.parse().expect("it is an AMQP URL");
+        let login = format!("\0{}\0{}", authority.userinfo.username, authority.userinfo.password);
+        let stream = TcpStream::connect((authority.host, authority.port)).unwrap();
         stream.set_nodelay(true).unwrap();
         let mut client = Self {
             stream,
@@ -80,16 +92,23 @@ impl Client {
         Method::ConnectionStartOk {
             client_properties: Table::default(),
             mechanism: "PLAIN",
-            response: b"\0guest\0guest",
+            response: login.as_bytes(),
             locale: "",
         }
         .write_frame(&mut client.out, 0);
         Method::ConnectionTuneOk { channel_max: 1, frame_max: FRAME_MAX, heartbeat: 0 }.write_frame(&mut client.out, 0);
-        Method::ConnectionOpen { virtual_host: "/" }.write_frame(&mut client.out, 0);
+        Method::ConnectionOpen { virtual_host: &vhost }.write_frame(&mut client.out, 0);
         Method::ChannelOpen.write_frame(&mut client.out, 1);
         mode.write_frame(&mut client.out, 1);
         client.until(|method, _| matches!(method, Method::ConfirmSelectOk | Method::TxSelectOk));
         client
+    }
+
+    /// For hundreds of publishers that have to wait. With the usual 4 MiB each they would exhaust the kernel's memory
+    /// for TCP. It then drops segments, and resends them so late that the broker takes the publisher to have stalled.
+    pub(crate) fn buffer_little(&mut self) -> &mut Self {
+        SockRef::from(&self.stream).set_send_buffer_size(LITTLE_BUFFER_BYTES).unwrap();
+        self
     }
 
     /// Sends a method that has no answer.
@@ -198,6 +217,7 @@ impl Client {
             priority: draft.priority,
             headers,
             expiration,
+            message_id: draft.message_id.as_ref().map(|id| Short(id)),
             ..Properties::default()
         }
         .encode(scratch);
@@ -231,13 +251,21 @@ impl Client {
     }
 
     pub(crate) fn subscribe(&mut self, queue: &str, prefetch_count: u16) -> &mut Self {
+        self.subscribe_with(queue, prefetch_count, Table::default())
+    }
+
+    pub(crate) fn subscribe_with(&mut self, queue: &str, prefetch_count: u16, arguments: Table<'_>) -> &mut Self {
         Method::BasicQos { prefetch_size: 0, prefetch_count, global: false }.write_frame(&mut self.out, 1);
-        self.add_consumer(queue);
+        self.consume(queue, arguments);
         self.flush();
         self
     }
 
     pub(crate) fn add_consumer(&mut self, queue: &str) {
+        self.consume(queue, Table::default());
+    }
+
+    fn consume(&mut self, queue: &str, arguments: Table<'_>) {
         self.send(Method::BasicConsume {
             queue,
             consumer_tag: "",
@@ -245,7 +273,7 @@ impl Client {
             no_ack: false,
             exclusive: false,
             no_wait: true,
-            arguments: Table::default(),
+            arguments,
         });
     }
 
@@ -273,6 +301,22 @@ impl Client {
         });
         self.flush();
         count as f64 / began.elapsed().as_secs_f64()
+    }
+
+    /// Receives and acknowledges messages up to one that was published to `wanted`. Returns how many came before that.
+    pub(crate) fn receive_until_exchange(&mut self, wanted: &str) -> u64 {
+        let mut received: u64 = 0;
+        self.until(|method, out| {
+            let Method::BasicDeliver { delivery_tag, exchange, .. } = method else { return false };
+            let is_wanted = exchange.0 == wanted.as_bytes();
+            received += 1;
+            if is_wanted || received.is_multiple_of(100) {
+                Method::BasicAck { delivery_tag, multiple: true }.write_frame(out, 1);
+            }
+            is_wanted
+        });
+        self.finish();
+        received - 1
     }
 
     /// The time from a transient publish to a queue that this client consumes from until the delivery.

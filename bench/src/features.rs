@@ -21,14 +21,25 @@ pub(crate) fn median(figures: impl Iterator<Item = f64>) -> f64 {
     figures[figures.len() / 2]
 }
 
+/// Measures two rates in turn, three times, and prints the medians of each and of the first's share of the second.
+pub(crate) fn compare_rates(what: &str, other_name: &str, rate: impl Fn() -> f64, other_rate: impl Fn() -> f64) {
+    let pairs = [(); 3].map(|()| (rate(), other_rate()));
+    println!(
+        "  {what}: {:.0}/s, {:.2} of {other_name} ({:.0}/s)",
+        median(pairs.iter().map(|(own, _)| *own)),
+        median(pairs.iter().map(|(own, other)| own / other)),
+        median(pairs.iter().map(|(_, other)| *other)),
+    );
+}
+
 /// The plain durable publish rate, as the median of three fresh brokers.
-fn plain_rate() -> f64 {
+pub(crate) fn plain_rate() -> f64 {
     let rate = median((0..3).map(|_| Client::connect(&Broker::start(json!({}))).publish(scaled(2_000_000), |_, _| {})));
     println!("  plain publishing: {rate:.0}/s");
     rate
 }
 
-fn report(what: &str, rate: f64, plain: f64, broker: &Broker) {
+pub(crate) fn report(what: &str, rate: f64, plain: f64, broker: &Broker) {
     println!("  {what}: {rate:.0}/s, {:.2} of plain, {} MB", rate / plain, broker.peak_mb());
 }
 

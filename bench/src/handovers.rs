@@ -1,74 +1,20 @@
 //! How long a publisher with the Rust library waits when a cluster's leader is stopped or killed.
 
 use std::collections::HashMap;
-use std::net::TcpListener;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::runtime::Runtime;
 use weirmq_client::{Broker, Message, Outcome, Publisher};
 
-use crate::broker::Process;
+use crate::cluster::{Cluster, NODES};
 use crate::scaled;
-use crate::stalls::until;
 
-const NODES: usize = 3;
 /// So many tasks each wait for one confirm at a time.
 const SENDERS: usize = 16;
-
-struct Cluster {
-    nodes: Vec<Process>,
-    /// Those of each node's peer and AMQP listeners, which stay the same across restarts.
-    addresses: Vec<String>,
-    directory: tempfile::TempDir,
-}
-
-impl Cluster {
-    fn start() -> Self {
-        // Below the ephemeral range, so that no client takes a port while its node is down.
-        let addresses = (fastrand::u16(21_000..25_000)..).map(|port| format!("127.0.0.1:{port}"));
-        let addresses = addresses.filter(|address| TcpListener::bind(address).is_ok()).take(2 * NODES).collect();
-        let mut cluster = Self { nodes: Vec::new(), addresses, directory: tempfile::tempdir().unwrap() };
-        let peers: Vec<_> = (0..NODES).map(|node| format!("n{node}={}", cluster.addresses[node])).collect();
-        let config = format!("cluster.peers = {}\ncluster.secret = {:032x}", peers.join(","), fastrand::u128(..));
-        std::fs::write(cluster.directory.path().join("weirmq.conf"), config).unwrap();
-        cluster.nodes = (0..NODES).map(|node| cluster.launch(node)).collect();
-        cluster
-    }
-
-    fn launch(&self, node: usize) -> Process {
-        let (name, config) = (format!("n{node}"), self.directory.path().join("weirmq.conf"));
-        let flags = [
-            "--config",
-            config.to_str().unwrap(),
-            "--node-name",
-            &name,
-            "--amqp-listen",
-            &self.addresses[NODES + node],
-        ];
-        Process::start(&self.directory.path().join(&name), &flags)
-    }
-
-    /// Waits until all nodes vote and know the same leader, and returns that.
-    fn settle(&self) -> usize {
-        let leader_of = |node: &Process| {
-            let answer = node.request(Some("guest:guest"), "GET", "/api/cluster", &Value::Null);
-            let view: Value = serde_json::from_str(&answer).ok()?;
-            let voters =
-                view["nodes"].as_array()?.iter().filter(|row| row["running"] == true && row["role"] != "learner");
-            view["leader"].as_str().filter(|_| voters.count() == NODES)?[1..].parse::<usize>().ok()
-        };
-        let mut leader = None;
-        until(|| {
-            leader = leader_of(&self.nodes[0]);
-            leader.is_some() && self.nodes.iter().all(|node| leader_of(node) == leader)
-        });
-        leader.unwrap()
-    }
-}
 
 pub(crate) fn handover() {
     let (mut cluster, runtime) = (Cluster::start(), Runtime::new().unwrap());
@@ -80,7 +26,7 @@ pub(crate) fn handover() {
         for round in 0..scaled(18) as usize {
             // It begins at the leader, at the node after it, and at the one before it in turn.
             let (leader, is_direct) = (cluster.settle(), round % NODES == 0);
-            let urls = (0..NODES).map(|step| format!("amqp://{}", cluster.nodes[(leader + round + step) % NODES].amqp));
+            let urls = (0..NODES).map(|step| cluster.nodes[(leader + round + step) % NODES].url());
             let publisher = runtime.block_on(Publisher::connect(&Broker::cluster(urls).unwrap())).unwrap();
             let sending = (0..SENDERS).map(|_| runtime.spawn(longest_wait(publisher.clone(), confirmed.clone())));
             let sending: Vec<_> = sending.collect();

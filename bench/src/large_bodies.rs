@@ -20,7 +20,7 @@ pub(crate) fn small_container() {
     let publish = || {
         scope(|scope| {
             for _ in 0..publishers {
-                scope.spawn(|| Client::connect(&broker).publish(2, largest));
+                scope.spawn(|| Client::connect(&broker).buffer_little().publish(2, largest));
             }
         });
     };

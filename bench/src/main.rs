@@ -1,21 +1,28 @@
 //! Measures a private broker on loopback, at full scale: `weirmq-bench [SCENARIO]…`. It needs Linux.
 //!
 //! The broker is the `weirmq` beside this program, or `WEIRMQ_BIN`. `SCALE=0.1` runs a tenth of each count.
+//! `stream` also measures the broker at `OTHER_AMQP_URL`, if that is set.
 
 mod backlogs;
 mod backups;
 mod broker;
 mod client;
+mod cluster;
 mod crowds;
+mod elections;
+mod fairness;
 mod features;
 mod handovers;
 mod large_bodies;
 mod neighbours;
+mod repeats;
 mod stalls;
+mod streams;
+mod traces;
 mod watermark;
 mod workers;
 
-const SCENARIOS: [(&str, fn()); 34] = [
+const SCENARIOS: [(&str, fn()); 41] = [
     ("backlog", backlogs::backlog),
     ("parked", backlogs::parked),
     ("random-ttl", backlogs::random_ttl),
@@ -46,9 +53,16 @@ const SCENARIOS: [(&str, fn()); 34] = [
     ("ordering", features::ordering),
     ("pacing", features::pacing),
     ("topics", features::topics),
+    ("fair", fairness::rates),
+    ("fair-backlog", fairness::backlog),
+    ("repeats", repeats::repeats),
+    ("stream", streams::rates),
+    ("stream-readers", streams::readers),
+    ("trace", traces::trace),
     ("bystander", neighbours::bystander),
     ("scrape", neighbours::scrape),
     ("handover", handovers::handover),
+    ("elections", elections::under_load),
     ("workers", workers::ladder),
 ];
 

@@ -1,5 +1,6 @@
 //! What long jobs do to the latency of another queue.
 
+use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{scope, sleep};
 use std::time::{Duration, Instant, SystemTime};
@@ -11,15 +12,40 @@ use crate::broker::Broker;
 use crate::client::Client;
 use crate::scaled;
 
+/// A long job says so often that it has not hung.
+const REPORT_EVERY: Duration = Duration::from_secs(30);
+
+/// How long a job has taken, and what another queue has noticed of it.
+pub(crate) struct Probed {
+    pub(crate) took: Duration,
+    pub(crate) p99: Duration,
+    max: Duration,
+    peak_mb: u64,
+}
+
+impl fmt::Display for Probed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { took, p99, max, peak_mb } = self;
+        write!(f, "took {took:.1?}, another queue's p99 {p99:.1?}, max {max:.1?}, {peak_mb} MB")
+    }
+}
+
 /// Runs a job while a message goes through another queue every millisecond.
-pub(crate) fn probe(broker: &Broker, job: impl FnOnce()) -> String {
+pub(crate) fn probe(broker: &Broker, job: impl FnOnce()) -> Probed {
     broker.api("PUT", "/queues/%2F/probe", json!({"auto_delete": true}));
     let (mut client, is_done) = (Client::connect(broker), AtomicBool::new(false));
     client.subscribe("probe", 10);
     let (took, mut latencies) = scope(|scope| {
         let prober = scope.spawn(|| {
-            let mut latencies = Vec::new();
+            let (mut latencies, began, mut report_after) = (Vec::new(), Instant::now(), REPORT_EVERY);
             while !is_done.load(Ordering::Relaxed) {
+                if began.elapsed() >= report_after {
+                    eprintln!(
+                        "  (after {report_after:?} the broker answers, and has run for {:.0?})",
+                        broker.cpu_time()
+                    );
+                    report_after += REPORT_EVERY;
+                }
                 // A stall also delays the messages that would have been sent during it.
                 let latency = client.echo("probe");
                 latencies
@@ -37,12 +63,8 @@ pub(crate) fn probe(broker: &Broker, job: impl FnOnce()) -> String {
     });
     broker.api("DELETE", "/queues/%2F/probe", json!({}));
     latencies.sort();
-    format!(
-        "took {took:.1?}, another queue's p99 {:.1?}, max {:.1?}, {} MB",
-        latencies[latencies.len() * 99 / 100],
-        latencies[latencies.len() - 1],
-        broker.peak_mb()
-    )
+    let (p99, max) = (latencies[latencies.len() * 99 / 100], latencies[latencies.len() - 1]);
+    Probed { took, p99, max, peak_mb: broker.peak_mb() }
 }
 
 pub(crate) fn until(mut is_over: impl FnMut() -> bool) {
