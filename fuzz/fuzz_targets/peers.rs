@@ -2,4 +2,6 @@
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = weirmq_cluster::read_peer_message(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    weirmq_cluster::read_peer_message(bytes);
+});
