@@ -6,7 +6,7 @@ mod tally;
 
 use serde_json::json;
 use weirmq_core::settings::{Policy, PolicyChange, PolicyKind};
-use weirmq_core::{Actor, Destination, Hub, Queue, Right, VhostId};
+use weirmq_core::{Actor, Destination, Hub, Right, VhostId};
 
 use self::cascade::Cascade;
 use self::tally::{Tally, Why};
