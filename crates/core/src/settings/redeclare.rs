@@ -20,9 +20,11 @@ pub(crate) enum Redeclared {
 
 impl Redeclared {
     fn compares(self, setting: &Setting) -> bool {
-        if (setting.subject == Subject::Exchange) != (self == Self::Exchange) {
-            return false;
-        } else if self != Self::Exchange && !setting.applies_to(self == Self::Stream) {
+        let is_own = match self {
+            Self::Exchange => setting.subject == Subject::Exchange,
+            _ => setting.subject != Subject::Exchange && setting.applies_to(self == Self::Stream),
+        };
+        if !is_own {
             return false;
         }
         match setting.key() {

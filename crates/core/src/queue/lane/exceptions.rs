@@ -36,8 +36,11 @@ pub(super) static NO_EXCEPTIONS: Exceptions = Exceptions {
 impl Exceptions {
     /// Whether a restart needs any of it.
     pub(super) fn must_be_stored(&self) -> bool {
-        !(self.retrying.is_empty() && self.dead.is_empty() && self.suspect.is_empty() && self.attempts.is_empty())
-            || !self.deferrals.is_empty()
+        !(self.retrying.is_empty()
+            && self.dead.is_empty()
+            && self.suspect.is_empty()
+            && self.attempts.is_empty()
+            && self.deferrals.is_empty())
     }
 
     /// A copy of what a restart needs.

@@ -76,7 +76,10 @@ pub(super) fn draw(plan: &Plan, number: usize, random: &mut Rng) -> Envelope {
         key: (!one_in(random, 5)).then(|| random.u8(1..5)),
         header_id,
         message_id,
-        is_copied: plan.features.stream.is_some() && may_wait && matches!(to, Place::Queue(_)) && number % 4 > 0,
+        is_copied: plan.features.stream.is_some()
+            && may_wait
+            && matches!(to, Place::Queue(_))
+            && !number.is_multiple_of(4),
     }
 }
 
