@@ -14,8 +14,9 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 const RECLAIM_AFTER: Duration = Duration::from_secs(10);
 /// A step of compaction that has failed, or waits for room, is tried again after this.
 const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(10);
-/// From this load on, merges that can wait do.
+/// From either load on, compaction that can wait does.
 const HEAVY_RECORDS_PER_S: f64 = 20_000.0;
+const HEAVY_BYTES_PER_S: f64 = 50e6;
 const LOAD_WINDOW: Duration = Duration::from_millis(500);
 
 /// How far the next checkpoint has come.
@@ -121,6 +122,10 @@ impl ArchiveSchedule {
         }
     }
 
+    pub(super) fn note_batch(&mut self, bytes: usize) {
+        self.load.bytes += bytes as u64;
+    }
+
     pub(super) fn next_cut(&self) -> u64 {
         self.cuts + 1
     }
@@ -146,6 +151,8 @@ struct Load {
     /// When the present window began, and the count of records then.
     since: Uptime,
     records: u64,
+    /// What has been written since.
+    bytes: u64,
     /// In the window before.
     was_heavy: bool,
 }
@@ -155,8 +162,10 @@ impl Load {
         let (now, records) = (broker.hub().now().uptime, broker.journaled_records());
         let window = now.since(self.since);
         if window >= LOAD_WINDOW {
-            let per_second = (records - self.records) as f64 / window.as_secs_f64();
-            *self = Self { since: now, records, was_heavy: per_second >= HEAVY_RECORDS_PER_S };
+            let per_second = |count: u64| count as f64 / window.as_secs_f64();
+            let was_heavy = per_second(records - self.records) >= HEAVY_RECORDS_PER_S
+                || per_second(self.bytes) >= HEAVY_BYTES_PER_S;
+            *self = Self { since: now, records, bytes: 0, was_heavy };
         }
         self.was_heavy
     }

@@ -370,6 +370,7 @@ impl Driver {
             self.broker.prepare_checkpoint();
         }
         let (mut batch, is_new) = self.journal.begin(&mut self.broker);
+        self.archive.note_batch(batch.records.len());
         if cuts && is_new {
             batch.cut = Some(self.archive.cut(&mut self.broker));
         }

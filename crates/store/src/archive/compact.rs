@@ -28,7 +28,7 @@ impl Archive {
     }
 
     /// [`compact`](Self::compact) while the journal needs the disk. Timers that are far from `now_ms` stay unmerged,
-    /// up to a bound.
+    /// and the garbage of timers stays, both up to a bound.
     pub fn compact_under_load(&mut self, now_ms: u64) -> Result<bool> {
         self.compact_at(Pace::Busy { now_ms })
     }

@@ -12,6 +12,9 @@ use crate::{Options, TimerKey};
 const MERGE_AHEAD_MS: u64 = 10 * 60 * 1000;
 /// So many merges may be put off. Until they are done, listing timers reads a block of each run.
 const MAX_MERGES_OWED: usize = 16;
+/// While the disk is busy, timers may leave so many times the usual garbage. Runs that are being released die from
+/// the front together, and what a rewrite would save of them is gone a moment later.
+const BUSY_GARBAGE_FACTOR: u64 = 16;
 
 /// Whether the disk has time to spare. What a merge writes delays the journal's syncs.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -101,7 +104,9 @@ impl Planner {
             choice
         });
         let allowed_bytes = if has_space { options.garbage_bytes } else { 0 };
-        let freeing = timers.mostly_dead(allowed_bytes).or_else(|| items.mostly_dead(allowed_bytes));
+        let factor = if pace == Pace::Quiet { 1 } else { BUSY_GARBAGE_FACTOR };
+        let freeing =
+            timers.mostly_dead(allowed_bytes.saturating_mul(factor)).or_else(|| items.mostly_dead(allowed_bytes));
         if freeing.is_some() || !has_space {
             return freeing;
         }

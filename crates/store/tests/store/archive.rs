@@ -181,6 +181,21 @@ fn reads_stay_correct_while_files_are_replaced() {
 }
 
 #[test]
+fn under_load_runs_that_are_being_released_are_not_rewritten() {
+    let disk = FakeDisk::new(1);
+    let mut store = open(&disk);
+    checkpoint(&mut store, vec![series(1, 0..200, vec![], (0..200).map(|n| timer(n, n)).collect())]);
+    checkpoint(&mut store, vec![series(1, 180..200, vec![], vec![])]);
+    let (files, timers) = (names(&disk, "timers"), read_timers(&store, 1));
+
+    while store.archive.compact_under_load(180).unwrap() {}
+    assert_eq!(names(&disk, "timers"), files);
+    compact(&mut store);
+    assert_ne!(names(&disk, "timers"), files);
+    assert_eq!(read_timers(&store, 1), timers);
+}
+
+#[test]
 fn under_load_far_timers_stay_unmerged_until_they_are_near_or_too_many_or_the_disk_is_quiet() {
     const FAR_MS: u64 = 3_600_000;
     let with_runs = |runs: u64| {
