@@ -172,11 +172,11 @@ impl Queue {
                 if let Some(pacer) = pacer {
                     pacer.rest();
                 }
-                self.seeking_idle_since = None;
+                self.stop_seeking_idle();
                 return Ok(Turn::Finished);
             };
             if offer.is_isolated && !recipient.is_idle() {
-                let until = *self.seeking_idle_since.get_or_insert(now) + ISOLATE_FOR;
+                let until = *self.trouble.get_or_insert_default().seeking_idle_since.get_or_insert(now) + ISOLATE_FOR;
                 if now < until {
                     context.agenda.by_uptime(until, Task::Serve(self.id));
                     return Ok(Turn::NeedsIdleConsumer);
@@ -195,7 +195,7 @@ impl Queue {
             if let Some(pacer) = &mut pacer {
                 pacer.spend(now);
             }
-            self.seeking_idle_since = None;
+            self.stop_seeking_idle();
             if settles_at_once {
                 self.counts.delivered_no_ack += 1;
             } else {
@@ -209,6 +209,13 @@ impl Queue {
             }
         }
         Ok(Turn::NoCredit)
+    }
+
+    #[inline(always)]
+    fn stop_seeking_idle(&mut self) {
+        if let Some(trouble) = &mut self.trouble {
+            trouble.seeking_idle_since = None;
+        }
     }
 
     /// Makes sure of the memory for a delivery. Returns false if the recipient has to send what it has first.

@@ -99,10 +99,6 @@ pub struct Queue {
     returning: u64,
     /// The sync that a consumer with credit waits for.
     awaited_sync: Option<BatchIndex>,
-    /// Since when the next message has waited for a consumer that holds nothing.
-    seeking_idle_since: Option<Uptime>,
-    /// While dead letters wait for it to shrink: how many messages it had when last served, and their bytes.
-    watched_size: Option<Box<(u64, u64)>>,
     /// Whether a new message has put it on the agenda.
     is_on_agenda: bool,
     /// Whether a [`Notice::Dispatch`] names it.
@@ -122,7 +118,14 @@ struct Trouble {
     warned: Option<Uptime>,
     /// Why some of its messages cannot be read.
     fault: Option<String>,
+    /// Since when the next message has waited for a consumer that holds nothing.
+    seeking_idle_since: Option<Uptime>,
+    /// While dead letters wait for it to shrink: how many messages it had when last served, and their bytes.
+    watched_size: Option<(u64, u64)>,
 }
+
+// The allocator's next size is 640 bytes.
+const _: () = assert!(size_of::<Queue>() <= 512);
 
 /// How a delivery ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -165,8 +168,6 @@ impl Queue {
             counts: Counts::default(),
             returning: 0,
             awaited_sync: None,
-            seeking_idle_since: None,
-            watched_size: None,
             is_on_agenda: false,
             needs_immediate_dispatch: false,
             has_output_share: false,

@@ -256,20 +256,18 @@ impl Queue {
 
     /// Has those who wait for space in it woken once it has shrunk.
     pub(crate) fn watch_size(&mut self) {
-        if self.watched_size.is_none() {
-            self.watched_size = Some(Box::new(self.limited_size()));
-        }
+        let size = self.limited_size();
+        self.trouble.get_or_insert_default().watched_size.get_or_insert(size);
     }
 
     #[inline]
     pub(crate) fn wake_if_shrunk(&mut self, context: &mut Context) {
-        let Some(&(count, bytes)) = self.watched_size.as_deref() else { return };
+        let Some((count, bytes)) = self.trouble.as_ref().and_then(|trouble| trouble.watched_size) else { return };
         let size = self.limited_size();
-        if size.0 < count || size.1 < bytes {
-            self.watched_size = None;
+        let has_shrunk = size.0 < count || size.1 < bytes;
+        self.trouble.get_or_insert_default().watched_size = (!has_shrunk).then_some(size);
+        if has_shrunk {
             context.wake(Wait::Space(self.id));
-        } else if let Some(watched) = &mut self.watched_size {
-            **watched = size;
         }
     }
 

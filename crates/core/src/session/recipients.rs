@@ -54,7 +54,7 @@ impl Recipient for Turn<'_> {
         self.deliveries.party(self.index, self.link)
     }
 
-    #[inline]
+    #[inline(always)]
     fn deliver(&mut self, message: &Message, delivery: &Delivery, context: &mut Context) {
         self.deliveries.deliver(self.index, message, delivery, self.link, context);
         self.link.charge_output(context);
