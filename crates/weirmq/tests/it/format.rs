@@ -5,6 +5,7 @@ use std::path::Path;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
+use crate::consuming::pick;
 use crate::harness::*;
 
 /// Made by `fixtures/make.py`. A fixture is never changed: a new format adds another.
@@ -50,6 +51,23 @@ fn format_1_stays_whole_through_restarts_in_format_2() {
 #[test]
 fn format_2_opens_whole() {
     assert_whole(&open("format-2.tar.gz"));
+}
+
+#[test]
+fn format_2_keeps_keys_holds_rules_streams_and_the_trace() {
+    let server = open("format-2-features.tar.gz");
+    let keys = eventually(|| Some(server.get("/queues/%2F/fair/keys")).filter(|page| page["complete"] == true));
+    assert_eq!(server.bodies("events"), ["checkpoint", "journal"]);
+    for stage in ["checkpoint", "journal"] {
+        let key = keys["items"].as_array().unwrap().iter().find(|key| key["key"] == stage).unwrap();
+        // The holds and the trace last until the end of 2036.
+        assert_eq!(pick(key, ["messages_ready", "messages_retrying", "rate_limit"]), json!([1, 1, 5]));
+        assert_eq!(key["retry_after"]["user"], "guest");
+        let rule = &server.get(&format!("/scheduled/%2F/amq.direct/{stage}"))["rule"];
+        assert_eq!(pick(rule, ["cron", "timezone"]), json!(["0 9 29 2 *", "Europe/Berlin"]));
+        assert_eq!(column(&server.get(&format!("/trace/%2F/{stage}"))["items"], "event").last().unwrap(), "enqueued");
+    }
+    assert_whole(&server);
 }
 
 pub(crate) fn assert_whole(server: &Server) {
