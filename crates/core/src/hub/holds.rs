@@ -118,7 +118,8 @@ impl Hub {
         Ok(())
     }
 
-    /// The Retry-After that holds a queue back, and the queue whose consumer has asked: itself, or one of its rate group.
+    /// The Retry-After that holds a queue back, and the queue whose consumer has asked: itself, or one of its rate
+    /// group.
     #[doc(hidden)]
     pub fn hold_in_force<'a>(&'a self, queue: &'a Queue) -> Option<(&'a Queue, &'a Hold)> {
         let askers = [Some(queue), self.queues.holder_of_group(queue)].into_iter().flatten();

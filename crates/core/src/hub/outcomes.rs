@@ -64,7 +64,8 @@ impl Hub {
         self.try_publish(request, actor, message).map(|_| report)
     }
 
-    /// Routes a pending message that has been read, or one more tick of its rule. Returns `None` if its id has come to name another since.
+    /// Routes a pending message that has been read, or one more tick of its rule. Returns `None` if its id has come to
+    /// name another since.
     #[doc(hidden)]
     pub fn try_release(
         &mut self,

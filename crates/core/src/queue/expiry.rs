@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::storage::{Entry, TimerKey};
 use crate::time::Timestamp;
 
-/// Marks a retry's timer, whose note says how often its message has come back. The note of an expiry's is the size of the body.
+/// Marks a retry's timer, whose note says how often its message has come back. The note of an expiry's is the size of
+/// the body.
 const RETRY_NOTE: u32 = 1 << 31;
 
 /// Stands for a message without a timestamp.

@@ -1,6 +1,7 @@
 //! Going through a trace for one id: all the summaries, and only the blocks that those point to.
 //!
-//! Ask for [the next page](TraceSearch::next_page) with the broker. Read it and [take it in](TraceSearch::take) without.
+//! Ask for [the next page](TraceSearch::next_page) with the broker. Read it and [take it in](TraceSearch::take)
+//! without.
 
 use std::collections::VecDeque;
 use std::ops::Range;

@@ -1,4 +1,5 @@
-//! A stream: a queue whose messages stay until they are too old or too many, and whose consumers each have a place in it.
+//! A stream: a queue whose messages stay until they are too old or too many, and whose consumers each have a place in
+//! it.
 //!
 //! It has one lane, in which a message's sequence number is its offset. No message is ever out, and a reader sees one
 //! only when it is synced, so a crash can give no offset to another message.

@@ -42,7 +42,8 @@ impl Flags {
         self.passed_below.extend(self.delivered.iter().map(|delivery| (delivery.source, sent_count)));
     }
 
-    /// `identity` is the number that all its resends share. A message with an ordering key, or in a fair queue, can be passed over.
+    /// `identity` is the number that all its resends share. A message with an ordering key, or in a fair queue, can be
+    /// passed over.
     pub(super) fn check(&mut self, sighting: &Sighting<'_>, identity: usize, has_key: bool) -> Checked {
         let delivery = sighting.delivery;
         let is_repeat = !self.delivered.insert(Delivery { number: identity, ..delivery });
