@@ -86,7 +86,8 @@ pub(crate) fn mixes() {
         let broker = Broker::with_flags(json!({}), &["--set=vm_memory_high_watermark.absolute=300MB"]);
         broker.declare("small", json!({}));
         broker.declare("sink", json!({"x-max-length": 3}));
-        Client::connect(&broker).publish(30, |_, draft| draft.body_bytes = 16 * MIB);
+        // Enough for every consumer to get its two, or they would wait for each other.
+        Client::connect(&broker).publish(scaled(20).max(30), |_, draft| draft.body_bytes = 16 * MIB);
         Client::connect(&broker)
             .publish(200_000, |_, draft| *draft = Draft { body_bytes: 1000, ..Draft::new("small") });
         let clients: u64 = loads.iter().map(|(_, count)| scaled(*count)).sum();
