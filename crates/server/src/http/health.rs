@@ -9,6 +9,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use serde_json::{Value, json};
+use weirmq_cluster::MemberRow;
 
 use super::error::ok;
 use super::overview::protocol;
@@ -17,6 +18,8 @@ use crate::forms::json::merged;
 use crate::node::Node;
 
 const UNIT_DAYS: [(&str, u64); 4] = [("days", 1), ("weeks", 7), ("months", 30), ("years", 365)];
+/// For this long after the start, a member that has not answered is not taken to be down.
+const FIRST_ANSWERS_TIME: Duration = Duration::from_secs(10);
 
 fn verdict(is_healthy: bool, reason: &str, details: Value) -> Reply {
     let failure =
@@ -38,7 +41,9 @@ pub(super) async fn has_caught_up(State(app): State<Arc<App>>) -> Reply {
     }
     // A node that has moved is not reached until the others' DNS has caught up. That counts only at its start, or one
     // node that reaches nobody would take all the others out of service.
-    let is_reached = !overview.members.iter().flat_map(|row| &row.unreached).any(|other| other == name);
+    let may_yet_answer = |row: &MemberRow| !row.is_running && app.node.started.elapsed() < FIRST_ANSWERS_TIME;
+    let is_reached =
+        !overview.members.iter().any(|row| may_yet_answer(row) || row.unreached.iter().any(|other| other == name));
     if !app.has_been_reached.fetch_or(is_reached, Ordering::Relaxed) && !is_reached {
         return verdict(false, "not all the other nodes reach this one yet", json!({}));
     }

@@ -55,7 +55,9 @@ fn await_verdicts(node: &Server, (state, spare_nodes): (&str, u64), statuses: [u
         let (view, metrics) = (view_of(node), node.request("GET", "/metrics", &[], b"").2);
         let is_measured = metrics.contains(&format!("\nweirmq_cluster_spare_nodes {spare_nodes}\n"));
         let is_described = view["state"] == state && view["spare_nodes"] == spare_nodes;
-        (is_measured && is_described && verdicts(node) == (statuses, words.to_owned())).then_some(())
+        let verdicts = (is_measured && is_described).then(|| verdicts(node));
+        eprintln!("{} with {} to spare: {verdicts:?}", view["state"], view["spare_nodes"]);
+        (verdicts == Some((statuses, words.to_owned()))).then_some(())
     });
 }
 
@@ -99,6 +101,21 @@ fn a_node_is_not_ready_until_all_the_others_reach_it() {
 
     restart_with(&mut nodes[1], &config);
     await_verdicts(&nodes[2], ("ok", 1), [200; 4], "");
+}
+
+#[test]
+fn a_node_that_starts_before_one_that_cannot_reach_it_does_not_stay_ready() {
+    let Cluster { mut nodes } = Cluster::start();
+    let config = std::fs::read_to_string(nodes[1].path("weirmq.conf")).unwrap();
+    let address = config.split("n2=").nth(1).unwrap().lines().next().unwrap();
+    nodes[1].stop(Signal::TERM);
+    nodes[2].crash();
+    // It has caught up, and has yet to hear from n1.
+    eventually(|| nodes[2].request("GET", "/health/ready", &[], b"").2.contains("reach this one").then_some(()));
+    let moved = config.replace(address, &format!("127.0.0.1:{}", free_port()));
+    std::fs::write(nodes[1].path("weirmq.conf"), moved).unwrap();
+    nodes[1].start_again();
+    await_verdicts(&nodes[2], ("degraded", 0), [503, 200, 200, 503], "is degraded: n1 cannot reach n2");
 }
 
 #[test]
