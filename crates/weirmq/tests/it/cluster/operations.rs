@@ -102,11 +102,13 @@ fn a_removed_leader_hands_over_stays_out_and_can_be_added_again() {
     traffic.flows_through(&cluster.nodes[1..]);
     await_refusal(&cluster.nodes[0], "cluster status", "n0, which has answered, is no member");
     assert_eq!(cluster.nodes[0].api("GET", "/health/checks/ready-to-serve-clients", Value::Null).0, 503);
+    let warnings = |node: &Server| node.log().matches("this node is no member").count();
+    let earlier = eventually(|| Some(warnings(&cluster.nodes[0])).filter(|count| *count > 0));
 
     // Though it is still among everybody's peers.
     wipe(&mut cluster.nodes[0]);
     cluster.nodes[0].start_again();
-    eventually(|| (cluster.nodes[0].log().matches("this node is no member").count() >= 2).then_some(()));
+    eventually(|| (warnings(&cluster.nodes[0]) > earlier).then_some(()));
     await_roles(&cluster.nodes[1], "n1:follower n2:follower");
     command(&cluster.nodes[2], "cluster add n0");
     command(&cluster.nodes[2], "cluster transfer n0");
