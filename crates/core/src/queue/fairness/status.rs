@@ -32,6 +32,18 @@ impl Queue {
         self.settings.fair_by.as_ref()
     }
 
+    /// The rate limit of a key that has none of its own.
+    #[doc(hidden)]
+    pub fn key_rate_limit(&self) -> Option<u64> {
+        self.settings.key_limits.rate_limit
+    }
+
+    /// How many messages a key without a limit of its own may have in flight.
+    #[doc(hidden)]
+    pub fn key_max_in_flight(&self) -> Option<u64> {
+        self.settings.key_limits.max_in_flight
+    }
+
     /// How many keys it tells apart now, and whether it has learnt those of all its messages.
     #[doc(hidden)]
     pub fn key_count(&self) -> (usize, bool) {

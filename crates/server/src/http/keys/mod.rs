@@ -24,10 +24,8 @@ struct Defaults {
 }
 
 impl Defaults {
-    fn of(hub: &Hub, queue: &Queue) -> Result<Self, Problem> {
-        let settings = hub.vhost(queue.spec().vhost)?.queue_settings(queue.spec(), queue.controls());
-        let limit = |key| settings.get(key)?.as_integer()?.try_into().ok();
-        Ok(Self { now: hub.now().wall, rate_limit: limit("key-rate-limit"), max_in_flight: limit("key-max-in-flight") })
+    fn of(hub: &Hub, queue: &Queue) -> Self {
+        Self { now: hub.now().wall, rate_limit: queue.key_rate_limit(), max_in_flight: queue.key_max_in_flight() }
     }
 
     fn show(&self, status: &KeyStatus, controls: Option<KeyControls>) -> Value {
@@ -79,7 +77,7 @@ fn show_one(call: &Call, id: QueueId, key: &[u8]) -> Reply {
     let queue = broker.hub().queue(id).filter(|queue| queue.fairness_source().is_some());
     let queue = queue.ok_or_else(Problem::missing)?;
     let status = queue.key_named(key).unwrap_or_else(|| without_messages(key.into()));
-    ok(Defaults::of(broker.hub(), queue)?.show(&status, queue.key_controls(key).cloned()))
+    ok(Defaults::of(broker.hub(), queue).show(&status, queue.key_controls(key).cloned()))
 }
 
 async fn list(call: &Call, id: QueueId) -> Reply {
@@ -96,7 +94,7 @@ async fn list(call: &Call, id: QueueId) -> Reply {
     let (defaults, (key_count, is_complete)) = {
         let broker = engine.lock();
         let queue = broker.hub().queue(id).ok_or_else(Problem::missing)?;
-        (Defaults::of(broker.hub(), queue)?, queue.key_count())
+        (Defaults::of(broker.hub(), queue), queue.key_count())
     };
     writer::answer(JSON, async move |mut out| {
         let _share = share;
