@@ -83,6 +83,12 @@ fn the_api_the_checks_the_metrics_and_the_command_agree_as_nodes_are_lost_and_re
     await_verdicts(&cluster.nodes[2], ("ok", 1), [200; 4], "");
 }
 
+/// The configuration, as if the name of n2 still resolved to an old address.
+fn with_wrong_address_for_n2(config: &str) -> String {
+    let address = config.split("n2=").nth(1).unwrap().lines().next().unwrap();
+    config.replace(address, &format!("127.0.0.1:{}", free_port()))
+}
+
 #[test]
 fn a_node_is_not_ready_until_all_the_others_reach_it() {
     let Cluster { mut nodes } = Cluster::start();
@@ -92,9 +98,7 @@ fn a_node_is_not_ready_until_all_the_others_reach_it() {
         node.start_again();
     };
     let config = std::fs::read_to_string(nodes[1].path("weirmq.conf")).unwrap();
-    let address = config.split("n2=").nth(1).unwrap().lines().next().unwrap();
-    // As if the name of n2 still resolved to an old address there.
-    restart_with(&mut nodes[1], &config.replace(address, &format!("127.0.0.1:{}", free_port())));
+    restart_with(&mut nodes[1], &with_wrong_address_for_n2(&config));
     nodes[2].crash();
     await_verdicts(&nodes[2], ("degraded", 0), [503, 200, 200, 503], "is degraded: n1 cannot reach n2");
     eventually(|| nodes[2].request("GET", "/health/ready", &[], b"").2.contains("reach this one").then_some(()));
@@ -107,13 +111,11 @@ fn a_node_is_not_ready_until_all_the_others_reach_it() {
 fn a_node_that_starts_before_one_that_cannot_reach_it_does_not_stay_ready() {
     let Cluster { mut nodes } = Cluster::start();
     let config = std::fs::read_to_string(nodes[1].path("weirmq.conf")).unwrap();
-    let address = config.split("n2=").nth(1).unwrap().lines().next().unwrap();
     nodes[1].stop(Signal::TERM);
     nodes[2].crash();
     // It has caught up, and has yet to hear from n1.
     eventually(|| nodes[2].request("GET", "/health/ready", &[], b"").2.contains("reach this one").then_some(()));
-    let moved = config.replace(address, &format!("127.0.0.1:{}", free_port()));
-    std::fs::write(nodes[1].path("weirmq.conf"), moved).unwrap();
+    std::fs::write(nodes[1].path("weirmq.conf"), with_wrong_address_for_n2(&config)).unwrap();
     nodes[1].start_again();
     await_verdicts(&nodes[2], ("degraded", 0), [503, 200, 200, 503], "is degraded: n1 cannot reach n2");
 }
