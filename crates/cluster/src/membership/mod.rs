@@ -44,6 +44,11 @@ pub(crate) fn has_majority(voters: &BTreeSet<MemberId>, running: &BTreeMap<Strin
 }
 
 impl Member {
+    /// A learner that is no further behind has caught up: it would hold up no commit for long.
+    pub const CAUGHT_UP_BYTES: u64 = 8 << 20;
+    /// Commits would wait noticeably for a voter that is further behind, if they needed it.
+    pub const MAX_LAG_BYTES: u64 = 32 << 20;
+
     /// The members as the leader names them, or else as this node's log does. Nobody, until a cluster has formed.
     pub(crate) fn roster(&self) -> Members {
         let leaders = self.gossip.look(|heard| {

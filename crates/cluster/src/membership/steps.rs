@@ -13,9 +13,7 @@ use crate::group::Group;
 use crate::member::Member;
 use crate::peers::Report;
 
-const LOOK_EVERY: Duration = Duration::from_millis(50);
-/// A learner that is no further behind holds up no commit for long.
-const CAUGHT_UP_BYTES: u64 = 8 << 20;
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(Debug, PartialEq, Eq)]
 struct Step {
@@ -36,7 +34,7 @@ struct View {
 
 pub(crate) async fn keep_up(member: &Member, group: &Group) -> Infallible {
     loop {
-        tokio::time::sleep(LOOK_EVERY).await;
+        tokio::time::sleep(POLL_INTERVAL).await;
         let _turn = group.membership_turn.lock().await;
         if group.own_term().is_some()
             && let Some(Step { change, retains, event }) = View::of(member, group).next_step()
@@ -50,7 +48,7 @@ pub(crate) async fn keep_up(member: &Member, group: &Group) -> Infallible {
 
 impl View {
     fn of(member: &Member, group: &Group) -> Self {
-        let caught_up = group.in_step(CAUGHT_UP_BYTES).into_keys().collect();
+        let caught_up = group.in_step(Member::CAUGHT_UP_BYTES).into_keys().collect();
         Self { leader: member.identity.get().id, members: group.members(), running: member.running(), caught_up }
     }
 

@@ -72,6 +72,8 @@ use crate::listener::Service;
 use crate::monitor::Monitor;
 use crate::node::Node;
 
+/// The `lag_bytes` of `/cluster` below which a new member has caught up.
+pub const CAUGHT_UP_BYTES: u64 = weirmq_cluster::Member::CAUGHT_UP_BYTES;
 /// How often a member tells the others of itself.
 const DESCRIBE_EVERY: Duration = Duration::from_secs(1);
 

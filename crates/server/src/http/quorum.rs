@@ -1,9 +1,6 @@
 //! How a cluster stands. The console, `weirmq status`, the health checks and the metrics all take it from here.
 
-use weirmq_cluster::{MemberRow, Overview, Role};
-
-/// Commits would wait noticeably for a node that lacks more, if another were lost.
-const MAX_LAG_BYTES: u64 = 32 << 20;
+use weirmq_cluster::{Member, MemberRow, Overview, Role};
 
 /// Only a node that is `Ok` can be relied on for a majority.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,7 +20,7 @@ impl NodeState {
             Self::Down
         } else if row.role == Role::Learner && !row.is_standby {
             Self::Joining
-        } else if row.lag_bytes.is_some_and(|lag| lag > MAX_LAG_BYTES) {
+        } else if row.lag_bytes.is_some_and(|lag| lag > Member::MAX_LAG_BYTES) {
             Self::Behind
         } else if !row.unreached.is_empty() {
             Self::CutOff
@@ -98,7 +95,7 @@ mod tests {
     fn cluster(size: usize, spoilt: usize, spoil: fn(&mut MemberRow)) -> Overview {
         let row = |number| MemberRow {
             role: if number == 0 { Role::Leader } else { Role::Follower },
-            lag_bytes: Some(MAX_LAG_BYTES),
+            lag_bytes: Some(Member::MAX_LAG_BYTES),
             ..super::super::cluster::single_row(&format!("n{number}"))
         };
         let mut members: Vec<_> = (0..size).map(row).collect();
@@ -111,7 +108,7 @@ mod tests {
         let troubles: [(_, fn(&mut MemberRow)); 4] = [
             ("down", |row| row.is_running = false),
             ("joining", |row| row.role = Role::Learner),
-            ("behind", |row| row.lag_bytes = Some(MAX_LAG_BYTES + 1)),
+            ("behind", |row| row.lag_bytes = Some(Member::MAX_LAG_BYTES + 1)),
             ("cut_off", |row| row.unreached = vec!["n0".to_owned()]),
         ];
         for (name, spoil) in troubles {

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 use clap::Subcommand;
 use serde_json::{Value, json};
+use weirmq_server::http::CAUGHT_UP_BYTES;
 
 use super::table::{Column, Kind::*};
 use super::{Session, Target};
@@ -35,8 +36,6 @@ const COLUMNS: &[Column] = &[
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 /// How long it waits for a change that makes no progress.
 const PATIENCE: Duration = Duration::from_secs(15);
-/// A standby is this close behind when the command ends.
-const CAUGHT_UP_BYTES: u64 = 8 << 20;
 
 #[derive(Subcommand)]
 pub(in crate::cli) enum Action {
