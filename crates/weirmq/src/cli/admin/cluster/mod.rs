@@ -1,5 +1,6 @@
 //! `weirmq cluster`.
 
+mod catch_up;
 mod recover;
 
 use std::path::PathBuf;
@@ -10,6 +11,7 @@ use clap::Subcommand;
 use serde_json::{Value, json};
 use weirmq_server::http::CAUGHT_UP_BYTES;
 
+use self::catch_up::CatchUp;
 use super::table::{Column, Kind::*};
 use super::{Session, Target};
 use crate::cli::api::{Refusal, Route};
@@ -33,9 +35,8 @@ const COLUMNS: &[Column] = &[
     ("Address", "/address", Text),
 ];
 
-const LOOK_EVERY: Duration = Duration::from_millis(50);
-/// How long it waits for a change that makes no progress.
-const PATIENCE: Duration = Duration::from_secs(15);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+const TRANSFER_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Subcommand)]
 pub(in crate::cli) enum Action {
@@ -104,7 +105,8 @@ fn status(session: &Session) -> Result<()> {
 fn add(session: &Session, name: &str, address: Option<String>, standby: bool) -> Result<()> {
     let (route, body) = (cluster().and("nodes").and(name), json!({"address": address, "standby": standby}));
     hand_over_if_needed(session, || session.api.put(&route, &body).map(drop))?;
-    let (bar, mut last_seen) = (output::progress("{spinner} {msg}")?, Instant::now());
+    let bar = output::progress("{spinner} {msg}")?;
+    let mut catch_up = CatchUp::new(Instant::now());
     loop {
         let view = session.api.get(&cluster()).unwrap_or_default();
         if let Some(row) = row(&view, name).filter(|row| row["running"] == true && row["standby"] == standby)
@@ -112,13 +114,12 @@ fn add(session: &Session, name: &str, address: Option<String>, standby: bool) ->
         {
             if standby == (row["role"] == "learner") && lag_bytes < CAUGHT_UP_BYTES {
                 break;
-            } else if lag_bytes > 0 {
-                last_seen = Instant::now();
             }
+            catch_up.record_lag(lag_bytes, Instant::now());
             bar.set_message(format!("{} lacks {}", safe(name), bytesize::ByteSize(lag_bytes)));
         }
-        ensure!(last_seen.elapsed() < PATIENCE, "{name} is a member, but is not catching up; see its log");
-        std::thread::sleep(LOOK_EVERY);
+        catch_up.ensure_progress(name, Instant::now())?;
+        std::thread::sleep(POLL_INTERVAL);
     }
     bar.finish_and_clear();
     session.done(format_args!("{name} has caught up, and {}", if standby { "is a standby" } else { "votes" }))
@@ -147,10 +148,10 @@ fn transfer(session: &Session, name: Option<&str>) -> Result<()> {
         let view = session.api.get(&cluster()).unwrap_or_default();
         match view["leader"].as_str() {
             Some(leader) if leader == to => return session.done(format_args!("{to} leads the cluster")),
-            leader if asked.elapsed() > PATIENCE => {
+            leader if asked.elapsed() > TRANSFER_TIMEOUT => {
                 bail!("{to} has not taken over; {} leads", leader.unwrap_or("none"))
             }
-            _ => std::thread::sleep(LOOK_EVERY),
+            _ => std::thread::sleep(POLL_INTERVAL),
         }
     }
 }
