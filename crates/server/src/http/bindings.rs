@@ -68,6 +68,13 @@ async fn by_source(call: &Call, parts: Vec<Part>) -> Vec<Part> {
     named.into_iter().map(|(_, part)| part).collect()
 }
 
+/// The exchanges that are bound to it.
+pub(super) fn sources_of(destination: Destination) -> Walk<Destination, ExchangeId> {
+    Walk::<_, ExchangeId>::new(vec![destination], |broker, destination, last| {
+        keys(broker.hub().source_ids_after(*destination, last.copied()))
+    })
+}
+
 /// Answers with the bindings of `parts`, which are in the default order. In that order they are never held all at once.
 async fn answer(call: &Call, parts: Vec<Part>, mut share: Share) -> Reply {
     let (app, mut walk) = (call.app.clone(), BindingWalk::new(parts));
@@ -128,9 +135,7 @@ pub(super) async fn of_destination(call: Call) -> Reply {
     } else {
         (Destination::Exchange(call.exchange()?), None)
     };
-    let sources = Walk::<_, ExchangeId>::new(vec![destination], |broker, destination, last| {
-        keys(broker.hub().source_ids_after(*destination, last.copied()))
-    });
+    let sources = sources_of(destination);
     let (mut count, mut parts) = (0, Vec::from_iter(implicit));
     sources.clone().for_each(&call.app.engine, |_| count += 1).await;
     let share = call.app.share(Direction::Out, count * PART_BYTES).await;

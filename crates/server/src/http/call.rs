@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 use weirmq_core::{
-    Actor, Broker, CommandError, ConnectionId, ExchangeId, Hub, QueueId, RequestId, User, Vhost, VhostId,
+    Actor, Broker, CommandError, ConnectionId, ExchangeId, Hub, QueueId, RequestId, Right, User, Vhost, VhostId,
 };
 use weirmq_wire::TableBuf;
 
@@ -228,6 +228,11 @@ impl Call {
         Ok(Actor { vhost: self.vhost()?, user: Some(&self.name), connection: Some(ConnectionId(0)) })
     }
 
+    /// The same, for the commands that also apply to exclusive queues.
+    pub(super) fn actor_ignoring_exclusivity(&self) -> Result<Actor<'_>, Problem> {
+        Ok(Actor { connection: None, ..self.actor()? })
+    }
+
     /// The path's vhost, or all that the user may see if the path names none, in order of name.
     pub(super) async fn vhosts(&self) -> Result<Vec<VhostId>, Problem> {
         if self.given("vhost").is_some() {
@@ -263,6 +268,12 @@ impl Call {
             .vhost(vhost)?
             .exchange(self.exchange_name("exchange"))
             .map_err(|_| Problem::missing())
+    }
+
+    /// The path's exchange, if the user has this right to it.
+    pub(super) async fn find_exchange(&self, right: Right) -> Result<ExchangeId, Problem> {
+        let actor = self.actor()?;
+        self.ask(|hub| hub.find_exchange(actor, right, self.exchange_name("exchange"))).await
     }
 
     /// Gives the hub a command until it need not wait.

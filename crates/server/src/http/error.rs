@@ -59,12 +59,20 @@ impl Problem {
         Self::new(StatusCode::BAD_REQUEST, "bad_request", reason)
     }
 
+    pub(super) fn bad_cursor() -> Self {
+        Self::bad("the cursor is not one that this route gave")
+    }
+
     pub(super) fn denied(reason: impl Display) -> Self {
         Self::new(StatusCode::UNAUTHORIZED, "not_authorised", reason)
     }
 
     pub(super) fn missing() -> Self {
         Self::new(StatusCode::NOT_FOUND, "Object Not Found", "Not Found")
+    }
+
+    pub(super) fn no_message_id() -> Self {
+        Self { reason: "name a message with the parameter id".to_owned(), ..Self::missing() }
     }
 
     pub(super) fn unavailable(reason: impl Display) -> Self {

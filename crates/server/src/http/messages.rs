@@ -62,6 +62,9 @@ pub(super) struct Style {
 }
 
 impl Style {
+    /// Whole, and so that it can be imported again.
+    pub(super) const TYPED: Self = Self { form: Form::Typed, truncate: None, always_base64: false };
+
     pub(super) fn plain(truncate: Option<usize>) -> Self {
         Self { form: Form::Plain, truncate, always_base64: false }
     }

@@ -210,7 +210,7 @@ pub(super) async fn put(call: Call) -> Reply {
 
 pub(super) async fn delete(call: Call) -> Reply {
     // As in RabbitMQ, an operator can delete an exclusive queue.
-    let actor = Actor { connection: None, ..call.actor()? };
+    let actor = call.actor_ignoring_exclusivity()?;
     let conditions = Conditions { if_unused: call.flag("if-unused"), if_empty: call.flag("if-empty") };
     deleted(call.change(|hub| hub.delete_queue(actor, call.path("queue"), conditions)).await?.is_some())
 }
@@ -244,7 +244,7 @@ pub(super) async fn resume(call: Call) -> Reply {
 
 /// The user, if they may pause the path's queue.
 async fn operator(call: &Call) -> Result<Actor<'_>, Problem> {
-    let actor = Actor { connection: None, ..call.actor()? };
+    let actor = call.actor_ignoring_exclusivity()?;
     call.ask(|hub| hub.find_queue(actor, Some(Right::Configure), call.path("queue"))).await?;
     call.allow_parameters(&[])?;
     Ok(actor)

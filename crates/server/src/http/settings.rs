@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 use weirmq_core::settings::{Kind, Resolved, Setting, Source};
-use weirmq_core::{Actor, Hub, Queue, Right};
+use weirmq_core::{Hub, Queue, Right};
 
 use super::conditions::tagged;
 use super::error::{done, ok};
@@ -143,7 +143,7 @@ pub(super) async fn of_queue(call: Call) -> Reply {
 }
 
 pub(super) async fn put_overrides(call: Call) -> Reply {
-    let (actor, name) = (Actor { connection: None, ..call.actor()? }, call.path("queue"));
+    let (actor, name) = (call.actor_ignoring_exclusivity()?, call.path("queue"));
     call.allow_parameters(&[])?;
     let overrides = Form::Plain
         .read_table(&call.json::<Map<_, _>>().await?.into())

@@ -55,8 +55,7 @@ pub(super) async fn delete(call: Call) -> Reply {
 pub(super) async fn search(call: Call) -> Reply {
     call.vhost()?;
     let id = call.name_in_path_or_query("id", &["cursor", "limit"])?.filter(|id| !id.is_empty());
-    let no_id = || Problem { reason: "name a message with the parameter id".to_owned(), ..Problem::missing() };
-    let id = id.ok_or_else(no_id)?;
+    let id = id.ok_or_else(Problem::no_message_id)?;
     let from = call.parameter("cursor")?.map(TraceCursor).unwrap_or_default();
     let query = TraceQuery { id: id.as_bytes(), from, limit: call.page_limit()? };
     // It covers one page of the trace, and the events found.
@@ -64,13 +63,11 @@ pub(super) async fn search(call: Call) -> Reply {
     let story = follow(&call, query).await?;
     writer::answer(JSON, async move |mut out| {
         let _share = share;
-        out.text(r#"{"items":"#);
-        out.open_list();
+        out.open_items();
         for event in &story.events {
             out.item(&show_event(event).to_string()).await?;
         }
-        out.text("],");
-        out.last_fields(&json!({
+        out.close_items(&json!({
             "next": story.next.map(|cursor| cursor.0.to_string()),
             "reaches_back_to": story.reaches_back_to.0,
             "gaps": story.gaps.iter().map(|gap| json!({"from": gap.start.0, "until": gap.end.0})).collect::<Value>(),

@@ -86,6 +86,18 @@ impl Writer {
         self.needs_comma = false;
     }
 
+    /// Opens an object, and the list `items` as its first field.
+    pub(super) fn open_items(&mut self) {
+        self.text(r#"{"items":"#);
+        self.open_list();
+    }
+
+    /// Closes `items`, and ends the object with the fields of `rest`, which must have some.
+    pub(super) fn close_items(&mut self, rest: &Value) {
+        self.text("],");
+        self.last_fields(rest);
+    }
+
     /// Comes before each item of the open list.
     pub(super) fn begin_item(&mut self) {
         if std::mem::replace(&mut self.needs_comma, true) {

@@ -8,7 +8,7 @@ use weirmq_core::{Channel, ConnectionId, Destination, ExchangeId, Hub, Queue, Qu
 use super::tally::{Tally, Why};
 use crate::engine::Engine;
 use crate::http::connections::ChannelId;
-use crate::http::consumers;
+use crate::http::{bindings, consumers};
 use crate::walk::{Walk, keys};
 
 pub(super) struct Cascade<'a> {
@@ -83,10 +83,7 @@ impl<'a> Cascade<'a> {
                 Destination::Queue(id) => self.tally.add_queue(self.engine.lock().hub(), id, why),
                 Destination::Exchange(id) => self.tally.add_exchange(self.engine.lock().hub(), id, why),
             }
-            let sources = Walk::<_, ExchangeId>::new(vec![member], |broker, member, last| {
-                keys(broker.hub().source_ids_after(*member, last.copied()))
-            });
-            for source in sources.collect(self.engine).await {
+            for source in bindings::sources_of(member).collect(self.engine).await {
                 consume_budget().await;
                 let broker = self.engine.lock();
                 let count = broker.hub().exchange(source).map_or(0, |source| source.bindings_to(member).count());

@@ -6,7 +6,7 @@ mod tally;
 
 use serde_json::json;
 use weirmq_core::settings::{Policy, PolicyChange, PolicyKind};
-use weirmq_core::{Actor, Destination, Hub, Right, VhostId};
+use weirmq_core::{Destination, Hub, Right, VhostId};
 
 use self::cascade::Cascade;
 use self::tally::{Tally, Why};
@@ -85,7 +85,7 @@ async fn assess(call: &Call, act: Act) -> Result<Tally, Problem> {
     let mut cascade = Cascade::new(&call.app.engine);
     match act {
         Act::DeleteQueue => {
-            let actor = Actor { connection: None, ..call.actor()? };
+            let actor = call.actor_ignoring_exclusivity()?;
             let id = call.ask(|hub| hub.find_queue(actor, Some(Right::Configure), call.path("queue"))).await?;
             cascade.delete(Destination::Queue(id), Why::Named);
         }
@@ -100,8 +100,7 @@ async fn assess(call: &Call, act: Act) -> Result<Tally, Problem> {
             cascade.delete(Destination::Exchange(id.ok_or_else(Problem::missing)?), Why::Named);
         }
         Act::PurgeScheduled => {
-            let actor = call.actor()?;
-            let id = call.ask(|hub| hub.find_exchange(actor, Right::Write, call.exchange_name("exchange"))).await?;
+            let id = call.find_exchange(Right::Write).await?;
             cascade.tally.add_exchange(call.app.engine.lock().hub(), id, Why::Emptied);
         }
         Act::Unbind => {

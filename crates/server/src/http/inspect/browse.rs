@@ -79,8 +79,7 @@ pub(in crate::http) async fn messages(call: Call) -> Reply {
     let (mut page, only) = (MessagePage::new(&call, &["position"])?, call.parameter::<u64>("position")?);
     scan.apply(&call, &page.filter).await?;
     writer::answer(JSON, async move |mut out| {
-        out.text(r#"{"items":"#);
-        out.open_list();
+        out.open_items();
         if let Some(position) = only {
             if let Some(found) = scan.next().await?.filter(|found| found.browsed.seen.position.0 == position) {
                 page.offer(&mut out, &found).await?;
@@ -99,8 +98,7 @@ pub(in crate::http) async fn messages(call: Call) -> Reply {
 }
 
 pub(super) async fn end_page(mut out: Writer, next: Option<String>, scanned: u64) -> Result<(), Problem> {
-    out.text("],");
-    out.last_fields(&json!({"next": next, "scanned": scanned}));
+    out.close_items(&json!({"next": next, "scanned": scanned}));
     out.finish().await
 }
 
@@ -136,8 +134,7 @@ pub(in crate::http) async fn deaths(call: Call) -> Reply {
         })
     };
     writer::answer(JSON, async move |mut out| {
-        out.text(r#"{"items":"#);
-        out.open_list();
+        out.open_items();
         for group in groups {
             out.item(&show(group).to_string()).await?;
         }

@@ -66,14 +66,12 @@ pub(in crate::http) async fn attention(call: Call) -> Reply {
     }
     writer::answer(JSON, async move |mut out| {
         let _share = share;
-        out.text(r#"{"items":"#);
-        out.open_list();
+        out.open_items();
         for found in worst {
             let (vhost, name, diagnosis) = *found;
             out.item(&merged(json!({"vhost": vhost, "name": name}), json!(diagnosis)).to_string()).await?;
         }
-        out.text("],");
-        out.last_fields(&json!({"total": total}));
+        out.close_items(&json!({"total": total}));
         out.finish().await
     })
     .await

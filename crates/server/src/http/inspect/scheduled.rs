@@ -85,23 +85,21 @@ pub(in crate::http) async fn counts(call: Call) -> Reply {
 }
 
 pub(in crate::http) async fn list(call: Call) -> Reply {
-    let actor = call.actor()?;
-    let id = call.ask(|hub| hub.find_exchange(actor, Right::Read, call.exchange_name("exchange"))).await?;
+    let id = call.find_exchange(Right::Read).await?;
     call.allow_parameters(&["cursor", "limit", "since", "truncate", "typed"])?;
     let (limit, style) = (call.page_limit()?, Style::asked(&call)?);
     let (due, sequence) = match call.query.get("cursor") {
         Some(cursor) => cursor
             .split_once('-')
             .and_then(|(due, sequence)| due.parse().ok().zip(sequence.parse().ok()))
-            .ok_or_else(|| Problem::bad("the cursor is not one that this route gave"))?,
+            .ok_or_else(Problem::bad_cursor)?,
         None => (call.parameter("since")?.unwrap_or(0), 0),
     };
     writer::answer(JSON, async move |mut out| {
         let actor = call.actor()?;
         let mut next = Some(TimerKey { due: Timestamp(due), sequence, note: 0 });
         let (mut listed, mut bytes, mut read_bytes) = (0, 0, 0);
-        out.text(r#"{"items":"#);
-        out.open_list();
+        out.open_items();
         'page: while let Some(from) = next.filter(|_| read_bytes < SCAN_BYTES) {
             let (stretch, _share) = stretch(&call, id, from, READ_BYTES).await?;
             (next, read_bytes) = (stretch.next, read_bytes + READ_BYTES as u64);
@@ -121,8 +119,7 @@ pub(in crate::http) async fn list(call: Call) -> Reply {
         }
         let count = schedule(call.app.engine.lock().hub(), id)?.count();
         let next = next.map(|timer| format!("{}-{}", timer.due.0, timer.sequence));
-        out.text("],");
-        out.last_fields(&json!({"next": next, "count": count}));
+        out.close_items(&json!({"next": next, "count": count}));
         out.finish().await
     })
     .await
@@ -175,16 +172,14 @@ pub(in crate::http) async fn get(call: Call) -> Reply {
 /// Looks for an id on every exchange that the user may read.
 pub(in crate::http) async fn search(call: Call) -> Reply {
     call.allow_parameters(&["id", "truncate", "typed"])?;
-    let no_id = || Problem { reason: "name a message with the parameter id".to_owned(), ..Problem::missing() };
-    let wanted = call.query.get("id").cloned().ok_or_else(no_id)?;
+    let wanted = call.query.get("id").cloned().ok_or_else(Problem::no_message_id)?;
     let (style, mut walk) = (Style::asked(&call)?, walk::exchanges(call.vhosts().await?));
     let if_holding = |hub: &Hub, id| {
         let spec = hub.exchange(id).filter(|exchange| exchange.schedule().count() > 0)?.spec();
         Some((spec.vhost, hub.vhost(spec.vhost).ok()?.spec().name.clone(), spec.name.clone()))
     };
     writer::answer(JSON, async move |mut out| {
-        out.text(r#"{"items":"#);
-        out.open_list();
+        out.open_items();
         while let Some(ids) = walk.next_page(&call.app.engine).await {
             for (id, vhost, exchange) in call.app.engine.gather(&ids, |broker, id| if_holding(broker.hub(), id)).await {
                 let actor = Actor { vhost: id, user: Some(&call.name), connection: None };
@@ -218,8 +213,7 @@ pub(in crate::http) async fn cancel(call: Call) -> Reply {
 
 /// Checks a change that takes no fields.
 async fn check_plain_change(call: &Call, parameters: &[&str]) -> Result<(), Problem> {
-    let actor = call.actor()?;
-    call.ask(|hub| hub.find_exchange(actor, Right::Write, call.exchange_name("exchange"))).await?;
+    call.find_exchange(Right::Write).await?;
     call.allow_parameters(parameters)?;
     call.allow_no_fields().await
 }
@@ -262,8 +256,7 @@ pub(in crate::http) async fn reschedule(call: Call) -> Reply {
         due: Option<u64>,
         delay_ms: Option<u64>,
     }
-    let actor = call.actor()?;
-    call.ask(|hub| hub.find_exchange(actor, Right::Write, call.exchange_name("exchange"))).await?;
+    call.find_exchange(Right::Write).await?;
     call.allow_parameters(&["details"])?;
     match call.json().await? {
         When { due: Some(due), delay_ms: None } => move_to(&call, |_| Timestamp(due)).await,

@@ -6,18 +6,16 @@ use weirmq_core::{Right, SCHEDULE_ID, TimerKey, Timestamp};
 
 use super::scheduled::{READ_BYTES, stretch};
 use super::transfer::read_lines;
-use crate::forms::json::Form;
 use crate::forms::parse;
 use crate::http::error::ok;
 use crate::http::messages::Style;
 use crate::http::{Call, Reply, writer};
 
 pub(in crate::http) async fn export(call: Call) -> Reply {
-    let actor = call.actor()?;
-    let id = call.ask(|hub| hub.find_exchange(actor, Right::Read, call.exchange_name("exchange"))).await?;
+    let id = call.find_exchange(Right::Read).await?;
     call.allow_parameters(&[])?;
     writer::answer("application/x-ndjson", async move |mut out| {
-        let (actor, style) = (call.actor()?, Style { form: Form::Typed, ..Style::plain(None) });
+        let (actor, style) = (call.actor()?, Style::TYPED);
         let mut next = Some(TimerKey { due: Timestamp(0), sequence: 0, note: 0 });
         while let Some(from) = next {
             let (stretch, _share) = stretch(&call, id, from, READ_BYTES).await?;
@@ -42,7 +40,7 @@ pub(in crate::http) async fn import(call: Call) -> Reply {
         due: u64,
     }
     let (actor, exchange) = (call.actor()?, call.exchange_name("exchange"));
-    call.ask(|hub| hub.find_exchange(actor, Right::Write, exchange)).await?;
+    call.find_exchange(Right::Write).await?;
     let due = |line: &[u8]| parse(line).map(|When { due }| Timestamp(due)).map_err(|error| error.to_string());
     let lines = read_lines(&call, move |line, message| Ok((due(line)?, message))).await?;
     let imported =

@@ -61,10 +61,9 @@ pub(in crate::http) async fn messages(call: Call) -> Reply {
     call.vhost()?;
     let mut page = MessagePage::new(&call, &[])?;
     let first = call.query.get("cursor").map_or(Some(Cursor::at(0)), |text| Cursor::parse(text));
-    let mut next = Some(first.ok_or_else(|| Problem::bad("the cursor is not one that this route gave"))?);
+    let mut next = Some(first.ok_or_else(Problem::bad_cursor)?);
     writer::answer(JSON, async move |mut out| {
-        out.text(r#"{"items":"#);
-        out.open_list();
+        out.open_items();
         let mut last = None;
         for _ in 0..MAX_HOLDS {
             let Some(from) = next.filter(|_| !page.is_full() && !last.as_ref().is_some_and(Scan::is_spent)) else {

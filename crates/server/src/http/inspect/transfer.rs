@@ -19,7 +19,7 @@ pub(in crate::http) async fn export(call: Call) -> Reply {
     let (mut scan, filter) = (Scan::begin(&call)?, Filter::from_query(&call, &[])?);
     scan.apply(&call, &filter).await?;
     writer::answer("application/x-ndjson", async move |mut out| {
-        let style = Style { form: Form::Typed, ..Style::plain(None) };
+        let style = Style::TYPED;
         while let Some(found) = scan.next().await? {
             if found.is_meant(&filter) {
                 let seen = &found.browsed.seen;

@@ -5,7 +5,7 @@ mod ranking;
 use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
-use weirmq_core::{Actor, Direction, Hub, KeyControls, KeyStatus, MAX_KEY_BYTES, Queue, QueueId, Right, Timestamp};
+use weirmq_core::{Direction, Hub, KeyControls, KeyStatus, MAX_KEY_BYTES, Queue, QueueId, Right, Timestamp};
 
 use self::ranking::Rank;
 use super::error::{done, ok};
@@ -59,7 +59,7 @@ fn without_messages(key: Arc<[u8]>) -> KeyStatus {
 }
 
 async fn find_queue(call: &Call, right: Right) -> Result<QueueId, Problem> {
-    let actor = Actor { connection: None, ..call.actor()? };
+    let actor = call.actor_ignoring_exclusivity()?;
     call.ask(|hub| hub.find_queue(actor, Some(right), call.path("queue"))).await
 }
 
@@ -81,8 +81,7 @@ fn show_one(call: &Call, id: QueueId, key: &[u8]) -> Reply {
 }
 
 async fn list(call: &Call, id: QueueId) -> Reply {
-    let bad_cursor = || Problem::bad("the cursor is not one that this route gave");
-    let after = call.query.get("cursor").map(|text| Rank::parse(text).ok_or_else(bad_cursor)).transpose()?;
+    let after = call.query.get("cursor").map(|text| Rank::parse(text).ok_or_else(Problem::bad_cursor)).transpose()?;
     let (limit, engine) = (call.page_limit()?, &call.app.engine);
     let share = call.app.share(Direction::Out, limit * ROW_BYTES).await;
     let (keys, next) = ranking::page(engine, id, after, limit).await;
@@ -98,14 +97,12 @@ async fn list(call: &Call, id: QueueId) -> Reply {
     };
     writer::answer(JSON, async move |mut out| {
         let _share = share;
-        out.text(r#"{"items":"#);
-        out.open_list();
+        out.open_items();
         for (status, controls) in keys.into_iter().zip(controls) {
             out.item(&defaults.show(&status, controls).to_string()).await?;
         }
-        out.text("],");
         let next = next.as_ref().map(Rank::to_cursor);
-        out.last_fields(&json!({"next": next, "key_count": key_count, "complete": is_complete}));
+        out.close_items(&json!({"next": next, "key_count": key_count, "complete": is_complete}));
         out.finish().await
     })
     .await
@@ -148,7 +145,7 @@ pub(super) async fn delete(call: Call) -> Reply {
 }
 
 async fn control(call: &Call, edit: impl Fn(&mut KeyControls)) -> Reply {
-    let (actor, key) = (Actor { connection: None, ..call.actor()? }, call.name_in_path_or_query("key", &[])?);
+    let (actor, key) = (call.actor_ignoring_exclusivity()?, call.name_in_path_or_query("key", &[])?);
     let key = key.ok_or_else(|| Problem::bad("name a key in the path, or with the parameter key"))?;
     call.change(|hub| hub.control_key(actor, call.path("queue"), key.as_bytes(), &edit)).await.and(done())
 }
