@@ -5,7 +5,7 @@ use weirmq_core::{Broker, Counts, ExchangeId, ExchangeSpec, Hub};
 
 use super::error::{deleted, stored};
 use super::listing::{Item, Row};
-use super::queues::Governed;
+use super::policies::AppliedPolicies;
 use super::stats::{ROUTING, Sums};
 use super::{App, Call, Reply};
 use crate::forms::exchanges::{Body, define};
@@ -17,7 +17,7 @@ use crate::walk;
 pub(super) struct Snapshot {
     vhost: String,
     spec: ExchangeSpec,
-    governed: Governed,
+    policies: AppliedPolicies,
     counts: Counts,
     before: Before<Counts>,
     scheduled: u64,
@@ -32,7 +32,7 @@ fn snapshot(app: &App, hub: &Hub, id: ExchangeId) -> Option<Snapshot> {
     Some(Snapshot {
         vhost: vhost.spec().name.clone(),
         spec: exchange.spec().clone(),
-        governed: Governed::new(&vhost.policy_settings(&exchange.spec().name, None)),
+        policies: AppliedPolicies::new(&vhost.policy_settings(&exchange.spec().name, None)),
         counts: *exchange.counts(),
         before: app.monitor.counts_before(Counter::Exchange(id), hub.now().uptime),
         scheduled: exchange.schedule().count(),
@@ -57,7 +57,7 @@ impl Item for ExchangeId {
 
 impl Row for Snapshot {
     fn heap_bytes(&self) -> usize {
-        self.spec.arguments.as_table().as_bytes().len() + self.governed.heap_bytes()
+        self.spec.arguments.as_table().as_bytes().len() + self.policies.heap_bytes()
     }
 
     fn vhost_and_name(&self) -> (&str, &str) {
@@ -75,7 +75,7 @@ impl Row for Snapshot {
             "alternate_exchange": self.alternate,
             "fault": self.fault,
         });
-        [own, self.governed.render()].into_iter().fold(define(&self.vhost, &self.spec), merged)
+        [own, self.policies.render()].into_iter().fold(define(&self.vhost, &self.spec), merged)
     }
 }
 

@@ -23,6 +23,7 @@ mod keys;
 mod listing;
 mod login;
 mod members;
+mod message_json;
 mod messages;
 mod metrics;
 mod multipart;

@@ -1,12 +1,42 @@
 //! `/api/policies` and `/api/operator-policies`.
 
-use weirmq_core::settings::PolicyKind;
+use serde_json::{Value, json};
+use weirmq_core::settings::{PolicyKind, Resolved};
 use weirmq_core::{Hub, VhostId};
+use weirmq_wire::TableBuf;
 
 use super::error::{deleted, stored};
 use super::{Call, Problem, Reply, Tag};
-use crate::forms::Listed;
 use crate::forms::policies::{Body, Key, walk};
+use crate::forms::{Listed, json};
+
+/// The policies that apply to a queue or an exchange.
+pub(super) struct AppliedPolicies {
+    names: [Option<String>; 2],
+    definition: TableBuf,
+}
+
+impl AppliedPolicies {
+    pub(super) fn new(by_policies: &Resolved<'_>) -> Self {
+        let names = [by_policies.policy, by_policies.operator_policy].map(|policy| Some(policy?.name.clone()));
+        Self {
+            names,
+            definition: by_policies.in_force.iter().map(|entry| (entry.setting.key(), entry.value)).collect(),
+        }
+    }
+
+    pub(super) fn heap_bytes(&self) -> usize {
+        self.definition.as_table().as_bytes().len()
+    }
+
+    pub(super) fn render(&self) -> Value {
+        json!({
+            "policy": self.names[0],
+            "operator_policy": self.names[1],
+            "effective_policy_definition": json::table(&self.definition),
+        })
+    }
+}
 
 pub(super) async fn list(call: Call, kind: PolicyKind) -> Reply {
     call.list(walk(call.vhosts().await?, kind)).await

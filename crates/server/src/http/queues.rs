@@ -5,55 +5,26 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use weirmq_core::settings::Resolved;
 use weirmq_core::{Actor, Broker, Conditions, Depth, Hub, QueueId, QueueSpec, QueueType, Right};
-use weirmq_wire::TableBuf;
 
 use super::cluster::Roster;
 use super::error::{deleted, done, stored};
 use super::listing::{Item, Row};
+use super::policies::AppliedPolicies;
 use super::stats::{DELIVERING, QUEUEING, Sums};
 use super::{App, Call, Problem, Reply, Tag, connections, consumers};
 use crate::forms::holds::{self, LargestKey, RetryAfter};
-use crate::forms::json::{self, merged};
+use crate::forms::json::merged;
 use crate::forms::queues::{Body, define};
 use crate::monitor::{Before, Reading};
 use crate::walk;
-
-/// The policies that apply to a queue or an exchange.
-pub(super) struct Governed {
-    names: [Option<String>; 2],
-    definition: TableBuf,
-}
-
-impl Governed {
-    pub(super) fn new(by_policies: &Resolved<'_>) -> Self {
-        let names = [by_policies.policy, by_policies.operator_policy].map(|policy| Some(policy?.name.clone()));
-        Self {
-            names,
-            definition: by_policies.in_force.iter().map(|entry| (entry.setting.key(), entry.value)).collect(),
-        }
-    }
-
-    pub(super) fn heap_bytes(&self) -> usize {
-        self.definition.as_table().as_bytes().len()
-    }
-
-    pub(super) fn render(&self) -> Value {
-        json!({
-            "policy": self.names[0],
-            "operator_policy": self.names[1],
-            "effective_policy_definition": json::table(&self.definition),
-        })
-    }
-}
 
 /// What is copied of a queue under the lock.
 pub(super) struct Snapshot {
     roster: Arc<Roster>,
     vhost: String,
     spec: QueueSpec,
-    governed: Governed,
+    policies: AppliedPolicies,
     reading: Reading,
     before: Before<Reading>,
     depth: Depth,
@@ -86,7 +57,7 @@ fn snapshot(app: &App, broker: &Broker, id: QueueId) -> Option<Snapshot> {
         roster: app.roster(),
         vhost: vhost.spec().name.clone(),
         spec: queue.spec().clone(),
-        governed: Governed::new(&vhost.queue_policy_settings(queue.spec())),
+        policies: AppliedPolicies::new(&vhost.queue_policy_settings(queue.spec())),
         reading,
         before: app.monitor.queue_before(id, hub.now().uptime),
         depth: queue.depth(),
@@ -124,7 +95,7 @@ impl Item for QueueId {
 
 impl Row for Snapshot {
     fn heap_bytes(&self) -> usize {
-        self.spec.arguments.as_table().as_bytes().len() + self.governed.heap_bytes()
+        self.spec.arguments.as_table().as_bytes().len() + self.policies.heap_bytes()
     }
 
     fn vhost_and_name(&self) -> (&str, &str) {
@@ -181,7 +152,7 @@ impl Row for Snapshot {
             own["owner_pid_details"] = owner.clone();
         }
         let parts =
-            [own, Sums::default().add_depth(reading, depth.retrying, self.before).render(), self.governed.render()];
+            [own, Sums::default().add_depth(reading, depth.retrying, self.before).render(), self.policies.render()];
         parts.into_iter().fold(define(&self.vhost, spec), merged)
     }
 }

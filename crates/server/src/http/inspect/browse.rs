@@ -7,7 +7,7 @@ use serde_json::json;
 use super::PAGE_BYTES;
 use super::filter::{Filter, state_name};
 use super::scan::{Found, Scan};
-use crate::http::messages::Style;
+use crate::http::message_json::Style;
 use crate::http::writer::{self, JSON, Writer};
 use crate::http::{Call, Problem, Reply};
 

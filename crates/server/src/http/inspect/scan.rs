@@ -7,7 +7,7 @@ use weirmq_core::{Answer, Browsed, Death, Extent, Parked, Position, Queue, Queue
 
 use super::filter::{Filter, Source};
 use super::{SCAN_BYTES, SCAN_MESSAGES};
-use crate::http::messages::answer_bytes;
+use crate::http::message_json::answer_bytes;
 use crate::http::share::Share;
 use crate::http::{App, Call, Problem};
 

@@ -10,7 +10,7 @@ use weirmq_core::{
 use super::{PAGE_BYTES, SCAN_BYTES, rule};
 use crate::forms::json::merged;
 use crate::http::error::{done, ok};
-use crate::http::messages::{Style, answer_bytes};
+use crate::http::message_json::{Style, answer_bytes};
 use crate::http::share::Share;
 use crate::http::writer::{self, JSON, Writer, buffer_bytes};
 use crate::http::{Call, Problem, Reply, outcomes};

@@ -8,7 +8,7 @@ use super::scheduled::{READ_BYTES, stretch};
 use super::transfer::read_lines;
 use crate::forms::parse;
 use crate::http::error::ok;
-use crate::http::messages::Style;
+use crate::http::message_json::Style;
 use crate::http::{Call, Reply, writer};
 
 pub(in crate::http) async fn export(call: Call) -> Reply {

@@ -9,7 +9,7 @@ use super::scan::Scan;
 use crate::forms::json::Form;
 use crate::forms::without_mark;
 use crate::http::error::ok;
-use crate::http::messages::{Given, Style};
+use crate::http::message_json::{Given, Style};
 use crate::http::{Call, Problem, Reply, writer};
 
 /// They enter the queue in one hold of the broker's lock.
