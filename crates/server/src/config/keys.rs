@@ -9,7 +9,7 @@ use weirmq_core::Totals;
 
 use super::sheet::{Sheet, Source};
 use super::values::{
-    Everywhere, FrameSize, Integer, InternalBackend, Minutes, Name, Nothing, Share, Size, UrlPath, Value,
+    FrameSize, Integer, InternalBackend, Minutes, Name, Nothing, OnAllInterfaces, Share, Size, UrlPath, Value,
 };
 use super::{
     AuthMechanism, Config, Extras, FirstStart, Limits, Log, Threshold, cluster_keys, listener_keys, tls_keys,
@@ -33,7 +33,7 @@ pub(super) fn read(sheet: &mut Sheet, extras: &mut Extras) -> Result<Config> {
     // Read so that naming any other back end is an error.
     sheet.family::<InternalBackend>("auth_backends", "1")?;
     sheet.family::<InternalBackend>("http_dispatch.auth_backends", "1")?;
-    if sheet.get("default_listeners", Everywhere(false))?.0 {
+    if sheet.get("default_listeners", OnAllInterfaces(false))?.0 {
         for address in default.amqp.plain.iter_mut().chain(&mut default.http.plain) {
             address.set_ip(Ipv4Addr::UNSPECIFIED.into());
         }

@@ -53,7 +53,7 @@ pub(super) struct VerifyPeer(pub(super) bool);
 
 /// Whether the listeners that nobody has configured are on every interface.
 #[derive(PartialEq)]
-pub(super) struct Everywhere(pub(super) bool);
+pub(super) struct OnAllInterfaces(pub(super) bool);
 
 /// The part of a client certificate that names its user.
 #[derive(PartialEq)]
@@ -67,7 +67,7 @@ words!(Nothing: "none" => Nothing);
 words!(InternalBackend: "internal" => InternalBackend, "rabbit_auth_backend_internal" => InternalBackend);
 words!(VerifyPeer: "verify_peer" => VerifyPeer(true), "verify_none" => VerifyPeer(false));
 words!(AuthMechanism: "PLAIN" => Self::Plain, "AMQPLAIN" => Self::AmqPlain, "EXTERNAL" => Self::External);
-words!(Everywhere: "loopback" => Everywhere(false), "all_interfaces" => Everywhere(true));
+words!(OnAllInterfaces: "loopback" => OnAllInterfaces(false), "all_interfaces" => OnAllInterfaces(true));
 words!(LoginFrom:
     "distinguished_name" => Self::Subject(CertLogin::DistinguishedName),
     "common_name" => Self::Subject(CertLogin::CommonName),

@@ -39,7 +39,7 @@ impl Target for Engine {
 
 /// What the entries so far would make. Queues and exchanges are keyed by vhost and name.
 #[derive(Default)]
-struct Made<'a> {
+struct Planned<'a> {
     users: HashSet<&'a str>,
     vhosts: HashMap<&'a str, VhostSpec>,
     exchanges: HashMap<(&'a str, Cow<'a, str>), &'a exchanges::Body>,
@@ -53,7 +53,7 @@ struct Made<'a> {
 struct Check<'a, T> {
     target: &'a T,
     scratch: Broker,
-    made: Made<'a>,
+    planned: Planned<'a>,
     defaults: &'a VhostDefaults,
     /// What the target would have after the entries so far, and the most that it may have.
     totals: Totals,
@@ -64,9 +64,9 @@ pub(super) fn check<'a>(target: &'a impl Target, steps: impl Iterator<Item = Ste
     let (options, limits, totals) = target.look(|hub| (hub.options().clone(), hub.limits().clone(), hub.totals()));
     let (defaults, max_totals) = (&*limits.vhost_defaults, limits.max_totals);
     let empty = || Recovering::new(options.clone()).start(Now::default());
-    let mut check = Check { target, scratch: empty(), made: Made::default(), defaults, totals, max_totals };
+    let mut check = Check { target, scratch: empty(), planned: Planned::default(), defaults, totals, max_totals };
     for (step, number) in steps.zip(1_usize..) {
-        check.try_out(step).map_err(|cause| step.blame(cause))?;
+        check.check_step(step).map_err(|cause| step.blame(cause))?;
         if number.is_multiple_of(STEPS_PER_SCRATCH) {
             check.scratch = empty();
         }
@@ -80,19 +80,19 @@ fn count_one(count: &mut u64, limit: u64, limit_name: &str) -> Result<(), forms:
 }
 
 impl<'a, T: Target> Check<'a, T> {
-    fn try_out(&mut self, step: Step<'a>) -> Result<(), forms::Error> {
+    fn check_step(&mut self, step: Step<'a>) -> Result<(), forms::Error> {
         let name = step.name;
         match step.body {
-            Body::User(_) => _ = self.made.users.insert(name),
+            Body::User(_) => _ = self.planned.users.insert(name),
             Body::GlobalParameter(_) => {}
             Body::Vhost(body) => return self.try_vhost(name, body),
             Body::OldQueueLimit(limits) => {
                 let (_, vhost) = self.enter(step)?;
-                self.made.unlimited.extend(limits.get(vhosts::MAX_QUEUES).map(|_| vhost));
+                self.planned.unlimited.extend(limits.get(vhosts::MAX_QUEUES).map(|_| vhost));
             }
             Body::Permission(_) | Body::TopicPermission(_) => {
                 self.enter(step)?;
-                if self.made.users.contains(name) || self.target.look(|hub| hub.users().contains_key(name)) {
+                if self.planned.users.contains(name) || self.target.look(|hub| hub.users().contains_key(name)) {
                     self.scratch.hub_mut().set_user(name, Some(User::default()));
                 }
             }
@@ -103,7 +103,7 @@ impl<'a, T: Target> Check<'a, T> {
                 if self.scratch.hub().vhost(id)?.exchange(&stored_name(name)).is_err() {
                     count_one(&mut self.totals.exchanges, self.max_totals.exchanges, "cluster_exchange_limit")?;
                 }
-                self.made.exchanges.entry((vhost, stored_name(name))).or_insert(body);
+                self.planned.exchanges.entry((vhost, stored_name(name))).or_insert(body);
             }
             Body::Queue(_) => return self.try_queue(step),
             Body::Binding(request) => return self.try_binding(step, request),
@@ -120,11 +120,11 @@ impl<'a, T: Target> Check<'a, T> {
             None => {
                 count_one(&mut self.totals.vhosts, self.max_totals.vhosts, "vhost_max")?;
                 self.totals.exchanges += self.scratch.hub().totals().exchanges - exchanges_before;
-                self.made.users.extend(self.defaults.users_for(name).map(|user| user.name.as_str()));
+                self.planned.users.extend(self.defaults.users_for(name).map(|user| user.name.as_str()));
                 self.defaults.limits_for(name).and_then(|limits| limits.max_queues)
             }
         };
-        self.made.vhosts.insert(name, VhostSpec { max_queues, ..self.scratch.hub().vhost(id)?.spec().clone() });
+        self.planned.vhosts.insert(name, VhostSpec { max_queues, ..self.scratch.hub().vhost(id)?.spec().clone() });
         Ok(())
     }
 
@@ -134,13 +134,13 @@ impl<'a, T: Target> Check<'a, T> {
             return forms::check_name("queue", step.name);
         }
         step.apply(self.scratch.hub_mut())?;
-        self.made.queues.insert((vhost, stored_name(step.name)));
+        self.planned.queues.insert((vhost, stored_name(step.name)));
         count_one(&mut self.totals.queues, self.max_totals.queues, "cluster_queue_limit")?;
         let limit = self.vhost_spec(vhost).and_then(|spec| spec.max_queues);
-        let Some(limit) = limit.filter(|_| !self.made.unlimited.contains(vhost)) else { return Ok(()) };
+        let Some(limit) = limit.filter(|_| !self.planned.unlimited.contains(vhost)) else { return Ok(()) };
         let known = self.in_target(vhost, |known| Some(known.queue_count())).unwrap_or(0);
         count_one(
-            self.made.queue_counts.entry(vhost).or_insert(known),
+            self.planned.queue_counts.entry(vhost).or_insert(known),
             limit,
             &format!("queue limit in vhost '{vhost}'"),
         )
@@ -166,7 +166,7 @@ impl<'a, T: Target> Check<'a, T> {
 
     fn has_queue(&self, vhost: &'a str, name: &'a str) -> bool {
         let key = (vhost, stored_name(name));
-        self.made.queues.contains(&key) || self.in_target(vhost, |known| known.queue(&key.1).ok()).is_some()
+        self.planned.queues.contains(&key) || self.in_target(vhost, |known| known.queue(&key.1).ok()).is_some()
     }
 
     /// The entry's vhost in the scratch broker.
@@ -177,7 +177,7 @@ impl<'a, T: Target> Check<'a, T> {
     }
 
     fn vhost_spec(&self, name: &str) -> Option<VhostSpec> {
-        self.made.vhosts.get(name).cloned().or_else(|| self.in_target(name, |known| Some(known.spec().clone())))
+        self.planned.vhosts.get(name).cloned().or_else(|| self.in_target(name, |known| Some(known.spec().clone())))
     }
 
     fn copy_vhost(&mut self, name: &str) {
@@ -199,7 +199,7 @@ impl<'a, T: Target> Check<'a, T> {
             let id = hub.vhost_named(vhost).ok()?.exchange(&name).ok()?;
             Some(hub.exchange(id)?.spec().clone())
         });
-        let declaration = match (&known, self.made.exchanges.get(&(vhost, name.clone()))) {
+        let declaration = match (&known, self.planned.exchanges.get(&(vhost, name.clone()))) {
             (Some(spec), _) => ExchangeDeclaration {
                 name: &spec.name,
                 kind: &spec.kind,

@@ -101,9 +101,9 @@ impl Import {
             let File { parameters, policies, queues, exchanges, bindings, .. } = import.file;
             import.file = File { parameters, policies, queues, exchanges, bindings, ..File::default() };
         }
-        import.sift_access();
-        import.sift_policies()?;
-        import.sift_topology();
+        import.filter_access();
+        import.filter_policies()?;
+        import.filter_topology();
         Ok(import)
     }
 
@@ -118,7 +118,7 @@ impl Import {
         users().filter(|user| !brings_one && user.body.demotes()).map(|user| user.name.as_str()).collect()
     }
 
-    fn sift_access(&mut self) {
+    fn filter_access(&mut self) {
         for user in &mut self.file.users {
             if let Some(password) = user.body.password.take() {
                 user.body.set_hash(&Passwords::hash(&password));
@@ -138,7 +138,7 @@ impl Import {
         self.file.global_parameters.retain(|parameter| parameter.name != "internal_cluster_id");
     }
 
-    fn sift_policies(&mut self) -> Result<(), Error> {
+    fn filter_policies(&mut self) -> Result<(), Error> {
         for parameter in self.file.parameters.extract_if(.., |parameter| parameter.body.component != "vhost-limits") {
             let title = parameter.title(&parameter.body.component);
             match parameter.body.component.as_str() {
@@ -163,7 +163,7 @@ impl Import {
         Ok(())
     }
 
-    fn sift_topology(&mut self) {
+    fn filter_topology(&mut self) {
         let mut left_out = HashSet::new();
         let mut keeps = |end: End, vhost: &Option<String>, name: &str, title: String, reason: Option<&str>| {
             self.warnings.extend(reason.map(|reason| format!("{title}: left out with its bindings, since {reason}")));

@@ -32,7 +32,7 @@ pub(super) async fn send(call: Call) -> Reply {
     call.require(Tag::Administrator)?;
     call.allow_parameters(&[])?;
     let request = call.bytes(MAX_REQUEST_BYTES).await?;
-    let inventory = call.app.in_turn(move || Inventory::parse(&request)).await;
+    let inventory = call.app.run_blocking(move || Inventory::parse(&request)).await;
     let inventory =
         inventory.map_err(|error| Problem::bad(format!("the body is not from `weirmq backup`: {error}")))?;
     let turn = call.app.backups.0.clone().try_acquire_owned().map_err(|_| {

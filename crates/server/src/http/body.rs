@@ -45,8 +45,8 @@ pub(super) async fn read(app: &App, body: Body, limit_bytes: usize) -> Result<(V
     let (mut parts, mut bytes) = (body.into_data_stream(), Vec::new());
     let (mut share, mut room_bytes, mut deadline) = (Share::Free, FREE_BYTES / COPIES, Instant::now() + TIMEOUT);
     loop {
-        let patience = deadline.min(Instant::now() + app.node.limits.memory_stall_timeout);
-        let Some(part) = timeout_at(patience, parts.next()).await.map_err(too_slow)? else { break };
+        let part_deadline = deadline.min(Instant::now() + app.node.limits.memory_stall_timeout);
+        let Some(part) = timeout_at(part_deadline, parts.next()).await.map_err(too_slow)? else { break };
         let part = part.map_err(|_| too_large())?;
         let length = bytes.len() + part.len();
         if length > limit_bytes {

@@ -87,7 +87,7 @@ async fn apply(call: &Call, bytes: Vec<u8>) -> Result<Vec<String>, Problem> {
         drop(bytes);
         import.check(&*engine).map(|()| import).map_err(Problem::from)
     };
-    let import = app.in_turn(read).await?;
+    let import = app.run_blocking(read).await?;
     let demoted = import.demoted_users();
     call.keep_an_administrator(app.engine.lock().hub(), |name| demoted.contains(name))?;
     let mut progress = import.begin();

@@ -36,7 +36,7 @@ pub(super) async fn alive(State(app): State<Arc<App>>) -> Reply {
 /// For a readiness probe. Once it passes, a rolling upgrade may stop the next node.
 pub(super) async fn has_caught_up(State(app): State<Arc<App>>) -> Reply {
     let (overview, name) = (cluster::overview(&app.node), app.node.name());
-    if let Some(reason) = quorum::objection(&overview, name) {
+    if let Some(reason) = quorum::unready_reason(&overview, name) {
         return verdict(false, reason, json!({}));
     }
     // A node that has moved is not reached until the others' DNS has caught up. That counts only at its start, or one
@@ -73,7 +73,7 @@ fn alarms(node: &Value) -> Vec<Value> {
     raised.map(|(resource, _)| json!({"node": node["name"], "resource": resource})).collect()
 }
 
-pub(super) async fn has_room(State(app): State<Arc<App>>) -> Reply {
+pub(super) async fn is_below_connection_limit(State(app): State<Arc<App>>) -> Reply {
     let (open, limit) = (app.node.admission.amqp_connections(), app.node.admission.amqp_limit);
     verdict(open < limit, "node connection limit is reached", json!({"connections": open, "limit": limit}))
 }
@@ -93,10 +93,10 @@ pub(super) async fn leaders(call: Call) -> Reply {
 
 pub(super) async fn is_ready(app: State<Arc<App>>) -> Reply {
     let led = has_leader(app.clone()).await?;
-    if led.status().is_success() { has_room(app).await } else { Ok(led) }
+    if led.status().is_success() { is_below_connection_limit(app).await } else { Ok(led) }
 }
 
-pub(super) async fn is_whole(State(app): State<Arc<App>>) -> Reply {
+pub(super) async fn has_target_size(State(app): State<Arc<App>>) -> Reply {
     let overview = cluster::overview(&app.node);
     let missing = quorum::missing(&overview);
     verdict(missing.is_empty(), "the cluster has not reached its size", json!({"missing": missing}))

@@ -120,7 +120,7 @@ async fn rank<I: Item>(app: &App, order: &Arc<Order>, items: Vec<I>) -> Vec<Rank
             let batch: Vec<_> =
                 rows.into_iter().zip(&mut items).filter_map(|(row, item)| row.zip(Some(item))).collect();
             let rank = move |(row, item): (I::Row, I)| order.rank(item, row.vhost_and_name(), Some(&row.render()));
-            ranked.extend(app.in_turn(move || batch.into_iter().map(rank).collect::<Vec<_>>()).await);
+            ranked.extend(app.run_blocking(move || batch.into_iter().map(rank).collect::<Vec<_>>()).await);
         } else {
             let batch: Vec<_> = items.as_slice().iter().take(BATCH_NAMES).collect();
             let names = app.engine.gather(&batch, |broker, item| [item.names(app, broker)]).await;
@@ -142,7 +142,7 @@ pub(super) async fn write_rows<R: Row>(
 ) -> Result<(), Problem> {
     let columns = columns.clone();
     let render = move || rows.iter().map(|row| cut(row.render(), &columns).to_string()).collect::<Vec<_>>();
-    for text in app.in_turn(render).await {
+    for text in app.run_blocking(render).await {
         out.item(&text).await?;
     }
     Ok(())
@@ -261,7 +261,7 @@ impl Call {
     async fn answer_list<I: Item>(&self, items: Vec<I>, order: Order, mut share: Share) -> Reply {
         let (app, order, columns) = (self.app.clone(), Arc::new(order), paths(self, "columns").into());
         let ranked = rank(&app, &order, items).await;
-        let (items, page) = app.in_turn(move || order.select(ranked)).await?;
+        let (items, page) = app.run_blocking(move || order.select(ranked)).await?;
         share.resize(&app, Direction::Out, sending_bytes(&items)).await;
         writer::answer(JSON, async move |mut out| {
             let _share = share;

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use weirmq_core::User;
 
 use super::error::ok;
-use super::{App, Call, Problem, Reply, Sessions, Tag, Visitor, body, cors};
+use super::{App, Call, Problem, Reply, RequestSource, Sessions, Tag, body, cors};
 use crate::forms::parse;
 
 const COOKIE: &str = "weirmq_session";
@@ -43,10 +43,10 @@ fn cookie_for_port(parts: &Parts) -> String {
 
 /// A false claim here can only cost the sender their own session.
 fn is_secure(parts: &Parts) -> bool {
-    visitor(parts).has_tls || text(parts, "x-forwarded-proto").is_some_and(|scheme| scheme.starts_with("https"))
+    source(parts).has_tls || text(parts, "x-forwarded-proto").is_some_and(|scheme| scheme.starts_with("https"))
 }
 
-fn visitor(parts: &Parts) -> Visitor {
+fn source(parts: &Parts) -> RequestSource {
     *parts.extensions.get().expect("every connection has one")
 }
 
@@ -60,7 +60,7 @@ fn is_foreign(parts: &Parts) -> bool {
 }
 
 /// Whether that origin is in `management.cors.allow_origins`.
-fn is_invited(app: &App, parts: &Parts) -> bool {
+fn is_allowed_origin(app: &App, parts: &Parts) -> bool {
     let origin = parts.headers.get(header::ORIGIN);
     is_foreign(parts) && origin.is_some_and(|origin| cors::allows(&app.node.extras.cors_origins, origin))
 }
@@ -81,8 +81,8 @@ fn is_local(app: &App, parts: &Parts) -> bool {
         let host = origin.parse::<Uri>().ok().and_then(|uri| Some(uri.host()?.trim_matches(['[', ']']).to_owned()));
         host.is_some_and(|host| host == "localhost" || host.ends_with(".localhost") || host.parse::<IpAddr>().is_ok())
     };
-    visitor(parts).address.ip().to_canonical().is_loopback()
-        && (is_invited(app, parts) || text(parts, header::ORIGIN).is_none_or(is_local_name))
+    source(parts).address.ip().to_canonical().is_loopback()
+        && (is_allowed_origin(app, parts) || text(parts, header::ORIGIN).is_none_or(is_local_name))
 }
 
 fn unknown() -> Problem {
@@ -109,8 +109,8 @@ async fn verify(app: &App, parts: &Parts, name: &str, password: &[u8]) -> Result
 }
 
 async fn find_user(app: &App, parts: &Parts) -> Result<(String, User), Problem> {
-    let is_invited = is_invited(app, parts);
-    if !is_invited {
+    let is_allowed_origin = is_allowed_origin(app, parts);
+    if !is_allowed_origin {
         check_origin(parts)?;
     }
     if let Some((scheme, encoded)) = text(parts, header::AUTHORIZATION).and_then(|value| value.split_once(' ')) {
@@ -123,7 +123,7 @@ async fn find_user(app: &App, parts: &Parts) -> Result<(String, User), Problem> 
         let name = String::from_utf8_lossy(&decoded[..colon]).into_owned();
         return verify(app, parts, &name, &decoded[colon + 1..]).await.map(|user| (name, user));
     }
-    let tokens = tokens(&parts.headers).filter(|_| !is_invited);
+    let tokens = tokens(&parts.headers).filter(|_| !is_allowed_origin);
     let (name, user) = app.sessions.find(&app.node, tokens).ok_or_else(unknown)?;
     if !parts.method.is_safe() && !parts.headers.contains_key(REQUESTED_WITH) {
         return Err(Problem::denied("a change with the session cookie needs the header X-Requested-With"));

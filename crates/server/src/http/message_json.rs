@@ -102,19 +102,19 @@ impl Style {
                 (piece, rest) = rest.split_at(rest.floor_char_boundary(PIECE_BYTES));
                 let quoted = Json::from(piece).to_string();
                 out.text(&quoted[1..quoted.len() - 1]);
-                out.pass_on().await?;
+                out.flush_if_full().await?;
             }
             "string"
         } else {
             for piece in body[..body.len().min(limit)].chunks(PIECE_BYTES) {
                 out.text(&json::base64(piece));
-                out.pass_on().await?;
+                out.flush_if_full().await?;
             }
             "base64"
         };
         out.text(r#"","#);
         out.last_fields(&json!({"payload_encoding": encoding, "payload_bytes": body.len()}));
-        out.pass_on().await
+        out.flush_if_full().await
     }
 }
 

@@ -30,7 +30,7 @@ pub(super) async fn publish(call: Call) -> Reply {
         drop(bytes);
         given.into_message(form, &node.config)
     };
-    let message = if is_large { call.app.in_turn(read).await } else { read() }.map_err(Problem::bad)?;
+    let message = if is_large { call.app.run_blocking(read).await } else { read() }.map_err(Problem::bad)?;
     // This is the one route on which RabbitMQ answers a missing permission with 400.
     let as_bad =
         |problem: Problem| if problem.status == 401 { Problem::bad(format!("403 {problem}")) } else { problem };

@@ -101,7 +101,7 @@ struct App {
 
 /// Where a request has come from.
 #[derive(Clone, Copy)]
-struct Visitor {
+struct RequestSource {
     address: SocketAddr,
     has_tls: bool,
     service: Service,
@@ -155,7 +155,7 @@ impl App {
     }
 
     /// Runs work that takes much time or memory, away from the threads that move messages.
-    async fn in_turn<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+    async fn run_blocking<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
         let turn = self.heavy.clone().acquire_owned().await;
         match tokio::task::spawn_blocking(move || (work(), turn).0).await {
             Ok(value) => value,

@@ -26,7 +26,7 @@ const ABSENT_PARTS: &str = "connection_readers connection_writers connection_cha
 /// How many files and sockets the process has open, where the system tells.
 pub(super) async fn open_files(app: &App) -> Option<usize> {
     // The directory that is being read is one of them.
-    app.in_turn(|| Some(std::fs::read_dir("/dev/fd").ok()?.count().saturating_sub(1))).await
+    app.run_blocking(|| Some(std::fs::read_dir("/dev/fd").ok()?.count().saturating_sub(1))).await
 }
 
 /// This node, with the parts of its memory in bytes and in percent.

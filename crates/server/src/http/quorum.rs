@@ -77,7 +77,7 @@ pub(super) fn state(overview: &Overview) -> &'static str {
 }
 
 /// Why this node could not take another's share of the work yet, whether or not the others reach it.
-pub(super) fn objection(overview: &Overview, name: &str) -> Option<&'static str> {
+pub(super) fn unready_reason(overview: &Overview, name: &str) -> Option<&'static str> {
     let own = overview.members.iter().find(|row| row.name == name);
     match own.map(|row| (NodeState::of(row), row.lag_bytes)) {
         _ if overview.leader.is_none() => Some("the cluster has no leader"),
@@ -129,14 +129,14 @@ mod tests {
 
     #[test]
     fn a_node_is_ready_once_it_votes_and_has_caught_up_whatever_ails_the_others() {
-        let objections =
-            |spoil| ["n1", "n2"].map(|name| objection(&cluster(3, 1, spoil), name).unwrap_or_default().to_owned());
-        assert_eq!(objections(|row| row.role = Role::Learner), ["", "this node has not joined the cluster yet"]);
-        assert_eq!(objections(|row| row.lag_bytes = Some(1 << 30)), ["", "this node is catching up"]);
-        assert_eq!(objections(|row| row.lag_bytes = None), ["", "this node is catching up"]);
-        assert_eq!(objections(|row| row.unreached = vec!["n1".to_owned()]), ["", ""]);
+        let reasons =
+            |spoil| ["n1", "n2"].map(|name| unready_reason(&cluster(3, 1, spoil), name).unwrap_or_default().to_owned());
+        assert_eq!(reasons(|row| row.role = Role::Learner), ["", "this node has not joined the cluster yet"]);
+        assert_eq!(reasons(|row| row.lag_bytes = Some(1 << 30)), ["", "this node is catching up"]);
+        assert_eq!(reasons(|row| row.lag_bytes = None), ["", "this node is catching up"]);
+        assert_eq!(reasons(|row| row.unreached = vec!["n1".to_owned()]), ["", ""]);
         let leaderless = Overview { leader: None, ..cluster(3, 0, |_| {}) };
         assert_eq!((state(&leaderless), spare_nodes(&leaderless)), ("no_leader", 0));
-        assert_eq!(objection(&leaderless, "n1"), Some("the cluster has no leader"));
+        assert_eq!(unready_reason(&leaderless, "n1"), Some("the cluster has no leader"));
     }
 }

@@ -15,7 +15,7 @@ use hyper_util::rt::TokioIo;
 use weirmq_cluster::Member;
 
 use super::sites::{Site, Sites};
-use super::{Problem, Visitor, login};
+use super::{Problem, RequestSource, login};
 use crate::listener::Service;
 use crate::route::{self, Client, Relay, Route};
 
@@ -25,33 +25,33 @@ const OWN_PATHS: [&str; 4] = ["cluster", "nodes", "health", "healthchecks"];
 pub(super) async fn answer(
     sites: &Sites,
     member: Arc<Member>,
-    visitor: Visitor,
+    source: RequestSource,
     request: Request<Incoming>,
 ) -> Response {
     let site = sites.site();
-    if visitor.is_relayed {
-        return answer_as_leader(&site, visitor, request).await;
-    } else if is_for_this_node(&site, &member, visitor, &request) {
-        return site.answer(visitor, request).await;
+    if source.is_relayed {
+        return answer_as_leader(&site, source, request).await;
+    } else if is_for_this_node(&site, &member, source, &request) {
+        return site.answer(source, request).await;
     }
     drop(site);
-    let client = Client::Http { address: visitor.address, has_tls: visitor.has_tls };
-    match route::find_within(patience(request.headers()), &member, &sites.current, &client).await {
-        Ok(Route::Here(_)) => answer_as_leader(&sites.site(), visitor, request).await,
-        Ok(Route::Relay(relay)) => pass_on(member, relay, request).await.unwrap_or_else(leader_changed),
+    let client = Client::Http { address: source.address, has_tls: source.has_tls };
+    match route::find_within(leader_timeout(request.headers()), &member, &sites.current, &client).await {
+        Ok(Route::Here(_)) => answer_as_leader(&sites.site(), source, request).await,
+        Ok(Route::Relay(relay)) => forward(member, relay, request).await.unwrap_or_else(leader_changed),
         Err(reason) => Problem::no_leader(reason).into_response(),
     }
 }
 
 /// A client that would rather know soon that there is no leader says `Prefer: wait=SECONDS` (RFC 7240).
-fn patience(headers: &HeaderMap) -> Duration {
+fn leader_timeout(headers: &HeaderMap) -> Duration {
     let lines = headers.get_all("prefer").iter().filter_map(|line| line.to_str().ok());
     let wait = lines.flat_map(|line| line.split(',')).find_map(|wish| wish.trim().strip_prefix("wait=")?.parse().ok());
     wait.map_or(route::PATIENCE, |seconds: u64| Duration::from_secs(seconds.max(1)).min(route::PATIENCE))
 }
 
-fn is_for_this_node(site: &Site, member: &Member, visitor: Visitor, request: &Request<Incoming>) -> bool {
-    let Some(path) = site.path_of(visitor, request).filter(|_| visitor.service == Service::Http) else { return true };
+fn is_for_this_node(site: &Site, member: &Member, source: RequestSource, request: &Request<Incoming>) -> bool {
+    let Some(path) = site.path_of(source, request).filter(|_| source.service == Service::Http) else { return true };
     let Some(rest) = path.strip_prefix("/api/") else { return true };
     let is_own = rest.split('/').next().is_some_and(|first| OWN_PATHS.contains(&first)) && request.method().is_safe();
     let (app, headers, has_leader) = (&site.app, request.headers(), member.leader().borrow().is_some());
@@ -66,13 +66,13 @@ fn is_for_this_node(site: &Site, member: &Member, visitor: Visitor, request: &Re
 }
 
 /// What the engine has said is sent only while no other can be leading.
-async fn answer_as_leader(site: &Site, visitor: Visitor, request: Request<Incoming>) -> Response {
+async fn answer_as_leader(site: &Site, source: RequestSource, request: Request<Incoming>) -> Response {
     let engine = site.app.engine.clone();
     let answering = async {
         if engine.lock().is_following() || !engine.await_lease().await {
             return None;
         }
-        let response = site.answer(visitor, request).await;
+        let response = site.answer(source, request).await;
         engine.await_lease().await.then_some(response)
     };
     let response = tokio::select! {
@@ -84,7 +84,7 @@ async fn answer_as_leader(site: &Site, visitor: Visitor, request: Request<Incomi
 }
 
 /// `None` if the leader has gone meanwhile.
-async fn pass_on(
+async fn forward(
     member: Arc<Member>,
     Relay { leader, stream }: Relay,
     mut request: Request<Incoming>,

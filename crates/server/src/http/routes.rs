@@ -194,8 +194,8 @@ fn open_table() -> Vec<Route> {
         ("/auth", get(auth::methods)),
         ("/version", get(features::version)),
         ("/health/checks/is-in-service", get(health::has_leader)),
-        ("/health/checks/reached-target-cluster-size", get(health::is_whole)),
-        ("/health/checks/below-node-connection-limit", get(health::has_room)),
+        ("/health/checks/reached-target-cluster-size", get(health::has_target_size)),
+        ("/health/checks/below-node-connection-limit", get(health::is_below_connection_limit)),
         ("/health/checks/ready-to-serve-clients", get(health::is_ready)),
     ]
 }

@@ -69,7 +69,7 @@ pub(super) async fn check_names(call: Call) -> Reply {
     if keys.len() > MAX_CHECKED_NAMES {
         return Err(Problem::bad(format!("keys is over the limit of {MAX_CHECKED_NAMES}")));
     }
-    let warnings = call.app.in_turn(move || subject.warnings(&name, keys.iter().map(String::as_str))).await;
+    let warnings = call.app.run_blocking(move || subject.warnings(&name, keys.iter().map(String::as_str))).await;
     ok(json!({"warnings": show_warnings(warnings)}))
 }
 
@@ -138,7 +138,7 @@ pub(super) async fn of_queue(call: Call) -> Reply {
         let keys = spec.arguments.as_table().iter().filter_map(|(key, _)| str::from_utf8(key).ok());
         Place::Queue.warnings(&spec.name, keys.take(MAX_CHECKED_NAMES))
     };
-    shown["warnings"] = show_warnings(call.app.in_turn(warnings).await);
+    shown["warnings"] = show_warnings(call.app.run_blocking(warnings).await);
     tagged(ok(&shown), shown.get("overrides"))
 }
 

@@ -81,7 +81,7 @@ impl App {
     }
 
     /// Makes a part of an answer whose size shows only then. If there is no room, it is dropped, and made again once
-    /// there is. So that few are without a share at once, `make` must not wait, except for a [turn](Self::in_turn).
+    /// there is. So that few are without a share at once, `make` must not wait, except in [`Self::run_blocking`].
     pub(super) async fn with_share<T, F: Future<Output = Result<T, Problem>>>(
         &self,
         make: impl Fn() -> F,

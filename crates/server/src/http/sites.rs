@@ -19,7 +19,7 @@ use tower_layer::Layer;
 
 use super::paths::Paths;
 use super::stall::WriteTimeout;
-use super::{App, Visitor, relay, routes};
+use super::{App, RequestSource, relay, routes};
 use crate::listener::{Accepted, Service};
 use crate::node::{CurrentNode, Node};
 use crate::server::HttpClient;
@@ -51,17 +51,17 @@ impl Site {
     }
 
     /// The path by which the routes would know a request, unless they would not be asked.
-    pub(super) fn path_of(&self, visitor: Visitor, request: &Request<Incoming>) -> Option<String> {
+    pub(super) fn path_of(&self, source: RequestSource, request: &Request<Incoming>) -> Option<String> {
         let mut uri = request.uri().clone();
-        self.of(visitor.service).1.resolve(&mut uri).is_none().then(|| uri.path().to_owned())
+        self.of(source.service).1.resolve(&mut uri).is_none().then(|| uri.path().to_owned())
     }
 
-    pub(super) async fn answer(&self, visitor: Visitor, mut request: Request<Incoming>) -> Response {
-        let (router, paths) = self.of(visitor.service);
+    pub(super) async fn answer(&self, source: RequestSource, mut request: Request<Incoming>) -> Response {
+        let (router, paths) = self.of(source.service);
         if let Some(response) = paths.resolve(request.uri_mut()) {
             return response;
         }
-        let routed = Extension(visitor).layer(NormalizePath::trim_trailing_slash(router.clone()));
+        let routed = Extension(source).layer(NormalizePath::trim_trailing_slash(router.clone()));
         let Ok(response) = TowerToHyperService::new(routed).call(request).await;
         response
     }
@@ -101,41 +101,41 @@ impl Sites {
     pub(crate) fn spawn(self: &Arc<Self>, client: HttpClient) {
         let (sites, timeout) = (self.clone(), self.current.borrow().limits.memory_stall_timeout);
         tokio::spawn(async move {
-            let (stream, visitor, _place): (Box<dyn Stream>, _, _) = match client {
+            let (stream, source, _place): (Box<dyn Stream>, _, _) = match client {
                 HttpClient::Direct(service, Accepted { stream, peer, tls, place }) => {
-                    let visitor = Visitor { address: peer, has_tls: tls.is_some(), service, is_relayed: false };
+                    let source = RequestSource { address: peer, has_tls: tls.is_some(), service, is_relayed: false };
                     match tls {
-                        None => (Box::new(WriteTimeout::new(stream, timeout)), visitor, place),
+                        None => (Box::new(WriteTimeout::new(stream, timeout)), source, place),
                         Some(tls) => match tls.accept(stream).await {
-                            Ok((stream, _)) => (Box::new(WriteTimeout::new(stream, timeout)), visitor, place),
+                            Ok((stream, _)) => (Box::new(WriteTimeout::new(stream, timeout)), source, place),
                             Err(error) => return tracing::info!(%peer, "a TLS handshake has failed: {error}"),
                         },
                     }
                 }
                 HttpClient::Relayed { stream, address, has_tls, place } => {
-                    let visitor = Visitor { address, has_tls, service: Service::Http, is_relayed: true };
-                    (Box::new(WriteTimeout::new(stream, timeout)), visitor, place)
+                    let source = RequestSource { address, has_tls, service: Service::Http, is_relayed: true };
+                    (Box::new(WriteTimeout::new(stream, timeout)), source, place)
                 }
             };
-            sites.serve(stream, visitor).await;
+            sites.serve(stream, source).await;
         });
     }
 
-    async fn serve(self: Arc<Self>, stream: Box<dyn Stream>, visitor: Visitor) {
+    async fn serve(self: Arc<Self>, stream: Box<dyn Stream>, source: RequestSource) {
         let service = service_fn(move |request: Request<Incoming>| {
             let sites = self.clone();
             async move {
                 let member = sites.current.borrow().member.clone();
                 Ok::<_, Infallible>(match member {
-                    Some(member) => Box::pin(relay::answer(&sites, member, visitor, request)).await,
-                    None => sites.site().answer(visitor, request).await,
+                    Some(member) => Box::pin(relay::answer(&sites, member, source, request)).await,
+                    None => sites.site().answer(source, request).await,
                 })
             }
         });
         let mut builder = http1::Builder::new();
         builder.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
         if let Err(error) = builder.serve_connection(TokioIo::new(stream), service).await {
-            tracing::debug!(peer = %visitor.address, "an HTTP connection has ended: {error}");
+            tracing::debug!(peer = %source.address, "an HTTP connection has ended: {error}");
         }
     }
 }

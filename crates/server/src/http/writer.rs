@@ -109,11 +109,11 @@ impl Writer {
     pub(super) async fn item(&mut self, json: &str) -> Result<(), Problem> {
         self.begin_item();
         self.text(json);
-        self.pass_on().await
+        self.flush_if_full().await
     }
 
     /// Once a chunk is full, waits until the client has room for it.
-    pub(super) async fn pass_on(&mut self) -> Result<(), Problem> {
+    pub(super) async fn flush_if_full(&mut self) -> Result<(), Problem> {
         if self.buffer.len() < CHUNK_BYTES { Ok(()) } else { self.send(false).await }
     }
 

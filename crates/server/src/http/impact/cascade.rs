@@ -14,21 +14,21 @@ use crate::walk::{Walk, keys};
 pub(super) struct Cascade<'a> {
     engine: &'a Engine,
     pub(super) tally: Tally,
-    doomed: HashSet<Destination>,
+    deleted: HashSet<Destination>,
     /// Those of them that are yet to be counted.
     pending: Vec<(Destination, Why)>,
-    /// How many bindings each exchange loses, of those that are not doomed.
+    /// How many bindings each exchange loses, of those that are not deleted.
     unbound: HashMap<ExchangeId, usize>,
 }
 
 impl<'a> Cascade<'a> {
     pub(super) fn new(engine: &'a Engine) -> Self {
-        let (doomed, unbound) = (HashSet::default(), HashMap::default());
-        Self { engine, tally: Tally::default(), doomed, pending: Vec::new(), unbound }
+        let (deleted, unbound) = (HashSet::default(), HashMap::default());
+        Self { engine, tally: Tally::default(), deleted, pending: Vec::new(), unbound }
     }
 
     pub(super) fn delete(&mut self, member: Destination, why: Why) {
-        if self.doomed.insert(member) {
+        if self.deleted.insert(member) {
             self.pending.push((member, why));
         }
     }
@@ -36,7 +36,7 @@ impl<'a> Cascade<'a> {
     /// An exchange loses so many bindings.
     pub(super) fn unbind(&mut self, hub: &Hub, source: ExchangeId, count: usize) {
         let (member, lost) = (Destination::Exchange(source), self.unbound.entry(source).or_default());
-        let Some(exchange) = hub.exchange(source).filter(|_| !self.doomed.contains(&member)) else { return };
+        let Some(exchange) = hub.exchange(source).filter(|_| !self.deleted.contains(&member)) else { return };
         *lost += count;
         if exchange.spec().auto_delete && *lost >= exchange.bindings().len() {
             self.delete(member, Why::AutoDelete);
@@ -69,14 +69,14 @@ impl<'a> Cascade<'a> {
             let is_left = |queue: &Queue| queue.spec().auto_delete && queue.consumer_count() <= count;
             if engine.lock().hub().queue(id).is_some_and(is_left) {
                 self.delete(Destination::Queue(id), Why::AutoDelete);
-            } else if !self.doomed.contains(&Destination::Queue(id)) {
+            } else if !self.deleted.contains(&Destination::Queue(id)) {
                 self.tally.totals.consumers += count as u64;
             }
             consume_budget().await;
         }
     }
 
-    /// Counts all that is doomed, and what that dooms in turn.
+    /// Counts all that would be deleted, and what would go with that in turn.
     pub(super) async fn follow(mut self) -> Tally {
         while let Some((member, why)) = self.pending.pop() {
             match member {
@@ -92,7 +92,7 @@ impl<'a> Cascade<'a> {
             consume_budget().await;
         }
         // A doomed exchange has been counted with all of its bindings.
-        let kept = self.unbound.iter().filter(|(id, _)| !self.doomed.contains(&Destination::Exchange(**id)));
+        let kept = self.unbound.iter().filter(|(id, _)| !self.deleted.contains(&Destination::Exchange(**id)));
         self.tally.totals.bindings += kept.map(|(_, lost)| *lost as u64).sum::<u64>();
         self.tally
     }

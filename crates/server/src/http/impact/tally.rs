@@ -71,9 +71,9 @@ pub(super) struct Totals {
 
 /// The rows with the most messages.
 #[derive(Default)]
-struct Worst(Vec<(Reverse<u64>, Value)>);
+struct LargestRows(Vec<(Reverse<u64>, Value)>);
 
-impl Worst {
+impl LargestRows {
     fn offer(&mut self, messages: u64, row: impl FnOnce() -> Value) {
         let place = self.0.partition_point(|(other, _)| *other <= Reverse(messages));
         if place < MAX_LISTED {
@@ -90,9 +90,9 @@ impl Worst {
 #[derive(Default)]
 pub(super) struct Tally {
     pub(super) totals: Totals,
-    queues: Worst,
-    exchanges: Worst,
-    connections: Worst,
+    queues: LargestRows,
+    exchanges: LargestRows,
+    connections: LargestRows,
     /// The ids of what is affected. Those within a vhost are left out, since its own stands for them.
     identities: Vec<u64>,
 }

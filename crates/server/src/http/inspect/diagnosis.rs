@@ -93,6 +93,6 @@ pub(in crate::http) async fn history(call: Call) -> Reply {
     let judge = |broker: &mut Broker, id| Some((id, !(is_sum && broker.hub().queue(id)?.is_stream())));
     let ids = app.engine.gather(&ids, judge).await;
     call.app
-        .in_turn(move || ok(app.monitor.history(&ids, Duration::from_millis(range_ms), app.engine.clock.now())))
+        .run_blocking(move || ok(app.monitor.history(&ids, Duration::from_millis(range_ms), app.engine.clock.now())))
         .await
 }

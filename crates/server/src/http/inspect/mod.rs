@@ -39,7 +39,7 @@ impl App {
     /// Reads from the store past the broker, so that looking evicts nothing that consumers need.
     pub(super) async fn read(&self, read: ReadRequest) -> Result<Answer, Problem> {
         let engine = self.engine.clone();
-        match self.in_turn(move || engine.read(&read)).await {
+        match self.run_blocking(move || engine.read(&read)).await {
             Answer::Damaged(reason) => {
                 Err(Problem::new(axum::http::StatusCode::INTERNAL_SERVER_ERROR, "damaged", reason))
             }

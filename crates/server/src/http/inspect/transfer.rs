@@ -65,5 +65,5 @@ pub(super) async fn read_lines<T: Send + 'static>(
             .map(|(line, number)| message(line).map_err(|reason| Problem::bad(format!("line {number}: {reason}"))))
             .collect()
     };
-    call.app.in_turn(read).await
+    call.app.run_blocking(read).await
 }

@@ -16,7 +16,7 @@ use axum::response::{IntoResponse, Response};
 use self::objects::Groups;
 use self::scope::Scope;
 use super::writer::{self, buffer_bytes};
-use super::{App, Problem, Tag, Visitor, login};
+use super::{App, Problem, RequestSource, Tag, login};
 use crate::listener::Service;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -34,8 +34,8 @@ async fn respond(app: Arc<App>, scope: Scope) -> Response {
 }
 
 /// Totals name no queue, so they need no login. Nor does a listener that exists for Prometheus, as in RabbitMQ.
-async fn serve(app: Arc<App>, visitor: Visitor, parts: &Parts, scope: Scope) -> Result<Response, Response> {
-    let needs_login = scope.names_objects() && visitor.service != Service::Metrics;
+async fn serve(app: Arc<App>, source: RequestSource, parts: &Parts, scope: Scope) -> Result<Response, Response> {
+    let needs_login = scope.names_objects() && source.service != Service::Metrics;
     if needs_login && !Tag::Monitoring.is_held_by(&login::identify(&app, parts).await?.1) {
         return Err(Problem::denied("Not monitor user").into_response());
     }
@@ -44,25 +44,25 @@ async fn serve(app: Arc<App>, visitor: Visitor, parts: &Parts, scope: Scope) -> 
 
 pub(super) async fn totals(
     State(app): State<Arc<App>>,
-    Extension(visitor): Extension<Visitor>,
+    Extension(source): Extension<RequestSource>,
     parts: Parts,
 ) -> impl IntoResponse {
     let scope = if app.node.extras.return_per_object_metrics { Scope::PerObject } else { Scope::Totals };
-    serve(app, visitor, &parts, scope).await
+    serve(app, source, &parts, scope).await
 }
 
 pub(super) async fn per_object(
     State(app): State<Arc<App>>,
-    Extension(visitor): Extension<Visitor>,
+    Extension(source): Extension<RequestSource>,
     parts: Parts,
 ) -> impl IntoResponse {
-    serve(app, visitor, &parts, Scope::PerObject).await
+    serve(app, source, &parts, Scope::PerObject).await
 }
 
 pub(super) async fn detailed(
     State(app): State<Arc<App>>,
-    Extension(visitor): Extension<Visitor>,
+    Extension(source): Extension<RequestSource>,
     parts: Parts,
 ) -> impl IntoResponse {
-    serve(app, visitor, &parts, Scope::detailed(parts.uri.query().unwrap_or_default())).await
+    serve(app, source, &parts, Scope::detailed(parts.uri.query().unwrap_or_default())).await
 }

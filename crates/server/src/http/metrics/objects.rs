@@ -264,7 +264,7 @@ impl Groups {
                     for (labels, value) in app.engine.gather(ids, read).await {
                         metric.series(out, &labels, value);
                     }
-                    out.pass_on().await?;
+                    out.flush_if_full().await?;
                     tokio::task::coop::consume_budget().await;
                 }
             }
