@@ -2,6 +2,7 @@
 
 #![allow(deprecated, reason = "these are the deprecated items")]
 
+use std::cmp::Reverse;
 use std::ops::Range;
 
 use crate::hub::ScheduledName;
@@ -11,9 +12,9 @@ use crate::queue::{Browsed, Page};
 use crate::schedule::SchedulePage;
 use crate::storage::{Coverage, ReadRequest, SeriesCut, series_names};
 use crate::{
-    Actor, Answer, Broker, CommandError, ConnectionId, Error, ExchangeId, Extent, Fetched, Hub, Item, KeyEntry,
-    Message, Outcome, Output, Position, Queue, QueueId, RequeueCause, Right, Schedule, Seen, Timer, TimerKey,
-    Timestamp,
+    Actor, Answer, Broker, Channel, CommandError, Connection, ConnectionId, Consumer, Error, ExchangeId, Extent,
+    Fetched, Hub, Item, KeyEntry, Message, Outcome, Output, Position, Queue, QueueId, RequeueCause, Right, Schedule,
+    Seen, Timer, TimerKey, Timestamp, Vhost,
 };
 
 /// An alias of a type would not bring its constructor along.
@@ -149,6 +150,12 @@ pub struct Listing {
 }
 
 impl Schedule {
+    /// How many fall due in each stretch of time, by its start.
+    #[deprecated(note = "use due_stretches")]
+    pub fn due_counts(&self) -> impl Iterator<Item = (Timestamp, u64)> {
+        self.due_stretches().map(|(stretch, count)| (stretch.start, count))
+    }
+
     /// Begins to list the messages from a key on.
     #[deprecated(note = "use page")]
     pub fn list(&self, from: TimerKey, max_bytes: usize) -> Listing {
@@ -168,7 +175,29 @@ impl Schedule {
     }
 }
 
+impl Position {
+    /// Sorts positions as their queue delivers them.
+    #[deprecated(note = "use lane and sequence")]
+    pub fn queue_order(self) -> (Reverse<u8>, u64) {
+        (Reverse(self.lane()), self.sequence())
+    }
+}
+
+impl Vhost {
+    /// Its queues, in no order.
+    #[deprecated(note = "use queue_ids")]
+    pub fn unordered_queue_ids(&self) -> Vec<QueueId> {
+        self.queue_ids()
+    }
+}
+
 impl Hub {
+    /// Whether the dead letters of a queue have somewhere to go, as far as that can be told without one of them.
+    #[deprecated(note = "use dead_letter_route")]
+    pub fn has_working_dead_letter_exchange(&mut self, id: QueueId) -> bool {
+        self.dead_letter_route(id, None).is_some_and(|route| route.problem.is_none())
+    }
+
     /// Tries a command under one request that all such callers share. They try again unasked.
     fn try_unnamed<T>(
         &mut self,
@@ -260,6 +289,15 @@ impl Hub {
 }
 
 impl Broker {
+    /// The consumers of a queue, each with its connection, its channel, and whether the queue delivers to it.
+    #[deprecated(note = "use consumer")]
+    pub fn consumers_of<'a>(
+        &'a self,
+        queue: &'a Queue,
+    ) -> impl Iterator<Item = (&'a Connection, &'a Channel, &'a Consumer, bool)> {
+        queue.consumer_ids().filter_map(|id| self.consumer(id))
+    }
+
     /// What a connection has to send, and whether to call [`receive`](Self::receive) again once that is sent.
     #[deprecated(note = "use take_outgoing")]
     pub fn take_output(&mut self, id: ConnectionId) -> (Output, bool) {

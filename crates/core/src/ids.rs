@@ -116,11 +116,6 @@ impl Position {
     /// Where queue order begins.
     pub const FRONT: Self = Self(u8::MAX as u64);
 
-    /// Sorts positions as their queue delivers them.
-    pub fn queue_order(self) -> (std::cmp::Reverse<u8>, u64) {
-        (std::cmp::Reverse(self.lane()), self.sequence())
-    }
-
     /// The next place in the same lane.
     pub fn successor(self) -> Self {
         Self(self.0.saturating_add(1 << 8))

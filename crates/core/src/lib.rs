@@ -51,7 +51,7 @@ pub use counts::{Counts, Lateness};
 pub use error::{CommandError, Error};
 pub use hub::{
     Barrier, BindingRequest, CLUSTER_NAME, Conditions, DeadLetterRoute, ExchangeDeclaration, Fetched, Held, Hub,
-    RouteProblem, ScheduledName, SendReport,
+    RouteProblem, ScheduledName, SendReport, stored_name,
 };
 pub use ids::{ConnectionId, ConsumerId, ExchangeId, JobId, Position, QueueId, RequestId, SeriesId, VhostId};
 pub use jobs::{

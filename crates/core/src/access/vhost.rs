@@ -132,11 +132,6 @@ impl Vhost {
         self.queue_ids_after(None).collect()
     }
 
-    /// The same in no order, which is quicker.
-    pub fn unordered_queue_ids(&self) -> Vec<QueueId> {
-        self.queues.values().copied().collect()
-    }
-
     /// Its exchanges, oldest first.
     pub fn exchange_ids(&self) -> Vec<ExchangeId> {
         self.exchange_ids_after(None).collect()

@@ -103,15 +103,8 @@ impl Broker {
         self.connections.get(&id).map(Box::as_ref)
     }
 
-    /// The consumers of a queue, each with its connection, its channel, and whether the queue delivers to it.
-    pub fn consumers_of<'a>(
-        &'a self,
-        queue: &'a Queue,
-    ) -> impl Iterator<Item = (&'a Connection, &'a Channel, &'a Consumer, bool)> {
-        queue.consumer_ids().filter_map(|id| self.consumer(id))
-    }
-
-    /// One of them, unless it has been cancelled or its queue deleted.
+    /// A consumer with its connection, its channel, and whether its queue delivers to it. `None` once it has been
+    /// cancelled or its queue deleted.
     #[doc(hidden)]
     pub fn consumer(&self, id: ConsumerId) -> Option<(&Connection, &Channel, &Consumer, bool)> {
         let connection = self.connection(id.connection)?;

@@ -3,7 +3,7 @@
 use weirmq_wire::{ReplyCode, Table};
 
 use super::exchanges::check_not_default;
-use super::{Hub, clean};
+use super::{Hub, stored_name};
 use crate::access::{Actor, Right};
 use crate::error::{Error, refuse};
 use crate::ids::ExchangeId;
@@ -62,8 +62,11 @@ impl Hub {
         actor: Actor<'_>,
         request: BindingRequest<'_>,
     ) -> Result<(ExchangeId, Binding), Error> {
-        let (vhost, source, destination) =
-            (self.vhost(actor.vhost)?, clean(request.source), clean(request.destination));
+        let (vhost, source, destination) = (
+            self.vhost(actor.vhost)?,
+            stored_name(request.source).into_owned(),
+            stored_name(request.destination).into_owned(),
+        );
         vhost.authorize(actor, Right::Write, request.subject, &destination)?;
         check_not_default(&source)?;
         if request.subject == Subject::Exchange {

@@ -107,11 +107,6 @@ impl Hub {
         Some(route)
     }
 
-    /// Whether the dead letters of a queue have somewhere to go, as far as that can be told without one of them.
-    pub fn has_working_dead_letter_exchange(&mut self, id: QueueId) -> bool {
-        self.dead_letter_route(id, None).is_some_and(|route| route.problem.is_none())
-    }
-
     /// Every routing key that leads to the queue, if they can be listed.
     fn incoming_keys(&self, id: QueueId) -> Option<Vec<Vec<u8>>> {
         let (queue, mut keys) = (Destination::Queue(id), vec![self.queue(id)?.spec().name.as_bytes().to_vec()]);

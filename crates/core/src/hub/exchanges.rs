@@ -2,7 +2,7 @@
 
 use weirmq_wire::Table;
 
-use super::{Hub, clean};
+use super::{Hub, stored_name};
 use crate::access::{Actor, Right};
 use crate::error::{Error, refuse};
 use crate::ids::{ExchangeId, VhostId};
@@ -28,7 +28,7 @@ impl ExchangeDeclaration<'_> {
         let Self { name, kind, durable, auto_delete, internal, arguments } = self;
         ExchangeSpec {
             vhost,
-            name: clean(name),
+            name: stored_name(name).into_owned(),
             kind: kind.to_owned(),
             durable,
             auto_delete,
@@ -91,7 +91,7 @@ impl Hub {
         if name == RETRY_AFTER {
             return Ok(());
         }
-        self.vhost(actor.vhost)?.exchange(&clean(name)).map(drop)
+        self.vhost(actor.vhost)?.exchange(&stored_name(name)).map(drop)
     }
 
     /// Deletes an exchange, with its bindings and pending messages. Returns whether there was one.
@@ -109,7 +109,7 @@ impl Hub {
     /// The exchange of this name if there is one, unless the actor may not delete it.
     #[doc(hidden)]
     pub fn find_exchange_to_delete(&self, actor: Actor<'_>, name: &str) -> Result<Option<ExchangeId>, Error> {
-        let (vhost, name) = (self.vhost(actor.vhost)?, clean(name));
+        let (vhost, name) = (self.vhost(actor.vhost)?, stored_name(name).into_owned());
         check_not_default(&name)?;
         if name.starts_with("amq.") {
             refuse!(AccessRefused, "deletion of system {} not allowed", vhost.named(Subject::Exchange, &name));

@@ -10,10 +10,12 @@ mod holds;
 mod messages;
 mod outcomes;
 mod queues;
+mod requests;
 mod schedule_import;
 mod scheduled;
 mod trace;
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 pub use self::bindings::BindingRequest;
@@ -23,22 +25,22 @@ pub use self::messages::Fetched;
 pub(crate) use self::messages::{Asked, Sent, Target};
 pub use self::outcomes::{Held, SendReport};
 pub use self::queues::Conditions;
+pub use self::requests::Barrier;
 pub use self::scheduled::ScheduledName;
 use crate::access::{Access, User, Vhost, Visitors};
 use crate::activity::Activity;
-use crate::budget::{Direction, Holder};
-use crate::context::{Context, SLICE_STEPS};
+use crate::context::Context;
 use crate::counts::Lateness;
 use crate::definitions::{Editor, IdCounter, Mode, Sweeps};
 use crate::error::Error;
-use crate::ids::{ConnectionId, ExchangeId, QueueId, RequestId, VhostId};
+use crate::ids::{ConnectionId, ExchangeId, QueueId, VhostId};
 use crate::options::{Limits, Options};
 use crate::queue::{Controls, Queue, Queues, RateInForce};
 use crate::routing::{Destination, Exchange, Router, Sender, Topology};
+use crate::storage::KeyCache;
 use crate::storage::record::Change;
-use crate::storage::{BatchIndex, KeyCache};
 use crate::time::Now;
-use crate::wait::{Wait, Waiter};
+use crate::wait::Waiter;
 
 /// The [parameter](Hub::parameters) that names the broker.
 pub const CLUSTER_NAME: &str = "cluster_name";
@@ -54,14 +56,6 @@ pub struct Hub {
     pub(crate) sweeps: Sweeps,
     pub(crate) ids: IdCounter,
     router: Router,
-}
-
-/// All that has been made up to one moment, so that an answer can wait until it is safe and seen everywhere.
-#[doc(hidden)]
-#[derive(Clone, Copy, Debug)]
-pub struct Barrier {
-    batch: BatchIndex,
-    sweep: u64,
 }
 
 impl Hub {
@@ -258,66 +252,9 @@ impl Hub {
     }
 }
 
-/// Commands that come from outside a connection, and may have to wait.
-impl Hub {
-    /// Names a command for as long as it is being tried. [Close](Self::close_request) it afterwards.
-    #[doc(hidden)]
-    pub fn open_request(&mut self) -> RequestId {
-        self.context.next_request()
-    }
-
-    /// Gives a request a slice for its next try.
-    #[doc(hidden)]
-    pub fn begin_try(&mut self, request: RequestId) {
-        self.context.memory.unpin(Waiter::Request(request));
-        self.context.begin_slice(SLICE_STEPS);
-    }
-
-    /// Has the request [woken](crate::Broker::take_woken_requests) when what it waits for has happened.
-    #[doc(hidden)]
-    pub fn wait(&mut self, request: RequestId, wait: Wait) {
-        self.context.wait(Waiter::Request(request), wait);
-    }
-
-    /// Gives up all that was set aside for a request.
-    #[doc(hidden)]
-    pub fn close_request(&mut self, request: RequestId) {
-        self.forget(Waiter::Request(request));
-    }
-
-    /// Makes the request's share of the memory budget at least this large.
-    #[doc(hidden)]
-    pub fn try_reserve(&mut self, request: RequestId, direction: Direction, bytes: usize) -> Result<(), Wait> {
-        self.context.reserve(Holder::Step(Waiter::Request(request), direction), bytes)
-    }
-
-    /// Says how much memory the request really holds. It never waits.
-    #[doc(hidden)]
-    pub fn resize_share(&mut self, request: RequestId, direction: Direction, bytes: usize) {
-        self.context.set_share(Holder::Step(Waiter::Request(request), direction), bytes);
-    }
-
-    /// Has the journal synced at once, and returns the batch that holds everything so far.
-    #[inline]
-    pub fn await_sync(&mut self) -> BatchIndex {
-        self.context.journal.hurry_all()
-    }
-
-    /// Stands for everything so far.
-    #[doc(hidden)]
-    pub fn barrier(&mut self) -> Barrier {
-        Barrier { batch: self.await_sync(), sweep: self.sweeps.last_number() }
-    }
-
-    /// Fails until all before the barrier is synced, and its changes have reached all that they concern.
-    #[doc(hidden)]
-    pub fn try_pass(&mut self, barrier: Barrier) -> Result<(), Wait> {
-        self.context.journal.require_synced(barrier.batch)?;
-        self.sweeps.require_ended(barrier.sweep)
-    }
-}
-
-/// RabbitMQ drops line breaks from the names that it is given.
-fn clean(name: &str) -> String {
-    name.replace(['\r', '\n'], "")
+/// The name that a queue or an exchange gets. RabbitMQ drops line breaks from those that it is given.
+#[doc(hidden)]
+pub fn stored_name(name: &str) -> Cow<'_, str> {
+    const BREAKS: [char; 2] = ['\r', '\n'];
+    if name.contains(BREAKS) { name.replace(BREAKS, "").into() } else { name.into() }
 }

@@ -3,7 +3,7 @@
 use weirmq_wire::ReplyCode;
 
 use super::exchanges::check_name;
-use super::{Hub, clean};
+use super::{Hub, stored_name};
 use crate::access::{Actor, Named, Right};
 use crate::error::{CommandError, Error, refusal, refuse};
 use crate::ids::{ConsumerId, QueueId};
@@ -35,7 +35,7 @@ fn locked(named: Named<'_>) -> Error {
 impl Hub {
     /// Creates a queue unless an equivalent one exists. Returns it, and whether it is new.
     pub fn declare_queue(&mut self, actor: Actor<'_>, declaration: Declaration<'_>) -> Result<(&Queue, bool), Error> {
-        let mut name = clean(declaration.name);
+        let mut name = stored_name(declaration.name).into_owned();
         check_name("queue", &name)?;
         let mut default_kind =
             self.vhost(actor.vhost)?.spec().default_queue_type.unwrap_or(self.context.options.default_queue_type);
@@ -115,7 +115,7 @@ impl Hub {
 
     /// A passive declaration.
     pub(crate) fn check_queue(&mut self, actor: Actor<'_>, name: &str) -> Result<&Queue, Error> {
-        let id = self.find_queue(actor, None, &clean(name))?;
+        let id = self.find_queue(actor, None, &stored_name(name))?;
         let queue = self.queues.require_mut(id)?;
         queue.touch(&mut self.context);
         Ok(queue)
@@ -123,7 +123,7 @@ impl Hub {
 
     /// Deletes a queue. Returns how many messages waited in it, if there was one.
     pub fn delete_queue(&mut self, actor: Actor<'_>, name: &str, conditions: Conditions) -> Result<Option<u64>, Error> {
-        let name = clean(name);
+        let name = stored_name(name).into_owned();
         let id = match self.find_queue(actor, Some(Right::Configure), &name) {
             Err(error) if error.code == ReplyCode::NotFound => return Ok(None),
             found => found?,

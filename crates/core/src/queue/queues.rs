@@ -61,11 +61,11 @@ impl Queues {
         sorted(self.queues.keys())
     }
 
-    /// In no order.
     pub(crate) fn count(&self) -> u64 {
         self.queues.len() as u64
     }
 
+    /// In no order.
     pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Queue> {
         self.queues.values_mut().map(Box::as_mut)
     }

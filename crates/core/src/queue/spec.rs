@@ -6,7 +6,7 @@ use weirmq_wire::{Table, TableBuf};
 use crate::access::Named;
 use crate::error::{Error, refuse};
 use crate::ids::VhostId;
-use crate::settings::{self, Redeclared, Subject, inequivalent};
+use crate::settings::{self, Redeclared, Subject, check_fields};
 use crate::trace::STREAM_NAMES;
 
 /// The name of that type in `x-queue-type`.
@@ -151,12 +151,7 @@ impl QueueSpec {
     pub fn check_equivalent(&self, current: &Self, named: Named<'_>) -> Result<(), Error> {
         let describe =
             |spec: &Self| [spec.durable.to_string(), spec.auto_delete.to_string(), spec.type_name().to_owned()];
-        let fields = ["durable", "auto_delete", "x-queue-type"].into_iter().zip(describe(self)).zip(describe(current));
-        for ((name, received), current) in fields {
-            if received != current {
-                return Err(inequivalent(name, named, format!("'{received}'"), format!("'{current}'")));
-            }
-        }
+        check_fields(["durable", "auto_delete", "x-queue-type"], describe(self), describe(current), named)?;
         let redeclared = match self.kind {
             _ if self.is_stream() => Redeclared::Stream,
             QueueType::Quorum => Redeclared::QuorumQueue,

@@ -14,7 +14,7 @@ use crate::deduplication::Deduplication;
 use crate::error::{Error, refuse};
 use crate::ids::{ExchangeId, VhostId};
 use crate::schedule::Schedule;
-use crate::settings::{self, Redeclared, Subject, inequivalent};
+use crate::settings::{self, Redeclared, Subject, check_fields};
 use crate::time::Uptime;
 
 const DELAYED: &str = "x-delayed-message";
@@ -61,13 +61,7 @@ impl ExchangeSpec {
         let describe = |spec: &Self| {
             [spec.kind.clone(), spec.durable.to_string(), spec.auto_delete.to_string(), spec.internal.to_string()]
         };
-        let fields =
-            ["type", "durable", "auto_delete", "internal"].into_iter().zip(describe(self)).zip(describe(current));
-        for ((name, received), current) in fields {
-            if received != current {
-                return Err(inequivalent(name, named, format!("'{received}'"), format!("'{current}'")));
-            }
-        }
+        check_fields(["type", "durable", "auto_delete", "internal"], describe(self), describe(current), named)?;
         Redeclared::Exchange.check(self.arguments.as_table(), current.arguments.as_table(), named)
     }
 

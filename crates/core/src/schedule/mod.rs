@@ -90,12 +90,7 @@ impl Schedule {
         self.live.len()
     }
 
-    /// How many fall due in each stretch of time, by its start. A stretch is a minute, unless that makes too many.
-    pub fn due_counts(&self) -> impl Iterator<Item = (Timestamp, u64)> {
-        self.dues.iter().map(|(stretch, count)| (stretch.start, count))
-    }
-
-    /// The same with their ends.
+    /// How many fall due in each stretch of time. A stretch is a minute, unless that makes too many.
     #[doc(hidden)]
     pub fn due_stretches(&self) -> impl Iterator<Item = (Range<Timestamp>, u64)> {
         self.dues.iter()

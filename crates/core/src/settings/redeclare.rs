@@ -58,6 +58,21 @@ impl Redeclared {
     }
 }
 
-pub(crate) fn inequivalent(name: &str, whose: impl Display, received: impl Display, current: impl Display) -> Error {
+/// Refuses a redeclaration at the first of the named fields that differs.
+pub(crate) fn check_fields<const N: usize>(
+    names: [&str; N],
+    received: [String; N],
+    current: [String; N],
+    whose: impl Display,
+) -> Result<(), Error> {
+    for ((name, received), current) in names.into_iter().zip(received).zip(current) {
+        if received != current {
+            return Err(inequivalent(name, whose, format!("'{received}'"), format!("'{current}'")));
+        }
+    }
+    Ok(())
+}
+
+fn inequivalent(name: &str, whose: impl Display, received: impl Display, current: impl Display) -> Error {
     refusal!(PreconditionFailed, "inequivalent arg '{name}' for {whose}: received {received} but current is {current}")
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use weirmq_core::{MAX_CONSUMERS_PER_CHANNEL, Totals};
+use weirmq_core::Totals;
 
 /// They stand beside [`Config`](super::Config), since a new field there would break programs that name all of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,14 +27,15 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
+        let core = weirmq_core::Limits::default();
         Self {
             total_memory_override: None,
-            transaction_cost_limit: 500_000,
-            routing_cost_limit: 500_000,
-            argument_memory_limit: 32 << 20,
-            memory_stall_timeout: Duration::from_secs(20),
-            consumer_max_per_channel: MAX_CONSUMERS_PER_CHANNEL,
-            max_totals: Totals::UNLIMITED,
+            transaction_cost_limit: core.transaction_cost,
+            routing_cost_limit: core.routing_cost,
+            argument_memory_limit: core.argument_bytes as u64,
+            memory_stall_timeout: core.memory_stall_timeout,
+            consumer_max_per_channel: core.consumers_per_channel,
+            max_totals: core.max_totals,
         }
     }
 }

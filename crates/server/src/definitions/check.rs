@@ -9,11 +9,11 @@ use foldhash::{HashMap, HashSet};
 use weirmq_core::settings::Subject;
 use weirmq_core::{
     Actor, BindingRequest, Broker, Declaration, ExchangeDeclaration, Hub, Now, Recovering, Totals, User, Vhost,
-    VhostDefaults, VhostId, VhostSpec,
+    VhostDefaults, VhostId, VhostSpec, stored_name,
 };
 
 use super::Error;
-use super::step::{Body, Step, stored_name};
+use super::step::{Body, Step};
 use crate::engine::Engine;
 use crate::forms::{self, exchanges, vhosts};
 

@@ -1,12 +1,11 @@
 //! One entry of a definitions file, and what it does to a broker.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::Value;
 use weirmq_core::settings::PolicyKind;
-use weirmq_core::{Actor, BindingRequest, Hub, VhostId};
+use weirmq_core::{Actor, BindingRequest, Hub, VhostId, stored_name};
 
 use super::Error;
 use crate::forms::{self, exchanges, parameters, permissions, policies, queues, users, vhosts};
@@ -32,12 +31,6 @@ pub(super) enum Body<'a> {
     /// If these limits bound the vhost's queues, its present bound is lifted until they take effect.
     OldQueueLimit(&'a Value),
     VhostLimits(&'a Value),
-}
-
-/// The name that a queue or an exchange gets, since the broker drops line breaks from those that it is given.
-pub(super) fn stored_name(name: &str) -> Cow<'_, str> {
-    const BREAKS: [char; 2] = ['\r', '\n'];
-    if name.contains(BREAKS) { name.replace(BREAKS, "").into() } else { name.into() }
 }
 
 pub(super) fn title(subject: &str, name: &str, vhost: Option<&str>) -> String {
