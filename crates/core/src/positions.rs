@@ -1,6 +1,8 @@
 //! A compressed set of sequence numbers, fastest when they come in order and leave in order.
 
+mod numbers;
 mod runs;
+mod set;
 
 use std::ops::Range;
 
@@ -8,8 +10,9 @@ use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+pub(crate) use self::numbers::Numbers;
 use self::runs::Runs;
-use crate::ids::Position;
+pub(crate) use self::set::PositionSet;
 
 /// A queue in its ordinary state touches only `run`, which costs an addition. Everything in `rest` is below it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -175,111 +178,6 @@ impl Positions {
         } else if let Some(rest) = &mut self.rest {
             rest.shrink();
         }
-    }
-}
-
-/// A small number for each sequence number, zero for most: one set per binary digit.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Numbers(Vec<Positions>);
-
-impl Numbers {
-    pub(crate) const EMPTY: Self = Self(Vec::new());
-
-    /// Whether every number is zero.
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.iter().all(Positions::is_empty)
-    }
-
-    #[inline]
-    pub(crate) fn get(&self, sequence: u64) -> u32 {
-        self.0.iter().rev().fold(0, |number, digit| number << 1 | u32::from(digit.contains(sequence)))
-    }
-
-    /// Makes the number zero.
-    #[inline]
-    pub(crate) fn clear(&mut self, sequence: u64) {
-        for digit in &mut self.0 {
-            digit.remove(sequence);
-        }
-    }
-
-    pub(crate) fn set(&mut self, sequence: u64, number: u32) {
-        let digits = (u32::BITS - number.leading_zeros()) as usize;
-        if digits > self.0.len() {
-            self.0.resize_with(digits, Positions::default);
-        }
-        for (place, digit) in self.0.iter_mut().enumerate() {
-            if number >> place & 1 == 1 {
-                digit.insert(sequence);
-            } else {
-                digit.remove(sequence);
-            }
-        }
-    }
-
-    pub(crate) fn subtract(&mut self, sequences: &RoaringTreemap) {
-        self.0.iter_mut().for_each(|digit| digit.subtract(sequences));
-    }
-}
-
-/// A set of positions in several lanes of one queue.
-#[derive(Default)]
-pub(crate) struct PositionSet {
-    /// The lowest priority first. None is empty.
-    lanes: SmallVec<[(u8, Positions); 1]>,
-}
-
-impl PositionSet {
-    pub(crate) fn is_empty(&self) -> bool {
-        self.lanes.is_empty()
-    }
-
-    pub(crate) fn len(&self) -> u64 {
-        self.lanes.iter().map(|(_, lane)| lane.len()).sum()
-    }
-
-    pub(crate) fn contains(&self, position: Position) -> bool {
-        self.find(position.lane()).is_ok_and(|index| self.lanes[index].1.contains(position.sequence()))
-    }
-
-    /// About what it takes in memory.
-    pub(crate) fn heap_bytes(&self) -> usize {
-        let bytes = |lane: &Positions| size_of::<Positions>() + lane.rest().map_or(0, Runs::heap_bytes);
-        self.lanes.iter().map(|(_, lane)| bytes(lane)).sum()
-    }
-
-    fn find(&self, priority: u8) -> Result<usize, usize> {
-        self.lanes.binary_search_by_key(&priority, |(own, _)| *own)
-    }
-
-    pub(crate) fn insert(&mut self, position: Position) {
-        let index = self.find(position.lane()).unwrap_or_else(|index| {
-            self.lanes.insert(index, (position.lane(), Positions::EMPTY));
-            index
-        });
-        self.lanes[index].1.insert(position.sequence());
-    }
-
-    /// Gives it the members of a lane of which it has none.
-    pub(crate) fn add_lane(&mut self, priority: u8, sequences: Positions) {
-        if let (Err(index), false) = (self.find(priority), sequences.is_empty()) {
-            self.lanes.insert(index, (priority, sequences));
-        }
-    }
-
-    pub(crate) fn remove(&mut self, position: Position) {
-        if let Ok(index) = self.find(position.lane())
-            && self.lanes[index].1.remove(position.sequence())
-            && self.lanes[index].1.is_empty()
-        {
-            self.lanes.remove(index);
-        }
-    }
-
-    /// The first in queue order, with the members of its lane.
-    pub(crate) fn first(&self) -> Option<(Position, &Positions)> {
-        let (priority, lane) = self.lanes.last()?;
-        Some((Position::new(*priority, lane.first()?), lane))
     }
 }
 

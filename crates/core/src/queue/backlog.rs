@@ -1,16 +1,18 @@
 //! A queue's lanes, with the sums over them. Every message that leaves is journaled here.
 
+mod stored;
+
 use roaring::RoaringTreemap;
 
 use super::Reason;
-use super::lane::{Arrival, Lane, LaneState, PlainLane, Return};
+use super::lane::{Arrival, Lane, Return};
 use super::stream::{Milestones, Span};
 use crate::context::Context;
-use crate::ids::{Position, QueueId, SeriesId};
+use crate::ids::{Position, QueueId};
 use crate::invariants::{Checked, invariant};
 use crate::routing::Destination;
+use crate::storage::ListNumber;
 use crate::storage::record::Record;
-use crate::storage::{Changes, Frozen, ListNumber};
 use crate::time::Timestamp;
 use crate::wait::Wait;
 
@@ -347,91 +349,4 @@ impl Backlog {
 /// Less of a stream than this is dropped a message at a time.
 fn min_stretch_bytes(context: &Context) -> u64 {
     context.options.fresh_budget_bytes as u64 / 16
-}
-
-/// Checkpoints.
-impl Backlog {
-    /// Whether the checkpoint that is being cut has yet to collect it.
-    pub(super) fn is_owed(&self, changes: &Changes) -> bool {
-        self.listed_in.is_some_and(|list| list != changes.open_number())
-    }
-
-    /// If it is owed, gives the cut what a restart needs of each lane, and sets what is fresh aside.
-    pub(crate) fn hand_in(&mut self, context: &mut Context) {
-        let is_owed = self.is_owed(&context.changes);
-        let Some(cut) = context.changes.cut.as_deref_mut().filter(|_| is_owed) else { return };
-        self.listed_in = None;
-        context.steps += 3 * self.lanes.len() as u64;
-        cut.series.extend(self.lanes.iter_mut().map(|lane| lane.freeze(&mut cut.records, &mut cut.snapshots)));
-        if let bytes @ 1.. = self.durable_bytes() {
-            Record::QueueBytes { queue: self.queue, bytes }.append_to(&mut cut.records);
-        }
-        if let Some(milestones) = self.milestones.clone() {
-            Record::Milestones { stream: self.queue, milestones }.append_to(&mut cut.records);
-        }
-        cut.end_owner(Destination::Queue(self.queue));
-    }
-
-    /// The checkpoint is on disk. Returns whether timers have gone there.
-    pub(crate) fn checkpoint_written(&mut self, frozen: &mut Frozen, context: &mut Context) -> bool {
-        self.lanes.iter_mut().fold(false, |had_timers, lane| lane.checkpoint_written(frozen, context) | had_timers)
-    }
-
-    pub(crate) fn thaw(&mut self, context: &mut Context) {
-        self.note_change(context);
-        for lane in &mut self.lanes {
-            lane.thaw(context);
-        }
-    }
-
-    /// Lets go of everything, because the queue is being deleted.
-    pub(super) fn abandon(&mut self, context: &mut Context) {
-        self.hand_in(context);
-        if !self.lanes.is_empty() {
-            context.changes.drop_contents(Destination::Queue(self.queue), self.lanes.iter().map(Lane::series));
-        }
-        for lane in &mut self.lanes {
-            lane.abandon(context);
-        }
-    }
-}
-
-/// Replay. Nothing is out then, every message is durable, and nothing is journaled.
-impl Backlog {
-    pub(crate) fn restore_lane(&mut self, series: SeriesId, state: LaneState) {
-        *self.lane(series.lane()) = Lane::restored(series, state).of_stream(self.milestones.is_some());
-    }
-
-    pub(crate) fn restore_plain_lane(&mut self, series: SeriesId, state: PlainLane<'_>) {
-        *self.lane(series.lane()) = Lane::restored_plain(series, state).of_stream(self.milestones.is_some());
-    }
-
-    pub(crate) fn restore_milestones(&mut self, milestones: Box<Milestones>) {
-        self.milestones = Some(milestones);
-    }
-
-    pub(crate) fn restore_bytes(&mut self, bytes: u64) {
-        self.waiting = BodyBytes { all: bytes, durable: bytes };
-    }
-
-    pub(crate) fn replay_removal(&mut self, first: Position, count: u64, bytes: u64, context: &mut Context) {
-        self.waiting.subtract(bytes, true);
-        let lane = self.lane(first.lane());
-        for sequence in first.sequence()..first.sequence().saturating_add(count).min(lane.next()) {
-            lane.remove(sequence, bytes / count, context);
-        }
-    }
-
-    pub(crate) fn replay_purge(&mut self, priority: u8, sequences: &RoaringTreemap, bytes: u64, context: &mut Context) {
-        self.waiting.subtract(bytes, true);
-        self.lane(priority).remove_all(sequences, context);
-    }
-
-    pub(crate) fn replay_death(&mut self, position: Position, reason: Reason, bytes: u64) {
-        self.waiting.subtract(bytes, true);
-        let lane = self.lane(position.lane());
-        if lane.members().contains(position.sequence()) {
-            lane.mark_dead(position.sequence(), reason);
-        }
-    }
 }

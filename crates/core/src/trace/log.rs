@@ -84,7 +84,7 @@ impl Log {
             self.keys.extend(ids.iter().map(SearchKey::id));
             ids
         });
-        // These may also end the story of a message with other ids.
+        // These may also be the last event of a message with other ids.
         let needs_position = ids.is_none() || matches!(event.kind, EventKind::Cancelled | EventKind::Rescheduled);
         if let Some(position) = event.position.filter(|_| needs_position) {
             let key = SearchKey::position(owner.place.number(), position);

@@ -6,10 +6,11 @@
 mod event;
 pub(crate) mod firehose;
 mod log;
+mod result;
 mod search;
 mod spec;
-mod story;
 mod summary;
+mod tracker;
 
 use std::time::Duration;
 
@@ -18,10 +19,10 @@ pub use self::event::{Cause, EventKind};
 pub(crate) use self::event::{Event, Party};
 use self::log::Log;
 pub(crate) use self::log::Sealed;
+pub use self::result::{Story, TraceEvent, Whereabouts};
 pub use self::search::{TraceCursor, TraceQuery, TraceSearch};
 pub(crate) use self::spec::{STREAM_NAMES, TraceSpec};
 pub use self::spec::{Trace, TraceSettings};
-pub use self::story::{Story, TraceEvent, Whereabouts};
 use crate::agenda::Task;
 use crate::context::Context;
 use crate::ids::{ExchangeId, Map, QueueId, VhostId, sorted};

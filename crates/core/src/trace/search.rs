@@ -6,8 +6,8 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use super::story::Plot;
 use super::summary::{SearchKey, Summary};
+use super::tracker::Plot;
 use super::{Story, Trace, TraceEvent, Whereabouts};
 use crate::access::{Actor, Right};
 use crate::hub::Hub;

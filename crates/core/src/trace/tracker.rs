@@ -1,9 +1,8 @@
 //! Picking the events of one id out of blocks, and following its messages through those that name only a position.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 
-use super::TraceCursor;
+use super::TraceEvent;
 use super::event::{Cause, Entry, Event, EventKind, Id, Ids, Party};
 use super::summary::SearchKey;
 use crate::ids::Position;
@@ -14,61 +13,7 @@ use crate::time::Timestamp;
 /// So many messages with one id are followed at once.
 const MAX_FOLLOWED: usize = 10_000;
 
-/// One thing that has happened to a message.
-#[doc(hidden)]
-#[derive(Clone, Debug)]
-pub struct TraceEvent {
-    pub at: Timestamp,
-    pub kind: EventKind,
-    /// Whether it has happened in a queue or in an exchange, and in which.
-    pub subject: Subject,
-    pub name: String,
-    /// Those that the message had then.
-    pub exchange: Vec<u8>,
-    pub routing_key: Vec<u8>,
-    /// Its message id, correlation id, schedule id and deduplication id. One that it lacks is empty.
-    pub ids: [Vec<u8>; 4],
-    pub cause: Option<Cause>,
-    /// The number of the delivery, from 1.
-    pub attempt: Option<u32>,
-    /// When it is released or retried next.
-    pub due: Option<Timestamp>,
-    /// Who has published or consumed it, or given the command.
-    pub user: Option<String>,
-    /// With AMQP: the client's address, and its channel.
-    pub peer: Option<(String, u16)>,
-    pub consumer_tag: Option<String>,
-}
-
-/// Where a message is now.
-#[doc(hidden)]
-#[derive(Clone, Debug)]
-pub struct Whereabouts {
-    /// `scheduled`, `ready`, `unacknowledged`, `retrying`, `kept` as a dead letter, or `stored` in a stream.
-    pub state: &'static str,
-    /// The last event of the message there.
-    pub last: TraceEvent,
-}
-
-/// The answer to a search.
-#[doc(hidden)]
-#[derive(Clone, Debug)]
-pub struct Story {
-    /// The oldest first.
-    pub events: Vec<TraceEvent>,
-    /// Where the next page begins, if there is one.
-    pub next: Option<TraceCursor>,
-    /// On the last page: where the messages with this id are now.
-    pub now: Vec<Whereabouts>,
-    /// Nothing is known of the time before.
-    pub reaches_back_to: Timestamp,
-    /// Events of these times may be missing.
-    pub gaps: Vec<Range<Timestamp>>,
-    /// Whether so many messages had the id at once that not all were followed.
-    pub is_partial: bool,
-}
-
-/// A message whose story has not ended.
+/// A message that may have further events.
 pub(super) struct Followed {
     pub(super) last: TraceEvent,
     is_out: bool,
