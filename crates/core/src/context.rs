@@ -16,7 +16,7 @@ use crate::storage::{Changes, Journal, Memory, ReadRequest};
 use crate::time::Now;
 use crate::trace::{Tracer, firehose};
 use crate::wait::{Traffic, Wait, Waiter, Waiters};
-use crate::waking::Wakings;
+use crate::waking::PendingWakeUps;
 
 /// How many steps make a slice of about 250 µs. A step is what it takes to move one small message.
 #[doc(hidden)]
@@ -54,7 +54,7 @@ pub(crate) struct Context {
     pub(crate) fair_keys: usize,
     pub(crate) tracer: Tracer,
     pub(crate) waiters: Waiters,
-    pub(crate) wakings: Wakings,
+    pub(crate) wake_ups: PendingWakeUps,
     /// Reads that the engine has yet to pick up.
     pub(crate) reads: VecDeque<ReadRequest>,
     pub(crate) is_newest_read_next: bool,
@@ -96,7 +96,7 @@ impl Context {
             fair_keys: 0,
             tracer: Tracer::default(),
             waiters: Waiters::default(),
-            wakings: Wakings::default(),
+            wake_ups: PendingWakeUps::default(),
             reads: VecDeque::new(),
             is_newest_read_next: false,
             schedule_reads: VecDeque::new(),
@@ -286,7 +286,7 @@ impl Context {
             self.wake_waiter(waiter);
             // Of those who wait for one reason, the clients come first.
             if self.steps >= end && matches!(waiter, Waiter::Task(_)) {
-                self.wakings.defer(reasons);
+                self.wake_ups.defer(reasons);
                 return self.agenda.soon(Task::WakeMore);
             }
         }
@@ -296,7 +296,7 @@ impl Context {
     pub(crate) fn wake_more(&mut self) {
         // As many as a whole slice takes, however short its turn, since it waits behind all that it has woken.
         for _ in 0..SLICE_STEPS / 2 {
-            let Some(waiter) = self.wakings.pop(&mut self.waiters) else { return };
+            let Some(waiter) = self.wake_ups.pop(&mut self.waiters) else { return };
             self.steps += 2;
             self.wake_waiter(waiter);
         }

@@ -79,6 +79,7 @@ pub use storage::{
 };
 pub use time::{MAX_DELAY_MS, Now, Timestamp, Uptime};
 pub use trace::{
-    Cause, EventKind, Story, Trace, TraceCursor, TraceEvent, TraceQuery, TraceSearch, TraceSettings, Whereabouts,
+    Cause, EventKind, MessageLocation, Trace, TraceCursor, TraceEvent, TraceQuery, TraceResult, TraceSearch,
+    TraceSettings,
 };
 pub use wait::{Traffic, Wait};

@@ -15,9 +15,9 @@ struct Progress {
 
 /// By their first reasons.
 #[derive(Default)]
-pub(crate) struct Wakings(BTreeMap<Wait, Progress>);
+pub(crate) struct PendingWakeUps(BTreeMap<Wait, Progress>);
 
-impl Wakings {
+impl PendingWakeUps {
     /// Leaves those who still wait for these reasons for later.
     pub(crate) fn defer(&mut self, reasons: RangeInclusive<Wait>) {
         let new = Progress { last_reason: *reasons.end(), last_woken: None, has_pass_left: false };

@@ -56,7 +56,7 @@ impl Broker {
         for (wait, waiter) in context.waiters.iter() {
             invariant!(self.exists(waiter), "{waiter:?} has gone, and waits for {wait:?}");
             invariant!(
-                self.stopped || context.wakings.covers(wait) || self.is_yet_to_happen(wait),
+                self.stopped || context.wake_ups.covers(wait) || self.is_yet_to_happen(wait),
                 "{waiter:?} waits for {wait:?}, which will not come"
             );
         }

@@ -148,7 +148,7 @@ impl Broker {
             if intake.has_method_next() {
                 self.work()
             } else {
-                self.attend()
+                self.handle_notices()
             }
             let Some(connection) = self.connections.get_mut(&id) else { return Progress::Done };
             if !intake.has_commands() {

@@ -94,7 +94,7 @@ impl Broker {
         self.hub.context.journal.mark_synced(index);
         self.hub.context.wake_all(Wait::Sync(first)..=Wait::Sync(index));
         self.hub.context.wake_for_room();
-        self.attend();
+        self.handle_notices();
     }
 
     /// Whether [`take_read`](Self::take_read) has something.

@@ -18,7 +18,7 @@ impl Broker {
     /// Does one slice of what is due: deliveries, expiry, dead letters, scheduled messages.
     pub fn work(&mut self) {
         let end = self.hub.context.steps + SLICE_STEPS;
-        self.attend();
+        self.handle_notices();
         while self.hub.context.steps < end
             && !self.stopped
             && self.has_lease()
@@ -28,7 +28,7 @@ impl Broker {
             self.hub.context.begin_slice(self.hub.context.agenda.slice_steps());
             self.perform(task);
             self.hub.context.memory.unpin(Waiter::Task(task));
-            self.attend();
+            self.handle_notices();
         }
         self.hub.context.agenda.pause();
         self.hub.context.wake_for_room();
@@ -86,7 +86,7 @@ impl Broker {
             Task::CleanUp(id) => self.clean_up(id),
             Task::Sweep => hub.editor(Mode::Command).sweep(),
             Task::Job(id) => self.jobs.run(id, hub),
-            Task::CheckMemory => self.close_obstacles(),
+            Task::CheckMemory => self.close_stalled_connections(),
             Task::WakeMore => hub.context.wake_more(),
         }
     }
@@ -122,7 +122,7 @@ impl Broker {
     }
 
     /// Closes the connections that have kept others waiting for memory for too long, without progress of their own.
-    fn close_obstacles(&mut self) {
+    fn close_stalled_connections(&mut self) {
         let context = &mut self.hub.context;
         let (now, timeout) = (context.now.uptime, context.limits.memory_stall_timeout);
         if context.budget.is_contended() {
@@ -150,13 +150,13 @@ impl Broker {
 
     /// Sees to the hub's notices.
     #[inline]
-    pub(super) fn attend(&mut self) {
+    pub(super) fn handle_notices(&mut self) {
         if !self.hub.context.notices.is_empty() {
-            self.attend_to_notices();
+            self.handle_each_notice();
         }
     }
 
-    fn attend_to_notices(&mut self) {
+    fn handle_each_notice(&mut self) {
         // However many queues a message has gone to, those beyond this are served in their turn.
         let end = self.hub.context.steps + 8 * SLICE_STEPS;
         while let Some(notice) = self.hub.context.notices.pop_front() {

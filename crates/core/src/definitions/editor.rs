@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::sweeps::{Chore, Scope, Sweep};
+use super::sweeps::{Scope, Sweep, SweepItem};
 use super::{IdCounter, Sweeps};
 use crate::access::{Access, Visitors};
 use crate::context::{Context, Notice, SLICE_STEPS};
@@ -89,7 +89,7 @@ impl Editor<'_> {
                 for stream in vhost.trace().into_iter().flat_map(|trace| trace.spec.streams) {
                     self.delete_with_vhost(Destination::Queue(stream), sweep);
                 }
-                sweep.chores.extend([Chore::Dissolve(vhost, None), Chore::Review(ConnectionId(0))]);
+                sweep.items.extend([SweepItem::EmptyVhost(vhost, None), SweepItem::Review(ConnectionId(0))]);
             }
             Change::User(name, user) => {
                 self.access.set_user(name, user, &mut self.context.changes);
@@ -220,9 +220,9 @@ impl Editor<'_> {
         self.context.wake(Wait::Definitions(spec.vhost));
         let mut consumers: Vec<_> = queue.consumer_ids().collect();
         consumers.reverse();
-        let unbind = Chore::UnbindFrom { destination: Destination::Queue(id), was_lasting: spec.durable };
-        sweep.chores.extend(queue.has_keys().then(|| Chore::ForgetKeys(queue)));
-        sweep.chores.extend([unbind, Chore::Cancel(consumers)]);
+        let unbind = SweepItem::UnbindFrom { destination: Destination::Queue(id), was_lasting: spec.durable };
+        sweep.items.extend(queue.has_keys().then(|| SweepItem::ForgetKeys(queue)));
+        sweep.items.extend([unbind, SweepItem::Cancel(consumers)]);
         Some(())
     }
 
@@ -237,8 +237,8 @@ impl Editor<'_> {
             vhost.retire_exchange(&spec.name, exchange.counts());
         }
         self.context.wake(Wait::Definitions(spec.vhost));
-        let unbind = Chore::UnbindFrom { destination: Destination::Exchange(id), was_lasting: true };
-        sweep.chores.extend([unbind, Chore::Dismantle(exchange)]);
+        let unbind = SweepItem::UnbindFrom { destination: Destination::Exchange(id), was_lasting: true };
+        sweep.items.extend([unbind, SweepItem::RemoveBindings(exchange)]);
         Some(())
     }
 
@@ -247,8 +247,8 @@ impl Editor<'_> {
         let end = self.context.steps.saturating_add(steps);
         while self.context.steps < end {
             self.context.steps += 1;
-            match (sweep.chores.pop(), sweep.scope) {
-                (Some(chore), _) => _ = self.do_some(chore, sweep),
+            match (sweep.items.pop(), sweep.scope) {
+                (Some(item), _) => _ = self.do_some(item, sweep),
                 (None, Some(scope)) if sweep.has_pass_left => self.begin_pass(scope, sweep),
                 (None, Some(Scope::Policies(vhost))) => {
                     self.context.wake(Wait::Definitions(vhost));
@@ -263,54 +263,54 @@ impl Editor<'_> {
     fn begin_pass(&mut self, scope: Scope, sweep: &mut Sweep) {
         sweep.has_pass_left = false;
         // A policy may change how long consumers can hold a delivery.
-        sweep.chores.push(Chore::Review(ConnectionId(0)));
+        sweep.items.push(SweepItem::Review(ConnectionId(0)));
         if let Scope::Policies(id) = scope {
-            sweep.chores.push(Chore::Configure(id, None));
+            sweep.items.push(SweepItem::Configure(id, None));
         }
     }
 
-    /// Does one piece of a chore and lists the rest again. Returns `None` if there was nothing left to do.
-    fn do_some(&mut self, chore: Chore, sweep: &mut Sweep) -> Option<()> {
-        match chore {
-            Chore::Configure(vhost, last) => {
+    /// Does one piece of an item and lists the rest again. Returns `None` if there was nothing left to do.
+    fn do_some(&mut self, item: SweepItem, sweep: &mut Sweep) -> Option<()> {
+        match item {
+            SweepItem::Configure(vhost, last) => {
                 let member = self.access.vhost(vhost).ok()?.member_after(last)?;
-                sweep.chores.push(Chore::Configure(vhost, Some(member)));
+                sweep.items.push(SweepItem::Configure(vhost, Some(member)));
                 self.configure(member)?;
             }
-            Chore::Review(last) => {
+            SweepItem::Review(last) => {
                 let connection = self.visitors.first_after(last)?;
-                sweep.chores.push(Chore::Review(connection));
+                sweep.items.push(SweepItem::Review(connection));
                 self.notify(Notice::Review(connection));
             }
-            Chore::Dissolve(vhost, last) if let Some(member) = vhost.member_after(last) => {
-                sweep.chores.push(Chore::Dissolve(vhost, Some(member)));
+            SweepItem::EmptyVhost(vhost, last) if let Some(member) = vhost.member_after(last) => {
+                sweep.items.push(SweepItem::EmptyVhost(vhost, Some(member)));
                 self.delete_with_vhost(member, sweep)?;
             }
-            Chore::Dissolve(mut vhost, last) => {
+            SweepItem::EmptyVhost(mut vhost, last) => {
                 self.context.steps += 16;
                 vhost.forget_rule(&mut self.context.changes)?;
-                sweep.chores.push(Chore::Dissolve(vhost, last));
+                sweep.items.push(SweepItem::EmptyVhost(vhost, last));
             }
-            Chore::Cancel(mut consumers) => {
+            SweepItem::Cancel(mut consumers) => {
                 let consumer = consumers.pop()?;
-                sweep.chores.push(Chore::Cancel(consumers));
+                sweep.items.push(SweepItem::Cancel(consumers));
                 self.notify(Notice::Cancelled(consumer));
             }
-            Chore::UnbindFrom { destination, was_lasting } => {
+            SweepItem::UnbindFrom { destination, was_lasting } => {
                 let (source, binding) = self.topology.take_binding_to(destination)?;
-                sweep.chores.push(Chore::UnbindFrom { destination, was_lasting });
+                sweep.items.push(SweepItem::UnbindFrom { destination, was_lasting });
                 self.forget_binding(source, &binding, was_lasting);
                 if self.mode == Mode::Command && self.topology.is_abandoned(source) {
                     self.note_and_apply(Change::Exchange(source, None), sweep)?;
                 }
             }
-            Chore::ForgetKeys(mut queue) => {
+            SweepItem::ForgetKeys(mut queue) => {
                 queue.forget_key(self.context)?;
-                sweep.chores.push(Chore::ForgetKeys(queue));
+                sweep.items.push(SweepItem::ForgetKeys(queue));
             }
-            Chore::Dismantle(mut exchange) => {
+            SweepItem::RemoveBindings(mut exchange) => {
                 let (source, binding) = (exchange.id(), self.topology.take_binding_of(&mut exchange)?);
-                sweep.chores.push(Chore::Dismantle(exchange));
+                sweep.items.push(SweepItem::RemoveBindings(exchange));
                 self.forget_binding(source, &binding, true);
             }
         }

@@ -11,13 +11,13 @@ use crate::routing::{Destination, Exchange};
 use crate::wait::Wait;
 
 /// A part of a sweep. Lists are worked off from their ends.
-pub(super) enum Chore {
+pub(super) enum SweepItem {
     /// Have the vhost's queues and exchanges after this one follow the policies.
     Configure(VhostId, Option<Destination>),
     /// Apply the present rules to the connections after this one.
     Review(ConnectionId),
     /// Delete the members of a deleted vhost after this one, and then its rules.
-    Dissolve(Box<Vhost>, Option<Destination>),
+    EmptyVhost(Box<Vhost>, Option<Destination>),
     /// Cancel the consumers of a deleted queue.
     Cancel(Vec<ConsumerId>),
     /// Remove the bindings to something that has been deleted, which a checkpoint may hold if it `was_lasting`.
@@ -25,7 +25,7 @@ pub(super) enum Chore {
     /// Take the keys of a deleted queue out of the next checkpoint.
     ForgetKeys(Box<Queue>),
     /// Remove the bindings of a deleted exchange.
-    Dismantle(Box<Exchange>),
+    RemoveBindings(Box<Exchange>),
 }
 
 /// What a change of rules concerns. However many such changes come during a sweep, one more sweep covers them.
@@ -38,9 +38,9 @@ pub(super) enum Scope {
 #[derive(Default)]
 pub(super) struct Sweep {
     /// The last one comes next.
-    pub(super) chores: Vec<Chore>,
+    pub(super) items: Vec<SweepItem>,
     pub(super) scope: Option<Scope>,
-    /// Whether it has to go through its scope, again or for the first time, once its chores are done.
+    /// Whether it has to go through its scope, again or for the first time, once its items are done.
     pub(super) has_pass_left: bool,
 }
 

@@ -6,7 +6,7 @@ use crate::access::{Actor, Right};
 use crate::error::CommandError;
 use crate::ids::{ExchangeId, QueueId, RequestId};
 use crate::message::Message;
-use crate::routing::{Destination, Origin, Release, Route, Sending, Sequel, release};
+use crate::routing::{AfterRelease, Destination, Origin, Release, Route, Sending, release};
 use crate::schedule::{Rule, ScheduleEntry, ScheduleOutcome, tick_of};
 use crate::storage::{Key, TimerKey};
 use crate::time::Timestamp;
@@ -85,8 +85,8 @@ impl Hub {
         let sent = tick.as_ref().unwrap_or(message);
         let route = self.sender().route(Waiter::Request(request), Sending::new(exchange, sent, Origin::Release))?;
         let report = self.report(&route);
-        let sequel = if tick.is_some() { Sequel::Stays } else { Sequel::None };
-        release(&mut self.sender(), Release { exchange, timer, sent, sequel, by: Some(actor.party()) }, route);
+        let after_release = if tick.is_some() { AfterRelease::Stays } else { AfterRelease::None };
+        release(&mut self.sender(), Release { exchange, timer, sent, after_release, by: Some(actor.party()) }, route);
         if tick.is_none() {
             let entry = ScheduleEntry::released(self.now().wall, ScheduleEntry::decode(&entry));
             self.keys.put(Key::schedule(exchange, name.id.as_bytes()), entry, &mut self.context);

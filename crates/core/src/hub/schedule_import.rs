@@ -6,7 +6,7 @@ use crate::error::{CommandError, refuse};
 use crate::ids::RequestId;
 use crate::message::Message;
 use crate::routing::{Extras, Needs, Route};
-use crate::schedule::{self, Rule, ScheduleEntry, ScheduleHeaders, Standing};
+use crate::schedule::{self, IdState, Rule, ScheduleEntry, ScheduleHeaders};
 use crate::session::authorize_claims;
 use crate::storage::{Key, KeyCache, Lookup};
 use crate::time::{MAX_DELAY_MS, Timestamp};
@@ -55,8 +55,8 @@ impl Hub {
             let schedule = self.topology.require(exchange)?.schedule();
             let known = key.as_ref().map(|key| self.keys.get(waiter, key, now));
             let stored = if let Some(Lookup::Known(stored)) = known { stored } else { None };
-            let standing = Standing::new(stored, |timer| schedule.is_pending(timer), schedule, now);
-            if standing.pending().is_some() {
+            let id_state = IdState::new(stored, |timer| schedule.is_pending(timer), schedule, now);
+            if id_state.pending().is_some() {
                 continue;
             }
             let held = rule.map_or_else(|| message.clone(), |rule| rule.mark(message));
@@ -67,7 +67,7 @@ impl Hub {
                 now.max(*due)
             };
             let timer = schedule::timer(due, schedule.next_sequence());
-            let keys = Vec::from_iter(key.map(|key| (key, ScheduleEntry::pending(timer, &held, standing.entry))));
+            let keys = Vec::from_iter(key.map(|key| (key, ScheduleEntry::pending(timer, &held, id_state.entry))));
             let route = Route::with_extras(Extras { holds: vec![(exchange, timer, held)], keys, ..Extras::default() });
             self.sender().trace_route(&route, message, Some(Cause::Imported), Some(actor.party()));
             self.sender().apply(route, message);

@@ -8,7 +8,7 @@ use crate::error::{CommandError, Error, refusal, refuse};
 use crate::ids::{ExchangeId, RequestId};
 use crate::message::{Message, Parts};
 use crate::routing::{Extras, Needs, Route};
-use crate::schedule::{self, Rule, SCHEDULE_ID, ScheduleEntry, ScheduleOutcome, Standing};
+use crate::schedule::{self, IdState, Rule, SCHEDULE_ID, ScheduleEntry, ScheduleOutcome};
 use crate::storage::{Key, KeyCache, KeyEntry, Lookup, TimerKey};
 use crate::time::{MAX_DELAY_MS, Timestamp};
 use crate::trace::{self, Cause};
@@ -96,13 +96,13 @@ impl Hub {
             }
         };
         let schedule = exchange.schedule();
-        let standing = Standing::new(stored, |timer| schedule.is_pending(timer), schedule, now);
-        if let Some((pending, entry)) = standing.pending().zip(stored) {
+        let id_state = IdState::new(stored, |timer| schedule.is_pending(timer), schedule, now);
+        if let Some((pending, entry)) = id_state.pending().zip(stored) {
             self.authorize_key(actor, right, exchange.id(), pending.routing_key)?;
             return Ok(Ok(Pending { exchange: exchange.id(), timer: pending.timer, entry: entry.clone() }));
         }
-        let outcome = standing.outcome.unwrap_or(ScheduleOutcome::Unknown);
-        if let Some(entry) = standing.too_late(now).filter(|_| right == Right::Write) {
+        let outcome = id_state.outcome.unwrap_or(ScheduleOutcome::Unknown);
+        if let Some(entry) = id_state.too_late(now).filter(|_| right == Right::Write) {
             self.keys.put(key, entry, &mut self.context);
         }
         Ok(Err(outcome))

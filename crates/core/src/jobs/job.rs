@@ -76,7 +76,7 @@ enum Remaining {
 }
 
 /// Why a slice has ended without an error or a wait.
-enum Pause {
+enum SliceEnd {
     AtEnd,
     ForRate,
 }
@@ -174,8 +174,8 @@ impl Job {
         let (result, batch) = match self.ending.take() {
             Some(ending) => ending,
             None => match self.move_messages(report, hub) {
-                Ok(Pause::AtEnd) => (Ok(()), hub.await_sync()),
-                Ok(Pause::ForRate) => return None,
+                Ok(SliceEnd::AtEnd) => (Ok(()), hub.await_sync()),
+                Ok(SliceEnd::ForRate) => return None,
                 Err(CommandError::Refused(error)) => (Err(error), hub.await_sync()),
                 Err(CommandError::Wait(wait)) => {
                     hub.context.wait(waiter, wait);
@@ -189,7 +189,7 @@ impl Job {
         None
     }
 
-    fn move_messages(&mut self, report: &mut JobReport, hub: &mut Hub) -> Result<Pause, CommandError> {
+    fn move_messages(&mut self, report: &mut JobReport, hub: &mut Hub) -> Result<SliceEnd, CommandError> {
         self.request.authorize(hub)?;
         self.counted.take_if(|counted| counted.heap_bytes() > MAX_PREVIEW_BYTES);
         while self.request.limit.is_none_or(|limit| report.moved < limit) {
@@ -201,7 +201,7 @@ impl Job {
             };
             let Some((position, alike)) = next else { break };
             hub.context.steps += 1;
-            let found = match (queue.look_at(position, alike, &mut hub.context), queue.fault()) {
+            let found = match (queue.try_peek(position, alike, &mut hub.context), queue.fault()) {
                 (Err(Wait::Read(_)), Some(fault)) => {
                     refuse!(PreconditionFailed, "queue '{}' cannot be read: {fault}", self.request.queue)
                 }
@@ -209,21 +209,21 @@ impl Job {
             };
             report.gone += u64::from(found.is_none() && matches!(self.remaining, Remaining::Listed(_)));
             if let Some(found) = found {
-                if self.means(&found, hub) && !self.move_in_time(&found, report, hub)? {
-                    return Ok(Pause::ForRate);
+                if self.matches_filter(&found, hub) && !self.move_in_time(&found, report, hub)? {
+                    return Ok(SliceEnd::ForRate);
                 }
                 report.scanned += 1;
-                hub.queues.require_mut(self.queue)?.look_away(position, &mut hub.context);
+                hub.queues.require_mut(self.queue)?.end_peek(position, &mut hub.context);
             }
             match &mut self.remaining {
                 Remaining::From(from, _) => *from = position.successor(),
                 Remaining::Listed(listed) => listed.remove(position),
             }
         }
-        Ok(Pause::AtEnd)
+        Ok(SliceEnd::AtEnd)
     }
 
-    fn means(&self, found: &Browsed, hub: &mut Hub) -> bool {
+    fn matches_filter(&self, found: &Browsed, hub: &mut Hub) -> bool {
         let message = &found.seen.message;
         let bytes_per_step = if self.request.filter_parses { 32 } else { 1024 };
         hub.context.steps += 4 + message.as_stored().len() as u64 / bytes_per_step;

@@ -168,7 +168,7 @@ impl Backlog {
 
     #[inline(never)]
     fn list(&mut self, context: &mut Context) {
-        self.hand_in(context);
+        self.add_to_cut(context);
         self.listed_in = Some(context.changes.open_number());
         context.changes.list_contents(Destination::Queue(self.queue));
     }
@@ -298,7 +298,7 @@ impl Backlog {
     }
 
     /// The message that a length limit drops next: the oldest of the lowest priority.
-    pub(super) fn least(&mut self, context: &mut Context) -> Result<Option<Leaving>, Wait> {
+    pub(super) fn next_to_drop(&mut self, context: &mut Context) -> Result<Option<Leaving>, Wait> {
         let Some(lane) = self.lanes.iter_mut().find(|lane| lane.waiting() > 0) else { return Ok(None) };
         let Some(head) = lane.head(context)? else { return Ok(None) };
         Ok(Some(Leaving { position: lane.position(head.sequence), bytes: head.bytes, is_out: false }))

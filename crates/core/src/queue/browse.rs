@@ -223,7 +223,7 @@ impl Queue {
     }
 
     /// The message at a position, unless it has left. It is read with those of `wanted`, or else with its neighbours.
-    pub(crate) fn look_at(
+    pub(crate) fn try_peek(
         &mut self,
         position: Position,
         wanted: Option<&Positions>,
@@ -239,7 +239,7 @@ impl Queue {
     }
 
     /// The message that was looked at stays, and need not be in memory.
-    pub(crate) fn look_away(&mut self, position: Position, context: &mut Context) {
+    pub(crate) fn end_peek(&mut self, position: Position, context: &mut Context) {
         self.backlog.lane(position.lane()).release(position.sequence(), context);
     }
 

@@ -24,8 +24,8 @@ mod settlement;
 mod spec;
 mod status;
 mod stream;
+mod trace_events;
 mod upkeep;
-mod watching;
 
 use std::sync::Arc;
 
@@ -60,7 +60,7 @@ use self::fairness::{FAIR_LANE, Fairness};
 use self::holds::Holds;
 use self::lane::Lane;
 use self::ordering::Ordering;
-use self::priority::Turns;
+use self::priority::PriorityTurns;
 use self::settings::{Overflow, Settings};
 use self::stream::Readers;
 use crate::agenda::Task;
@@ -91,7 +91,7 @@ pub struct Queue {
     /// Only a stream has them.
     readers: Option<Box<Readers>>,
     /// Once a quorum queue has had a message of high priority.
-    turns: Option<Box<Turns>>,
+    turns: Option<Box<PriorityTurns>>,
     pacer: Option<u64>,
     owner: Option<ConnectionId>,
     counts: Counts,

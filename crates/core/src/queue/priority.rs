@@ -13,25 +13,25 @@ const HIGH_LANE: u8 = 1;
 const HIGHEST_NORMAL_PRIORITY: u8 = 4;
 const HIGH_TURNS: u8 = 2;
 /// High messages before so many changes of lane count as younger than any normal one, and so do recovered ones.
-const MAX_CROSSINGS: usize = 256;
+const MAX_LANE_SWITCHES: usize = 256;
 
 /// Where the arrivals changed to the high lane.
 #[derive(Clone, Copy)]
-struct Crossing {
+struct LaneSwitch {
     high: u64,
-    /// The normal messages from this one on came later than the high ones up to the next crossing.
+    /// The normal messages from this one on came later than the high ones up to the next switch.
     next_normal: u64,
 }
 
 /// Whose turn it is.
 #[derive(Default)]
-pub(super) struct Turns {
+pub(super) struct PriorityTurns {
     /// The deliveries since the normal lane's last turn.
     taken: u8,
-    crossings: VecDeque<Crossing>,
+    switches: VecDeque<LaneSwitch>,
 }
 
-impl Turns {
+impl PriorityTurns {
     #[inline]
     pub(super) fn count_delivery(&mut self) {
         self.taken = if self.taken == HIGH_TURNS { 0 } else { self.taken + 1 };
@@ -39,11 +39,11 @@ impl Turns {
 
     fn note_high_arrival(&mut self, backlog: &Backlog) {
         let [next_normal, high] = [NORMAL_LANE, HIGH_LANE].map(|lane| backlog.find_lane(lane).map_or(0, Lane::next));
-        if self.crossings.back().is_none_or(|last| last.next_normal != next_normal) {
-            if self.crossings.len() == MAX_CROSSINGS {
-                self.crossings.pop_front();
+        if self.switches.back().is_none_or(|last| last.next_normal != next_normal) {
+            if self.switches.len() == MAX_LANE_SWITCHES {
+                self.switches.pop_front();
             }
-            self.crossings.push_back(Crossing { high, next_normal });
+            self.switches.push_back(LaneSwitch { high, next_normal });
         }
     }
 
@@ -53,9 +53,9 @@ impl Turns {
             return false;
         }
         let (Some(first), Some(first_high)) = (normal.first_ready(), high.first_ready()) else { return false };
-        let known = self.crossings.partition_point(|crossing| crossing.high <= first_high);
-        let crossing = known.checked_sub(1).and_then(|index| self.crossings.get(index));
-        crossing.is_none_or(|crossing| first < crossing.next_normal) && normal.awaited_sync(first, context).is_none()
+        let known = self.switches.partition_point(|switch| switch.high <= first_high);
+        let switch = known.checked_sub(1).and_then(|index| self.switches.get(index));
+        switch.is_none_or(|switch| first < switch.next_normal) && normal.awaited_sync(first, context).is_none()
     }
 }
 

@@ -298,7 +298,7 @@ impl Queues {
     pub(crate) fn held_bytes(&self, changes: &Changes) -> (usize, usize) {
         let held = self.queues.values().flat_map(|queue| {
             // A cut has taken these off the account already.
-            let is_fresh = !queue.backlog.is_owed(changes);
+            let is_fresh = !queue.backlog.awaits_cut(changes);
             let lanes = queue.backlog.lanes().iter().map(|lane| lane.held_bytes());
             lanes.map(move |(fresh, cold)| (if is_fresh { fresh } else { 0 }, cold))
         });

@@ -63,7 +63,7 @@ impl Queue {
     /// The broker stops, and delivers nothing more.
     pub(super) fn stop(&mut self, context: &mut Context) {
         // A cut that is being collected holds the marks as they were at its batch.
-        self.backlog.hand_in(context);
+        self.backlog.add_to_cut(context);
         for lane in self.backlog.lanes_mut() {
             lane.stop(context);
         }
@@ -170,7 +170,7 @@ impl Queue {
         let body_bytes = self.backlog.waiting_bytes() + self.backlog.out_bytes();
         let lane = self.backlog.lanes_mut().first_mut().filter(|lane| lane.priority() == FAIR_LANE);
         if let Some((fairness, lane)) = self.fairness.as_mut().zip(lane) {
-            fairness.tend(lane, body_bytes, context);
+            fairness.maintain(lane, body_bytes, context);
         }
         self.fairness.take_if(|fairness| fairness.is_finished());
     }
@@ -247,10 +247,10 @@ impl Queue {
             && self.awaited_sync.is_none()
             && self.is_overrun_by(0, 0)
             && !context.slice_is_over()
-            && let Ok(Some(least)) = self.backlog.least(context)
+            && let Ok(Some(dropped)) = self.backlog.next_to_drop(context)
         {
             context.steps += 2;
-            self.kill(least, Reason::MaxLength, context);
+            self.kill(dropped, Reason::MaxLength, context);
         }
     }
 

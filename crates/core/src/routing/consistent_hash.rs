@@ -6,7 +6,7 @@
 use weirmq_wire::Short;
 
 use super::Destination;
-use super::bag::Bag;
+use super::multiset::Multiset;
 use crate::deduplication::identity;
 use crate::error::{Error, refuse};
 use crate::message::Message;
@@ -56,7 +56,7 @@ pub(super) fn weight(key: &str) -> Result<u32, Error> {
 }
 
 pub(super) fn choose(
-    shares: &Bag<(Destination, u32)>,
+    shares: &Multiset<(Destination, u32)>,
     on: &HashOn,
     message: &Message,
     key: &[u8],

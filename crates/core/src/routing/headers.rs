@@ -9,7 +9,7 @@ use slab::Slab;
 use smallvec::SmallVec;
 use weirmq_wire::{Table, Value};
 
-use super::bag::Bag;
+use super::multiset::Multiset;
 use super::{Binding, Destination};
 use crate::error::{Error, refuse};
 use crate::ids::Map;
@@ -61,9 +61,9 @@ pub(super) struct HeaderIndex {
     /// The bindings by number, and the number of each, with the hash that it is filed under if it needs all.
     bindings: Slab<Arc<Binding>>,
     places: BTreeMap<Arc<Binding>, (usize, Option<u64>)>,
-    by_condition: Map<u64, Bag<usize>>,
+    by_condition: Map<u64, Multiset<usize>>,
     /// Where those lead that need all of no conditions.
-    unconditional: Bag<Destination>,
+    unconditional: Multiset<Destination>,
 }
 
 impl HeaderIndex {
@@ -84,7 +84,7 @@ impl HeaderIndex {
     pub(super) fn add(&mut self, binding: &Binding) {
         let (mut hashes, mut rarest) = (self.hashes_of(binding), None);
         if needs_all(binding.arguments.as_table()) {
-            rarest = hashes.into_iter().min_by_key(|hash| self.by_condition.get(hash).map_or(0, Bag::len));
+            rarest = hashes.into_iter().min_by_key(|hash| self.by_condition.get(hash).map_or(0, Multiset::len));
             if rarest.is_none() {
                 return self.unconditional.insert(binding.destination);
             }
@@ -126,11 +126,11 @@ impl HeaderIndex {
         hashes.sort_unstable();
         hashes.dedup();
         let filed = || hashes.iter().filter_map(|hash| self.by_condition.get(hash));
-        let mut steps = (headers.as_bytes().len() / 32 + filed().map(Bag::len).sum::<usize>() / 4) as u64;
+        let mut steps = (headers.as_bytes().len() / 32 + filed().map(Multiset::len).sum::<usize>() / 4) as u64;
         if steps > most_steps {
             return steps;
         }
-        let mut numbers: SmallVec<[usize; 16]> = filed().flat_map(Bag::iter).collect();
+        let mut numbers: SmallVec<[usize; 16]> = filed().flat_map(Multiset::iter).collect();
         numbers.sort_unstable();
         numbers.dedup();
         let by_name = (headers.as_bytes().len() > MAX_SEARCHED_BYTES && !numbers.is_empty()).then(|| by_name(headers));

@@ -1,8 +1,8 @@
 //! An exchange's bindings, arranged for its way of matching.
 
-use super::bag::Bag;
 use super::consistent_hash::{self, HashOn};
 use super::headers::{self, HeaderIndex};
+use super::multiset::Multiset;
 use super::topic::Topics;
 use super::{Binding, Destination};
 use crate::error::Error;
@@ -10,11 +10,11 @@ use crate::ids::Map;
 use crate::message::Message;
 
 pub(super) enum Matcher {
-    Direct(Map<Box<[u8]>, Bag<Destination>>),
-    Fanout(Bag<Destination>),
+    Direct(Map<Box<[u8]>, Multiset<Destination>>),
+    Fanout(Multiset<Destination>),
     Topic(Topics),
     Headers(Box<HeaderIndex>),
-    ConsistentHash(Bag<(Destination, u32)>, HashOn),
+    ConsistentHash(Multiset<(Destination, u32)>, HashOn),
 }
 
 impl Matcher {
@@ -22,10 +22,10 @@ impl Matcher {
     pub(super) fn new(kind: &str) -> Option<Self> {
         Some(match kind {
             "direct" => Self::Direct(Map::default()),
-            "fanout" | "x-message-deduplication" => Self::Fanout(Bag::default()),
+            "fanout" | "x-message-deduplication" => Self::Fanout(Multiset::default()),
             "topic" => Self::Topic(Topics::new()),
             "headers" => Self::Headers(Box::default()),
-            "x-consistent-hash" => Self::ConsistentHash(Bag::default(), HashOn::default()),
+            "x-consistent-hash" => Self::ConsistentHash(Multiset::default(), HashOn::default()),
             _ => return None,
         })
     }

@@ -1,25 +1,25 @@
 //! From an exchange and a message to the queues that take it.
 
-mod bag;
 mod consistent_hash;
 mod exchange;
 mod headers;
 mod matcher;
 mod moves;
+mod multiset;
 mod planner;
 mod route;
 mod router;
 mod sender;
 mod topic;
 mod topology;
+mod trace_events;
 mod uncommitted;
-mod watching;
 
 use serde::{Deserialize, Serialize};
 use weirmq_wire::{Table, TableBuf};
 
 pub use exchange::{Exchange, ExchangeSpec};
-pub(crate) use moves::{Release, Sequel, release, release_scheduled, send_dead_letters};
+pub(crate) use moves::{AfterRelease, Release, release, release_scheduled, send_dead_letters};
 pub(crate) use planner::{Network, Origin, Sending};
 pub(crate) use route::{Extras, Needs, Plan, Route};
 pub(crate) use router::Router;

@@ -112,13 +112,13 @@ pub(crate) fn release_scheduled(sender: &mut Sender<'_>, id: ExchangeId) -> Resu
         require_turn(sender.context)?;
         let (now, rule) = (sender.context.now.wall, Rule::of(&message));
         let tick = rule.map(|rule| rule.fire(&message, timer.due, now, &mut sender.context.steps));
-        let (sent, sequel) = match &tick {
-            Some(tick) => (&tick.message, Sequel::Repeats { held: &message, next: tick.next }),
-            None => (&message, Sequel::None),
+        let (sent, after_release) = match &tick {
+            Some(tick) => (&tick.message, AfterRelease::Repeats { held: &message, next: tick.next }),
+            None => (&message, AfterRelease::None),
         };
         let route = route_or_nowhere(sender, Task::Release(id), Sending::new(id, sent, Origin::Release))?;
         sender.context.lateness.record(timer.due, now);
-        release(sender, Release { exchange: id, timer, sent, sequel, by: None }, route);
+        release(sender, Release { exchange: id, timer, sent, after_release, by: None }, route);
     }
     Ok(())
 }
@@ -128,14 +128,14 @@ pub(crate) struct Release<'a> {
     pub(crate) exchange: ExchangeId,
     pub(crate) timer: TimerKey,
     pub(crate) sent: &'a Message,
-    pub(crate) sequel: Sequel<'a>,
+    pub(crate) after_release: AfterRelease<'a>,
     /// The operator who has not waited for its time.
     pub(crate) by: Option<Party<'a>>,
 }
 
 /// What the exchange holds afterwards.
 #[derive(Clone, Copy)]
-pub(crate) enum Sequel<'a> {
+pub(crate) enum AfterRelease<'a> {
     None,
     /// The same rule, with the same due time.
     Stays,
@@ -152,15 +152,15 @@ pub(crate) fn release(sender: &mut Sender<'_>, release: Release<'_>, mut route: 
     if sender.context.tracer.is_on() {
         trace_release(sender, &release, &route);
     }
-    let Release { exchange: id, timer, sent, sequel, .. } = release;
+    let Release { exchange: id, timer, sent, after_release, .. } = release;
     route.awaits_sync = true;
     let (queue_count, now) = (route.queue_count(), sender.context.now);
     let outcome = sender.apply(route, sent);
     let Some(exchange) = sender.topology.get_mut(id) else { return };
-    if let Sequel::Repeats { held, next } = sequel {
+    if let AfterRelease::Repeats { held, next } = after_release {
         repeat(exchange, held, next, sender.keys, sender.context);
     }
-    if !matches!(sequel, Sequel::Stays) {
+    if !matches!(after_release, AfterRelease::Stays) {
         exchange.schedule_mut().remove(timer, sender.context);
     }
     exchange.counts_mut().routed += queue_count;
@@ -195,11 +195,11 @@ fn repeat(
 
 #[cold]
 fn trace_release(sender: &mut Sender<'_>, release: &Release<'_>, route: &Route) {
-    let Release { exchange: id, timer, sent, sequel, by } = *release;
-    let next = match sequel {
-        Sequel::None => None,
-        Sequel::Stays => Some(timer),
-        Sequel::Repeats { next, .. } => {
+    let Release { exchange: id, timer, sent, after_release, by } = *release;
+    let next = match after_release {
+        AfterRelease::None => None,
+        AfterRelease::Stays => Some(timer),
+        AfterRelease::Repeats { next, .. } => {
             let exchange = sender.topology.get(id);
             next.zip(exchange).map(|(due, exchange)| schedule::timer(due, exchange.schedule().next_sequence()))
         }

@@ -266,10 +266,10 @@ impl<'a> Planner<'a> {
         if let Some(deduplication) = exchange.deduplication()
             && !strings(message.notes().get(note::CAME_BY)).any(|name| name == exchange.spec().name.as_bytes())
         {
-            match self.novelty(deduplication, Destination::Exchange(exchange.id()))? {
-                Novelty::Duplicate => return Ok(true),
-                Novelty::New(key, entry) => self.scratch.exchange_ids.push((key, entry)),
-                Novelty::NoId => {}
+            match self.check_duplicate(deduplication, Destination::Exchange(exchange.id()))? {
+                DuplicateCheck::Duplicate => return Ok(true),
+                DuplicateCheck::New(key, entry) => self.scratch.exchange_ids.push((key, entry)),
+                DuplicateCheck::NoId => {}
             }
         }
         self.schedule(exchange, current, &asked, heeded)
@@ -292,7 +292,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Whether a queue or an exchange has seen the message. The broker's own moves are never refused for their ids.
-    fn novelty(&mut self, deduplication: Deduplication, place: Destination) -> Result<Novelty, Error> {
+    fn check_duplicate(&mut self, deduplication: Deduplication, place: Destination) -> Result<DuplicateCheck, Error> {
         *self.steps += 2 * search_steps(self.sending.message);
         let seen = deduplication.key(place.number(), self.sending.message).and_then(|key| match key {
             Some(key) => Ok(Some((self.look_up(&key)?.is_some(), key))),
@@ -301,7 +301,7 @@ impl<'a> Planner<'a> {
         match seen {
             Ok(Some((true, _))) => {
                 self.route.extras_mut().duplicates.push(place);
-                Ok(Novelty::Duplicate)
+                Ok(DuplicateCheck::Duplicate)
             }
             Ok(Some((false, key))) => {
                 let own_ttl_ms = match own_ttl_ms(self.sending.message) {
@@ -309,10 +309,10 @@ impl<'a> Planner<'a> {
                     given => given?,
                 };
                 let expires = self.network.now.after(own_ttl_ms.unwrap_or(deduplication.ttl_ms));
-                Ok(Novelty::New(key, KeyEntry { value: Vec::new(), expires }))
+                Ok(DuplicateCheck::New(key, KeyEntry { value: Vec::new(), expires }))
             }
             Err(error) if self.sending.origin == Origin::Client => Err(error),
-            Ok(None) | Err(_) => Ok(Novelty::NoId),
+            Ok(None) | Err(_) => Ok(DuplicateCheck::NoId),
         }
     }
 
@@ -357,18 +357,18 @@ impl<'a> Planner<'a> {
             self.route.extras_mut().is_cycle = true;
             return Ok(());
         }
-        let novelty = match queue.deduplication().filter(|_| died_in(message.notes()).get(name).is_none()) {
-            Some(deduplication) => self.novelty(deduplication, Destination::Queue(id))?,
-            None => Novelty::NoId,
+        let check_duplicate = match queue.deduplication().filter(|_| died_in(message.notes()).get(name).is_none()) {
+            Some(deduplication) => self.check_duplicate(deduplication, Destination::Queue(id))?,
+            None => DuplicateCheck::NoId,
         };
-        if let Novelty::Duplicate = novelty {
+        if let DuplicateCheck::Duplicate = check_duplicate {
             return Ok(());
         }
         let (count, bytes) = self.network.uncommitted.map_or((0, 0), |uncommitted| uncommitted.load(id));
         match queue.admission(count + 1, bytes + body_bytes)? {
             Admission::Accept => {
                 self.route.queues.push(id);
-                if let Novelty::New(key, entry) = novelty {
+                if let DuplicateCheck::New(key, entry) = check_duplicate {
                     self.route.extras_mut().keys.push((key, entry));
                     self.route.awaits_sync = true;
                 }
@@ -385,7 +385,7 @@ fn search_steps(message: &Message) -> u64 {
 }
 
 /// What a message's id says of it.
-enum Novelty {
+enum DuplicateCheck {
     NoId,
     Duplicate,
     /// With what to remember if it is accepted.

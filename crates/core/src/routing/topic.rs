@@ -3,7 +3,7 @@
 use slab::Slab;
 
 use super::Destination;
-use super::bag::Bag;
+use super::multiset::Multiset;
 use crate::ids::Map;
 use crate::message::is_same_name;
 
@@ -24,7 +24,7 @@ struct Node {
     any: Option<u32>,
     /// Reached by `#`, so it can take more words and stay where it is.
     repeats: bool,
-    destinations: Option<Box<Bag<Destination>>>,
+    destinations: Option<Box<Multiset<Destination>>>,
 }
 
 /// A node's children after plain words.

@@ -134,7 +134,7 @@ impl<'a> ScheduleEntry<'a> {
 
 /// What a schedule id stands for at one moment.
 #[derive(Clone, Copy)]
-pub(crate) struct Standing<'a> {
+pub(crate) struct IdState<'a> {
     pub(crate) entry: Option<ScheduleEntry<'a>>,
     /// `None` while its message can be cancelled or replaced.
     pub(crate) outcome: Option<ScheduleOutcome>,
@@ -142,7 +142,7 @@ pub(crate) struct Standing<'a> {
     is_overdue: bool,
 }
 
-impl<'a> Standing<'a> {
+impl<'a> IdState<'a> {
     pub(crate) fn new(
         stored: Option<&'a KeyEntry>,
         is_held: impl FnOnce(TimerKey) -> bool,

@@ -1,6 +1,6 @@
 //! The messages that an exchange holds back until they are due.
 
-mod dues;
+mod due_counts;
 mod entry;
 mod headers;
 mod listing;
@@ -12,9 +12,9 @@ use std::ops::Range;
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
-use self::dues::Dues;
+use self::due_counts::DueCounts;
 pub use self::entry::ScheduleOutcome;
-pub(crate) use self::entry::{ScheduleEntry, Standing};
+pub(crate) use self::entry::{IdState, ScheduleEntry};
 pub use self::headers::SCHEDULE_ID;
 pub(crate) use self::headers::{Delay, Delays, SCHEDULE_DUE, SCHEDULE_OUTCOME, ScheduleHeaders};
 pub use self::listing::SchedulePage;
@@ -40,7 +40,7 @@ pub struct Schedule {
     next: u64,
     /// A timer whose sequence number is not here has been cancelled, replaced or released.
     live: Positions,
-    dues: Dues,
+    due_counts: DueCounts,
     timeline: Timeline,
     /// The latest last.
     purges: Box<[Purge]>,
@@ -54,7 +54,7 @@ pub struct Schedule {
 pub(crate) struct ScheduleState {
     next: u64,
     live: RoaringTreemap,
-    dues: Dues,
+    due_counts: DueCounts,
     first_timer: Option<TimerKey>,
 }
 
@@ -71,13 +71,13 @@ pub(crate) fn timer(due: Timestamp, sequence: u64) -> TimerKey {
 
 impl Schedule {
     pub(crate) fn restored(exchange: ExchangeId, state: ScheduleState) -> Self {
-        let ScheduleState { next, live, dues, first_timer } = state;
+        let ScheduleState { next, live, due_counts, first_timer } = state;
         let timeline = Timeline::restored(first_timer);
         Self {
             exchange,
             next,
             live: live.into(),
-            dues,
+            due_counts,
             timeline,
             purges: Box::default(),
             is_changed: false,
@@ -93,7 +93,7 @@ impl Schedule {
     /// How many fall due in each stretch of time. A stretch is a minute, unless that makes too many.
     #[doc(hidden)]
     pub fn due_stretches(&self) -> impl Iterator<Item = (Range<Timestamp>, u64)> {
-        self.dues.iter()
+        self.due_counts.iter()
     }
 
     /// Why its messages cannot be read, if so.
@@ -160,7 +160,7 @@ impl Schedule {
         self.note_change(context);
         self.next = timer.sequence.saturating_add(1);
         self.live.insert(timer.sequence);
-        self.dues.add(timer.due);
+        self.due_counts.add(timer.due);
         self.timeline.add(timer, Some(message), &mut context.memory);
     }
 
@@ -168,7 +168,7 @@ impl Schedule {
     pub(crate) fn forget(&mut self, timer: TimerKey, context: &mut Context) {
         self.note_change(context);
         if self.live.remove(timer.sequence) {
-            self.dues.remove(timer.due);
+            self.due_counts.remove(timer.due);
         }
         self.timeline.remove(timer, &mut context.memory);
         if self.live.is_empty() {
@@ -180,7 +180,7 @@ impl Schedule {
     pub(crate) fn clear(&mut self, context: &mut Context) {
         self.note_change(context);
         self.live = Positions::default();
-        self.dues = Dues::default();
+        self.due_counts = DueCounts::default();
         self.timeline.clear(&mut context.memory);
         if self.fault.take().is_some() {
             self.timeline.give_up_read();
@@ -250,7 +250,7 @@ impl Schedule {
         self.is_changed = false;
         self.live.shrink();
         let (live, first_timer) = (self.live.to_set(), self.timeline.first());
-        let state = ScheduleState { next: self.next, live, dues: self.dues.clone(), first_timer };
+        let state = ScheduleState { next: self.next, live, due_counts: self.due_counts.clone(), first_timer };
         Record::Schedule { exchange: self.exchange, state: Box::new(state) }.append_to(records);
         if !self.purges.is_empty() {
             self.purges_record().append_to(records);

@@ -78,7 +78,7 @@ impl<'a> Sources<'a> {
             _ => self.choose(setting),
         };
         for chosen in settings_of(self.subject()).filter_map(choose) {
-            match (self.misfit(chosen.setting), chosen.source) {
+            match (self.why_inapplicable(chosen.setting), chosen.source) {
                 (None, _) => resolved.in_force.push(chosen),
                 (Some(reason), Source::Policy(policy) | Source::OperatorPolicy(policy)) => {
                     resolved.skipped.push(Skipped { key: chosen.setting.key(), policy, reason });
@@ -94,7 +94,7 @@ impl<'a> Sources<'a> {
     }
 
     /// Why a setting cannot apply here, if so.
-    fn misfit(&self, setting: &Setting) -> Option<&'static str> {
+    fn why_inapplicable(&self, setting: &Setting) -> Option<&'static str> {
         let has_priorities = || self.arguments.get("x-max-priority").and_then(|value| value.as_integer()) > Some(0);
         let is_fair = || {
             let setting = settings_of(Subject::Queue).find(|setting| setting.key() == "fairness-key");

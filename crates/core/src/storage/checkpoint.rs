@@ -98,7 +98,7 @@ pub(crate) fn collect(Hub { queues, context, .. }: &mut Hub, checkpoint: &mut Ch
         if let Destination::Queue(id) = owner
             && let Some(queue) = queues.get_mut(id)
         {
-            queue.backlog_mut().hand_in(context);
+            queue.backlog_mut().add_to_cut(context);
         }
         if context.steps >= end {
             return false;

@@ -16,7 +16,7 @@ pub(super) struct Divergence {
 impl Divergence {
     /// Call it before the record is applied.
     pub(super) fn look(&mut self, hub: &Hub, record: &Record<'_>) {
-        let Some((kind, series)) = misfit(hub, record) else { return };
+        let Some((kind, series)) = mismatch(hub, record) else { return };
         self.count += 1;
         self.first.get_or_insert((kind, series));
         if self.count == 10u64.pow(self.count.ilog10()) {
@@ -35,7 +35,7 @@ impl Divergence {
 }
 
 /// The kind of a record about a message and its series, if the hub lacks what that speaks of.
-fn misfit(hub: &Hub, record: &Record<'_>) -> Option<(&'static str, SeriesId)> {
+fn mismatch(hub: &Hub, record: &Record<'_>) -> Option<(&'static str, SeriesId)> {
     let lane_of = |series: SeriesId| hub.queue(series.queue())?.backlog().find_lane(series.lane());
     let (kind, series, fits) = match *record {
         Record::Enqueued { ref series, .. } => {

@@ -23,7 +23,7 @@ pub(crate) struct Sealed {
 
 /// What the entries so far have said.
 #[derive(Default)]
-struct Setting {
+struct BlockState {
     time: Timestamp,
     owner: Option<Destination>,
     /// With its texts apart.
@@ -35,7 +35,7 @@ struct Setting {
 pub(super) struct Log {
     block: Vec<u8>,
     keys: Vec<SearchKey>,
-    setting: Setting,
+    state: BlockState,
     covers_from: Timestamp,
     gap: Option<Range<Timestamp>>,
     is_first: bool,
@@ -75,7 +75,7 @@ impl Log {
         named: Option<(&Message, Ids<'_>)>,
         party: Option<Party<'_>>,
     ) {
-        self.set_scene(owner, now);
+        self.write_time_and_owner(owner, now);
         if let Some(party) = party {
             self.set_party(party);
         }
@@ -96,16 +96,16 @@ impl Log {
     }
 
     pub(super) fn add_emptying(&mut self, owner: Owner<'_>, now: Timestamp, cause: Cause) {
-        self.set_scene(owner, now);
+        self.write_time_and_owner(owner, now);
         self.keys.push(SearchKey::emptying(owner.place.number()));
         encode(&Entry::Emptied(cause), &mut self.block);
     }
 
-    fn set_scene(&mut self, owner: Owner<'_>, now: Timestamp) {
-        if std::mem::replace(&mut self.setting.time, now) != now {
+    fn write_time_and_owner(&mut self, owner: Owner<'_>, now: Timestamp) {
+        if std::mem::replace(&mut self.state.time, now) != now {
             encode(&Entry::Time(now), &mut self.block);
         }
-        if self.setting.owner.replace(owner.place) != Some(owner.place) {
+        if self.state.owner.replace(owner.place) != Some(owner.place) {
             encode(&Entry::Owner(owner.place, owner.name), &mut self.block);
         }
     }
@@ -117,8 +117,8 @@ impl Log {
                 && is_same_name(user.as_bytes(), party.user.as_bytes())
                 && is_same_name(tag.as_bytes(), party.consumer_tag.as_bytes())
         };
-        if !self.setting.party.as_ref().is_some_and(is_same) {
-            let (known, user, tag) = self.setting.party.get_or_insert_default();
+        if !self.state.party.as_ref().is_some_and(is_same) {
+            let (known, user, tag) = self.state.party.get_or_insert_default();
             *known = bare;
             party.user.clone_into(user);
             party.consumer_tag.clone_into(tag);
@@ -129,8 +129,8 @@ impl Log {
     fn set_address(&mut self, exchange: &[u8], routing_key: &[u8]) {
         let is_same =
             |known: &(Vec<u8>, Vec<u8>)| is_same_name(&known.0, exchange) && is_same_name(&known.1, routing_key);
-        if !self.setting.address.as_ref().is_some_and(is_same) {
-            let known = self.setting.address.get_or_insert_default();
+        if !self.state.address.as_ref().is_some_and(is_same) {
+            let known = self.state.address.get_or_insert_default();
             exchange.clone_into(&mut known.0);
             routing_key.clone_into(&mut known.1);
             encode(&Entry::Address(exchange, routing_key), &mut self.block);
@@ -150,7 +150,7 @@ impl Log {
         let [events, summary] = [&self.block, &summary].map(|body| Parts { body, ..Parts::default() }.assemble());
         self.sealed_bytes += events.footprint();
         self.sealed.push_back(Sealed { events, summary });
-        self.setting = Setting::default();
+        self.state = BlockState::default();
         self.block.clear();
         // A quiet vhost keeps no buffer.
         if !was_full {

@@ -19,7 +19,7 @@ pub use self::event::{Cause, EventKind};
 pub(crate) use self::event::{Event, Party};
 use self::log::Log;
 pub(crate) use self::log::Sealed;
-pub use self::result::{Story, TraceEvent, Whereabouts};
+pub use self::result::{MessageLocation, TraceEvent, TraceResult};
 pub use self::search::{TraceCursor, TraceQuery, TraceSearch};
 pub(crate) use self::spec::{STREAM_NAMES, TraceSpec};
 pub use self::spec::{Trace, TraceSettings};

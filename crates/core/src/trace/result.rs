@@ -35,7 +35,7 @@ pub struct TraceEvent {
 /// Where a message is now.
 #[doc(hidden)]
 #[derive(Clone, Debug)]
-pub struct Whereabouts {
+pub struct MessageLocation {
     /// `scheduled`, `ready`, `unacknowledged`, `retrying`, `kept` as a dead letter, or `stored` in a stream.
     pub state: &'static str,
     /// The last event of the message there.
@@ -45,13 +45,13 @@ pub struct Whereabouts {
 /// The answer to a search.
 #[doc(hidden)]
 #[derive(Clone, Debug)]
-pub struct Story {
+pub struct TraceResult {
     /// The oldest first.
     pub events: Vec<TraceEvent>,
     /// Where the next page begins, if there is one.
     pub next: Option<TraceCursor>,
     /// On the last page: where the messages with this id are now.
-    pub now: Vec<Whereabouts>,
+    pub now: Vec<MessageLocation>,
     /// Nothing is known of the time before.
     pub reaches_back_to: Timestamp,
     /// Events of these times may be missing.

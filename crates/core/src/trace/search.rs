@@ -7,8 +7,8 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::summary::{SearchKey, Summary};
-use super::tracker::Plot;
-use super::{Story, Trace, TraceEvent, Whereabouts};
+use super::tracker::MessageTracker;
+use super::{MessageLocation, Trace, TraceEvent, TraceResult};
 use crate::access::{Actor, Right};
 use crate::hub::Hub;
 use crate::ids::{Position, QueueId};
@@ -36,7 +36,7 @@ pub struct TraceCursor(pub u64);
 pub struct TraceQuery<'a> {
     /// A message id, a correlation id, a schedule id or a deduplication id.
     pub id: &'a [u8],
-    /// The [`Story::next`] of the page before.
+    /// The [`TraceResult::next`] of the page before.
     pub from: TraceCursor,
     /// The most events.
     pub limit: usize,
@@ -49,7 +49,7 @@ pub struct TraceSearch {
     summaries: QueueId,
     from: TraceCursor,
     limit: usize,
-    plot: Plot,
+    tracker: MessageTracker,
     keys: Vec<SearchKey>,
     /// The offsets of the summaries that are yet to be fetched, and those that are yet to be looked at.
     unread: Range<u64>,
@@ -60,28 +60,29 @@ pub struct TraceSearch {
     previous: Option<(Timestamp, bool)>,
     /// Those of which it is not known yet whether the user may see them.
     unchecked: Vec<(TraceCursor, TraceEvent)>,
-    story: Story,
+    result: TraceResult,
 }
 
 impl TraceSearch {
     pub(crate) fn new(trace: &Trace, query: TraceQuery<'_>, hub: &Hub) -> Self {
         let [events, summaries] = trace.spec.streams;
         let [blocks, unread] = [events, summaries].map(|id| hub.queue(id).map_or(0..0, Queue::offsets));
-        let (plot, kept_from) = (Plot::new(query.id), hub.now().wall.0.saturating_sub(trace.settings().keep_ms));
+        let (tracker, kept_from) =
+            (MessageTracker::new(query.id), hub.now().wall.0.saturating_sub(trace.settings().keep_ms));
         let reaches_back_to = trace.since().max(Timestamp(kept_from));
         Self {
             events,
             summaries,
             from: query.from,
             limit: query.limit,
-            keys: plot.search_keys(),
-            plot,
+            keys: tracker.search_keys(),
+            tracker,
             unread: unread.start.max(blocks.start)..unread.end,
             fetched: VecDeque::new(),
             wanted: None,
             previous: None,
             unchecked: Vec::new(),
-            story: Story {
+            result: TraceResult {
                 events: Vec::new(),
                 next: None,
                 now: Vec::new(),
@@ -95,7 +96,7 @@ impl TraceSearch {
     /// What it has to see next, or `None` when it can [finish](Self::finish).
     pub fn next_page(&mut self, hub: &Hub, actor: Actor<'_>) -> Option<Page> {
         self.check_permissions(hub, actor);
-        while self.story.next.is_none() {
+        while self.result.next.is_none() {
             let Some(block) = self.wanted else {
                 let end = Extent::before(Position::at_offset(self.unread.end));
                 return hub.queue(self.summaries)?.page(Position::at_offset(self.unread.start), &end);
@@ -125,9 +126,9 @@ impl TraceSearch {
         self.wanted = None;
         match block {
             Some(block) => {
-                let found = self.plot.read(block.seen.message.body());
+                let found = self.tracker.read(block.seen.message.body());
                 self.unchecked.extend((offset << ORDINAL_BITS..).map(TraceCursor).zip(found));
-                self.keys = self.plot.search_keys();
+                self.keys = self.tracker.search_keys();
             }
             // Retention has overtaken the search.
             None => self.previous = None,
@@ -141,13 +142,13 @@ impl TraceSearch {
             let offset = seen.position.offset();
             match self.previous.replace((summary.covers.end, summary.is_last)) {
                 None if offset > 0 => {
-                    self.story.reaches_back_to = self.story.reaches_back_to.max(summary.covers.start);
+                    self.result.reaches_back_to = self.result.reaches_back_to.max(summary.covers.start);
                 }
                 Some((sealed, false)) if summary.is_first => self.add_gap(sealed..summary.covers.start),
                 _ => {}
             }
             if summary.is_first {
-                self.plot.note_restart();
+                self.tracker.note_restart();
             }
             if self.keys.iter().any(|key| summary.may_have(*key)) {
                 self.wanted = Some(offset);
@@ -159,42 +160,42 @@ impl TraceSearch {
     }
 
     fn add_gap(&mut self, gap: Range<Timestamp>) {
-        let is_full = self.story.gaps.len() >= MAX_GAPS;
-        match self.story.gaps.last_mut() {
+        let is_full = self.result.gaps.len() >= MAX_GAPS;
+        match self.result.gaps.last_mut() {
             Some(last) if is_full || gap.start <= last.end.after(1000) => last.end = last.end.max(gap.end),
-            _ => self.story.gaps.push(gap),
+            _ => self.result.gaps.push(gap),
         }
     }
 
     fn check_permissions(&mut self, hub: &Hub, actor: Actor<'_>) {
         for (cursor, event) in std::mem::take(&mut self.unchecked) {
-            if cursor < self.from || event.at < self.story.reaches_back_to || self.story.next.is_some() {
+            if cursor < self.from || event.at < self.result.reaches_back_to || self.result.next.is_some() {
                 continue;
             }
             let is_allowed = may_see(hub, actor, &event);
-            if is_allowed && self.story.events.len() < self.limit {
-                self.story.events.push(event);
+            if is_allowed && self.result.events.len() < self.limit {
+                self.result.events.push(event);
             } else if is_allowed {
-                self.story.next = Some(cursor);
+                self.result.next = Some(cursor);
             }
         }
     }
 
     /// What it has found.
-    pub fn finish(mut self, hub: &Hub, actor: Actor<'_>) -> Story {
+    pub fn finish(mut self, hub: &Hub, actor: Actor<'_>) -> TraceResult {
         self.check_permissions(hub, actor);
-        let Self { mut story, plot, .. } = self;
-        story.is_partial = plot.is_partial;
-        story.gaps.retain(|gap| gap.end >= story.reaches_back_to);
-        if story.next.is_none() {
+        let Self { mut result, tracker, .. } = self;
+        result.is_partial = tracker.is_partial;
+        result.gaps.retain(|gap| gap.end >= result.reaches_back_to);
+        if result.next.is_none() {
             let now =
-                plot.followed.into_iter().rev().take(MAX_WHEREABOUTS).filter_map(|((owner, position), followed)| {
-                    Some(Whereabouts { state: state_at(hub, owner, position)?, last: followed.last })
+                tracker.followed.into_iter().rev().take(MAX_WHEREABOUTS).filter_map(|((owner, position), followed)| {
+                    Some(MessageLocation { state: state_at(hub, owner, position)?, last: followed.last })
                 });
-            story.now = now.filter(|place| may_see(hub, actor, &place.last)).collect();
-            story.now.reverse();
+            result.now = now.filter(|place| may_see(hub, actor, &place.last)).collect();
+            result.now.reverse();
         }
-        story
+        result
     }
 }
 

@@ -21,20 +21,20 @@ pub(super) struct Followed {
 
 /// What the entries of a block have said so far.
 #[derive(Default)]
-struct Scene<'a> {
+struct BlockState<'a> {
     at: Timestamp,
     owner: Option<(Destination, &'a str)>,
     party: Party<'a>,
     address: (&'a [u8], &'a [u8]),
 }
 
-pub(super) struct Plot {
+pub(super) struct MessageTracker {
     id: Vec<u8>,
     pub(super) followed: BTreeMap<(Destination, Position), Followed>,
     pub(super) is_partial: bool,
 }
 
-impl Plot {
+impl MessageTracker {
     pub(super) fn new(id: &[u8]) -> Self {
         Self { id: Id::cut(id.into()).0.into_owned(), followed: BTreeMap::new(), is_partial: false }
     }
@@ -59,16 +59,16 @@ impl Plot {
 
     /// The events of a block that belong to it.
     pub(super) fn read(&mut self, mut block: &[u8]) -> Vec<TraceEvent> {
-        let (mut scene, mut found) = (Scene::default(), Vec::new());
+        let (mut state, mut found) = (BlockState::default(), Vec::new());
         while let Ok((entry, rest)) = postcard::take_from_bytes(block) {
             block = rest;
             match entry {
-                Entry::Time(at) => scene.at = at,
-                Entry::Owner(place, name) => scene.owner = Some((place, name)),
-                Entry::Party(party) => scene.party = party,
-                Entry::Address(exchange, routing_key) => scene.address = (exchange, routing_key),
-                Entry::Event { event, ids, has_party } => found.extend(self.take(&scene, event, ids, has_party)),
-                Entry::Emptied(cause) => self.empty(&scene, cause, &mut found),
+                Entry::Time(at) => state.at = at,
+                Entry::Owner(place, name) => state.owner = Some((place, name)),
+                Entry::Party(party) => state.party = party,
+                Entry::Address(exchange, routing_key) => state.address = (exchange, routing_key),
+                Entry::Event { event, ids, has_party } => found.extend(self.take(&state, event, ids, has_party)),
+                Entry::Emptied(cause) => self.empty(&state, cause, &mut found),
             }
         }
         found
@@ -76,41 +76,43 @@ impl Plot {
 
     fn take(
         &mut self,
-        scene: &Scene<'_>,
+        state: &BlockState<'_>,
         mut event: Event,
         ids: Option<Ids<'_>>,
         has_party: bool,
     ) -> Option<TraceEvent> {
-        let (owner, name) = scene.owner?;
+        let (owner, name) = state.owner?;
         let followed = event.position.and_then(|position| self.followed.remove(&(owner, position)));
         let own_ids = ids.filter(|ids| ids.iter().any(|id| id == self.id));
         let known = match own_ids {
-            Some(ids) => describe(owner, name, scene.address, ids),
+            Some(ids) => describe(owner, name, state.address, ids),
             None if event.kind == EventKind::Rescheduled => {
                 event = Event::new(EventKind::Cancelled).because(Cause::Replaced);
                 followed?.last
             }
             None => followed?.last,
         };
-        let told = tell(known, scene.at, event, has_party.then_some(scene.party));
+        let complete = complete_event(known, state.at, event, has_party.then_some(state.party));
         match event.next_position.or(event.position.filter(|_| event.kind.stays())) {
             Some(_) if self.followed.len() >= MAX_FOLLOWED => self.is_partial = true,
             Some(position) => {
                 let is_out = event.kind == EventKind::Delivered;
-                self.followed.insert((owner, position), Followed { last: told.clone(), is_out });
+                self.followed.insert((owner, position), Followed { last: complete.clone(), is_out });
             }
             None => {}
         }
-        Some(told)
+        Some(complete)
     }
 
     /// A purge leaves the messages that are out.
-    fn empty(&mut self, scene: &Scene<'_>, cause: Cause, found: &mut Vec<TraceEvent>) {
-        let Some((owner, _)) = scene.owner else { return };
+    fn empty(&mut self, state: &BlockState<'_>, cause: Cause, found: &mut Vec<TraceEvent>) {
+        let Some((owner, _)) = state.owner else { return };
         let kind = if let Destination::Queue(_) = owner { EventKind::Discarded } else { EventKind::Cancelled };
         let owned = (owner, Position(0))..=(owner, Position(u64::MAX));
         let ended = self.followed.extract_if(owned, |_, followed| cause == Cause::Deleted || !followed.is_out);
-        found.extend(ended.map(|(_, followed)| tell(followed.last, scene.at, Event::new(kind).because(cause), None)));
+        found.extend(
+            ended.map(|(_, followed)| complete_event(followed.last, state.at, Event::new(kind).because(cause), None)),
+        );
     }
 }
 
@@ -133,18 +135,18 @@ fn describe(owner: Destination, name: &str, (exchange, routing_key): (&[u8], &[u
     }
 }
 
-fn tell(known: TraceEvent, at: Timestamp, event: Event, party: Option<Party<'_>>) -> TraceEvent {
+fn complete_event(known: TraceEvent, at: Timestamp, event: Event, party: Option<Party<'_>>) -> TraceEvent {
     let text = |text: &str| (!text.is_empty()).then(|| text.to_owned());
-    let told = TraceEvent { at, kind: event.kind, cause: event.cause, due: event.due, ..known };
+    let complete = TraceEvent { at, kind: event.kind, cause: event.cause, due: event.due, ..known };
     // Whoever had the delivery has ended it.
-    if matches!(event.kind, EventKind::Acknowledged | EventKind::Returned) && told.attempt.is_some() {
-        return told;
+    if matches!(event.kind, EventKind::Acknowledged | EventKind::Returned) && complete.attempt.is_some() {
+        return complete;
     }
     TraceEvent {
         attempt: Some(event.attempt).filter(|attempt| *attempt > 0),
         user: party.and_then(|party| text(party.user)),
         peer: party.and_then(|party| Some((party.addresses?.0.to_string(), party.channel))),
         consumer_tag: party.and_then(|party| text(party.consumer_tag)),
-        ..told
+        ..complete
     }
 }

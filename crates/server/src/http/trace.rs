@@ -3,7 +3,9 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 use weirmq_core::settings::Subject;
-use weirmq_core::{Answer, Direction, Story, TraceCursor, TraceEvent, TraceQuery, TraceSettings, Whereabouts};
+use weirmq_core::{
+    Answer, Direction, MessageLocation, TraceCursor, TraceEvent, TraceQuery, TraceResult, TraceSettings,
+};
 
 use super::error::{done, ok};
 use super::share::SMALL_BYTES;
@@ -60,19 +62,19 @@ pub(super) async fn search(call: Call) -> Reply {
     let query = TraceQuery { id: id.as_bytes(), from, limit: call.page_limit()? };
     // It covers one page of the trace, and the events found.
     let share = call.app.share(Direction::Out, SMALL_BYTES).await;
-    let story = follow(&call, query).await?;
+    let result = follow(&call, query).await?;
     writer::answer(JSON, async move |mut out| {
         let _share = share;
         out.open_items();
-        for event in &story.events {
+        for event in &result.events {
             out.item(&show_event(event).to_string()).await?;
         }
         out.close_items(&json!({
-            "next": story.next.map(|cursor| cursor.0.to_string()),
-            "reaches_back_to": story.reaches_back_to.0,
-            "gaps": story.gaps.iter().map(|gap| json!({"from": gap.start.0, "until": gap.end.0})).collect::<Value>(),
-            "partial": story.is_partial,
-            "now": story.now.iter().map(show_whereabouts).collect::<Value>(),
+            "next": result.next.map(|cursor| cursor.0.to_string()),
+            "reaches_back_to": result.reaches_back_to.0,
+            "gaps": result.gaps.iter().map(|gap| json!({"from": gap.start.0, "until": gap.end.0})).collect::<Value>(),
+            "partial": result.is_partial,
+            "now": result.now.iter().map(show_whereabouts).collect::<Value>(),
         }));
         out.finish().await
     })
@@ -80,7 +82,7 @@ pub(super) async fn search(call: Call) -> Reply {
 }
 
 /// Goes through the trace a page at a time. Only the choice of each page takes the broker's lock.
-async fn follow(call: &Call, query: TraceQuery<'_>) -> Result<Story, Problem> {
+async fn follow(call: &Call, query: TraceQuery<'_>) -> Result<TraceResult, Problem> {
     let (actor, engine) = (call.actor()?, &call.app.engine);
     let mut search = call.ask(|hub| hub.try_search_trace(actor.vhost, query)).await?;
     loop {
@@ -131,7 +133,7 @@ fn show_event(event: &TraceEvent) -> Value {
     })
 }
 
-fn show_whereabouts(Whereabouts { state, last }: &Whereabouts) -> Value {
+fn show_whereabouts(MessageLocation { state, last }: &MessageLocation) -> Value {
     let (queue, exchange) = place_of(last);
     json!({
         "state": state,

@@ -15,14 +15,14 @@ use crate::storage::{Changes, Frozen};
 /// Checkpoints.
 impl Backlog {
     /// Whether the checkpoint that is being cut has yet to collect it.
-    pub(in crate::queue) fn is_owed(&self, changes: &Changes) -> bool {
+    pub(in crate::queue) fn awaits_cut(&self, changes: &Changes) -> bool {
         self.listed_in.is_some_and(|list| list != changes.open_number())
     }
 
     /// If the cut awaits it, gives that what a restart needs of each lane, and sets what is fresh aside.
-    pub(crate) fn hand_in(&mut self, context: &mut Context) {
-        let is_owed = self.is_owed(&context.changes);
-        let Some(cut) = context.changes.cut.as_deref_mut().filter(|_| is_owed) else { return };
+    pub(crate) fn add_to_cut(&mut self, context: &mut Context) {
+        let awaits_cut = self.awaits_cut(&context.changes);
+        let Some(cut) = context.changes.cut.as_deref_mut().filter(|_| awaits_cut) else { return };
         self.listed_in = None;
         context.steps += 3 * self.lanes.len() as u64;
         cut.series.extend(self.lanes.iter_mut().map(|lane| lane.freeze(&mut cut.records, &mut cut.snapshots)));
@@ -49,7 +49,7 @@ impl Backlog {
 
     /// Lets go of everything, because the queue is being deleted.
     pub(in crate::queue) fn abandon(&mut self, context: &mut Context) {
-        self.hand_in(context);
+        self.add_to_cut(context);
         if !self.lanes.is_empty() {
             context.changes.drop_contents(Destination::Queue(self.queue), self.lanes.iter().map(Lane::series));
         }

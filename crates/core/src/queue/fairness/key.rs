@@ -38,7 +38,7 @@ impl KeyLimits {
 
 /// Where a key waits. A slot that goes to another key keeps its place in the round.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Standing {
+pub(super) enum KeyState {
     /// It has nothing to deliver.
     #[default]
     Idle,
@@ -57,7 +57,7 @@ pub(super) struct Key {
     pub(super) retrying: u64,
     pub(super) out: u64,
     pub(super) pace: Pace,
-    pub(super) standing: Standing,
+    pub(super) state: KeyState,
 }
 
 impl Key {
@@ -83,21 +83,21 @@ impl Key {
         controls: Option<&KeyControls>,
         started: Option<Uptime>,
         now: Now,
-    ) -> Option<Standing> {
+    ) -> Option<KeyState> {
         let KeyLimits { rate_limit, period_ms, max_in_flight } = limits.with(controls);
         if controls.is_some_and(|own| own.paused) || max_in_flight.is_some_and(|max| self.out >= max) {
             self.pace.rest();
-            return Some(Standing::Blocked);
+            return Some(KeyState::Blocked);
         } else if let Some(end) = controls.and_then(|own| own.hold.as_ref()?.ends_at(now)) {
             self.pace.rest();
-            return Some(Standing::Sleeping(end));
+            return Some(KeyState::Sleeping(end));
         }
         let interval_ns = rate_limit.map_or(0, |limit| rate::interval_ns(limit, period_ms));
         self.pace.retune(interval_ns, 0, rate::catch_up_ns(period_ms), now.uptime);
         let opens_at = self.pace.opens_at().max(started.map_or(Uptime(0), |at| at + Duration::from_nanos(interval_ns)));
         (opens_at > now.uptime).then(|| {
             self.pace.fall_behind();
-            Standing::Sleeping(opens_at)
+            KeyState::Sleeping(opens_at)
         })
     }
 }

@@ -3,13 +3,13 @@
 
 use std::time::Duration;
 
-use super::{Fairness, IDLE_SLOTS, Key, KeySource, Lane, MESSAGE_COST_BYTES, Slot, Standing, State};
+use super::{Fairness, IDLE_SLOTS, Key, KeySource, KeyState, Lane, MESSAGE_COST_BYTES, Slot, State};
 use crate::agenda::Task;
 use crate::context::Context;
 use crate::wait::Wait;
 
 /// For so long, a queue delivers nothing rather than favour the keys that it has met first.
-const PATIENCE: Duration = Duration::from_secs(1);
+const MAX_LEARNING_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Stage {
@@ -55,7 +55,7 @@ impl Fairness {
     }
 
     /// Does what needs no consumer. The queue holds `body_bytes`.
-    pub(in crate::queue) fn tend(&mut self, lane: &mut Lane, body_bytes: u64, context: &mut Context) {
+    pub(in crate::queue) fn maintain(&mut self, lane: &mut Lane, body_bytes: u64, context: &mut Context) {
         // A read that it waits for puts the queue on the agenda, and so does the end of the slice.
         _ = self.catch_up(lane, context);
         if !self.stage.has_swept() || self.wake_keys(context).is_err() {
@@ -86,7 +86,7 @@ impl Fairness {
         }
         let caught_up = self.catch_up(lane, context);
         let knows_enough = self.stage == Stage::Reading && self.known_below >= self.out_below;
-        if knows_enough && context.now.uptime >= self.patient_until { Ok(()) } else { caught_up }
+        if knows_enough && context.now.uptime >= self.learns_until { Ok(()) } else { caught_up }
     }
 
     fn catch_up(&mut self, lane: &mut Lane, context: &mut Context) -> Result<(), Wait> {
@@ -109,7 +109,7 @@ impl Fairness {
 
     fn begin(&mut self, lane: &Lane, context: &mut Context) -> Stage {
         context.steps += (self.returned.len() + self.index.slot_count()) as u64 / 16;
-        self.patient_until = context.now.uptime + PATIENCE;
+        self.learns_until = context.now.uptime + MAX_LEARNING_TIME;
         // A key's cap has to know of all that are out.
         self.out_below = if lane.out() > 0 { lane.under_way().max().map_or(0, |last| last + 1) } else { 0 };
         (self.stale, self.refused) = (0, 0);
@@ -124,7 +124,7 @@ impl Fairness {
         if next >= self.keys.len() {
             return Stage::Counting;
         }
-        self.set_standing(Slot(next as u32), Standing::Idle);
+        self.set_key_state(Slot(next as u32), KeyState::Idle);
         let key = &mut self.keys[next];
         *key = Key { pace: std::mem::take(&mut key.pace), ..Key::default() };
         Stage::Clearing(next + 1)

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::index::IndexPart;
 use self::index::{KeyIndex, Name};
 pub(super) use self::key::KeyLimits;
-use self::key::{Key, Standing};
+use self::key::{Key, KeyState};
 use self::learning::Stage;
 pub use self::status::KeyStatus;
 use super::{KeySource, Lane, State};
@@ -75,7 +75,7 @@ pub(super) struct Fairness {
     /// The messages below this are counted in their keys.
     known_below: u64,
     /// Until it has caught up, it delivers nothing before this time, nor before it knows these messages.
-    patient_until: Uptime,
+    learns_until: Uptime,
     out_below: u64,
     /// What has been indexed since the index was last stored.
     unstored_bytes: u64,
@@ -107,7 +107,7 @@ impl Fairness {
             refused: 0,
             stage: Stage::Starting,
             known_below: 0,
-            patient_until: Uptime(0),
+            learns_until: Uptime(0),
             out_below: 0,
             unstored_bytes: 0,
             reviewing: None,
@@ -173,7 +173,7 @@ impl Fairness {
         *key.count_of(state) += 1;
         if is_next {
             key.line.insert(sequence);
-            if key.standing == Standing::Idle {
+            if key.state == KeyState::Idle {
                 self.enter_round(slot);
             }
         }
@@ -216,8 +216,8 @@ impl Fairness {
         if to == Some(State::Ready) {
             self.put_before_line(sequence, slot);
         }
-        let standing = self.keys[slot.index()].standing;
-        if standing == Standing::Blocked && from == State::Unacknowledged {
+        let key_state = self.keys[slot.index()].state;
+        if key_state == KeyState::Blocked && from == State::Unacknowledged {
             self.enter_round(slot);
         }
         self.vacate_if_unused(slot, context);
@@ -235,7 +235,7 @@ impl Fairness {
 
     fn put_before_line(&mut self, sequence: u64, slot: Slot) {
         self.returned.insert((slot, sequence));
-        if matches!(self.keys[slot.index()].standing, Standing::Idle | Standing::Arriving(_)) {
+        if matches!(self.keys[slot.index()].state, KeyState::Idle | KeyState::Arriving(_)) {
             self.enter_round(slot);
         }
     }
@@ -262,8 +262,8 @@ impl Fairness {
         }
         self.stale = self.stale.saturating_sub(std::mem::take(&mut key.line).len());
         let opens_at = key.pace.opens_at();
-        if key.standing != Standing::InRound {
-            self.set_standing(slot, Standing::Idle);
+        if key.state != KeyState::InRound {
+            self.set_key_state(slot, KeyState::Idle);
         }
         if opens_at <= context.now.uptime {
             self.keys[slot.index()].pace = Default::default();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{FAIR_LANE, Fairness, Lane, Name, Slot, Stage, Standing, State};
+use super::{FAIR_LANE, Fairness, KeyState, Lane, Name, Slot, Stage, State};
 use crate::invariants::{Checked, invariant};
 use crate::queue::{KeySource, Queue};
 use crate::time::Timestamp;
@@ -92,7 +92,7 @@ impl Queue {
             retrying: key.retrying,
             unacknowledged: key.out,
             oldest: first.and_then(|first| fairness.index.arrival(first)),
-            is_held_back: matches!(key.standing, Standing::Blocked | Standing::Sleeping(_)),
+            is_held_back: matches!(key.state, KeyState::Blocked | KeyState::Sleeping(_)),
         })
     }
 }
@@ -108,10 +108,7 @@ impl Fairness {
             let slot = Slot(number as u32);
             lined.extend(key.line.iter().filter(|sequence| lane.state_of(*sequence).is_some()).map(|at| (slot, at)));
             let turns = self.round.iter().filter(|other| **other == slot).count();
-            invariant!(
-                turns == usize::from(key.standing == Standing::InRound),
-                "{slot:?} of {queue:?} has {turns} turns"
-            );
+            invariant!(turns == usize::from(key.state == KeyState::InRound), "{slot:?} of {queue:?} has {turns} turns");
         }
         let mut ready = Vec::new();
         for sequence in lane.unsettled(0..if self.stage == Stage::Current { u64::MAX } else { self.known_below }) {
@@ -133,7 +130,7 @@ impl Fairness {
         lined.sort_unstable();
         ready.sort_unstable();
         invariant!(lined == ready, "the lines of {queue:?} are not its ready messages");
-        let is_forgotten = |(slot, _): &(Slot, u64)| self.keys[slot.index()].standing == Standing::Idle;
+        let is_forgotten = |(slot, _): &(Slot, u64)| self.keys[slot.index()].state == KeyState::Idle;
         invariant!(!ready.iter().any(is_forgotten), "a key of {queue:?} has a ready message, and waits for nothing");
         Ok(())
     }

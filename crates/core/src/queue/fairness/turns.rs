@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Fairness, Lane, Name, Slot, Standing};
+use super::{Fairness, KeyState, Lane, Name, Slot};
 use crate::agenda::Task;
 use crate::context::Context;
 use crate::queue::holds::Holds;
@@ -30,18 +30,18 @@ impl Fairness {
         self.wake_keys(context)?;
         while let Some(&slot) = self.round.front().filter(|_| self.refused <= self.round.len()) {
             context.require_slice()?;
-            let standing = match self.first_of(slot, lane, context)? {
-                None => Standing::Idle,
+            let key_state = match self.first_of(slot, lane, context)? {
+                None => KeyState::Idle,
                 Some(sequence) => match self.obstacle(slot, holds, context) {
-                    Some(standing) => standing,
-                    None if let Some(batch) = lane.awaited_sync(sequence, context) => Standing::Arriving(batch),
+                    Some(key_state) => key_state,
+                    None if let Some(batch) = lane.awaited_sync(sequence, context) => KeyState::Arriving(batch),
                     None => return Ok(Some(sequence)),
                 },
             };
             context.steps += 1;
             self.round.pop_front();
-            self.set_standing(slot, standing);
-            if let Standing::Sleeping(_) = standing {
+            self.set_key_state(slot, key_state);
+            if let KeyState::Sleeping(_) = key_state {
                 self.plan_waking(context);
             }
         }
@@ -49,7 +49,7 @@ impl Fairness {
     }
 
     #[inline]
-    fn obstacle(&mut self, slot: Slot, holds: Option<&Holds>, context: &Context) -> Option<Standing> {
+    fn obstacle(&mut self, slot: Slot, holds: Option<&Holds>, context: &Context) -> Option<KeyState> {
         let controls = match (holds, self.index.name(slot)) {
             (Some(holds), Some(Name::Own(key))) => holds.of_key(key),
             _ => None,
@@ -101,7 +101,7 @@ impl Fairness {
         if key.ready > 1 {
             self.round.push_back(slot);
         } else {
-            self.set_standing(slot, Standing::Idle);
+            self.set_key_state(slot, KeyState::Idle);
         }
     }
 
@@ -130,34 +130,34 @@ impl Fairness {
     }
 
     fn review(&mut self, slot: Slot) {
-        if matches!(self.keys[slot.index()].standing, Standing::Blocked | Standing::Sleeping(_)) {
+        if matches!(self.keys[slot.index()].state, KeyState::Blocked | KeyState::Sleeping(_)) {
             self.enter_round(slot);
         }
     }
 
     #[inline]
     pub(super) fn enter_round(&mut self, slot: Slot) {
-        self.set_standing(slot, Standing::InRound);
+        self.set_key_state(slot, KeyState::InRound);
         self.round.push_back(slot);
         self.refused = 0;
     }
 
     /// The caller sees to the round.
     #[inline]
-    pub(super) fn set_standing(&mut self, slot: Slot, standing: Standing) {
+    pub(super) fn set_key_state(&mut self, slot: Slot, key_state: KeyState) {
         let key = &mut self.keys[slot.index()];
-        match std::mem::replace(&mut key.standing, standing) {
-            Standing::Idle | Standing::InRound => {}
-            Standing::Blocked => self.blocked -= 1,
-            Standing::Sleeping(until) => _ = self.sleeping.remove(&(until, slot)),
-            Standing::Arriving(batch) => _ = self.arriving.remove(&(batch, slot)),
+        match std::mem::replace(&mut key.state, key_state) {
+            KeyState::Idle | KeyState::InRound => {}
+            KeyState::Blocked => self.blocked -= 1,
+            KeyState::Sleeping(until) => _ = self.sleeping.remove(&(until, slot)),
+            KeyState::Arriving(batch) => _ = self.arriving.remove(&(batch, slot)),
         }
-        match standing {
-            Standing::Idle => key.pace.rest(),
-            Standing::InRound => {}
-            Standing::Blocked => self.blocked += 1,
-            Standing::Sleeping(until) => _ = self.sleeping.insert((until, slot)),
-            Standing::Arriving(batch) => _ = self.arriving.insert((batch, slot)),
+        match key_state {
+            KeyState::Idle => key.pace.rest(),
+            KeyState::InRound => {}
+            KeyState::Blocked => self.blocked += 1,
+            KeyState::Sleeping(until) => _ = self.sleeping.insert((until, slot)),
+            KeyState::Arriving(batch) => _ = self.arriving.insert((batch, slot)),
         }
     }
 

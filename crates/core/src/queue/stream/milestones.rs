@@ -60,8 +60,9 @@ impl Milestones {
         max_bytes: Option<u64>,
         min_bytes: u64,
     ) -> Option<(u64, u64)> {
-        let is_excess =
-            |stone: &Milestone| expired(stone.at) || max_bytes.is_some_and(|max| self.end.bytes - stone.bytes > max);
+        let is_excess = |milestone: &Milestone| {
+            expired(milestone.at) || max_bytes.is_some_and(|max| self.end.bytes - milestone.bytes > max)
+        };
         let last = match is_excess(&self.end) {
             true => self.end,
             false => *self.passed.get(self.passed.partition_point(is_excess).checked_sub(1)?)?,

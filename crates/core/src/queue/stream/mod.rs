@@ -11,7 +11,7 @@ mod start;
 pub(crate) use self::milestones::Milestones;
 pub(super) use self::milestones::Span;
 pub(super) use self::readers::Readers;
-use self::readers::{Cursor, Pause};
+use self::readers::{Cursor, TurnEnd};
 pub use self::start::TimeSearch;
 pub(crate) use self::start::{Filter, Start};
 use super::dispatch::Stamp;
@@ -181,44 +181,44 @@ impl Queue {
     ) -> Result<(), Wait> {
         while let Some(reader) = readers.first() {
             context.steps += 1;
-            let pause = match recipients.get(reader.id) {
+            let turn_end = match recipients.get(reader.id) {
                 Some(mut recipient) => {
-                    let pause = self.feed(reader, end, &mut recipient, context);
+                    let turn_end = self.deliver_to_reader(reader, end, &mut recipient, context);
                     recipient.end_turn(context);
-                    pause?
+                    turn_end?
                 }
-                None => Pause::NoCredit,
+                None => TurnEnd::NoCredit,
             };
-            readers.end_turn(pause);
+            readers.end_turn(turn_end);
             context.require_slice()?;
         }
         Ok(())
     }
 
     /// Sends a reader its next messages below `end`.
-    fn feed(
+    fn deliver_to_reader(
         &mut self,
         reader: &mut readers::Reader,
         end: u64,
         recipient: &mut impl Recipient,
         context: &mut Context,
-    ) -> Result<Pause, Wait> {
+    ) -> Result<TurnEnd, Wait> {
         for _ in 0..TURN_MESSAGES {
             let lane = self.backlog.lane(LANE);
             let from = match &mut reader.cursor {
                 Cursor::At(offset) => *offset,
                 Cursor::Searching(search) => match search.advance(lane, &mut context.steps) {
                     Ok(offset) => offset,
-                    Err(needed) => return Ok(Pause::NeedsRead(needed)),
+                    Err(needed) => return Ok(TurnEnd::NeedsRead(needed)),
                 },
             };
             reader.cursor = Cursor::At(from);
             let next = if lane.holds(from) { Some(from) } else { lane.members().iter_from(from).next() };
-            let Some(offset) = next.filter(|offset| *offset < end) else { return Ok(Pause::AtEnd) };
+            let Some(offset) = next.filter(|offset| *offset < end) else { return Ok(TurnEnd::AtEnd) };
             if !recipient.has_credit(context) {
-                return Ok(Pause::NoCredit);
+                return Ok(TurnEnd::NoCredit);
             }
-            let Some(entry) = lane.get(offset) else { return Ok(Pause::NeedsRead(offset)) };
+            let Some(entry) = lane.get(offset) else { return Ok(TurnEnd::NeedsRead(offset)) };
             context.steps += 1;
             let is_kept = self.settings.retention.deadline(entry.enqueued) > context.now.wall;
             if is_kept && reader.filter.as_ref().is_none_or(|filter| filter.passes(entry.message)) {
@@ -232,7 +232,7 @@ impl Queue {
                     timeout: self.settings.consumer_timeout,
                 };
                 if !self.reserve_for(&delivery, recipient, context)? {
-                    return Ok(Pause::NoCredit);
+                    return Ok(TurnEnd::NoCredit);
                 }
                 self.counts.delivered += 1;
                 self.send(&delivery, recipient, context)?;
@@ -244,6 +244,6 @@ impl Queue {
                 break;
             }
         }
-        Ok(Pause::Passed)
+        Ok(TurnEnd::Passed)
     }
 }

@@ -26,7 +26,7 @@ pub(super) struct Reader {
 }
 
 /// Why a reader's turn has ended.
-pub(super) enum Pause {
+pub(super) enum TurnEnd {
     Passed,
     NoCredit,
     AtEnd,
@@ -106,14 +106,14 @@ impl Readers {
         self.readers.get_mut(self.line.front()?)
     }
 
-    pub(super) fn end_turn(&mut self, pause: Pause) {
+    pub(super) fn end_turn(&mut self, turn_end: TurnEnd) {
         let Some(serial) = self.line.pop_front() else { return };
-        match pause {
-            Pause::Passed => self.line.push_back(serial),
-            Pause::NoCredit if let Some(reader) = self.readers.get_mut(&serial) => reader.is_listed = false,
-            Pause::NoCredit => {}
-            Pause::AtEnd => _ = self.at_end.insert(serial),
-            Pause::NeedsRead(offset) => self.to_read.push_back((serial, offset)),
+        match turn_end {
+            TurnEnd::Passed => self.line.push_back(serial),
+            TurnEnd::NoCredit if let Some(reader) = self.readers.get_mut(&serial) => reader.is_listed = false,
+            TurnEnd::NoCredit => {}
+            TurnEnd::AtEnd => _ = self.at_end.insert(serial),
+            TurnEnd::NeedsRead(offset) => self.to_read.push_back((serial, offset)),
         }
     }
 

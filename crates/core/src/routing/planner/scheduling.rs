@@ -4,28 +4,28 @@ use super::{Origin, Planner};
 use crate::error::{Error, refuse};
 use crate::message::Message;
 use crate::routing::Exchange;
-use crate::schedule::{self, Delay, Delays, RULE_STEPS, Rule, SCHEDULE_ID, ScheduleEntry, ScheduleHeaders, Standing};
+use crate::schedule::{self, Delay, Delays, IdState, RULE_STEPS, Rule, SCHEDULE_ID, ScheduleEntry, ScheduleHeaders};
 use crate::storage::{Key, TimerKey};
 use crate::time::{MAX_DELAY_MS, Timestamp};
 
 /// A schedule id, and what it has stood for until this message.
 struct Name<'a> {
     key: Key,
-    standing: Standing<'a>,
+    id_state: IdState<'a>,
 }
 
 impl<'a> Planner<'a> {
     /// Cancels the pending message with this id, or notes why there is none.
     pub(super) fn cancel(&mut self, exchange: &Exchange, id: &str) -> Result<(), Error> {
-        let (Name { key, standing }, now) = (self.name(exchange, id)?, self.network.now);
+        let (Name { key, id_state }, now) = (self.name(exchange, id)?, self.network.now);
         let extras = self.route.extras_mut();
-        (extras.is_cancellation, extras.missed) = (true, standing.outcome);
-        let entry = match standing.pending() {
+        (extras.is_cancellation, extras.missed) = (true, id_state.outcome);
+        let entry = match id_state.pending() {
             Some(pending) => {
                 extras.cancels.push((exchange.id(), pending.timer));
                 Some(ScheduleEntry::cancelled(now, Some(pending)))
             }
-            None => standing.too_late(now),
+            None => id_state.too_late(now),
         };
         extras.keys.extend(entry.map(|entry| (key, entry)));
         Ok(())
@@ -68,7 +68,7 @@ impl<'a> Planner<'a> {
     /// The same rule again keeps its due time.
     fn first_tick(&mut self, rule: &Rule, delay: Option<Delay>, name: Option<&Name<'_>>) -> Option<Timestamp> {
         *self.steps += RULE_STEPS;
-        let (now, pending) = (self.network.now, name.and_then(|name| name.standing.pending()));
+        let (now, pending) = (self.network.now, name.and_then(|name| name.id_state.pending()));
         let same = pending.filter(|pending| pending.fingerprint() == Some(rule.fingerprint()));
         let kept = same.map(|same| same.timer.due).filter(|due| rule.reaches(*due));
         kept.or_else(|| rule.first(delay.map(|delay| delay.due), now)).filter(|due| *due <= now.after(MAX_DELAY_MS))
@@ -78,7 +78,7 @@ impl<'a> Planner<'a> {
         let planned = self.network.uncommitted.and_then(|uncommitted| uncommitted.next_sequence(exchange.id()));
         let timer = schedule::timer(due, planned.unwrap_or(exchange.schedule().next_sequence()));
         let extras = self.route.extras_mut();
-        extras.keys.extend(name.map(|name| (name.key, ScheduleEntry::pending(timer, &held, name.standing.entry))));
+        extras.keys.extend(name.map(|name| (name.key, ScheduleEntry::pending(timer, &held, name.id_state.entry))));
         extras.holds.push((exchange.id(), timer, held));
     }
 
@@ -88,9 +88,9 @@ impl<'a> Planner<'a> {
         if let Some(delay) = delay {
             self.route.extras_mut().message = Some(delay.spend(message));
         }
-        let Some(Name { key, standing }) = name else { return };
-        let is_known = delay.is_some() || standing.entry.is_some();
-        let entry = if is_known { Some(ScheduleEntry::released(now, standing.entry)) } else { standing.too_late(now) };
+        let Some(Name { key, id_state }) = name else { return };
+        let is_known = delay.is_some() || id_state.entry.is_some();
+        let entry = if is_known { Some(ScheduleEntry::released(now, id_state.entry)) } else { id_state.too_late(now) };
         if let Some(entry) = entry {
             self.route.extras_mut().keys.push((key, entry));
         }
@@ -100,7 +100,7 @@ impl<'a> Planner<'a> {
     /// rule alone, and has no name.
     fn replace(&mut self, exchange: &Exchange, id: &str, is_tick: bool) -> Result<Option<Name<'a>>, Error> {
         let name = self.name(exchange, id)?;
-        let Some(pending) = name.standing.pending() else { return Ok(Some(name)) };
+        let Some(pending) = name.id_state.pending() else { return Ok(Some(name)) };
         if is_tick && pending.fingerprint().is_some() {
             return Ok(None);
         } else if pending.routing_key != self.sending.message.routing_key() {
@@ -119,7 +119,7 @@ impl<'a> Planner<'a> {
         let key = Key::schedule(exchange.id(), id.as_bytes());
         let stored = self.look_up(&key)?;
         let is_held = |timer| self.is_held(exchange, timer);
-        Ok(Name { standing: Standing::new(stored, is_held, exchange.schedule(), self.network.now), key })
+        Ok(Name { id_state: IdState::new(stored, is_held, exchange.schedule(), self.network.now), key })
     }
 
     fn is_held(&self, exchange: &Exchange, timer: TimerKey) -> bool {

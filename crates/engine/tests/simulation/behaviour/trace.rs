@@ -1,6 +1,6 @@
 //! The trace of a message, and the firehose.
 
-use weirmq_core::{Story, TraceCursor, TraceSettings};
+use weirmq_core::{TraceCursor, TraceResult, TraceSettings};
 
 use super::*;
 
@@ -20,7 +20,7 @@ fn traced(arguments: &[(&str, Value<'_>)]) -> Rig {
     rig
 }
 
-fn story(rig: &mut Rig, id: &str) -> Story {
+fn story(rig: &mut Rig, id: &str) -> TraceResult {
     rig.settle();
     rig.try_search_trace(id, 1000, TraceCursor::default()).unwrap()
 }

@@ -3,7 +3,7 @@
 use weirmq_core::settings::{ApplyTo, PolicyKind, PolicySpec, Subject};
 use weirmq_core::{
     Actor, Answer, BindingRequest, CommandError, ConfirmError, Confirmation, Declaration, Error, ExchangeDeclaration,
-    Hub, JobId, JobReport, JobRequest, KeyControls, Patterns, Queue, RequestId, Story, TraceCursor, TraceQuery,
+    Hub, JobId, JobReport, JobRequest, KeyControls, Patterns, Queue, RequestId, TraceCursor, TraceQuery, TraceResult,
     TraceSettings, Urgency, User, VhostSpec,
 };
 use weirmq_engine::Driver;
@@ -81,7 +81,7 @@ impl Machine {
     }
 
     /// One page of an id's story, unless the broker has to make room first.
-    pub(crate) fn try_search_trace(&mut self, id: &str, limit: usize, from: TraceCursor) -> Option<Story> {
+    pub(crate) fn try_search_trace(&mut self, id: &str, limit: usize, from: TraceCursor) -> Option<TraceResult> {
         let begun = self.command(|hub, actor| {
             hub.begin_try(RequestId(0));
             Ok((hub.try_search_trace(actor.vhost, TraceQuery { id: id.as_bytes(), from, limit })?, actor))

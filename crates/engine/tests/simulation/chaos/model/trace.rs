@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use weirmq_core::settings::Subject;
-use weirmq_core::{EventKind, Story};
+use weirmq_core::{EventKind, TraceResult};
 
 use super::{Answer, Model, Sighting, Source};
 
@@ -44,7 +44,7 @@ pub(in crate::chaos) struct Judged {
 
 impl Model {
     /// Once everything has been consumed. The story is that of an id which no other messages than these have.
-    pub(in crate::chaos) fn check_story(&self, numbers: &[usize], story: &Story) -> Result<Judged, String> {
+    pub(in crate::chaos) fn check_story(&self, numbers: &[usize], story: &TraceResult) -> Result<Judged, String> {
         let has_gap = |times: &RangeInclusive<u64>| {
             let overlaps = |from_ms: u64, until_ms: u64| from_ms <= *times.end() && *times.start() <= until_ms;
             story.gaps.iter().any(|gap| self.witness.has_clock_stepped || overlaps(gap.start.0, gap.end.0))

@@ -7,18 +7,18 @@ use smallvec::SmallVec;
 
 const MAX_FEW: usize = 64;
 
-pub(super) enum Bag<T> {
+pub(super) enum Multiset<T> {
     Few(SmallVec<[T; 1]>),
     Many(BTreeMap<T, u32>),
 }
 
-impl<T> Default for Bag<T> {
+impl<T> Default for Multiset<T> {
     fn default() -> Self {
         Self::Few(SmallVec::new())
     }
 }
 
-impl<T: Copy + Ord> Bag<T> {
+impl<T: Copy + Ord> Multiset<T> {
     /// How many [`iter`](Self::iter) gives.
     pub(super) fn len(&self) -> usize {
         match self {
@@ -87,10 +87,10 @@ mod tests {
     #[test]
     fn a_member_stays_until_its_last_occurrence_is_removed() {
         for count in [3, 200] {
-            let mut bag = Bag::default();
-            (0..count).chain(0..count).for_each(|item| bag.insert(item));
-            (0..count).chain(1..count).for_each(|item| bag.remove(item));
-            assert_eq!(bag.iter().collect::<Vec<u32>>(), [0]);
+            let mut multiset = Multiset::default();
+            (0..count).chain(0..count).for_each(|item| multiset.insert(item));
+            (0..count).chain(1..count).for_each(|item| multiset.remove(item));
+            assert_eq!(multiset.iter().collect::<Vec<u32>>(), [0]);
         }
     }
 }

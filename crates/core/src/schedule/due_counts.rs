@@ -26,7 +26,7 @@ struct Bucket {
 /// By their first minutes. They do not overlap.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(from = "Stored", into = "Stored")]
-pub(super) struct Dues(BTreeMap<u64, Bucket>);
+pub(super) struct DueCounts(BTreeMap<u64, Bucket>);
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
@@ -35,7 +35,7 @@ struct Stored {
     buckets: Vec<(u64, u64)>,
 }
 
-impl Dues {
+impl DueCounts {
     #[inline]
     fn find(&mut self, minute: u64) -> Option<(u64, &mut Bucket)> {
         let (first, bucket) = self.0.range_mut(..=minute).next_back()?;
@@ -86,14 +86,14 @@ impl Dues {
     }
 }
 
-impl From<Dues> for Stored {
-    fn from(dues: Dues) -> Self {
+impl From<DueCounts> for Stored {
+    fn from(due_counts: DueCounts) -> Self {
         let pack = |(first, bucket): (u64, Bucket)| (first << WIDTH_BITS | u64::from(bucket.minutes), bucket.count);
-        Self { doublings: OWN_WIDTHS, buckets: dues.0.into_iter().map(pack).collect() }
+        Self { doublings: OWN_WIDTHS, buckets: due_counts.0.into_iter().map(pack).collect() }
     }
 }
 
-impl From<Stored> for Dues {
+impl From<Stored> for DueCounts {
     fn from(Stored { doublings, buckets }: Stored) -> Self {
         let unpack = |(key, count): (u64, u64)| match doublings {
             ..32 => (key << doublings, Bucket { minutes: 1 << doublings, count }),
@@ -117,17 +117,18 @@ mod tests {
     #[test]
     fn the_nearest_minutes_stay_exact_and_every_message_is_found_again() {
         for (count, span) in [(20_000, 43_200), (200_000, 200_000), (100_000, 5_260_000)] {
-            let (mut dues, mut minutes) = (Dues::default(), Vec::from_iter((0..count).map(|n| n * span / count)));
+            let (mut due_counts, mut minutes) =
+                (DueCounts::default(), Vec::from_iter((0..count).map(|n| n * span / count)));
             if count != span {
                 fastrand::Rng::with_seed(count).shuffle(&mut minutes);
             }
-            minutes.iter().for_each(|minute| dues.add(at(*minute)));
+            minutes.iter().for_each(|minute| due_counts.add(at(*minute)));
             let near = (0..5000).map(|n| n * span / count).map(|minute| (at(minute)..at(minute + 1), 1));
-            assert!(dues.0.len() <= MAX_BUCKETS && dues.iter().take(5000).eq(near));
+            assert!(due_counts.0.len() <= MAX_BUCKETS && due_counts.iter().take(5000).eq(near));
             let mut stored = Vec::new();
-            encode(&dues, &mut stored);
-            let mut read: Dues = postcard::from_bytes(&stored).unwrap();
-            assert!(read.iter().eq(dues.iter()));
+            encode(&due_counts, &mut stored);
+            let mut read: DueCounts = postcard::from_bytes(&stored).unwrap();
+            assert!(read.iter().eq(due_counts.iter()));
             minutes.iter().for_each(|minute| read.remove(at(*minute)));
             assert_eq!(read.iter().count(), 0);
         }
@@ -137,6 +138,6 @@ mod tests {
     fn the_buckets_of_format_1_keep_their_width() {
         let mut stored = Vec::new();
         encode(&(2u8, BTreeMap::from([(START / 4, 7u64)])), &mut stored);
-        assert!(postcard::from_bytes::<Dues>(&stored).unwrap().iter().eq([(at(0)..at(4), 7)]));
+        assert!(postcard::from_bytes::<DueCounts>(&stored).unwrap().iter().eq([(at(0)..at(4), 7)]));
     }
 }
