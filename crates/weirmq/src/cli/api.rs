@@ -178,7 +178,7 @@ impl Api {
 
     /// Like [`get`](Self::get), but a missing object is no error.
     pub(crate) fn find(&self, route: &Route) -> Result<Option<Value>> {
-        self.get(route).map(Some).or_else(|error| if Refusal::has(&error, 404) { Ok(None) } else { Err(error) })
+        none_if_missing(self.get(route))
     }
 
     /// An object, and a route on which a change fails if somebody else has changed it since.
@@ -187,7 +187,7 @@ impl Api {
             let tag = answer.headers().get("etag").and_then(|tag| Some(tag.to_str().ok()?.to_owned()));
             Ok((json(base, answer)?, Route { condition: tag.map(|tag| ("if-match", tag)), ..route.clone() }))
         });
-        found.map(Some).or_else(|error| if Refusal::has(&error, 404) { Ok(None) } else { Err(error) })
+        none_if_missing(found)
     }
 
     pub(crate) fn list(&self, route: &Route) -> Result<Vec<Value>> {
@@ -292,6 +292,10 @@ impl Api {
     }
 }
 
+fn none_if_missing<T>(answer: Result<T>) -> Result<Option<T>> {
+    answer.map(Some).or_else(|error| if Refusal::has(&error, 404) { Ok(None) } else { Err(error) })
+}
+
 fn json(base: &str, answer: Response<Body>) -> Result<Value> {
     let bytes = answer.into_body().into_with_config().limit(MAX_ANSWER_BYTES).read_to_vec();
     match &bytes.with_context(|| format!("the answer from {base} broke off"))?[..] {
@@ -300,6 +304,9 @@ fn json(base: &str, answer: Response<Body>) -> Result<Value> {
             .with_context(|| format!("{base} does not answer with JSON; is that the broker's HTTP API?")),
     }
 }
+
+/// The most items that a broker puts on a page.
+pub(crate) const MAX_PAGE_ITEMS: usize = 1000;
 
 /// A stretch of a long list.
 pub(crate) struct Page {

@@ -36,6 +36,10 @@ pub(crate) fn note(text: impl Display) {
     _ = writeln!(io::stderr(), "{text}");
 }
 
+pub(crate) fn warn(text: impl Display) {
+    note(format_args!("warning: {text}"));
+}
+
 /// A progress bar on standard error, drawn only on a terminal and cleared when dropped.
 pub(crate) fn progress(template: &str) -> Result<ProgressBar> {
     let style = ProgressStyle::with_template(template)?;

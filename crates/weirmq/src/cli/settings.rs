@@ -127,7 +127,7 @@ pub(super) struct Options {
 
 pub(super) fn run(options: &Options) -> Result<()> {
     let (Loaded { settings, warnings, .. }, ..) = options.flags.load()?;
-    warnings.iter().for_each(|warning| output::note(format_args!("warning: {}", safe(warning))));
+    warnings.iter().for_each(|warning| output::warn(safe(warning)));
     if options.json {
         let entries = settings.iter().map(|s| json!({"key": s.key, "value": s.value, "source": s.source.to_string()}));
         return output::json(&entries.collect());

@@ -96,7 +96,7 @@ pub(crate) fn setting(text: &str) -> Result<(String, Value)> {
 /// Says what looks wrong with a name, and with those of its pairs.
 pub(crate) fn warn_of_names(place: Place, name: &str, pairs: &[(String, Value)]) {
     for warning in place.warnings(name, pairs.iter().map(|(key, _)| key.as_str())) {
-        output::note(format_args!("warning: {}", safe(&warning.to_string())));
+        output::warn(safe(&warning.to_string()));
     }
 }
 

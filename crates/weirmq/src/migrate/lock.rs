@@ -5,11 +5,11 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use weirmq_wire::{Method, ReplyCode, Table};
+use weirmq_wire::{ReplyCode, Table};
 
 use super::Migration;
 use crate::shovel::closed::Closed;
-use crate::shovel::link::{ASK, Link};
+use crate::shovel::link::{ASK, Link, declare_exclusive};
 
 pub(super) const LOCK_QUEUE: &str = "weirmq.migrate";
 /// A broker takes a moment to notice that the last run was killed.
@@ -53,9 +53,7 @@ async fn declare(Migration { from, to, progress, .. }: &Migration<'_>, vhost: &s
     let address = from.amqp.in_vhost(vhost);
     let connected = address.connect(progress).await;
     let mut link = connected.map_err(|error| error.context(format!("cannot connect to the source {address}")))?;
-    let (passive, durable, exclusive, auto_delete, no_wait) = (false, false, true, false, false);
-    let (queue, arguments) = (LOCK_QUEUE, Table::default());
-    let declaration = Method::QueueDeclare { queue, passive, durable, exclusive, auto_delete, no_wait, arguments };
+    let declaration = declare_exclusive(LOCK_QUEUE);
     for tried in 1..=TRIES {
         match link.call(ASK, declaration).await {
             Err(error) if is_locked(&error) && tried < TRIES => tokio::time::sleep(PAUSE).await,

@@ -190,7 +190,7 @@ fn unless_trouble(method: Method<'_>) -> Result<Method<'_>> {
         }
         Method::BasicCancel { .. } => bail!("the broker cancelled a consumer; was its queue deleted?"),
         Method::ConnectionBlocked { reason } => {
-            output::note(format_args!("warning: the broker blocks a publisher: {}", safe(reason)));
+            output::warn(format_args!("the broker blocks a publisher: {}", safe(reason)));
         }
         _ => {}
     }

@@ -13,17 +13,15 @@ use weirmq_wire::{Method, ReplyCode, Table, TableBuf};
 
 use super::address::Address;
 use super::closed::Closed;
+use super::destination::Destination;
 use super::link::{ASK, Counts, Event, Link, WORK};
 use super::progress::Progress;
 use super::queue::{ReturnLimit, Traits};
-use super::source::{BATCH_BYTES, Backlog, Demand, Item, MAX_STUCK, Source};
-use super::target::{Destination, Target};
+use super::source::{BATCH_BYTES, BATCH_GAP, Backlog, Demand, IDLE_WAIT, Item, MAX_STUCK, Source};
+use super::target::Target;
 
 /// A quorum queue counts a cancelled consumer until its last acknowledgements have been replicated.
 pub(crate) const CONSUMER_LINGERS: Duration = Duration::from_secs(3);
-const IDLE_WAIT: Duration = Duration::from_millis(200);
-/// Once a batch has begun, it is sent after this much silence.
-const GAP: Duration = Duration::from_millis(1);
 const MAX_STUCK_BYTES: usize = 256 << 20;
 const RENEWAL_TIMEOUT: Duration = Duration::from_secs(20);
 const CONSUMER_TAG: &str = "weirmq-shovel";
@@ -149,7 +147,7 @@ impl AmqpSource {
             let patience = match self.consumer {
                 Consumer::None if self.unanswered_fetches == 0 => break,
                 Consumer::Active if self.waiting.is_empty() => IDLE_WAIT,
-                Consumer::Active => GAP,
+                Consumer::Active => BATCH_GAP,
                 Consumer::None | Consumer::Ending => Duration::MAX,
             };
             let Ok(event) = timeout(patience, self.link()?.next()).await else {

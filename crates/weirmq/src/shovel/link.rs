@@ -378,3 +378,16 @@ impl Link {
         Ok(self.unfinished.take_if(|_| is_whole).map(|(event, _)| event))
     }
 }
+
+/// Declares a queue that serves as a lock, for as long as its connection lasts.
+pub(crate) fn declare_exclusive(queue: &str) -> Method<'_> {
+    Method::QueueDeclare {
+        queue,
+        passive: false,
+        durable: false,
+        exclusive: true,
+        auto_delete: false,
+        no_wait: false,
+        arguments: Table::default(),
+    }
+}

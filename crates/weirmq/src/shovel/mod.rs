@@ -3,6 +3,7 @@
 pub(crate) mod address;
 pub(crate) mod amqp;
 pub(crate) mod closed;
+mod destination;
 mod detour;
 pub(crate) mod inventory;
 pub(crate) mod link;
@@ -27,6 +28,7 @@ use tokio::time::sleep;
 use self::address::Address;
 use self::amqp::AmqpSource;
 use self::closed::Closed;
+use self::destination::{Destination, Entry};
 use self::inventory::Inventory;
 pub(crate) use self::options::Options;
 use self::progress::{Progress, messages};
@@ -36,7 +38,7 @@ use self::redis::{RedisSource, Shape};
 use self::source::Source;
 use self::stop::Stop;
 use self::stream::{Extent, Obstacle, Outlet, StreamCopy};
-use self::target::{Destination, Entry, Target};
+use self::target::Target;
 use self::vhost::Vhost;
 use crate::cli::output;
 

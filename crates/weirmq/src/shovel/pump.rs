@@ -10,10 +10,11 @@ use tokio::time::{Instant, sleep};
 use super::address::Address;
 use super::amqp::AmqpSource;
 use super::closed::Closed;
+use super::destination::Destination;
 use super::progress::Progress;
 use super::queue::Traits;
 use super::source::{BATCH_BYTES, Demand, Source};
-use super::target::{Destination, Fault, Target};
+use super::target::{Fault, Target};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const STUCK_RETRY_INTERVAL: Duration = Duration::from_secs(2);

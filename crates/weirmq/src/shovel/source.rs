@@ -9,6 +9,10 @@ use super::message::Message;
 
 /// A batch ends once it holds this much.
 pub(super) const BATCH_BYTES: usize = 16 << 20;
+/// How long a batch waits for its first message.
+pub(super) const IDLE_WAIT: Duration = Duration::from_millis(200);
+/// Once a batch has begun, it is sent after this much silence.
+pub(super) const BATCH_GAP: Duration = Duration::from_millis(1);
 /// How many messages that the target will not take are passed over, before the shovel takes no more.
 pub(super) const MAX_STUCK: usize = 10_000;
 

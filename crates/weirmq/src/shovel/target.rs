@@ -1,4 +1,4 @@
-//! Where messages go: checking that a broker will take them, publishing them, and learning the fate of each.
+//! The receiving broker: checking that it will take messages, publishing them, and learning the outcome of each.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -10,6 +10,7 @@ use weirmq_wire::{Method, Table, TableBuf};
 
 use super::address::Address;
 use super::closed::Closed;
+use super::destination::Destination;
 use super::detour::{goes_direct, make_own_exchange, own_exchange};
 use super::link::{ASK, Counts, Event, Link, WORK};
 use super::message::Message;
@@ -21,36 +22,6 @@ use super::stream::Obstacle;
 const RECONNECT_INTERVAL: Duration = Duration::from_secs(1);
 /// A timer wakes up to this much late, which a rate makes up for.
 const LATE: Duration = Duration::from_millis(2);
-
-#[derive(Clone)]
-pub(crate) enum Destination {
-    /// Into one queue, with as much of the message's own exchange and key as the broker allows.
-    Queue { name: String, traits: Traits, entry: Entry },
-    /// An ordinary publish. Without a routing key, each message keeps its own.
-    Exchange { name: String, routing_key: Option<String> },
-}
-
-/// Which of its usual rules a WeirMQ queue applies to what enters it.
-#[derive(Clone, Copy)]
-pub(crate) enum Entry {
-    /// None, since the message has been through them at its source.
-    Move,
-    /// Deduplication, and a delay that the message asks for.
-    Relay,
-    /// Those, and `drop-head`.
-    RelayWithOverflow,
-}
-
-impl Entry {
-    /// The value of `x-move`.
-    fn word(self) -> &'static str {
-        match self {
-            Self::Move => "in",
-            Self::Relay => "relay",
-            Self::RelayWithOverflow => "relay-overflow",
-        }
-    }
-}
 
 /// What a target can take now.
 pub(crate) struct Vacancy {
@@ -390,21 +361,6 @@ fn mark_returned(returned: &Message, messages: &[&Message], unconfirmed: &mut BT
     match unconfirmed.values_mut().filter(may_be).find(is_same) {
         Some(sent) => sent.is_returned = true,
         None => unconfirmed.values_mut().filter(may_be).for_each(|sent| sent.is_returned = true),
-    }
-}
-
-impl Destination {
-    pub(super) fn moving_into(queue: &str, traits: Traits) -> Self {
-        Self::Queue { name: queue.to_owned(), traits, entry: Entry::Move }
-    }
-
-    fn no_route(&self, routing_key: &[u8]) -> String {
-        let key = String::from_utf8_lossy(routing_key);
-        match self {
-            Self::Queue { name, .. } => format!("the target has no queue '{name}'"),
-            Self::Exchange { name, .. } if name.is_empty() => format!("the target has no queue '{key}'"),
-            Self::Exchange { name, .. } => format!("exchange '{name}' has no route for '{key}'"),
-        }
     }
 }
 

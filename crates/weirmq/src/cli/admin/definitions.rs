@@ -60,7 +60,7 @@ pub(super) fn run(session: &Session, options: Options) -> Result<()> {
                 return output::json(&report);
             }
             for warning in report["warnings"].as_array().into_iter().flatten() {
-                output::note(format_args!("warning: {}", cell(warning, Kind::Text)));
+                output::warn(cell(warning, Kind::Text));
             }
             session.done(format_args!("Imported {}", input.name))
         }

@@ -35,7 +35,7 @@ pub(super) fn check(report: &Value, no_route: &str) -> Result<Option<String>> {
         _ => ensure!(report["routed"] == true, "the message was dropped: {no_route}"),
     }
     ensure!(full.is_empty(), "the message has reached only some of its queues: there is no room in {full}");
-    let warn = |text: String| output::note(format_args!("warning: {}", safe(&text)));
+    let warn = |text: String| output::warn(safe(&text));
     if !seen.is_empty() {
         warn(format!("it was left out as a duplicate by {seen}"));
     }

@@ -105,7 +105,7 @@ fn announce(session: &Session, route: &Route, policy: &Value) -> Result<()> {
     };
     if let Some(rival) = impact["outranked_by"].as_str() {
         let warning = format!("it applies to no queue, since others such as {rival:?} outrank it; see --priority");
-        output::note(format_args!("warning: {}", safe(&warning)));
+        output::warn(safe(&warning));
     }
     let losses = impact::consequences_of_policy(&impact).join("; ");
     if losses.is_empty() {

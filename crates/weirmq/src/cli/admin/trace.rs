@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::Session;
 use super::table::{Column, Kind::*, cell};
-use crate::cli::api::{Refusal, Route};
+use crate::cli::api::{MAX_PAGE_ITEMS, Refusal, Route};
 use crate::cli::output;
 use crate::cli::values::{duration_ms, size_bytes};
 
@@ -19,7 +19,6 @@ Examples:
   weirmq trace --off";
 
 const DEFAULT_KEEP_MS: u64 = 24 * 3600 * 1000;
-const MAX_PAGE_ITEMS: usize = 1000;
 
 const SETTINGS: &[Column] = &[
     ("Keeps", "/keep_ms", DurationMs),

@@ -10,22 +10,20 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use tokio::time::sleep;
-use weirmq_wire::{Method, ReplyCode, Table};
+use weirmq_wire::ReplyCode;
 
 use self::mark::{Mark, digest};
 use self::reader::{Entry, Original, Reader};
 use super::address::Address;
 use super::closed::Closed;
-use super::link::{ASK, Link};
+use super::destination::Destination;
+use super::link::{ASK, Link, declare_exclusive};
 use super::progress::Progress;
 use super::pump::Left;
 use super::queue::Traits;
-use super::source::BATCH_BYTES;
-use super::target::{Destination, Target};
+use super::source::{BATCH_BYTES, BATCH_GAP, IDLE_WAIT};
+use super::target::Target;
 
-const IDLE_WAIT: Duration = Duration::from_millis(200);
-/// Once a batch has begun, it is sent after this much silence.
-const GAP: Duration = Duration::from_millis(1);
 /// A broker takes a moment to notice that the last run was killed.
 const LOCK_TRIES: u32 = 25;
 const LOCK_PAUSE: Duration = Duration::from_millis(200);
@@ -183,7 +181,7 @@ impl StreamCopy {
         let mut batch = vec![first];
         while batch.len() < self.outlet.batch.into()
             && bytes < BATCH_BYTES
-            && let Some(entry) = source.next(GAP).await?
+            && let Some(entry) = source.next(BATCH_GAP).await?
         {
             bytes += entry.message.bytes();
             batch.push(entry);
@@ -276,9 +274,8 @@ impl StreamCopy {
 /// An exclusive queue on the connection that publishes. It keeps out a second copy, and makes this one wait until
 /// the broker has dealt with all that a killed one had sent.
 async fn lock(link: &mut Link, stream: &str, progress: &Progress) -> Result<()> {
-    let (queue, arguments) = (&format!("weirmq.copy.{:016x}", digest(&[stream.as_bytes()])), Table::default());
-    let (passive, durable, exclusive, auto_delete, no_wait) = (false, false, true, false, false);
-    let declaration = Method::QueueDeclare { queue, passive, durable, exclusive, auto_delete, no_wait, arguments };
+    let queue = format!("weirmq.copy.{:016x}", digest(&[stream.as_bytes()]));
+    let declaration = declare_exclusive(&queue);
     for _ in 0..LOCK_TRIES {
         match link.call(ASK, declaration).await {
             Err(error) if Closed::with(&error, ReplyCode::ResourceLocked) => sleep(LOCK_PAUSE).await,

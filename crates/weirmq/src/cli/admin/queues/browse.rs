@@ -9,10 +9,9 @@ use serde_json::{Value, json};
 
 use crate::cli::admin::Session;
 use crate::cli::admin::table::{Column, Kind::*};
-use crate::cli::api::Route;
+use crate::cli::api::{MAX_PAGE_ITEMS, Route};
 use crate::cli::output::{self, safe};
 
-const MAX_PAGE_ITEMS: usize = 1000;
 /// Enough of a body to fill a table's cell with characters of any width.
 const EXCERPT_BYTES: usize = 400;
 const SCAN_PROGRESS: &str = "{spinner} {human_pos} messages examined";

@@ -273,7 +273,7 @@ pub(super) fn run(session: &Session, action: Option<Action>) -> Result<()> {
             let kept = api.find(&route(name))?.and_then(|queue| queue["messages_kept"].as_u64()).unwrap_or(0);
             if kept > 0 && !filters.given().any(|(name, _)| name == "state") {
                 let letters = impact::counted(kept, "kept dead letter");
-                output::note(format_args!("warning: this leaves out {letters}; see --state kept"));
+                output::warn(format_args!("this leaves out {letters}; see --state kept"));
             }
             Ok(())
         }
@@ -329,11 +329,11 @@ fn settings(session: &Session, answer: &Value) -> Result<()> {
         ));
     }
     for warning in answer["warnings"].as_array().into_iter().flatten() {
-        output::note(format_args!("warning: {}", cell(&warning["reason"], Text)));
+        output::warn(cell(&warning["reason"], Text));
     }
     for skipped in answer["skipped"].as_array().into_iter().flatten() {
         let [key, policy, reason] = ["key", "policy", "reason"].map(|field| cell(&skipped[field], Text));
-        output::note(format_args!("warning: {key} of the policy {policy} is skipped: {reason}"));
+        output::warn(format_args!("{key} of the policy {policy} is skipped: {reason}"));
     }
     Ok(())
 }
