@@ -1,4 +1,4 @@
-//! The stream under a lapin connection, which [mends](text) what lapin could not parse.
+//! The stream under a lapin connection, which [escapes](text) what lapin could not parse.
 //!
 //! Without it, one message with a binary `correlation_id` fails the connection again and again, and each time spends an
 //! attempt of every message that was prefetched with it.
@@ -25,25 +25,25 @@ type Socket = AsyncTcpStream<<Tokio as Reactor>::TcpStream>;
 
 pub(crate) async fn connect(uri: AMQPUri, tls: OwnedTLSConfig) -> lapin::Result<Connection> {
     let tokio = Tokio::current();
-    let runtime = Runtime::new(RuntimeParts::new(tokio.clone(), Mending(tokio.clone())));
+    let runtime = Runtime::new(RuntimeParts::new(tokio.clone(), EscapingReactor(tokio.clone())));
     let dial = async move |uri: AMQPUri, _| {
         let socket = uri.connect_with_config_async(tls.as_ref(), &Runtime::new(tokio.clone())).await?;
-        Ok(AsyncTcpStream::Plain(Mended::new(socket)))
+        Ok(AsyncTcpStream::Plain(EscapingStream::new(socket)))
     };
     Connection::connector(uri, runtime, dial, ConnectionProperties::default()).await
 }
 
 /// lapin takes the type of its stream from a reactor. This one is tokio's in all else.
 #[derive(Clone, Debug)]
-struct Mending(Tokio);
+struct EscapingReactor(Tokio);
 
-impl Reactor for Mending {
-    type TcpStream = Mended;
+impl Reactor for EscapingReactor {
+    type TcpStream = EscapingStream;
     type Sleep = <Tokio as Reactor>::Sleep;
 
     /// The trait's bound for other handles is private to its crate, and lapin registers none.
     fn register<H>(&self, _: H) -> io::Result<impl AsyncRead + AsyncWrite + Send + Unpin + 'static> {
-        Err::<Mended, _>(io::ErrorKind::Unsupported.into())
+        Err::<EscapingStream, _>(io::ErrorKind::Unsupported.into())
     }
 
     fn sleep(&self, duration: Duration) -> Self::Sleep {
@@ -54,13 +54,16 @@ impl Reactor for Mending {
         self.0.interval(duration)
     }
 
-    fn tcp_connect_addr(&self, address: SocketAddr) -> impl Future<Output = io::Result<Mended>> + Send + 'static {
+    fn tcp_connect_addr(
+        &self,
+        address: SocketAddr,
+    ) -> impl Future<Output = io::Result<EscapingStream>> + Send + 'static {
         let socket = self.0.tcp_connect_addr(address);
-        async move { Ok(Mended::new(AsyncTcpStream::Plain(socket.await?))) }
+        async move { Ok(EscapingStream::new(AsyncTcpStream::Plain(socket.await?))) }
     }
 }
 
-struct Mended {
+struct EscapingStream {
     socket: Socket,
     /// Its first `received_bytes` have come from the socket, and are not a whole frame yet.
     input: Vec<u8>,
@@ -70,13 +73,13 @@ struct Mended {
     given_bytes: usize,
 }
 
-impl Mended {
+impl EscapingStream {
     fn new(socket: Socket) -> Self {
         Self { socket, input: Vec::new(), received_bytes: 0, frames: Vec::new(), given_bytes: 0 }
     }
 }
 
-impl AsyncRead for Mended {
+impl AsyncRead for EscapingStream {
     fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, out: &mut [u8]) -> Poll<io::Result<usize>> {
         let Self { socket, input, received_bytes, frames, given_bytes } = self.get_mut();
         while *given_bytes == frames.len() {
@@ -87,7 +90,7 @@ impl AsyncRead for Mended {
             }
             frames.clear();
             *given_bytes = 0;
-            let used_bytes = text::mend_frames(&input[..*received_bytes], frames);
+            let used_bytes = text::escape_frames(&input[..*received_bytes], frames);
             input.copy_within(used_bytes..*received_bytes, 0);
             *received_bytes -= used_bytes;
         }
@@ -98,7 +101,7 @@ impl AsyncRead for Mended {
     }
 }
 
-impl AsyncWrite for Mended {
+impl AsyncWrite for EscapingStream {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.socket).poll_write(context, bytes)
     }

@@ -16,11 +16,11 @@ const MAX_SHORT_BYTES: usize = 255;
 const DIGEST_CHARS: usize = 16;
 
 /// Appends the whole frames at the front of `bytes` to `out`, and returns how many bytes those were.
-pub(super) fn mend_frames(bytes: &[u8], out: &mut Vec<u8>) -> usize {
+pub(super) fn escape_frames(bytes: &[u8], out: &mut Vec<u8>) -> usize {
     let mut rest = bytes;
     loop {
         let length = match Frame::parse(rest, MAX_FRAME_BYTES) {
-            Ok(Some(frame)) if mend(frame, out).is_some() => {
+            Ok(Some(frame)) if escape_frame(frame, out).is_some() => {
                 rest = &rest[frame.wire_len()..];
                 continue;
             }
@@ -34,23 +34,23 @@ pub(super) fn mend_frames(bytes: &[u8], out: &mut Vec<u8>) -> usize {
     }
 }
 
-/// Appends a mended copy, unless the frame is good as it is.
-fn mend(Frame { kind, channel, payload }: Frame<'_>, out: &mut Vec<u8>) -> Option<()> {
+/// Appends an escaped copy, unless the frame is good as it is.
+fn escape_frame(Frame { kind, channel, payload }: Frame<'_>, out: &mut Vec<u8>) -> Option<()> {
     match kind {
-        FrameKind::Method => mend_method(Method::decode(payload).ok()?, channel, out),
-        FrameKind::Header => mend_header(ContentHeader::decode(payload).ok()?, channel, out),
+        FrameKind::Method => escape_method(Method::decode(payload).ok()?, channel, out),
+        FrameKind::Header => escape_header(ContentHeader::decode(payload).ok()?, channel, out),
         FrameKind::Body | FrameKind::Heartbeat => None,
     }
 }
 
-fn mend_method(method: Method<'_>, channel: u16, out: &mut Vec<u8>) -> Option<()> {
+fn escape_method(method: Method<'_>, channel: u16, out: &mut Vec<u8>) -> Option<()> {
     let texts = route_of(&mut { method })?.map(|short| text(short.0));
     if texts.iter().all(|text| matches!(text, Cow::Borrowed(_))) {
         return None;
     }
-    let mut mended = method;
-    route_of(&mut mended)?.into_iter().zip(&texts).for_each(|(short, text)| *short = Short(text));
-    mended.write_frame(out, channel);
+    let mut escaped = method;
+    route_of(&mut escaped)?.into_iter().zip(&texts).for_each(|(short, text)| *short = Short(text));
+    escaped.write_frame(out, channel);
     Some(())
 }
 
@@ -64,14 +64,14 @@ fn route_of<'a, 'b>(method: &'b mut Method<'a>) -> Option<[&'b mut Short<'a>; 2]
     }
 }
 
-fn mend_header(header: ContentHeader<'_>, channel: u16, out: &mut Vec<u8>) -> Option<()> {
+fn escape_header(header: ContentHeader<'_>, channel: u16, out: &mut Vec<u8>) -> Option<()> {
     let mut properties = Properties::decode(header.properties).ok()?;
     let texts = shorts(&mut properties).map(|short| short.map(|short| text(short.0)));
     let has_good_names = properties.headers.is_none_or(|headers| has_text_names(Value::Table(headers)));
     if has_good_names && texts.iter().flatten().all(|text| matches!(text, Cow::Borrowed(_))) {
         return None;
     }
-    let headers = properties.headers.map(mend_table);
+    let headers = properties.headers.map(escape_table);
     let mut properties = Properties { headers: headers.as_ref().map(TableBuf::as_table), ..properties };
     for (short, text) in shorts(&mut properties).into_iter().zip(&texts) {
         *short = text.as_deref().map(Short);
@@ -107,19 +107,19 @@ fn has_text_names(value: Value<'_>) -> bool {
     }
 }
 
-fn mend_table(table: Table<'_>) -> TableBuf {
-    let mut mended = TableBuf::new();
-    table.iter().for_each(|(name, value)| with_mended(value, &mut |value| mended.push(text(name), value)));
-    mended
+fn escape_table(table: Table<'_>) -> TableBuf {
+    let mut escaped = TableBuf::new();
+    table.iter().for_each(|(name, value)| with_escaped(value, &mut |value| escaped.push(text(name), value)));
+    escaped
 }
 
-fn with_mended(value: Value<'_>, take: &mut dyn FnMut(Value<'_>)) {
+fn with_escaped(value: Value<'_>, take: &mut dyn FnMut(Value<'_>)) {
     match value {
-        Value::Table(table) => take(Value::Table(mend_table(table).as_table())),
+        Value::Table(table) => take(Value::Table(escape_table(table).as_table())),
         Value::Array(array) => {
-            let mut mended = ArrayBuf::default();
-            array.iter().for_each(|item| with_mended(item, &mut |item| mended.push(item)));
-            take(Value::Array(mended.as_array()));
+            let mut escaped = ArrayBuf::default();
+            array.iter().for_each(|item| with_escaped(item, &mut |item| escaped.push(item)));
+            take(Value::Array(escaped.as_array()));
         }
         _ => take(value),
     }

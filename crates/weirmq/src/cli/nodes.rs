@@ -17,7 +17,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(300);
 /// For the first try of a read, if there are other nodes and this one may have frozen. It outlasts a wait for a leader.
 const FIRST_ANSWER_TIMEOUT: Duration = Duration::from_secs(12);
 /// For how long a request is repeated after its first failure.
-const PATIENCE: Duration = Duration::from_secs(15);
+const RETRY_FOR: Duration = Duration::from_secs(15);
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 
 /// The context of a change that has got no answer.
@@ -97,8 +97,8 @@ impl Nodes {
         let (mut failed_at, has_others) = (None, self.bases.len() > 1);
         loop {
             let Choice { node, was_ready } = self.choose(agent)?;
-            let is_hasty = has_others && effect == Effect::Reads && failed_at.is_none();
-            let error = match send(&self.bases[node], if is_hasty { FIRST_ANSWER_TIMEOUT } else { ANSWER_TIMEOUT }) {
+            let fails_fast = has_others && effect == Effect::Reads && failed_at.is_none();
+            let error = match send(&self.bases[node], if fails_fast { FIRST_ANSWER_TIMEOUT } else { ANSWER_TIMEOUT }) {
                 Ok(answer) => return Ok(answer),
                 Err(error) => error,
             };
@@ -115,7 +115,7 @@ impl Nodes {
                 Failure::NoLeader => was_ready,
                 Failure::Other => false,
             };
-            if !may_help || failed_at.get_or_insert_with(Instant::now).elapsed() >= PATIENCE {
+            if !may_help || failed_at.get_or_insert_with(Instant::now).elapsed() >= RETRY_FOR {
                 return Err(error);
             }
             thread::sleep(RETRY_AFTER);
@@ -136,13 +136,13 @@ impl Nodes {
         Ok(match *choice {
             Some(standing) => standing,
             None if self.bases.len() == 1 => Choice { node: 0, was_ready: false },
-            None => *choice.insert(self.ask_around(agent)?),
+            None => *choice.insert(self.poll_nodes(agent)?),
         })
     }
 
     /// The first node that is ready, or else the first that answers at all. Asking first keeps a change from going to a
     /// node that is frozen, after which it could not go to another.
-    fn ask_around(&self, agent: &Agent) -> Result<Choice> {
+    fn poll_nodes(&self, agent: &Agent) -> Result<Choice> {
         let (mut unready, mut failures) = (None, Vec::new());
         for (node, base) in self.bases.iter().enumerate() {
             let request = agent.get(format!("{base}{READY_PATH}")).config().timeout_global(Some(READY_TIMEOUT)).build();

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::lists::{LISTS, entries, spelled, text, title};
+use super::lists::{LISTS, canonical, entries, text, title};
 use super::{Migration, rabbitmq};
 use crate::cli::api::Route;
 
@@ -111,20 +111,20 @@ impl Definitions {
         let end =
             |kind: &str, entry: &Value, field| [kind, text(entry, "vhost"), text(entry, field)].map(str::to_owned);
         for list in &LISTS {
-            let existing: HashMap<_, _> = entries(&target, list.name).map(|it| (spelled(it, list.key), it)).collect();
+            let existing: HashMap<_, _> = entries(&target, list.name).map(|it| (canonical(it, list.key), it)).collect();
             let mut added = Vec::new();
             for entry in entries(&chosen, list.name) {
-                let key = (list.name, spelled(entry, list.key));
+                let key = (list.name, canonical(entry, list.key));
                 let is_new = !self.seen.contains(&key);
                 // Every broker starts with a vhost, which counts as absent until it is used.
                 let is_untouched = |theirs: &&&Value| {
                     list.name == "vhosts"
-                        && spelled(theirs, list.compared) == spelled(&Value::Null, list.compared)
-                        && spelled(theirs, list.compared) != spelled(entry, list.compared)
+                        && canonical(theirs, list.compared) == canonical(&Value::Null, list.compared)
+                        && canonical(theirs, list.compared) != canonical(entry, list.compared)
                         && !entries(&target, "queues").any(|queue| queue["vhost"] == entry["name"])
                 };
                 if let Some(theirs) = existing.get(&key.1).filter(|theirs| !is_untouched(theirs)) {
-                    let differs = |field: &&str| is_new && spelled(entry, &[field]) != spelled(theirs, &[field]);
+                    let differs = |field: &&str| is_new && canonical(entry, &[field]) != canonical(theirs, &[field]);
                     let fields: Vec<_> = list.compared.iter().copied().filter(differs).collect();
                     if !fields.is_empty() {
                         let (title, fields) = (title(list.noun, entry), fields.join(", ").replace("metadata/", ""));

@@ -43,7 +43,7 @@ pub(super) async fn run(migration: &Migration<'_>, definitions: &Definitions) ->
     }
     let (mut lines, mut queue_count) = (Vec::new(), 0);
     for vhost in definitions.vhosts(migration) {
-        let queues = from.census(&vhost, |name| !options.excludes(name), progress).await?;
+        let queues = from.list_queues(&vhost, |name| !options.excludes(name), progress).await?;
         // The target may not have the vhost yet.
         let theirs = to.queues(&vhost).await.unwrap_or_default();
         let consumed: HashSet<_> = theirs.iter().filter(|queue| queue.consumers > 0).map(|queue| &queue.name).collect();
@@ -53,7 +53,7 @@ pub(super) async fn run(migration: &Migration<'_>, definitions: &Definitions) ->
             let is_consumed = [queue.consumers > 0, consumed.contains(&queue.name)];
             let may_wait = queue.text("dead-letter-exchange").is_some() && !options.moves_waiting(&queue.name);
             let state = State::reason_to_leave(migration, queue, is_consumed, end);
-            let fate = match &state {
+            let result = match &state {
                 Some(State::Stuck(reason)) => format!("stays, because {reason}"),
                 Some(state) => state.to_string(),
                 None if queue.paused => "stays, because it is paused".to_owned(),
@@ -63,7 +63,7 @@ pub(super) async fn run(migration: &Migration<'_>, definitions: &Definitions) ->
             };
             let count = held_by(queue) + queue.messages_unacknowledged;
             if count > 0 || state == Some(State::Excluded) {
-                lines.push(json!({"vhost": vhost, "name": queue.name, "messages": count, "plan": fate}));
+                lines.push(json!({"vhost": vhost, "name": queue.name, "messages": count, "plan": result}));
             } else {
                 queue_count += 1;
             }

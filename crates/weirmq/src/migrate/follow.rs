@@ -17,26 +17,26 @@ use crate::shovel::progress::messages;
 
 const QUEUES_AT_ONCE: usize = 8;
 const PAUSE: Duration = Duration::from_millis(100);
-const SURVEY_INTERVAL: Duration = Duration::from_secs(2);
+const REFRESH_INTERVAL: Duration = Duration::from_secs(2);
 const DEFINITIONS_INTERVAL: Duration = Duration::from_secs(30);
 /// An idle queue is looked at more rarely by this much for each queue and each vhost, which bounds the source's load.
 const REST_PER_QUEUE: Duration = Duration::from_millis(1);
 const REST_PER_VHOST: Duration = Duration::from_millis(50);
 
-pub(super) struct Follower<'a> {
+pub(super) struct Migrator<'a> {
     migration: &'a Migration<'a>,
     pub(super) definitions: Definitions,
     pub(super) queues: BTreeMap<Place, Tracked>,
     pool: Pool,
     clients: Vec<Client>,
     scheduled: u64,
-    /// Why the last survey failed, if it did.
+    /// Why the last refresh failed, if it did.
     fault: Option<String>,
-    next_survey: Instant,
+    next_refresh: Instant,
     next_copy: Instant,
 }
 
-impl<'a> Follower<'a> {
+impl<'a> Migrator<'a> {
     /// The definitions have just been copied.
     pub(super) fn new(migration: &'a Migration<'a>, definitions: Definitions) -> Self {
         Self {
@@ -47,7 +47,7 @@ impl<'a> Follower<'a> {
             clients: Vec::new(),
             scheduled: 0,
             fault: None,
-            next_survey: Instant::now(),
+            next_refresh: Instant::now(),
             next_copy: Instant::now() + DEFINITIONS_INTERVAL,
         }
     }
@@ -59,11 +59,11 @@ impl<'a> Follower<'a> {
             // The last round looks at everything afresh, so that nothing which came late is missed.
             let lag = if options.once { Duration::ZERO } else { from.lag() };
             let is_last = calm_since.is_some_and(|since: Instant| since.elapsed() >= lag);
-            if is_last || Instant::now() >= self.next_survey {
+            if is_last || Instant::now() >= self.next_refresh {
                 let began = Instant::now();
-                self.fault = self.survey(is_last).await.err().map(|error| format!("{error:#}"));
+                self.fault = self.refresh_lists(is_last).await.err().map(|error| format!("{error:#}"));
                 self.fault.iter().for_each(|fault| progress.report(fault.clone()));
-                self.next_survey = Instant::now() + SURVEY_INTERVAL.max(4 * began.elapsed());
+                self.next_refresh = Instant::now() + REFRESH_INTERVAL.max(4 * began.elapsed());
             }
             let before = progress.moved();
             self.visit_queues(is_last).await;
@@ -107,10 +107,10 @@ impl<'a> Follower<'a> {
     }
 
     /// Reads both brokers' lists, and copies the definitions that have appeared at the source.
-    async fn survey(&mut self, must_copy: bool) -> Result<()> {
+    async fn refresh_lists(&mut self, must_copy: bool) -> Result<()> {
         let migration @ Migration { from, to, options, .. } = self.migration;
         let is_newly_stuck = self.queues.values().any(|tracked| tracked.is_newly_stuck);
-        // The last survey may have failed on a vhost that has been deleted since.
+        // The last refresh may have failed on a vhost that has been deleted since.
         let is_due = must_copy || is_newly_stuck || self.fault.is_some() || Instant::now() >= self.next_copy;
         let copied = if is_due { self.copy_definitions().await } else { Ok(()) };
         let (mut scheduled, mut listed) = (0, HashSet::new());

@@ -60,7 +60,7 @@ pub(super) fn title(noun: &str, entry: &Value) -> String {
 }
 
 /// The fields in one spelling, whichever broker wrote them.
-pub(super) fn spelled(entry: &Value, fields: &[&str]) -> String {
+pub(super) fn canonical(entry: &Value, fields: &[&str]) -> String {
     let spell = |field: &&str| {
         let mut value = entry.pointer(&format!("/{field}")).cloned().unwrap_or_default();
         if VHOST_SETTINGS.contains(field) && (value == "classic" || value == "undefined" || value == false) {

@@ -9,7 +9,7 @@ use weirmq_wire::{ReplyCode, Table};
 
 use super::Migration;
 use crate::shovel::closed::Closed;
-use crate::shovel::link::{ASK, Link, declare_exclusive};
+use crate::shovel::link::{Link, QUERY_CHANNEL, declare_exclusive};
 
 pub(super) const LOCK_QUEUE: &str = "weirmq.migrate";
 /// A broker takes a moment to notice that the last run was killed.
@@ -55,7 +55,7 @@ async fn declare(Migration { from, to, progress, .. }: &Migration<'_>, vhost: &s
     let mut link = connected.map_err(|error| error.context(format!("cannot connect to the source {address}")))?;
     let declaration = declare_exclusive(LOCK_QUEUE);
     for tried in 1..=TRIES {
-        match link.call(ASK, declaration).await {
+        match link.call(QUERY_CHANNEL, declaration).await {
             Err(error) if is_locked(&error) && tried < TRIES => tokio::time::sleep(PAUSE).await,
             Err(error) if is_locked(&error) => bail!("another weirmq migrate is running from this source"),
             Err(error) if Closed::is_of_channel(&error) => {
@@ -68,7 +68,7 @@ async fn declare(Migration { from, to, progress, .. }: &Migration<'_>, vhost: &s
     }
     match to.amqp.in_vhost(vhost).connect(progress).await {
         Ok(mut other) => {
-            if other.inspect(ASK, LOCK_QUEUE, Table::default()).await.is_err_and(|error| is_locked(&error)) {
+            if other.inspect(QUERY_CHANNEL, LOCK_QUEUE, Table::default()).await.is_err_and(|error| is_locked(&error)) {
                 bail!("the source and the target are the same broker, or a migration is running from the target");
             }
             other.close().await?;

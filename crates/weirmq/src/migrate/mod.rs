@@ -21,7 +21,7 @@ use tokio::time::{Instant, sleep, timeout};
 use weirmq_core::Pattern;
 
 use self::definitions::Definitions;
-use self::follow::Follower;
+use self::follow::Migrator;
 use self::lists::{entries, text};
 use self::lock::Lock;
 pub(crate) use self::options::{EXAMPLES, Options};
@@ -80,7 +80,7 @@ async fn migrate(options: &Options, progress: &Progress, stop: &Stop) -> Result<
         definitions.copy(&migration, &HashSet::new()).await.map(|_| lock)
     });
     let mut lock = prepared.await.context(early)??;
-    let mut follower = Follower::new(&migration, definitions);
+    let mut follower = Migrator::new(&migration, definitions);
     let locked = async {
         match &mut lock {
             Some(lock) => lock.keep(&migration).await,
@@ -125,7 +125,7 @@ impl Migration<'_> {
     }
 
     /// Prints the table, and fails if anything is left.
-    async fn conclude(&self, follower: &Follower<'_>) -> Result<()> {
+    async fn conclude(&self, follower: &Migrator<'_>) -> Result<()> {
         let vhosts = follower.definitions.vhosts(self);
         let streams = follower.queues.values().filter(|tracked| tracked.copy.is_some()).count() as u32;
         let limit =

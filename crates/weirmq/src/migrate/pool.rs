@@ -16,7 +16,7 @@ use crate::shovel::pump::Pump;
 const MAX_IDLE: usize = 64;
 const MAX_IN_USE: usize = 32;
 /// Longer than a queue's turn.
-const PATIENCE: Duration = Duration::from_secs(3);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(3);
 const PAUSE: Duration = Duration::from_millis(20);
 
 /// A connection to one vhost on each side.
@@ -55,7 +55,7 @@ impl Pool {
 
     /// For a vhost or a user whose limit on connections the other movers may have reached.
     async fn await_idle(&self, vhost: &str) -> Option<Mover> {
-        let end = Instant::now() + PATIENCE;
+        let end = Instant::now() + WAIT_TIMEOUT;
         while Instant::now() < end {
             sleep(PAUSE).await;
             if let Some(mover) = self.take_idle(vhost) {

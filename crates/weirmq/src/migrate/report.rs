@@ -52,7 +52,7 @@ impl Report {
             let first = (vhost.clone(), String::new());
             let known = tracked.range(first..).take_while(|((own, _), _)| own == vhost);
             let known: HashMap<_, _> = known.map(|((_, name), tracked)| (name.as_str(), tracked)).collect();
-            let queues = from.census(vhost, |name| !options.excludes(name), progress).await?;
+            let queues = from.list_queues(vhost, |name| !options.excludes(name), progress).await?;
             // By name: how many are left, and why.
             let mut lines: BTreeMap<&str, (u64, String)> = BTreeMap::new();
             for queue in &queues {
@@ -88,7 +88,7 @@ impl Report {
                 lines.entry(name).or_insert((0, note.to_owned()));
             }
             // The verdict is about the source, and does not depend on these.
-            let theirs = to.census(vhost, |name| lines.contains_key(name), progress).await.unwrap_or_default();
+            let theirs = to.list_queues(vhost, |name| lines.contains_key(name), progress).await.unwrap_or_default();
             let at_target: HashMap<_, _> = theirs
                 .iter()
                 .map(|it| (it.name.as_str(), held_by(it) + it.messages_unacknowledged * u64::from(it.consumers > 0)))

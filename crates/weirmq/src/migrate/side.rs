@@ -13,7 +13,7 @@ use crate::cli::api::{Api, Route};
 use crate::cli::endpoint::Endpoint;
 use crate::cli::tls::Tls;
 use crate::shovel::address::{Address, PRODUCT};
-use crate::shovel::inventory::Inventory;
+use crate::shovel::inventory::ManagementApi;
 use crate::shovel::progress::Progress;
 use crate::shovel::queue::Queue;
 
@@ -23,7 +23,7 @@ const WEIRMQ_LAG: Duration = Duration::from_secs(1);
 
 pub(super) struct Side {
     pub(super) amqp: Address,
-    pub(super) api: Inventory,
+    pub(super) api: ManagementApi,
     /// Who logs in over AMQP.
     pub(super) user: String,
     overview: Value,
@@ -53,11 +53,11 @@ impl Side {
             Some("amqp" | "amqps") => {
                 let amqp = Address::new(url, tls)?;
                 ensure!(amqp.uri().vhost == "/", "leave the vhost out of the URL, and choose it with --vhost");
-                (Some(amqp.clone()), Inventory::beside(&amqp, api_url, tls)?)
+                (Some(amqp.clone()), ManagementApi::beside(&amqp, api_url, tls)?)
             }
             Some("http" | "https") => {
                 ensure!(api_url.is_none(), "with the API's URL given apart, this one must be the AMQP URL");
-                (None, Inventory::new(Api::with_tls(Endpoint::parse(url)?, tls)?))
+                (None, ManagementApi::new(Api::with_tls(Endpoint::parse(url)?, tls)?))
             }
             _ => bail!("the URL must start with http://, https://, amqp:// or amqps://"),
         };
@@ -107,7 +107,7 @@ impl Side {
     }
 
     /// Its queues, with the ready messages and the consumers of the wanted ones as they are now.
-    pub(super) async fn census(
+    pub(super) async fn list_queues(
         &self,
         vhost: &str,
         is_wanted: impl Fn(&str) -> bool,

@@ -17,7 +17,7 @@ use crate::shovel::closed::Closed;
 use crate::shovel::link::Counts;
 use crate::shovel::queue::Queue;
 use crate::shovel::source::Source;
-use crate::shovel::stream::{Extent, Outlet, StreamCopy};
+use crate::shovel::stream::{CopyTarget, Extent, StreamCopy};
 
 /// For how long one queue may move before the others are looked at again.
 const TURN: Duration = Duration::from_secs(2);
@@ -25,7 +25,7 @@ const TURN: Duration = Duration::from_secs(2);
 const STREAM_TURN: Duration = Duration::from_secs(5);
 const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 /// Stuck messages that had to be given back are left alone for this long, since each try may cost an attempt.
-const COOLING: Duration = Duration::from_secs(600);
+const STUCK_RETRY_DELAY: Duration = Duration::from_secs(600);
 const MAX_WAIT: Duration = Duration::from_secs(u32::MAX as u64);
 
 #[derive(Clone, PartialEq)]
@@ -173,8 +173,8 @@ impl Tracked {
         let Migration { to, options, progress, stop, .. } = migration;
         let copy = self.copy.get_or_insert_with(|| {
             let (address, progress) = (to.amqp.in_vhost(vhost), progress.clone());
-            let outlet = Outlet { address, batch: options.batch, spacing: Duration::ZERO, progress };
-            StreamCopy::new(&self.queue.name, &self.queue.name, outlet)
+            let copy_target = CopyTarget { address, batch: options.batch, spacing: Duration::ZERO, progress };
+            StreamCopy::new(&self.queue.name, &self.queue.name, copy_target)
         });
         let (mut mover, end) = (pool.take(migration, vhost).await?, Instant::now() + STREAM_TURN);
         let is_stopping = || stop.is_asked() || Instant::now() >= end;
@@ -227,7 +227,7 @@ impl Tracked {
         if self.held == 0 {
             pool.put_back(mover).await;
         } else if pool.is_crowded() {
-            self.next_visit = Instant::now() + COOLING;
+            self.next_visit = Instant::now() + STUCK_RETRY_DELAY;
             mover.pump.close().await?;
         } else {
             self.mover = Some(mover);
@@ -238,7 +238,7 @@ impl Tracked {
     /// Aims the mover at the queue, and finds any reason not to move its messages now.
     async fn look(&mut self, migration: &Migration<'_>, mover: &mut Mover) -> Result<Option<State>> {
         let (pump, traits) = (&mut mover.pump, self.queue.traits());
-        pump.aim(&self.queue.name, traits, self.at_target.as_ref().map_or(traits, Queue::traits));
+        pump.select_queue(&self.queue.name, traits, self.at_target.as_ref().map_or(traits, Queue::traits));
         let backlog = pump.source.backlog().await?;
         if backlog.ready > self.waiting {
             self.grew_at = Instant::now();
@@ -266,7 +266,7 @@ impl Tracked {
             _ if !may_be_wait_queue || backlog.is_paused => None,
             State::FirstExpiring(end) if Instant::now() < end => Some(State::FirstExpiring(end)),
             // The first message is looked at only if it could then be moved.
-            _ if !pump.target.check().await.is_ok_and(|vacancy| vacancy.messages != Some(0)) => None,
+            _ if !pump.target.check().await.is_ok_and(|capacity| capacity.messages != Some(0)) => None,
             _ => {
                 pump.source.peek_expiration().await?.map(|ttl| State::FirstExpiring(Instant::now() + ttl.min(MAX_WAIT)))
             }

@@ -19,7 +19,7 @@ use super::{Options, consumer, publisher};
 const DEFAULT_TIME: Duration = Duration::from_secs(10);
 const CHECK_INTERVAL: Duration = Duration::from_millis(10);
 /// How long to wait for messages or confirms when none come.
-const PATIENCE: Duration = Duration::from_secs(10);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A queue that is being drained counts as empty after this much silence.
 const DRAINED_AFTER: Duration = Duration::from_secs(2);
 
@@ -112,10 +112,10 @@ async fn supervise(trial: &Trial, publishers: &mut Workers, consumers: &mut Work
             if missing == 0 {
                 return Ok(());
             }
-            ensure!(silence < PATIENCE, "{missing} messages were published and have not been delivered");
+            ensure!(silence < IDLE_TIMEOUT, "{missing} messages were published and have not been delivered");
         } else if time_is_up {
             trial.phase.send_if_modified(|phase| std::mem::replace(phase, Phase::Draining) != Phase::Draining);
-            ensure!(silence < PATIENCE, "the broker has stopped taking or confirming messages");
+            ensure!(silence < IDLE_TIMEOUT, "the broker has stopped taking or confirming messages");
         }
     }
 }

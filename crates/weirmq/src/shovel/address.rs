@@ -90,11 +90,11 @@ impl Node {
 
     async fn connect(&self, progress: &Progress) -> Result<Link> {
         let limit = self.uri.query.connection_timeout().unwrap_or(CONNECT_TIMEOUT);
-        let opened = tokio::time::timeout(limit, self.shake_hands(progress)).await;
+        let opened = tokio::time::timeout(limit, self.handshake(progress)).await;
         opened.with_context(|| format!("the broker did not answer within {limit:?}"))?
     }
 
-    async fn shake_hands(&self, progress: &Progress) -> Result<Link> {
+    async fn handshake(&self, progress: &Progress) -> Result<Link> {
         let AMQPUri { authority, vhost, query, .. } = &self.uri;
         let stream = dial(&authority.host, authority.port, self.tls.as_ref()).await?;
         let heartbeat = query.heartbeat.unwrap_or(HEARTBEAT_S);

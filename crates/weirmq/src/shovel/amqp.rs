@@ -14,9 +14,9 @@ use weirmq_wire::{Method, ReplyCode, Table, TableBuf};
 use super::address::Address;
 use super::closed::Closed;
 use super::destination::Destination;
-use super::link::{ASK, Counts, Event, Link, WORK};
+use super::link::{Counts, DATA_CHANNEL, Event, Link, QUERY_CHANNEL};
 use super::progress::Progress;
-use super::queue::{ReturnLimit, Traits};
+use super::queue::{QueueProperties, ReturnLimit};
 use super::source::{BATCH_BYTES, BATCH_GAP, Backlog, Demand, IDLE_WAIT, Item, MAX_STUCK, Source};
 use super::target::Target;
 
@@ -43,7 +43,7 @@ pub(crate) struct AmqpSource {
     address: Address,
     progress: Progress,
     queue: String,
-    traits: Traits,
+    traits: QueueProperties,
     batch: u16,
     link: Option<Link>,
     consumer: Consumer,
@@ -67,7 +67,7 @@ impl AmqpSource {
             address,
             progress,
             queue: queue.to_owned(),
-            traits: Traits::default(),
+            traits: QueueProperties::default(),
             batch,
             link: None,
             consumer: Consumer::None,
@@ -79,7 +79,7 @@ impl AmqpSource {
     }
 
     /// Turns to another queue, on the same connection. Nothing of the last may be held.
-    pub(super) fn aim(&mut self, queue: &str, traits: Traits) {
+    pub(super) fn select_queue(&mut self, queue: &str, traits: QueueProperties) {
         self.can_fetch |= self.queue != queue;
         (self.queue, self.traits) = (queue.to_owned(), traits);
     }
@@ -100,7 +100,8 @@ impl AmqpSource {
             self.waiting.push_front(first);
             return Ok(None);
         };
-        self.link()?.send(WORK, Method::BasicNack { delivery_tag: first.claim.tag, multiple: false, requeue: true });
+        self.link()?
+            .send(DATA_CHANNEL, Method::BasicNack { delivery_tag: first.claim.tag, multiple: false, requeue: true });
         self.link()?.flush();
         Ok(Some(Duration::from_millis(ttl_ms)))
     }
@@ -120,18 +121,21 @@ impl AmqpSource {
         let (queue, link) = (self.queue.as_str(), self.link.as_mut().context("the connection is gone")?);
         match self.consumer {
             Consumer::Active if demand != Demand::Flow => {
-                link.send(WORK, Method::BasicCancel { consumer_tag: CONSUMER_TAG, no_wait: false });
+                link.send(DATA_CHANNEL, Method::BasicCancel { consumer_tag: CONSUMER_TAG, no_wait: false });
                 self.consumer = Consumer::Ending;
             }
             Consumer::None if count > 0 && self.unanswered_fetches == 0 && self.waiting.is_empty() => {
                 if consumes {
-                    link.call(WORK, Method::BasicQos { prefetch_size: 0, prefetch_count: count, global: false })
-                        .await?;
-                    link.call(WORK, consume(queue)).await?;
+                    link.call(
+                        DATA_CHANNEL,
+                        Method::BasicQos { prefetch_size: 0, prefetch_count: count, global: false },
+                    )
+                    .await?;
+                    link.call(DATA_CHANNEL, consume(queue)).await?;
                     self.consumer = Consumer::Active;
                 } else {
-                    link.open(WORK).await?;
-                    (0..count).for_each(|_| link.send(WORK, Method::BasicGet { queue, no_ack: false }));
+                    link.open(DATA_CHANNEL).await?;
+                    (0..count).for_each(|_| link.send(DATA_CHANNEL, Method::BasicGet { queue, no_ack: false }));
                     self.unanswered_fetches = count.into();
                 }
             }
@@ -166,8 +170,8 @@ impl AmqpSource {
                     self.waiting.push_back(Item { claim, message });
                 }
                 Event::NothingToFetch => self.unanswered_fetches = self.unanswered_fetches.saturating_sub(1),
-                Event::Unsubscribed => self.consumer = Consumer::None,
-                Event::Dismissed => bail!("the broker cancelled the consumer"),
+                Event::CancelConfirmed => self.consumer = Consumer::None,
+                Event::CancelledByBroker => bail!("the broker cancelled the consumer"),
                 _ => bail!("the broker sent something other than a delivery"),
             }
         }
@@ -178,21 +182,21 @@ impl AmqpSource {
     /// of runs can take them to their limit. Returns the others.
     async fn renew(&mut self, held: Vec<Item<Claim>>) -> Result<Vec<Item<Claim>>> {
         let drops_at_once = self.traits.return_limit == ReturnLimit::Times(0);
-        let (worn, mut rest): (Vec<_>, Vec<_>) =
+        let (returned, mut rest): (Vec<_>, Vec<_>) =
             held.into_iter().partition(|item| drops_at_once || item.claim.returns > 0);
-        if worn.is_empty() || self.traits.return_limit == ReturnLimit::None {
-            return Ok(rest.into_iter().chain(worn).collect());
+        if returned.is_empty() || self.traits.return_limit == ReturnLimit::None {
+            return Ok(rest.into_iter().chain(returned).collect());
         }
         let destination = Destination::moving_into(&self.queue, self.traits);
         let mut own_queue = Target::new(self.address.clone(), destination, Duration::ZERO, self.progress.clone());
-        let messages: Vec<_> = worn.iter().map(|item| &item.message).collect();
-        let fates = timeout(RENEWAL_TIMEOUT, own_queue.send(&messages, false)).await.unwrap_or_default();
+        let messages: Vec<_> = returned.iter().map(|item| &item.message).collect();
+        let results = timeout(RENEWAL_TIMEOUT, own_queue.send(&messages, false)).await.unwrap_or_default();
         own_queue.close().await;
-        let mut fates = fates.into_iter();
-        for item in worn {
-            match fates.next() {
+        let mut results = results.into_iter();
+        for item in returned {
+            match results.next() {
                 Some(Ok(())) => {
-                    self.link()?.send(WORK, Method::BasicAck { delivery_tag: item.claim.tag, multiple: false });
+                    self.link()?.send(DATA_CHANNEL, Method::BasicAck { delivery_tag: item.claim.tag, multiple: false });
                     self.progress.report(format!(
                         "what could not be moved went to the end of {self}, so that it stays within its delivery limit"
                     ));
@@ -212,7 +216,7 @@ fn consume(queue: &str) -> Method<'_> {
 impl Source for AmqpSource {
     type Claim = Claim;
     /// Longer than the pause of any but the slowest rate limit.
-    const PATIENCE: Duration = Duration::from_secs(120);
+    const STALL_TIMEOUT: Duration = Duration::from_secs(120);
 
     async fn connect(&mut self) -> Result<()> {
         (self.link, self.consumer, self.unanswered_fetches) = (None, Consumer::None, 0);
@@ -256,7 +260,9 @@ impl Source for AmqpSource {
         self.stuck.extend(stuck);
         let (multiple, link) = (self.stuck.is_empty(), self.link()?);
         let acked = if multiple { &moved[moved.len().saturating_sub(1)..] } else { &moved[..] };
-        acked.iter().for_each(|item| link.send(WORK, Method::BasicAck { delivery_tag: item.claim.tag, multiple }));
+        acked
+            .iter()
+            .for_each(|item| link.send(DATA_CHANNEL, Method::BasicAck { delivery_tag: item.claim.tag, multiple }));
         link.flush();
         Ok(())
     }
@@ -280,13 +286,13 @@ impl Source for AmqpSource {
 
     async fn backlog(&mut self) -> Result<Backlog> {
         let (queue, link) = (self.queue.as_str(), self.link.as_mut().context("the connection is gone")?);
-        let Counts { messages: ready, consumers } = link.inspect(ASK, queue, Table::default()).await?;
+        let Counts { messages: ready, consumers } = link.inspect(QUERY_CHANNEL, queue, Table::default()).await?;
         let mut backlog = Backlog { ready: ready.into(), delayed: 0, is_paused: false, consumers };
         if link.has_move_extension() {
-            match link.inspect(ASK, queue, TableBuf::new().with("x-move", "out").as_table()).await {
+            match link.inspect(QUERY_CHANNEL, queue, TableBuf::new().with("x-move", "out").as_table()).await {
                 // What the second count has beyond the first may just have been published, so ask that again.
                 Ok(all) if all.messages > ready => {
-                    backlog.ready = link.inspect(ASK, queue, Table::default()).await?.messages.into();
+                    backlog.ready = link.inspect(QUERY_CHANNEL, queue, Table::default()).await?.messages.into();
                     backlog.delayed = u64::from(all.messages).saturating_sub(backlog.ready);
                 }
                 Ok(_) => {}
@@ -303,7 +309,8 @@ impl Source for AmqpSource {
     async fn give_back(&mut self) -> Result<()> {
         let held = self.stuck.drain(..).chain(self.waiting.drain(..)).collect();
         for item in self.renew(held).await? {
-            self.link()?.send(WORK, Method::BasicNack { delivery_tag: item.claim.tag, multiple: false, requeue: true });
+            self.link()?
+                .send(DATA_CHANNEL, Method::BasicNack { delivery_tag: item.claim.tag, multiple: false, requeue: true });
         }
         self.link()?.flush();
         Ok(())

@@ -1,17 +1,17 @@
 //! Where in a broker the shovel puts messages.
 
-use super::queue::Traits;
+use super::queue::QueueProperties;
 
 #[derive(Clone)]
 pub(crate) enum Destination {
     /// Into one queue, with as much of the message's own exchange and key as the broker allows.
-    Queue { name: String, traits: Traits, entry: Entry },
+    Queue { name: String, traits: QueueProperties, entry: Entry },
     /// An ordinary publish. Without a routing key, each message keeps its own.
     Exchange { name: String, routing_key: Option<String> },
 }
 
 impl Destination {
-    pub(super) fn moving_into(queue: &str, traits: Traits) -> Self {
+    pub(super) fn moving_into(queue: &str, traits: QueueProperties) -> Self {
         Self::Queue { name: queue.to_owned(), traits, entry: Entry::Move }
     }
 

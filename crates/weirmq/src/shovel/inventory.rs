@@ -60,9 +60,9 @@ impl Exchange {
 
 /// A management API, for a caller that must not block.
 #[derive(Clone)]
-pub(crate) struct Inventory(Arc<Api>);
+pub(crate) struct ManagementApi(Arc<Api>);
 
-impl Inventory {
+impl ManagementApi {
     pub(crate) fn new(api: Api) -> Self {
         Self(Arc::new(api))
     }

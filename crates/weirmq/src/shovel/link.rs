@@ -19,9 +19,9 @@ use super::progress::Progress;
 use crate::cli::tls::Stream;
 
 /// The channel that carries messages.
-pub(crate) const WORK: u16 = 1;
+pub(crate) const DATA_CHANNEL: u16 = 1;
 /// The channel for questions. A refusal closes its channel, which on the other would give back all that is held.
-pub(crate) const ASK: u16 = 2;
+pub(crate) const QUERY_CHANNEL: u16 = 2;
 const READ_BYTES: usize = 64 << 10;
 /// Brokers cannot split properties, so they send header frames beyond the agreed size.
 const MAX_FRAME_BYTES: u32 = 16 << 20;
@@ -57,9 +57,9 @@ pub(super) enum Event {
     },
     NothingToFetch,
     /// Our cancellation has taken effect.
-    Unsubscribed,
+    CancelConfirmed,
     /// The broker has cancelled the consumer.
-    Dismissed,
+    CancelledByBroker,
     Answer(Counts),
 }
 
@@ -204,10 +204,13 @@ impl Link {
 
     /// Closes the work channel, and discards what was on its way there.
     pub(super) async fn abandon_work(&mut self) -> Result<()> {
-        if self.is_open(WORK) {
-            self.send(WORK, Method::ChannelClose { reply_code: 200, reply_text: "OK", class_id: 0, method_id: 0 });
+        if self.is_open(DATA_CHANNEL) {
+            self.send(
+                DATA_CHANNEL,
+                Method::ChannelClose { reply_code: 200, reply_text: "OK", class_id: 0, method_id: 0 },
+            );
             while !matches!(self.receive().await?, Event::Answer(_)) {}
-            self.is_open[usize::from(WORK)] = false;
+            self.is_open[usize::from(DATA_CHANNEL)] = false;
         }
         self.early.clear();
         Ok(())
@@ -224,8 +227,8 @@ impl Link {
     pub(crate) async fn close(mut self) -> Result<()> {
         let goodbye = async {
             let (reply_code, reply_text, class_id, method_id) = (200, "OK", 0, 0);
-            if self.is_open(WORK) {
-                self.call(WORK, Method::ChannelClose { reply_code, reply_text, class_id, method_id }).await?;
+            if self.is_open(DATA_CHANNEL) {
+                self.call(DATA_CHANNEL, Method::ChannelClose { reply_code, reply_text, class_id, method_id }).await?;
             }
             self.call(0, Method::ConnectionClose { reply_code, reply_text, class_id, method_id }).await.map(drop)
         };
@@ -319,8 +322,8 @@ impl Link {
                 Event::Confirm { tag, multiple, is_accepted: false }
             }
             Method::BasicGetEmpty => Event::NothingToFetch,
-            Method::BasicCancelOk { .. } => Event::Unsubscribed,
-            Method::BasicCancel { .. } => Event::Dismissed,
+            Method::BasicCancelOk { .. } => Event::CancelConfirmed,
+            Method::BasicCancel { .. } => Event::CancelledByBroker,
             Method::QueueDeclareOk { message_count: messages, consumer_count: consumers, .. } => {
                 Event::Answer(Counts { messages, consumers })
             }
@@ -345,7 +348,7 @@ impl Link {
                 if let Some(is_open) = self.is_open.get_mut(usize::from(channel)).filter(|_| !is_connection) {
                     *is_open = false;
                 }
-                if channel == WORK {
+                if channel == DATA_CHANNEL {
                     // Its tags mean nothing on the next channel.
                     self.early.clear();
                 }

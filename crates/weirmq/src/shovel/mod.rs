@@ -4,12 +4,12 @@ pub(crate) mod address;
 pub(crate) mod amqp;
 pub(crate) mod closed;
 mod destination;
-mod detour;
 pub(crate) mod inventory;
+mod known_answers;
 pub(crate) mod link;
 mod message;
 mod options;
-mod precedents;
+mod own_exchange;
 pub(crate) mod progress;
 pub(crate) mod pump;
 pub(crate) mod queue;
@@ -29,15 +29,15 @@ use self::address::Address;
 use self::amqp::AmqpSource;
 use self::closed::Closed;
 use self::destination::{Destination, Entry};
-use self::inventory::Inventory;
+use self::inventory::ManagementApi;
 pub(crate) use self::options::Options;
 use self::progress::{Progress, messages};
 use self::pump::Pump;
-use self::queue::Traits;
+use self::queue::QueueProperties;
 use self::redis::{RedisSource, Shape};
 use self::source::Source;
 use self::stop::Stop;
-use self::stream::{Extent, Obstacle, Outlet, StreamCopy};
+use self::stream::{CopyTarget, Extent, Obstacle, StreamCopy};
 use self::target::Target;
 use self::vhost::Vhost;
 use crate::cli::output;
@@ -89,13 +89,13 @@ impl Shovel<'_> {
             let source = AmqpSource::new(from, queue, batch, progress.clone());
             return self.run_one(Pump::new(source, target, batch, progress.clone())).await;
         }
-        let outlet = Outlet { address: to.clone(), batch, spacing, progress: progress.clone() };
+        let copy_target = CopyTarget { address: to.clone(), batch, spacing, progress: progress.clone() };
         if let (Some(stream), Some(into)) = (&options.from_stream, &options.to_queue) {
-            return self.run_stream(&from, target, StreamCopy::new(stream, into, outlet)).await;
+            return self.run_stream(&from, target, StreamCopy::new(stream, into, copy_target)).await;
         }
-        let inventory = Inventory::beside(&from, options.from_api.as_deref(), &from_tls).context("--from-api")?;
+        let inventory = ManagementApi::beside(&from, options.from_api.as_deref(), &from_tls).context("--from-api")?;
         let mut pump = Pump::between(from.clone(), to, batch, spacing, progress).await?;
-        let left = Vhost { name: &from.uri().vhost, inventory, outlet, progress, stop }.drain(&mut pump).await?;
+        let left = Vhost { name: &from.uri().vhost, inventory, copy_target, progress, stop }.drain(&mut pump).await?;
         pump.close().await.map(|()| left)
     }
 
@@ -175,7 +175,7 @@ impl Options {
             (None, Some(name)) if self.from_queue.is_some() => {
                 // One that runs for good is a publisher like any other, and may feed a queue that keeps the latest.
                 let entry = if self.until_empty { Entry::Relay } else { Entry::RelayWithOverflow };
-                Destination::Queue { name: name.clone(), traits: Traits::default(), entry }
+                Destination::Queue { name: name.clone(), traits: QueueProperties::default(), entry }
             }
             // An item from Redis has no exchange or key to keep.
             (None, queue) => Destination::Exchange { name: String::new(), routing_key: queue.clone() },

@@ -12,7 +12,7 @@ use super::amqp::AmqpSource;
 use super::closed::Closed;
 use super::destination::Destination;
 use super::progress::Progress;
-use super::queue::Traits;
+use super::queue::QueueProperties;
 use super::source::{BATCH_BYTES, Demand, Source};
 use super::target::{Fault, Target};
 
@@ -22,7 +22,7 @@ const RECONNECT_INTERVAL: Duration = Duration::from_secs(1);
 /// Stuck messages are given back after this time, before a consumer time-out does it less gently.
 const MAX_HOLD: Duration = Duration::from_secs(600);
 /// For how long consumers may keep the target full, or the source from delivering, before a drain gives up.
-const RIVAL_PATIENCE: Duration = Duration::from_secs(5);
+const RIVAL_TIMEOUT: Duration = Duration::from_secs(5);
 /// The first batch is one message, and each next one this many times larger, so that a refusal meets few.
 const GROWTH: u16 = 8;
 /// Larger messages are fetched, since a consumer's prefetch counts only their number.
@@ -76,7 +76,7 @@ struct Pace {
 }
 
 impl Pump<AmqpSource> {
-    /// Connects to two vhosts, between which it can be [aimed](Self::aim) at one queue after another.
+    /// Connects to two vhosts, between which it can be [aimed](Self::select_queue) at one queue after another.
     pub(crate) async fn between(
         from: Address,
         to: Address,
@@ -84,7 +84,7 @@ impl Pump<AmqpSource> {
         spacing: Duration,
         progress: &Progress,
     ) -> Result<Self> {
-        let nowhere = Destination::moving_into("", Traits::default());
+        let nowhere = Destination::moving_into("", QueueProperties::default());
         let mut target = Target::new(to, nowhere, spacing, progress.clone());
         target.connect().await?;
         let mut source = AmqpSource::new(from.clone(), "", batch, progress.clone());
@@ -93,9 +93,9 @@ impl Pump<AmqpSource> {
     }
 
     /// Turns to the queue of this name on both sides. Nothing of another queue may be held.
-    pub(crate) fn aim(&mut self, queue: &str, at_source: Traits, at_target: Traits) {
-        self.source.aim(queue, at_source);
-        self.target.aim(queue, at_target);
+    pub(crate) fn select_queue(&mut self, queue: &str, at_source: QueueProperties, at_target: QueueProperties) {
+        self.source.select_queue(queue, at_source);
+        self.target.select_queue(queue, at_target);
         self.pace = Pace::default();
     }
 }
@@ -135,7 +135,7 @@ impl<S: Source> Pump<S> {
                 sent_at = Instant::now();
                 continue;
             }
-            let is_crowded = sent_at.elapsed() >= RIVAL_PATIENCE;
+            let is_crowded = sent_at.elapsed() >= RIVAL_TIMEOUT;
             // A consumer is not ended for a mere pause, since an auto-delete queue would go with all that it has.
             let is_consuming = self.source.has_more_on_its_way() && matches!(step, Step::Empty) && !is_stopping();
             let is_dry = is_consuming && self.source.backlog().await?.ready == 0;
@@ -156,7 +156,7 @@ impl<S: Source> Pump<S> {
                 _ if is_stopping() => (None, true),
                 Step::Blocked { reason, may_clear } if !may_clear || is_crowded => (Some(reason), may_clear),
                 Step::Empty if is_crowded && stuck > 0 => (self.why_stuck(), false),
-                Step::Empty if (is_crowded && backlog.consumers > 0) || sent_at.elapsed() >= S::PATIENCE => {
+                Step::Empty if (is_crowded && backlog.consumers > 0) || sent_at.elapsed() >= S::STALL_TIMEOUT => {
                     (Some("the queue does not deliver them, as when another consumer is active".to_owned()), true)
                 }
                 _ => {
@@ -233,9 +233,9 @@ impl<S: Source> Pump<S> {
             room = 0;
         } else if !self.pace.has_no_limit {
             match self.target.check().await {
-                Ok(vacancy) => {
-                    (room, may_clear) = (vacancy.messages.unwrap_or(u32::MAX), vacancy.consumers > 0);
-                    self.pace.has_no_limit = vacancy.messages.is_none();
+                Ok(capacity) => {
+                    (room, may_clear) = (capacity.messages.unwrap_or(u32::MAX), capacity.consumers > 0);
+                    self.pace.has_no_limit = capacity.messages.is_none();
                 }
                 Err(refusal) => (room, reason) = (0, refusal),
             }
@@ -269,10 +269,10 @@ impl<S: Source> Pump<S> {
         }
         let messages: Vec<_> = batch.iter().map(|item| &item.message).collect();
         self.pace.message_bytes = messages.iter().map(|message| message.bytes()).sum::<usize>() / messages.len();
-        let fates = self.target.send(&messages, self.source.may_drop_returns()).await;
+        let results = self.target.send(&messages, self.source.may_drop_returns()).await;
         let (count, mut moved, mut stuck) = (batch.len(), Vec::new(), Vec::new());
-        for (item, fate) in batch.into_iter().zip(fates) {
-            let Err(fault) = fate else {
+        for (item, result) in batch.into_iter().zip(results) {
+            let Err(fault) = result else {
                 moved.push(item);
                 continue;
             };

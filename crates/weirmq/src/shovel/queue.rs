@@ -6,7 +6,7 @@ use serde_json::Value;
 use weirmq_wire::Table;
 
 use super::closed::Closed;
-use super::link::{ASK, Link};
+use super::link::{Link, QUERY_CHANNEL};
 
 pub(super) const QUEUE_COLUMNS: &str = "name,exclusive,auto_delete,type,arguments,effective_policy_definition,\
                              messages_ready,messages_unacknowledged,messages_dlx,messages_retrying,consumers,paused,\
@@ -24,7 +24,7 @@ pub(crate) enum ReturnLimit {
 
 /// What a move has to heed about a queue.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Traits {
+pub(crate) struct QueueProperties {
     pub(super) return_limit: ReturnLimit,
     pub(super) is_auto_delete: bool,
     /// Whether it dead-letters by each message's own routing key.
@@ -79,7 +79,7 @@ impl Queue {
         if self.exclusive || self.has_line_break() {
             return Ok(());
         }
-        let counts = match link.inspect(ASK, &self.name, Table::default()).await {
+        let counts = match link.inspect(QUERY_CHANNEL, &self.name, Table::default()).await {
             Err(error) if Closed::is_missing_queue(&error) => Default::default(),
             counts => counts.with_context(|| format!("cannot count queue '{}'", self.name))?,
         };
@@ -113,10 +113,10 @@ impl Queue {
         self.values(key).filter_map(Value::as_u64).min()
     }
 
-    pub(crate) fn traits(&self) -> Traits {
+    pub(crate) fn traits(&self) -> QueueProperties {
         let has_default = self.kind == "quorum" && self.values("delivery-limit").next().is_none();
         let return_limit = self.limit("delivery-limit").or(has_default.then_some(QUORUM_DELIVERY_LIMIT));
-        Traits {
+        QueueProperties {
             return_limit: return_limit.map_or(ReturnLimit::None, ReturnLimit::Times),
             is_auto_delete: self.auto_delete,
             needs_routing_key: self.text("dead-letter-exchange").is_some()

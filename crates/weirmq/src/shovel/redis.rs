@@ -115,7 +115,7 @@ impl Source for RedisSource {
     /// The score.
     type Claim = String;
     /// A member is waited for until it is due.
-    const PATIENCE: Duration = Duration::MAX;
+    const STALL_TIMEOUT: Duration = Duration::MAX;
 
     async fn connect(&mut self) -> Result<()> {
         (self.redis, self.stuck) = (Some(self.open().await?), 0);

@@ -44,7 +44,7 @@ pub(crate) struct Backlog {
 pub(crate) trait Source: Display {
     type Claim;
     /// For how long it may have ready messages and give none.
-    const PATIENCE: Duration;
+    const STALL_TIMEOUT: Duration;
 
     async fn connect(&mut self) -> Result<()>;
     /// Up to a batch of messages, passing over the stuck ones. It waits only briefly for the first.

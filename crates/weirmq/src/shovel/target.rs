@@ -11,12 +11,12 @@ use weirmq_wire::{Method, Table, TableBuf};
 use super::address::Address;
 use super::closed::Closed;
 use super::destination::Destination;
-use super::detour::{goes_direct, make_own_exchange, own_exchange};
-use super::link::{ASK, Counts, Event, Link, WORK};
+use super::known_answers::KnownAnswers;
+use super::link::{Counts, DATA_CHANNEL, Event, Link, QUERY_CHANNEL};
 use super::message::Message;
-use super::precedents::Precedents;
+use super::own_exchange::{goes_direct, make_own_exchange, own_exchange};
 use super::progress::Progress;
-use super::queue::Traits;
+use super::queue::QueueProperties;
 use super::stream::Obstacle;
 
 const RECONNECT_INTERVAL: Duration = Duration::from_secs(1);
@@ -24,7 +24,7 @@ const RECONNECT_INTERVAL: Duration = Duration::from_secs(1);
 const LATE: Duration = Duration::from_millis(2);
 
 /// What a target can take now.
-pub(crate) struct Vacancy {
+pub(crate) struct Capacity {
     /// Nothing means that no limit is known.
     pub(crate) messages: Option<u32>,
     pub(crate) consumers: u32,
@@ -38,7 +38,7 @@ pub(super) enum Fault {
     Refused(String),
 }
 
-type Fate = Result<(), Fault>;
+type SendResult = Result<(), Fault>;
 
 pub(crate) struct Target {
     address: Address,
@@ -49,10 +49,10 @@ pub(crate) struct Target {
     link: Option<Link>,
     last_tag: u64,
     /// Whether the open channel has been prepared for this destination.
-    is_aimed: bool,
+    is_checked: bool,
     /// For a broker without the extension: whether it has let us make the queue's own exchange.
     has_own_exchange: Option<bool>,
-    precedents: Precedents,
+    known_answers: KnownAnswers,
 }
 
 impl Target {
@@ -65,16 +65,16 @@ impl Target {
             next_publish: Instant::now(),
             link: None,
             last_tag: 0,
-            is_aimed: false,
+            is_checked: false,
             has_own_exchange: None,
-            precedents: Precedents::default(),
+            known_answers: KnownAnswers::default(),
         }
     }
 
     /// Turns to another queue, on the same connection.
-    pub(super) fn aim(&mut self, name: &str, traits: Traits) {
+    pub(super) fn select_queue(&mut self, name: &str, traits: QueueProperties) {
         self.destination = Destination::moving_into(name, traits);
-        (self.is_aimed, self.has_own_exchange) = (false, None);
+        (self.is_checked, self.has_own_exchange) = (false, None);
     }
 
     /// Fails at once, where every later attempt goes on until the broker is back.
@@ -92,13 +92,13 @@ impl Target {
     }
 
     /// Finds out, without sending a message, what the target would take, or why it would refuse them all.
-    pub(crate) async fn check(&mut self) -> Result<Vacancy, String> {
-        self.insist(Self::prepare).await
+    pub(crate) async fn check(&mut self) -> Result<Capacity, String> {
+        self.ask_until_answered(Self::prepare).await
     }
 
     /// The messages and the consumers of its queue. Unlike a check, this makes nothing.
     pub(crate) async fn counts(&mut self) -> Result<Counts, String> {
-        self.insist(async |target| {
+        self.ask_until_answered(async |target| {
             let Destination::Queue { name, .. } = &target.destination else { return Ok(Counts::default()) };
             let link = connected(&mut target.link, &target.address, &target.progress).await?;
             find_queue(link, name).await
@@ -107,7 +107,7 @@ impl Target {
     }
 
     /// Asks until the broker answers or refuses.
-    async fn insist<T>(&mut self, ask: impl AsyncFn(&mut Self) -> Result<T>) -> Result<T, String> {
+    async fn ask_until_answered<T>(&mut self, ask: impl AsyncFn(&mut Self) -> Result<T>) -> Result<T, String> {
         loop {
             match ask(self).await {
                 Ok(answer) => return Ok(answer),
@@ -123,7 +123,7 @@ impl Target {
     /// Returns the broker's words if it has refused. After any other error it waits a little.
     async fn recover(&mut self, error: &anyhow::Error) -> Option<String> {
         // The queue may have been deleted, and its exchange with it.
-        (self.is_aimed, self.has_own_exchange) = (false, None);
+        (self.is_checked, self.has_own_exchange) = (false, None);
         if !Closed::is_of_channel(error) {
             self.link = None;
         }
@@ -135,21 +135,22 @@ impl Target {
         None
     }
 
-    async fn prepare(&mut self) -> Result<Vacancy> {
+    async fn prepare(&mut self) -> Result<Capacity> {
         let link = connected(&mut self.link, &self.address, &self.progress).await?;
-        if !link.is_open(WORK) {
-            link.call(WORK, Method::ConfirmSelect { no_wait: false }).await?;
+        if !link.is_open(DATA_CHANNEL) {
+            link.call(DATA_CHANNEL, Method::ConfirmSelect { no_wait: false }).await?;
             self.last_tag = 0;
         }
         let (counts, messages) = match &self.destination {
             Destination::Queue { name, entry, .. } if link.has_move_extension() => {
-                let counts = link.inspect(WORK, name, TableBuf::new().with("x-move", entry.word()).as_table()).await?;
+                let counts =
+                    link.inspect(DATA_CHANNEL, name, TableBuf::new().with("x-move", entry.word()).as_table()).await?;
                 (counts, Some(counts.messages).filter(|room| *room < u32::MAX))
             }
             Destination::Queue { name, traits, .. } => {
                 let counts = find_queue(link, name).await?;
-                if !self.is_aimed {
-                    rehearse(link, "", Some(name)).await?;
+                if !self.is_checked {
+                    test_publish(link, "", Some(name)).await?;
                 }
                 if traits.needs_routing_key && self.has_own_exchange != Some(true) {
                     let made = make_own_exchange(link, name).await;
@@ -162,33 +163,36 @@ impl Target {
                 if let Some(queue) = routing_key.as_ref().filter(|_| name.is_empty()) {
                     find_queue(link, queue).await?;
                 }
-                rehearse(link, name, routing_key.as_deref()).await?;
+                test_publish(link, name, routing_key.as_deref()).await?;
                 (Counts::default(), None)
             }
         };
-        self.is_aimed = true;
-        Ok(Vacancy { messages, consumers: counts.consumers })
+        self.is_checked = true;
+        Ok(Capacity { messages, consumers: counts.consumers })
     }
 
     /// Publishes until each message has been confirmed or refused. With `must_move`, one whose `user_id` the broker
     /// refuses goes without it.
-    pub(super) async fn send(&mut self, messages: &[&Message], must_move: bool) -> Vec<Fate> {
-        self.precedents.forget_refused_users();
-        let (mut fates, mut most) = (vec![None; messages.len()], messages.len());
-        while let Some(first) = fates.iter().position(Option::is_none) {
-            if !self.is_aimed
+    pub(super) async fn send(&mut self, messages: &[&Message], must_move: bool) -> Vec<SendResult> {
+        self.known_answers.forget_refused_users();
+        let (mut results, mut most) = (vec![None; messages.len()], messages.len());
+        while let Some(first) = results.iter().position(Option::is_none) {
+            if !self.is_checked
                 && let Err(refusal) = self.check().await
             {
-                return fates.into_iter().map(|fate| fate.unwrap_or(Err(Fault::Refused(refusal.clone())))).collect();
+                return results
+                    .into_iter()
+                    .map(|result| result.unwrap_or(Err(Fault::Refused(refusal.clone()))))
+                    .collect();
             }
-            let open = (first..messages.len()).filter(|index| fates[*index].is_none()).take(most);
-            let mut group: Vec<_> = open.take_while(|index| self.precedents.cover(messages[*index])).collect();
+            let open = (first..messages.len()).filter(|index| results[*index].is_none()).take(most);
+            let mut group: Vec<_> = open.take_while(|index| self.known_answers.cover(messages[*index])).collect();
             if group.is_empty() {
                 group.push(first);
             }
-            let Err(error) = self.publish(messages, &group, must_move, &mut fates).await else {
-                if matches!(fates[first], Some(Ok(()))) {
-                    self.precedents.note_accepted(messages[first]);
+            let Err(error) = self.publish(messages, &group, must_move, &mut results).await else {
+                if matches!(results[first], Some(Ok(()))) {
+                    self.known_answers.note_accepted(messages[first]);
                 }
                 continue;
             };
@@ -196,36 +200,36 @@ impl Target {
                 // So a link that keeps breaking still brings confirms.
                 None => most = group.len().div_ceil(2),
                 Some(_) if group.len() > 1 => most = 1,
-                Some(refusal) if self.precedents.note_refused(messages[first], &refusal) => {}
-                Some(refusal) => fates[first] = Some(Err(Fault::Refused(refusal))),
+                Some(refusal) if self.known_answers.note_refused(messages[first], &refusal) => {}
+                Some(refusal) => results[first] = Some(Err(Fault::Refused(refusal))),
             }
         }
-        fates.into_iter().flatten().collect()
+        results.into_iter().flatten().collect()
     }
 
     /// Publishes the first few of these once, and returns how many. For a stream, where none may be passed over or
     /// sent twice: after an error, the caller has to find out which have arrived.
     pub(super) async fn append(&mut self, messages: &[&Message]) -> Result<usize> {
-        if !self.is_aimed {
+        if !self.is_checked {
             self.prepare().await?;
         }
         let link = self.link.as_ref().context("the connection is gone")?;
-        let is_safe = |message: &&&Message| self.precedents.cover(message) && link.fits(&message.properties);
+        let is_safe = |message: &&&Message| self.known_answers.cover(message) && link.fits(&message.properties);
         let group: Vec<_> = (0..messages.iter().take_while(is_safe).count().max(1)).collect();
-        let mut fates = vec![None; group.len()];
-        if let Err(error) = self.publish(messages, &group, true, &mut fates).await {
-            self.is_aimed = false;
+        let mut results = vec![None; group.len()];
+        if let Err(error) = self.publish(messages, &group, true, &mut results).await {
+            self.is_checked = false;
             let is_lone_refusal = group.len() == 1 && Closed::is_of_channel(&error);
-            let has_other_way = is_lone_refusal && self.precedents.note_refused(messages[0], &error.to_string());
+            let has_other_way = is_lone_refusal && self.known_answers.note_refused(messages[0], &error.to_string());
             return if has_other_way { Ok(0) } else { Err(error) };
         }
-        let taken = fates.iter().take_while(|fate| matches!(fate, Some(Ok(())))).count();
-        let Some(fault) = fates.get(taken) else {
-            self.precedents.note_accepted(messages[0]);
+        let taken = results.iter().take_while(|result| matches!(result, Some(Ok(())))).count();
+        let Some(fault) = results.get(taken) else {
+            self.known_answers.note_accepted(messages[0]);
             return Ok(taken);
         };
         let reason = if let Some(Err(Fault::Refused(reason))) = fault { reason } else { "it answered with a nack" };
-        if fates[taken..].iter().any(|fate| matches!(fate, Some(Ok(())))) {
+        if results[taken..].iter().any(|result| matches!(result, Some(Ok(())))) {
             self.progress.say(&format!("warning: the target's stream lacks a message and has later ones: {reason}"));
         }
         bail!(Obstacle::lasting(reason.to_owned()))
@@ -233,7 +237,7 @@ impl Target {
 
     /// The connection, for reading on it. The next publish prepares a new channel.
     pub(super) async fn link_to_read(&mut self) -> Result<&mut Link> {
-        self.is_aimed = false;
+        self.is_checked = false;
         let link = self.link.as_mut().context("the connection is gone")?;
         link.abandon_work().await.map(|()| link)
     }
@@ -243,7 +247,7 @@ impl Target {
         messages: &[&Message],
         group: &[usize],
         must_move: bool,
-        fates: &mut [Option<Fate>],
+        results: &mut [Option<SendResult>],
     ) -> Result<()> {
         // Before the first publish, since a question's answer must not be mistaken for the fate of one.
         self.provide_own_exchange(group.iter().map(|index| messages[*index])).await?;
@@ -258,7 +262,7 @@ impl Target {
                     self.last_tag += 1;
                     unconfirmed.insert(self.last_tag, Sent { index, routing_key, is_returned: false });
                 }
-                Err(reason) => fates[index] = Some(Err(Fault::Refused(reason))),
+                Err(reason) => results[index] = Some(Err(Fault::Refused(reason))),
             }
         }
         let link = self.link.as_mut().context("the connection is gone")?;
@@ -267,7 +271,7 @@ impl Target {
                 Event::Returned(returned) => mark_returned(&returned, messages, &mut unconfirmed),
                 Event::Confirm { tag, multiple, is_accepted } => {
                     for (_, sent) in unconfirmed.extract_if(if multiple { 0 } else { tag }..=tag, |_, _| true) {
-                        fates[sent.index] = Some(match (sent.is_returned, is_accepted) {
+                        results[sent.index] = Some(match (sent.is_returned, is_accepted) {
                             (true, _) => Err(Fault::Refused(self.destination.no_route(&sent.routing_key))),
                             (false, true) => Ok(()),
                             (false, false) => Err(Fault::Full),
@@ -301,7 +305,7 @@ impl Target {
         let link = self.link.as_mut().ok_or("the connection is gone")?;
         let (own, mut hides_cc) = (message.routing_key.as_slice(), false);
         let (exchange, routing_key): (Cow<'_, [u8]>, &[u8]) = match &self.destination {
-            Destination::Queue { .. } if link.has_move_extension() && self.precedents.refuses_exchange(message) => {
+            Destination::Queue { .. } if link.has_move_extension() && self.known_answers.refuses_exchange(message) => {
                 let name = String::from_utf8_lossy(&message.exchange);
                 self.progress.report(format!(
                     "the target's user may not write to exchange '{name}', so its messages arrive as if by the \
@@ -321,7 +325,7 @@ impl Target {
                 (name.as_bytes().into(), routing_key.as_ref().map_or(own, String::as_bytes))
             }
         };
-        let refused_user = self.precedents.refused_user(message);
+        let refused_user = self.known_answers.refused_user(message);
         if let Some(user) = refused_user.map(String::from_utf8_lossy) {
             let cause = format!("the target's user needs the tag impersonator for the user_id '{user}'");
             if !must_move {
@@ -338,7 +342,7 @@ impl Target {
         if !link.fits(&properties) {
             return Err("its properties are larger than the target's frame_max".to_owned());
         }
-        link.publish(WORK, [&exchange, routing_key], &properties, &message.body);
+        link.publish(DATA_CHANNEL, [&exchange, routing_key], &properties, &message.body);
         if !self.spacing.is_zero() {
             link.flush();
         }
@@ -373,18 +377,18 @@ async fn connected<'a>(link: &'a mut Option<Link>, address: &Address, progress: 
 
 /// A user may well publish to a queue that they may not look at.
 async fn find_queue(link: &mut Link, name: &str) -> Result<Counts> {
-    match link.inspect(ASK, name, Table::default()).await {
+    match link.inspect(QUERY_CHANNEL, name, Table::default()).await {
         Err(error) if Closed::is_of_channel(&error) && !Closed::is_missing_queue(&error) => Ok(Counts::default()),
         found => found,
     }
 }
 
 /// Publishes in a transaction and rolls it back, which tests the exchange and the rights, and waits out an alarm.
-async fn rehearse(link: &mut Link, exchange: &str, routing_key: Option<&str>) -> Result<()> {
-    link.call(ASK, Method::TxSelect).await?;
+async fn test_publish(link: &mut Link, exchange: &str, routing_key: Option<&str>) -> Result<()> {
+    link.call(QUERY_CHANNEL, Method::TxSelect).await?;
     let route = [exchange, routing_key.unwrap_or_default()].map(str::as_bytes);
-    link.publish(ASK, route, &Message::persistent(Vec::new()).properties, &[]);
-    match link.call(ASK, Method::TxRollback).await {
+    link.publish(QUERY_CHANNEL, route, &Message::persistent(Vec::new()).properties, &[]);
+    match link.call(QUERY_CHANNEL, Method::TxRollback).await {
         // The messages' own keys may well be allowed.
         Err(error) if routing_key.is_none() && error.to_string().contains("access to topic") => Ok(()),
         answer => answer.map(drop),

@@ -7,18 +7,18 @@ use tokio::time::{Instant, sleep};
 
 use super::amqp::{AmqpSource, CONSUMER_LINGERS};
 use super::closed::Closed;
-use super::inventory::Inventory;
+use super::inventory::ManagementApi;
 use super::progress::{Progress, messages};
 use super::pump::{Left, Pump};
 use super::queue::Queue;
 use super::source::Source;
 use super::stop::Stop;
-use super::stream::{Extent, Obstacle, Outlet, StreamCopy};
+use super::stream::{CopyTarget, Extent, Obstacle, StreamCopy};
 
 pub(super) struct Vhost<'a> {
     pub(super) name: &'a str,
-    pub(super) inventory: Inventory,
-    pub(super) outlet: Outlet,
+    pub(super) inventory: ManagementApi,
+    pub(super) copy_target: CopyTarget,
     pub(super) progress: &'a Progress,
     pub(super) stop: &'a Stop,
 }
@@ -39,7 +39,7 @@ impl Vhost<'_> {
                         self.progress.say(&format!("skipping queue '{}': {reason}", queue.name));
                     }
                 } else if queue.is_stream() {
-                    let new = || StreamCopy::new(&queue.name, &queue.name, self.outlet.clone());
+                    let new = || StreamCopy::new(&queue.name, &queue.name, self.copy_target.clone());
                     let copy = streams.entry(queue.name.clone()).or_insert_with(new);
                     lefts.insert(queue.name.clone(), self.copy_stream(pump, queue, copy).await?);
                 } else if lefts.get(&queue.name).is_none_or(|left| left.messages == 0 || left.is_passing) {
@@ -86,7 +86,7 @@ impl Vhost<'_> {
 
     /// The shovel's own have gone by `gone_at`.
     async fn has_consumers(&self, pump: &mut Pump<AmqpSource>, queue: &Queue, gone_at: Instant) -> Result<bool> {
-        pump.aim(&queue.name, queue.traits(), queue.traits());
+        pump.select_queue(&queue.name, queue.traits(), queue.traits());
         loop {
             let consumers = match pump.source.backlog().await {
                 Err(error) if Closed::is_missing_queue(&error) => 0,
@@ -100,7 +100,7 @@ impl Vhost<'_> {
     }
 
     async fn copy_stream(&self, pump: &mut Pump<AmqpSource>, queue: &Queue, copy: &mut StreamCopy) -> Result<Left> {
-        pump.aim(&queue.name, queue.traits(), queue.traits());
+        pump.select_queue(&queue.name, queue.traits(), queue.traits());
         let before = copy.copied();
         let left = loop {
             match copy.run(pump.source.link()?, Extent::Present, || self.stop.is_asked()).await {
@@ -122,7 +122,7 @@ impl Vhost<'_> {
 
     async fn drain_queue(&self, pump: &mut Pump<AmqpSource>, queue: &Queue) -> Result<Left> {
         // The target's queue is taken to be a copy of the source's.
-        pump.aim(&queue.name, queue.traits(), queue.traits());
+        pump.select_queue(&queue.name, queue.traits(), queue.traits());
         let before = self.progress.moved();
         let left = loop {
             let drained = async {

@@ -18,7 +18,7 @@ pub(super) const EXAMPLES: &str = "Examples:
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// How long a broker may be out of reach before the wait for its job is given up.
-const PATIENCE: Duration = Duration::from_secs(15);
+const UNREACHABLE_TIMEOUT: Duration = Duration::from_secs(15);
 
 const COLUMNS: &[Column] = &[
     ("Id", "/id", Text),
@@ -91,7 +91,7 @@ fn poll(session: &Session, id: &str) -> Result<Value> {
                 let advice = "the job has ended with a restart or a change of leader; what it has moved stays moved";
                 return Err(error.context(advice));
             }
-            Err(error) if began.elapsed() >= PATIENCE => {
+            Err(error) if began.elapsed() >= UNREACHABLE_TIMEOUT => {
                 return Err(error.context(format!("the job may still be running; see `weirmq jobs watch {id}`")));
             }
             Err(_) => thread::sleep(POLL_INTERVAL),

@@ -17,10 +17,10 @@ use self::reader::{Entry, Original, Reader};
 use super::address::Address;
 use super::closed::Closed;
 use super::destination::Destination;
-use super::link::{ASK, Link, declare_exclusive};
+use super::link::{Link, QUERY_CHANNEL, declare_exclusive};
 use super::progress::Progress;
 use super::pump::Left;
-use super::queue::Traits;
+use super::queue::QueueProperties;
 use super::source::{BATCH_BYTES, BATCH_GAP, IDLE_WAIT};
 use super::target::Target;
 
@@ -44,7 +44,7 @@ impl Obstacle {
 
 /// Where copies go, and at what pace.
 #[derive(Clone)]
-pub(crate) struct Outlet {
+pub(crate) struct CopyTarget {
     pub(crate) address: Address,
     pub(crate) batch: u16,
     pub(crate) spacing: Duration,
@@ -70,7 +70,7 @@ struct Searched {
 pub(crate) struct StreamCopy {
     from: String,
     to: String,
-    outlet: Outlet,
+    copy_target: CopyTarget,
     /// The source's first offset that has not been dealt with, once that is known.
     next: Option<u64>,
     searched: Searched,
@@ -80,9 +80,9 @@ pub(crate) struct StreamCopy {
 }
 
 impl StreamCopy {
-    pub(crate) fn new(from: &str, to: &str, outlet: Outlet) -> Self {
+    pub(crate) fn new(from: &str, to: &str, copy_target: CopyTarget) -> Self {
         let (from, to) = (from.to_owned(), to.to_owned());
-        Self { from, to, outlet, next: None, searched: Searched::default(), has_echoes: None, copied: 0 }
+        Self { from, to, copy_target, next: None, searched: Searched::default(), has_echoes: None, copied: 0 }
     }
 
     pub(crate) fn copied(&self) -> u64 {
@@ -122,8 +122,9 @@ impl StreamCopy {
         if extent == Extent::Present && self.next == Some(last + 1) {
             return Ok(Left::default());
         }
-        let Outlet { address, spacing, progress, .. } = self.outlet.clone();
-        let mut target = Target::new(address, Destination::moving_into(&self.to, Traits::default()), spacing, progress);
+        let CopyTarget { address, spacing, progress, .. } = self.copy_target.clone();
+        let mut target =
+            Target::new(address, Destination::moving_into(&self.to, QueueProperties::default()), spacing, progress);
         target.connect().await?;
         let obstacle = match self.copy(&mut source, &mut target, last, extent, is_stopping).await {
             Ok(()) => None,
@@ -150,7 +151,7 @@ impl StreamCopy {
         is_stopping: impl Fn() -> bool,
     ) -> Result<()> {
         let mut next = self.find_start(source, target, last).await?;
-        let (prefetch, began_at) = (2 * self.outlet.batch, next);
+        let (prefetch, began_at) = (2 * self.copy_target.batch, next);
         source.start_at(next, prefetch).await?;
         // The search may have used up a migration's turn, and each turn has to get somewhere.
         while (next <= last || extent == Extent::Endless) && !(is_stopping() && (next > began_at || next > last)) {
@@ -179,7 +180,7 @@ impl StreamCopy {
     async fn fill_batch(&self, first: Entry, source: &mut Reader<'_>) -> Result<Vec<Entry>> {
         let mut bytes = first.message.bytes();
         let mut batch = vec![first];
-        while batch.len() < self.outlet.batch.into()
+        while batch.len() < self.copy_target.batch.into()
             && bytes < BATCH_BYTES
             && let Some(entry) = source.next(BATCH_GAP).await?
         {
@@ -202,7 +203,7 @@ impl StreamCopy {
             let count = appended.with_context(|| format!("the target did not take offset {}", first.offset))?;
             done += count;
             self.copied += count as u64;
-            self.outlet.progress.advance(count as u64);
+            self.copy_target.progress.advance(count as u64);
         }
         Ok(())
     }
@@ -213,7 +214,7 @@ impl StreamCopy {
         let (before, known_next) = (std::mem::take(&mut self.searched), self.next.take());
         let mut copies = Reader { link: target.link_to_read().await?, name: &self.to };
         copies.require_stream().await.context("the target")?;
-        lock(copies.link, &self.to, &self.outlet.progress).await?;
+        lock(copies.link, &self.to, &self.copy_target.progress).await?;
         let searched = match copies.last_offset().await.context("cannot read the target's stream")? {
             None => Searched::default(),
             Some(end) => {
@@ -258,12 +259,12 @@ impl StreamCopy {
             Original::Dropped => "its copies may be of messages that the target has dropped, and go there all the same",
             Original::Absent => return Ok(false),
         };
-        self.outlet.progress.say(&format!("stream '{}': {note}", self.from));
+        self.copy_target.progress.say(&format!("stream '{}': {note}", self.from));
         Ok(matches!(original, Original::Present))
     }
 
     fn report_gap(&self, from: u64, end: u64) {
-        self.outlet.progress.say(&format!(
+        self.copy_target.progress.say(&format!(
             "warning: the source dropped offsets {from} to {} of stream '{}' before they were copied",
             end - 1,
             self.from
@@ -277,7 +278,7 @@ async fn lock(link: &mut Link, stream: &str, progress: &Progress) -> Result<()> 
     let queue = format!("weirmq.copy.{:016x}", digest(&[stream.as_bytes()]));
     let declaration = declare_exclusive(&queue);
     for _ in 0..LOCK_TRIES {
-        match link.call(ASK, declaration).await {
+        match link.call(QUERY_CHANNEL, declaration).await {
             Err(error) if Closed::with(&error, ReplyCode::ResourceLocked) => sleep(LOCK_PAUSE).await,
             Err(error) if Closed::is_of_channel(&error) => {
                 progress.report(format!("cannot make sure that nothing else copies into stream '{stream}': {error}"));

@@ -9,7 +9,7 @@ use weirmq_wire::{Method, ReplyCode, Table, TableBuf, Value};
 use super::Obstacle;
 use super::mark::{Mark, OFFSET_HEADER};
 use crate::shovel::closed::Closed;
-use crate::shovel::link::{ASK, Event, Link, WORK};
+use crate::shovel::link::{DATA_CHANNEL, Event, Link, QUERY_CHANNEL};
 use crate::shovel::message::Message;
 
 /// RabbitMQ does not say where a stream ends, and its count is seconds old. So this much silence marks the end.
@@ -19,7 +19,7 @@ const FIRST_QUIET: Duration = Duration::from_secs(1);
 /// A stream that is not quiet for this long may be growing.
 const BUSY: Duration = Duration::from_secs(1);
 /// For how long a message that is known to exist may take.
-const PATIENCE: Duration = Duration::from_secs(30);
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
 const SEARCH_PREFETCH: u16 = 200;
 
 pub(super) struct Entry {
@@ -50,7 +50,7 @@ impl Reader<'_> {
 
     async fn start(&mut self, from: Value<'_>, prefetch_count: u16) -> Result<()> {
         self.stop().await?;
-        self.link.call(WORK, Method::BasicQos { prefetch_size: 0, prefetch_count, global: false }).await?;
+        self.link.call(DATA_CHANNEL, Method::BasicQos { prefetch_size: 0, prefetch_count, global: false }).await?;
         let arguments = TableBuf::new().with(OFFSET_HEADER, from);
         let consume = Method::BasicConsume {
             queue: self.name,
@@ -61,7 +61,7 @@ impl Reader<'_> {
             no_wait: false,
             arguments: arguments.as_table(),
         };
-        self.link.call(WORK, consume).await.map(drop)
+        self.link.call(DATA_CHANNEL, consume).await.map(drop)
     }
 
     pub(super) async fn stop(&mut self) -> Result<()> {
@@ -84,19 +84,19 @@ impl Reader<'_> {
 
     /// The next message, which is known to exist.
     pub(super) async fn expect(&mut self) -> Result<Entry> {
-        Ok(self.next(PATIENCE).await?.ok_or_else(|| self.gives_nothing())?)
+        Ok(self.next(READ_TIMEOUT).await?.ok_or_else(|| self.gives_nothing())?)
     }
 
     /// Lets more come. It removes nothing.
     pub(super) fn acknowledge(&mut self, delivery_tag: u64) {
-        self.link.send(WORK, Method::BasicAck { delivery_tag, multiple: true });
+        self.link.send(DATA_CHANNEL, Method::BasicAck { delivery_tag, multiple: true });
         self.link.flush();
     }
 
     /// WeirMQ ignores an offset for any other queue and would hand out its messages, so its type is found by
     /// declaring it again. RabbitMQ refuses the offset.
     pub(super) async fn require_stream(&mut self) -> Result<()> {
-        self.link.inspect(ASK, self.name, Table::default()).await?;
+        self.link.inspect(QUERY_CHANNEL, self.name, Table::default()).await?;
         if !self.link.has_move_extension() {
             return Ok(());
         }
@@ -104,7 +104,7 @@ impl Reader<'_> {
         let (passive, durable, exclusive, auto_delete, no_wait) = (false, true, false, false, false);
         let (queue, arguments) = (self.name, arguments.as_table());
         let declaration = Method::QueueDeclare { queue, passive, durable, exclusive, auto_delete, no_wait, arguments };
-        let Err(error) = self.link.call(ASK, declaration).await else { return Ok(()) };
+        let Err(error) = self.link.call(QUERY_CHANNEL, declaration).await else { return Ok(()) };
         let differs_in = |property| error.to_string().contains(&format!("arg '{property}'"));
         let is_other = ["x-queue-type", "durable", "auto_delete"].into_iter().any(differs_in);
         ensure!(!(is_other && Closed::with(&error, ReplyCode::PreconditionFailed)), self.not_a_stream());
@@ -126,7 +126,7 @@ impl Reader<'_> {
     }
 
     async fn count(&mut self) -> Result<u32> {
-        Ok(self.link.inspect(ASK, self.name, Table::default()).await?.messages)
+        Ok(self.link.inspect(QUERY_CHANNEL, self.name, Table::default()).await?.messages)
     }
 
     async fn first_if_any(&mut self) -> Result<Option<Entry>> {
@@ -136,7 +136,7 @@ impl Reader<'_> {
             if entry.is_some() || self.count().await? == 0 {
                 return Ok(entry);
             }
-            ensure!(began.elapsed() < PATIENCE, self.gives_nothing());
+            ensure!(began.elapsed() < READ_TIMEOUT, self.gives_nothing());
         }
     }
 
@@ -145,7 +145,7 @@ impl Reader<'_> {
         if let Some(entry) = self.next(quiet).await? {
             return Ok(Some(entry));
         }
-        self.link.inspect(WORK, self.name, Table::default()).await?;
+        self.link.inspect(DATA_CHANNEL, self.name, Table::default()).await?;
         self.next(QUIET / 10).await
     }
 

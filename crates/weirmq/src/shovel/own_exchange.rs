@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use anyhow::Result;
 use weirmq_wire::{Method, Table};
 
-use super::link::{ASK, Link};
+use super::link::{Link, QUERY_CHANNEL};
 use super::message::Message;
 
 const MAX_NAME_BYTES: usize = 255;
@@ -31,9 +31,9 @@ pub(super) async fn make_own_exchange(link: &mut Link, queue: &str) -> Result<()
     let (exchange, arguments, no_wait) = (&own_exchange(queue), Table::default(), false);
     let (kind, passive, durable, auto_delete, internal) = ("fanout", false, true, true, false);
     link.call(
-        ASK,
+        QUERY_CHANNEL,
         Method::ExchangeDeclare { exchange, kind, passive, durable, auto_delete, internal, no_wait, arguments },
     )
     .await?;
-    link.call(ASK, Method::QueueBind { queue, exchange, routing_key: "", no_wait, arguments }).await.map(drop)
+    link.call(QUERY_CHANNEL, Method::QueueBind { queue, exchange, routing_key: "", no_wait, arguments }).await.map(drop)
 }

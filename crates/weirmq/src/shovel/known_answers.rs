@@ -1,7 +1,7 @@
 //! What a target has accepted and refused so far.
 //!
 //! A refusal closes the channel and voids the confirms that were still to come, so the messages before it would be
-//! sent twice. A message without precedent therefore goes alone.
+//! sent twice. A message of a kind that has not been tried therefore goes alone.
 
 use std::collections::HashMap;
 
@@ -11,9 +11,9 @@ const MAX_NAMES: usize = 10_000;
 
 /// Whether the broker accepts each name that it has been sent.
 #[derive(Default)]
-struct Verdicts(HashMap<Vec<u8>, bool>);
+struct AcceptedNames(HashMap<Vec<u8>, bool>);
 
-impl Verdicts {
+impl AcceptedNames {
     fn get(&self, name: &[u8]) -> Option<bool> {
         self.0.get(name).copied()
     }
@@ -31,13 +31,13 @@ impl Verdicts {
 }
 
 #[derive(Default)]
-pub(super) struct Precedents {
-    users: Verdicts,
-    exchanges: Verdicts,
+pub(super) struct KnownAnswers {
+    users: AcceptedNames,
+    exchanges: AcceptedNames,
     largest_body_bytes: usize,
 }
 
-impl Precedents {
+impl KnownAnswers {
     pub(super) fn cover(&self, message: &Message) -> bool {
         message.body.len() <= self.largest_body_bytes
             && self.exchanges.get(&message.exchange).is_some()
