@@ -42,7 +42,7 @@ function warnings(node) {
 }
 
 /** @param {Cluster} cluster */
-function outlook({ state, spare_nodes }) {
+function describeMargin({ state, spare_nodes }) {
   if (state === "no_leader") return t("A leader needs a majority of the nodes.");
   if (!spare_nodes) return t("Clients are served, but the loss of one more node may stop the cluster.");
   return t("{n} more node can be lost.|{n} more nodes can be lost.", { n: spare_nodes });
@@ -53,7 +53,7 @@ export function clusterNotice(cluster, action) {
   const isWhole = cluster.state === "ok";
   const text = sentences(
     ...cluster.nodes.map(trouble),
-    !isWhole && outlook(cluster),
+    !isWhole && describeMargin(cluster),
     ...cluster.nodes.flatMap(warnings),
   );
   return text ? notice(isWhole || cluster.spare_nodes ? "warn" : "bad", text, " ", action) : null;

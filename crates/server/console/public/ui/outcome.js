@@ -10,7 +10,7 @@ export const WITH_DETAILS = { details: true };
 const NAMED_QUEUES = 5;
 
 /** @param {Routing} routing */
-const setbacks = ({ full, duplicates, held }) =>
+const routingProblems = ({ full, duplicates, held }) =>
   [
     full.length > 0 && t("There was no room in {names}.", { names: quotedList(full) }),
     duplicates.length > 0 &&
@@ -43,7 +43,7 @@ export function whyNotPending(outcome) {
 
 /** @param {Routing} routing @param {string} done what to call it if all went well @returns {{tone: Tone, text: string}} */
 export function describeRouting(routing, done) {
-  const problems = setbacks(routing);
+  const problems = routingProblems(routing);
   /** @param {Tone} tone @param {(string | false)[]} texts */
   const say = (tone, ...texts) => ({ tone, text: sentences(...texts, ...problems) });
   switch (routing.outcome) {

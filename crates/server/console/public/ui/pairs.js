@@ -114,10 +114,10 @@ export const pairsField = component((/** @type {Props} */ { label, name, subject
 export const readPairs = (value, more = {}) => typedTable([...JSON.parse(value), ...pairsOf(more)]);
 
 /**
- * What looks like a slip in a form: a misspelt setting, or a space around a name.
+ * What looks like a mistake in a form: a misspelt setting, or a space around a name.
  * @param {string[]} names @param {{subject: Subject, pairs: string}} [field] a `pairsField` and its value
  */
-export async function slips(names, field) {
+export async function likelyMistakes(names, field) {
   const table = readPairs(field?.pairs ?? "[]");
   const keys = Object.keys(table).join("\n");
   /** @type {{warnings: Refusal[]}} */

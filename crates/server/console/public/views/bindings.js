@@ -9,7 +9,7 @@ import { addButton, linkButton } from "../ui/buttons.js";
 import { ask } from "../ui/dialog.js";
 import { input, select, sideBySide, vhostField } from "../ui/fields.js";
 import { deleteButton, deleteTitle } from "../ui/impact.js";
-import { pairsField, readPairs, slips, TYPED } from "../ui/pairs.js";
+import { likelyMistakes, pairsField, readPairs, TYPED } from "../ui/pairs.js";
 import { badge, code, exchangeLink, heading, listFooter, pairList, queueLink, tag, vhostTag } from "../ui/parts.js";
 import { list, pagedHere, table, vhostPicker } from "../ui/table.js";
 
@@ -50,7 +50,10 @@ export function addBinding({ vhost, source, destination } = {}) {
     action: t("Create"),
     done: t("Saved."),
     warn: (values) =>
-      slips([values.source, values.destination, values.routing_key], { subject: "binding", pairs: values.arguments }),
+      likelyMistakes([values.source, values.destination, values.routing_key], {
+        subject: "binding",
+        pairs: values.arguments,
+      }),
     async run(values) {
       await post(pathOf(values), { routing_key: values.routing_key, arguments: readPairs(values.arguments) }, TYPED);
     },

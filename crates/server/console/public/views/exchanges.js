@@ -11,7 +11,7 @@ import { ask } from "../ui/dialog.js";
 import { checkbox, input, select, sideBySide, vhostField } from "../ui/fields.js";
 import { askToDelete, deleteButton, deleteTitle } from "../ui/impact.js";
 import { live } from "../ui/live.js";
-import { pairsField, readPairs, slips, TYPED } from "../ui/pairs.js";
+import { likelyMistakes, pairsField, readPairs, TYPED } from "../ui/pairs.js";
 import {
   badge,
   card,
@@ -62,7 +62,7 @@ function addExchange() {
       pairsField({ label: t("Arguments"), name: "arguments", subject: "exchange", usual: USUAL_ARGUMENTS }),
     ],
     action: t("Create"),
-    warn: (values) => slips([values.name], { subject: "exchange", pairs: values.arguments }),
+    warn: (values) => likelyMistakes([values.name], { subject: "exchange", pairs: values.arguments }),
     async run(values) {
       const path = ["exchanges", values.vhost, values.name];
       const exchange = {

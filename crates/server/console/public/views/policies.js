@@ -10,7 +10,7 @@ import { actButton, addButton } from "../ui/buttons.js";
 import { ask, askAfterLoading } from "../ui/dialog.js";
 import { input, select, sideBySide, vhostField } from "../ui/fields.js";
 import { deleteButton, deleteTitle, lossesToPolicy } from "../ui/impact.js";
-import { pairsField, readPairs, slips, TYPED } from "../ui/pairs.js";
+import { likelyMistakes, pairsField, readPairs, TYPED } from "../ui/pairs.js";
 import { choices, code, facts, heading, nameText, note, pairList, tag, vhostTag } from "../ui/parts.js";
 import { byName, list, pagedHere, vhostPicker } from "../ui/table.js";
 import { USUAL_SETTINGS, USUAL_STREAM_SETTINGS } from "./queues.js";
@@ -62,8 +62,11 @@ const policyOf = ({ pattern, target, priority, definition }) => ({
 
 /** @param {string[]} path @param {Values} values */
 async function warnings(path, values) {
-  const found = await slips([values.name ?? "", values.pattern], { subject: "policy", pairs: values.definition });
-  // A policy that is wrong is refused when it is saved, after its slips have been pointed out.
+  const found = await likelyMistakes([values.name ?? "", values.pattern], {
+    subject: "policy",
+    pairs: values.definition,
+  });
+  // A policy that is wrong is refused when it is saved, after its likely mistakes have been pointed out.
   const impact = await post(["impact", ...path], policyOf(values), TYPED).catch(nullOn(400));
   if (!impact) return found;
   const name = impact.outranked_by;

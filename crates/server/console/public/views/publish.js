@@ -7,7 +7,7 @@ import { currentQuery } from "../lib/route.js";
 import { checkbox, field, input, select, sideBySide, VERBATIM, vhostField } from "../ui/fields.js";
 import { form } from "../ui/form.js";
 import { describeRouting, WITH_DETAILS } from "../ui/outcome.js";
-import { pairsField, readPairs, slips, TYPED } from "../ui/pairs.js";
+import { likelyMistakes, pairsField, readPairs, TYPED } from "../ui/pairs.js";
 import { heading, moment, note, notice } from "../ui/parts.js";
 import { ruleFields, ruleHeaders } from "./scheduled/rule.js";
 
@@ -65,7 +65,7 @@ const publishForm = component((/** @type {{exchange?: string, routingKey?: strin
     warn({ exchange, routing_key, message_id, correlation_id, schedule_id = "", headers }) {
       // What became of the last message must not be taken for news of this one.
       setSent(null);
-      return slips([exchange, routing_key, message_id, correlation_id, schedule_id], {
+      return likelyMistakes([exchange, routing_key, message_id, correlation_id, schedule_id], {
         subject: "message",
         pairs: headers,
       });

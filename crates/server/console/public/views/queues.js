@@ -11,7 +11,7 @@ import { addButton } from "../ui/buttons.js";
 import { ask } from "../ui/dialog.js";
 import { checkbox, input, select, sideBySide, vhostField } from "../ui/fields.js";
 import { holdBadges, keyName } from "../ui/holds.js";
-import { pairsField, readPairs, slips, TYPED } from "../ui/pairs.js";
+import { likelyMistakes, pairsField, readPairs, TYPED } from "../ui/pairs.js";
 import { badge, heading, note, queueLink, vhostTag } from "../ui/parts.js";
 import { byName, list, pagedByBroker, vhostPicker } from "../ui/table.js";
 
@@ -52,7 +52,7 @@ function addQueue() {
     title: t("New queue"),
     fields: queueFields({}),
     action: t("Create"),
-    warn: (values) => slips([values.name], { subject: "queue", pairs: values.arguments }),
+    warn: (values) => likelyMistakes([values.name], { subject: "queue", pairs: values.arguments }),
     async run(values) {
       const path = ["queues", values.vhost, values.name];
       const queue = {

@@ -8,7 +8,7 @@ import { actButton, addButton, button } from "../ui/buttons.js";
 import { ask, askAfterLoading } from "../ui/dialog.js";
 import { checkbox, input, select, sideBySide } from "../ui/fields.js";
 import { askToDelete, deleteButton, deleteTitle } from "../ui/impact.js";
-import { slips } from "../ui/pairs.js";
+import { likelyMistakes } from "../ui/pairs.js";
 import { badge, chips, facts, heading, nameText, note, row, tag } from "../ui/parts.js";
 import { list, pagedHere } from "../ui/table.js";
 
@@ -36,7 +36,7 @@ function addUser() {
     fields: [input(t("User name"), "name", { required: true }), passwordField(true), tagsField([])],
     action: t("Save"),
     done: t("Saved."),
-    warn: ({ name }) => slips([name]),
+    warn: ({ name }) => likelyMistakes([name]),
     run: (values) => create(["users", values.name], { password: values.password, tags: chosenTags(values, []) }),
   });
 }
@@ -74,7 +74,7 @@ function grantAccess(name, vhosts) {
     fields: [select(t("Vhost"), "vhost", vhosts), rightsFields({ configure: ".*", write: ".*", read: ".*" })],
     action: t("Save"),
     done: t("Saved."),
-    warn: ({ configure, write, read }) => slips([configure, write, read]),
+    warn: ({ configure, write, read }) => likelyMistakes([configure, write, read]),
     run: ({ vhost, ...rights }) => create(["permissions", vhost, name], rights),
   });
 }
@@ -102,7 +102,7 @@ async function accessEditor({ user: name, vhost }) {
       row(actButton(t("Revoke all access to this vhost"), () => revoke(name, vhost), "danger")),
     ],
     action: t("Save"),
-    warn: ({ configure, write, read }) => slips([configure, write, read]),
+    warn: ({ configure, write, read }) => likelyMistakes([configure, write, read]),
     done: t("Saved."),
     run: save,
   };

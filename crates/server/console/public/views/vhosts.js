@@ -9,7 +9,7 @@ import { actButton, addButton, linkButton } from "../ui/buttons.js";
 import { ask, askAfterLoading } from "../ui/dialog.js";
 import { input } from "../ui/fields.js";
 import { deleteButton, deleteTitle } from "../ui/impact.js";
-import { slips } from "../ui/pairs.js";
+import { likelyMistakes } from "../ui/pairs.js";
 import { badge, heading, nameLink, paragraph, tag } from "../ui/parts.js";
 import { list, pagedHere } from "../ui/table.js";
 
@@ -19,7 +19,7 @@ function addVhost() {
     fields: [input(t("Name"), "name", { required: true }), input(t("Description"), "description")],
     action: t("Create"),
     done: t("Saved."),
-    warn: ({ name }) => slips([name]),
+    warn: ({ name }) => likelyMistakes([name]),
     run: ({ name, description }) => create(["vhosts", name], { description }).then(checkSession),
   });
 }

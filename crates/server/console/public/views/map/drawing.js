@@ -76,7 +76,7 @@ const curve = (points) =>
  * @param {import("./layout.js").Arrow} arrow @param {Point} from @param {Point} to the centres of its boxes
  * @param {(x: number) => number} columnWidth
  */
-function course({ points, centre }, from, to, columnWidth) {
+function arrowPoints({ points, centre }, from, to, columnWidth) {
   const forward = to.x < from.x ? -1 : 1;
   // An arrow that goes back keeps clear of one that comes the other way.
   const drop = to.x > from.x ? 0 : BOX.height / 4;
@@ -121,7 +121,7 @@ function drawGroup({ boxes, arrows }, vhost) {
       to &&
       drawLine(
         arrow.edge,
-        course(arrow, from, to, (x) => widths.get(x) ?? 0),
+        arrowPoints(arrow, from, to, (x) => widths.get(x) ?? 0),
       )
     );
   });

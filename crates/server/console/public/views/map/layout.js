@@ -14,14 +14,14 @@ export const BOX = { width: 168, height: 46 };
 const SPACING = { nodesep: 22, edgesep: 10, ranksep: 64, marginx: 24, marginy: 11 };
 
 /** Dagre breaks a loop where it closes, so the places at which messages enter come first. @param {Place} place */
-function lateness(place) {
+function layoutOrder(place) {
   if (!place.in.length) return 0;
   return place.kind === "exchange" && !place.in.some(({ kind }) => kind === "dead-letter") ? 1 : 2;
 }
 
 /** @param {Place[]} group @param {(edge: Edge) => Size} labelSize @returns {Arrangement} */
 export function arrange(group, labelSize) {
-  const places = group.toSorted((a, b) => lateness(a) - lateness(b));
+  const places = group.toSorted((a, b) => layoutOrder(a) - layoutOrder(b));
   // Dagre keeps its nodes in plain objects, where a name such as "constructor" would go astray.
   const ids = new Map(places.map((place, index) => [place, `place ${index}`]));
   const idOf = (/** @type {Place} */ place) => ids.get(place) ?? "";

@@ -9,7 +9,7 @@ import { actButton } from "../../ui/buttons.js";
 import { backButton, openDialog, step } from "../../ui/dialog.js";
 import { input, sideBySide } from "../../ui/fields.js";
 import { form, panel } from "../../ui/form.js";
-import { slips } from "../../ui/pairs.js";
+import { likelyMistakes } from "../../ui/pairs.js";
 import { facts, notice, paragraph, paragraphs, tag } from "../../ui/parts.js";
 import { toast } from "../../ui/toasts.js";
 import { failure, jobProgress, scope, skipReasons, stopButton } from "../jobs.js";
@@ -135,7 +135,7 @@ const steps = component(
     function currentStep() {
       if (ids.job) return jobStep({ id: ids.job, close });
       if (ids.preview) return previewStep({ id: ids.preview, kind, back: () => setIds({}), confirm });
-      const warn = (/** @type {import("../../ui/form.js").Values} */ { to = "" }) => slips([to]);
+      const warn = (/** @type {import("../../ui/form.js").Values} */ { to = "" }) => likelyMistakes([to]);
       const fields = optionFields(kind, options, copies && !filters?.origin);
       return step("options", form({ fields, action: t("Preview"), others: backButton(close), warn, submit: preview }));
     }

@@ -73,7 +73,7 @@ const cancel = (path, { id, rule }) => ({
 const read = (path) => get(path, FOR_DISPLAY).catch(tooLate);
 
 /** A rule's times move on with each tick, which is no change to it. @param {ScheduledMessage} message */
-const essence = (message) =>
+const withoutTimes = (message) =>
   JSON.stringify(message.rule ? { ...message, due: null, rule: { ...message.rule, next_times: null } } : message);
 
 /**
@@ -93,7 +93,7 @@ async function question(act, path) {
   ]);
   /** @type {Question["run"]} */
   async function run(values) {
-    if (essence(await read(path)) === essence(message)) return asked.run(values);
+    if (withoutTimes(await read(path)) === withoutTimes(message)) return asked.run(values);
     throw new Error(t("The message or its route has changed since you opened this, so nothing was done."));
   }
   return { ...asked, fields: [about, asked.fields], run };

@@ -32,7 +32,7 @@ import { timeline } from "./timeline.js";
 const PAGE_SIZE = 200;
 
 /** @param {string} vhost @param {Whereabouts} place */
-function whereabouts(vhost, { state, queue, exchange, due, message_id }) {
+function locationItem(vhost, { state, queue, exchange, due, message_id }) {
   const names = { ...stateNames(), scheduled: t("Scheduled for later"), stored: t("Stored") };
   const link =
     queue === null
@@ -45,15 +45,15 @@ function whereabouts(vhost, { state, queue, exchange, due, message_id }) {
     </li>`;
 }
 
-/** @param {string} vhost @param {Story} story */
+/** @param {string} vhost @param {Story} result */
 function nowCard(vhost, { next, now }) {
   const places = now?.length
-    ? html`<ul class="places">${now.map((place) => whereabouts(vhost, place))}</ul>`
+    ? html`<ul class="places">${now.map((place) => locationItem(vhost, place))}</ul>`
     : html`<p class="places muted">${next ? t("The last page of events says so.") : t("No traced queue or exchange that you may read holds it.")}</p>`;
   return card(t("Where it is now"), places);
 }
 
-const storyCards = component((/** @type {{vhost: string, id: string}} */ { vhost, id }) => {
+const resultCards = component((/** @type {{vhost: string, id: string}} */ { vhost, id }) => {
   const { cursor } = currentQuery();
   /** @type {import("../../lib/live.js").Live<Story>} */
   const state = useLive(() => get(["trace", vhost], { id, cursor, limit: PAGE_SIZE }), {
@@ -61,19 +61,19 @@ const storyCards = component((/** @type {{vhost: string, id: string}} */ { vhost
     everyMs: null,
   });
   const restart = cursor && linkButton(t("Back to the start"), hrefWith({ cursor: null }));
-  const story = state.pending ? undefined : state.data;
-  if (!story) return [status({ ...state, data: undefined }), restart && listFooter(null, restart)];
-  const { items, next, gaps, partial, reaches_back_to } = story;
+  const result = state.pending ? undefined : state.data;
+  if (!result) return [status({ ...state, data: undefined }), restart && listFooter(null, restart)];
+  const { items, next, gaps, partial, reaches_back_to } = result;
   const reach = sentences(
     t("The trace reaches back to {time}.", { time: dateTime(reaches_back_to) }),
     gaps.length ? t("It has {n} gap.|It has {n} gaps.", { n: gaps.length }) : t("It has no gaps."),
   );
   return [
     partial && notice("warn", t("So many messages had this id at once that some of their events are missing.")),
-    items.length > 0 && nowCard(vhost, story),
+    items.length > 0 && nowCard(vhost, result),
     card(t("What happened"), [
       !items.length && empty(t("Nothing that you may read has happened to a message with this id.")),
-      timeline(vhost, id, story),
+      timeline(vhost, id, result),
       listFooter(
         reach,
         button(t("Refresh"), state.reload, "quiet"),
@@ -117,7 +117,7 @@ const tracePage = component((/** @type {{vhost: string}} */ { vhost }) => {
         ? notice("info", sentences(describeSettings(settings), t("Whoever may set its policies can turn it on.")))
         : [
             card(null, [html`<div class="finders">${finder(id)}</div>`, listFooter(describeSettings(settings))]),
-            id && storyCards({ vhost, id }),
+            id && resultCards({ vhost, id }),
           ]),
   ];
 });
