@@ -14,7 +14,7 @@ use crate::events::Event;
 use crate::node::Engines;
 use crate::replica::Engine;
 
-const LOOK_EVERY: Duration = Duration::from_millis(10);
+const CHECK_INTERVAL: Duration = Duration::from_millis(10);
 /// Followers have mostly heard of a commit by then, and have replayed it.
 const STILL_TIME: Duration = Duration::from_millis(150);
 const MAX_ASKS: u32 = 3;
@@ -50,7 +50,7 @@ impl Agreement {
         if now < self.looks_at {
             return Ok(());
         }
-        self.looks_at = now + LOOK_EVERY;
+        self.looks_at = now + CHECK_INTERVAL;
         if self.is_time_to_ask(now, leader.and_then(|id| engines.all.get(&id))) {
             let followers = engines.all.values_mut().filter(|engine| engine.machine.broker().is_following());
             followers.filter(|engine| engine.is_alive).for_each(|engine| engine.machine.want_checkpoint());

@@ -66,7 +66,7 @@ pub(crate) struct Call {
 }
 
 #[derive(Default)]
-pub(crate) struct Wires {
+pub(crate) struct NetworkState {
     /// Nothing passes from the first node of a pair to the second, until the pair is removed.
     pub(crate) cuts: BTreeSet<(usize, usize)>,
     /// These take nothing in, and refuse nothing.
@@ -87,11 +87,11 @@ pub(crate) struct Wires {
 }
 
 #[derive(Clone)]
-pub(crate) struct Network(pub(crate) Arc<Mutex<Wires>>);
+pub(crate) struct Network(pub(crate) Arc<Mutex<NetworkState>>);
 
 impl Network {
     pub(crate) fn new(random: Rng) -> Self {
-        Self(Arc::new(Mutex::new(Wires { random, latency: 2, ..Wires::default() })))
+        Self(Arc::new(Mutex::new(NetworkState { random, latency: 2, ..NetworkState::default() })))
     }
 
     pub(crate) fn dial(&self, from: usize, to: usize) -> Stream {
@@ -107,7 +107,7 @@ impl Network {
     }
 }
 
-impl Wires {
+impl NetworkState {
     fn open(&mut self, from: usize, to: usize, is_injected: bool) -> u64 {
         self.next_id += 1;
         let ends = [from, to].map(|node| End { node, ..End::default() });

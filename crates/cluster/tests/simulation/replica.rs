@@ -30,7 +30,7 @@ pub(crate) enum Flaw {
 
 /// What the cluster has told an engine.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Told {
+pub(crate) struct EngineView {
     pub(crate) lease_ends: Uptime,
     /// The time of the last batch that is committed.
     pub(crate) committed_at: Timestamp,
@@ -38,17 +38,17 @@ pub(crate) struct Told {
 }
 
 #[derive(Default)]
-struct Loan {
+struct LentDriver {
     driver: Option<(Box<Driver>, Now)>,
     has_held: bool,
-    told: Told,
+    told: EngineView,
     uncommitted: VecDeque<(BatchIndex, Timestamp)>,
     cuts: Cuts,
 }
 
 /// The cluster's side of an engine.
 pub(crate) struct Handle {
-    loan: Mutex<Loan>,
+    loan: Mutex<LentDriver>,
     journal_waker: Notify,
     storage: Arc<Storage>,
     flaw: Option<Flaw>,
@@ -57,7 +57,12 @@ pub(crate) struct Handle {
 impl Handle {
     pub(crate) fn new(driver: Driver, storage: Arc<Storage>, wall: Timestamp, flaw: Option<Flaw>) -> Self {
         let driver = Some((Box::new(driver), Now { wall, uptime: Uptime(0) }));
-        Self { loan: Mutex::new(Loan { driver, ..Loan::default() }), journal_waker: Notify::new(), storage, flaw }
+        Self {
+            loan: Mutex::new(LentDriver { driver, ..LentDriver::default() }),
+            journal_waker: Notify::new(),
+            storage,
+            flaw,
+        }
     }
 
     /// It cuts at an empty batch, which the cluster does not miss.
@@ -76,7 +81,7 @@ impl Handle {
 
 impl Replica for Handle {
     fn drive_once(&self, act: &mut dyn FnMut(&mut Driver)) {
-        let Loan { driver, has_held, told, uncommitted, cuts } = &mut *self.loan.lock();
+        let LentDriver { driver, has_held, told, uncommitted, cuts } = &mut *self.loan.lock();
         let (driver, now) = driver.as_mut().expect("it is lent while its node runs");
         let (taken_before, _) = driver.broker().batches();
         driver.advance(*now);
@@ -137,7 +142,7 @@ impl Engine {
         Self { machine, node, is_alive: true, has_clients: false, left_behind: Vec::new(), handle }
     }
 
-    pub(crate) fn told(&self) -> Told {
+    pub(crate) fn told(&self) -> EngineView {
         self.handle.loan.lock().told
     }
 

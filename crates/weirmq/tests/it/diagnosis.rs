@@ -11,13 +11,13 @@ use crate::harness::*;
 use crate::proxy::Proxy;
 
 #[derive(Clone, Copy)]
-enum Habit {
+enum Behaviour {
     AckAfter(u64),
     Hold,
     PutBack,
 }
 
-async fn consume(url: &str, queue: &str, prefetch: u16, habit: Habit) {
+async fn consume(url: &str, queue: &str, prefetch: u16, behaviour: Behaviour) {
     let connection = Box::leak(Box::new(weirmq_client::Broker::new(url).unwrap().connect().await.unwrap()));
     let channel = connection.create_channel().await.unwrap();
     channel.basic_qos(prefetch, Default::default()).await.unwrap();
@@ -26,14 +26,14 @@ async fn consume(url: &str, queue: &str, prefetch: u16, habit: Habit) {
     tokio::spawn(async move {
         let _channel = channel;
         while let Some(Ok(delivery)) = consumer.next().await {
-            let _ = match habit {
-                Habit::Hold => continue,
-                Habit::AckAfter(0) => delivery.ack(Default::default()).await,
-                Habit::AckAfter(ms) => {
+            let _ = match behaviour {
+                Behaviour::Hold => continue,
+                Behaviour::AckAfter(0) => delivery.ack(Default::default()).await,
+                Behaviour::AckAfter(ms) => {
                     tokio::time::sleep(Duration::from_millis(ms)).await;
                     delivery.ack(Default::default()).await
                 }
-                Habit::PutBack => {
+                Behaviour::PutBack => {
                     tokio::time::sleep(Duration::from_millis(50)).await;
                     delivery.nack(BasicNackOptions { requeue: true, multiple: false }).await
                 }
@@ -70,23 +70,23 @@ async fn each_staged_trouble_gets_its_own_cause() {
         })
     };
     let stages = [
-        ("healthy", "healthy", json!({}), Some((near, 50, Habit::AckAfter(0)))),
+        ("healthy", "healthy", json!({}), Some((near, 50, Behaviour::AckAfter(0)))),
         ("waiting", "healthy", wait_queue("healthy"), None),
         ("waiting_in_vain", "no_consumers", wait_queue("missing"), None),
         ("abandoned", "no_consumers", json!({}), None),
-        ("stuck", "consumers_stuck", json!({}), Some((near, 5, Habit::Hold))),
-        ("slow", "consumers_slow", json!({}), Some((near, 5, Habit::AckAfter(200)))),
-        ("distant", "prefetch_too_low", json!({}), Some((far, 1, Habit::AckAfter(0)))),
-        ("looping", "redelivery_loop", json!({}), Some((near, 1, Habit::PutBack))),
-        ("paced", "rate_limited", json!({"x-rate-limit": 3}), Some((near, 50, Habit::AckAfter(0)))),
-        ("capped", "in_flight_limited", json!({"x-max-in-flight": 1}), Some((near, 50, Habit::AckAfter(200)))),
-        ("ordered", "hot_key", json!({"x-ordering-key": "header:key"}), Some((near, 50, Habit::AckAfter(200)))),
-        ("paused", "paused", json!({}), Some((near, 50, Habit::AckAfter(0)))),
+        ("stuck", "consumers_stuck", json!({}), Some((near, 5, Behaviour::Hold))),
+        ("slow", "consumers_slow", json!({}), Some((near, 5, Behaviour::AckAfter(200)))),
+        ("distant", "prefetch_too_low", json!({}), Some((far, 1, Behaviour::AckAfter(0)))),
+        ("looping", "redelivery_loop", json!({}), Some((near, 1, Behaviour::PutBack))),
+        ("paced", "rate_limited", json!({"x-rate-limit": 3}), Some((near, 50, Behaviour::AckAfter(0)))),
+        ("capped", "in_flight_limited", json!({"x-max-in-flight": 1}), Some((near, 50, Behaviour::AckAfter(200)))),
+        ("ordered", "hot_key", json!({"x-ordering-key": "header:key"}), Some((near, 50, Behaviour::AckAfter(200)))),
+        ("paused", "paused", json!({}), Some((near, 50, Behaviour::AckAfter(0)))),
     ];
     for (queue, _, arguments, consumer) in &stages {
         server.declare(queue, arguments.clone());
-        if let Some((url, prefetch, habit)) = consumer {
-            consume(url, queue, *prefetch, *habit).await;
+        if let Some((url, prefetch, behaviour)) = consumer {
+            consume(url, queue, *prefetch, *behaviour).await;
         }
     }
     server.must("PUT", "/queues/%2F/paused/pause", Value::Null);
@@ -236,9 +236,9 @@ async fn a_consumer_that_hangs_is_named_and_one_with_long_jobs_or_that_polls_is_
     let hanging = connection.create_channel().await.unwrap();
     hanging.basic_qos(50, Default::default()).await.unwrap();
     let _held = hanging.basic_consume("mixed".into(), "hung".into(), Default::default(), Default::default()).await;
-    consume(server.url("amqp"), "mixed", 50, Habit::AckAfter(0)).await;
+    consume(server.url("amqp"), "mixed", 50, Behaviour::AckAfter(0)).await;
     feed(&server, "mixed").await;
-    consume(server.url("amqp"), "long", 1, Habit::AckAfter(12_000)).await;
+    consume(server.url("amqp"), "long", 1, Behaviour::AckAfter(12_000)).await;
     tokio::spawn(async move {
         while channel.basic_get("polled".into(), BasicGetOptions { no_ack: true }).await.is_ok() {
             tokio::time::sleep(Duration::from_millis(200)).await;
