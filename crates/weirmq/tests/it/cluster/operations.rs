@@ -100,10 +100,11 @@ fn a_removed_leader_hands_over_stays_out_and_can_be_added_again() {
         (view_of(&cluster.nodes[1])["nodes"].as_array()?.len() == 2).then_some(())
     });
     traffic.flows_through(&cluster.nodes[1..]);
-    await_refusal(&cluster.nodes[0], "cluster status", "n0, which has answered, is no member");
-    assert_eq!(cluster.nodes[0].api("GET", "/health/checks/ready-to-serve-clients", Value::Null).0, 503);
+    // It learns of its removal from the next report that it asks for.
     let warnings = |node: &Server| node.log().matches("this node is no member").count();
     let earlier = eventually(|| Some(warnings(&cluster.nodes[0])).filter(|count| *count > 0));
+    await_refusal(&cluster.nodes[0], "cluster status", "n0, which has answered, is no member");
+    assert_eq!(cluster.nodes[0].api("GET", "/health/checks/ready-to-serve-clients", Value::Null).0, 503);
 
     // Though it is still among everybody's peers.
     wipe(&mut cluster.nodes[0]);
