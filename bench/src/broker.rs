@@ -43,7 +43,7 @@ impl Drop for Process {
 
 static RUNNING: Mutex<Vec<u32>> = Mutex::new(Vec::new());
 
-fn signal(pid: u32, signal: &str) {
+pub(crate) fn signal(pid: u32, signal: &str) {
     Command::new("kill").args([signal, &pid.to_string()]).status().unwrap();
 }
 
@@ -67,6 +67,15 @@ fn status_bytes(pid: u32, fields: &[&str]) -> Option<u64> {
 
 pub(crate) fn anonymous_bytes(pid: u32) -> Option<u64> {
     status_bytes(pid, &["RssAnon:", "RssShmem:"])
+}
+
+/// The time that the threads of a process have run.
+pub(crate) fn cpu_time(pid: u32) -> Duration {
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
+    let run_ns = threads.filter_map(|thread| {
+        std::fs::read_to_string(thread.path().join("schedstat")).ok()?.split(' ').next()?.parse::<u64>().ok()
+    });
+    Duration::from_nanos(run_ns.sum())
 }
 
 fn size(path: &Path) -> u64 {
@@ -148,13 +157,12 @@ impl Process {
         stream
     }
 
-    /// The time that its threads have run.
+    pub(crate) fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
     pub(crate) fn cpu_time(&self) -> Duration {
-        let threads = std::fs::read_dir(format!("/proc/{}/task", self.child.id())).unwrap().flatten();
-        let run_ns = threads.filter_map(|thread| {
-            std::fs::read_to_string(thread.path().join("schedstat")).ok()?.split(' ').next()?.parse::<u64>().ok()
-        });
-        Duration::from_nanos(run_ns.sum())
+        cpu_time(self.pid())
     }
 
     /// A refusal is an error, unless a `login` other than guest's is given.

@@ -303,6 +303,22 @@ impl Client {
         count as f64 / began.elapsed().as_secs_f64()
     }
 
+    /// Acknowledges each message that `succeeds`, which is given its exchange, and rejects the others. It ends once so
+    /// many are acknowledged.
+    pub(crate) fn handle(&mut self, mut count: u64, mut succeeds: impl FnMut(&[u8]) -> bool) {
+        self.until(|method, out| {
+            let Method::BasicDeliver { delivery_tag, exchange, .. } = method else { return false };
+            if succeeds(exchange.0) {
+                count -= 1;
+                Method::BasicAck { delivery_tag, multiple: false }.write_frame(out, 1);
+            } else {
+                Method::BasicReject { delivery_tag, requeue: false }.write_frame(out, 1);
+            }
+            count == 0
+        });
+        self.flush();
+    }
+
     /// Receives and acknowledges messages up to one that was published to `wanted`. Returns how many came before that.
     pub(crate) fn receive_until_exchange(&mut self, wanted: &str) -> u64 {
         let mut received: u64 = 0;

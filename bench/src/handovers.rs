@@ -1,4 +1,4 @@
-//! How long a publisher with the Rust library waits when a cluster's leader is stopped or killed.
+//! How long a publisher with the Rust library waits when a cluster's leader is stopped, killed or frozen.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -9,12 +9,16 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 use tokio::runtime::Runtime;
 use weirmq_client::{Broker, Message, Outcome, Publisher};
+use weirmq_wire::Value;
 
+use crate::broker::signal;
+use crate::client::Client;
 use crate::cluster::{Cluster, NODES};
 use crate::scaled;
 
 /// So many tasks each wait for one confirm at a time.
 const SENDERS: usize = 16;
+const HOUR_MS: i64 = 3_600_000;
 
 pub(crate) fn handover() {
     let (mut cluster, runtime) = (Cluster::start(), Runtime::new().unwrap());
@@ -50,6 +54,31 @@ pub(crate) fn handover() {
     let stored = cluster.nodes[cluster.settle()].count("q", "messages");
     assert_eq!(stored, confirmed.load(Ordering::Relaxed));
     println!("  {stored} messages were confirmed, and as many are stored");
+}
+
+/// The leader is frozen or killed while it holds a long schedule.
+pub(crate) fn with_backlog() {
+    let (mut cluster, runtime, count) = (Cluster::start(), Runtime::new().unwrap(), scaled(20_000_000));
+    let first = &cluster.nodes[cluster.settle()];
+    first.declare("q", json!({}));
+    let delay = || Value::I64(fastrand::i64(2 * HOUR_MS..24 * HOUR_MS));
+    let rate = Client::connect(first).publish(count, |_, draft| _ = draft.header("x-opt-delivery-delay", delay()));
+    let peaks_mb: Vec<_> = cluster.nodes.iter().map(|node| node.peak_mb()).collect();
+    println!("  {count} scheduled at {rate:.0}/s; the nodes' memory, in MB: {peaks_mb:?}");
+    for how in ["-STOP", "-KILL"].repeat(3) {
+        let leader = cluster.settle();
+        let followers = (1..NODES).map(|step| cluster.nodes[(leader + step) % NODES].url());
+        let publisher = runtime.block_on(Publisher::connect(&Broker::cluster(followers).unwrap())).unwrap();
+        let sending = runtime.spawn(longest_wait(publisher.clone(), Arc::default()));
+        sleep(Duration::from_millis(500));
+        signal(cluster.nodes[leader].pid(), how);
+        sleep(Duration::from_secs(2));
+        runtime.block_on(publisher.close());
+        println!("  kill {how}: the longest wait for a confirm was {:.0?}", runtime.block_on(sending).unwrap());
+        cluster.nodes[leader].stop("-KILL");
+        cluster.nodes[leader] = cluster.launch(leader);
+        sleep(Duration::from_secs(2));
+    }
 }
 
 /// Sends one message after another until the publisher is closed.

@@ -1,7 +1,8 @@
 //! Measures a private broker on loopback, at full scale: `weirmq-bench [SCENARIO]…`. It needs Linux.
 //!
 //! The broker is the `weirmq` beside this program, or `WEIRMQ_BIN`. `SCALE=0.1` runs a tenth of each count.
-//! `stream` also measures the broker at `OTHER_AMQP_URL`, if that is set.
+//! `stream` and `ordinary-day` also measure the broker at `OTHER_AMQP_URL`, if that is set. The second needs its
+//! process's id in `OTHER_PID`, and takes `QUEUE_TYPE=classic`.
 
 mod backlogs;
 mod backups;
@@ -15,6 +16,7 @@ mod features;
 mod handovers;
 mod large_bodies;
 mod neighbours;
+mod ordinary;
 mod repeats;
 mod stalls;
 mod streams;
@@ -22,7 +24,8 @@ mod traces;
 mod watermark;
 mod workers;
 
-const SCENARIOS: [(&str, fn()); 41] = [
+const SCENARIOS: [(&str, fn()); 43] = [
+    ("ordinary-day", ordinary::day),
     ("backlog", backlogs::backlog),
     ("parked", backlogs::parked),
     ("random-ttl", backlogs::random_ttl),
@@ -62,6 +65,7 @@ const SCENARIOS: [(&str, fn()); 41] = [
     ("bystander", neighbours::bystander),
     ("scrape", neighbours::scrape),
     ("handover", handovers::handover),
+    ("failover", handovers::with_backlog),
     ("elections", elections::under_load),
     ("workers", workers::ladder),
 ];
