@@ -73,6 +73,39 @@ impl<'a> Frame<'a> {
     }
 }
 
+/// A body frame that is read in pieces, as it arrives.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug)]
+pub struct PartialBody {
+    /// The frame's channel.
+    pub channel: u16,
+    /// What is left of its payload. The last byte is given out only with the end octet, so this is never zero.
+    pub missing_bytes: usize,
+}
+
+impl PartialBody {
+    /// The body frame whose head begins `bytes`, with what follows that head.
+    pub fn begin(bytes: &[u8]) -> Option<(Self, &[u8])> {
+        let (&[kind, c0, c1, s0, s1, s2, s3], rest) = bytes.split_first_chunk()?;
+        let (channel, missing_bytes) = (u16::from_be_bytes([c0, c1]), u32::from_be_bytes([s0, s1, s2, s3]) as usize);
+        (kind == FrameKind::Body as u8 && missing_bytes > 0).then_some((Self { channel, missing_bytes }, rest))
+    }
+
+    /// Takes the next piece off the front of `bytes`. Returns it as a frame, with what is left to be read.
+    pub fn take<'a>(self, bytes: &mut &'a [u8]) -> Result<(Frame<'a>, Option<Self>), DecodeError> {
+        let (payload, rest, left) = match bytes.split_at_checked(self.missing_bytes) {
+            Some((payload, [FRAME_END, rest @ ..])) => (payload, rest, None),
+            Some((_, [other, ..])) => return Err(DecodeError::BadFrameEnd(*other)),
+            _ => {
+                let (payload, rest) = bytes.split_at(bytes.len().min(self.missing_bytes - 1));
+                (payload, rest, Some(Self { missing_bytes: self.missing_bytes - payload.len(), ..self }))
+            }
+        };
+        *bytes = rest;
+        Ok((Frame { kind: FrameKind::Body, channel: self.channel, payload }, left))
+    }
+}
+
 /// The frame that stands between a publish or a delivery and its body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ContentHeader<'a> {

@@ -27,7 +27,7 @@ pub use error::DecodeError;
 pub use field::Short;
 pub use frame::{
     ContentHeader, FRAME_MIN_BYTES, FRAME_OVERHEAD_BYTES, Frame, FrameKind, HEARTBEAT_FRAME, PROTOCOL_HEADER,
-    write_body, write_content_header, write_hollow_body_frame,
+    PartialBody, write_body, write_content_header, write_hollow_body_frame,
 };
 pub use hot::{Deliver, Publish};
 pub use method::{Method, MethodId};

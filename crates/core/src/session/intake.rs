@@ -1,12 +1,14 @@
 //! From a connection's bytes to whole commands. This is the part of a session that needs no lock.
 
+#[cfg(test)]
+mod tests;
 mod unfinished;
 
 use std::collections::VecDeque;
 
 use weirmq_wire::{
-    ContentHeader, DecodeError, FRAME_MIN_BYTES, Frame, FrameKind, Method, MethodId, PROTOCOL_HEADER, Properties,
-    Publish, Short,
+    ContentHeader, DecodeError, FRAME_MIN_BYTES, Frame, FrameKind, Method, MethodId, PROTOCOL_HEADER, PartialBody,
+    Properties, Publish, Short,
 };
 
 use self::unfinished::{HalfSent, Progress};
@@ -83,6 +85,8 @@ pub struct Intake {
     /// So much of half-sent messages is taken before they ask for a share.
     unshared_bytes: usize,
     half_sent: HalfSent,
+    /// The frame that the next bytes belong to, if its start has been taken.
+    partial: Option<PartialBody>,
     has_asked_for_share: bool,
     received_bytes: u64,
     /// Of the message that is being made. It only saves an allocation.
@@ -103,6 +107,7 @@ impl Intake {
             max_share_bytes: limits.max_share_bytes as u64,
             unshared_bytes: limits.unshared_bytes / 2,
             half_sent: HalfSent::default(),
+            partial: None,
             has_asked_for_share: false,
             received_bytes: 0,
             envelope: Vec::new(),
@@ -164,10 +169,12 @@ impl Intake {
     /// The next command has been carried out.
     #[inline(always)]
     pub(super) fn finish_command(&mut self) {
-        if let Some((_, command)) = self.commands.pop_front() {
-            // A publish may have grown since it was counted.
-            self.queued_bytes = self.queued_bytes.saturating_sub(command.footprint());
-        }
+        let Some((_, command)) = self.commands.front_mut() else { return };
+        // A publish may have grown since it was counted.
+        self.queued_bytes = self.queued_bytes.saturating_sub(command.footprint());
+        // Dropping it in place spares a move through the stack, which took a twentieth of a small message's time.
+        *command = Command::Reserve;
+        self.commands.pop_front();
     }
 
     #[inline]
@@ -231,7 +238,7 @@ impl Intake {
         self.envelope.shrink_to(IDLE_ENVELOPE_BYTES);
     }
 
-    /// Takes whole frames off the front of `bytes`, and returns how many bytes those were.
+    /// Takes whole frames and pieces of large bodies off the front of `bytes`, and returns how many bytes those were.
     ///
     /// It stops after a method on channel zero, which may change how the rest has to be read.
     pub fn feed(&mut self, bytes: &[u8]) -> usize {
@@ -279,6 +286,10 @@ impl Intake {
 
     #[inline]
     fn take_frames(&mut self, rest: &mut &[u8]) -> Result<(), Error> {
+        self.take_partial(rest)?;
+        if self.partial.is_some() {
+            return Ok(());
+        }
         while let Some(frame) = Frame::parse(rest, self.frame_max.unwrap_or(HANDSHAKE_FRAME_BYTES))? {
             *rest = &rest[frame.wire_len()..];
             let Frame { kind, channel, payload } = frame;
@@ -287,7 +298,7 @@ impl Intake {
                 (FrameKind::Method, 0) => {
                     Method::decode(payload)?;
                     self.push_command(0, Command::Method(payload.into()));
-                    break;
+                    return Ok(());
                 }
                 (FrameKind::Heartbeat, _) | (_, 0) => {
                     refuse!(UnexpectedFrame, "a {kind:?} frame does not belong on channel {channel}")
@@ -300,7 +311,20 @@ impl Intake {
                 _ => refuse!(UnexpectedFrame, "expected method frame, got non method frame instead"),
             }
         }
-        Ok(())
+        // A body that has its share takes the start of a frame too, which the caller would have to copy aside and back.
+        if let Some((partial, payload)) = PartialBody::begin(rest)
+            && self.half_sent.has_share_for(partial)
+        {
+            (self.partial, *rest) = (Some(partial), payload);
+        }
+        self.take_partial(rest)
+    }
+
+    fn take_partial(&mut self, rest: &mut &[u8]) -> Result<(), Error> {
+        let Some(partial) = self.partial else { return Ok(()) };
+        let (piece, left) = partial.take(rest)?;
+        self.partial = left;
+        self.go_on(piece)
     }
 
     #[inline(always)]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use weirmq_wire::{Frame, FrameKind};
+use weirmq_wire::{Frame, FrameKind, PartialBody};
 
 use crate::error::{Error, refuse};
 use crate::message::Message;
@@ -62,6 +62,16 @@ impl HalfSent {
     #[inline]
     pub(super) fn has(&self, channel: u16) -> bool {
         !self.by_channel.is_empty() && self.by_channel.contains_key(&channel)
+    }
+
+    /// Whether all of this frame belongs to a body that has its share.
+    pub(super) fn has_share_for(&self, frame: PartialBody) -> bool {
+        match self.by_channel.get(&frame.channel) {
+            Some(Unfinished::Body { received: Received::InPlace(_) | Received::Early(_, true), missing, .. }) => {
+                frame.missing_bytes <= *missing
+            }
+            _ => false,
+        }
     }
 
     #[inline]
