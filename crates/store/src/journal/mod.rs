@@ -2,6 +2,7 @@
 
 mod afresh;
 mod frame;
+mod pieces;
 mod pool;
 mod reader;
 mod scan;
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::afresh::begin_afresh;
 use self::frame::{HEAD_BYTES, Head, JournalFile};
+use self::pieces::Pieces;
 pub use self::pool::Allocator;
 pub(crate) use self::pool::JournalPool;
 pub use self::reader::JournalReader;
@@ -94,12 +96,18 @@ impl Journal {
     ///
     /// After an error that [`is_full`](Error::is_full), nothing counts as written, and the call may be repeated.
     pub fn append(&mut self, records: &[u8]) -> Result<()> {
+        self.append_pieces(&[records])
+    }
+
+    /// [Appends](Self::append) one batch that lies in several places.
+    #[doc(hidden)]
+    pub fn append_pieces(&mut self, pieces: &[&[u8]]) -> Result<()> {
         self.refuse_after_failed_sync()?;
         if self.files.len() > MAX_UNSYNCED_FILES {
             self.sync()?;
         }
         self.attempt = self.attempt.wrapping_add(1);
-        let (mut at, mut rest, mut first, mut written_bytes) = (self.end, records, true, 0);
+        let (mut at, mut rest, mut first, mut written_bytes) = (self.end, Pieces::new(pieces), true, 0);
         at.index += 1;
         while first || !rest.is_empty() {
             if at.offset >= self.file(at.file).header.bytes {
@@ -109,7 +117,7 @@ impl Journal {
                 (at.file, at.offset) = (at.file + 1, PAGE);
             }
             let start = at.offset;
-            rest = self.write_frame(&mut at, rest, first)?;
+            self.write_frame(&mut at, &mut rest, first)?;
             first = false;
             written_bytes += at.offset - start;
         }
@@ -123,30 +131,29 @@ impl Journal {
         &self.files[(number - self.files[0].number) as usize]
     }
 
-    /// Writes as much of `records` as fits in one frame, moves `at` past it, and returns the rest.
-    fn write_frame<'a>(&mut self, at: &mut Mark, records: &'a [u8], first: bool) -> Result<&'a [u8]> {
+    /// Writes as much of `rest` as fits in one frame, and moves `at` past it.
+    fn write_frame(&mut self, at: &mut Mark, rest: &mut Pieces<'_>, first: bool) -> Result<()> {
         let file = &self.files[(at.file - self.files[0].number) as usize];
         let space = (file.header.bytes - at.offset).min(self.pool.volume.options.frame_bytes.next_multiple_of(PAGE));
-        let (payload, rest) = records.split_at(records.len().min(space as usize - HEAD_BYTES));
-        let used = HEAD_BYTES + payload.len();
+        let used = (HEAD_BYTES + rest.len()).min(space as usize);
         // Padding means that no sector is written twice, so a torn write cannot reach a synced batch.
         let frame = self.buffer.get(used.next_multiple_of(file.handle.sector_bytes() as usize));
-        frame[HEAD_BYTES..used].copy_from_slice(payload);
+        let payload_checksum = rest.move_into(&mut frame[HEAD_BYTES..used]);
         frame[used..].fill(0);
         let head = Head {
             index: at.index,
             synced_index: self.synced_index,
             attempt: self.attempt,
             link: at.link,
-            length: payload.len() as u32,
+            length: (used - HEAD_BYTES) as u32,
             first,
             last: rest.is_empty(),
-            payload_checksum: crc32fast::hash(payload),
+            payload_checksum,
         };
         at.link = head.encode(file, frame);
         self.pool.volume.reserve.spend(Claim::Journal, || file.handle.write(at.offset, frame))?;
         at.offset += frame.len() as u64;
-        Ok(rest)
+        Ok(())
     }
 
     /// Makes every appended batch durable. Any failure is final.

@@ -37,6 +37,8 @@ struct Files {
     ready: VecDeque<JournalFile>,
     /// Number and size of files that a checkpoint has made needless.
     retired: Vec<(u64, u64)>,
+    /// The last checkpoint needs no file before this one.
+    needed_from: u64,
 }
 
 impl JournalPool {
@@ -140,9 +142,21 @@ impl JournalPool {
     }
 
     fn recycle(&self) -> Result<Option<Spare>> {
-        let Some((number, bytes)) = lock(&self.files).retired.pop() else { return Ok(None) };
+        let Some((number, bytes)) = self.take_needless() else { return Ok(None) };
         let name = Name::Journal(number);
         Ok(Some(Spare { name, handle: self.volume.directory.open(name, Access::Sectors)?, bytes, filled_bytes: bytes }))
+    }
+
+    /// A file that was kept past its checkpoint is not retired before the next, and may be needed sooner.
+    fn take_needless(&self) -> Option<(u64, u64)> {
+        let mut files = lock(&self.files);
+        let end = files.needed_from.min(self.kept_from.load(Relaxed));
+        let is_needless = |&mut (number, bytes): &mut _| number < end && self.is_worth_recycling(bytes);
+        files.retired.pop().or_else(|| files.active.pop_front_if(is_needless))
+    }
+
+    fn is_worth_recycling(&self, bytes: u64) -> bool {
+        2 * bytes > self.file_bytes()
     }
 
     /// Makes `spare` the journal's next file.
@@ -177,17 +191,19 @@ impl JournalPool {
         lock(&self.files).active.front().is_some_and(|file| file.0 < number.min(self.kept_from.load(Relaxed)))
     }
 
-    /// Gives up the files before `number`. About as much as that frees is kept to be recycled; returns the rest.
+    /// Gives up the files before `number`. About as much as there was of them is kept to be recycled; returns the rest.
     pub(crate) fn retire_before(&self, number: u64) -> Vec<Name> {
-        let (mut files, number) = (lock(&self.files), number.min(self.kept_from.load(Relaxed)));
-        let count = files.active.iter().take_while(|file| file.0 < number).count();
+        let mut files = lock(&self.files);
+        let count_before = |end| files.active.iter().take_while(|file| file.0 < end).count();
+        let (passed, count) = (count_before(number), count_before(number.min(self.kept_from.load(Relaxed))));
+        files.needed_from = number;
         let mut candidates = std::mem::take(&mut files.retired);
         candidates.extend(files.active.drain(..count));
         // On a full disk, space is worth more to the reserve.
-        let keep = if self.volume.reserve.is_short() { 1 } else { MAX_RETIRED.min(2 * count as u64) };
+        let keep = if self.volume.reserve.is_short() { 1 } else { MAX_RETIRED.min(2 * passed as u64) };
         let mut needless = Vec::new();
         for (number, bytes) in candidates {
-            if (files.retired.len() as u64) < keep && 2 * bytes > self.file_bytes() {
+            if (files.retired.len() as u64) < keep && self.is_worth_recycling(bytes) {
                 files.retired.push((number, bytes));
             } else {
                 needless.push(Name::Journal(number));

@@ -63,6 +63,42 @@ fn recycled_files_keep_the_journal_small_and_replay_none_of_their_past() {
 }
 
 #[test]
+fn a_journal_that_is_kept_past_each_checkpoint_is_still_recycled() {
+    let disk = FakeDisk::new(2);
+    let mut store = open(&disk);
+    let (reader, mut settled_bytes) = (store.journal.reader(), 0);
+    reader.keep_from(store.journal.end());
+    for round in 0..20 {
+        for _ in 0..20 {
+            write(&mut store, &[round; 3000]);
+            while store.journal.wants_room() && store.allocator.top_up().unwrap() {}
+        }
+        checkpoint(&mut store, vec![]);
+        reader.keep_from(store.journal.end());
+        // Compaction gives up what is no longer kept, at times of its own.
+        if round % 2 == 0 {
+            compact(&mut store);
+        }
+        let bytes = store.archive.usage().journal_bytes;
+        assert!(round < 4 || bytes.abs_diff(settled_bytes) <= Options::tiny().journal_file_bytes, "round {round}");
+        settled_bytes = bytes;
+    }
+    write(&mut store, b"after");
+    disk.crash();
+    assert_eq!(replayed(&disk), [&b"state"[..], b"after"]);
+}
+
+#[test]
+fn a_batch_in_pieces_is_replayed_as_one() {
+    let (disk, batch) = (FakeDisk::new(1), (0..50_000u32).map(|n| (n % 251) as u8).collect::<Vec<_>>());
+    let mut store = open(&disk);
+    store.journal.append_pieces(&[&[], &batch[..1], &batch[1..40_000], &[], &batch[40_000..], &[]]).unwrap();
+    store.journal.sync().unwrap();
+    disk.crash();
+    assert!(replayed(&disk) == [batch]);
+}
+
+#[test]
 fn a_failed_sync_is_never_retried() {
     let disk = FakeDisk::new(1);
     let mut store = open(&disk);
