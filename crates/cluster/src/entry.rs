@@ -69,6 +69,7 @@ pub(crate) struct Part {
     pub(crate) is_last: bool,
     /// The leader's time.
     pub(crate) at: Timestamp,
+    /// An [encoding in pieces](crate::encoded) relies on this being the last field of an entry.
     pub(crate) records: Bytes,
 }
 

@@ -16,7 +16,7 @@ use crate::member::{Error, Member};
 use crate::peers::Report;
 use crate::position::{Note, Position};
 
-const LOOK_EVERY: Duration = Duration::from_millis(50);
+const POLL_EVERY: Duration = Duration::from_millis(50);
 /// Long enough for a cluster that has this node as a member to have called.
 const LISTEN_TIME: Duration = Duration::from_millis(500);
 /// Long enough for the others to hear why it refuses.
@@ -44,7 +44,7 @@ pub(crate) async fn join(member: &Arc<Member>) -> Result<(), Error> {
         }
         let entered = match decide(member.name(), &reports) {
             Decision::Found if started.elapsed() < LISTEN_TIME => {
-                tokio::time::sleep(LOOK_EVERY).await;
+                tokio::time::sleep(POLL_EVERY).await;
                 continue;
             }
             Decision::Found => enter(member, member.disk.random(), first_note(member, &reports)).await,
@@ -54,7 +54,7 @@ pub(crate) async fn join(member: &Arc<Member>) -> Result<(), Error> {
                     tracing::info!("not in a cluster yet: {reason}");
                     last_reason = reason;
                 }
-                tokio::time::sleep(LOOK_EVERY).await;
+                tokio::time::sleep(POLL_EVERY).await;
                 continue;
             }
             Decision::Refuse(reason) => {

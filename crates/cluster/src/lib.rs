@@ -6,6 +6,7 @@
 #![doc(hidden)]
 
 mod elections;
+mod encoded;
 mod entry;
 mod features;
 mod formation;

@@ -191,14 +191,14 @@ impl Member {
         tokio::select! {
             biased;
             Some(ended) = owner.join_next() => ended.map_err(io::Error::other)??,
-            Err(error) = self.keep_house(group) => return Err(error),
+            Err(error) = self.run_maintenance(group) => return Err(error),
         }
         group.raft.shutdown().await.map_err(io::Error::other)?;
         Ok(group.log.seal().await?)
     }
 
     /// None of these waits for another, since Raft takes no command while it waits for a full disk.
-    async fn keep_house(&self, group: &Group) -> Result<Infallible, Error> {
+    async fn run_maintenance(&self, group: &Group) -> Result<Infallible, Error> {
         let tend_log = async {
             loop {
                 group.look(|metrics| metrics.running_state.clone()).map_err(io::Error::other)?;
@@ -218,7 +218,7 @@ impl Member {
             failed = tend_log => failed,
             failed = purge => failed,
             never = overview::watch_leader(self, group) => Ok(never),
-            never = membership::keep_up(self, group) => Ok(never),
+            never = membership::reconcile(self, group) => Ok(never),
         }
     }
 

@@ -13,9 +13,9 @@ use crate::group::Group;
 use crate::member::Member;
 use crate::peers::{Heard, Report};
 
-const LOOK_EVERY: Duration = Duration::from_millis(50);
+const POLL_EVERY: Duration = Duration::from_millis(50);
 /// The winner of an election is taken for the leader for so long before it has said that it serves.
-const BENEFIT_OF_THE_DOUBT: Duration = Duration::from_secs(1);
+const NEW_LEADER_GRACE: Duration = Duration::from_secs(1);
 
 /// What a node is to the cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -167,7 +167,7 @@ pub(crate) async fn watch_leader(member: &Member, group: &Group) -> Infallible {
         }
         tokio::select! {
             biased;
-            _ = tokio::time::sleep(LOOK_EVERY) => {}
+            _ = tokio::time::sleep(POLL_EVERY) => {}
             Ok(()) = elections.changed() => {}
             Ok(()) = is_serving.changed() => {}
         }
@@ -200,7 +200,7 @@ fn find_leader(member: &Member, group: &Group, last_election: &mut Option<(Term,
     let serves = |heard: &Heard| heard.is_running() && heard.report.is_serving;
     if let Some((term, name)) = elected {
         last_election.take_if(|(known, _)| *known != term);
-        let is_new = last_election.get_or_insert((term, Instant::now())).1.elapsed() < BENEFIT_OF_THE_DOUBT;
+        let is_new = last_election.get_or_insert((term, Instant::now())).1.elapsed() < NEW_LEADER_GRACE;
         // After a start, Raft names the leader for whom it has last voted.
         let is_likely = |heard: &Heard| if is_new { heard.is_running() } else { serves(heard) };
         if is_new && name == member.name() {

@@ -13,7 +13,7 @@ mod job;
 mod storage;
 mod threads;
 
-pub use driver::{Driver, LogHealth, Next, Options, Resources, Status, Worker, Workers};
+pub use driver::{Driver, LogHealth, Next, Options, PADDED_BATCH_BYTES, Resources, Status, Worker, Workers};
 pub use job::{Batch, Job, Measurement, Outcome, Written};
 pub use storage::{Host, Storage};
 #[doc(hidden)]

@@ -3,14 +3,13 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use weirmq_engine::PADDED_BATCH_BYTES;
 use weirmq_store::Mark;
 
 use crate::entry::{Entry, EntryId, Members, Payload, next_index};
 
 /// The journal is indexed this finely, so that the index of a gigabyte takes about 200 KiB.
 const SPAN_BYTES: u64 = 256 << 10;
-/// What the journal takes for a batch, at least, on most disks.
-const PADDED_BATCH_BYTES: u64 = 4096;
 
 /// A stretch of the journal in which entries follow each other without a cut.
 #[derive(Clone, Copy)]

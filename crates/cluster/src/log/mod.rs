@@ -38,8 +38,6 @@ pub(crate) struct Log {
     /// So much of what is synced stays in memory.
     cache_bytes: usize,
     written: Notify,
-    /// The last batch that was written, for the sake of its memory.
-    buffer: Mutex<Vec<u8>>,
 }
 
 struct State {
@@ -59,15 +57,7 @@ impl Log {
     ) -> io::Result<Arc<Self>> {
         let StoredLog { index, committed, reader } = StoredLog::open(&storage, purged)?;
         let state = State { index, recent: Recent::default(), queue: Queue::default(), committed };
-        Ok(Arc::new(Self {
-            state: Mutex::new(state),
-            storage,
-            reader,
-            host,
-            cache_bytes,
-            written: Notify::new(),
-            buffer: Mutex::default(),
-        }))
+        Ok(Arc::new(Self { state: Mutex::new(state), storage, reader, host, cache_bytes, written: Notify::new() }))
     }
 
     /// The indexes of its entries, synced or not.

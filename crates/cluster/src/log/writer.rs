@@ -10,7 +10,8 @@ use weirmq_engine::LogHealth;
 
 use super::record::Record;
 use super::{Log, hole_before, up_to};
-use crate::entry::{Entry, EntryId, encode_into};
+use crate::encoded::Encoded;
+use crate::entry::{Entry, EntryId};
 use crate::raft_types::Types;
 
 /// One sync covers about this much, which is also the least that a read from the disk costs under load.
@@ -150,9 +151,8 @@ impl Log {
     }
 
     fn write_queue(&self) {
-        let mut batch = self.buffer.lock();
         loop {
-            match self.write_batch(&mut batch) {
+            match self.write_batch() {
                 Ok(true) => {}
                 Ok(false) => return,
                 Err(error) if error.is_full() => {
@@ -166,21 +166,23 @@ impl Log {
     }
 
     /// Writes and syncs the front of the queue. Returns whether more waits.
-    fn write_batch(&self, batch: &mut Vec<u8>) -> weirmq_store::Result<bool> {
+    fn write_batch(&self) -> weirmq_store::Result<bool> {
         let (records, committed) = {
             let state = self.state.lock();
             let records = state.queue.records.iter().map(|(record, _)| record.clone());
             (up_to(BATCH_BYTES, records, |record| bytes_of(record)).collect::<Vec<_>>(), state.committed)
         };
         let bytes: usize = records.iter().map(|record| bytes_of(record)).sum();
-        batch.clear();
-        batch.reserve(bytes + size_of::<Record>());
+        let mut batch = Encoded::default();
         for record in records.iter().map(Arc::as_ref).chain(&committed.map(Record::Committed)) {
-            encode_into(record, batch);
+            match record {
+                Record::Entry(entry) => batch.push_entry(entry.clone(), Record::Entry),
+                record => batch.push(record),
+            }
         }
         let (end, wants_room) = {
             let mut journal = self.storage.journal();
-            journal.append(batch)?;
+            journal.append_pieces(&batch.pieces())?;
             journal.sync()?;
             (journal.end(), journal.wants_room())
         };

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub(crate) use self::requests::Transfer;
 pub use self::requests::{Change, MAX_NODES, Refusal};
-pub(crate) use self::steps::keep_up;
+pub(crate) use self::steps::reconcile;
 use crate::entry::{MemberId, Members, Node};
 use crate::group::Group;
 use crate::member::Member;

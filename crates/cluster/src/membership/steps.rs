@@ -32,7 +32,7 @@ struct View {
     caught_up: BTreeSet<MemberId>,
 }
 
-pub(crate) async fn keep_up(member: &Member, group: &Group) -> Infallible {
+pub(crate) async fn reconcile(member: &Member, group: &Group) -> Infallible {
     loop {
         tokio::time::sleep(POLL_INTERVAL).await;
         let _turn = group.membership_turn.lock().await;

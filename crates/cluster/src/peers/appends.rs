@@ -148,7 +148,7 @@ impl Appends {
         let mut link = self.link.take().ok_or(io::ErrorKind::NotConnected)?;
         let (term, bytes) = (append.vote.term, append.bytes());
         self.unanswered.push_back(Sent { term, at: Instant::now(), bytes, is_orphan: false });
-        within(ANSWER_TIMEOUT, link.send(&append)).await?;
+        within(ANSWER_TIMEOUT, link.send_encoded(&append.encode())).await?;
         self.link = Some(link);
         Ok(())
     }

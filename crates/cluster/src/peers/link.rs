@@ -1,6 +1,6 @@
 //! Messages on a stream: each is its length and its postcard.
 
-use std::io;
+use std::io::{self, IoSlice};
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -9,23 +9,21 @@ use serde::de::DeserializeOwned;
 use tokio::io::AsyncWriteExt;
 use tokio_util::codec::{FramedRead, LengthDelimitedCodec};
 
-use crate::entry::{encode_into, malformed};
+use crate::encoded::Encoded;
+use crate::entry::malformed;
 use crate::host::Stream;
 
 /// Twice what a read of the log can come to.
 const MAX_MESSAGE_BYTES: usize = 4 << 20;
-const LENGTH_BYTES: usize = 4;
 
 pub(crate) struct Link<S = Box<dyn Stream>> {
     frames: FramedRead<S, LengthDelimitedCodec>,
-    /// The last message that was sent, for the sake of its memory.
-    buffer: Vec<u8>,
 }
 
 impl<S: Stream> Link<S> {
     pub(super) fn new(stream: S) -> Self {
         let frames = LengthDelimitedCodec::builder().max_frame_length(MAX_MESSAGE_BYTES).new_read(stream);
-        Self { frames, buffer: Vec::new() }
+        Self { frames }
     }
 
     /// The other side must not have sent more than has been received.
@@ -35,13 +33,22 @@ impl<S: Stream> Link<S> {
 
     /// Cancelling this leaves half a message, so the link must then be dropped.
     pub(super) async fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
-        self.buffer.clear();
-        self.buffer.resize(LENGTH_BYTES, 0);
-        encode_into(message, &mut self.buffer);
-        let length = (self.buffer.len() - LENGTH_BYTES) as u32;
-        self.buffer[..LENGTH_BYTES].copy_from_slice(&length.to_be_bytes());
-        let stream = self.frames.get_mut();
-        stream.write_all(&self.buffer).await?;
+        let mut encoded = Encoded::default();
+        encoded.push(message);
+        self.send_encoded(&encoded).await
+    }
+
+    /// The same for a message in pieces.
+    pub(super) async fn send_encoded(&mut self, message: &Encoded) -> io::Result<()> {
+        let (length, stream) = ((message.len() as u32).to_be_bytes(), self.frames.get_mut());
+        let mut slices: Vec<_> = [&length[..]].into_iter().chain(message.pieces()).map(IoSlice::new).collect();
+        let mut unsent = &mut slices[..];
+        while !unsent.is_empty() {
+            match stream.write_vectored(unsent).await? {
+                0 => return Err(io::ErrorKind::WriteZero.into()),
+                sent => IoSlice::advance_slices(&mut unsent, sent),
+            }
+        }
         stream.flush().await
     }
 

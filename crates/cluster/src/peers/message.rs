@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use weirmq_core::Timestamp;
 
 use crate::elections::Election;
+use crate::encoded::Encoded;
 use crate::entry::{Entry, EntryId, MemberId, Members, Payload, Term, Vote, next_index};
 use crate::identity::ClusterId;
 use crate::position::Note;
@@ -98,6 +99,17 @@ impl Append {
 
     pub(super) fn bytes(&self) -> usize {
         self.entries.iter().map(Entry::bytes).sum()
+    }
+
+    /// The same as its derived encoding.
+    pub(super) fn encode(self) -> Encoded {
+        let (Self { vote, previous, entries, committed }, mut encoded) = (self, Encoded::default());
+        encoded.push(&(vote, previous, entries.len()));
+        for entry in entries {
+            encoded.push_entry(entry, std::convert::identity);
+        }
+        encoded.push(&committed);
+        encoded
     }
 
     /// Refuses what no leader sends, and openraft therefore asserts never to get.

@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 use weirmq_engine::{Driver, Job, Next, Worker};
 
 use super::assembler::Assembler;
-use super::{End, Life, leader};
+use super::{End, RoleContext, leader};
 use crate::entry::{EntryId, Payload, Term, next_index};
 use crate::member::Error;
 use crate::position::Note;
@@ -37,22 +37,22 @@ enum Replayed {
 
 /// It does not lead again in the term that it has `resigned`.
 pub(super) async fn follow(
-    life: &mut Life<'_>,
+    context: &mut RoleContext<'_>,
     installs: &mut mpsc::Receiver<Install>,
     resigned: Option<Term>,
 ) -> Result<End, Error> {
-    let (member, group) = (life.member, life.group);
+    let (member, group) = (context.member, context.group);
     let mut assembler = Assembler::new(Note::stored(&member.storage)?.position);
     let mut barrier = Barrier::None;
     loop {
-        let replayed = replay_some(life, &mut assembler).await?;
+        let replayed = replay_some(context, &mut assembler).await?;
         group.note_replayed(assembler.next_index());
-        let term = group.own_term().filter(|term| Some(*term) != resigned && has_enough_voters(life, &assembler));
+        let term = group.own_term().filter(|term| Some(*term) != resigned && has_enough_voters(context, &assembler));
         barrier = match (barrier, term) {
             (_, None) => Barrier::None,
             (Barrier::Committed(entry), Some(term)) if entry.term == term => {
                 if assembler.next_index() > entry.index {
-                    return leader::lead(life, term, assembler.next_part()).await;
+                    return leader::lead(context, term, assembler.next_part()).await;
                 }
                 Barrier::Committed(entry)
             }
@@ -70,7 +70,7 @@ pub(super) async fn follow(
         tokio::select! {
             biased;
             _ = member.stopping() => {
-                return Ok(group.own_term().map_or(End::Stopped, |term| leader::resign(life, term, None)));
+                return Ok(group.own_term().map_or(End::Stopped, |term| leader::resign(context, term, None)));
             }
             Some(install) = installs.recv() => return Ok(End::Install(install)),
             Some(committed) = OptionFuture::from(proposed) => {
@@ -85,34 +85,35 @@ pub(super) async fn follow(
 }
 
 /// While a cluster forms, its first member is the only voter, and could commit what no other node has.
-fn has_enough_voters(life: &Life<'_>, assembler: &Assembler) -> bool {
+fn has_enough_voters(context: &RoleContext<'_>, assembler: &Assembler) -> bool {
     let has_served = assembler.position().part > 0;
     has_served || {
-        let members = life.group.members();
+        let members = context.group.members();
         let names: BTreeSet<_> = members.nodes.values().map(|node| &node.name).collect();
         members.voters.iter().all(|voters| 2 * voters.len() > names.len())
     }
 }
 
-async fn replay_some(life: &mut Life<'_>, assembler: &mut Assembler) -> Result<Replayed, Error> {
-    let (next, has_room) = life.drive(|driver| (driver.next(Worker::Journal), driver.broker().has_room_to_replay()));
+async fn replay_some(context: &mut RoleContext<'_>, assembler: &mut Assembler) -> Result<Replayed, Error> {
+    let (next, has_room) = context.drive(|driver| (driver.next(Worker::Journal), driver.broker().has_room_to_replay()));
     if let Next::Run(Job::Write(batch)) = next
         && let Some(cut) = batch.cut
     {
-        life.write_cut(cut, assembler.position())?;
+        context.write_cut(cut, assembler.position())?;
     }
-    let committed_end = next_index(life.group.log.committed());
-    let entries = if has_room { life.group.log.read(assembler.next_index()..committed_end).await? } else { Vec::new() };
+    let committed_end = next_index(context.group.log.committed());
+    let entries =
+        if has_room { context.group.log.read(assembler.next_index()..committed_end).await? } else { Vec::new() };
     if entries.is_empty() {
         return Ok(Replayed::Nothing);
     }
     for entry in &entries {
         if let Payload::Members(members) = &entry.payload {
-            life.member.check_level(members)?;
+            context.member.check_level(members)?;
         }
     }
     let batches: Vec<_> = entries.into_iter().filter_map(|entry| assembler.take(entry)).collect();
     let replay = |driver: &mut Driver| batches.iter().try_for_each(|(records, at)| driver.replay(records, *at));
-    life.engine.drive(replay).map_err(io::Error::other)?;
+    context.engine.drive(replay).map_err(io::Error::other)?;
     Ok(if assembler.next_index() < committed_end { Replayed::Part } else { Replayed::All })
 }

@@ -40,7 +40,7 @@ enum End {
 }
 
 /// One engine, with what its roles share.
-struct Life<'a> {
+struct RoleContext<'a> {
     member: &'a Arc<Member>,
     group: &'a Group,
     engine: Arc<dyn Replica>,
@@ -57,9 +57,9 @@ pub(crate) async fn run(
     let group = member.group().ok_or_else(|| io::Error::other("it has not joined"))?;
     let mut resigned = None;
     loop {
-        let mut life = Life { member: &member, group, engine: engine.clone(), cuts: JoinSet::new() };
-        let end = follower::follow(&mut life, &mut installs, resigned).await?;
-        drop(life);
+        let mut context = RoleContext { member: &member, group, engine: engine.clone(), cuts: JoinSet::new() };
+        let end = follower::follow(&mut context, &mut installs, resigned).await?;
+        drop(context);
         member.is_serving.send_replace(false);
         engine.drive(Driver::retire);
         // Only now, since a transfer ends the followers' promise and with it the lease.
@@ -103,7 +103,7 @@ async fn hand_over(group: &Group, term: Term, successor: MemberId) -> io::Result
     Ok(())
 }
 
-impl Life<'_> {
+impl RoleContext<'_> {
     /// Acts on the driver, and keeps it and the member informed of each other's disk.
     fn drive<T>(&self, act: impl FnOnce(&mut Driver) -> T) -> T {
         let health = self.group.log.health();

@@ -37,7 +37,7 @@ struct Proposal {
     parts: Vec<Part>,
     cut: Option<Box<Checkpoint>>,
     taken_at: Instant,
-    /// While Raft has it: the fate of each part, and how many of those are yet to come.
+    /// While Raft has it: the outcome of each part, and how many of those are yet to come.
     results: Option<(Results, usize)>,
 }
 
@@ -51,7 +51,7 @@ pub(super) struct Committed {
 }
 
 /// What has become of the oldest batch.
-pub(super) enum Fate {
+pub(super) enum ProposalOutcome {
     Committed(Committed),
     /// It and all after it have to be [submitted](Proposals::submit) again.
     Refused,
@@ -107,14 +107,14 @@ impl Proposals {
     }
 
     /// Waits for the oldest batch, or for ever if Raft does not have it. Cancelling this loses nothing.
-    pub(super) async fn next_fate(&mut self) -> io::Result<Fate> {
+    pub(super) async fn next_outcome(&mut self) -> io::Result<ProposalOutcome> {
         let Some((results, left)) = self.in_flight.front_mut().and_then(|oldest| oldest.results.as_mut()) else {
             return std::future::pending().await;
         };
         let last = loop {
             let result = results.next().await.unwrap_or(Err(Fatal::Stopped)).map_err(io::Error::other)?;
             match result.map(|written| EntryId::from(written.log_id)) {
-                Ok(entry) if entry.term != self.term => return Ok(Fate::TermEnded),
+                Ok(entry) if entry.term != self.term => return Ok(ProposalOutcome::TermEnded),
                 Ok(entry) if *left == 1 => break entry,
                 Ok(_) => *left -= 1,
                 Err(_) => {
@@ -122,7 +122,7 @@ impl Proposals {
                         proposal.results = None;
                     }
                     self.retry_at = Some(Instant::now() + RETRY_AFTER);
-                    return Ok(Fate::Refused);
+                    return Ok(ProposalOutcome::Refused);
                 }
             }
         };
@@ -130,6 +130,6 @@ impl Proposals {
         let Part { number, at, .. } = parts[parts.len() - 1];
         let (bytes, position) =
             (parts.iter().map(|part| part.records.len()).sum(), Position { entry: Some(last), part: number, at });
-        Ok(Fate::Committed(Committed { index, bytes, cut, position, took: taken_at.elapsed() }))
+        Ok(ProposalOutcome::Committed(Committed { index, bytes, cut, position, took: taken_at.elapsed() }))
     }
 }

@@ -11,7 +11,7 @@ use super::{Driver, Options, STALLED_AFTER, Status, Worker};
 use crate::storage::Storage;
 
 /// What the journal takes for a batch, at least, on most disks.
-const PADDED_BATCH_BYTES: u64 = 4096;
+pub const PADDED_BATCH_BYTES: u64 = 4096;
 
 /// What a member's driver has beyond that of a single node.
 #[derive(Default)]

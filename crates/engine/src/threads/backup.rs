@@ -6,7 +6,7 @@ use weirmq_store::backup::{Inventory, Sender};
 
 use super::Engine;
 
-const LOOK_EVERY: Duration = Duration::from_millis(5);
+const POLL_EVERY: Duration = Duration::from_millis(5);
 
 impl Engine {
     /// Waits until a checkpoint holds all that has happened so far. Returns false if that could not be written.
@@ -17,7 +17,7 @@ impl Engine {
             if let Some(is_written) = self.lock().state().driver.demand_checkpoint(cut) {
                 return is_written;
             }
-            tokio::time::sleep(LOOK_EVERY).await;
+            tokio::time::sleep(POLL_EVERY).await;
         }
     }
 

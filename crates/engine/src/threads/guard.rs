@@ -146,8 +146,8 @@ impl Woken {
     fn notify(&self, engine: &Engine) {
         // The sync is the longest step towards a confirm, so it starts first.
         if self.workers.contains(Worker::Journal) {
-            match &engine.standing {
-                Some(standing) => standing.journal_waker.notify_one(),
+            match &engine.member {
+                Some(member) => member.journal_waker.notify_one(),
                 None => _ = engine.condvars[Worker::Journal as usize].notify_one(),
             }
         }

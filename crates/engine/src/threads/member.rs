@@ -11,7 +11,7 @@ use crate::{Driver, Host, Status, Storage};
 
 /// What tasks need to know of a member's engine without taking its lock.
 #[derive(Default)]
-pub(super) struct Standing {
+pub(super) struct MemberState {
     /// Stands in for the condition variable of the journal's worker.
     pub(super) journal_waker: Notify,
     lease_ends: AtomicU64,
@@ -39,13 +39,13 @@ impl Engine {
         let value = act(driver);
         let (after, lease_ends) = (driver.resources(), driver.broker().lease_ends().0);
         let is_retired = *driver.status() == Status::Retired;
-        if let Some(standing) = &self.standing {
-            standing.is_retired.store(is_retired, Ordering::SeqCst);
-            if standing.lease_ends.swap(lease_ends, Ordering::SeqCst) != lease_ends || is_retired {
-                standing.lease_changed.notify_waiters();
+        if let Some(member) = &self.member {
+            member.is_retired.store(is_retired, Ordering::SeqCst);
+            if member.lease_ends.swap(lease_ends, Ordering::SeqCst) != lease_ends || is_retired {
+                member.lease_changed.notify_waiters();
             }
             if is_retired {
-                standing.retired.notify_waiters();
+                member.retired.notify_waiters();
             }
         }
         drop(broker);
@@ -55,8 +55,8 @@ impl Engine {
 
     /// Returns once the journal's worker, which is the cluster, has been woken.
     pub async fn journal_is_due(&self) {
-        match &self.standing {
-            Some(standing) => standing.journal_waker.notified().await,
+        match &self.member {
+            Some(member) => member.journal_waker.notified().await,
             None => std::future::pending().await,
         }
     }
@@ -64,16 +64,16 @@ impl Engine {
     /// Whether no other broker can be leading at this moment. Ask right before anything goes out to a client.
     #[inline]
     pub fn has_lease(&self) -> bool {
-        let holds = |standing: &Standing| self.clock.uptime() < Uptime(standing.lease_ends.load(Ordering::SeqCst));
-        self.standing.as_ref().is_none_or(holds)
+        let holds = |member: &MemberState| self.clock.uptime() < Uptime(member.lease_ends.load(Ordering::SeqCst));
+        self.member.as_ref().is_none_or(holds)
     }
 
     /// Waits for the lease. Returns false if the engine is retired instead.
     pub async fn await_lease(&self) -> bool {
-        let Some(standing) = &self.standing else { return true };
+        let Some(member) = &self.member else { return true };
         loop {
-            let changed = standing.lease_changed.notified();
-            if standing.is_retired.load(Ordering::SeqCst) {
+            let changed = member.lease_changed.notified();
+            if member.is_retired.load(Ordering::SeqCst) {
                 return false;
             } else if self.has_lease() {
                 return true;
@@ -84,9 +84,9 @@ impl Engine {
 
     /// Returns once the engine is retired, which that of a single node never is.
     pub async fn retired(&self) {
-        let Some(standing) = &self.standing else { return std::future::pending().await };
-        let retired = standing.retired.notified();
-        if !standing.is_retired.load(Ordering::SeqCst) {
+        let Some(member) = &self.member else { return std::future::pending().await };
+        let retired = member.retired.notified();
+        if !member.is_retired.load(Ordering::SeqCst) {
             retired.await;
         }
     }

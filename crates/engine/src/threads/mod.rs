@@ -24,7 +24,7 @@ use weirmq_store::{Disk, Usage};
 
 pub use self::clock::Clock;
 pub use self::guard::BrokerGuard;
-use self::member::Standing;
+use self::member::MemberState;
 pub use self::share::MemoryShare;
 use self::wakers::Wakers;
 use crate::{Driver, Host, Options, Resources, Status, Storage, Worker};
@@ -70,7 +70,7 @@ pub struct Engine {
     /// As of the last time that the lock was let go.
     is_short_of_memory: AtomicBool,
     /// Unless it is a single node.
-    standing: Option<Standing>,
+    member: Option<MemberState>,
     host: Box<dyn Host>,
     on_failure: Box<dyn Fn(&str) + Send + Sync>,
 }
@@ -110,7 +110,7 @@ impl Engine {
     ) -> Result<Arc<Self>, StartError> {
         let engine = Arc::new(Self {
             clock,
-            standing: driver.is_member().then(Standing::default),
+            member: driver.is_member().then(MemberState::default),
             sync_seconds: Histogram::new(exponential_buckets(0.000_1, 2.0, 15)),
             state: Mutex::new(State { driver, wakers: Wakers::default() }),
             condvars: Default::default(),
@@ -131,7 +131,7 @@ impl Engine {
         // The journal's worker comes first, since no other can be stopped without it. A member has the cluster for it.
         let mut workers = Worker::ALL;
         workers.sort_by_key(|worker| *worker != Worker::Journal);
-        for worker in workers.into_iter().skip(self.standing.is_some().into()) {
+        for worker in workers.into_iter().skip(self.member.is_some().into()) {
             let engine = self.clone();
             let thread = thread::Builder::new().name(worker.name().to_owned());
             self.threads.lock().push(thread.spawn(move || worker::run(&engine, worker))?);
@@ -159,7 +159,7 @@ impl Engine {
     /// Returns false if a full or failed disk kept it from syncing. The caller must hold no [`BrokerGuard`].
     /// A member's engine is retired instead, and syncs nothing.
     pub fn stop(&self) -> bool {
-        self.drive(if self.standing.is_some() { Driver::retire } else { Driver::stop });
+        self.drive(if self.member.is_some() { Driver::retire } else { Driver::stop });
         // It is held to the end, so that a second caller waits too.
         let mut threads = self.threads.lock();
         for thread in threads.drain(..) {
