@@ -174,7 +174,7 @@ impl Backlog {
     }
 
     /// Appends a message.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, priority: u8, arrival: Arrival, context: &mut Context) -> Position {
         self.note_change(context);
         let (at, bytes) = (arrival.at, arrival.message.body().len() as u64);
@@ -217,13 +217,13 @@ impl Backlog {
     }
 
     /// Fails unless a recovery would know that the message may have been delivered.
-    #[inline]
+    #[inline(always)]
     pub(super) fn prepare_delivery(&mut self, position: Position, context: &mut Context) -> Result<(), Wait> {
         self.note_change(context);
         self.lane(position.lane()).prepare_delivery(position.sequence(), context)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn hand_out(&mut self, position: Position, bytes: u32, context: &mut Context) {
         let lane = self.lane(position.lane());
         let is_durable = lane.is_durable(position.sequence());
@@ -234,7 +234,7 @@ impl Backlog {
     }
 
     /// Takes the message out of the sums, and returns whether the journal knows of it.
-    #[inline]
+    #[inline(always)]
     fn take(&mut self, Leaving { position, bytes, is_out }: Leaving, context: &mut Context) -> bool {
         self.note_change(context);
         let is_durable = self.lane(position.lane()).is_durable(position.sequence());
@@ -262,7 +262,7 @@ impl Backlog {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn remove(&mut self, leaving: Leaving, context: &mut Context) {
         let (sequence, bytes) = (leaving.position.sequence(), leaving.bytes.into());
         if self.take(leaving, context) {

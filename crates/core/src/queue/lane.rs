@@ -249,7 +249,7 @@ impl Lane {
     }
 
     /// Appends a message.
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(&mut self, arrival: Arrival, context: &mut Context) -> u64 {
         let Arrival { message, at, is_durable, is_shared, awaits_sync } = arrival;
         let sequence = self.next;
@@ -287,7 +287,7 @@ impl Lane {
     }
 
     /// The message if it is at hand. Otherwise it is read, with those after it that are in the same state.
-    #[inline]
+    #[inline(always)]
     pub(super) fn need(&mut self, sequence: u64, context: &mut Context) -> Result<Entry<'_>, Wait> {
         let alike = || {
             let Exceptions { dead, passed, retrying, .. } = self.exceptions.as_deref().unwrap_or(&NO_EXCEPTIONS);
@@ -438,7 +438,7 @@ impl Lane {
     }
 
     /// The message is gone, whatever its state was.
-    #[inline]
+    #[inline(always)]
     pub(super) fn remove(&mut self, sequence: u64, bytes: u64, context: &mut Context) {
         self.live.remove(sequence);
         self.ready.remove(sequence);

@@ -144,7 +144,7 @@ impl Queue {
 
 /// The first ready message of the highest priority. One that waits for its sync is passed over only if consumers
 /// `have_waited` for a sync already, so that a steady flow of such messages cannot starve the lower priorities.
-#[inline]
+#[inline(always)]
 fn first_visible<'a>(
     lanes: &'a mut [Lane],
     have_waited: bool,

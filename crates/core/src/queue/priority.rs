@@ -61,7 +61,7 @@ impl PriorityTurns {
 
 impl Queue {
     /// The lane that a new message enters.
-    #[inline]
+    #[inline(always)]
     pub(super) fn choose_lane(&mut self, message: &Message) -> u8 {
         if self.is_high(message) {
             self.turns.get_or_insert_default().note_high_arrival(&self.backlog);

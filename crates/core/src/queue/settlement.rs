@@ -81,7 +81,7 @@ impl Queue {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn remove(&mut self, leaving: Leaving, context: &mut Context) {
         if self.fairness.is_some() {
             self.note_leaving(leaving.position, context);

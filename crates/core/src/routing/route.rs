@@ -88,7 +88,7 @@ impl Route {
     }
 
     /// Whether anything takes the message, has no room for it, or has taken it before.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn leads_somewhere(&self) -> bool {
         !self.queues.is_empty() || self.extras.as_ref().is_some_and(|extras| extras.lead_somewhere())
     }

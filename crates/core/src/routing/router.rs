@@ -27,7 +27,7 @@ fn is_plain(message: &Message) -> bool {
 }
 
 impl Router {
-    #[inline]
+    #[inline(always)]
     fn knows(&self, exchange: ExchangeId, message: &Message) -> bool {
         self.last_exchange == Some(exchange) && is_plain(message) && is_same_name(&self.last_key, message.routing_key())
     }

@@ -5,7 +5,7 @@ use weirmq_wire::{Method, MethodId};
 use super::deliveries::Subscription;
 use super::intake::{Command, PUBLISH};
 use super::moving::MOVE;
-use super::publisher::{Mode, Publisher, Sides};
+use super::publisher::{ChannelParts, Mode, Publisher};
 use super::replies::Replies;
 use super::topology::{self, LastQueue};
 use super::{Consumer, Deliveries, Link};
@@ -114,13 +114,21 @@ impl Channel {
         match command {
             _ if self.closing => Ok(()),
             Command::Publish { message, mandatory } => {
-                let sides =
-                    Sides { channel: self.number, deliveries: &mut self.deliveries, replies: &mut self.replies, link };
+                let sides = ChannelParts {
+                    channel: self.number,
+                    deliveries: &mut self.deliveries,
+                    replies: &mut self.replies,
+                    link,
+                };
                 self.publisher.publish(message, *mandatory, sides, hub).map_err(|failure| (failure, PUBLISH))
             }
             Command::RetryAfter(request) => {
-                let sides =
-                    Sides { channel: self.number, deliveries: &mut self.deliveries, replies: &mut self.replies, link };
+                let sides = ChannelParts {
+                    channel: self.number,
+                    deliveries: &mut self.deliveries,
+                    replies: &mut self.replies,
+                    link,
+                };
                 self.publisher.retry_after(request, sides, hub).map_err(|failure| (failure, PUBLISH))
             }
             Command::Settle { tag, multiple, settlement, method } => {
@@ -223,8 +231,12 @@ impl Channel {
                 Some(Method::TxRollbackOk)
             }
             Method::TxCommit => {
-                let sides =
-                    Sides { channel: self.number, deliveries: &mut self.deliveries, replies: &mut self.replies, link };
+                let sides = ChannelParts {
+                    channel: self.number,
+                    deliveries: &mut self.deliveries,
+                    replies: &mut self.replies,
+                    link,
+                };
                 let after = self.publisher.commit_transaction(sides, hub)?;
                 self.replies.method(after, self.number, Method::TxCommitOk);
                 None

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use weirmq_wire::MethodId;
 
 pub(crate) use self::commands::Step;
-use super::consumer::Standing;
+use super::consumer::ConsumerState;
 use super::handshake::{Client, Peer};
 use super::{Channel, Deliveries, Intake, Link, Outgoing};
 use crate::access::Visitors;
@@ -38,7 +38,7 @@ enum Stage {
     /// The client has sent `connection.close`, and what it held is on its way back.
     Leaving,
     /// The broker has answered the client's `connection.close`.
-    Dismissed,
+    CloseAnswered,
     Closed,
 }
 
@@ -112,7 +112,7 @@ impl Connection {
     /// Whether it only waits for the client's last word.
     /// Some clients take it for an error if the broker hangs up first.
     pub fn is_closing(&self) -> bool {
-        matches!(self.stage, Stage::Closing | Stage::Leaving | Stage::Dismissed)
+        matches!(self.stage, Stage::Closing | Stage::Leaving | Stage::CloseAnswered)
     }
 
     /// Whether its socket is to be closed, once the output is sent.
@@ -236,7 +236,7 @@ impl Connection {
             for _ in 0..MAX_CALLED_AT_ONCE {
                 let Some((_, number, index)) = self.link.listed.pop_first() else { return };
                 if let Some((deliveries, _)) = self.deliveries(number) {
-                    deliveries.call_back_by_index(index, Standing::Listed, hub);
+                    deliveries.call_back_by_index(index, ConsumerState::Listed, hub);
                 }
             }
             // With something to send, the connection has another turn when that is sent.

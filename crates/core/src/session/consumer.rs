@@ -28,7 +28,7 @@ pub struct Consumer {
     /// As given.
     pub arguments: TableBuf,
     pub(super) serial: u64,
-    pub(super) standing: Standing,
+    pub(super) state: ConsumerState,
     /// The number of its last delivery among those of its connection.
     pub(super) last_served: u64,
     /// It holds a message that must not share its fate with others, and takes no other until then.
@@ -41,7 +41,7 @@ pub struct Consumer {
 
 /// Why a consumer is or is not being offered messages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Standing {
+pub(super) enum ConsumerState {
     InLine,
     /// At its own limit, until it settles something.
     AtOwnLimit,
@@ -53,7 +53,7 @@ pub(super) enum Standing {
 }
 
 impl Consumer {
-    pub(super) fn new(queue: QueueId, standing: Standing) -> Self {
+    pub(super) fn new(queue: QueueId, state: ConsumerState) -> Self {
         Self {
             tag: Box::default(),
             queue,
@@ -63,7 +63,7 @@ impl Consumer {
             unacked: 0,
             arguments: TableBuf::new(),
             serial: 0,
-            standing,
+            state,
             last_served: 0,
             isolated_until: None,
             progressed_at: Uptime::default(),
@@ -97,12 +97,12 @@ impl Consumer {
     }
 
     pub(crate) fn is_in_line(&self) -> bool {
-        self.standing == Standing::InLine
+        self.state == ConsumerState::InLine
     }
 
     #[inline]
     pub(super) fn is_subscribed(&self) -> bool {
-        !matches!(self.standing, Standing::Cancelled | Standing::Getter)
+        !matches!(self.state, ConsumerState::Cancelled | ConsumerState::Getter)
     }
 
     #[inline]

@@ -14,7 +14,7 @@ use weirmq_wire::{Method, Short};
 use self::review::Review;
 pub(super) use self::subscribe::Subscription;
 use super::Link;
-use super::consumer::{Consumer, Standing};
+use super::consumer::{Consumer, ConsumerState};
 use super::output::Addressing;
 use super::unacked::{Pending, Unacked};
 use crate::agenda::Task;
@@ -123,7 +123,7 @@ impl Deliveries {
     }
 
     /// Sends a message to a consumer that [has credit](Self::has_credit).
-    #[inline]
+    #[inline(always)]
     pub(super) fn deliver(
         &mut self,
         index: u32,
@@ -160,7 +160,7 @@ impl Deliveries {
     }
 
     /// Notes the delivery with the last tag.
-    #[inline]
+    #[inline(always)]
     fn note_pending(&mut self, pending: Pending, timeout: Option<Duration>, context: &mut Context) {
         self.unacked.push(self.last_tag, pending);
         if let Some(timeout) = timeout {
@@ -201,7 +201,7 @@ impl Deliveries {
             return Ok(());
         }
         self.counts.got += 1;
-        let new_getter = || self.consumers.insert(Consumer::new(id, Standing::Getter)) as u32;
+        let new_getter = || self.consumers.insert(Consumer::new(id, ConsumerState::Getter)) as u32;
         let holder = *self.getters.entry(id).or_insert_with(new_getter);
         if let Some(getter) = self.consumers.get_mut(holder as usize) {
             getter.unacked += 1;
@@ -261,12 +261,12 @@ impl Deliveries {
         if consumer.unacked == 0 {
             consumer.isolated_until = None;
         }
-        self.held -= u64::from(consumer.standing != Standing::Getter);
-        self.got -= u64::from(consumer.standing == Standing::Getter);
+        self.held -= u64::from(consumer.state != ConsumerState::Getter);
+        self.got -= u64::from(consumer.state == ConsumerState::Getter);
         match hub.queues.get_mut(consumer.queue) {
             Some(queue) => {
                 queue.settle(position, bytes, settlement, &mut hub.context);
-                self.call_back(holder, Standing::AtOwnLimit, queue, &mut hub.context);
+                self.call_back(holder, ConsumerState::AtOwnLimit, queue, &mut hub.context);
             }
             None => hub.context.steps += 1,
         }
@@ -279,7 +279,7 @@ impl Deliveries {
         let is_done = |consumer: &Consumer| consumer.unacked == 0 && !consumer.is_subscribed();
         if self.consumers.get(index as usize).is_some_and(is_done)
             && let Some(consumer) = self.consumers.try_remove(index as usize)
-            && consumer.standing == Standing::Getter
+            && consumer.state == ConsumerState::Getter
         {
             self.getters.remove(&consumer.queue);
         }

@@ -8,7 +8,7 @@
 use weirmq_wire::{Method, Value};
 
 use super::Link;
-use super::publisher::{Mode, Publisher, Sides};
+use super::publisher::{ChannelParts, Mode, Publisher};
 use crate::access::{Actor, Right};
 use crate::error::{CommandError, Error, refuse};
 use crate::hub::Hub;
@@ -27,14 +27,14 @@ pub(super) const MOVE: &str = "x-move";
 
 /// The queue that a channel moves its messages into.
 #[derive(Clone, Copy)]
-pub(super) struct Entrance {
+pub(super) struct MoveTarget {
     queue: QueueId,
     is_relay: bool,
     /// Whether a full queue drops its first message for a new one, as it does for a publisher.
     may_displace: bool,
 }
 
-impl Entrance {
+impl MoveTarget {
     /// Only an exchange can delay a message. So one that a relay is to delay is addressed to the queue by way of the
     /// default exchange, and is then an ordinary publish. Returns whether this is one.
     #[cold]
@@ -85,10 +85,10 @@ impl Publisher {
                 let queue = hub.queues.require(vhost.queue(name)?)?;
                 // So the mover takes nothing from its source during an alarm.
                 hub.context.require_room(Traffic::Publish)?;
-                let entrance =
-                    Entrance { queue: queue.id(), is_relay: word != "in", may_displace: word == "relay-overflow" };
-                self.moves_into = Some(entrance);
-                (queue, if entrance.displaces_in(queue) { u64::MAX } else { queue.vacancies() })
+                let move_target =
+                    MoveTarget { queue: queue.id(), is_relay: word != "in", may_displace: word == "relay-overflow" };
+                self.moves_into = Some(move_target);
+                (queue, if move_target.displaces_in(queue) { u64::MAX } else { queue.vacancies() })
             }
             Some("out") => {
                 let queue = hub.queues.require(hub.find_queue(actor, Some(Right::Read), name)?)?;
@@ -110,15 +110,15 @@ impl Publisher {
     #[inline(never)]
     pub(super) fn move_in(
         &mut self,
-        entrance: Entrance,
+        move_target: MoveTarget,
         message: &Message,
-        sides: Sides<'_>,
+        sides: ChannelParts<'_>,
         hub: &mut Hub,
     ) -> Result<(), CommandError> {
         let actor = sides.link.actor();
         hub.vhost(actor.vhost)?.authorize(actor, Right::Write, Subject::Exchange, "")?;
         authorize_claims(actor, message, hub)?;
-        let route = entrance.route(sides.link, message, hub)?;
+        let route = move_target.route(sides.link, message, hub)?;
         let (is_accepted, mut after) = (route.is_some(), BatchIndex::default());
         if let Some(route) = route {
             hub.context.memory.add_published(message.footprint());

@@ -54,7 +54,7 @@ impl Outbox {
         method.write_frame(self.frames(), channel);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn delivery(
         &mut self,
         channel: u16,

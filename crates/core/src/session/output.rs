@@ -133,7 +133,7 @@ impl Outgoing {
 }
 
 /// Appends the frames of a delivery whose body fits the smallest frame.
-#[inline]
+#[inline(always)]
 pub(super) fn write_small_delivery(frames: &mut Vec<u8>, channel: u16, addressing: Addressing<'_>, message: &Message) {
     let body = message.body();
     addressing.write_method(frames, channel, message);

@@ -2,7 +2,7 @@
 
 use weirmq_wire::Short;
 
-use super::moving::Entrance;
+use super::moving::MoveTarget;
 use super::replies::{Replies, send_return};
 use super::transaction::{Planned, Publish, Transaction};
 use super::{Deliveries, Link, REPLY_TO};
@@ -14,7 +14,7 @@ use crate::storage::BatchIndex;
 use crate::wait::Traffic;
 
 /// The other parts of a channel that publishing touches.
-pub(super) struct Sides<'a> {
+pub(super) struct ChannelParts<'a> {
     pub(super) channel: u16,
     pub(super) deliveries: &'a mut Deliveries,
     pub(super) replies: &'a mut Replies,
@@ -35,7 +35,7 @@ pub(super) struct Publisher {
     pub(super) mode: Mode,
     pub(super) target: Target,
     /// Where its messages go unrouted, after a declaration with `x-move`.
-    pub(super) moves_into: Option<Entrance>,
+    pub(super) moves_into: Option<MoveTarget>,
 }
 
 impl Publisher {
@@ -70,14 +70,14 @@ impl Publisher {
         &mut self,
         message: &mut Message,
         mandatory: bool,
-        mut sides: Sides<'_>,
+        mut sides: ChannelParts<'_>,
         hub: &mut Hub,
     ) -> Result<(), CommandError> {
         hub.context.require_room_to_publish(message.footprint())?;
-        if let Some(entrance) = self.moves_into
-            && !entrance.diverts(message, hub)
+        if let Some(move_target) = self.moves_into
+            && !move_target.diverts(message, hub)
         {
-            return self.move_in(entrance, message, sides, hub);
+            return self.move_in(move_target, message, sides, hub);
         }
         let exchange = hub.admit(sides.link.actor(), message, &mut self.target)?;
         if message.reply_to() == Some(REPLY_TO.as_bytes()) {
@@ -112,7 +112,7 @@ impl Publisher {
 
     /// Answers the last publish once this batch is synced, if the channel is in confirm mode.
     #[inline(always)]
-    pub(super) fn confirm(&mut self, after: BatchIndex, is_accepted: bool, sides: Sides<'_>, hub: &mut Hub) {
+    pub(super) fn confirm(&mut self, after: BatchIndex, is_accepted: bool, sides: ChannelParts<'_>, hub: &mut Hub) {
         if let Mode::Confirm(tag) = &mut self.mode {
             *tag += 1;
             hub.context.activity.confirms_asked += 1;
@@ -124,7 +124,7 @@ impl Publisher {
     /// `tx.commit`. Returns the batch that its answer waits for.
     pub(super) fn commit_transaction(
         &mut self,
-        mut sides: Sides<'_>,
+        mut sides: ChannelParts<'_>,
         hub: &mut Hub,
     ) -> Result<BatchIndex, CommandError> {
         let transaction = self.transaction()?;
@@ -150,7 +150,7 @@ impl Publisher {
 }
 
 /// Returns an unroutable message, or a cancellation that has `missed` its message.
-fn give_back(message: &Message, missed: Option<ScheduleOutcome>, sides: &mut Sides<'_>, hub: &mut Hub) {
+fn give_back(message: &Message, missed: Option<ScheduleOutcome>, sides: &mut ChannelParts<'_>, hub: &mut Hub) {
     if let Some(outcome) = missed {
         let headers = without(message.headers(), &[SCHEDULE_OUTCOME]).with(SCHEDULE_OUTCOME, outcome.name());
         // "Too late" must still be true after a crash.

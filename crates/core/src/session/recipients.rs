@@ -28,7 +28,7 @@ struct Turn<'a> {
 }
 
 impl Recipient for Turn<'_> {
-    #[inline]
+    #[inline(always)]
     fn has_credit(&mut self, context: &Context) -> bool {
         self.deliveries.has_credit(self.index, self.link, context)
     }

@@ -45,7 +45,7 @@ impl Replies {
         self.methods > 0
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn confirm(&mut self, after: BatchIndex, new_tag: u64, accepted: bool) {
         match self.waiting.back_mut() {
             Some((batch, Reply::Ack { tag, count })) if accepted && *batch >= after => {

@@ -1,6 +1,6 @@
 //! Retry-After: a consumer says how long a delivery should wait if it comes back, by a publish to a reserved exchange.
 
-use super::publisher::{Mode, Publisher, Sides};
+use super::publisher::{ChannelParts, Mode, Publisher};
 use crate::deduplication::integer_or_digits;
 use crate::error::{CommandError, Error, refuse};
 use crate::hub::Hub;
@@ -21,7 +21,7 @@ impl Publisher {
     pub(super) fn retry_after(
         &mut self,
         request: &Message,
-        sides: Sides<'_>,
+        sides: ChannelParts<'_>,
         hub: &mut Hub,
     ) -> Result<(), CommandError> {
         let tag = header(request, "x-delivery-tag", "the tag of a delivery", u64::MAX)?;

@@ -146,7 +146,7 @@ impl Unacked {
     }
 
     /// Removes a pending delivery, claimed or not.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(&mut self, tag: u64) -> Option<Pending> {
         let (number, bit) = (tag / PAGE_TAGS, 1 << (tag % PAGE_TAGS));
         // Acknowledgements mostly come in order, so the oldest page is worth unpacking for good.

@@ -366,7 +366,7 @@ impl MessageCache {
 }
 
 /// Slots are in order, and nearly always without gaps.
-#[inline]
+#[inline(always)]
 fn find(slots: &VecDeque<Slot>, sequence: u64) -> Option<usize> {
     let guess = usize::try_from(sequence.checked_sub(slots.front()?.sequence)?).ok()?;
     match slots.get(guess) {

@@ -120,13 +120,12 @@ impl Recovery {
                 if !series.is_empty() {
                     self.last_series = series.into_owned();
                 }
-                let (message, mut is_shared) = (stored(message)?, false);
-                for series in &self.last_series {
+                let (copies, mut is_shared) = (iter::repeat_n(stored(message)?, self.last_series.len()), false);
+                for (series, message) in self.last_series.iter().zip(copies) {
                     let Some(backlog) = self.backlog(&mut hub.queues, *series, mode, &mut hub.context) else {
                         continue;
                     };
-                    let arrival =
-                        Arrival { message: message.clone(), at, is_durable: true, is_shared, awaits_sync: false };
+                    let arrival = Arrival { message, at, is_durable: true, is_shared, awaits_sync: false };
                     backlog.push(series.lane(), arrival, &mut hub.context);
                     is_shared = true;
                 }

@@ -23,7 +23,7 @@ impl Connection {
             return Err(Wait::CleanUp(self.link.id));
         }
         self.link.outbox.method(0, Method::ConnectionCloseOk);
-        self.stage = Stage::Dismissed;
+        self.stage = Stage::CloseAnswered;
         Ok(())
     }
 
@@ -34,7 +34,7 @@ impl Connection {
             return self.note_replies(number);
         }
         let is_silent = match self.stage {
-            Stage::Closing | Stage::Leaving | Stage::Dismissed | Stage::Closed => return,
+            Stage::Closing | Stage::Leaving | Stage::CloseAnswered | Stage::Closed => return,
             Stage::Greeting => true,
             Stage::Starting(_) | Stage::LoggingIn(_) => !self.link.client.hears_refused_login,
             Stage::Tuning(_) | Stage::Opening | Stage::Open => false,

@@ -215,13 +215,13 @@ impl Connection {
             (_, _, Some(Method::ConnectionClose { .. })) if number == 0 => {
                 self.agree_to_close(hub).map(|()| None).map_err(CommandError::from)
             }
-            (Stage::Closing | Stage::Leaving | Stage::Dismissed | Stage::Closed, ..) => Ok(None),
+            (Stage::Closing | Stage::Leaving | Stage::CloseAnswered | Stage::Closed, ..) => Ok(None),
             (_, Command::Greet(is_ours), _) => {
                 self.greet(*is_ours, hub);
                 Ok(None)
             }
             (_, Command::Refuse(refusal), _) if number == 0 => Err(refusal.0.clone().into()),
-            (_, _, Some(method)) if number == 0 => self.shake_hands(method, hub).map_err(CommandError::from),
+            (_, _, Some(method)) if number == 0 => self.continue_handshake(method, hub).map_err(CommandError::from),
             (_, _, Some(Method::ChannelOpen)) if !self.channels.contains_key(&number) => {
                 self.open_channel(number, hub).map(|()| None).map_err(CommandError::from)
             }

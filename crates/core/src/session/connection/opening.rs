@@ -17,7 +17,7 @@ impl Connection {
         }
     }
 
-    pub(super) fn shake_hands(&mut self, method: Method<'_>, hub: &mut Hub) -> Result<Option<Login>, Error> {
+    pub(super) fn continue_handshake(&mut self, method: Method<'_>, hub: &mut Hub) -> Result<Option<Login>, Error> {
         let Link { id, client, peer, outbox, vhost, .. } = &mut self.link;
         match (&self.stage, method) {
             (Stage::Starting(asked), Method::ConnectionStartOk { client_properties, mechanism, response, .. }) => {

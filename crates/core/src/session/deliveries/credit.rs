@@ -3,7 +3,7 @@
 //! Those that wait for a limit which they share are called back in the order in which they were last served, and no
 //! more at once than can use it. So they take turns, and an acknowledgement costs the same however many there are.
 
-use super::{Deliveries, Link, Standing};
+use super::{ConsumerState, Deliveries, Link};
 use crate::agenda::Task;
 use crate::context::Context;
 use crate::hub::Hub;
@@ -42,14 +42,14 @@ impl Deliveries {
         let is_at_shared_limit = self.shared_credit() == 0;
         let Some(consumer) = self.consumers.get_mut(index as usize) else { return false };
         if consumer.is_at_own_limit() {
-            consumer.standing = Standing::AtOwnLimit;
+            consumer.state = ConsumerState::AtOwnLimit;
         } else if is_at_shared_limit && (self.holds_back_all || !consumer.no_ack) {
-            consumer.standing = Standing::Listed;
+            consumer.state = ConsumerState::Listed;
             self.listed.insert((consumer.last_served, index));
         } else if link.outbox.is_full(context) {
             self.wait_for_socket(index, link);
         } else {
-            return consumer.standing == Standing::InLine;
+            return consumer.state == ConsumerState::InLine;
         }
         false
     }
@@ -57,23 +57,23 @@ impl Deliveries {
     /// Takes a consumer out of line until the socket has taken what waits for it.
     pub(in crate::session) fn wait_for_socket(&mut self, index: u32, link: &mut Link) {
         if let Some(consumer) = self.consumers.get_mut(index as usize) {
-            consumer.standing = Standing::Listed;
+            consumer.state = ConsumerState::Listed;
             link.listed.insert((consumer.last_served, self.channel, index));
         }
     }
 
     /// Puts a consumer back in line, if it has left for this reason.
     #[inline]
-    pub(super) fn call_back(&mut self, index: u32, reason: Standing, queue: &mut Queue, context: &mut Context) {
+    pub(super) fn call_back(&mut self, index: u32, reason: ConsumerState, queue: &mut Queue, context: &mut Context) {
         let Some(consumer) = self.consumers.get_mut(index as usize) else { return };
-        if consumer.standing == reason && !consumer.is_at_own_limit() {
-            consumer.standing = Standing::InLine;
+        if consumer.state == reason && !consumer.is_at_own_limit() {
+            consumer.state = ConsumerState::InLine;
             queue.add_credit(consumer.id(self.connection, self.channel, index), context);
         }
     }
 
     /// The entry on a list may have outlived its consumer, and calling back another in its place does no harm.
-    pub(in crate::session) fn call_back_by_index(&mut self, index: u32, reason: Standing, hub: &mut Hub) {
+    pub(in crate::session) fn call_back_by_index(&mut self, index: u32, reason: ConsumerState, hub: &mut Hub) {
         hub.context.steps += 1;
         if let Some(queue) = self.consumers.get(index as usize).and_then(|consumer| hub.queues.get_mut(consumer.queue))
         {
@@ -84,9 +84,9 @@ impl Deliveries {
     /// Puts a listed consumer back in line without having its queue served, and returns that queue.
     pub(in crate::session) fn rejoin_line(&mut self, index: u32, hub: &mut Hub) -> Option<QueueId> {
         let consumer =
-            self.consumers.get_mut(index as usize).filter(|consumer| consumer.standing == Standing::Listed)?;
+            self.consumers.get_mut(index as usize).filter(|consumer| consumer.state == ConsumerState::Listed)?;
         hub.queues.get_mut(consumer.queue)?.join_line(consumer.id(self.connection, self.channel, index));
-        consumer.standing = Standing::InLine;
+        consumer.state = ConsumerState::InLine;
         Some(consumer.queue)
     }
 
@@ -98,7 +98,7 @@ impl Deliveries {
         }
         for _ in 0..self.shared_credit().min(MAX_CALLED_AT_ONCE) {
             let Some((_, index)) = self.listed.pop_first() else { return };
-            self.call_back_by_index(index, Standing::Listed, hub);
+            self.call_back_by_index(index, ConsumerState::Listed, hub);
         }
         if !self.listed.is_empty() {
             hub.context.agenda.soon(Task::CallBack(self.connection, self.channel));
@@ -114,7 +114,7 @@ impl Deliveries {
             }
             Some(_) => {
                 consumer.isolated_until = None;
-                self.call_back_by_index(index, Standing::AtOwnLimit, hub);
+                self.call_back_by_index(index, ConsumerState::AtOwnLimit, hub);
             }
             None => {}
         }

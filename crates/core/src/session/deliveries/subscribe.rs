@@ -2,7 +2,7 @@
 
 use weirmq_wire::{Method, Table};
 
-use super::{Addressing, Consumer, Deliveries, Link, Standing};
+use super::{Addressing, Consumer, ConsumerState, Deliveries, Link};
 use crate::access::{Named, Right};
 use crate::error::{Error, refuse};
 use crate::hub::Hub;
@@ -58,7 +58,7 @@ impl Deliveries {
             prefetch,
             arguments: arguments.into(),
             serial: hub.queues.next_consumer(),
-            ..Consumer::new(id, Standing::InLine)
+            ..Consumer::new(id, ConsumerState::InLine)
         };
         hub.context.arguments.require_room(&consumer.arguments)?;
         hub.context.arguments.add(&consumer.arguments);
@@ -95,7 +95,7 @@ impl Deliveries {
         } else if let Some(index) = self.by_tag.remove(tag)
             && let Some(consumer) = self.consumers.get_mut(index as usize)
         {
-            consumer.standing = Standing::Cancelled;
+            consumer.state = ConsumerState::Cancelled;
             hub.context.arguments.remove(&std::mem::take(&mut consumer.arguments));
             hub.remove_consumer(consumer.queue, consumer.id(self.connection, self.channel, index));
             self.forget_if_done(index);
