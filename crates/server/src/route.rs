@@ -10,7 +10,7 @@ use weirmq_cluster::{Member, Stream};
 use crate::node::{CurrentNode, Node};
 
 /// How long a client is held while there is no leader.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
+pub(crate) const LEADER_TIMEOUT: Duration = Duration::from_secs(10);
 const RETRY_AFTER: Duration = Duration::from_millis(20);
 
 /// What a follower tells the leader of a client that it relays. Members of different releases exchange this, as JSON.
@@ -32,11 +32,11 @@ pub(crate) struct Relay {
 
 /// Waits for a leader. The error is for the client to read.
 pub(crate) async fn find(member: &Member, current: &CurrentNode, client: &Client) -> Result<Route, String> {
-    find_within(PATIENCE, member, current, client).await
+    find_within(LEADER_TIMEOUT, member, current, client).await
 }
 
 pub(crate) async fn find_within(
-    patience: Duration,
+    timeout: Duration,
     member: &Member,
     current: &CurrentNode,
     client: &Client,
@@ -66,7 +66,7 @@ pub(crate) async fn find_within(
             }
         }
     };
-    tokio::time::timeout(patience, searching).await.map_err(|_| no_leader(member))
+    tokio::time::timeout(timeout, searching).await.map_err(|_| no_leader(member))
 }
 
 fn no_leader(member: &Member) -> String {

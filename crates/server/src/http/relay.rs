@@ -47,7 +47,7 @@ pub(super) async fn answer(
 fn leader_timeout(headers: &HeaderMap) -> Duration {
     let lines = headers.get_all("prefer").iter().filter_map(|line| line.to_str().ok());
     let wait = lines.flat_map(|line| line.split(',')).find_map(|wish| wish.trim().strip_prefix("wait=")?.parse().ok());
-    wait.map_or(route::PATIENCE, |seconds: u64| Duration::from_secs(seconds.max(1)).min(route::PATIENCE))
+    wait.map_or(route::LEADER_TIMEOUT, |seconds: u64| Duration::from_secs(seconds.max(1)).min(route::LEADER_TIMEOUT))
 }
 
 fn is_for_this_node(site: &Site, member: &Member, source: RequestSource, request: &Request<Incoming>) -> bool {

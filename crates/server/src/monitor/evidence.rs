@@ -17,7 +17,7 @@ const SETTLING_TIME: Duration = Duration::from_secs(4);
 /// After this long, a rate from before they came says nothing about the present.
 const SCALING_IS_STALE: Duration = Duration::from_secs(600);
 /// What has happened in so many of the window's seconds is a habit, and no single event.
-const HABIT_ROUNDS: usize = 3;
+const FREQUENT_ROUNDS: usize = 3;
 
 /// The fields that are serialized are the API's `evidence`.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -186,8 +186,8 @@ impl Monitor {
         let per_second = |count: u64| rounded(count as f64 / before.seconds);
         let lately = records.queue_before(id, now.uptime, super::RATE_WINDOW);
 
-        let is_habit =
-            |has_happened: fn(Counts) -> bool| records.busy_rounds(id, &reading, has_happened) >= HABIT_ROUNDS;
+        let is_frequent =
+            |has_happened: fn(Counts) -> bool| records.busy_rounds(id, &reading, has_happened) >= FREQUENT_ROUNDS;
         let progress =
             watched.map(|watched| watched.progress.after(now.uptime, &watched.recent.at(u64::MAX), &reading));
         let abandoned_for = progress.filter(|_| holders.busy == 0 && reading.unacknowledged > 0).and_then(|progress| {
@@ -240,8 +240,8 @@ impl Monitor {
                 abandoned_for,
                 steady_rate: progress.and_then(|progress| progress.rate()),
                 busy_consumers: holders.busy,
-                is_polled: is_habit(|done| done.got_empty + done.got_no_ack + done.got.min(done.finished()) > 0),
-                is_redelivering: is_habit(|done| done.redelivered > 0),
+                is_polled: is_frequent(|done| done.got_empty + done.got_no_ack + done.got.min(done.finished()) > 0),
+                is_redelivering: is_frequent(|done| done.redelivered > 0),
                 is_parking: head.is_some_and(|head| head.is_dead_letter),
                 route,
                 behind_hot_key: hottest.map_or(0, |(_, behind)| behind),

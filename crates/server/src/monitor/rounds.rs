@@ -13,7 +13,7 @@ const BATCH: usize = 256;
 
 /// Chooses the queues of each round: those that are new or have changed lately, and a share of the others.
 #[derive(Default)]
-pub(super) struct Rota {
+pub(super) struct RoundPlanner {
     round: usize,
     newest: Option<QueueId>,
     /// How many queues the last round found.
@@ -27,7 +27,7 @@ pub(super) struct Rota {
     pub(super) busy: Vec<QueueId>,
 }
 
-impl Rota {
+impl RoundPlanner {
     /// Keeps those of the next few queues that this round reads.
     pub(super) fn choose(&mut self, ids: &mut Vec<QueueId>) {
         self.found += ids.len();
@@ -55,7 +55,7 @@ impl Rota {
 impl Monitor {
     /// Reads the counters for ever.
     pub(crate) async fn run(&self, engine: &Engine) {
-        let (mut rounds, mut rota) = (tokio::time::interval(EVERY), Rota::default());
+        let (mut rounds, mut planner) = (tokio::time::interval(EVERY), RoundPlanner::default());
         rounds.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
         loop {
             rounds.tick().await;
@@ -64,7 +64,7 @@ impl Monitor {
                 (broker.hub().now().uptime, *broker.hub().activity())
             };
             let vhosts = walk::vhost_ids(engine).await;
-            let mut objects = vhosts.len() + self.read_queues(engine, now, vhosts.clone(), &mut rota).await;
+            let mut objects = vhosts.len() + self.read_queues(engine, now, vhosts.clone(), &mut planner).await;
             objects += self.read_counters(engine, now, walk::exchanges(vhosts), exchange_counts).await;
             objects += self.read_counters(engine, now, walk::connections(), channel_counts).await;
             self.0.lock().objects = objects;
@@ -75,19 +75,25 @@ impl Monitor {
     }
 
     /// Returns how many there are.
-    async fn read_queues(&self, engine: &Engine, now: Uptime, vhosts: Vec<VhostId>, rota: &mut Rota) -> usize {
+    async fn read_queues(
+        &self,
+        engine: &Engine,
+        now: Uptime,
+        vhosts: Vec<VhostId>,
+        planner: &mut RoundPlanner,
+    ) -> usize {
         let mut walk = walk::queues(vhosts);
         while let Some(mut ids) = walk.next_page(engine).await {
-            rota.choose(&mut ids);
+            planner.choose(&mut ids);
             let readings =
                 engine.gather(&ids, |broker, id| Some((id, Reading::of(broker, broker.hub().queue(id)?)))).await;
             for (id, reading) in &readings {
                 if self.0.lock().record_queue(now, *id, reading) {
-                    rota.busy.push(*id);
+                    planner.busy.push(*id);
                 }
             }
         }
-        let count = rota.end_round();
+        let count = planner.end_round();
         self.forget_deleted(engine, count).await;
         count
     }

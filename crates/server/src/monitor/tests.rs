@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::json;
 use weirmq_core::Timestamp;
 
-use super::rounds::Rota;
+use super::rounds::RoundPlanner;
 use super::*;
 
 const ID: QueueId = QueueId(1);
@@ -54,12 +54,12 @@ fn only_a_queue_that_has_changed_lately_is_busy() {
 #[test]
 fn quiet_queues_take_turns_and_busy_ones_are_read_in_every_round() {
     for (count, rounds) in [(10_000, 1), (100_000, 16), (1_000_000, 128)] {
-        let (all, mut rota) = ((0..count).map(QueueId).collect::<Vec<_>>(), Rota::default());
+        let (all, mut planner) = ((0..count).map(QueueId).collect::<Vec<_>>(), RoundPlanner::default());
         let mut round = || {
             let mut chosen = all.clone();
-            rota.choose(&mut chosen);
-            rota.busy.push(ID);
-            assert_eq!(rota.end_round(), all.len());
+            planner.choose(&mut chosen);
+            planner.busy.push(ID);
+            assert_eq!(planner.end_round(), all.len());
             chosen
         };
         assert_eq!(round(), all);

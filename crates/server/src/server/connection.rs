@@ -16,8 +16,8 @@ use super::cluster::{ANSWER_TIME, LEADER_CHANGED, close_frame};
 use super::socket::{Socket, Transport};
 use crate::node::Node;
 
-/// How long a client gets to agree to a close.
-const CLOSING_TIME: Duration = Duration::from_secs(3);
+/// How long a client gets to read the last frames, or to agree to a close.
+pub(super) const CLOSING_TIME: Duration = Duration::from_secs(3);
 /// Clients are written against RabbitMQ's pace: aiormq loses its reason for closing if the answer comes
 /// before it waits for one.
 const LAST_WORD_DELAY: Duration = Duration::from_millis(1);

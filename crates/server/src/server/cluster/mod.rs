@@ -68,7 +68,7 @@ impl Recovered {
     ) -> JoinHandle<Result<()>> {
         let Self { member, mut engines, listener, runtime } = self;
         let (amqp, http) = (runtimes.of(Service::Amqp).clone(), runtimes.of(Service::Http).clone());
-        let guests = peers::Guests { current: nodes.subscribe(), amqp: amqp.clone(), http, serve_http };
+        let services = peers::RelayServices { current: nodes.subscribe(), amqp: amqp.clone(), http, serve_http };
         let follow_engines = async move {
             while engines.changed().await.is_ok() {
                 if let Some(engine) = engines.borrow_and_update().clone() {
@@ -78,7 +78,7 @@ impl Recovered {
         };
         runtime.spawn(async move {
             tokio::spawn(follow_engines);
-            tokio::spawn(listener.listen(member.clone(), guests)?);
+            tokio::spawn(listener.listen(member.clone(), services)?);
             Ok(member.run(amqp).await?)
         })
     }

@@ -32,7 +32,7 @@ pub(super) struct PeerListener {
 }
 
 /// What serves relayed clients.
-pub(super) struct Guests {
+pub(super) struct RelayServices {
     pub(super) current: CurrentNode,
     pub(super) amqp: Handle,
     pub(super) http: Handle,
@@ -54,9 +54,9 @@ impl PeerListener {
     }
 
     /// The future accepts for ever.
-    pub(super) fn listen(self, member: Arc<Member>, guests: Guests) -> io::Result<impl Future<Output = ()>> {
+    pub(super) fn listen(self, member: Arc<Member>, services: RelayServices) -> io::Result<impl Future<Output = ()>> {
         let (listener, handshakes) = (TcpListener::from_std(self.listener)?, Arc::new(Semaphore::new(MAX_HANDSHAKES)));
-        let shared = Arc::new((self.tls, member, guests, Mutex::new(None::<Instant>)));
+        let shared = Arc::new((self.tls, member, services, Mutex::new(None::<Instant>)));
         Ok(async move {
             while let Ok(turn) = handshakes.clone().acquire_owned().await {
                 let Ok((stream, address)) = listener.accept().await else {
@@ -65,12 +65,12 @@ impl PeerListener {
                 };
                 let shared = shared.clone();
                 tokio::spawn(async move {
-                    let (tls, member, guests, last_warning) = &*shared;
+                    let (tls, member, services, last_warning) = &*shared;
                     let serving = async {
                         tune(&stream)?;
                         let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await??;
                         drop(turn);
-                        member.accept(stream).await?.map_or(Ok(()), |relayed| guests.serve(member.clone(), relayed))
+                        member.accept(stream).await?.map_or(Ok(()), |relayed| services.serve(member.clone(), relayed))
                     };
                     let Err(error) = serving.await else { return };
                     let is_refusal =
@@ -88,7 +88,7 @@ impl PeerListener {
     }
 }
 
-impl Guests {
+impl RelayServices {
     fn serve(&self, member: Arc<Member>, Relayed { stream, from, client }: Relayed<AcceptedPeer>) -> io::Result<()> {
         let node = self.current.borrow().clone();
         match serde_json::from_slice(&client)? {

@@ -2,7 +2,6 @@
 
 use std::io;
 use std::pin::pin;
-use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -10,7 +9,7 @@ use weirmq_cluster::Member;
 use weirmq_core::Peer;
 use weirmq_wire::{FRAME_OVERHEAD_BYTES, PROTOCOL_HEADER};
 
-use super::super::connection;
+use super::super::connection::{self, CLOSING_TIME};
 use super::super::socket::Transport;
 use super::turn_away::{self, ANSWER_TIME, LEADER_CHANGED, close_frame};
 use crate::node::CurrentNode;
@@ -19,8 +18,6 @@ use crate::route::{self, Client, Relay, Route};
 /// A buffer grows from this to that while reads fill it, and shrinks again when they do not.
 const MIN_BUFFER_BYTES: usize = 1 << 10;
 const MAX_BUFFER_BYTES: usize = 128 << 10;
-/// How long a client gets to take the last frames.
-const CLOSING_TIME: Duration = Duration::from_secs(3);
 /// The start of a method frame on channel 0, and then of `connection.close` and of its answer.
 const CONNECTION_FRAME: [u8; 3] = [1, 0, 0];
 const LAST_METHODS: [[u8; 4]; 2] = [[0, 10, 0, 50], [0, 10, 0, 51]];

@@ -7,13 +7,12 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use weirmq_core::RABBITMQ_VERSION;
 use weirmq_wire::{Method, PROTOCOL_HEADER, ReplyCode, TableBuf};
 
+use super::super::connection::CLOSING_TIME;
 use crate::node::Node;
 
 pub(in crate::server) const LEADER_CHANGED: &str = "the cluster's leader has changed; connect again";
 /// How long a client gets to end the connection itself after that. Some would report an early end, and not the reason.
 pub(in crate::server) const ANSWER_TIME: Duration = Duration::from_millis(500);
-/// How long a client gets to read the reason.
-const CLOSING_TIME: Duration = Duration::from_secs(3);
 
 /// `connection.close` with 320.
 pub(in crate::server) fn close_frame(reason: &str) -> Vec<u8> {
