@@ -303,6 +303,8 @@ impl<'a> Planner<'a> {
                 self.route.extras_mut().duplicates.push(place);
                 Ok(DuplicateCheck::Duplicate)
             }
+            // This plan is given up for one that knows the ids, and need not remember any.
+            Ok(Some((false, _))) if !self.needs.is_empty() => Ok(DuplicateCheck::NoId),
             Ok(Some((false, key))) => {
                 let own_ttl_ms = match own_ttl_ms(self.sending.message) {
                     Err(_) if self.sending.origin != Origin::Client => None,

@@ -92,8 +92,14 @@ impl<'a> ScheduleHeaders<'a> {
     }
 
     /// How the message is to repeat.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn rule(&self) -> Result<Option<Rule>, Error> {
+        let has_none = self.every.is_none() && self.cron.is_none() && self.timezone.is_none() && self.until.is_none();
+        if has_none { Ok(None) } else { self.rule_unless_void() }
+    }
+
+    #[inline(never)]
+    fn rule_unless_void(&self) -> Result<Option<Rule>, Error> {
         let given = [self.every, self.cron, self.timezone, self.until].map(|value| value.filter(|v| *v != Value::Void));
         if given.iter().all(Option::is_none) { Ok(None) } else { self.read_rule(given).map(Some) }
     }

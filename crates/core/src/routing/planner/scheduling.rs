@@ -51,6 +51,8 @@ impl<'a> Planner<'a> {
             *self.steps += 2 + self.sending.body_bytes / 1024;
         }
         match (rule, delay) {
+            // This plan is given up for one that knows the ids, so a copy of the message would be wasted.
+            (None, Some(delay)) if delay.due > now && !self.needs.is_empty() => {}
             (Some(rule), _) => {
                 let due = self.first_tick(&rule, delay, name.as_ref()).ok_or_else(|| asked.never_fires())?;
                 let spent = delay.map(|delay| delay.spend(message));
