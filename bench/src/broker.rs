@@ -36,12 +36,13 @@ impl std::ops::Deref for Broker {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        RUNNING.lock().unwrap().retain(|pid| *pid != self.child.id());
+        RUNNING.lock().unwrap().retain(|(pid, _)| *pid != self.child.id());
         let _ = (self.child.kill(), self.child.wait());
     }
 }
 
-static RUNNING: Mutex<Vec<u32>> = Mutex::new(Vec::new());
+/// Each broker with its data directory.
+static RUNNING: Mutex<Vec<(u32, PathBuf)>> = Mutex::new(Vec::new());
 
 pub(crate) fn signal(pid: u32, signal: &str) {
     Command::new("kill").args([signal, &pid.to_string()]).status().unwrap();
@@ -52,7 +53,10 @@ pub(crate) fn end_brokers_on_panic() {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         report(panic);
-        RUNNING.lock().unwrap().iter().for_each(|pid| signal(*pid, "-KILL"));
+        for (pid, data) in RUNNING.lock().unwrap().iter() {
+            signal(*pid, "-KILL");
+            let _ = std::fs::remove_dir_all(data);
+        }
     }));
 }
 
@@ -103,7 +107,7 @@ impl Process {
             .stdout(Stdio::piped())
             .spawn()
             .unwrap();
-        RUNNING.lock().unwrap().push(child.id());
+        RUNNING.lock().unwrap().push((child.id(), data.to_owned()));
         let mut urls =
             BufReader::new(child.stdout.take().unwrap()).lines().skip(1).map(|line| line.unwrap().trim().to_owned());
         let (amqp, http, peak_bytes) =
