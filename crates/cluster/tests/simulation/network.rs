@@ -324,6 +324,15 @@ impl AsyncWrite for Stream {
         Poll::Ready(Ok(bytes.len()))
     }
 
+    /// The faults lose and repeat whole writes, and each is to be one message.
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        slices: &[io::IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_write(context, &slices.iter().map(|slice| &**slice).collect::<Vec<_>>().concat())
+    }
+
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
         Poll::Ready(Ok(()))
     }
