@@ -74,7 +74,7 @@ impl Load {
             GetLarge => broker.transfer("POST", "/api/queues/%2F/q/get", body),
             GetSmall => broker.transfer("POST", "/api/queues/%2F/small/get", body),
             ImportLarge | ImportSmall => broker.transfer("POST", "/api/queues/%2F/sink/import", body),
-            Export => broker.transfer("GET", "/api/queues/%2F/q/export", body),
+            Export => broker.transfer("GET", "/api/queues/%2F/exported/export", body),
             Browse => broker.transfer("GET", "/api/queues/%2F/q/messages?limit=2", body),
         }
     }
@@ -85,6 +85,10 @@ pub(crate) fn mixes() {
     for (name, loads) in [("AMQP", &OVER_AMQP[..]), ("HTTP", &OVER_HTTP), ("AMQP and HTTP", &both)] {
         let broker = Broker::with_flags(json!({}), &["--set=vm_memory_high_watermark.absolute=300MB"]);
         broker.declare("small", json!({}));
+        // It stays the same at any scale, or more clients would also each export more.
+        broker.declare("exported", json!({}));
+        Client::connect(&broker)
+            .publish(30, |_, draft| *draft = Draft { body_bytes: 16 * MIB, ..Draft::new("exported") });
         broker.declare("sink", json!({"x-max-length": 3}));
         // Enough for every consumer to get its two, or they would wait for each other.
         Client::connect(&broker).publish(scaled(20).max(30), |_, draft| draft.body_bytes = 16 * MIB);
