@@ -62,10 +62,10 @@ fn run(name: &str, url: &str, pid: u32) {
     });
     let (count, cpu) = (queues.len() as u32 * PERIODS, cpu_time(pid) - cpu_before);
     println!(
-        "  {name}, {} {queue_type} queues, {:.0}/s: {:.0?} of CPU for each message, {} MB, confirms {}, deliveries {}",
+        "  {name}, {} {queue_type} queues, {:.0}/s: {} µs of CPU for each message, {} MB, confirms {}, deliveries {}",
         queues.len(),
         queues.len() as f64 / PERIOD.as_secs_f64(),
-        cpu / count,
+        (cpu / count).as_micros(),
         peak_bytes / 1_000_000,
         percentiles(confirms.concat()),
         percentiles(deliveries.concat()),
