@@ -193,7 +193,14 @@ impl Member {
             Some(ended) = owner.join_next() => ended.map_err(io::Error::other)??,
             Err(error) = self.run_maintenance(group) => return Err(error),
         }
-        group.raft.shutdown().await.map_err(io::Error::other)?;
+        // Raft would not end while its vote waits for the log, and nothing tries a full disk again from here on.
+        // The shutdown has a task of its own, since openraft panics at the next call if it is cancelled.
+        let raft = group.raft.clone();
+        tokio::select! {
+            biased;
+            ended = tokio::spawn(async move { raft.shutdown().await }) => ended.flatten().map_err(io::Error::other)?,
+            _ = group.log.until_full() => {}
+        }
         Ok(group.log.seal().await?)
     }
 

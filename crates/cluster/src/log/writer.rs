@@ -104,6 +104,11 @@ impl Log {
         self.wait_until(|queue| queue.bytes < MAX_UNSYNCED_BYTES).await;
     }
 
+    /// Returns once the disk has refused a batch, which is yet to be written.
+    pub(crate) async fn until_full(&self) {
+        self.wait_until(|queue| queue.is_full).await;
+    }
+
     async fn wait_until(&self, holds: impl Fn(&Queue) -> bool) {
         loop {
             let written = self.written.notified();

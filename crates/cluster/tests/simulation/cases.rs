@@ -146,3 +146,21 @@ fn a_survivor_refuses_a_log_in_which_the_feature_level_rises_too_high() {
     let wanted = format!("at feature level {}", FEATURE_LEVEL + 1);
     assert!(refusals.filter(|refusal| refusal.contains(&wanted)).count() >= 2);
 }
+
+#[test]
+fn a_node_whose_vote_waits_for_a_full_disk_still_stops() {
+    let mut cluster = formed(FEATURE_LEVEL);
+    let full = (cluster.front().node + 1) % 3;
+    cluster.nodes[full].hardware.disk.set_capacity(Some(0));
+    // This is more than its journal has room for.
+    for number in 0..400 {
+        cluster.engines.all.get_mut(&cluster.front).unwrap().machine.add_vhost(&format!("{number:0200}"));
+        cluster.run_for(Duration::from_millis(5));
+    }
+    let leader = cluster.front().node;
+    cluster.kill(leader);
+    cluster.run_for(Duration::from_secs(2));
+    cluster.nodes[full].stop();
+    cluster.run_until(|cluster| cluster.nodes[full].member().is_none());
+    cluster.free_disk_and_recover(full);
+}

@@ -7,6 +7,7 @@ use fastrand::Rng;
 use weirmq_cluster::{Member, Overview, Settings};
 use weirmq_core::Timestamp;
 use weirmq_engine::Status;
+use weirmq_store::fake::FakeDisk;
 
 use crate::chaos::model::{Checked, promise};
 use crate::events;
@@ -151,6 +152,10 @@ impl Node {
             Ok(process) => self.process = Some(process),
             Err(weirmq_cluster::Error::Store(error)) if error.is_damage() => return Err(error.to_string()),
             Err(_) if self.may_fail => self.kill(true, engines),
+            // Only a node that has a journal has set room aside with which to start.
+            Err(weirmq_cluster::Error::Store(error)) if error.is_full() && !has_journal(&disk) => {
+                self.kill(true, engines)
+            }
             Err(error) => return Err(format!("n{} cannot start: {error}", self.number)),
         }
         self.adopt_engines(engines);
@@ -223,4 +228,8 @@ impl Node {
         (self.most_work_us, self.hardware.offset_ms) = (USUAL_WORK_US, 0);
         self.starts_at = self.starts_at.min(self.hardware.elapsed + Duration::from_millis(100));
     }
+}
+
+fn has_journal(disk: &FakeDisk) -> bool {
+    disk.files().keys().any(|name| name.starts_with("journal-"))
 }
