@@ -75,7 +75,9 @@ impl Rig {
             self.now.wall.0 += 1000;
             self.broker.advance(self.now);
             self.broker.work();
-            self.broker.take_batch(&mut self.batch);
+            // Deliveries wait for the sync of their mark, and releases for their own.
+            let batch = self.broker.take_batch(&mut self.batch);
+            self.broker.synced(batch);
             self.broker.take_woken().for_each(drop);
             sent += self.broker.take_outgoing(self.id).0.len();
         }
