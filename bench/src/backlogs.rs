@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 use weirmq_wire::Value;
 
-use crate::broker::Broker;
+use crate::broker::{Broker, Process};
 use crate::client::Client;
 use crate::scaled;
 use crate::stalls::probe;
@@ -62,14 +62,19 @@ pub(crate) fn backlog() {
     await_base(&broker);
 }
 
+/// Schedules so many messages for hours from now, and returns the rate.
+pub(crate) fn park(broker: &Process, count: u64) -> f64 {
+    let delay = || Value::I64(fastrand::u64(2 * HOUR_MS..24 * HOUR_MS) as i64);
+    Client::connect(broker).publish(count, |_, draft| _ = draft.header("x-opt-delivery-delay", delay()))
+}
+
 pub(crate) fn parked() {
     let (mut broker, count) = (Broker::start(json!({})), scaled(20_000_000));
-    let delay = || Value::I64(fastrand::u64(2 * HOUR_MS..24 * HOUR_MS) as i64);
-    let rate = Client::connect(&broker).publish(count, |_, draft| _ = draft.header("x-opt-delivery-delay", delay()));
+    let rate = park(&broker, count);
     println!("  {count} scheduled: filled at {rate:.0}/s, {} MB", broker.peak_mb());
     restart_both_ways(&mut broker);
     broker.api("DELETE", "/scheduled/%2F/amq.default", json!({}));
-    Client::connect(&broker).publish(1, |_, draft| _ = draft.header("x-opt-delivery-delay", delay()));
+    park(&broker, 1);
     await_base(&broker);
 }
 

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::broker::{Broker, anonymous_bytes, binary};
 use crate::client::Client;
 use crate::scaled;
-use crate::stalls::probe;
+use crate::stalls::{percentile, probe};
 
 pub(crate) fn backup() {
     let (mut broker, count) = (Broker::start(json!({})), scaled(20_000_000));
@@ -42,7 +42,7 @@ fn measure(what: &str, broker: &Broker, directory: &Path, least_messages: u64) {
     println!("  {what}: {deliveries}");
     println!(
         "    another queue's confirms: p99 {:.1?}, max {:.1?}",
-        confirms[confirms.len() * 99 / 100],
+        percentile(&confirms, 99),
         confirms[confirms.len() - 1],
     );
     println!("    copied {copied_mb} of {all_mb} MB, with {peak_mb} MB of memory in the command");

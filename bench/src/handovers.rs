@@ -9,16 +9,14 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 use tokio::runtime::Runtime;
 use weirmq_client::{Broker, Message, Outcome, Publisher};
-use weirmq_wire::Value;
 
+use crate::backlogs::park;
 use crate::broker::signal;
-use crate::client::Client;
 use crate::cluster::{Cluster, NODES};
 use crate::scaled;
 
 /// So many tasks each wait for one confirm at a time.
 const SENDERS: usize = 16;
-const HOUR_MS: i64 = 3_600_000;
 
 pub(crate) fn handover() {
     let (mut cluster, runtime) = (Cluster::start(), Runtime::new().unwrap());
@@ -61,8 +59,7 @@ pub(crate) fn with_backlog() {
     let (mut cluster, runtime, count) = (Cluster::start(), Runtime::new().unwrap(), scaled(20_000_000));
     let first = &cluster.nodes[cluster.settle()];
     first.declare("q", json!({}));
-    let delay = || Value::I64(fastrand::i64(2 * HOUR_MS..24 * HOUR_MS));
-    let rate = Client::connect(first).publish(count, |_, draft| _ = draft.header("x-opt-delivery-delay", delay()));
+    let rate = park(first, count);
     let peaks_mb: Vec<_> = cluster.nodes.iter().map(|node| node.peak_mb()).collect();
     println!("  {count} scheduled at {rate:.0}/s; the nodes' memory, in MB: {peaks_mb:?}");
     for how in ["-STOP", "-KILL"].repeat(3) {

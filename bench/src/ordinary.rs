@@ -12,6 +12,7 @@ use weirmq_wire::{TableBuf, Value};
 use crate::broker::{Broker, anonymous_bytes, cpu_time};
 use crate::client::Client;
 use crate::scaled;
+use crate::stalls::percentile;
 
 const QUEUES: u64 = 500;
 /// Each queue gets one message in every such period, at a random moment of it.
@@ -119,5 +120,5 @@ fn consume(client: &mut Client, sending_times: &Receiver<Instant>) -> Vec<Durati
 
 fn percentiles(mut times: Vec<Duration>) -> String {
     times.sort_unstable();
-    format!("{:.2?} at p50 and {:.2?} at p99", times[times.len() / 2], times[times.len() * 99 / 100])
+    format!("{:.2?} at p50 and {:.2?} at p99", percentile(&times, 50), percentile(&times, 99))
 }

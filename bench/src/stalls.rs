@@ -63,8 +63,13 @@ pub(crate) fn probe(broker: &Broker, job: impl FnOnce()) -> Probed {
     });
     broker.api("DELETE", "/queues/%2F/probe", json!({}));
     latencies.sort();
-    let (p99, max) = (latencies[latencies.len() * 99 / 100], latencies[latencies.len() - 1]);
+    let (p99, max) = (percentile(&latencies, 99), latencies[latencies.len() - 1]);
     Probed { took, p99, max, peak_mb: broker.peak_mb() }
+}
+
+/// The time that so many of a hundred stay under.
+pub(crate) fn percentile(sorted: &[Duration], percent: usize) -> Duration {
+    sorted[sorted.len() * percent / 100]
 }
 
 pub(crate) fn until(mut is_over: impl FnMut() -> bool) {
