@@ -43,11 +43,6 @@ impl DueCounts {
     }
 
     pub(super) fn add(&mut self, due: Timestamp) {
-        // Most buckets are one minute wide, and this costs less than a search for a range.
-        if let Some(bucket) = self.0.get_mut(&(due.0 / MINUTE_MS)) {
-            bucket.count += 1;
-            return;
-        }
         match self.find(due.0 / MINUTE_MS) {
             Some((_, bucket)) => bucket.count += 1,
             None => _ = self.0.insert(due.0 / MINUTE_MS, Bucket { minutes: 1, count: 1 }),

@@ -92,19 +92,16 @@ impl<'a> ScheduleHeaders<'a> {
     }
 
     /// How the message is to repeat.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn rule(&self) -> Result<Option<Rule>, Error> {
-        let has_none = self.every.is_none() && self.cron.is_none() && self.timezone.is_none() && self.until.is_none();
-        if has_none { Ok(None) } else { self.rule_unless_void() }
+        let headers = [&self.every, &self.cron, &self.timezone, &self.until];
+        if headers.into_iter().any(is_given) { self.read_rule().map(Some) } else { Ok(None) }
     }
 
     #[inline(never)]
-    fn rule_unless_void(&self) -> Result<Option<Rule>, Error> {
-        let given = [self.every, self.cron, self.timezone, self.until].map(|value| value.filter(|v| *v != Value::Void));
-        if given.iter().all(Option::is_none) { Ok(None) } else { self.read_rule(given).map(Some) }
-    }
-
-    fn read_rule(&self, [every, cron, timezone, until]: [Option<Value<'_>>; 4]) -> Result<Rule, Error> {
+    fn read_rule(&self) -> Result<Rule, Error> {
+        let [every, cron, timezone, until] =
+            [self.every, self.cron, self.timezone, self.until].map(|value| value.filter(|_| is_given(&value)));
         let zone = timezone.map_or(Ok(TimeZone::UTC), zone_in)?;
         let period = match (every, cron) {
             (Some(_), Some(_)) => refuse!(PreconditionFailed, "the headers {EVERY} and {CRON} cannot be combined"),
@@ -165,6 +162,11 @@ impl Delay {
             kept.map(|(name, value)| (name, if x_delay && name == DELAY.as_bytes() { negated(value) } else { value }));
         message.with_headers(&spent.collect::<TableBuf>())
     }
+}
+
+#[inline]
+fn is_given(header: &Option<Value<'_>>) -> bool {
+    !matches!(header, None | Some(Value::Void))
 }
 
 fn number(value: Value<'_>) -> Option<f64> {
