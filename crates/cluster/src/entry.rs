@@ -9,6 +9,9 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use weirmq_core::Timestamp;
 
+/// Smaller records are copied, since they might keep a much larger buffer in memory.
+const SHARED_BYTES: usize = 16 << 10;
+
 /// Random, and made with the member's data directory. So a node that comes back empty is another member.
 pub(crate) type MemberId = u64;
 
@@ -38,9 +41,25 @@ pub(crate) fn next_index(id: Option<EntryId>) -> u64 {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Entry {
+pub(crate) struct Entry<R: AsRef<[u8]> = Bytes> {
     pub(crate) id: EntryId,
-    pub(crate) payload: Payload,
+    pub(crate) payload: Payload<R>,
+}
+
+impl Entry<&[u8]> {
+    /// The entry that has been decoded from this message. Large records go on sharing its memory.
+    pub(crate) fn sharing(self, message: &Bytes) -> Entry {
+        let payload = match self.payload {
+            Payload::Blank => Payload::Blank,
+            Payload::Members(members) => Payload::Members(members),
+            Payload::Part(Part { term, number, is_first, is_last, at, records }) => {
+                let is_large = records.len() >= SHARED_BYTES;
+                let records = if is_large { message.slice_ref(records) } else { Bytes::copy_from_slice(records) };
+                Payload::Part(Part { term, number, is_first, is_last, at, records })
+            }
+        };
+        Entry { id: self.id, payload }
+    }
 }
 
 impl Entry {
@@ -51,9 +70,9 @@ impl Entry {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) enum Payload {
+pub(crate) enum Payload<R: AsRef<[u8]> = Bytes> {
     Blank,
-    Part(Part),
+    Part(Part<R>),
     Members(Members),
 }
 
@@ -62,7 +81,7 @@ pub(crate) enum Payload {
 /// Raft may refuse one proposal and take the next, or take one in a later term. So a part counts only if it follows the
 /// last one that counted, and stands in the log under the term that it was made for.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Part {
+pub(crate) struct Part<R = Bytes> {
     pub(crate) term: Term,
     pub(crate) number: u64,
     pub(crate) is_first: bool,
@@ -70,13 +89,13 @@ pub(crate) struct Part {
     /// The leader's time.
     pub(crate) at: Timestamp,
     /// An [encoding in pieces](crate::encoded) relies on this being the last field of an entry.
-    pub(crate) records: Bytes,
+    pub(crate) records: R,
 }
 
 /// Without the records, which hold users' data.
-impl fmt::Debug for Part {
+impl<R: AsRef<[u8]>> fmt::Debug for Part<R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "part {} of {} bytes", self.number, self.records.len())
+        write!(f, "part {} of {} bytes", self.number, self.records.as_ref().len())
     }
 }
 

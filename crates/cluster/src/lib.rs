@@ -5,6 +5,7 @@
 
 #![doc(hidden)]
 
+mod buffers;
 mod elections;
 mod encoded;
 mod entry;

@@ -54,7 +54,7 @@ impl Settings {
             peers,
             feature_level: FEATURE_LEVEL,
             engine,
-            entry_bytes: 256 << 10,
+            entry_bytes: 1 << 20,
             log_cache_bytes: 8 << 20,
             log_retention_bytes: 1 << 30,
         }

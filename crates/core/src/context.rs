@@ -202,6 +202,13 @@ impl Context {
         }
     }
 
+    /// Counts a message that a client has published.
+    #[inline(always)]
+    pub(crate) fn note_published(&mut self, message: &Message) {
+        self.activity.note_published(message.body().len());
+        self.memory.add_published(message.footprint());
+    }
+
     /// Whether a message of this size can be sent whatever the budget says.
     #[inline]
     pub(crate) fn is_small(&self, bytes: usize) -> bool {

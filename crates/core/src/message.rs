@@ -103,10 +103,17 @@ impl Message {
 
     /// Takes back what [`into_stored`](Self::into_stored) gave, unless it is malformed.
     pub fn from_stored(bytes: Arc<[u8]>) -> Option<Self> {
-        let message = Self(bytes);
-        let is_whole = message.0.len() >= HEAD_BYTES && message.body_start() <= message.0.len();
-        (is_whole && (!message.has_headers() || Properties::decode(message.encoded_properties()).is_ok()))
-            .then_some(message)
+        Self::stored_body_bytes(&bytes).map(|_| Self(bytes))
+    }
+
+    /// The size of the body in a stored message, unless that is malformed.
+    #[inline]
+    pub(crate) fn stored_body_bytes(stored: &[u8]) -> Option<usize> {
+        let (head, rest) = stored.split_first_chunk::<HEAD_BYTES>()?;
+        let after_names = rest.get(usize::from(head[2]) + usize::from(head[3])..)?;
+        let (properties, after_properties) = after_names.split_at_checked(length_at(head, 4))?;
+        let body_bytes = after_properties.len().checked_sub(length_at(head, 8))?;
+        (head[0] & HAS_HEADERS == 0 || Properties::decode(properties).is_ok()).then_some(body_bytes)
     }
 
     /// The bytes that the store keeps.
@@ -172,7 +179,7 @@ impl Message {
     }
 
     /// The payload.
-    #[inline]
+    #[inline(always)]
     pub fn body(&self) -> &[u8] {
         &self.0[self.body_start()..]
     }
@@ -204,6 +211,16 @@ impl Message {
     #[inline]
     pub(crate) fn has_checked_properties(&self) -> bool {
         self.0[0] & (HAS_EXPIRATION | HAS_USER_ID) != 0
+    }
+
+    /// Whether both have one exchange, key, priority and delivery mode, and nothing else that the broker acts on.
+    #[inline(always)]
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        let (own, others) = (self.head(), other.head());
+        own[0] & !PERSISTENT == 0
+            && own[..4] == others[..4]
+            && self.length_at(8) + other.length_at(8) == 0
+            && self.0.get(HEAD_BYTES..self.properties_start()) == other.0.get(HEAD_BYTES..self.properties_start())
     }
 
     #[inline]
@@ -303,9 +320,13 @@ impl Message {
 
     #[inline(always)]
     fn length_at(&self, offset: usize) -> usize {
-        let head = self.head();
-        u32::from_le_bytes([head[offset], head[offset + 1], head[offset + 2], head[offset + 3]]) as usize
+        length_at(self.head(), offset)
     }
+}
+
+#[inline(always)]
+fn length_at(head: &[u8; HEAD_BYTES], offset: usize) -> usize {
+    u32::from_le_bytes([head[offset], head[offset + 1], head[offset + 2], head[offset + 3]]) as usize
 }
 
 /// The names of a message's notes. They are stored, so none may change.

@@ -59,6 +59,12 @@ impl Positions {
         }
     }
 
+    /// Its members, if it is in its ordinary state.
+    #[inline]
+    pub(crate) fn as_range(&self) -> Option<Range<u64>> {
+        (self.rest_len == 0).then(|| self.run.clone())
+    }
+
     #[inline]
     pub(crate) fn insert(&mut self, sequence: u64) {
         if sequence == self.run.end { self.run.end += 1 } else { self.insert_out_of_turn(sequence) }
@@ -91,6 +97,16 @@ impl Positions {
             true
         } else {
             self.remove_out_of_turn(sequence)
+        }
+    }
+
+    pub(crate) fn remove_range(&mut self, sequences: Range<u64>) {
+        if sequences.start == self.run.start && sequences.end <= self.run.end {
+            self.run.start = sequences.end;
+        } else if !self.is_empty() {
+            for sequence in sequences {
+                self.remove(sequence);
+            }
         }
     }
 

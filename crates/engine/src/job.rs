@@ -1,6 +1,8 @@
 //! What the driver asks of the disk, and what comes of it.
 
-use weirmq_core::{Answer, BatchIndex, Checkpoint, ReadRequest, Timestamp};
+use std::mem;
+
+use weirmq_core::{Answer, BatchIndex, Checkpoint, ReadRequest, Splices, Timestamp};
 use weirmq_store::{Mark, Result, Usage};
 
 /// One step of I/O. Give it to [`Storage::run`](crate::Storage::run), without holding the driver.
@@ -32,8 +34,8 @@ pub enum Job {
 /// Records on their way to the journal.
 pub struct Batch {
     pub(crate) index: BatchIndex,
-    /// The records.
-    pub records: Vec<u8>,
+    pub(crate) records: Vec<u8>,
+    pub(crate) splices: Splices,
     /// The checkpoint that was cut right after them.
     pub cut: Option<Box<Checkpoint>>,
 }
@@ -42,6 +44,16 @@ impl Batch {
     /// Its number.
     pub fn index(&self) -> BatchIndex {
         self.index
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.records.len() + self.splices.bytes()
+    }
+
+    /// Takes out its records, in one piece.
+    pub fn take_records(&mut self) -> Vec<u8> {
+        mem::take(&mut self.splices).copy_into(&mut self.records);
+        mem::take(&mut self.records)
     }
 
     /// Whether it has no records, and so needs no sync.

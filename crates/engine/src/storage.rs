@@ -1,7 +1,7 @@
 //! Carries out the driver's jobs on the store.
 
 use parking_lot::{Mutex, MutexGuard};
-use weirmq_core::{Answer, Checkpoint, ReadRequest, Recovering};
+use weirmq_core::{Answer, Checkpoint, ReadRequest, Recovering, Splices};
 use weirmq_store::backup::{Inventory, Sender};
 use weirmq_store::{Allocator, Archive, Journal, Mark, Pinned, Reader, Received, Recovered, Result, Store, Usage};
 
@@ -41,8 +41,8 @@ impl Storage {
     /// Does a job. It blocks for as long as the disk takes.
     pub fn run(&self, job: Job, host: &dyn Host) -> Outcome {
         match job {
-            Job::Write(batch) => {
-                let written = self.write(&batch);
+            Job::Write(mut batch) => {
+                let written = self.write(&mut batch);
                 Outcome::Write(batch, written)
             }
             Job::Seal => Outcome::Seal(self.journal.lock().seal()),
@@ -87,11 +87,17 @@ impl Storage {
         (stored, archive.usage())
     }
 
-    fn write(&self, batch: &Batch) -> Result<Written> {
+    fn write(&self, batch: &mut Batch) -> Result<Written> {
         let mut journal = self.journal.lock();
         if !batch.is_empty() {
-            journal.append(&batch.records)?;
+            if batch.splices.bytes() == 0 {
+                journal.append(&batch.records)?;
+            } else {
+                journal.append_pieces(&batch.splices.pieces(&batch.records))?;
+            }
             journal.sync()?;
+            // Freeing them takes no lock here.
+            batch.splices = Splices::default();
         }
         Ok(Written {
             mark: batch.cut.is_some().then(|| journal.mark()),

@@ -24,6 +24,7 @@ pub(crate) use self::storage::LogStorage;
 pub(crate) use self::stored::StoredLog;
 use self::stored::read_stretch;
 use self::writer::Queue;
+use crate::buffers::Buffers;
 use crate::entry::{Entry, EntryId, Members, Payload};
 use crate::host::Host;
 
@@ -38,6 +39,7 @@ pub(crate) struct Log {
     /// So much of what is synced stays in memory.
     cache_bytes: usize,
     written: Notify,
+    pub(crate) buffers: Buffers,
 }
 
 struct State {
@@ -57,7 +59,8 @@ impl Log {
     ) -> io::Result<Arc<Self>> {
         let StoredLog { index, committed, reader } = StoredLog::open(&storage, purged)?;
         let state = State { index, recent: Recent::default(), queue: Queue::default(), committed };
-        Ok(Arc::new(Self { state: Mutex::new(state), storage, reader, host, cache_bytes, written: Notify::new() }))
+        let (state, written, buffers) = (Mutex::new(state), Notify::new(), Buffers::default());
+        Ok(Arc::new(Self { state, storage, reader, host, cache_bytes, written, buffers }))
     }
 
     /// The indexes of its entries, synced or not.

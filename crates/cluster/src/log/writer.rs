@@ -1,8 +1,8 @@
 //! Writing the log. Each sync covers what was appended during the one before.
 
 use std::collections::VecDeque;
-use std::io;
 use std::sync::Arc;
+use std::{io, mem};
 
 use openraft::storage::IOFlushed;
 use tokio::time::Instant;
@@ -25,8 +25,9 @@ pub(super) struct Queue {
     /// Each with whom to tell once it is synced.
     records: VecDeque<(Arc<Record>, Option<IOFlushed<Types>>)>,
     bytes: usize,
-    /// How many records have left it.
+    /// How many records have left it, and how many had at the last tick.
     synced_count: u64,
+    count_at_tick: u64,
     stored_committed: Option<EntryId>,
     /// Whether a thread is at work, and since when on the present batch.
     writing_since: Option<Instant>,
@@ -128,6 +129,10 @@ impl Log {
     /// Tries again what a full disk has refused, and stores how far an idle log is committed. Call it now and then.
     pub(crate) fn tick(self: &Arc<Self>) {
         let mut state = self.state.lock();
+        let synced_count = state.queue.synced_count;
+        if mem::replace(&mut state.queue.count_at_tick, synced_count) == synced_count {
+            self.buffers.release();
+        }
         if let Some(committed) = state.committed
             && state.queue.records.is_empty()
             && state.queue.stored_committed != Some(committed)

@@ -3,12 +3,12 @@
 use std::io::{self, IoSlice};
 use std::time::Duration;
 
-use futures_util::StreamExt;
+use bytes::{Buf, BufMut, Bytes};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::io::AsyncWriteExt;
-use tokio_util::codec::{FramedRead, LengthDelimitedCodec};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
+use crate::buffers::Buffers;
 use crate::encoded::Encoded;
 use crate::entry::malformed;
 use crate::host::Stream;
@@ -17,18 +17,24 @@ use crate::host::Stream;
 const MAX_MESSAGE_BYTES: usize = 4 << 20;
 
 pub(crate) struct Link<S = Box<dyn Stream>> {
-    frames: FramedRead<S, LengthDelimitedCodec>,
+    stream: S,
+    buffers: Buffers,
+    /// What has come of the next message's length, and of that message.
+    length: Vec<u8>,
+    message: Vec<u8>,
 }
 
 impl<S: Stream> Link<S> {
     pub(super) fn new(stream: S) -> Self {
-        let frames = LengthDelimitedCodec::builder().max_frame_length(MAX_MESSAGE_BYTES).new_read(stream);
-        Self { frames }
+        Self::with_buffers(stream, Buffers::default())
     }
 
-    /// The other side must not have sent more than has been received.
+    pub(super) fn with_buffers(stream: S, buffers: Buffers) -> Self {
+        Self { stream, buffers, length: Vec::new(), message: Vec::new() }
+    }
+
     pub(crate) fn into_stream(self) -> S {
-        self.frames.into_inner()
+        self.stream
     }
 
     /// Cancelling this leaves half a message, so the link must then be dropped.
@@ -40,7 +46,7 @@ impl<S: Stream> Link<S> {
 
     /// The same for a message in pieces.
     pub(super) async fn send_encoded(&mut self, message: &Encoded) -> io::Result<()> {
-        let (length, stream) = ((message.len() as u32).to_be_bytes(), self.frames.get_mut());
+        let (length, stream) = ((message.len() as u32).to_be_bytes(), &mut self.stream);
         let mut slices: Vec<_> = [&length[..]].into_iter().chain(message.pieces()).map(IoSlice::new).collect();
         let mut unsent = &mut slices[..];
         while !unsent.is_empty() {
@@ -54,17 +60,40 @@ impl<S: Stream> Link<S> {
 
     /// Cancelling this loses nothing.
     pub(super) async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
-        match self.frames.next().await {
-            Some(Ok(frame)) => postcard::from_bytes(&frame).map_err(malformed),
-            Some(Err(error)) if error.kind() != io::ErrorKind::UnexpectedEof => Err(error),
-            _ => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it has closed the connection")),
+        postcard::from_bytes(&self.receive_encoded().await?).map_err(malformed)
+    }
+
+    /// The same, for the caller to decode.
+    pub(super) async fn receive_encoded(&mut self) -> io::Result<Bytes> {
+        fill(&mut self.stream, &mut self.length, size_of::<u32>()).await?;
+        let bytes = (&self.length[..]).get_u32() as usize;
+        if bytes > MAX_MESSAGE_BYTES {
+            let cause = format!("it announces a message of {bytes} bytes, and the limit is {MAX_MESSAGE_BYTES}");
+            return Err(io::Error::new(io::ErrorKind::InvalidData, cause));
+        } else if self.message.capacity() == 0 {
+            self.message = self.buffers.take(bytes);
         }
+        fill(&mut self.stream, &mut self.message, bytes).await?;
+        self.length.clear();
+        Ok(self.buffers.share(std::mem::take(&mut self.message)))
     }
 
     pub(super) async fn call<T: DeserializeOwned>(&mut self, message: &impl Serialize) -> io::Result<T> {
         self.send(message).await?;
         self.receive().await
     }
+}
+
+/// Reads until the buffer has so many bytes.
+async fn fill(stream: &mut impl Stream, buffer: &mut Vec<u8>, bytes: usize) -> io::Result<()> {
+    while let missing @ 1.. = bytes - buffer.len() {
+        match stream.read_buf(&mut buffer.limit(missing)).await {
+            Ok(1..) => {}
+            Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => return Err(error),
+            _ => return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it has closed the connection")),
+        }
+    }
+    Ok(())
 }
 
 /// Fails if a peer takes longer than this.

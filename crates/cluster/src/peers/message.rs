@@ -11,7 +11,7 @@ use weirmq_core::Timestamp;
 
 use crate::elections::Election;
 use crate::encoded::Encoded;
-use crate::entry::{Entry, EntryId, MemberId, Members, Payload, Term, Vote, next_index};
+use crate::entry::{Entry, EntryId, MemberId, Members, Payload, Term, Vote, malformed, next_index};
 use crate::identity::ClusterId;
 use crate::position::Note;
 use crate::raft_types::Types;
@@ -112,8 +112,16 @@ impl Append {
         encoded
     }
 
+    /// Undoes [`encode`](Self::encode), without copying large records.
+    pub(super) fn decode(message: &Bytes) -> io::Result<Self> {
+        let (vote, previous, entries, committed): (_, _, Vec<Entry<&[u8]>>, _) =
+            postcard::from_bytes(message).map_err(malformed)?;
+        Self { vote, previous, entries: entries.into_iter().map(|entry| entry.sharing(message)).collect(), committed }
+            .checked()
+    }
+
     /// Refuses what no leader sends, and openraft therefore asserts never to get.
-    pub(super) fn checked(self) -> io::Result<Self> {
+    fn checked(self) -> io::Result<Self> {
         let mut last = self.previous;
         for Entry { id, payload } in &self.entries {
             let names_its_voters = match payload {
@@ -241,7 +249,7 @@ pub fn read_peer_message(bytes: &[u8]) -> bool {
     fn read<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
         postcard::take_from_bytes(bytes).ok().filter(|(_, rest)| rest.is_empty()).map(|(message, _)| message)
     }
-    let append = read::<Append>(bytes).and_then(|append| append.checked().ok());
+    let append = read::<Append>(bytes).and_then(|_| Append::decode(&Bytes::copy_from_slice(bytes)).ok());
     read::<Hello>(bytes).is_some()
         | read::<Welcome>(bytes).is_some()
         | read::<Report>(bytes).is_some()

@@ -6,18 +6,25 @@ use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 
-const PIECE_BYTES: usize = 64 << 10;
+const PIECE_BYTES: usize = 256 << 10;
+const SPARING_PIECE_BYTES: usize = 64 << 10;
 
 /// Unlike a `BufReader`, it holds no memory while it waits, as most relayed clients do.
 pub struct ReadAhead<S> {
     socket: S,
     piece: Vec<u8>,
     taken: usize,
+    piece_bytes: usize,
 }
 
 impl<S> ReadAhead<S> {
     pub(super) fn new(socket: S) -> Self {
-        Self { socket, piece: Vec::new(), taken: 0 }
+        Self { socket, piece: Vec::new(), taken: 0, piece_bytes: PIECE_BYTES }
+    }
+
+    /// For a connection that brings no entries. Thousands of them may relay clients, and wait with a full piece.
+    pub fn read_sparingly(&mut self) {
+        self.piece_bytes = SPARING_PIECE_BYTES;
     }
 
     /// The socket itself.
@@ -33,14 +40,14 @@ impl<S> ReadAhead<S> {
 
 impl<S: AsyncRead + Unpin> AsyncRead for ReadAhead<S> {
     fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, out: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        let Self { socket, piece, taken } = self.get_mut();
+        let Self { socket, piece, taken, piece_bytes } = self.get_mut();
         if *taken == piece.len() {
             let (mut next, wanted) = (std::mem::take(piece), out.remaining());
             *taken = 0;
             if next.capacity() == 0 {
                 ready!(Pin::new(socket).poll_read(context, out))?;
                 // Only a read that has been filled suggests that more is waiting.
-                piece.reserve(if wanted > 0 && out.remaining() == 0 { PIECE_BYTES } else { 0 });
+                piece.reserve(if wanted > 0 && out.remaining() == 0 { *piece_bytes } else { 0 });
                 return Poll::Ready(Ok(()));
             }
             next.clear();

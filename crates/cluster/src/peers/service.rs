@@ -54,7 +54,7 @@ impl Member {
             _ if !is_ready => {}
             (Purpose::Relay(client), _) => return Ok(Some(Relayed { stream, from: hello.from, client })),
             (Purpose::Reports, _) => self.send_reports(boxed(stream), &hello.from, hello.cluster).await?,
-            (Purpose::Appends, Some(group)) => take_appends(group, boxed(stream)).await?,
+            (Purpose::Appends, Some(group)) => take_appends(group, Box::new(stream)).await?,
             (Purpose::Calls, Some(group)) => answer_calls(group, boxed(stream)).await?,
             (Purpose::Snapshot, Some(group)) => snapshots::receive(self, group, boxed(stream)).await?,
             (_, None) => {}
@@ -91,7 +91,8 @@ impl Member {
     }
 }
 
-async fn take_appends(group: &Group, mut link: Link) -> io::Result<()> {
+async fn take_appends(group: &Group, stream: Box<dyn Stream>) -> io::Result<()> {
+    let mut link = Link::with_buffers(stream, group.log.buffers.clone());
     let (requests, mut received) = mpsc::channel(1);
     let mut answers = pin!(group.raft.stream_append(stream::poll_fn(move |context| received.poll_recv(context))));
     let mut next: Option<Append> = None;
@@ -116,7 +117,7 @@ async fn take_appends(group: &Group, mut link: Link) -> io::Result<()> {
                     permit?.send(append.into());
                 }
             }
-            append = link.receive::<Append>(), if next.is_none() => next = Some(append?.checked()?),
+            message = link.receive_encoded(), if next.is_none() => next = Some(Append::decode(&message?)?),
             // Without this, each connection that the leader has given up on would stay until there is room.
             _ = tokio::time::sleep(HELLO_TIMEOUT), if next.is_some() => return Ok(()),
         }

@@ -27,6 +27,8 @@ const ITERATIONS: NonZero<u32> = NonZero::new(100_000).unwrap();
 const SALT: &[u8] = b"WeirMQ cluster key";
 /// What comes before the seed of an Ed25519 key in PKCS #8 (RFC 8410, section 7).
 const PKCS8_PREFIX: [u8; 16] = [0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 4, 0x22, 4, 0x20];
+/// So much of a batch is encrypted for one write to the socket.
+const WRITE_BYTES: usize = 264 << 10;
 
 /// The connection of a peer that has called.
 pub type AcceptedPeer = server::TlsStream<ReadAhead<TcpStream>>;
@@ -74,7 +76,9 @@ impl PeerTls {
     /// Runs the handshake with a peer that has been called.
     pub async fn connect(&self, stream: TcpStream) -> io::Result<client::TlsStream<ReadAhead<TcpStream>>> {
         // The key says who the peer is, so the name means nothing.
-        self.connector.connect(ServerName::from(Ipv4Addr::UNSPECIFIED), ReadAhead::new(stream)).await.map_err(in_words)
+        let (name, mut socket) = (ServerName::from(Ipv4Addr::UNSPECIFIED), ReadAhead::new(stream));
+        socket.read_sparingly();
+        self.connector.connect_with(name, socket, |tls| tls.set_buffer_limit(Some(WRITE_BYTES))).await.map_err(in_words)
     }
 }
 

@@ -105,6 +105,7 @@ async fn replay_some(context: &mut RoleContext<'_>, assembler: &mut Assembler) -
     let entries =
         if has_room { context.group.log.read(assembler.next_index()..committed_end).await? } else { Vec::new() };
     if entries.is_empty() {
+        context.drive(|driver| driver.broker_mut().finish_replay());
         return Ok(Replayed::Nothing);
     }
     for entry in &entries {

@@ -28,7 +28,8 @@ const GOODBYE_TIME: Duration = Duration::from_millis(10);
 pub(super) async fn lead(context: &mut RoleContext<'_>, term: Term, next_part: u64) -> Result<End, Error> {
     promote(context).await?;
     context.group.note_replayed(u64::MAX);
-    let mut proposals = Proposals::new(term, next_part, context.member.settings.entry_bytes);
+    let mut proposals =
+        Proposals::new(term, next_part, context.member.settings.entry_bytes, context.group.log.buffers.clone());
     let (mut ticks, mut committed) = (tokio::time::interval(TICK), None);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut monitor = Monitor { last_lease: Instant::now(), stop_by: None, wanted_successor: None };
@@ -36,6 +37,7 @@ pub(super) async fn lead(context: &mut RoleContext<'_>, term: Term, next_part: u
         let may_propose = proposals.has_room() && context.group.log.has_room();
         let Some((next, at)) = context.drive(|driver| {
             step(context, driver, term, committed.as_ref())?;
+            driver.plan_batch(proposals.least_bytes(), || proposals.buffer());
             Some((may_propose.then(|| driver.next(Worker::Journal)), driver.broker().hub().now().wall))
         }) else {
             return Ok(End::Deposed);

@@ -4,7 +4,6 @@ use std::collections::VecDeque;
 use std::io;
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use openraft::errors::Fatal;
@@ -13,12 +12,16 @@ use tokio::time::Instant;
 use weirmq_core::{BatchIndex, Checkpoint, Timestamp};
 use weirmq_engine::Batch;
 
+use crate::buffers::Buffers;
 use crate::entry::{EntryId, Part, Term};
 use crate::position::Position;
 use crate::raft_types::{Raft, Types};
 
-/// One batch is being synced while the next is being sent. More would only make them smaller.
-const MAX_IN_FLIGHT: usize = 2;
+const MAX_IN_FLIGHT: usize = 4;
+/// One small batch is being synced while the next is being sent. More would only make them smaller.
+const MAX_SMALL_IN_FLIGHT: usize = 2;
+const SMALL_BYTES: usize = 16 << 10;
+const MAX_EXPECTED_BYTES: usize = 4 << 20;
 /// Raft refuses proposals while its lease has lapsed, and takes them again when that is renewed.
 const RETRY_AFTER: Duration = Duration::from_millis(10);
 
@@ -28,6 +31,9 @@ pub(super) struct Proposals {
     term: Term,
     entry_bytes: usize,
     next_part: u64,
+    buffers: Buffers,
+    /// About the size of the largest recent batch.
+    expected_bytes: usize,
     in_flight: VecDeque<Proposal>,
     retry_at: Option<Instant>,
 }
@@ -39,6 +45,12 @@ struct Proposal {
     taken_at: Instant,
     /// While Raft has it: the outcome of each part, and how many of those are yet to come.
     results: Option<(Results, usize)>,
+}
+
+impl Proposal {
+    fn bytes(&self) -> usize {
+        self.parts.iter().map(|part| part.records.len()).sum()
+    }
 }
 
 /// A batch that a majority has synced.
@@ -60,8 +72,8 @@ pub(super) enum ProposalOutcome {
 }
 
 impl Proposals {
-    pub(super) fn new(term: Term, next_part: u64, entry_bytes: usize) -> Self {
-        Self { term, entry_bytes, next_part, in_flight: VecDeque::new(), retry_at: None }
+    pub(super) fn new(term: Term, next_part: u64, entry_bytes: usize, buffers: Buffers) -> Self {
+        Self { term, entry_bytes, next_part, buffers, expected_bytes: 0, in_flight: VecDeque::new(), retry_at: None }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -72,13 +84,26 @@ impl Proposals {
         self.in_flight.len() < MAX_IN_FLIGHT
     }
 
+    /// How large the next batch has to be before another is committed.
+    ///
+    /// If the first few messages of a publisher's window took every place, all the others would go as one batch, and
+    /// the stages of its way would take turns where they could overlap.
+    pub(super) fn least_bytes(&self) -> usize {
+        match self.in_flight.iter().map(Proposal::bytes).sum() {
+            ..SMALL_BYTES if self.in_flight.len() < MAX_SMALL_IN_FLIGHT => 0,
+            bytes => (bytes / 2).clamp(SMALL_BYTES, self.entry_bytes.max(SMALL_BYTES)),
+        }
+    }
+
+    /// For a later batch.
+    pub(super) fn buffer(&self) -> Vec<u8> {
+        self.buffers.take(self.expected_bytes + self.expected_bytes / 8)
+    }
+
     /// Adds a batch that was taken at this time.
     pub(super) fn push(&mut self, mut batch: Batch, at: Timestamp) {
-        // The log holds it for a while, and counts it by its length.
-        if batch.records.capacity() > batch.records.len() * 3 {
-            batch.records.shrink_to_fit();
-        }
-        let (index, records) = (batch.index(), Bytes::from(batch.records));
+        let (index, records) = (batch.index(), self.buffers.share(batch.take_records()));
+        self.expected_bytes = records.len().max(self.expected_bytes / 16 * 15).min(MAX_EXPECTED_BYTES);
         let count = records.len().div_ceil(self.entry_bytes).max(1);
         let part = |place: usize| Part {
             term: self.term,
@@ -126,10 +151,10 @@ impl Proposals {
                 }
             }
         };
-        let Proposal { index, parts, cut, taken_at, .. } = self.in_flight.pop_front().expect("it has just been seen");
+        let oldest = self.in_flight.pop_front().expect("it has just been seen");
+        let (bytes, Proposal { index, parts, cut, taken_at, .. }) = (oldest.bytes(), oldest);
         let Part { number, at, .. } = parts[parts.len() - 1];
-        let (bytes, position) =
-            (parts.iter().map(|part| part.records.len()).sum(), Position { entry: Some(last), part: number, at });
+        let position = Position { entry: Some(last), part: number, at };
         Ok(ProposalOutcome::Committed(Committed { index, bytes, cut, position, took: taken_at.elapsed() }))
     }
 }

@@ -1,5 +1,7 @@
 //! The broker as one of a cluster's copies: it replays the leader's batches until it leads, and then needs a lease.
 
+use bytes::Bytes;
+
 use super::{Broker, Recovering};
 use crate::storage::{BadRecord, checkpoint};
 use crate::time::Uptime;
@@ -29,8 +31,15 @@ impl Broker {
     }
 
     /// Applies the leader's next committed batch. A broker that leads has made its batches itself, and ignores this.
-    pub fn replay(&mut self, batch: &[u8]) -> Result<(), BadRecord> {
+    pub fn replay(&mut self, batch: &Bytes) -> Result<(), BadRecord> {
         self.recovery.as_mut().map_or(Ok(()), |recovery| recovery.replay_followed(&mut self.hub, batch))
+    }
+
+    /// Brings a follower's queues up to date with the last batches, whose messages it has not copied yet.
+    pub fn finish_replay(&mut self) {
+        if let Some(recovery) = &mut self.recovery {
+            recovery.apply_deferred(&mut self.hub);
+        }
     }
 
     /// Starts as after a recovery. Returns whether no broker has led before.

@@ -7,7 +7,7 @@ use crate::context::{Context, SLICE_STEPS};
 use crate::hub::Hub;
 use crate::options::{Limits, Options};
 use crate::storage::{
-    Answer, BadRecord, BatchIndex, Checkpoint, ReadRequest, Recovery, Urgency, checkpoint, take_answer,
+    Answer, BadRecord, BatchIndex, Checkpoint, ReadRequest, Recovery, Splices, Urgency, checkpoint, take_answer,
 };
 use crate::time::Now;
 use crate::wait::{Traffic, Wait};
@@ -83,9 +83,17 @@ impl Broker {
 
     /// Closes the open batch and swaps it into `batch`. Once it is on disk, say so with [`synced`](Self::synced).
     pub fn take_batch(&mut self, batch: &mut Vec<u8>) -> BatchIndex {
-        let index = self.hub.context.journal.take(batch);
-        self.hub.context.wake_for_room();
+        let (index, splices) = self.take_batch_in_pieces(batch);
+        splices.copy_into(batch);
         index
+    }
+
+    /// The same, without copying its large messages.
+    #[doc(hidden)]
+    pub fn take_batch_in_pieces(&mut self, records: &mut Vec<u8>) -> (BatchIndex, Splices) {
+        let taken = self.hub.context.journal.take(records);
+        self.hub.context.wake_for_room();
+        taken
     }
 
     /// Every batch up to this one is on disk.
@@ -146,6 +154,7 @@ impl Broker {
     /// Cuts a checkpoint at the batch that has just been taken. The last one must have [ended](Self::end_checkpoint).
     #[doc(hidden)]
     pub fn begin_checkpoint(&mut self) -> Checkpoint {
+        self.finish_replay();
         let mut cut = checkpoint::cut(&mut self.hub);
         checkpoint::collect(&mut self.hub, &mut cut, u64::MAX);
         cut

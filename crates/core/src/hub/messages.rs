@@ -6,7 +6,7 @@ use crate::error::{CommandError, Error, refuse};
 use crate::ids::{ExchangeId, Position, QueueId, RequestId, VhostId};
 use crate::jobs::{Skip, origin_of};
 use crate::message::{Message, is_same_name};
-use crate::queue::{Admission, Getter, Settlement};
+use crate::queue::{Admission, Getter, Pushed, Settlement};
 use crate::routing::{Origin, Outcome, Route, Sending};
 use crate::schedule::ScheduleOutcome;
 use crate::settings::Subject;
@@ -156,12 +156,30 @@ impl Hub {
                 counts.unroutable += u64::from(!asked.mandatory);
             }
         }
-        self.context.activity.note_published(message.body().len());
-        self.context.memory.add_published(message.footprint());
+        self.context.note_published(message);
         if self.context.tracer.is_on() {
             self.sender().watch_publish(id, &route, message, by());
         }
         Sent { missed: route.missed(), outcome: self.sender().apply(route, message) }
+    }
+
+    /// Publishes as many of the messages as can go the way of the `last`, which was sent to that target just now.
+    #[inline(always)]
+    pub(crate) fn publish_run(
+        &mut self,
+        target: &Target,
+        last: &Message,
+        messages: impl Iterator<Item = Message>,
+        confirm: bool,
+    ) -> Option<Pushed> {
+        let (id, _) = target.id.filter(|_| !self.context.tracer.is_on())?;
+        let [queue] = self.router.known_route(id, last)?.queues[..] else { return None };
+        let counts = self.topology.get_mut(id)?.counts_mut();
+        let pushed = self.queues.get_mut(queue)?.push_run(last, messages, &mut self.context);
+        counts.published += pushed.count;
+        counts.routed += pushed.count;
+        counts.confirmed += if confirm { pushed.count } else { 0 };
+        Some(pushed).filter(|pushed| pushed.count > 0)
     }
 
     /// Appends messages to a queue, all or none. They are not routed, delayed or dropped as duplicates.

@@ -22,6 +22,11 @@ impl Numbers {
         self.0.iter().rev().fold(0, |number, digit| number << 1 | u32::from(digit.contains(sequence)))
     }
 
+    /// If true, every number from this sequence number on is zero.
+    pub(crate) fn ends_before(&self, sequence: u64) -> bool {
+        self.0.iter().all(|digit| digit.is_empty() || digit.run.end <= sequence)
+    }
+
     /// Makes the number zero.
     #[inline]
     pub(crate) fn clear(&mut self, sequence: u64) {

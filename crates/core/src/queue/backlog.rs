@@ -5,7 +5,7 @@ mod stored;
 use roaring::RoaringTreemap;
 
 use super::Reason;
-use super::lane::{Arrival, Lane, Return};
+use super::lane::{Arrival, Lane, Return, Run};
 use super::stream::{Milestones, Span};
 use crate::context::Context;
 use crate::ids::{Position, QueueId};
@@ -233,6 +233,23 @@ impl Backlog {
         self.out_count += 1;
     }
 
+    /// The first messages of a [run](Lane::run), with so many bytes, have been delivered.
+    pub(super) fn hand_out_run(&mut self, run: &Run, bytes: u64, settles_at_once: bool, context: &mut Context) {
+        self.note_change(context);
+        self.waiting.subtract(bytes, run.is_durable);
+        let lane = self.lane(run.series.lane());
+        lane.hand_out_run(run);
+        if settles_at_once {
+            lane.remove_run(run, context);
+            if run.is_durable {
+                context.journal.removed(run.series, run.sequences.clone(), bytes);
+            }
+        } else {
+            self.out.add(bytes, run.is_durable);
+            self.out_count += run.sequences.end - run.sequences.start;
+        }
+    }
+
     /// Takes the message out of the sums, and returns whether the journal knows of it.
     #[inline(always)]
     fn take(&mut self, Leaving { position, bytes, is_out }: Leaving, context: &mut Context) -> bool {
@@ -266,7 +283,7 @@ impl Backlog {
     pub(super) fn remove(&mut self, leaving: Leaving, context: &mut Context) {
         let (sequence, bytes) = (leaving.position.sequence(), leaving.bytes.into());
         if self.take(leaving, context) {
-            context.journal.removed(self.queue.series(leaving.position.lane()), sequence, bytes);
+            context.journal.removed(self.queue.series(leaving.position.lane()), sequence..sequence + 1, bytes);
         }
         self.lane(leaving.position.lane()).remove(sequence, bytes, context);
     }
@@ -282,11 +299,11 @@ impl Backlog {
     /// Removes a dead message of this size, which the sums no longer include.
     pub(super) fn remove_dead(&mut self, position: Position, bytes: u64, context: &mut Context) {
         self.note_change(context);
-        let lane = self.lane(position.lane());
-        if lane.is_durable(position.sequence()) {
-            context.journal.removed(lane.series(), position.sequence(), 0);
+        let (lane, sequence) = (self.lane(position.lane()), position.sequence());
+        if lane.is_durable(sequence) {
+            context.journal.removed(lane.series(), sequence..sequence + 1, 0);
         }
-        lane.remove(position.sequence(), bytes, context);
+        lane.remove(sequence, bytes, context);
     }
 
     pub(super) fn purge(&mut self, context: &mut Context) {

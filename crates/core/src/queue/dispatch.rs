@@ -5,7 +5,7 @@ use std::time::Duration;
 use weirmq_wire::{TableBuf, Value};
 
 use super::rate::Pacer;
-use super::{Queue, QueueType};
+use super::{Lane, Queue, QueueType};
 use crate::agenda::Task;
 use crate::budget::{Direction, Holder};
 use crate::context::Context;
@@ -196,19 +196,27 @@ impl Queue {
                 pacer.spend(now);
             }
             self.stop_seeking_idle();
-            if settles_at_once {
-                self.counts.delivered_no_ack += 1;
-            } else {
-                self.counts.delivered += 1;
-            }
+            self.count_deliveries(1, settles_at_once);
             self.send(&offer, recipient, context)?;
             self.hand_out(&offer, settles_at_once, context);
             self.release_output_share(context);
             if !self.settings.single_active && self.consumers.rotate(id) {
                 return Ok(Turn::Passed);
             }
+            if pacer.is_none() && self.backlog.lanes().first().is_some_and(Lane::is_next_fresh) {
+                self.deliver_run(recipient, context);
+            }
         }
         Ok(Turn::NoCredit)
+    }
+
+    #[inline(always)]
+    pub(super) fn count_deliveries(&mut self, count: u64, settle_at_once: bool) {
+        if settle_at_once {
+            self.counts.delivered_no_ack += count;
+        } else {
+            self.counts.delivered += count;
+        }
     }
 
     #[inline(always)]

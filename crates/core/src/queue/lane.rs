@@ -6,6 +6,7 @@
 mod delivery_mark;
 mod exceptions;
 mod outline;
+mod run;
 mod stored;
 mod sync_gate;
 
@@ -16,6 +17,7 @@ use roaring::RoaringTreemap;
 use self::delivery_mark::DeliveryMark;
 pub use self::delivery_mark::MAX_DELIVERY_MARGIN;
 use self::exceptions::{Exceptions, NO_EXCEPTIONS};
+pub(super) use self::run::Run;
 pub(crate) use self::stored::{LaneSnapshot, LaneState, PlainLane};
 use self::sync_gate::SyncGate;
 use super::backlog::{Fired, Leaving};
@@ -212,7 +214,7 @@ impl Lane {
         within.filter(|sequence| !self.dead().contains(*sequence))
     }
 
-    pub(super) fn next(&self) -> u64 {
+    pub(crate) fn next(&self) -> u64 {
         self.next
     }
 

@@ -19,6 +19,7 @@ mod priority;
 mod queues;
 mod rate;
 mod retry;
+mod runs;
 mod settings;
 mod settlement;
 mod spec;
@@ -42,11 +43,12 @@ pub use holds::{Hold, KeyControls, MAX_CONTROLLED_KEYS, QueueHolds};
 pub(crate) use holds::{HoldScope, RetryAfter};
 pub use key_source::{KeySource, MAX_KEY_BYTES};
 pub use lane::MAX_DELIVERY_MARGIN;
-pub(crate) use lane::{Arrival, LaneSnapshot, LaneState, PlainLane, Return};
+pub(crate) use lane::{Arrival, Lane, LaneSnapshot, LaneState, PlainLane, Return};
 pub use ordering::MAX_BUSY_KEYS;
 pub(crate) use queues::Queues;
 pub use rate::RateInForce;
 pub use retry::RequeueCause;
+pub(crate) use runs::Pushed;
 pub use spec::{Controls, Declaration, QueueSpec, QueueType};
 pub(crate) use spec::{STREAM, names_stream};
 pub use status::Depth;
@@ -58,7 +60,6 @@ use self::consumers::Consumers;
 use self::dead_letter_cursor::DeadLetterCursor;
 use self::fairness::{FAIR_LANE, Fairness};
 use self::holds::Holds;
-use self::lane::Lane;
 use self::ordering::Ordering;
 use self::priority::PriorityTurns;
 use self::settings::{Overflow, Settings};
@@ -232,7 +233,7 @@ impl Queue {
         awaits_sync: bool,
         context: &mut Context,
     ) -> (Position, Option<SeriesId>) {
-        let is_durable = self.spec.durable && (message.is_persistent() || self.spec.kind == QueueType::Quorum);
+        let is_durable = self.keeps_durably(message);
         // A change of leader could erase the message until then, and a crash could give its offset to another.
         let awaits_sync = awaits_sync || (is_durable && (context.is_replicated || self.is_stream()));
         let priority = self.choose_lane(message);
@@ -246,13 +247,22 @@ impl Queue {
             self.is_on_agenda = true;
             context.agenda.soon(Task::Serve(self.id));
         }
-        // A consumer's turn decides the fate of such a message, so that turn comes before the next one.
-        let is_urgent = self.settings.is_limited() || self.settings.ttl_ms == Some(0) || message.ttl_ms() == Some(0);
-        if is_urgent && !self.needs_immediate_dispatch && !self.is_stream() {
+        if self.is_decided_by_dispatch(message) && !self.needs_immediate_dispatch && !self.is_stream() {
             self.needs_immediate_dispatch = true;
             context.notices.push_back(Notice::Dispatch(self.id));
         }
         (position, is_durable.then(|| self.id.series(priority)))
+    }
+
+    #[inline(always)]
+    fn keeps_durably(&self, message: &Message) -> bool {
+        self.spec.durable && (message.is_persistent() || self.spec.kind == QueueType::Quorum)
+    }
+
+    /// Whether a consumer's turn decides the fate of a new message, so that this turn has to come before the next one.
+    #[inline(always)]
+    fn is_decided_by_dispatch(&self, message: &Message) -> bool {
+        self.settings.is_limited() || self.settings.ttl_ms == Some(0) || message.ttl_ms() == Some(0)
     }
 
     /// Whether it takes one more consumer, who may want to be the only one.

@@ -122,11 +122,9 @@ impl Schedule {
 
     /// Holds a message, whose timer has the [next sequence number](Self::next_sequence).
     pub(crate) fn add(&mut self, timer: TimerKey, message: Message, context: &mut Context) {
-        let (exchange, TimerKey { due, sequence, .. }, stored) = (self.exchange, timer, message.as_stored());
-        context.journal.make_room(stored.len());
-        context.journal.write(&Record::Scheduled { exchange, sequence, due, message: stored });
-        context.agenda.by(due, Task::Release(exchange));
-        context.steps += 4 + stored.len() as u64 / 1024;
+        context.journal.scheduled(self.exchange, timer, &message);
+        context.agenda.by(timer.due, Task::Release(self.exchange));
+        context.steps += 4 + message.as_stored().len() as u64 / 1024;
         self.insert(timer, message, context);
     }
 

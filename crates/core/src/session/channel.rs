@@ -7,8 +7,9 @@ use super::intake::{Command, PUBLISH};
 use super::moving::MOVE;
 use super::publisher::{ChannelParts, Mode, Publisher};
 use super::replies::Replies;
+use super::run::Alike;
 use super::topology::{self, LastQueue};
-use super::{Consumer, Deliveries, Link};
+use super::{Consumer, Deliveries, Intake, Link};
 use crate::access::Right;
 use crate::counts::Counts;
 use crate::error::{CommandError, Error, refuse};
@@ -138,6 +139,16 @@ impl Channel {
             Command::Refuse(refusal) => Err((refusal.0.clone().into(), refusal.1)),
             // These come on channel zero.
             Command::Greet(_) | Command::Reserve => Ok(()),
+        }
+    }
+
+    /// Finishes the publish that has just been carried out, and as many like it as can follow as a run.
+    #[inline(never)]
+    pub(super) fn publish_run(&mut self, intake: &mut Intake, hub: &mut Hub) {
+        let Some(last) = intake.take_publish(self.number, |_| true) else { return };
+        if !self.closing {
+            let alike = Alike { intake, channel: self.number, last: &last };
+            self.publisher.publish_run(&last, alike, &mut self.deliveries.counts, &mut self.replies, hub);
         }
     }
 

@@ -177,7 +177,31 @@ impl Intake {
         self.commands.pop_front();
     }
 
-    #[inline]
+    /// Whether the next two commands publish messages that [are alike](Message::is_like) on one channel.
+    #[inline(always)]
+    pub(super) fn has_run_next(&self) -> bool {
+        match (self.commands.front(), self.commands.get(1)) {
+            (
+                Some((channel, Command::Publish { message, .. })),
+                Some((next_channel, Command::Publish { message: next, .. })),
+            ) => channel == next_channel && message.is_like(next),
+            _ => false,
+        }
+    }
+
+    /// Takes the message of the next command, if that is a publish on this channel and the message `is_wanted`.
+    #[inline(always)]
+    pub(super) fn take_publish(&mut self, channel: u16, is_wanted: impl FnOnce(&Message) -> bool) -> Option<Message> {
+        let (own, Command::Publish { message, .. }) = self.commands.front()? else { return None };
+        if *own != channel || !is_wanted(message) {
+            return None;
+        }
+        let (_, Command::Publish { message, .. }) = self.commands.pop_front()? else { return None };
+        self.queued_bytes = self.queued_bytes.saturating_sub(size_of::<(u16, Command)>() + message.footprint());
+        Some(message)
+    }
+
+    #[inline(always)]
     fn push_command(&mut self, channel: u16, command: Command) {
         self.queued_bytes += command.footprint();
         self.commands.push_back((channel, command));

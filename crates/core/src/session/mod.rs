@@ -15,6 +15,7 @@ mod publisher;
 mod recipients;
 mod replies;
 mod retry_after;
+mod run;
 mod share;
 mod topology;
 mod transaction;

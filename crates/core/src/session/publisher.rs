@@ -6,9 +6,11 @@ use super::moving::MoveTarget;
 use super::replies::{Replies, send_return};
 use super::transaction::{Planned, Publish, Transaction};
 use super::{Deliveries, Link, REPLY_TO};
+use crate::counts::Counts;
 use crate::error::{CommandError, Error, refuse};
 use crate::hub::{Asked, Hub, Sent, Target};
 use crate::message::{Message, without};
+use crate::queue::Pushed;
 use crate::schedule::{SCHEDULE_OUTCOME, ScheduleOutcome};
 use crate::storage::BatchIndex;
 use crate::wait::Traffic;
@@ -110,6 +112,32 @@ impl Publisher {
         Ok(())
     }
 
+    /// Publishes as many of the messages as can go the way of the `last`.
+    #[inline(always)]
+    pub(super) fn publish_run(
+        &mut self,
+        last: &Message,
+        messages: impl Iterator<Item = Message>,
+        counts: &mut Counts,
+        replies: &mut Replies,
+        hub: &mut Hub,
+    ) {
+        if self.moves_into.is_some() || matches!(self.mode, Mode::Transaction(_)) {
+            return;
+        }
+        let confirms = matches!(self.mode, Mode::Confirm(_));
+        let Some(Pushed { count, are_journaled }) = hub.publish_run(&self.target, last, messages, confirms) else {
+            return;
+        };
+        counts.published += count;
+        if let Mode::Confirm(tag) = &mut self.mode {
+            *tag += count;
+            counts.confirmed += count;
+            hub.context.activity.confirms_asked += count;
+            replies.acknowledge(if are_journaled { hub.await_sync() } else { BatchIndex::default() }, *tag, count);
+        }
+    }
+
     /// Answers the last publish once this batch is synced, if the channel is in confirm mode.
     #[inline(always)]
     pub(super) fn confirm(&mut self, after: BatchIndex, is_accepted: bool, sides: ChannelParts<'_>, hub: &mut Hub) {
@@ -132,7 +160,7 @@ impl Publisher {
             hub.context.require_room(Traffic::Publish)?;
         }
         let Planned { publishes, routes, settlements } = transaction.plan(sides.link, hub)?;
-        hub.context.journal.make_room(publishes.iter().map(|publish| publish.message.as_stored().len()).sum());
+        hub.context.journal.make_room(publishes.iter().map(|publish| &publish.message));
         let mut is_journaled = !settlements.is_empty();
         for (Publish { exchange, message, mandatory }, route) in publishes.into_iter().zip(routes) {
             let (asked, by) = (Asked { mandatory, confirm: false }, || sides.link.party(sides.channel));

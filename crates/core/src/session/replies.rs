@@ -46,15 +46,16 @@ impl Replies {
     }
 
     #[inline(always)]
-    pub(super) fn confirm(&mut self, after: BatchIndex, new_tag: u64, accepted: bool) {
+    pub(super) fn confirm(&mut self, after: BatchIndex, tag: u64, accepted: bool) {
+        if accepted { self.acknowledge(after, tag, 1) } else { self.waiting.push_back((after, Reply::Nack(tag))) }
+    }
+
+    /// Confirms so many more publishes, up to this tag.
+    #[inline(always)]
+    pub(super) fn acknowledge(&mut self, after: BatchIndex, last_tag: u64, more: u64) {
         match self.waiting.back_mut() {
-            Some((batch, Reply::Ack { tag, count })) if accepted && *batch >= after => {
-                (*tag, *count) = (new_tag, *count + 1)
-            }
-            _ => self.waiting.push_back((
-                after,
-                if accepted { Reply::Ack { tag: new_tag, count: 1 } } else { Reply::Nack(new_tag) },
-            )),
+            Some((batch, Reply::Ack { tag, count })) if *batch >= after => (*tag, *count) = (last_tag, *count + more),
+            _ => self.waiting.push_back((after, Reply::Ack { tag: last_tag, count: more })),
         }
     }
 

@@ -2,9 +2,12 @@
 
 use std::borrow::Cow;
 use std::mem;
+use std::ops::Range;
 
-use super::record::Record;
-use crate::ids::SeriesId;
+use super::TimerKey;
+use super::record::{Record, encode};
+use super::splices::Splices;
+use crate::ids::{ExchangeId, SeriesId};
 use crate::message::Message;
 use crate::time::Timestamp;
 use crate::wait::Wait;
@@ -13,6 +16,8 @@ use crate::wait::Wait;
 const EAGER_BYTES: usize = 1 << 20;
 /// Publishers wait while the open batch is this large.
 const FULL_BYTES: usize = 4 << 20;
+/// A message this large is not copied into the batch, which would take long under the lock.
+const SPLICE_BYTES: usize = 4 << 10;
 
 /// Numbers the batches of one run of the broker.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,8 +37,11 @@ pub enum Urgency {
 #[derive(Default)]
 pub(crate) struct Journal {
     batch: Vec<u8>,
+    splices: Splices,
     /// The lanes of the batch's last enqueued message.
     last_series: Vec<SeriesId>,
+    /// How the record of one more message for those lanes begins, if it comes at this time.
+    next_head: (Option<Timestamp>, Vec<u8>),
     /// Removals in a row share one record, which is written when something else comes.
     removal: Option<Removal>,
     awaited: bool,
@@ -67,33 +75,65 @@ impl Journal {
 
     #[inline]
     pub(crate) fn enqueued(&mut self, at: Timestamp, series: &[SeriesId], message: &Message) {
-        let same = self.last_series == series;
-        if !same {
+        self.finish_removal();
+        if self.last_series == series {
+            let (head_at, head) = &mut self.next_head;
+            if head_at.replace(at) != Some(at) {
+                head.clear();
+                append_head(&Record::Enqueued { at, series: Cow::Borrowed(&[]), message: &[] }, head);
+            }
+            self.batch.extend_from_slice(head);
+        } else {
             series.clone_into(&mut self.last_series);
+            append_head(&Record::Enqueued { at, series: Cow::Borrowed(series), message: &[] }, &mut self.batch);
         }
-        let series = Cow::Borrowed(if same { &[][..] } else { series });
-        self.make_room(message.as_stored().len());
-        self.write(&Record::Enqueued { at, series, message: message.as_stored() });
+        self.end_with(message);
     }
 
-    /// Grows the batch by little more than a large message or transaction needs, where doubling would waste as much.
+    pub(crate) fn scheduled(
+        &mut self,
+        exchange: ExchangeId,
+        TimerKey { sequence, due, .. }: TimerKey,
+        message: &Message,
+    ) {
+        self.finish_removal();
+        append_head(&Record::Scheduled { exchange, sequence, due, message: &[] }, &mut self.batch);
+        self.end_with(message);
+    }
+
+    /// Ends a record of which the head has been written.
     #[inline]
-    pub(crate) fn make_room(&mut self, message_bytes: usize) {
-        if message_bytes >= FULL_BYTES && self.batch.capacity() - self.batch.len() < message_bytes {
-            self.batch.reserve_exact(message_bytes + message_bytes / 8 + EAGER_BYTES);
+    fn end_with(&mut self, message: &Message) {
+        let stored = message.as_stored();
+        encode(&stored.len(), &mut self.batch);
+        if stored.len() < SPLICE_BYTES {
+            self.batch.extend_from_slice(stored);
+        } else {
+            self.splices.push(self.batch.len(), message.clone());
+        }
+        self.records += 1;
+    }
+
+    /// Grows the batch by little more than a large transaction needs, where doubling would waste as much.
+    pub(crate) fn make_room<'a>(&mut self, messages: impl Iterator<Item = &'a Message>) {
+        let sizes = messages.map(|message| message.as_stored().len());
+        let copied_bytes: usize = sizes.filter(|bytes| *bytes < SPLICE_BYTES).sum();
+        if copied_bytes >= FULL_BYTES && self.batch.capacity() - self.batch.len() < copied_bytes {
+            self.batch.reserve_exact(copied_bytes + copied_bytes / 8 + EAGER_BYTES);
         }
     }
 
     #[inline]
-    pub(crate) fn removed(&mut self, series: SeriesId, sequence: u64, bytes: u64) {
+    pub(crate) fn removed(&mut self, series: SeriesId, sequences: Range<u64>, bytes: u64) {
+        let (first, count) = (sequences.start, sequences.end - sequences.start);
         match &mut self.removal {
-            Some(run) if run.series == series && run.first + run.count == sequence => {
-                run.count += 1;
+            Some(run) if run.series == series && run.first + run.count == first => {
+                run.count += count;
                 run.bytes += bytes;
             }
             _ => {
                 self.finish_removal();
-                self.removal = Some(Removal { series, first: sequence, count: 1, bytes });
+                self.removal = Some(Removal { series, first, count, bytes });
             }
         }
     }
@@ -159,7 +199,7 @@ impl Journal {
     pub(crate) fn urgency(&self) -> Urgency {
         match self.is_dirty() {
             false => Urgency::Never,
-            true if self.awaited || self.batch.len() >= EAGER_BYTES => Urgency::Now,
+            true if self.awaited || self.batch_bytes() >= EAGER_BYTES => Urgency::Now,
             true => Urgency::Soon,
         }
     }
@@ -168,30 +208,31 @@ impl Journal {
         self.records
     }
 
+    #[inline]
     pub(crate) fn batch_bytes(&self) -> usize {
-        self.batch.len()
+        self.batch.len() + self.splices.bytes()
     }
 
     /// The open batch and the one that is being written.
     pub(crate) fn unsynced_bytes(&self) -> usize {
-        self.batch.len() + self.taken_bytes
+        self.batch_bytes() + self.taken_bytes
     }
 
     #[inline]
     pub(crate) fn is_fuller_than(&self, times_full: usize) -> bool {
-        self.batch.len() >= times_full * FULL_BYTES
+        self.batch_bytes() >= times_full * FULL_BYTES
     }
 
     /// Closes the open batch and swaps it with `spare`.
-    pub(crate) fn take(&mut self, spare: &mut Vec<u8>) -> BatchIndex {
+    pub(crate) fn take(&mut self, spare: &mut Vec<u8>) -> (BatchIndex, Splices) {
         self.taken = self.head();
         self.finish_removal();
+        self.taken_bytes = self.batch_bytes();
         spare.clear();
         mem::swap(&mut self.batch, spare);
-        self.taken_bytes = spare.len();
         self.last_series.clear();
         self.awaited = false;
-        self.taken
+        (self.taken, mem::take(&mut self.splices))
     }
 
     pub(crate) fn mark_synced(&mut self, index: BatchIndex) {
@@ -199,5 +240,37 @@ impl Journal {
         if self.synced >= self.taken {
             self.taken_bytes = 0;
         }
+    }
+}
+
+/// Appends a record up to its last field, which is an empty message.
+fn append_head(record: &Record<'_>, out: &mut Vec<u8>) {
+    record.append_to(out);
+    // That is the length of the empty message.
+    out.pop();
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ids::QueueId;
+    use crate::message::Parts;
+
+    #[test]
+    fn a_batch_has_the_plain_encoding_of_its_arrivals() {
+        let (mut journal, mut plain, mut last) = (Journal::default(), Vec::new(), None);
+        let arrivals =
+            [(5, 1, 0), (5, 1, 200), (5, 1, 70_000), (900, 1, 4082), (900, 2, 4081), (5, 2, 5000), (5, 1, 1)];
+        for (at, queue, body_bytes) in arrivals {
+            let (at, series) = (Timestamp(at), [QueueId(queue).series(0)]);
+            let message = Parts { body: &vec![body_bytes as u8; body_bytes], ..Parts::default() }.assemble();
+            journal.enqueued(at, &series, &message);
+            let named = if last.replace(queue) == Some(queue) { &[][..] } else { &series };
+            Record::Enqueued { at, series: named.into(), message: message.as_stored() }.append_to(&mut plain);
+        }
+        assert_eq!(journal.batch_bytes(), plain.len());
+        let mut records = Vec::new();
+        let (_, splices) = journal.take(&mut records);
+        assert!(splices.bytes() == 70_014 + 4096 + 5014 && splices.pieces(&records).concat() == plain);
     }
 }

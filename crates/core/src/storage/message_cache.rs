@@ -83,16 +83,22 @@ impl MessageCache {
     }
 
     /// `shared` says that another queue has just taken the same message.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, item: Item, shared: bool, memory: &mut Memory) {
         let footprint = item.message.footprint();
         self.fresh_bytes += footprint + SLOT_BYTES;
         memory.add_fresh(footprint + SLOT_BYTES, if shared { footprint } else { 0 });
+        self.push_slot(item.sequence, item.enqueued, item.message);
+    }
+
+    /// With this as its only caller, `push_back` is inlined, and the slot does not pass through the stack.
+    #[inline(never)]
+    fn push_slot(&mut self, sequence: u64, enqueued: Timestamp, message: Message) {
         // Most of many queues hold one message at a time.
         if self.fresh.capacity() == 0 {
             self.fresh.reserve_exact(1);
         }
-        self.fresh.push_back(Slot { sequence: item.sequence, enqueued: item.enqueued, message: Some(item.message) });
+        self.fresh.push_back(Slot { sequence, enqueued, message: Some(message) });
     }
 
     #[inline(always)]
@@ -101,6 +107,21 @@ impl MessageCache {
             Some(first) if first.sequence == sequence => first.entry(),
             _ => self.search(sequence),
         }
+    }
+
+    /// Whether the message is neither frozen nor on disk.
+    #[inline(always)]
+    pub(crate) fn is_past_checkpoints(&self, sequence: u64) -> bool {
+        self.fresh.front().is_some_and(|first| first.sequence <= sequence)
+    }
+
+    /// The first of these messages, up to one that is not fresh.
+    #[inline]
+    pub(crate) fn fresh_in_a_row(&self, sequences: Range<u64>) -> impl Iterator<Item = (u64, Entry<'_>)> {
+        let slots = self.fresh.range(find(&self.fresh, sequences.start).unwrap_or(self.fresh.len())..);
+        sequences
+            .zip(slots)
+            .map_while(|(sequence, slot)| Some((sequence, slot.entry().filter(|_| slot.sequence == sequence)?)))
     }
 
     fn search(&self, sequence: u64) -> Option<Entry<'_>> {

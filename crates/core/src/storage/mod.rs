@@ -6,6 +6,7 @@
 mod changes;
 pub(crate) mod checkpoint;
 mod cut;
+mod deferred;
 mod divergence;
 mod journal;
 mod key_cache;
@@ -15,6 +16,7 @@ mod outline;
 mod reads;
 pub(crate) mod record;
 mod recovery;
+mod splices;
 mod timeline;
 
 use std::iter;
@@ -34,6 +36,7 @@ pub(crate) use outline::outline;
 pub(crate) use reads::take_answer;
 pub(crate) use recovery::Recovery;
 pub use recovery::{BadRecord, series_names};
+pub use splices::Splices;
 pub(crate) use timeline::Timeline;
 
 use crate::ids::SeriesId;

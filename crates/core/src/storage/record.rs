@@ -19,7 +19,7 @@ use crate::settings::{PolicyKind, PolicySpec};
 use crate::time::Timestamp;
 use crate::trace::TraceSpec;
 
-/// `bytes` is always what the fact takes off its queue's sum of bodies.
+/// `bytes` is always what the fact takes off its queue's sum of bodies. The journal relies on `message` coming last.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Record<'a> {
     /// The message is next in each of these lanes. No lanes means those of the batch's previous such record.

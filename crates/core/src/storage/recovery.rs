@@ -3,6 +3,9 @@
 use std::collections::BTreeMap;
 use std::iter;
 
+use bytes::Bytes;
+
+use super::deferred::{DeferredArrivals, Removal};
 use super::divergence::Divergence;
 use super::record::{Change, Record};
 use super::{Key, KeyEntry};
@@ -64,6 +67,7 @@ pub(crate) struct Recovery {
     /// Whether the batches are those of a cluster's leaders.
     is_following: bool,
     divergence: Divergence,
+    deferred: DeferredArrivals,
 }
 
 impl Recovery {
@@ -87,9 +91,6 @@ impl Recovery {
             match record? {
                 Record::Stopped { undelivered_from } => self.undelivered_from = undelivered_from.into_iter().collect(),
                 record => {
-                    if self.is_following {
-                        self.divergence.look(hub, &record);
-                    }
                     self.apply(hub, record, Mode::Replay)?;
                     self.undelivered_from.clear();
                 }
@@ -107,10 +108,47 @@ impl Recovery {
     }
 
     /// Applies a leader's batch, and a slice of what is otherwise left to the end of the recovery.
-    pub(crate) fn replay_followed(&mut self, hub: &mut Hub, bytes: &[u8]) -> Result<(), BadRecord> {
-        self.replay(hub, bytes)?;
+    pub(crate) fn replay_followed(&mut self, hub: &mut Hub, batch: &Bytes) -> Result<(), BadRecord> {
+        self.last_series.clear();
+        for record in records(batch) {
+            if let Some(record) = self.defer(hub, record?, batch) {
+                self.divergence.look(hub, &record);
+                self.apply(hub, record, Mode::Replay)?;
+            }
+        }
+        self.deferred.end_batch(hub, batch.len());
         hub.editor(Mode::Replay).sweep();
         Ok(())
+    }
+
+    /// Returns what of the record has to be applied now, and sees to it that nothing which it needs is deferred.
+    #[inline]
+    fn defer<'a>(&mut self, hub: &mut Hub, record: Record<'a>, batch: &Bytes) -> Option<Record<'a>> {
+        match record {
+            Record::Enqueued { at, ref series, message } => {
+                if !series.is_empty() {
+                    series[..].clone_into(&mut self.last_series);
+                }
+                if let [only] = self.last_series[..]
+                    && self.deferred.push(hub, only, at, batch.slice_ref(message))
+                {
+                    return None;
+                }
+            }
+            Record::Removed { series, first, count, bytes } => {
+                let Removal { first, count, bytes } =
+                    self.deferred.remove(hub, series, Removal { first, count, bytes });
+                return (count > 0).then_some(Record::Removed { series, first, count, bytes });
+            }
+            Record::DeliveryMark { .. } => return Some(record),
+            _ => {}
+        }
+        self.apply_deferred(hub);
+        Some(record)
+    }
+
+    pub(crate) fn apply_deferred(&mut self, hub: &mut Hub) {
+        self.deferred.apply_all(hub);
     }
 
     /// A fact about something that is missing, as after a salvage, does nothing and gives `None`.
@@ -280,7 +318,8 @@ impl Recovery {
     }
 
     /// Ends the recovery.
-    pub(crate) fn finish(self, hub: &mut Hub) {
+    pub(crate) fn finish(mut self, hub: &mut Hub) {
+        self.apply_deferred(hub);
         while !hub.sweeps.is_empty() {
             hub.editor(Mode::Replay).sweep();
         }

@@ -18,8 +18,6 @@ const MAX_CLAIMED_BYTES: usize = 32 << 10;
 const IDLE_BUFFER_BYTES: usize = 64 << 10;
 /// A larger one has held a transaction, and is not kept at all.
 const MAX_SPARE_BYTES: usize = 32 << 20;
-/// Where buffers do not come back, each begins somewhat larger than the last batch, up to this.
-const MAX_GUESSED_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
 enum State {
@@ -40,6 +38,8 @@ pub(super) struct JournalSchedule {
     lazy_deadline: Option<Uptime>,
     /// The buffer of the last batch, for the one after the next.
     spare: Vec<u8>,
+    /// An urgent batch waits while it is smaller.
+    least_bytes: usize,
     /// A moving average.
     sync_time: Duration,
 }
@@ -57,7 +57,9 @@ impl JournalSchedule {
     #[inline]
     pub(super) fn due(&self, broker: &Broker, wanted_at: Option<Uptime>) -> Option<Uptime> {
         match self.state {
-            State::Idle if broker.urgency() == Urgency::Now => Some(Uptime(0)),
+            State::Idle if broker.urgency() == Urgency::Now && broker.batch_bytes() >= self.least_bytes => {
+                Some(Uptime(0))
+            }
             State::Idle => self.lazy_deadline.into_iter().chain(wanted_at).min(),
             State::Refused(_, retry_at) => Some(retry_at),
             State::Claimed | State::Writing(_) => None,
@@ -93,8 +95,8 @@ impl JournalSchedule {
         }
         self.lazy_deadline = None;
         let mut records = mem::take(&mut self.spare);
-        let index = broker.take_batch(&mut records);
-        (Batch { index, records, cut: None }, true)
+        let (index, splices) = broker.take_batch_in_pieces(&mut records);
+        (Batch { index, records, splices, cut: None }, true)
     }
 
     /// The batch with these records is synced.
@@ -111,9 +113,17 @@ impl JournalSchedule {
         (self.state, self.spare) = (State::Idle, records);
     }
 
-    /// The cluster keeps the batch that has just been begun, which has so many bytes, and may ask for more at once.
-    pub(super) fn hand_over(&mut self, bytes: usize) {
-        (self.state, self.spare) = (State::Idle, Vec::with_capacity(MAX_GUESSED_BYTES.min(bytes + bytes / 2)));
+    /// The cluster keeps the batch that has just been begun, and may ask for more at once.
+    pub(super) fn hand_over(&mut self) {
+        self.state = State::Idle;
+    }
+
+    /// The cluster says how large an urgent batch has to be, and supplies the buffers.
+    pub(super) fn plan(&mut self, least_bytes: usize, buffer: impl FnOnce() -> Vec<u8>) {
+        self.least_bytes = least_bytes;
+        if self.spare.capacity() == 0 {
+            self.spare = buffer();
+        }
     }
 
     pub(super) fn refused(&mut self, batch: Batch, now: Uptime) {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use weirmq_core::{BadRecord, BatchIndex, Checkpoint, Now, Recovering, Timestamp, Uptime, Wake};
 use weirmq_store::{Disk, Mark, Result};
 
@@ -64,7 +65,7 @@ impl Driver {
     }
 
     /// Applies a committed batch, which the leader took at this time.
-    pub fn replay(&mut self, records: &[u8], at: Timestamp) -> Result<(), BadRecord> {
+    pub fn replay(&mut self, records: &Bytes, at: Timestamp) -> Result<(), BadRecord> {
         if let Some(member) = &mut self.member {
             member.clock.follow(at);
         }
@@ -99,6 +100,11 @@ impl Driver {
     pub fn set_lease(&mut self, left: Duration) {
         let now = self.broker.hub().now().uptime;
         self.broker.set_lease(if left.is_zero() { Uptime(0) } else { now + left });
+    }
+
+    /// Holds the open batch back until it has so many bytes, and sees to it that there is a `buffer` for the next.
+    pub fn plan_batch(&mut self, least_bytes: usize, buffer: impl FnOnce() -> Vec<u8>) {
+        self.journal.plan(least_bytes, buffer);
     }
 
     /// The leader's batches up to this one, which has so many bytes, are committed.

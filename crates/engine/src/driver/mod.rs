@@ -370,12 +370,12 @@ impl Driver {
             self.broker.prepare_checkpoint();
         }
         let (mut batch, is_new) = self.journal.begin(&mut self.broker);
-        self.archive.note_batch(batch.records.len());
+        self.archive.note_batch(batch.bytes());
         if cuts && is_new {
             batch.cut = Some(self.archive.cut(&mut self.broker));
         }
         if let Some(member) = &mut self.member {
-            self.journal.hand_over(batch.records.len());
+            self.journal.hand_over();
             member.log_bytes = if cuts { 0 } else { member.log_bytes };
         }
         Job::Write(batch)

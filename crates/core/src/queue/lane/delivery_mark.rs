@@ -101,6 +101,12 @@ impl DeliveryMark {
         Ok(())
     }
 
+    /// How far from this message on deliveries need neither a higher mark nor a sync.
+    pub(super) fn covered_from(&self, sequence: u64) -> u64 {
+        let near = self.journaled_below.saturating_sub(self.margin / 2);
+        if sequence < self.covers_from { near.min(self.synced_below) } else { near }
+    }
+
     fn follow_sync(&mut self, synced: BatchIndex) {
         if self.journaled_in <= synced {
             self.synced_below = self.journaled_below;

@@ -43,6 +43,11 @@ impl Exceptions {
             && self.deferrals.is_empty())
     }
 
+    /// Whether a message from this one on may have been out and have come back.
+    pub(super) fn may_have_returns_from(&self, sequence: u64) -> bool {
+        !(self.attempts.ends_before(sequence) && self.deferrals.ends_before(sequence))
+    }
+
     /// A copy of what a restart needs.
     pub(super) fn stored_part(&self) -> Self {
         Self {

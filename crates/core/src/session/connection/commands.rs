@@ -114,6 +114,7 @@ impl Connection {
                     result => result.err().map(Box::new),
                 },
             };
+            let is_done = failure.is_none();
             if let Some(failure) = failure {
                 match *failure {
                     (CommandError::Wait(Wait::Slice), _) => return Step::Paused,
@@ -131,7 +132,14 @@ impl Connection {
                     (CommandError::Refused(error), at) => self.fail(number, &error, at, hub),
                 }
             }
-            intake.finish_command();
+            if is_done
+                && intake.has_run_next()
+                && let Some(channel) = self.channels.get_mut(&number)
+            {
+                channel.publish_run(intake, hub);
+            } else {
+                intake.finish_command();
+            }
             if number == 0 && self.stage == Stage::Open {
                 intake.open(self.link.client.frame_max, self.link.client.channel_max);
             }

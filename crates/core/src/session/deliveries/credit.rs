@@ -37,7 +37,7 @@ impl Deliveries {
     }
 
     /// Whether a consumer can take a message. If not, it leaves the line, and will be called back.
-    #[inline]
+    #[inline(always)]
     pub(in crate::session) fn has_credit(&mut self, index: u32, link: &mut Link, context: &Context) -> bool {
         let is_at_shared_limit = self.shared_credit() == 0;
         let Some(consumer) = self.consumers.get_mut(index as usize) else { return false };

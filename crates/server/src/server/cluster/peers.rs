@@ -116,6 +116,7 @@ impl RelayServices {
 
 /// Has the present runtime poll the socket, so that a client's traffic never passes through the thread of Raft.
 fn moved(mut stream: AcceptedPeer) -> io::Result<AcceptedPeer> {
+    stream.get_mut().0.read_sparingly();
     let socket = stream.get_mut().0.socket_mut();
     *socket = TcpStream::from_std(socket.as_fd().try_clone_to_owned()?.into())?;
     Ok(stream)
