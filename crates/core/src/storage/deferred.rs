@@ -2,6 +2,9 @@
 //!
 //! Where consumers keep up, most are removed a few batches later, and never need that copy.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
 

@@ -18,6 +18,7 @@ mod rabbitmq;
 mod repeats;
 mod retries;
 mod retry_after;
+mod runs;
 mod schedules;
 mod storage;
 mod streams;
