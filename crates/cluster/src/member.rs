@@ -38,7 +38,7 @@ pub struct Settings {
     pub feature_level: u32,
     /// Those of its engines.
     pub engine: Options,
-    /// The largest entry of the log. A larger batch takes several.
+    /// The largest entry of the log. A larger batch takes several, which each follower has to join again.
     pub entry_bytes: usize,
     /// So much of the log's end stays in memory.
     pub log_cache_bytes: usize,

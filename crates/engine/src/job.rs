@@ -1,7 +1,5 @@
 //! What the driver asks of the disk, and what comes of it.
 
-use std::mem;
-
 use weirmq_core::{Answer, BatchIndex, Checkpoint, ReadRequest, Splices, Timestamp};
 use weirmq_store::{Mark, Result, Usage};
 
@@ -34,8 +32,10 @@ pub enum Job {
 /// Records on their way to the journal.
 pub struct Batch {
     pub(crate) index: BatchIndex,
-    pub(crate) records: Vec<u8>,
-    pub(crate) splices: Splices,
+    /// The records, without their large messages.
+    pub records: Vec<u8>,
+    /// Those messages.
+    pub splices: Splices,
     /// The checkpoint that was cut right after them.
     pub cut: Option<Box<Checkpoint>>,
 }
@@ -46,14 +46,9 @@ impl Batch {
         self.index
     }
 
-    pub(crate) fn bytes(&self) -> usize {
+    /// The size of the whole.
+    pub fn bytes(&self) -> usize {
         self.records.len() + self.splices.bytes()
-    }
-
-    /// Takes out its records, in one piece.
-    pub fn take_records(&mut self) -> Vec<u8> {
-        mem::take(&mut self.splices).copy_into(&mut self.records);
-        mem::take(&mut self.records)
     }
 
     /// Whether it has no records, and so needs no sync.

@@ -104,3 +104,33 @@ pub(super) async fn within<T>(limit: Duration, work: impl Future<Output = io::Re
 pub(super) fn no_answer() -> io::Error {
     io::Error::new(io::ErrorKind::TimedOut, "it does not answer")
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn a_receive_that_is_cancelled_at_any_byte_loses_nothing() {
+        let (mut near, far) = tokio::io::duplex(64);
+        let (mut link, mut received) = (Link::new(far), Vec::new());
+        for byte in [0, 0, 0, 2, 7, 8, 0, 0, 0, 0, 0, 0, 0, 1, 9] {
+            near.write_u8(byte).now_or_never().unwrap().unwrap();
+            received.extend(link.receive_encoded().now_or_never().map(Result::unwrap));
+        }
+        assert_eq!(received, [&[7, 8][..], &[], &[9]]);
+    }
+
+    #[test]
+    fn a_message_over_the_limit_or_cut_short_is_an_error() {
+        let cause = |bytes: &[u8]| {
+            let (mut near, far) = tokio::io::duplex(64);
+            near.write_all(bytes).now_or_never().unwrap().unwrap();
+            drop(near);
+            Link::new(far).receive_encoded().now_or_never().unwrap().unwrap_err().to_string()
+        };
+        assert_eq!(cause(&[0, 64, 0, 1]), "it announces a message of 4194305 bytes, and the limit is 4194304");
+        assert_eq!(cause(&[0, 64, 0, 0, 1]), "it has closed the connection");
+    }
+}

@@ -20,7 +20,6 @@ use crate::raft_types::{Raft, Types};
 const MAX_IN_FLIGHT: usize = 4;
 /// One small batch is being synced while the next is being sent. More would only make them smaller.
 const MAX_SMALL_IN_FLIGHT: usize = 2;
-const SMALL_BYTES: usize = 16 << 10;
 const MAX_EXPECTED_BYTES: usize = 4 << 20;
 /// Raft refuses proposals while its lease has lapsed, and takes them again when that is renewed.
 const RETRY_AFTER: Duration = Duration::from_millis(10);
@@ -32,7 +31,7 @@ pub(super) struct Proposals {
     entry_bytes: usize,
     next_part: u64,
     buffers: Buffers,
-    /// About the size of the largest recent batch.
+    /// About the most that a recent batch has needed of its buffer.
     expected_bytes: usize,
     in_flight: VecDeque<Proposal>,
     retry_at: Option<Instant>,
@@ -89,10 +88,11 @@ impl Proposals {
     /// If the first few messages of a publisher's window took every place, all the others would go as one batch, and
     /// the stages of its way would take turns where they could overlap.
     pub(super) fn least_bytes(&self) -> usize {
-        match self.in_flight.iter().map(Proposal::bytes).sum() {
-            ..SMALL_BYTES if self.in_flight.len() < MAX_SMALL_IN_FLIGHT => 0,
-            bytes => (bytes / 2).clamp(SMALL_BYTES, self.entry_bytes.max(SMALL_BYTES)),
+        let (bytes, small_bytes) = (self.in_flight.iter().map(Proposal::bytes).sum::<usize>(), self.entry_bytes / 32);
+        if bytes < small_bytes && self.in_flight.len() < MAX_SMALL_IN_FLIGHT {
+            return 0;
         }
+        (bytes / 2).clamp(small_bytes, self.entry_bytes)
     }
 
     /// For a later batch.
@@ -102,8 +102,15 @@ impl Proposals {
 
     /// Adds a batch that was taken at this time.
     pub(super) fn push(&mut self, mut batch: Batch, at: Timestamp) {
-        let (index, records) = (batch.index(), self.buffers.share(batch.take_records()));
-        self.expected_bytes = records.len().max(self.expected_bytes / 16 * 15).min(MAX_EXPECTED_BYTES);
+        self.expected_bytes = batch.records.len().max(self.expected_bytes / 16 * 15).min(MAX_EXPECTED_BYTES);
+        if batch.splices.bytes() > 0 {
+            let mut whole = self.buffers.take(batch.bytes());
+            for piece in batch.splices.pieces(&batch.records) {
+                whole.extend_from_slice(piece);
+            }
+            batch.records = whole;
+        }
+        let (index, records) = (batch.index(), self.buffers.share(batch.records));
         let count = records.len().div_ceil(self.entry_bytes).max(1);
         let part = |place: usize| Part {
             term: self.term,

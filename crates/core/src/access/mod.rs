@@ -3,21 +3,21 @@
 mod console_session;
 mod defaults;
 mod directory;
+mod open_connections;
 mod pattern;
 mod pcre;
 mod permissions;
 mod user;
 mod vhost;
-mod visitors;
 
 pub use console_session::ConsoleSession;
 pub use defaults::{DefaultLimits, DefaultPolicy, DefaultUser, VhostDefaults};
 pub(crate) use directory::Access;
+pub(crate) use open_connections::OpenConnections;
 pub use pattern::Pattern;
 pub use permissions::{Patterns, Permissions, Right};
 pub use user::User;
 pub use vhost::{Named, Vhost, VhostSpec};
-pub(crate) use visitors::Visitors;
 
 use crate::ids::{ConnectionId, VhostId};
 

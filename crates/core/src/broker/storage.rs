@@ -84,7 +84,9 @@ impl Broker {
     /// Closes the open batch and swaps it into `batch`. Once it is on disk, say so with [`synced`](Self::synced).
     pub fn take_batch(&mut self, batch: &mut Vec<u8>) -> BatchIndex {
         let (index, splices) = self.take_batch_in_pieces(batch);
-        splices.copy_into(batch);
+        if splices.bytes() > 0 {
+            *batch = splices.pieces(batch).concat();
+        }
         index
     }
 

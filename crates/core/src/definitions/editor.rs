@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::sweeps::{Scope, Sweep, SweepItem};
 use super::{IdCounter, Sweeps};
-use crate::access::{Access, Visitors};
+use crate::access::{Access, OpenConnections};
 use crate::context::{Context, Notice, SLICE_STEPS};
 use crate::ids::{ConnectionId, ExchangeId, QueueId, VhostId};
 use crate::queue::{Controls, QueueHolds, Queues};
@@ -27,7 +27,7 @@ pub(crate) enum Mode {
 pub(crate) struct Editor<'a> {
     pub(crate) mode: Mode,
     pub(crate) access: &'a mut Access,
-    pub(crate) visitors: &'a Visitors,
+    pub(crate) open_connections: &'a OpenConnections,
     pub(crate) topology: &'a mut Topology,
     pub(crate) queues: &'a mut Queues,
     pub(crate) router: &'a mut Router,
@@ -278,7 +278,7 @@ impl Editor<'_> {
                 self.configure(member)?;
             }
             SweepItem::Review(last) => {
-                let connection = self.visitors.first_after(last)?;
+                let connection = self.open_connections.first_after(last)?;
                 sweep.items.push(SweepItem::Review(connection));
                 self.notify(Notice::Review(connection));
             }

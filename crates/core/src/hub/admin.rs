@@ -81,7 +81,7 @@ impl Hub {
             vhosts: self.access.vhost_count(),
             queues: self.queues.count().saturating_sub((STREAM_NAMES.len() * self.context.tracer.vhost_count()) as u64),
             exchanges: self.topology.count(),
-            channels: self.visitors.channel_count(),
+            channels: self.open_connections.channel_count(),
         }
     }
 

@@ -27,7 +27,7 @@ pub use self::outcomes::{Held, SendReport};
 pub use self::queues::Conditions;
 pub use self::requests::Barrier;
 pub use self::scheduled::ScheduledName;
-use crate::access::{Access, User, Vhost, Visitors};
+use crate::access::{Access, OpenConnections, User, Vhost};
 use crate::activity::Activity;
 use crate::context::Context;
 use crate::counts::Lateness;
@@ -49,7 +49,7 @@ pub const CLUSTER_NAME: &str = "cluster_name";
 pub struct Hub {
     pub(crate) context: Context,
     pub(crate) access: Access,
-    pub(crate) visitors: Visitors,
+    pub(crate) open_connections: OpenConnections,
     pub(crate) topology: Topology,
     pub(crate) queues: Queues,
     pub(crate) keys: KeyCache,
@@ -63,7 +63,7 @@ impl Hub {
         Self {
             context: Context::new(options, limits),
             access: Access::default(),
-            visitors: Visitors::default(),
+            open_connections: OpenConnections::default(),
             topology: Topology::default(),
             queues: Queues::default(),
             keys: KeyCache::default(),
@@ -74,8 +74,8 @@ impl Hub {
     }
 
     pub(crate) fn editor(&mut self, mode: Mode) -> Editor<'_> {
-        let Self { context, access, visitors, topology, queues, sweeps, ids, router, .. } = self;
-        Editor { mode, access, visitors, topology, queues, router, sweeps, ids, context }
+        let Self { context, access, open_connections, topology, queues, sweeps, ids, router, .. } = self;
+        Editor { mode, access, open_connections, topology, queues, router, sweeps, ids, context }
     }
 
     #[inline]

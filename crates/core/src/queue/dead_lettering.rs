@@ -121,7 +121,7 @@ impl Queue {
             return;
         }
         self.counts.dead_letters_dropped += 1;
-        if context.now.uptime.is_time_to_warn(&mut self.trouble.get_or_insert_default().warned) {
+        if context.now.uptime.is_time_to_warn(&mut self.rare.get_or_insert_default().warned) {
             let (exchange, total) = (String::from_utf8_lossy(letter.exchange()), self.counts.dead_letters_dropped);
             tracing::warn!(queue = ?self.spec.name, ?exchange, total, "dropped a dead letter that no queue takes");
         }

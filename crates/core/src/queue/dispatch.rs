@@ -176,7 +176,7 @@ impl Queue {
                 return Ok(Turn::Finished);
             };
             if offer.is_isolated && !recipient.is_idle() {
-                let until = *self.trouble.get_or_insert_default().seeking_idle_since.get_or_insert(now) + ISOLATE_FOR;
+                let until = *self.rare.get_or_insert_default().seeking_idle_since.get_or_insert(now) + ISOLATE_FOR;
                 if now < until {
                     context.agenda.by_uptime(until, Task::Serve(self.id));
                     return Ok(Turn::NeedsIdleConsumer);
@@ -221,8 +221,8 @@ impl Queue {
 
     #[inline(always)]
     fn stop_seeking_idle(&mut self) {
-        if let Some(trouble) = &mut self.trouble {
-            trouble.seeking_idle_since = None;
+        if let Some(rare) = &mut self.rare {
+            rare.seeking_idle_since = None;
         }
     }
 

@@ -110,11 +110,11 @@ pub struct Queue {
     has_traced_delivery: bool,
     last_used: Uptime,
     /// Few queues ever have any.
-    trouble: Option<Box<Trouble>>,
+    rare: Option<Box<RareState>>,
 }
 
 #[derive(Default)]
-struct Trouble {
+struct RareState {
     /// When the queue last logged a dropped dead letter.
     warned: Option<Uptime>,
     /// Why some of its messages cannot be read.
@@ -174,7 +174,7 @@ impl Queue {
             has_output_share: false,
             has_traced_delivery: false,
             last_used: now,
-            trouble: None,
+            rare: None,
         }
     }
 

@@ -33,7 +33,7 @@ impl Queue {
             || self.fairness.is_some()
             || self.settings.max_in_flight.is_some()
             || self.settings.single_active
-            || self.trouble.as_ref().is_some_and(|trouble| trouble.seeking_idle_since.is_some())
+            || self.rare.as_ref().is_some_and(|rare| rare.seeking_idle_since.is_some())
         {
             context.agenda.soon(Task::Serve(self.id));
         }

@@ -57,7 +57,7 @@ impl Queue {
 
     /// Why some of its messages cannot be read, if so.
     pub fn fault(&self) -> Option<&str> {
-        self.trouble.as_ref()?.fault.as_deref()
+        self.rare.as_ref()?.fault.as_deref()
     }
 
     /// How many consumers it has.

@@ -127,7 +127,7 @@ impl Queue {
         self.trace_emptying(Cause::Purged, context);
         self.backlog.purge(context);
         self.restart_keys(context);
-        if self.trouble.as_mut().is_some_and(|trouble| trouble.fault.take().is_some()) {
+        if self.rare.as_mut().is_some_and(|rare| rare.fault.take().is_some()) {
             for lane in self.backlog.lanes_mut() {
                 lane.give_up_reads();
             }
@@ -257,15 +257,15 @@ impl Queue {
     /// Has those who wait for space in it woken once it has shrunk.
     pub(crate) fn watch_size(&mut self) {
         let size = self.limited_size();
-        self.trouble.get_or_insert_default().watched_size.get_or_insert(size);
+        self.rare.get_or_insert_default().watched_size.get_or_insert(size);
     }
 
     #[inline]
     pub(crate) fn wake_if_shrunk(&mut self, context: &mut Context) {
-        let Some((count, bytes)) = self.trouble.as_ref().and_then(|trouble| trouble.watched_size) else { return };
+        let Some((count, bytes)) = self.rare.as_ref().and_then(|rare| rare.watched_size) else { return };
         let size = self.limited_size();
         let has_shrunk = size.0 < count || size.1 < bytes;
-        self.trouble.get_or_insert_default().watched_size = (!has_shrunk).then_some(size);
+        self.rare.get_or_insert_default().watched_size = (!has_shrunk).then_some(size);
         if has_shrunk {
             context.wake(Wait::Space(self.id));
         }
@@ -307,7 +307,7 @@ impl Queue {
     /// Some of its messages cannot be read.
     pub(crate) fn set_fault(&mut self, reason: String) {
         tracing::error!(queue = ?self.spec.name, "a queue has stopped at messages that cannot be read: {reason}");
-        self.trouble.get_or_insert_default().fault = Some(reason);
+        self.rare.get_or_insert_default().fault = Some(reason);
     }
 
     /// A follower's queue has not [started](Self::start), and so has listed no dead letters.

@@ -12,7 +12,7 @@ pub(crate) use self::commands::Step;
 use super::consumer::ConsumerState;
 use super::handshake::{Client, Peer};
 use super::{Channel, Deliveries, Intake, Link, Outgoing};
-use crate::access::Visitors;
+use crate::access::OpenConnections;
 use crate::agenda::Task;
 use crate::context::Context;
 use crate::hub::Hub;
@@ -143,7 +143,7 @@ impl Connection {
     /// Applies the present users and permissions to the connection, and has its consumers reviewed.
     pub(crate) fn review(&mut self, hub: &mut Hub) {
         let Some(vhost) = self.vhost() else { return };
-        if let Err(error) = Visitors::check_entry(&self.link.client.user, vhost, &hub.access) {
+        if let Err(error) = OpenConnections::check_entry(&self.link.client.user, vhost, &hub.access) {
             return self.fail(0, &error, MethodId::default(), hub);
         }
         for channel in self.channels.values_mut() {

@@ -32,11 +32,4 @@ impl Splices {
         pieces.push(&records[start..]);
         pieces
     }
-
-    /// Makes the whole batch of its records.
-    pub fn copy_into(self, records: &mut Vec<u8>) {
-        if !self.messages.is_empty() {
-            *records = self.pieces(records).concat();
-        }
-    }
 }

@@ -6,12 +6,12 @@ use anyhow::{Context, Result};
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::Migration;
 use super::definitions::Definitions;
 use super::follow::describe_clients;
 use super::report::{SCHEDULED, held_by};
 use super::tracked::{State, runs_out_at};
 use super::waits::Chains;
+use super::{Migration, differences};
 use crate::cli::admin::table::{Column, Kind, rows};
 use crate::cli::output::{self, safe};
 
@@ -31,9 +31,12 @@ pub(super) async fn run(migration: &Migration<'_>, definitions: &Definitions) ->
     let clients = from.clients(options).await?;
 
     if to.is_weirmq() {
-        let file = definitions.chosen(migration).to_string();
-        let left_out = weirmq_server::preview_definitions(file.as_bytes());
+        let chosen = definitions.chosen(migration);
+        let left_out = weirmq_server::preview_definitions(chosen.to_string().as_bytes());
         plan.notes.extend(left_out.context("WeirMQ would refuse the source's definitions")?);
+        if !from.is_weirmq() {
+            plan.notes.extend(differences::notes(&chosen));
+        }
         let is_known = |protocol: &&str| KNOWN_LISTENERS.contains(&protocol.split('/').next().unwrap_or_default());
         let offered =
             from.listed("listeners", "protocol").into_iter().filter(|it| !is_known(it) || it.contains("web-"));

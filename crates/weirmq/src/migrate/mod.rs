@@ -1,6 +1,7 @@
 //! `weirmq migrate`: moves a whole broker to another while its clients move over.
 
 mod definitions;
+mod differences;
 mod dry_run;
 mod follow;
 mod lists;

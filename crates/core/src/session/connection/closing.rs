@@ -72,8 +72,8 @@ impl Connection {
             let link = &mut self.link;
             hub.context.activity.connections_closed += 1;
             hub.context.activity.channels_closed += self.channels.len() as u64;
-            hub.visitors.close_channels(&link.client.user, self.channels.len() as u64);
-            hub.visitors.leave(link.id, &link.client.user, link.vhost);
+            hub.open_connections.close_channels(&link.client.user, self.channels.len() as u64);
+            hub.open_connections.leave(link.id, &link.client.user, link.vhost);
             for mut channel in std::mem::take(&mut self.channels).into_values() {
                 hub.context.steps += 2;
                 channel.abandon(link, hub);

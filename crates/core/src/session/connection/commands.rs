@@ -253,7 +253,11 @@ impl Connection {
         if open >= max.into() {
             refuse!(NotAllowed, "number of channels opened ({open}) has reached the negotiated channel_max ({max})");
         }
-        hub.visitors.open_channel(&self.link.client.user, &hub.access, hub.context.limits.max_totals.channels)?;
+        hub.open_connections.open_channel(
+            &self.link.client.user,
+            &hub.access,
+            hub.context.limits.max_totals.channels,
+        )?;
         hub.context.activity.channels_opened += 1;
         self.channels.insert(number, Box::new(Channel::new(self.link.id, number)));
         self.link.outbox.method(number, Method::ChannelOpenOk);
@@ -280,7 +284,7 @@ impl Connection {
         }
         self.channels.remove(&number);
         hub.context.activity.channels_closed += 1;
-        hub.visitors.close_channels(&self.link.client.user, 1);
+        hub.open_connections.close_channels(&self.link.client.user, 1);
         if !is_answer {
             self.link.outbox.method(number, Method::ChannelCloseOk);
         }

@@ -37,7 +37,7 @@ impl Connection {
                 self.stage = Stage::Opening;
             }
             (Stage::Opening, Method::ConnectionOpen { virtual_host }) => {
-                *vhost = hub.visitors.enter(*id, &client.user, virtual_host, &hub.access)?;
+                *vhost = hub.open_connections.enter(*id, &client.user, virtual_host, &hub.access)?;
                 hub.context.activity.connections_opened += 1;
                 self.stage = Stage::Open;
                 outbox.method(0, Method::ConnectionOpenOk);

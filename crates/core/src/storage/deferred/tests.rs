@@ -45,7 +45,7 @@ fn arrival(series: &[SeriesId], body: &[u8]) -> Bytes {
 fn contents(follower: &mut Broker) -> (Vec<String>, Vec<(Timestamp, Vec<u8>)>) {
     follower.check().unwrap();
     let facts = outline(follower.hub()).facts;
-    let items = follower.begin_checkpoint().series.into_iter().flat_map(|series| series.items);
+    let items = follower.begin_checkpoint().series.flat_map(|series| series.items);
     (facts, items.map(|item| (item.enqueued, item.message.body().to_vec())).collect())
 }
 

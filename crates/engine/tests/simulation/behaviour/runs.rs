@@ -157,3 +157,25 @@ fn a_run_ends_before_a_dead_letter_whose_move_is_not_synced() {
     assert_eq!(delivered.collect::<Vec<_>>(), ["1", "2", "3", "4"]);
     assert_eq!(texts(&rig.events(consumer)), ["expires"]);
 }
+
+#[test]
+fn a_run_ends_at_the_cap_on_unacknowledged_messages() {
+    let mut rig = Rig::new(&[("x-max-in-flight", int(5))]);
+    let consumer = rig.consume("q", 0);
+    rig.fill("q", 20, &[]);
+    assert_eq!(texts(&rig.events(consumer)), ["0", "1", "2", "3", "4"]);
+}
+
+#[test]
+fn a_run_from_a_backlog_ends_at_the_last_synced_delivery_mark() {
+    let mut rig = Rig::full_size(Limits::default());
+    rig.fill("q", 1000, &[]);
+    let consumer = rig.consume("q", 1);
+    rig.clients[consumer].set_prefetch(0, false);
+    rig.clients[consumer].subscribe("q", "second", false);
+    rig.run_with(&[]);
+    let delivered = rig.clients[consumer].events.iter().filter_map(Event::delivery).count();
+    rig.cut_power(0);
+    let flagged = rig.drain("q").iter().filter_map(Event::delivery).filter(|(_, redelivered)| *redelivered).count();
+    assert!((3..=flagged).contains(&delivered), "{delivered} were delivered, and {flagged} are flagged");
+}

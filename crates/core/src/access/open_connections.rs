@@ -15,14 +15,14 @@ struct Usage {
 }
 
 #[derive(Default)]
-pub(crate) struct Visitors {
+pub(crate) struct OpenConnections {
     connections: BTreeSet<ConnectionId>,
     by_vhost: BTreeMap<VhostId, u64>,
     by_user: BTreeMap<String, Usage>,
     channels: u64,
 }
 
-impl Visitors {
+impl OpenConnections {
     /// Lets a connection into the vhost of this name.
     pub(crate) fn enter(
         &mut self,
