@@ -8,14 +8,13 @@ use lapin::Connection;
 use lapin::protocol::{AMQPClass, connection::AMQPMethod};
 use lapin::tcp::{AMQPUriTcpExt, OwnedTLSConfig};
 use lapin::uri::AMQPUri;
+use weirmq_nodes::{first_success, parse_urls, split_urls};
 
 use crate::error::refusal;
-use crate::nodes::{first_success, split_urls};
 use crate::{Error, Queue, Result, field, transport};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
-const CLUSTER_HEARTBEAT_S: u16 = 5;
 const MAX_GREETING_BYTES: usize = 64 * 1024;
 
 /// The address and credentials of a broker or a cluster. It holds no connection, and prints without the password.
@@ -51,18 +50,7 @@ impl Broker {
     /// # Ok::<(), weirmq_client::Error>(())
     /// ```
     pub fn cluster(urls: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
-        let mut uris = urls.into_iter().map(|url| parse(url.as_ref())).collect::<Result<Vec<_>>>()?;
-        let Some((first, others)) = uris.split_first() else {
-            return Err(Error::Invalid("a cluster needs at least one URL".into()));
-        };
-        if others.iter().any(|uri| uri.vhost != first.vhost || uri.authority.userinfo != first.authority.userinfo) {
-            return Err(Error::Invalid("the URLs of a cluster's nodes must have the same login and vhost".into()));
-        }
-        if !others.is_empty() {
-            for uri in &mut uris {
-                uri.query.heartbeat.get_or_insert(CLUSTER_HEARTBEAT_S);
-            }
-        }
+        let uris = parse_urls(urls).map_err(|invalid| Error::Invalid(invalid.to_string()))?;
         Ok(Self { uris, trusted_pem: None })
     }
 
@@ -154,14 +142,6 @@ impl Broker {
     fn tls(&self) -> OwnedTLSConfig {
         OwnedTLSConfig { identity: None, cert_chain: self.trusted_pem.clone() }
     }
-}
-
-fn parse(url: &str) -> Result<AMQPUri> {
-    let mut uri: AMQPUri = url.parse().map_err(|reason| Error::Invalid(format!("invalid AMQP URL: {reason}")))?;
-    if uri.vhost.is_empty() {
-        uri.vhost = "/".into();
-    }
-    Ok(uri)
 }
 
 async fn in_time<T>(uri: &AMQPUri, work: impl Future<Output = Result<T>>) -> Result<T> {

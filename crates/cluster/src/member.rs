@@ -6,6 +6,7 @@ use std::io;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, watch};
@@ -161,12 +162,16 @@ impl Member {
     /// Forms or joins the cluster, and is a member until it is [stopped](Self::stop).
     ///
     /// What takes the broker's lock runs on `broker_runtime`, so that a long hold of that delays no heartbeat.
-    pub async fn run(self: &Arc<Self>, broker_runtime: Handle) -> Result<(), Error> {
-        tokio::select! {
-            biased;
-            ended = self.take_part(broker_runtime) => ended,
-            never = peers::keep_in_touch(self) => match never {},
-        }
+    ///
+    /// The box has Raft compiled with this crate, which is optimised further than its callers are.
+    pub fn run(self: &Arc<Self>, broker_runtime: Handle) -> BoxFuture<'_, Result<(), Error>> {
+        Box::pin(async move {
+            tokio::select! {
+                biased;
+                ended = self.take_part(broker_runtime) => ended,
+                never = peers::keep_in_touch(self) => match never {},
+            }
+        })
     }
 
     async fn take_part(self: &Arc<Self>, broker_runtime: Handle) -> Result<(), Error> {

@@ -4,6 +4,7 @@ use std::io;
 use std::pin::pin;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, stream};
 use openraft::raft::{TransferLeaderRequest, VoteRequest, VoteResponse};
 use tokio::sync::mpsc;
@@ -54,7 +55,7 @@ impl Member {
             _ if !is_ready => {}
             (Purpose::Relay(client), _) => return Ok(Some(Relayed { stream, from: hello.from, client })),
             (Purpose::Reports, _) => self.send_reports(boxed(stream), &hello.from, hello.cluster).await?,
-            (Purpose::Appends, Some(group)) => take_appends(group, Box::new(stream)).await?,
+            (Purpose::Appends, Some(group)) => serve_appends(group, Box::new(stream)).await?,
             (Purpose::Calls, Some(group)) => answer_calls(group, boxed(stream)).await?,
             (Purpose::Snapshot, Some(group)) => snapshots::receive(self, group, boxed(stream)).await?,
             (_, None) => {}
@@ -89,6 +90,11 @@ impl Member {
             within(IDLE_TIMEOUT, link.send(&self.report())).await?;
         }
     }
+}
+
+/// The box has it compiled with this crate, which is optimised further than its callers are.
+fn serve_appends(group: &Group, stream: Box<dyn Stream>) -> BoxFuture<'_, io::Result<()>> {
+    Box::pin(take_appends(group, stream))
 }
 
 async fn take_appends(group: &Group, stream: Box<dyn Stream>) -> io::Result<()> {

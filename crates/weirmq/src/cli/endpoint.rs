@@ -7,7 +7,7 @@ use percent_encoding::percent_decode_str;
 use tokio_rustls::rustls::pki_types::CertificateDer;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use url::Url;
-use weirmq_client::split_urls;
+use weirmq_nodes::split_urls;
 
 /// A URL and a login, which is guest's unless the URL has one.
 pub(crate) struct Endpoint {

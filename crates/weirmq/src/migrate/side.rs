@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::Value;
-use weirmq_client::lapin::uri::SASLMechanism;
+use weirmq_nodes::uri::SASLMechanism;
 
 use super::Options;
 use super::lock::LOCK_QUEUE;

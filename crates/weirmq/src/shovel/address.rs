@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use tokio_rustls::TlsConnector;
-use weirmq_client::lapin::uri::{AMQPScheme, AMQPUri, SASLMechanism};
-use weirmq_client::{Broker, first_success};
+use weirmq_nodes::uri::{AMQPScheme, AMQPUri, SASLMechanism};
+use weirmq_nodes::{first_success, parse_urls, split_urls};
 use weirmq_wire::{FRAME_MIN_BYTES, Method, TableBuf, Value};
 
 use super::closed::Closed;
@@ -40,7 +40,7 @@ impl Address {
         let node = |uri: &AMQPUri| {
             Ok(Node { tls: (uri.scheme == AMQPScheme::AMQPS).then(|| tls.connector()).transpose()?, uri: uri.clone() })
         };
-        Ok(Self { nodes: Broker::new(urls)?.uris().iter().map(node).collect::<Result<_>>()? })
+        Ok(Self { nodes: parse_urls(split_urls(urls))?.iter().map(node).collect::<Result<_>>()? })
     }
 
     pub(crate) fn in_vhost(&self, vhost: &str) -> Self {

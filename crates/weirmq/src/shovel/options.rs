@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use clap::{ArgGroup, Args};
-use weirmq_client::lapin::types::ShortString;
 
 use crate::cli::tls::TlsOptions;
 
@@ -79,7 +78,7 @@ impl Options {
 }
 
 fn name(text: &str) -> Result<String, String> {
-    ShortString::try_new(text).map(String::from).map_err(|_| "a name has at most 255 bytes".into())
+    if text.len() <= u8::MAX.into() { Ok(text.to_owned()) } else { Err("a name has at most 255 bytes".into()) }
 }
 
 fn queue_name(text: &str) -> Result<String, String> {

@@ -1,12 +1,48 @@
 //! The nodes of a cluster: reading a list of their URLs, and finding one that answers.
+//!
+//! This crate is internal. It lets the command line share this with `weirmq-client`, without building lapin.
 
 use std::time::Duration;
 
+pub use amq_protocol_uri as uri;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
+use self::uri::AMQPUri;
+
 /// A node that is frozen or out of reach delays the attempt at the next by this much.
 const HEAD_START: Duration = Duration::from_millis(100);
+const CLUSTER_HEARTBEAT_S: u16 = 5;
+
+/// Why some URLs do not describe a broker.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct InvalidUrls(String);
+
+/// Reads one URL for each node. With several, each asks for heartbeats, unless it says how often itself.
+pub fn parse_urls(urls: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Vec<AMQPUri>, InvalidUrls> {
+    let mut uris = urls.into_iter().map(|url| parse(url.as_ref())).collect::<Result<Vec<_>, _>>()?;
+    let Some((first, others)) = uris.split_first() else {
+        return Err(InvalidUrls("a cluster needs at least one URL".into()));
+    };
+    if others.iter().any(|uri| uri.vhost != first.vhost || uri.authority.userinfo != first.authority.userinfo) {
+        return Err(InvalidUrls("the URLs of a cluster's nodes must have the same login and vhost".into()));
+    }
+    if !others.is_empty() {
+        for uri in &mut uris {
+            uri.query.heartbeat.get_or_insert(CLUSTER_HEARTBEAT_S);
+        }
+    }
+    Ok(uris)
+}
+
+fn parse(url: &str) -> Result<AMQPUri, InvalidUrls> {
+    let mut uri: AMQPUri = url.parse().map_err(|reason| InvalidUrls(format!("invalid AMQP URL: {reason}")))?;
+    if uri.vhost.is_empty() {
+        uri.vhost = "/".into();
+    }
+    Ok(uri)
+}
 
 /// The URLs in a list. A comma divides it only before `SCHEME://`, so one may stand in a password or a vhost.
 pub fn split_urls(list: &str) -> Vec<&str> {
