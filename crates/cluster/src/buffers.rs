@@ -34,9 +34,6 @@ impl Buffers {
 
     /// The contents of a buffer, which is free again once nothing refers to them.
     pub(crate) fn share(&self, buffer: Vec<u8>) -> Bytes {
-        if buffer.capacity() < MIN_BYTES {
-            return buffer.into();
-        }
         let lent = Lent { buffer, lender: self.clone() };
         // The log holds them for a while, and counts them by their length.
         let is_well_used = 3 * lent.buffer.len() >= lent.buffer.capacity();
@@ -57,6 +54,9 @@ impl AsRef<[u8]> for Lent {
 
 impl Drop for Lent {
     fn drop(&mut self) {
+        if self.buffer.capacity() < MIN_BYTES {
+            return;
+        }
         self.buffer.clear();
         let mut free = self.lender.0.lock();
         free.push(mem::take(&mut self.buffer));
@@ -86,6 +86,12 @@ mod tests {
         assert!(buffers.0.lock().is_empty() && end == [7; 1000][..]);
         drop(end);
         assert_eq!(filled(&buffers, 90_000, 90_000).as_ptr(), address);
+    }
+
+    #[test]
+    fn few_bytes_keep_no_middling_buffer() {
+        let few = filled(&Buffers::default(), MIN_BYTES - 1, 10);
+        assert_eq!(few.try_into_mut().map(|own| own.capacity()), Ok(10));
     }
 
     #[test]
