@@ -46,7 +46,7 @@ pub use error::{Error, Result};
 pub use field::Field;
 pub use lapin;
 pub use message::{Message, Route};
+pub use publisher::{CancelOutcome, Cancellation, Outcome, Publisher, PublisherOptions, Receipt, Status};
+pub use queue::{FairnessKey, Queue};
 pub use repeat::Repeat;
-#[doc(hidden)]
-pub use weirmq_nodes::{first_success, split_urls};
 pub use worker::{Prefetch, RetryScope, Running, Verdict, Worker};

@@ -53,7 +53,9 @@ mod tests {
 
     #[test]
     fn only_definitions_that_will_act_differently_are_named() {
-        let policy = |name: &str, vhost: &str, apply_to: &str, definition: Value| json!({"name": name, "vhost": vhost, "pattern": "", "apply-to": apply_to, "definition": definition});
+        let policy = |name: &str, vhost: &str, to: &str, keys: Value| -> Value {
+            json!({"name": name, "vhost": vhost, "apply-to": to, "definition": keys})
+        };
         let definitions = json!({
             "exchanges": [
                 {"name": "shards", "vhost": "/", "type": "x-consistent-hash"},
