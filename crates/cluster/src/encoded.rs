@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use serde::Serialize;
+use weirmq_core::Splices;
 
 use crate::entry::{Entry, Payload, encode_into};
 
@@ -11,8 +12,7 @@ const SPLICE_BYTES: usize = 4 << 10;
 #[derive(Default)]
 pub(crate) struct Encoded {
     bytes: Vec<u8>,
-    /// Each with the offset at which it belongs.
-    splices: Vec<(usize, Bytes)>,
+    splices: Splices<Bytes>,
 }
 
 impl Encoded {
@@ -30,21 +30,15 @@ impl Encoded {
         self.push(&wrap(entry));
         self.bytes.pop();
         self.push(&records.len());
-        self.splices.push((self.bytes.len(), records));
+        self.splices.push(self.bytes.len(), records);
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.bytes.len() + self.splices.iter().map(|(_, records)| records.len()).sum::<usize>()
+        self.bytes.len() + self.splices.bytes()
     }
 
     pub(crate) fn pieces(&self) -> Vec<&[u8]> {
-        let (mut pieces, mut start) = (Vec::with_capacity(2 * self.splices.len() + 1), 0);
-        for (at, records) in &self.splices {
-            pieces.extend([&self.bytes[start..*at], records]);
-            start = *at;
-        }
-        pieces.push(&self.bytes[start..]);
-        pieces
+        self.splices.pieces(&self.bytes)
     }
 }
 
@@ -68,6 +62,6 @@ mod tests {
             plain.extend(encode(&Some(entry(bytes))));
         }
         assert!(encoded.pieces().concat() == plain);
-        assert_eq!((encoded.len(), encoded.splices.len()), (plain.len(), 3));
+        assert_eq!((encoded.len(), encoded.splices.bytes()), (plain.len(), SPLICE_BYTES + 300_001 + 16_384));
     }
 }

@@ -52,6 +52,13 @@ pub(crate) struct Arrival {
     pub(crate) awaits_sync: bool,
 }
 
+impl Arrival {
+    /// One that the journal tells of.
+    pub(crate) fn replayed(message: Message, at: Timestamp, is_shared: bool) -> Self {
+        Self { message, at, is_durable: true, is_shared, awaits_sync: false }
+    }
+}
+
 /// A delivery that has come back.
 #[derive(Clone, Copy)]
 pub(crate) struct Return {

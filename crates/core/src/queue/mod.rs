@@ -224,6 +224,12 @@ impl Queue {
         (self.backlog.waiting_count() + kept, self.backlog.waiting_bytes())
     }
 
+    /// Until its sync, a change of leader could erase a message, and a crash could give a stream's offset to another.
+    #[inline(always)]
+    fn delivers_after_sync(&self, context: &Context) -> bool {
+        context.is_replicated || self.is_stream()
+    }
+
     /// Appends a message. If a series comes back, the caller must journal the message for it before anything else.
     #[inline(always)]
     fn push(
@@ -234,8 +240,7 @@ impl Queue {
         context: &mut Context,
     ) -> (Position, Option<SeriesId>) {
         let is_durable = self.keeps_durably(message);
-        // A change of leader could erase the message until then, and a crash could give its offset to another.
-        let awaits_sync = awaits_sync || (is_durable && (context.is_replicated || self.is_stream()));
+        let awaits_sync = awaits_sync || (is_durable && self.delivers_after_sync(context));
         let priority = self.choose_lane(message);
         let arrival = Arrival { message: message.clone(), at: context.now.wall, is_durable, is_shared, awaits_sync };
         let position = self.backlog.push(priority, arrival, context);

@@ -28,7 +28,8 @@ impl Queue {
             return Pushed::default();
         }
         let (is_durable, priority, at) = (self.keeps_durably(last), self.choose_lane(last), context.now.wall);
-        let (series, awaits_sync, mut count) = ([self.id.series(priority)], is_durable && context.is_replicated, 0);
+        let awaits_sync = is_durable && self.delivers_after_sync(context);
+        let (series, mut count) = ([self.id.series(priority)], 0);
         while context.has_room(Traffic::Publish)
             && !context.slice_is_over()
             && let Some(message) = messages.next()

@@ -196,8 +196,8 @@ impl Intake {
         if *own != channel || !is_wanted(message) {
             return None;
         }
-        let (_, Command::Publish { message, .. }) = self.commands.pop_front()? else { return None };
-        self.queued_bytes = self.queued_bytes.saturating_sub(size_of::<(u16, Command)>() + message.footprint());
+        let message = message.clone();
+        self.finish_command();
         Some(message)
     }
 

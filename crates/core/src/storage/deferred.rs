@@ -10,6 +10,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
 
+use super::record::Removal;
 use crate::hub::Hub;
 use crate::ids::SeriesId;
 use crate::message::Message;
@@ -32,14 +33,6 @@ struct Deferred {
     round: u32,
 }
 
-/// Messages in a row that leave a lane, and the sum of their bodies.
-#[derive(Clone, Copy)]
-pub(super) struct Removal {
-    pub(super) first: u64,
-    pub(super) count: u64,
-    pub(super) bytes: u64,
-}
-
 impl DeferredArrivals {
     /// Takes a message for one lane. Returns false if it has to be applied at once.
     #[inline]
@@ -57,7 +50,8 @@ impl DeferredArrivals {
     }
 
     /// Drops those of the messages that wait here, and returns the removal of the others.
-    pub(super) fn remove(&mut self, hub: &mut Hub, series: SeriesId, removal: Removal) -> Removal {
+    pub(super) fn remove(&mut self, hub: &mut Hub, removal: Removal) -> Removal {
+        let series = removal.series;
         let Some((waiting, queue)) = self.lanes.get_mut(&series).zip(hub.queue(series.queue())) else { return removal };
         let next = queue.backlog().find_lane(series.lane()).map_or(0, Lane::next);
         let (start, end) = (removal.first.max(next), removal.first.saturating_add(removal.count));
@@ -102,8 +96,7 @@ fn apply(hub: &mut Hub, series: SeriesId, arrivals: impl Iterator<Item = Deferre
     let Some(queue) = hub.queues.get_mut(series.queue()) else { return };
     for Deferred { stored, at, .. } in arrivals {
         if let Some(message) = Message::from_stored(stored[..].into()) {
-            let arrival = Arrival { message, at, is_durable: true, is_shared: false, awaits_sync: false };
-            queue.backlog_mut().push(series.lane(), arrival, &mut hub.context);
+            queue.backlog_mut().push(series.lane(), Arrival::replayed(message, at, false), &mut hub.context);
         }
     }
 }

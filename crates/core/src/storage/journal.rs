@@ -5,7 +5,7 @@ use std::mem;
 use std::ops::Range;
 
 use super::TimerKey;
-use super::record::{Record, encode};
+use super::record::{Record, Removal, encode};
 use super::splices::Splices;
 use crate::ids::{ExchangeId, SeriesId};
 use crate::message::Message;
@@ -55,13 +55,6 @@ pub(crate) struct Journal {
     records: u64,
 }
 
-struct Removal {
-    series: SeriesId,
-    first: u64,
-    count: u64,
-    bytes: u64,
-}
-
 impl Journal {
     #[inline]
     pub(crate) fn write(&mut self, record: &Record<'_>) {
@@ -109,7 +102,7 @@ impl Journal {
         if stored.len() < SPLICE_BYTES {
             self.batch.extend_from_slice(stored);
         } else {
-            self.splices.push(self.batch.len(), message.clone());
+            self.splices.push(self.batch.len(), message.clone().into_stored());
         }
         self.records += 1;
     }
@@ -140,8 +133,8 @@ impl Journal {
 
     #[inline]
     fn finish_removal(&mut self) {
-        if let Some(Removal { series, first, count, bytes }) = self.removal.take() {
-            Record::Removed { series, first, count, bytes }.append_to(&mut self.batch);
+        if let Some(removal) = self.removal.take() {
+            Record::from(removal).append_to(&mut self.batch);
         }
     }
 

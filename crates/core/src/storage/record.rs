@@ -199,6 +199,22 @@ pub(crate) enum Change {
     Firehose(VhostId, bool),
 }
 
+/// Messages in a row that leave a lane, and the sum of their bodies.
+#[derive(Clone, Copy)]
+pub(super) struct Removal {
+    pub(super) series: SeriesId,
+    pub(super) first: u64,
+    pub(super) count: u64,
+    pub(super) bytes: u64,
+}
+
+impl From<Removal> for Record<'_> {
+    #[inline]
+    fn from(Removal { series, first, count, bytes }: Removal) -> Self {
+        Self::Removed { series, first, count, bytes }
+    }
+}
+
 impl Record<'_> {
     #[inline]
     pub(crate) fn append_to(&self, out: &mut Vec<u8>) {

@@ -5,9 +5,9 @@ use std::iter;
 
 use bytes::Bytes;
 
-use super::deferred::{DeferredArrivals, Removal};
+use super::deferred::DeferredArrivals;
 use super::divergence::Divergence;
-use super::record::{Change, Record};
+use super::record::{Change, Record, Removal};
 use super::{Key, KeyEntry};
 use crate::agenda::Task;
 use crate::context::Context;
@@ -136,9 +136,8 @@ impl Recovery {
                 }
             }
             Record::Removed { series, first, count, bytes } => {
-                let Removal { first, count, bytes } =
-                    self.deferred.remove(hub, series, Removal { first, count, bytes });
-                return (count > 0).then_some(Record::Removed { series, first, count, bytes });
+                let rest = self.deferred.remove(hub, Removal { series, first, count, bytes });
+                return (rest.count > 0).then(|| rest.into());
             }
             Record::DeliveryMark { .. } => return Some(record),
             _ => {}
@@ -163,8 +162,7 @@ impl Recovery {
                     let Some(backlog) = self.backlog(&mut hub.queues, *series, mode, &mut hub.context) else {
                         continue;
                     };
-                    let arrival = Arrival { message, at, is_durable: true, is_shared, awaits_sync: false };
-                    backlog.push(series.lane(), arrival, &mut hub.context);
+                    backlog.push(series.lane(), Arrival::replayed(message, at, is_shared), &mut hub.context);
                     is_shared = true;
                 }
                 Ok(Some(()))

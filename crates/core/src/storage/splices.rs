@@ -1,35 +1,41 @@
-//! The large messages of a batch, which go to the disk from where they lie.
+//! The large pieces of an encoding, which go to the disk or a socket from where they lie.
 
-use crate::message::Message;
+use std::sync::Arc;
 
-/// Messages, each with the offset in the batch's records at which it belongs.
+/// Pieces, each with the offset in the other bytes at which it belongs.
 #[doc(hidden)]
-#[derive(Default)]
-pub struct Splices {
-    messages: Vec<(usize, Message)>,
+pub struct Splices<T = Arc<[u8]>> {
+    pieces: Vec<(usize, T)>,
     bytes: usize,
 }
 
-impl Splices {
-    pub(super) fn push(&mut self, offset: usize, message: Message) {
-        self.bytes += message.as_stored().len();
-        self.messages.push((offset, message));
+impl<T> Default for Splices<T> {
+    fn default() -> Self {
+        Self { pieces: Vec::new(), bytes: 0 }
+    }
+}
+
+impl<T: AsRef<[u8]>> Splices<T> {
+    /// Adds a piece, at no lower an offset than the last.
+    pub fn push(&mut self, offset: usize, piece: T) {
+        self.bytes += piece.as_ref().len();
+        self.pieces.push((offset, piece));
     }
 
-    /// What they add to the records.
+    /// What they add to the other bytes.
     #[inline]
     pub fn bytes(&self) -> usize {
         self.bytes
     }
 
-    /// The whole batch, in order.
-    pub fn pieces<'a>(&'a self, records: &'a [u8]) -> Vec<&'a [u8]> {
-        let (mut pieces, mut start) = (Vec::with_capacity(2 * self.messages.len() + 1), 0);
-        for (offset, message) in &self.messages {
-            pieces.extend([&records[start..*offset], message.as_stored()]);
+    /// The whole, in order.
+    pub fn pieces<'a>(&'a self, others: &'a [u8]) -> Vec<&'a [u8]> {
+        let (mut whole, mut start) = (Vec::with_capacity(2 * self.pieces.len() + 1), 0);
+        for (offset, piece) in &self.pieces {
+            whole.extend([&others[start..*offset], piece.as_ref()]);
             start = *offset;
         }
-        pieces.push(&records[start..]);
-        pieces
+        whole.push(&others[start..]);
+        whole
     }
 }
