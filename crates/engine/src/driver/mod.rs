@@ -22,7 +22,7 @@ use self::journal::JournalSchedule;
 use self::member::Member;
 pub use self::member::{LogHealth, PADDED_BATCH_BYTES};
 use self::reads::ReadSchedule;
-pub(crate) use self::reads::{READ_RETRY_AFTER, READ_TRIES};
+pub(crate) use self::reads::{READ_RETRY_AFTER, final_answer};
 use self::workers::Sleepers;
 pub use self::workers::{Worker, Workers};
 use crate::job::{Batch, Job, Outcome, Written};

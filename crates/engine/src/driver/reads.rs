@@ -8,7 +8,7 @@ use weirmq_store::Result;
 
 use crate::job::Job;
 
-pub(crate) const READ_TRIES: u32 = 30;
+const READ_TRIES: u32 = 30;
 pub(crate) const READ_RETRY_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
@@ -32,14 +32,22 @@ impl ReadSchedule {
     }
 
     pub(super) fn finish(&mut self, read: ReadRequest, failures: u32, answer: Result<Answer>, broker: &mut Broker) {
-        match answer {
-            Ok(answer) => broker.finish_read(read, answer),
-            Err(error) if failures + 1 == READ_TRIES => broker.finish_read(read, Answer::Damaged(error.to_string())),
-            Err(error) => {
-                tracing::warn!("trying again in a second: {error}");
-                let retry_at = broker.hub().now().uptime + READ_RETRY_AFTER;
-                self.failed.push_back((retry_at, Job::Read { read, failures: failures + 1 }));
-            }
+        if let Some(answer) = final_answer(answer, failures) {
+            return broker.finish_read(read, answer);
+        }
+        let retry_at = broker.hub().now().uptime + READ_RETRY_AFTER;
+        self.failed.push_back((retry_at, Job::Read { read, failures: failures + 1 }));
+    }
+}
+
+/// What a read comes to that has failed so often before. `None` if it is to be tried again.
+pub(crate) fn final_answer(answer: Result<Answer>, failures: u32) -> Option<Answer> {
+    match answer {
+        Ok(answer) => Some(answer),
+        Err(error) if failures + 1 == READ_TRIES => Some(Answer::Damaged(error.to_string())),
+        Err(error) => {
+            tracing::warn!("trying again in a second: {error}");
+            None
         }
     }
 }

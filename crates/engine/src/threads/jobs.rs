@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use weirmq_core::{Answer, ConnectionId, ReadRequest};
 
 use super::Engine;
-use crate::driver::{READ_RETRY_AFTER, READ_TRIES, STALLED_AFTER};
+use crate::driver::{READ_RETRY_AFTER, STALLED_AFTER, final_answer};
 use crate::{Job, Outcome, Status};
 
 impl Engine {
@@ -22,16 +22,15 @@ impl Engine {
     /// Reads past the broker, and blocks meanwhile. An error that may pass, such as a lack of file descriptors,
     /// counts as damage only if it lasts.
     pub fn read(&self, read: &ReadRequest) -> Answer {
-        let mut tries = 0;
+        let mut failures = 0;
         loop {
-            tries += 1;
-            let answer = self.storage.read().as_ref().map(|storage| storage.read(read));
-            match answer {
-                None => return Answer::Damaged("the broker has stopped".to_owned()),
-                Some(Ok(answer)) => return answer,
-                Some(Err(error)) if tries == READ_TRIES => return Answer::Damaged(error.to_string()),
-                Some(Err(error)) => tracing::warn!("trying again in a second: {error}"),
+            let Some(answer) = self.storage.read().as_ref().map(|storage| storage.read(read)) else {
+                return Answer::Damaged("the broker has stopped".to_owned());
+            };
+            if let Some(answer) = final_answer(answer, failures) {
+                return answer;
             }
+            failures += 1;
             thread::sleep(READ_RETRY_AFTER);
         }
     }
