@@ -6,6 +6,7 @@ use std::time::Duration;
 use weirmq_core::{Broker, Checkpoint, Uptime};
 use weirmq_store::Mark;
 
+use super::load::{self, Load};
 use crate::bridge;
 use crate::job::Job;
 
@@ -14,10 +15,6 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 const RECLAIM_AFTER: Duration = Duration::from_secs(10);
 /// A step of compaction that has failed, or waits for room, is tried again after this.
 const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(10);
-/// From either load on, compaction that can wait does.
-const HEAVY_RECORDS_PER_S: f64 = 20_000.0;
-const HEAVY_BYTES_PER_S: f64 = 50e6;
-const LOAD_WINDOW: Duration = Duration::from_millis(500);
 
 /// How far the next checkpoint has come.
 #[derive(Default)]
@@ -108,7 +105,8 @@ impl ArchiveSchedule {
             }
             unready => {
                 self.checkpoint = unready;
-                Job::Compact(self.load.is_heavy(broker).then_some(broker.hub().now().wall))
+                let now = broker.hub().now();
+                Job::Compact(self.load.holds_back_step(now.uptime, broker.journaled_records()).then_some(now.wall))
             }
         }
     }
@@ -123,7 +121,7 @@ impl ArchiveSchedule {
     }
 
     pub(super) fn note_batch(&mut self, bytes: usize) {
-        self.load.bytes += bytes as u64;
+        self.load.note_batch(bytes);
     }
 
     pub(super) fn next_cut(&self) -> u64 {
@@ -136,37 +134,11 @@ impl ArchiveSchedule {
     }
 
     pub(super) fn compaction_ended(&mut self, has_more: bool, now: Uptime) {
-        let pause = if self.load.was_heavy { LOAD_WINDOW } else { LOOK_AGAIN_AFTER };
+        let pause = if self.load.is_busy() { load::WINDOW } else { LOOK_AGAIN_AFTER };
         self.compact_at = if has_more { now } else { now + pause };
     }
 
     pub(super) fn is_checkpointing(&self) -> bool {
         !matches!(self.checkpoint, Stage::Idle)
-    }
-}
-
-/// How fast the journal grows.
-#[derive(Default)]
-struct Load {
-    /// When the present window began, and the count of records then.
-    since: Uptime,
-    records: u64,
-    /// What has been written since.
-    bytes: u64,
-    /// In the window before.
-    was_heavy: bool,
-}
-
-impl Load {
-    fn is_heavy(&mut self, broker: &Broker) -> bool {
-        let (now, records) = (broker.hub().now().uptime, broker.journaled_records());
-        let window = now.since(self.since);
-        if window >= LOAD_WINDOW {
-            let per_second = |count: u64| count as f64 / window.as_secs_f64();
-            let was_heavy = per_second(records - self.records) >= HEAVY_RECORDS_PER_S
-                || per_second(self.bytes) >= HEAVY_BYTES_PER_S;
-            *self = Self { since: now, records, bytes: 0, was_heavy };
-        }
-        self.was_heavy
     }
 }

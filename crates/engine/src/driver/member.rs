@@ -70,6 +70,7 @@ impl Driver {
             member.clock.follow(at);
         }
         self.advance(self.broker.hub().now());
+        self.archive.note_batch(records.len());
         self.count_batch(records.len());
         self.broker.replay(records)
     }

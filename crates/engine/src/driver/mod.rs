@@ -5,6 +5,7 @@ mod allocation;
 mod archive;
 mod clock;
 mod journal;
+mod load;
 mod member;
 mod reads;
 mod workers;

@@ -72,13 +72,17 @@ impl Archive {
     fn compact_tables(&mut self, has_space: bool, pace: Pace) -> Result<bool> {
         // A job that frees space must keep its place: planned anew, it might spend each step on the same series.
         let may_go_on = |job: &Job| has_space || matches!(job.claim, Claim::Table);
-        let mut job = self.job.take().filter(|job| may_go_on(job) && (pace == Pace::Quiet || !job.needs_quiet));
+        let mut job = self.job.take().filter(may_go_on);
+        let paused = job.take_if(|job| job.needs_quiet && pace != Pace::Quiet);
         if job.is_none() && (self.changed || !has_space) {
             let (catalog, options) = (self.reader.catalog(), &self.volume.options);
             job = self.planner.next_job(&catalog, options, &self.damaged, self.next_table, has_space, pace);
             self.changed = job.is_some() || !has_space || pace != Pace::Quiet;
         }
-        let Some(mut job) = job else { return Ok(false) };
+        let Some(mut job) = job else {
+            self.job = paused;
+            return Ok(false);
+        };
         let outcome = self.change(StateChange::default(), |draft| rewrite(draft, &mut job));
         let inputs = job.inputs.iter().map(|&number| job.kind.file(number));
         if outcome.inspect_err(|error| self.note_damage(error, inputs))? {

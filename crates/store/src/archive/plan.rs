@@ -30,7 +30,7 @@ pub(super) struct Job {
     pub(super) run: Run,
     /// A job that frees space may borrow from the reserve.
     pub(super) claim: Claim,
-    /// It is given up when the disk gets busy, and what is left of it is planned anew.
+    /// It waits while the disk is busy. If another job comes meanwhile, what is left of this one is planned anew.
     pub(super) needs_quiet: bool,
     /// The series that are yet to be moved, once the first step has looked them up.
     pub(super) series: Option<BTreeSet<u64>>,

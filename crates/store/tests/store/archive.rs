@@ -224,4 +224,14 @@ fn under_load_far_timers_stay_unmerged_until_they_are_near_or_too_many_or_the_di
     compact(&mut store);
     assert!(files.iter().all(|file| !names(&disk, "timers").contains(file)));
     assert_eq!(read_timers(&store, 1), timers);
+
+    // Load between its steps costs it nothing.
+    let [undisturbed, disturbed] = [false, true].map(|has_load| {
+        let (_, disk, mut store) = with_runs(9);
+        while store.archive.compact().unwrap() {
+            assert!(!has_load || !store.archive.compact_under_load(0).unwrap());
+        }
+        names(&disk, "timers")
+    });
+    assert_eq!(disturbed, undisturbed);
 }
