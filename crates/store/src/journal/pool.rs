@@ -13,6 +13,8 @@ use crate::{Result, lock};
 
 /// Zeros written at once. The journal's own syncs queue behind them, so this is small.
 const FILL_BYTES: u64 = 256 << 10;
+/// Batches of this size get no zeros ahead, which would cost more than the change of metadata that they spare a sync.
+const LARGE_BATCH_BYTES: u64 = 128 << 10;
 /// The most retired files that are kept for recycling.
 const MAX_RETIRED: u64 = 10;
 
@@ -25,6 +27,8 @@ pub(crate) struct JournalPool {
     next_spare: AtomicU64,
     free_bytes: AtomicU64,
     written_bytes: AtomicU64,
+    /// A moving average.
+    batch_bytes: AtomicU64,
     /// No file from this one on is retired.
     kept_from: AtomicU64,
 }
@@ -51,6 +55,7 @@ impl JournalPool {
             next_spare: AtomicU64::new(1),
             free_bytes: AtomicU64::new(0),
             written_bytes: AtomicU64::new(0),
+            batch_bytes: AtomicU64::new(0),
             kept_from: AtomicU64::new(u64::MAX),
         };
         for &number in numbers {
@@ -100,10 +105,11 @@ impl JournalPool {
         self.free_bytes.load(Relaxed) < 2 * self.file_bytes()
     }
 
-    /// Notes that `used_bytes` of the room are gone, `written_bytes` of them to new batches.
+    /// Notes that `used_bytes` of the room are gone, `written_bytes` of them to a new batch.
     pub(super) fn consume(&self, used_bytes: u64, written_bytes: u64) {
         self.free_bytes.fetch_sub(used_bytes, Relaxed);
         self.written_bytes.fetch_add(written_bytes, Relaxed);
+        self.batch_bytes.store((7 * self.batch_bytes.load(Relaxed) + written_bytes) / 8, Relaxed);
     }
 
     /// The writer's next file. If the allocator is behind, it is made here, without the zero-filling.
@@ -263,13 +269,20 @@ impl Allocator {
         self.written_at_pauses = [Some(self.pool.written_bytes.load(Relaxed)), self.written_at_pauses[0]];
     }
 
+    fn is_journal_still(&self) -> bool {
+        self.written_at_pauses == [Some(self.pool.written_bytes.load(Relaxed)); 2]
+    }
+
+    fn wants_zeros(&self) -> bool {
+        self.is_journal_still() || self.pool.batch_bytes.load(Relaxed) < LARGE_BATCH_BYTES
+    }
+
     /// The size of the file that is wanted next, if any is.
     fn wanted_bytes(&self) -> Option<u64> {
         let (pool, largest) = (&self.pool, whole_file_bytes(self.pool.volume.options.journal_file_bytes));
-        let is_still = self.written_at_pauses == [Some(pool.written_bytes.load(Relaxed)); 2];
         match pool.is_low() {
             true => Some(pool.file_bytes()),
-            false => (is_still && pool.free_bytes.load(Relaxed) < largest / 2 * 5).then_some(largest),
+            false => (self.is_journal_still() && pool.free_bytes.load(Relaxed) < largest / 2 * 5).then_some(largest),
         }
     }
 
@@ -292,7 +305,8 @@ impl Allocator {
             (None, Some(bytes)) => pool.recycle()?.map_or_else(|| pool.allocate(bytes, Claim::None), Ok)?,
             (None, None) => return Ok(()),
         };
-        match spare.fill(&mut self.zeros) {
+        let needs_more_zeros = if self.wants_zeros() { spare.fill(&mut self.zeros) } else { Ok(false) };
+        match needs_more_zeros {
             Ok(true) => self.filling = Some(spare),
             Ok(false) => {
                 self.zeros = Aligned::default();

@@ -87,6 +87,22 @@ fn a_state_that_replaces_everything_is_written_once_to_each_copy_of_the_log() {
 }
 
 #[test]
+fn new_journal_files_are_filled_with_zeros_ahead_of_small_batches_only() {
+    let [small, large] = [16 << 10, 512 << 10].map(|batch_bytes| {
+        let (mut store, _directory) = new_store(Options::default());
+        let batch = vec![1; batch_bytes];
+        let cost = measure(|| {
+            for _ in 0..64 * MIB as usize / batch_bytes {
+                write(&mut store, &batch);
+                while store.allocator.top_up().unwrap() {}
+            }
+        });
+        cost.written / MIB
+    });
+    assert!(small >= 128 && large < 70, "64 MiB cost {small} in small batches, and {large} in large ones");
+}
+
+#[test]
 fn a_backlog_with_many_holes_writes_only_the_new_ones() {
     let (mut store, _directory) = new_store(Options::default());
     let mut holed = |hole, items| {
