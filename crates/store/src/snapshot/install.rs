@@ -17,6 +17,9 @@ impl Received {
         let staged = staging::staged(&volume.directory);
         let loaded = manifest::load(&staged, &staged.list()?, Copies::First)?;
         let root = loaded.manifest.encode(Header { mark, ..loaded.catalog.header() });
+        // On a full disk with the reserve spent, the space of the sender's manifest is all there is for this one.
+        staged.remove(Name::Manifest)?;
+        staged.sync()?;
         manifest::store_as(volume, Claim::Manifest, &root, Name::InstallManifest)?;
         finish_install(&volume.directory)
     }

@@ -123,6 +123,20 @@ fn an_installed_snapshot_replaces_the_checkpoint_and_later_ones_build_on_it() {
 }
 
 #[test]
+fn a_snapshot_that_has_just_fitted_is_installed_with_the_reserve_spent() {
+    let (mut sender, disk) = (member_with(&FakeDisk::new(1), 30), FakeDisk::new(2));
+    drop(member_with(&disk, 60));
+    disk.put("reserve", Vec::new());
+    disk.set_capacity(Some(disk.used_bytes()));
+    let mut receiver = open_member(&disk).unwrap().store;
+    disk.set_capacity(None);
+    let received = stage(&disk, &snapshot_of(&mut sender)).unwrap();
+    disk.set_capacity(Some(disk.used_bytes()));
+    receiver.archive.install(received, receiver.journal.mark()).unwrap();
+    assert_eq!(contents(&receiver), contents(&sender));
+}
+
+#[test]
 fn pinned_files_outlast_later_checkpoints_and_go_with_their_pin() {
     let (disk, other_disk) = (FakeDisk::new(1), FakeDisk::new(2));
     let (mut sender, mut receiver) = (member_with(&disk, 30), member_with(&other_disk, 0));
