@@ -10,14 +10,15 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use openraft::errors::RPCError;
 use openraft::raft::{AppendEntriesRequest, StreamAppendResult};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::client::{Peer, unreachable};
 use super::link::{Link, no_answer, within};
 use super::message::{Append, Appended, Purpose};
-use crate::entry::Term;
+use super::pause::Pause;
+use crate::entry::{Term, next_index};
 use crate::group::Acknowledgements;
 use crate::log::Log;
 use crate::raft_types::Types;
@@ -28,9 +29,7 @@ const WINDOW_REQUESTS: usize = 32;
 /// A connection that leaves a request unanswered for so long is replaced. TCP alone would take far longer to notice
 /// that a partition has ended.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
-/// A follower whose answer has come after the commit gets its next entries this much later, and together. So under a
-/// stream of small batches only the fastest majority pays for each one. If that slows down, this is the most it costs.
-const SPARE_PAUSE: Duration = Duration::from_millis(2);
+/// A follower that is catching up gets larger requests, and is not [paused](Pause).
 const SMALL_BYTES: usize = 256 << 10;
 
 type Requests = BoxStream<'static, AppendEntriesRequest<Types>>;
@@ -41,15 +40,15 @@ pub(super) struct Appends {
     peer: Peer,
     acknowledgements: Arc<Acknowledgements>,
     log: Arc<Log>,
-    /// Has one permit, so that only one follower is paused at a time, and the others make a majority.
+    /// The permit for a pause, which all followers share.
     spare: Arc<Semaphore>,
     connecting: Option<JoinHandle<io::Result<Link>>>,
     link: Option<Link>,
     unanswered: VecDeque<Sent>,
     /// Whether the present stream has.
     has_sent_entries: bool,
-    /// Until when nothing is sent.
-    pause: Option<(Instant, OwnedSemaphorePermit)>,
+    /// Nothing is sent while it lasts.
+    pause: Option<Pause>,
 }
 
 struct Sent {
@@ -113,7 +112,7 @@ impl Appends {
         loop {
             let Some(link) = &mut self.link else { return Ok(None) };
             let deadline = self.unanswered.front().map(|sent| sent.at + ANSWER_TIMEOUT);
-            let pause_ends = self.pause.as_ref().map(|(end, _)| *end);
+            let next_look = self.pause.as_ref().map(Pause::next_look);
             let has_room = self.pause.is_none()
                 && self.unanswered.len() < WINDOW_REQUESTS
                 && self.unanswered.iter().map(|sent| sent.bytes).sum::<usize>() < WINDOW_BYTES;
@@ -129,7 +128,10 @@ impl Appends {
                     }
                 }
                 Some(()) = until(deadline) => return Err(no_answer()),
-                Some(()) = until(pause_ends) => self.pause = None,
+                Some(()) = until(next_look) => {
+                    let committed_end = next_index(self.log.committed());
+                    self.pause = self.pause.take().and_then(|pause| pause.look(Instant::now(), committed_end));
+                }
                 Some(request) = next_request => match request {
                     Some(request) => self.send(request.into()).await?,
                     None => *requests = None,
@@ -159,13 +161,13 @@ impl Appends {
         if !matches!(answer, Appended::HigherVote(_)) {
             self.acknowledgements.note(self.peer.id, sent.term, sent.at);
         }
-        // One that is catching up gets large requests, and is not held back.
         if let Appended::Synced(last) = answer
             && (1..SMALL_BYTES).contains(&sent.bytes)
             && self.pause.is_none()
-            && last <= self.log.committed()
+            && let committed = self.log.committed()
+            && last <= committed
         {
-            self.pause = self.spare.clone().try_acquire_owned().ok().map(|permit| (sent.at + SPARE_PAUSE, permit));
+            self.pause = Pause::begin(&self.spare, sent.at, next_index(committed));
         }
         match answer {
             // That holds for every request, and the follower has ended the connection.

@@ -6,6 +6,7 @@ mod client;
 mod gossip;
 mod link;
 mod message;
+mod pause;
 mod read_ahead;
 mod service;
 mod snapshots;

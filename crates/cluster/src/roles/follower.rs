@@ -19,6 +19,8 @@ use crate::state_machine::Install;
 /// Replaying what has gathered over this time costs far less than waking for each batch.
 const BUSY_PAUSE: Duration = Duration::from_millis(4);
 const IDLE_PAUSE: Duration = Duration::from_millis(15);
+/// After less than this, the longer pause lets little gather.
+const LITTLE_BYTES: usize = 64 << 10;
 
 /// The entry with which an elected member makes sure that it knows the whole log.
 enum Barrier<'a> {
@@ -30,9 +32,9 @@ enum Barrier<'a> {
 
 /// How much of what is committed.
 enum Replayed {
-    Nothing,
     Part,
-    All,
+    /// All that the engine has room for, which was so many bytes.
+    All(usize),
 }
 
 /// It does not lead again in the term that it has `resigned`.
@@ -62,8 +64,8 @@ pub(super) async fn follow(
         let pause = async {
             match replayed {
                 Replayed::Part => tokio::task::yield_now().await,
-                Replayed::Nothing if term.is_none() => tokio::time::sleep(IDLE_PAUSE).await,
-                Replayed::Nothing | Replayed::All => tokio::time::sleep(BUSY_PAUSE).await,
+                Replayed::All(..LITTLE_BYTES) if term.is_none() => tokio::time::sleep(IDLE_PAUSE).await,
+                Replayed::All(_) => tokio::time::sleep(BUSY_PAUSE).await,
             }
         };
         let proposed = if let Barrier::Proposed(proposed) = &mut barrier { Some(proposed) } else { None };
@@ -106,7 +108,7 @@ async fn replay_some(context: &mut RoleContext<'_>, assembler: &mut Assembler) -
         if has_room { context.group.log.read(assembler.next_index()..committed_end).await? } else { Vec::new() };
     if entries.is_empty() {
         context.drive(|driver| driver.broker_mut().finish_replay());
-        return Ok(Replayed::Nothing);
+        return Ok(Replayed::All(0));
     }
     for entry in &entries {
         if let Payload::Members(members) = &entry.payload {
@@ -116,5 +118,6 @@ async fn replay_some(context: &mut RoleContext<'_>, assembler: &mut Assembler) -
     let batches: Vec<_> = entries.into_iter().filter_map(|entry| assembler.take(entry)).collect();
     let replay = |driver: &mut Driver| batches.iter().try_for_each(|(records, at)| driver.replay(records, *at));
     context.engine.drive(replay).map_err(io::Error::other)?;
-    Ok(if assembler.next_index() < committed_end { Replayed::Part } else { Replayed::All })
+    let bytes = batches.iter().map(|(records, _)| records.len()).sum();
+    Ok(if assembler.next_index() < committed_end { Replayed::Part } else { Replayed::All(bytes) })
 }
