@@ -159,6 +159,22 @@ fn a_run_ends_before_a_dead_letter_whose_move_is_not_synced() {
 }
 
 #[test]
+fn a_run_ends_before_a_message_whose_expiry_has_not_been_noticed_yet() {
+    let mut rig = Rig::full_size(Limits::default());
+    let consumer = rig.consume("q", 5);
+    rig.fill("q", 8, &[]);
+    rig.publish("q", "expires", &[("expiration", int(100))]);
+    assert_eq!(texts(&rig.events(consumer)), ["0", "1", "2", "3", "4"]);
+    rig.pass(Duration::from_millis(101));
+    rig.clients[consumer].send(Method::BasicAck { delivery_tag: 5, multiple: true });
+    // For this one, the queue delivers before it looks at its timers.
+    rig.send(consumer, ("", "q"), "now or never", &[("expiration", int(0))]);
+    let id = rig.clients[consumer].id;
+    rig.run(&[Runner::Connection(id)]);
+    assert_eq!(texts(&rig.events(consumer)), ["5", "6", "7", "now or never"]);
+}
+
+#[test]
 fn a_run_ends_at_the_cap_on_unacknowledged_messages() {
     let mut rig = Rig::new(&[("x-max-in-flight", int(5))]);
     let consumer = rig.consume("q", 0);
