@@ -18,6 +18,8 @@ const REMEMBERED_WRITES: usize = 100;
 const REMEMBERED_CALLS: usize = 40;
 /// Arrivals are rounded to this, which spares the simulator steps.
 const GRAIN: Duration = Duration::from_micros(250);
+/// A repeated call stays open for so long after its last write.
+const CLOSE_AFTER: Duration = Duration::from_millis(20);
 const CALLER: usize = 0;
 const CALLED: usize = 1;
 
@@ -214,7 +216,7 @@ impl NetworkState {
             self.send(id, CALLED, Packet::Data(bytes), delay);
             delay += GRAIN * (self.latency + 1);
         }
-        self.send(id, CALLED, Packet::Close, delay + Duration::from_millis(20));
+        self.send(id, CALLED, Packet::Close, delay + CLOSE_AFTER);
     }
 
     /// One of this node's, or of any.
@@ -260,13 +262,18 @@ impl NetworkState {
         }
     }
 
-    /// All that has been held up arrives.
+    /// All that has been held up arrives. A call that is being repeated goes on at the usual pace, since at a slow one
+    /// it could bring a leader's heartbeats for seconds after that leader is lost.
     pub(crate) fn heal(&mut self) {
         (self.cuts, self.latency) = (BTreeSet::new(), 2);
-        for connection in self.connections.values_mut().filter(|connection| !connection.is_injected) {
-            connection.is_black_hole = false;
-            for (at, _) in connection.ends.iter_mut().flat_map(|end| &mut end.incoming) {
-                *at = self.now.min(*at);
+        for connection in self.connections.values_mut() {
+            let pace = if connection.is_injected { GRAIN * (self.latency + 1) } else { Duration::ZERO };
+            let start = if connection.is_injected { self.now + CLOSE_AFTER } else { self.now };
+            connection.is_black_hole &= connection.is_injected;
+            for end in &mut connection.ends {
+                for (place, (at, _)) in (0..).zip(&mut end.incoming) {
+                    *at = (start + pace * place).min(*at);
+                }
             }
         }
     }
