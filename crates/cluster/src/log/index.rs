@@ -119,6 +119,10 @@ impl Index {
         self.written_bytes += PADDED_BATCH_BYTES.max(bytes as u64);
     }
 
+    pub(super) fn written_bytes(&self) -> u64 {
+        self.written_bytes
+    }
+
     /// Forgets the entries from `index` on.
     pub(super) fn truncate(&mut self, index: u64) {
         self.held.end = index.clamp(self.held.start, self.held.end);

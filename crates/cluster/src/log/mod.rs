@@ -25,7 +25,7 @@ pub(crate) use self::stored::StoredLog;
 use self::stored::read_stretch;
 use self::writer::Queue;
 use crate::buffers::Buffers;
-use crate::entry::{Entry, EntryId, Members, Payload};
+use crate::entry::{Entry, EntryId, Members, Payload, next_index};
 use crate::host::Host;
 
 /// A read ends with the entry that passes this size.
@@ -47,6 +47,15 @@ struct State {
     recent: Recent,
     queue: Queue,
     committed: Option<EntryId>,
+}
+
+/// How far a log has come.
+#[derive(Clone, Copy)]
+pub(crate) struct Growth {
+    /// The first index that is not committed.
+    pub(crate) committed_end: u64,
+    /// Only the difference between two of these means anything.
+    pub(crate) written_bytes: u64,
 }
 
 impl Log {
@@ -86,6 +95,11 @@ impl Log {
     /// About how many bytes its entries take from this index on.
     pub(crate) fn bytes_from(&self, index: u64) -> u64 {
         self.state.lock().index.bytes_from(index)
+    }
+
+    pub(crate) fn growth(&self) -> Growth {
+        let state = self.state.lock();
+        Growth { committed_end: next_index(state.committed), written_bytes: state.index.written_bytes() }
     }
 
     /// Where a replay of the entries from this index on may begin, once all that has been appended is synced.

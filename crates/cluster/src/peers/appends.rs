@@ -18,7 +18,7 @@ use super::client::{Peer, unreachable};
 use super::link::{Link, no_answer, within};
 use super::message::{Append, Appended, Purpose};
 use super::pause::Pause;
-use crate::entry::{Term, next_index};
+use crate::entry::Term;
 use crate::group::Acknowledgements;
 use crate::log::Log;
 use crate::raft_types::Types;
@@ -129,8 +129,7 @@ impl Appends {
                 }
                 Some(()) = until(deadline) => return Err(no_answer()),
                 Some(()) = until(next_look) => {
-                    let committed_end = next_index(self.log.committed());
-                    self.pause = self.pause.take().and_then(|pause| pause.look(Instant::now(), committed_end));
+                    self.pause = self.pause.take().and_then(|pause| pause.look(Instant::now(), self.log.growth()));
                 }
                 Some(request) = next_request => match request {
                     Some(request) => self.send(request.into()).await?,
@@ -164,10 +163,9 @@ impl Appends {
         if let Appended::Synced(last) = answer
             && (1..SMALL_BYTES).contains(&sent.bytes)
             && self.pause.is_none()
-            && let committed = self.log.committed()
-            && last <= committed
+            && last <= self.log.committed()
         {
-            self.pause = Pause::begin(&self.spare, sent.at, next_index(committed));
+            self.pause = Pause::begin(&self.spare, sent.at, self.log.growth());
         }
         match answer {
             // That holds for every request, and the follower has ended the connection.
