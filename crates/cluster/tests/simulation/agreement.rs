@@ -7,9 +7,8 @@ use std::time::Duration;
 
 use weirmq_core::{Answer, ReadRequest, Timestamp};
 use weirmq_engine::Driver;
+use weirmq_simulator::{Checked, Tally, promise};
 
-use crate::chaos::model::{Checked, promise};
-use crate::chaos::tally::Tally;
 use crate::events::Event;
 use crate::node::Engines;
 use crate::replica::Engine;

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use weirmq_cluster::{FEATURE_LEVEL, Survivor};
+use weirmq_simulator::Hardware;
 use weirmq_store::fake::FakeDisk;
 
 use crate::cluster::{Cluster, RECOVERY_TIME};
-use crate::machine::Hardware;
 
 /// Without clients, so that the nodes run all the engines themselves.
 fn formed(feature_level: u32) -> Cluster {

@@ -4,15 +4,13 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use weirmq_cluster::{Member, MemberRow, Overview, Settings};
+use weirmq_simulator::{Checked, Hardware, Tally, promise};
 use weirmq_store::fake::FakeDisk;
 
 use crate::agreement::Agreement;
-use crate::chaos::model::{Checked, promise};
-use crate::chaos::tally::Tally;
 use crate::events::{self, Event};
 use crate::faults::Faults;
 use crate::leases::Leases;
-use crate::machine::Hardware;
 use crate::members::{Operator, has_its_role};
 use crate::network::Network;
 use crate::node::{Engines, Node};

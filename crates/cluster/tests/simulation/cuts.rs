@@ -2,8 +2,7 @@
 
 use weirmq_core::BatchIndex;
 use weirmq_engine::Driver;
-
-use crate::chaos::model::{Checked, promise};
+use weirmq_simulator::{Checked, promise};
 
 /// Of one engine.
 #[derive(Default)]

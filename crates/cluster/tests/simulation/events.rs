@@ -11,15 +11,15 @@ use std::time::Duration;
 use tracing::field::Field;
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Level, Metadata, Subscriber};
-
-use crate::chaos::tally::counters;
+use weirmq_simulator::counters;
 
 counters! {
-    Event:
-    FiveNodes, FormedFromData, Leaders, TimedFailovers, LapsedLeases, LeftBehind, Handovers, CleanExits, Failures,
-    PowerCuts, Wipes, Pauses, Partitions, OneWayPartitions, RepeatedCalls, SkewedClocks, StalledDisks, FullDisks,
-    SnapshotsInstalled, SnapshotsCutShort, Comparisons, ComparisonsOfAll, ComparedMessages, VirtualSeconds,
-    Additions, Removals, Standbys, Promotions, Transfers, RefusedRequests, InterruptedRequests,
+    pub(crate) enum Event {
+        FiveNodes, FormedFromData, Leaders, TimedFailovers, LapsedLeases, LeftBehind, Handovers, CleanExits, Failures,
+        PowerCuts, Wipes, Pauses, Partitions, OneWayPartitions, RepeatedCalls, SkewedClocks, StalledDisks, FullDisks,
+        SnapshotsInstalled, SnapshotsCutShort, Comparisons, ComparisonsOfAll, ComparedMessages, VirtualSeconds,
+        Additions, Removals, Standbys, Promotions, Transfers, RefusedRequests, InterruptedRequests,
+    }
 }
 
 static TRACE: LazyLock<Option<String>> = LazyLock::new(|| std::env::var("WEIRMQ_TRACE").ok());

@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use crate::chaos::model::{Checked, promise};
-use crate::chaos::plan::one_in;
-use crate::chaos::site::Disturbance;
+use weirmq_simulator::{Checked, Disturbance, one_in, promise};
+
 use crate::cluster::Cluster;
 use crate::events::{self, Event};
 use crate::node::USUAL_WORK_US;

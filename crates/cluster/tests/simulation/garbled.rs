@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use weirmq_cluster::read_peer_message;
+use weirmq_simulator::Hardware;
 
 use crate::cluster::Cluster;
-use crate::machine::Hardware;
 
 const LENGTH_BYTES: usize = 4;
 const ROUNDS: usize = 30_000;

@@ -3,9 +3,8 @@
 use std::collections::BTreeSet;
 
 use weirmq_core::Timestamp;
+use weirmq_simulator::{Checked, Tally, promise};
 
-use crate::chaos::model::{Checked, promise};
-use crate::chaos::tally::Tally;
 use crate::events::{self, Event};
 use crate::node::Engines;
 

@@ -1,6 +1,6 @@
 //! Three and five members, with the real driver and the real openraft, under a virtual clock and from a seed.
 //!
-//! The clients, the histories and the model are those of the engine's simulator. `WEIRMQ_SEEDS=2000` runs more
+//! The clients, the histories and the model are those of `weirmq-simulator`. `WEIRMQ_SEEDS=2000` runs more
 //! histories, and `WEIRMQ_SEEDS=41..42` replays one.
 
 mod agreement;
@@ -18,25 +18,8 @@ mod process;
 mod replica;
 mod site;
 
-#[allow(dead_code, unused_imports, reason = "the engine's simulator uses the rest")]
-#[path = "../../../engine/tests/simulation/chaos"]
-mod chaos {
-    pub(crate) mod history;
-    pub(crate) mod model;
-    pub(crate) mod plan;
-    pub(crate) mod seeds;
-    pub(crate) mod site;
-    pub(crate) mod tally;
-}
-#[allow(dead_code, reason = "the engine's simulator uses the rest")]
-#[path = "../../../engine/tests/simulation/client.rs"]
-mod client;
-#[allow(dead_code, reason = "the engine's simulator uses the rest")]
-#[path = "../../../engine/tests/simulation/machine/mod.rs"]
-mod machine;
+use weirmq_simulator::{Tally, seeds};
 
-use self::chaos::seeds;
-use self::chaos::tally::Tally;
 use self::events::Event;
 use self::replica::Flaw;
 use self::site::Summary;

@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use tokio::sync::oneshot::{self, error::TryRecvError};
 use weirmq_cluster::{Change, MemberRow, Refusal, Role};
+use weirmq_simulator::{Checked, one_in, promise};
 use weirmq_store::fake::FakeDisk;
 
-use crate::chaos::model::{Checked, promise};
-use crate::chaos::plan::one_in;
 use crate::cluster::{Cluster, name_of, number_of};
 use crate::events::{self, Event};
 

@@ -7,11 +7,10 @@ use fastrand::Rng;
 use weirmq_cluster::{Member, Overview, Settings};
 use weirmq_core::Timestamp;
 use weirmq_engine::Status;
+use weirmq_simulator::{Checked, Hardware, promise};
 use weirmq_store::fake::FakeDisk;
 
-use crate::chaos::model::{Checked, promise};
 use crate::events;
-use crate::machine::Hardware;
 use crate::network::Network;
 use crate::process::{FakeHost, Process};
 use crate::replica::{Engine, Flaw};

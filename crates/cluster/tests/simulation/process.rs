@@ -12,9 +12,9 @@ use tokio::sync::{Notify, oneshot};
 use weirmq_cluster::{Change, Error, Host, Member, Overview, Refusal, Replica, Settings};
 use weirmq_core::{Hub, Timestamp};
 use weirmq_engine::{Driver, Storage};
+use weirmq_simulator::add_guest;
 use weirmq_store::fake::FakeDisk;
 
-use crate::machine::operator::add_guest;
 use crate::network::{Network, Stream};
 use crate::replica::{Flaw, Handle};
 

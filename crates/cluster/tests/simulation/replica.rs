@@ -11,11 +11,9 @@ use tokio::sync::Notify;
 use weirmq_cluster::Replica;
 use weirmq_core::{BatchIndex, Now, Timestamp, Uptime, Urgency};
 use weirmq_engine::{Driver, Job, Next, Status, Storage, Worker};
+use weirmq_simulator::{Checked, Client, Hardware, Machine, Runner};
 
-use crate::chaos::model::Checked;
-use crate::client::Client;
 use crate::cuts::Cuts;
-use crate::machine::{Hardware, Machine, Runner};
 
 /// A bug for every engine to act out, so that the simulator can show that it would catch it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

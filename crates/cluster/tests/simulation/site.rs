@@ -5,16 +5,10 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use weirmq_engine::Status;
+use weirmq_simulator::{Checked, Client, Counter, Disturbance, Machine, Plan, Site, Tally, history, one_in, promise};
 
-use crate::chaos::history;
-use crate::chaos::model::{Checked, promise};
-use crate::chaos::plan::{Plan, one_in};
-use crate::chaos::site::{Disturbance, Site};
-use crate::chaos::tally::{Counter, Tally};
-use crate::client::Client;
 use crate::cluster::Cluster;
 use crate::events::Event;
-use crate::machine::Machine;
 use crate::replica::Flaw;
 
 /// What a history has come to.

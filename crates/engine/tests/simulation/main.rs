@@ -2,5 +2,3 @@
 
 mod behaviour;
 mod chaos;
-mod client;
-mod machine;

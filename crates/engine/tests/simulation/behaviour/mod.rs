@@ -31,10 +31,8 @@ use std::time::Duration;
 use weirmq_core::settings::Subject;
 use weirmq_core::{BindingRequest, Depth, Limits};
 use weirmq_engine::Worker;
+use weirmq_simulator::{Client, Event, Hardware, Machine, Runner};
 use weirmq_wire::{Method, Properties, Short, Table, TableBuf, Value};
-
-use crate::client::{Client, Event};
-use crate::machine::{Hardware, Machine, Runner};
 
 fn int(number: i64) -> Value<'static> {
     Value::I64(number)

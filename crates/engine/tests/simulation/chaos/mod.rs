@@ -3,20 +3,12 @@
 //! `WEIRMQ_SEEDS=10000` runs more histories, and `WEIRMQ_SEEDS=41..42` replays one.
 
 mod crowd;
-mod history;
-mod model;
-mod plan;
-mod seeds;
 mod single;
-mod site;
-mod tally;
 
 use fastrand::Rng;
 use weirmq_core::settings::SETTINGS;
+use weirmq_simulator::{Counter, Plan, Tally, seeds};
 use weirmq_store::fake::Flaw;
-
-use self::plan::Plan;
-use self::tally::{Counter, Tally};
 
 const QUICK_SEEDS: u64 = 120;
 /// One seed in so many is that of a crowd.

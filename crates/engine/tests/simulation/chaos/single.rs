@@ -5,15 +5,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use weirmq_engine::Status;
+use weirmq_simulator::{Checked, Client, Counter, Disturbance, Machine, Plan, Site, Tally, history, one_in, promise};
 use weirmq_store::fake::Flaw;
-
-use super::history;
-use super::model::{Checked, promise};
-use super::plan::{Plan, one_in};
-use super::site::{Disturbance, Site};
-use super::tally::{Counter, Tally};
-use crate::client::Client;
-use crate::machine::Machine;
 
 struct Single {
     machine: Machine,

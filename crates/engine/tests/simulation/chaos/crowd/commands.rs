@@ -5,14 +5,11 @@ use std::time::Duration;
 
 use weirmq_core::settings::{ApplyTo, PolicyKind, PolicySpec, Subject};
 use weirmq_core::{BindingRequest, Conditions, Declaration, ExchangeDeclaration};
+use weirmq_simulator::{Checked, Client, Runner, one_in, promise};
 use weirmq_wire::{Method, Properties, Table, TableBuf, Value};
 
 use super::catalog::{Binding, Contents, EXCHANGES};
 use super::{Crowd, Subscriber};
-use crate::chaos::model::{Checked, promise};
-use crate::chaos::plan::one_in;
-use crate::client::Client;
-use crate::machine::Runner;
 
 const VHOSTS: [&str; 3] = ["/", "second", "third"];
 const LABELS: u32 = 3;

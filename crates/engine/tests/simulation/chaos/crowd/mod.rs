@@ -9,14 +9,10 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use weirmq_engine::Worker;
+use weirmq_simulator::{Checked, Client, Counter, Hardware, Machine, Runner, Tally, one_in, promise};
 use weirmq_wire::Method;
 
 use self::catalog::{Catalog, summary};
-use super::model::{Checked, promise};
-use super::plan::one_in;
-use super::tally::{Counter, Tally};
-use crate::client::Client;
-use crate::machine::{Hardware, Machine, Runner};
 
 const STEPS: usize = 120;
 /// The driver's retries, and then its gauge, each come within a second.
