@@ -22,9 +22,10 @@ const MAX_ASKS: u32 = 3;
 pub(crate) struct Agreement {
     /// When all the members were last found to agree.
     pub(crate) unanimous_at: Option<Duration>,
-    looks_at: Duration,
+    next_check_at: Duration,
     /// The leader's count of batches, and since when that and its checkpoint have stood.
-    still: (u64, Duration),
+    batches: u64,
+    still_since: Duration,
     /// How often its followers have been asked since.
     asked: u32,
     leaders_note: Option<Vec<u8>>,
@@ -39,17 +40,18 @@ pub(crate) struct Agreement {
 }
 
 impl Agreement {
-    pub(crate) fn look(
+    pub(crate) fn check(
         &mut self,
         now: Duration,
-        (engines, members): (&mut Engines, &BTreeSet<usize>),
+        engines: &mut Engines,
+        members: &BTreeSet<usize>,
         leader: Option<u64>,
         tally: &mut Tally<Event>,
     ) -> Checked {
-        if now < self.looks_at {
+        if now < self.next_check_at {
             return Ok(());
         }
-        self.looks_at = now + CHECK_INTERVAL;
+        self.next_check_at = now + CHECK_INTERVAL;
         if self.is_time_to_ask(now, leader.and_then(|id| engines.all.get(&id))) {
             let followers = engines.all.values_mut().filter(|engine| engine.machine.broker().is_following());
             followers.filter(|engine| engine.is_alive).for_each(|engine| engine.machine.want_checkpoint());
@@ -88,15 +90,15 @@ impl Agreement {
 
     fn is_time_to_ask(&mut self, now: Duration, leader: Option<&Engine>) -> bool {
         let Some(Engine { machine, .. }) = leader else { return false };
-        if self.still.0 != machine.activity.batches_taken {
-            (self.still, self.asked) = ((machine.activity.batches_taken, now), 0);
+        if self.batches != machine.activity.batches_taken {
+            (self.batches, self.still_since, self.asked) = (machine.activity.batches_taken, now, 0);
         }
         let note = machine.storage().note();
         if std::mem::replace(&mut self.leaders_note, note.clone()) != note {
             // An empty batch is not counted, yet is an entry, and followers hear of its commit only by a heartbeat.
-            (self.is_asking, self.still.1, self.asked) = (true, now, 0);
+            (self.is_asking, self.still_since, self.asked) = (true, now, 0);
         }
-        let is_time = self.is_asking && now >= self.still.1 + STILL_TIME * (self.asked + 1);
+        let is_time = self.is_asking && now >= self.still_since + STILL_TIME * (self.asked + 1);
         self.asked += u32::from(is_time);
         self.is_asking &= self.asked < MAX_ASKS;
         is_time

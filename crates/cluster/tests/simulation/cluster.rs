@@ -65,7 +65,7 @@ impl Cluster {
                 log_retention_bytes: random.choice([0, 0, 64 << 10, 1 << 20]).unwrap(),
                 ..Settings::new(name_of(node), peers.collect(), hardware.options.clone())
             };
-            Node::new(node, (settings, hardware), network.clone(), flaw, random.fork())
+            Node::new(node, settings, hardware, network.clone(), flaw, random.fork())
         });
         Self {
             now: Duration::ZERO,
@@ -113,8 +113,13 @@ impl Cluster {
         self.read_logs();
         self.hear_answer();
         self.leases.check(&self.engines, &mut self.tally)?;
-        let members = (&mut self.engines, &self.operator.members);
-        self.agreement.look(self.now, members, self.leases.latest, &mut self.tally)?;
+        self.agreement.check(
+            self.now,
+            &mut self.engines,
+            &self.operator.members,
+            self.leases.latest,
+            &mut self.tally,
+        )?;
         self.check_failover()?;
         self.engines.all.retain(|id, engine| *id == self.front || engine.is_in_use());
         Ok(have_run)
@@ -147,7 +152,7 @@ impl Cluster {
             if line.starts_with("sending a snapshot")
                 && let Some((_, receiver)) = line.trim_end().rsplit_once('n')
             {
-                self.aim_at_snapshot(receiver.parse().unwrap());
+                self.maybe_interrupt_snapshot(receiver.parse().unwrap());
             }
             if let Some(log) = &mut self.log {
                 log.push(line);
@@ -178,7 +183,7 @@ impl Cluster {
         if self.operator.is_busy(self.now) || !members.iter().all(is_in_step) || !self.nodes.iter().all(has_joined) {
             return Ok(false);
         }
-        self.operator.take_stock(&members).map(|()| true)
+        self.operator.check_members(&members).map(|()| true)
     }
 
     /// Fails if the faults have ended too long ago for the cluster to be as it is.

@@ -6,6 +6,7 @@ use weirmq_simulator::{Checked, Disturbance, one_in, promise};
 
 use crate::cluster::Cluster;
 use crate::events::{self, Event};
+use crate::network::USUAL_LATENCY;
 use crate::node::USUAL_WORK_US;
 
 /// From the loss of the leader of a cluster that is otherwise well, until another has committed and takes clients.
@@ -192,9 +193,9 @@ impl Cluster {
                 self.faults.changes.push((until, Change::SpeedUpNetwork));
             }
             6..9 => {
-                let mut wires = self.network.0.lock();
-                for call in (0..self.random.u8(1..8)).filter_map(|_| wires.any_call()).collect::<Vec<_>>() {
-                    wires.inject(call);
+                let mut state = self.network.0.lock();
+                for call in (0..self.random.u8(1..8)).filter_map(|_| state.any_call()).collect::<Vec<_>>() {
+                    state.inject(call);
                     self.tally.add(Event::RepeatedCalls, 1);
                 }
             }
@@ -205,9 +206,11 @@ impl Cluster {
     /// From all others: what it sends, what it is sent, or both.
     fn cut_off(&mut self, node: usize, [is_mute, is_deaf]: [bool; 2], until: Duration) {
         for other in (0..self.nodes.len()).filter(|other| *other != node) {
-            for (from, to) in [is_mute.then_some((node, other)), is_deaf.then_some((other, node))].into_iter().flatten()
-            {
-                self.cut(from, to, until);
+            if is_mute {
+                self.cut(node, other, until);
+            }
+            if is_deaf {
+                self.cut(other, node, until);
             }
         }
         self.tally.add(if is_mute && is_deaf { Event::Partitions } else { Event::OneWayPartitions }, 1);
@@ -219,7 +222,7 @@ impl Cluster {
     }
 
     /// A snapshot has begun on its way to this node.
-    pub(crate) fn aim_at_snapshot(&mut self, receiver: usize) {
+    pub(crate) fn maybe_interrupt_snapshot(&mut self, receiver: usize) {
         if self.faults.are_active && self.random.bool() {
             let at = self.now + Duration::from_micros(self.random.u64(..12_000));
             self.faults.changes.push((at, Change::CutSnapshotShort(receiver)));
@@ -236,7 +239,7 @@ impl Cluster {
                     node.hardware.heal();
                     (node.is_disk_stalled, node.is_disk_flaky, node.most_work_us) = (false, false, USUAL_WORK_US);
                 }
-                Change::SpeedUpNetwork => self.network.0.lock().latency = 2,
+                Change::SpeedUpNetwork => self.network.0.lock().latency = USUAL_LATENCY,
                 Change::Disturb(node) => self.disturb_node(node),
                 Change::CutSnapshotShort(node) if self.random.bool() => self.network.0.lock().reset_latest(node),
                 Change::CutSnapshotShort(node) => {

@@ -59,7 +59,7 @@ impl Operator {
     }
 
     /// The cluster is whole, with these members. Fails unless they are those that the answers have promised.
-    pub(crate) fn take_stock(&mut self, rows: &[MemberRow]) -> Checked {
+    pub(crate) fn check_members(&mut self, rows: &[MemberRow]) -> Checked {
         let place_of = |node| match rows.iter().find(|row| number_of(&row.name) == node) {
             Some(row) if row.is_standby => Place::Standby,
             Some(_) => Place::Voter,

@@ -18,6 +18,8 @@ const REMEMBERED_WRITES: usize = 100;
 const REMEMBERED_CALLS: usize = 40;
 /// Arrivals are rounded to this, which spares the simulator steps.
 const GRAIN: Duration = Duration::from_micros(250);
+/// In multiples of the grain.
+pub(crate) const USUAL_LATENCY: u32 = 2;
 /// A repeated call stays open for so long after its last write.
 const CLOSE_AFTER: Duration = Duration::from_millis(20);
 const CALLER: usize = 0;
@@ -46,7 +48,12 @@ struct End {
 
 impl End {
     fn wake(&mut self) {
-        self.reader.take().into_iter().chain(self.writer.take()).for_each(Waker::wake);
+        if let Some(reader) = self.reader.take() {
+            reader.wake();
+        }
+        if let Some(writer) = self.writer.take() {
+            writer.wake();
+        }
     }
 }
 
@@ -57,6 +64,17 @@ struct Connection {
     is_injected: bool,
     /// The caller's first write, and its latest.
     writes: VecDeque<Vec<u8>>,
+}
+
+impl Connection {
+    /// At each end, the first packet arrives by `start`, and each further one by `pace` later.
+    fn hasten(&mut self, start: Duration, pace: Duration) {
+        for end in &mut self.ends {
+            for (place, (at, _)) in (0..).zip(&mut end.incoming) {
+                *at = (start + pace * place).min(*at);
+            }
+        }
+    }
 }
 
 /// What one node has sent to another on a connection, write by write.
@@ -93,7 +111,7 @@ pub(crate) struct Network(pub(crate) Arc<Mutex<NetworkState>>);
 
 impl Network {
     pub(crate) fn new(random: Rng) -> Self {
-        Self(Arc::new(Mutex::new(NetworkState { random, latency: 2, ..NetworkState::default() })))
+        Self(Arc::new(Mutex::new(NetworkState { random, latency: USUAL_LATENCY, ..NetworkState::default() })))
     }
 
     pub(crate) fn dial(&self, from: usize, to: usize) -> Stream {
@@ -102,10 +120,10 @@ impl Network {
 
     /// Returns the connections that have been opened, each with its node, and the nodes that have been woken.
     pub(crate) fn deliver(&self, now: Duration) -> (Vec<(usize, Stream)>, BTreeSet<usize>) {
-        let mut wires = self.0.lock();
-        let opened = wires.deliver(now).into_iter();
+        let mut state = self.0.lock();
+        let opened = state.deliver(now).into_iter();
         let stream = |(node, id)| (node, Stream { network: self.clone(), id, side: CALLED });
-        (opened.map(stream).collect(), std::mem::take(&mut wires.woken))
+        (opened.map(stream).collect(), std::mem::take(&mut state.woken))
     }
 }
 
@@ -180,9 +198,9 @@ impl NetworkState {
     fn drop_end(&mut self, id: u64, side: usize) {
         let end = self.end(id, side);
         end.is_dropped = true;
-        let (node, farewell) = (end.node, if end.arrived.is_empty() { Packet::Close } else { Packet::Reset });
+        let (node, last_packet) = (end.node, if end.arrived.is_empty() { Packet::Close } else { Packet::Reset });
         if !self.powerless.contains(&node) {
-            self.send(id, 1 - side, farewell, Duration::ZERO);
+            self.send(id, 1 - side, last_packet, Duration::ZERO);
         }
         let Connection { ends, is_injected, .. } = &self.connections[&id];
         if *is_injected {
@@ -190,7 +208,9 @@ impl NetworkState {
         } else if ends.iter().all(|end| end.is_dropped) {
             let call = self.call_on(id);
             self.connections.remove(&id);
-            self.ended_calls.extend(Some(call).filter(|call| call.writes.len() > 1));
+            if call.writes.len() > 1 {
+                self.ended_calls.push_back(call);
+            }
             self.ended_calls.drain(..self.ended_calls.len().saturating_sub(REMEMBERED_CALLS));
         }
     }
@@ -214,9 +234,14 @@ impl NetworkState {
         let (id, mut delay) = (self.open(from, to, true), Duration::ZERO);
         for bytes in writes {
             self.send(id, CALLED, Packet::Data(bytes), delay);
-            delay += GRAIN * (self.latency + 1);
+            delay += self.injection_pace();
         }
         self.send(id, CALLED, Packet::Close, delay + CLOSE_AFTER);
+    }
+
+    /// The time between the writes of an injected call, which is longer than any packet takes.
+    fn injection_pace(&self) -> Duration {
+        GRAIN * (self.latency + 1)
     }
 
     /// One of this node's, or of any.
@@ -265,15 +290,14 @@ impl NetworkState {
     /// All that has been held up arrives. A call that is being repeated goes on at the usual pace, since at a slow one
     /// it could bring a leader's heartbeats for seconds after that leader is lost.
     pub(crate) fn heal(&mut self) {
-        (self.cuts, self.latency) = (BTreeSet::new(), 2);
+        (self.cuts, self.latency) = (BTreeSet::new(), USUAL_LATENCY);
+        let pace = self.injection_pace();
         for connection in self.connections.values_mut() {
-            let pace = if connection.is_injected { GRAIN * (self.latency + 1) } else { Duration::ZERO };
-            let start = if connection.is_injected { self.now + CLOSE_AFTER } else { self.now };
-            connection.is_black_hole &= connection.is_injected;
-            for end in &mut connection.ends {
-                for (place, (at, _)) in (0..).zip(&mut end.incoming) {
-                    *at = (start + pace * place).min(*at);
-                }
+            if connection.is_injected {
+                connection.hasten(self.now + CLOSE_AFTER, pace);
+            } else {
+                connection.is_black_hole = false;
+                connection.hasten(self.now, Duration::ZERO);
             }
         }
     }
@@ -287,8 +311,8 @@ pub(crate) struct Stream {
 
 impl AsyncRead for Stream {
     fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        let mut wires = self.network.0.lock();
-        let end = wires.end(self.id, self.side);
+        let mut state = self.network.0.lock();
+        let end = state.end(self.id, self.side);
         let count = end.arrived.len().min(buffer.remaining());
         if count == 0 && end.is_reset {
             return Poll::Ready(Err(io::ErrorKind::ConnectionReset.into()));
@@ -302,7 +326,7 @@ impl AsyncRead for Stream {
         end.unread_bytes -= count;
         // The news that there is room travels as any packet does.
         if was_full {
-            wires.send(self.id, 1 - self.side, Packet::Data(Vec::new()), Duration::ZERO);
+            state.send(self.id, 1 - self.side, Packet::Data(Vec::new()), Duration::ZERO);
         }
         Poll::Ready(Ok(()))
     }
@@ -310,8 +334,8 @@ impl AsyncRead for Stream {
 
 impl AsyncWrite for Stream {
     fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        let mut wires = self.network.0.lock();
-        let Connection { ends, writes, .. } = wires.connections.get_mut(&self.id).expect("it has a stream");
+        let mut state = self.network.0.lock();
+        let Connection { ends, writes, .. } = state.connections.get_mut(&self.id).expect("it has a stream");
         if ends[self.side].is_reset {
             return Poll::Ready(Err(io::ErrorKind::ConnectionReset.into()));
         } else if ends[1 - self.side].unread_bytes >= WINDOW_BYTES {
@@ -324,10 +348,10 @@ impl AsyncWrite for Stream {
                 writes.remove(1);
             }
         }
-        if let Some(recording) = &mut wires.recording {
+        if let Some(recording) = &mut state.recording {
             recording.push(bytes.to_vec());
         }
-        wires.send(self.id, 1 - self.side, Packet::Data(bytes.to_vec()), Duration::ZERO);
+        state.send(self.id, 1 - self.side, Packet::Data(bytes.to_vec()), Duration::ZERO);
         Poll::Ready(Ok(bytes.len()))
     }
 

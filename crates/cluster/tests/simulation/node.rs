@@ -62,7 +62,8 @@ pub(crate) struct Node {
 impl Node {
     pub(crate) fn new(
         number: usize,
-        (settings, hardware): (Settings, Hardware),
+        settings: Settings,
+        hardware: Hardware,
         network: Network,
         flaw: Option<Flaw>,
         mut random: Rng,
