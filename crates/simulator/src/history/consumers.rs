@@ -20,7 +20,7 @@ struct Request {
     no_ack: bool,
 }
 
-struct Held {
+struct Unsettled {
     tag: u64,
     delivery: Delivery,
     subscription: Option<usize>,
@@ -40,7 +40,7 @@ pub(super) struct Consumer {
     prefetch: u16,
     shared_prefetch: u16,
     get: Option<Request>,
-    held: Vec<Held>,
+    held: Vec<Unsettled>,
     is_transactional: bool,
     commits: VecDeque<Commit>,
     /// Whether output has been left waiting for its socket or its task.
@@ -146,7 +146,7 @@ impl History<'_> {
             for request in requests {
                 self.model.flags.lose_output(request.source, self.model.sent.len());
                 self.model.tenants.unseen_below.insert(request.source.queue, self.model.sent.len());
-                self.model.witness.has_missed_some = true;
+                self.model.observed.has_missed_some = true;
             }
         }
         self.machine.disconnect(id);
@@ -204,7 +204,7 @@ impl History<'_> {
             self.publish_result(index);
         }
         let may_defer = self.model.plan.features.has_retry_after && !self.consumers[index].is_transactional;
-        if may_defer && !multiple && !has_dead_letters && one_in(&mut self.extra, 6) {
+        if may_defer && !multiple && !has_dead_letters && one_in(&mut self.feature_random, 6) {
             return self.defer(index, last);
         }
         self.send_settlement(index, first..last + 1, settlement, rolls_back);
@@ -212,15 +212,15 @@ impl History<'_> {
 
     /// Asks for a wait, and returns the delivery.
     fn defer(&mut self, index: usize, place: usize) {
-        let (consumer, wait_ms) = (&mut self.consumers[index], self.extra.u64(..600));
-        let Held { tag, delivery, .. } = consumer.held.remove(place);
-        let (scope, name) = match self.extra.u8(..4) {
+        let (consumer, wait_ms) = (&mut self.consumers[index], self.feature_random.u64(..600));
+        let Unsettled { tag, delivery, .. } = consumer.held.remove(place);
+        let (scope, name) = match self.feature_random.u8(..4) {
             0 => (Scope::Queue, "queue"),
             1 | 2 if self.model.plan.queues[delivery.source.queue].fairness.is_some() => (Scope::Key, "key"),
             _ => (Scope::Message, "message"),
         };
         consumer.client.ask_to_wait(tag, name, wait_ms);
-        consumer.client.send(match self.extra.bool() {
+        consumer.client.send(match self.feature_random.bool() {
             true => Method::BasicReject { delivery_tag: tag, requeue: true },
             false => Method::BasicNack { delivery_tag: tag, multiple: false, requeue: true },
         });
@@ -334,7 +334,7 @@ impl History<'_> {
         let replays = event.header("x-replay-count").and_then(|count| count.as_integer()).unwrap_or(0) as u64;
         let delivery = Delivery { number: messages::number_of(&event.body)?, source: request.source, replays };
         if !request.no_ack {
-            consumer.held.push(Held { tag, delivery, subscription });
+            consumer.held.push(Unsettled { tag, delivery, subscription });
         }
         for (counter, applies) in [
             (Counter::Delivered, true),

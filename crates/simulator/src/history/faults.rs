@@ -27,7 +27,7 @@ impl History<'_> {
         if !is_publishing && self.has_acted_on_settlements() {
             let step_ms = self.random.i64(-1500..1500);
             self.machine.hardware.offset_ms += step_ms;
-            self.model.witness.has_clock_stepped = true;
+            self.model.observed.has_clock_stepped = true;
             self.model.stepped_back_ms += step_ms.min(0).unsigned_abs();
         }
     }
@@ -72,7 +72,7 @@ impl History<'_> {
         let is_direct = self.machine.replace(left_behind, &mut self.random)?;
         // A new leader may be behind what the last one has seen of the time and not committed.
         self.model.stepped_back_ms += wall_ms.saturating_sub(self.machine.wall_ms());
-        self.model.witness.has_clock_stepped |= wall_ms > self.machine.wall_ms();
+        self.model.observed.has_clock_stepped |= wall_ms > self.machine.wall_ms();
         self.model.restart(counter == Counter::CleanStops && is_direct);
         self.read_key_controls();
         self.read_controls()

@@ -17,13 +17,14 @@ fn key_name(by: FairBy, key: u8) -> String {
 
 impl History<'_> {
     pub(super) fn step_features(&mut self) {
-        match self.extra.u8(..200) {
+        match self.feature_random.u8(..200) {
             _ if !self.machine.is_running() => {}
             0..20 if self.model.plan.features.stream.is_some() => self.read_stream(),
             20 | 21 => self.declare_rule(),
             22..25 if self.machine.is_serving() => {
-                let (queue, key) = (self.extra.usize(..self.model.plan.mixed_queues), self.extra.u8(..=LABELS));
-                let is_paused = !self.model.tenants.paused.contains(&(queue, key)) && self.extra.u8(..3) == 0;
+                let (queue, key) =
+                    (self.feature_random.usize(..self.model.plan.mixed_queues), self.feature_random.u8(..=LABELS));
+                let is_paused = !self.model.tenants.paused.contains(&(queue, key)) && self.feature_random.u8(..3) == 0;
                 self.set_key_paused(queue, key, is_paused);
             }
             _ => {}
@@ -77,18 +78,18 @@ impl History<'_> {
         if !self.model.plan.features.is_traced {
             return Ok(());
         }
-        let mut namesakes: BTreeMap<u64, Vec<usize>> = BTreeMap::new();
+        let mut numbers_by_id: BTreeMap<u64, Vec<usize>> = BTreeMap::new();
         for (number, sent) in self.model.sent.iter().enumerate() {
             if let Some(id) =
                 sent.envelope.message_id.or(sent.envelope.header_id).filter(|id| *id >= messages::SHARED_IDS)
             {
-                namesakes.entry(id).or_default().push(number);
+                numbers_by_id.entry(id).or_default().push(number);
             }
         }
-        let mut namesakes: Vec<_> = namesakes.into_iter().collect();
-        let earlier = namesakes.len().saturating_sub(STORIES / 2);
-        self.extra.shuffle(&mut namesakes[..earlier]);
-        for (id, numbers) in namesakes.into_iter().rev().take(STORIES) {
+        let mut numbers_by_id: Vec<_> = numbers_by_id.into_iter().collect();
+        let earlier = numbers_by_id.len().saturating_sub(STORIES / 2);
+        self.feature_random.shuffle(&mut numbers_by_id[..earlier]);
+        for (id, numbers) in numbers_by_id.into_iter().rev().take(STORIES) {
             let story = loop {
                 match self.machine.try_search_trace(&id.to_string(), usize::MAX, Default::default()) {
                     Some(story) => break story,

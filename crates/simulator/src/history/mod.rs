@@ -34,7 +34,7 @@ const STEPS: usize = 1500;
 struct History<'a> {
     random: Rng,
     /// For what the plan's features add.
-    extra: Rng,
+    feature_random: Rng,
     machine: &'a mut dyn Site,
     model: Model,
     tally: Tally,
@@ -61,7 +61,7 @@ pub fn run(mut random: Rng, plan: Plan, machine: &mut dyn Site) -> Result<Tally,
     let slow_runner = random.choice(machine.runners()).filter(|_| random.bool());
     let mut history = History {
         random,
-        extra: Rng::with_seed(plan.features.seed),
+        feature_random: Rng::with_seed(plan.features.seed),
         machine,
         model: Model::new(plan),
         tally: Tally::default(),

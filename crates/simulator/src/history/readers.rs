@@ -34,16 +34,16 @@ impl History<'_> {
     }
 
     pub(super) fn read_stream(&mut self) {
-        let index = self.extra.usize(..MAX_READERS);
+        let index = self.feature_random.usize(..MAX_READERS);
         if index >= self.readers.len() {
             return self.add_any_reader();
-        } else if one_in(&mut self.extra, 20) {
+        } else if one_in(&mut self.feature_random, 20) {
             return self.machine.disconnect(self.readers.remove(index).client.id);
         }
         let reader = &mut self.readers[index];
-        if let Some(delivery_tag) = reader.held.drain(..self.extra.usize(..=reader.held.len())).next_back() {
-            reader.client.send(match self.extra.u8(..5) {
-                0 => Method::BasicNack { delivery_tag, multiple: true, requeue: self.extra.bool() },
+        if let Some(delivery_tag) = reader.held.drain(..self.feature_random.usize(..=reader.held.len())).next_back() {
+            reader.client.send(match self.feature_random.u8(..5) {
+                0 => Method::BasicNack { delivery_tag, multiple: true, requeue: self.feature_random.bool() },
                 _ => Method::BasicAck { delivery_tag, multiple: true },
             });
         }
@@ -51,21 +51,21 @@ impl History<'_> {
 
     fn add_any_reader(&mut self) {
         let (end, seconds) = (self.stream_offsets().end, self.machine.wall_ms() / 1000);
-        let offset = self.extra.u64(..=end);
-        let (start, first) = match self.extra.u8(..6) {
+        let offset = self.feature_random.u64(..=end);
+        let (start, first) = match self.feature_random.u8(..6) {
             0 => (Value::from("first"), Some(0)),
             1 => (Value::from("last"), None),
             2 => (Value::from("next"), None),
             3 => (Value::from("2s"), None),
-            4 => (Value::Timestamp(seconds - self.extra.u64(..8)), None),
+            4 => (Value::Timestamp(seconds - self.feature_random.u64(..8)), None),
             _ => (Value::I64(offset as i64), Some(offset)),
         };
-        let label = one_in(&mut self.extra, 4).then(|| self.extra.u8(1..4));
+        let label = one_in(&mut self.feature_random, 4).then(|| self.feature_random.u8(1..4));
         self.add_reader(start, first, label);
     }
 
     fn add_reader(&mut self, start: Value<'_>, first: Option<u64>, label: Option<u8>) {
-        let (mut client, prefetch) = (Client::connect(self.machine), self.extra.u16(1..20));
+        let (mut client, prefetch) = (Client::connect(self.machine), self.feature_random.u16(1..20));
         let mut arguments = TableBuf::new().with("x-stream-offset", start);
         if let Some(label) = label {
             arguments.push("x-stream-filter", &*routing_key(label));

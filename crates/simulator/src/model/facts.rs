@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::holds::Held;
+use super::holds::HoldTarget;
 use super::sent::Id;
-use super::{Copy, Delivery};
+use super::{Delivery, MessageCopy};
 
 /// How far a copy has come. It only ever grows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -15,7 +15,7 @@ pub(super) enum Stage {
 
 #[derive(Clone, Copy)]
 pub(super) enum Fact {
-    Reached(Copy, Stage),
+    Reached(MessageCopy, Stage),
     /// An id has been taken by the message with this number, no later than this.
     Accepted {
         id: Id,
@@ -30,7 +30,7 @@ pub(super) enum Fact {
         spends_attempt: bool,
     },
     /// Nothing of this is delivered before then.
-    Held(Held, u64),
+    Held(HoldTarget, u64),
 }
 
 #[derive(Clone, Copy, Default)]
@@ -41,10 +41,10 @@ pub(super) struct Returns {
 
 #[derive(Clone, Default)]
 pub(super) struct Facts {
-    pub(super) stages: BTreeMap<Copy, Stage>,
+    pub(super) stages: BTreeMap<MessageCopy, Stage>,
     pub(super) accepted: BTreeMap<Id, BTreeMap<usize, u64>>,
     pub(super) returns: BTreeMap<Delivery, Returns>,
-    pub(super) holds: BTreeMap<Held, u64>,
+    pub(super) holds: BTreeMap<HoldTarget, u64>,
 }
 
 impl Facts {

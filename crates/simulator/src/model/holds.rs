@@ -7,7 +7,7 @@ use super::{Delivery, Model, Sighting};
 use crate::promise::Checked;
 
 /// A queue, or one fairness key in it.
-pub(super) type Held = (usize, Option<u8>);
+pub(super) type HoldTarget = (usize, Option<u8>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Scope {
@@ -19,9 +19,9 @@ pub(crate) enum Scope {
 #[derive(Default)]
 pub(crate) struct Holds {
     /// Sent, and perhaps not yet carried out: each with its wait and the time of its sending.
-    asked: Vec<(Held, u64, u64)>,
+    asked: Vec<(HoldTarget, u64, u64)>,
     /// Whatever a crash has kept, no hold lasts longer than this.
-    latest_ends: BTreeMap<Held, u64>,
+    latest_ends: BTreeMap<HoldTarget, u64>,
 }
 
 impl Holds {
@@ -29,7 +29,7 @@ impl Holds {
         self.latest_ends.range((queue, None)..(queue + 1, None)).any(|(_, end_ms)| wall_ms <= *end_ms)
     }
 
-    pub(super) fn has_ever_held(&self, held: Held) -> bool {
+    pub(super) fn has_ever_held(&self, held: HoldTarget) -> bool {
         self.latest_ends.contains_key(&held)
     }
 }
@@ -77,7 +77,7 @@ impl Model {
         Ok(was_held)
     }
 
-    fn check_hold(&self, delivery: Delivery, held: Held, until_ms: u64) -> Checked {
+    fn check_hold(&self, delivery: Delivery, held: HoldTarget, until_ms: u64) -> Checked {
         promise!(self.latest_ms >= until_ms, "{delivery:?} is delivered while {held:?} is held");
         Ok(())
     }

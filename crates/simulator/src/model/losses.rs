@@ -10,17 +10,17 @@ use crate::promise::Checked;
 struct Audit<'a> {
     model: &'a Model,
     /// The messages that were sent under each id.
-    namesakes: BTreeMap<Id, Vec<usize>>,
+    numbers_by_id: BTreeMap<Id, Vec<usize>>,
 }
 
 impl Model {
     /// Once everything has been consumed.
     pub(crate) fn check_losses(&self) -> Checked {
-        let mut audit = Audit { model: self, namesakes: BTreeMap::new() };
+        let mut audit = Audit { model: self, numbers_by_id: BTreeMap::new() };
         for (number, sent) in self.sent.iter().enumerate().filter(|(_, sent)| sent.answer != Answer::Void) {
             let places = sent.exchange().into_iter().chain(sent.targets.iter().copied().map(Place::Queue));
             for (id, _) in places.filter_map(|place| sent.id_at(place, &self.plan)) {
-                audit.namesakes.entry(id).or_default().push(number);
+                audit.numbers_by_id.entry(id).or_default().push(number);
             }
         }
         // What has left a trace in the last life, or in a sync before it, was stored.
@@ -75,7 +75,7 @@ impl Audit<'_> {
         let sent = &self.model.sent;
         let Some((id, deduplication)) = sent[number].id_at(place, &self.model.plan) else { return false };
         let (earliest_ms, latest_ms) = sent[number].arrival_ms(place);
-        self.namesakes.get(&id).into_iter().flatten().any(|other| {
+        self.numbers_by_id.get(&id).into_iter().flatten().any(|other| {
             let (other_earliest_ms, other_latest_ms) = sent[*other].arrival_ms(place);
             *other != number
                 && other_earliest_ms <= latest_ms

@@ -25,12 +25,12 @@ pub(crate) use self::sightings::Sighting;
 pub(crate) use self::stream::Content;
 use self::stream::Stream;
 use self::tenants::Tenants;
-use self::trace::Witness;
+use self::trace::Observed;
 use crate::plan::{Overflow, Place, Plan};
 use crate::promise::Checked;
 
 /// A message's number, and the index of a queue that takes it.
-type Copy = (usize, usize);
+type MessageCopy = (usize, usize);
 
 /// A queue of the plan, or its dead-letter queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,7 +55,7 @@ pub(crate) struct Delivery {
 }
 
 impl Delivery {
-    fn copy(self) -> Copy {
+    fn copy(self) -> MessageCopy {
         (self.number, self.source.queue)
     }
 }
@@ -82,7 +82,7 @@ pub(crate) struct Model {
     pub(crate) holds: Holds,
     /// How many deliveries have followed a hold.
     pub(crate) held_back: u64,
-    pub(crate) witness: Witness,
+    pub(crate) observed: Observed,
     stream: Stream,
     /// The latest time that the calendar has shown.
     pub(crate) latest_ms: u64,
@@ -99,7 +99,7 @@ pub(crate) struct Model {
     /// The numbers of the messages that clients hold.
     out: BTreeMap<Source, BTreeSet<usize>>,
     /// Ever acknowledged.
-    finished: BTreeSet<Copy>,
+    finished: BTreeSet<MessageCopy>,
     /// The queue that each exchange has chosen for each value that it hashes.
     hashes: BTreeMap<(usize, Option<u64>), usize>,
 }
@@ -116,7 +116,7 @@ impl Model {
             tenants: Tenants::default(),
             holds: Holds::default(),
             held_back: 0,
-            witness: Witness::default(),
+            observed: Observed::default(),
             stream: Stream::default(),
             latest_ms: 0,
             stepped_back_ms: 0,
@@ -152,7 +152,7 @@ impl Model {
         let fact = match settlement {
             Settlement::Ack => {
                 self.finished.insert(delivery.copy());
-                self.witness.note_ack(delivery.number, delivery.source);
+                self.observed.note_ack(delivery.number, delivery.source);
                 Fact::Reached(delivery.copy(), Stage::Done)
             }
             Settlement::DeadLetter => {

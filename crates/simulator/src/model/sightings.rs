@@ -33,7 +33,7 @@ impl Model {
         self.check_ids(delivery)?;
         self.check_flag(sighting)?;
         self.tenants.note_seen(delivery.number, delivery.source.queue);
-        self.witness.note_delivery(sighting, self.sent[delivery.number].sent_ms);
+        self.observed.note_delivery(sighting, self.sent[delivery.number].sent_ms);
         if delivery.source.is_dead {
             self.check_death(sighting)?;
         } else {

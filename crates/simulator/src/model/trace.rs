@@ -13,7 +13,7 @@ const SEEN_WITHIN_MS: u64 = 50;
 
 /// What clients have seen and done.
 #[derive(Default)]
-pub(crate) struct Witness {
+pub(crate) struct Observed {
     /// By message and queue, when each delivery may have been made.
     deliveries: BTreeMap<(usize, Source), Vec<RangeInclusive<u64>>>,
     acks: BTreeMap<(usize, Source), usize>,
@@ -23,7 +23,7 @@ pub(crate) struct Witness {
     pub(crate) has_clock_stepped: bool,
 }
 
-impl Witness {
+impl Observed {
     pub(super) fn note_delivery(&mut self, sighting: &Sighting<'_>, sent_ms: u64) {
         let earliest_ms = if sighting.is_late { sent_ms } else { sighting.wall_ms - SEEN_WITHIN_MS };
         let delivery = sighting.delivery;
@@ -47,7 +47,7 @@ impl Model {
     pub(crate) fn check_story(&self, numbers: &[usize], story: &TraceResult) -> Result<Judged, String> {
         let has_gap = |times: &RangeInclusive<u64>| {
             let overlaps = |from_ms: u64, until_ms: u64| from_ms <= *times.end() && *times.start() <= until_ms;
-            story.gaps.iter().any(|gap| self.witness.has_clock_stepped || overlaps(gap.start.0, gap.end.0))
+            story.gaps.iter().any(|gap| self.observed.has_clock_stepped || overlaps(gap.start.0, gap.end.0))
         };
         let first = &self.sent[numbers[0]];
         let is_whole = !has_gap(&(first.sent_ms - SEEN_WITHIN_MS..=u64::MAX));
@@ -63,13 +63,14 @@ impl Model {
             let there = story.events.iter().filter(|event| event.subject == Subject::Queue && event.name == name);
             let kinds: Vec<EventKind> = there.map(|event| event.kind).collect();
             let count = |wanted: &[EventKind]| kinds.iter().filter(|kind| wanted.contains(kind)).count();
-            let seen = || numbers.iter().filter_map(|number| self.witness.deliveries.get(&(*number, source))).flatten();
-            let acks: usize = numbers.iter().filter_map(|number| self.witness.acks.get(&(*number, source))).sum();
+            let seen =
+                || numbers.iter().filter_map(|number| self.observed.deliveries.get(&(*number, source))).flatten();
+            let acks: usize = numbers.iter().filter_map(|number| self.observed.acks.get(&(*number, source))).sum();
             let (delivered, covered) = (count(&[EventKind::Delivered]), seen().filter(|times| !has_gap(times)).count());
             let broken = |what: &str| format!("the trace of {numbers:?} in {name} {what}: {kinds:?}");
             promise!(delivered >= covered, "{}", broken("lacks a delivery"));
             judged.deliveries += covered as u64;
-            if !self.witness.has_missed_some {
+            if !self.observed.has_missed_some {
                 promise!(delivered <= seen().count(), "{}", broken("has a delivery that nobody saw"));
                 promise!(count(&[EventKind::Acknowledged]) <= acks, "{}", broken("has an ack that nobody sent"));
             }
