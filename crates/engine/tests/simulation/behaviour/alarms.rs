@@ -57,3 +57,16 @@ fn a_blocked_connection_that_leaves_gives_back_its_deliveries_and_its_memory() {
     rig.disconnect(worker);
     assert_eq!((rig.depth("q").ready, rig.broker().memory_budget()), (2, (0, false)));
 }
+
+#[test]
+fn an_alarm_holds_publishers_and_nobody_else() {
+    let mut rig = Rig::new(&[]);
+    rig.publish("q", "timed", &[("x-opt-delivery-delay", int(1010))]);
+    rig.set_memory_short(true);
+    assert_eq!(rig.publish("q", "held", &[]), ["connection.blocked"]);
+    let consumer = rig.consume("q", 0);
+    rig.wait(11);
+    assert_eq!(texts(&rig.events(consumer)), ["timed"]);
+    rig.set_memory_short(false);
+    assert_eq!(names(&rig.events(0)), ["connection.unblocked", "basic.ack"]);
+}

@@ -82,7 +82,7 @@ fn long_arguments_share_a_limit_and_give_their_room_back() {
     rig.crash(0);
     assert!(is_full(&mut rig));
     rig.declare("long", &long);
-    rig.command(|hub, actor| hub.delete_queue(actor, "long", Conditions::default())).unwrap();
+    rig.delete_queue("long");
 
     rig.declare_exchange("x", "headers", arguments.as_table());
     assert!(is_full(&mut rig));

@@ -62,7 +62,7 @@ fn header_bindings_cost_a_publish_nothing_and_go_with_their_queue_in_slices() {
     rig.send(0, ("amq.headers", ""), "", &[("n", int(7))]);
     assert_eq!((names(&rig.events(0)), rig.depth("q").ready), (vec!["basic.ack"], 1));
     assert!(rig.broker().steps() - steps < CROWD as u64 / 20);
-    rig.command(|hub, actor| hub.delete_queue(actor, "q", Conditions::default())).unwrap();
+    rig.delete_queue("q");
     rig.declare_queue("q", Table::default());
     crash_in_sweep(&mut rig);
     rig.send(0, ("amq.headers", ""), "", &[("n", int(7))]);
@@ -106,7 +106,7 @@ fn a_connection_with_many_consumers_leaves_in_slices_and_its_messages_keep_their
     assert_eq!(rig.events(leaving).len(), count + 1);
     let staying = rig.consume("q", 0);
     rig.disconnect(leaving);
-    assert!(rig.events(staying).iter().map(|event| event.text().parse::<usize>().unwrap()).eq(0..count));
+    assert!(numbers(&rig.events(staying)).into_iter().eq(0..count));
     assert_eq!(rig.queue("q").unwrap().consumer_count(), 1);
 }
 
@@ -171,7 +171,11 @@ fn the_rights_of_very_many_consumers_are_reviewed_in_slices() {
         let patterns = Patterns { read: read.to_owned(), ..Patterns::default() };
         rig.command(|hub, actor| hub.set_permission(actor.vhost, "guest", Some(patterns))).unwrap();
         let events = rig.events(client);
-        assert_eq!(!events.is_empty() && refusal(&events).contains("queue 'dead'"), is_closed);
+        if is_closed {
+            assert!(refusal(&events).contains("queue 'dead'"));
+        } else {
+            assert!(events.is_empty(), "{:?}", names(&events));
+        }
     }
 }
 

@@ -1,7 +1,5 @@
 //! Dead letters that their queue keeps, because their target is full or missing.
 
-use weirmq_core::Conditions;
-
 use super::*;
 
 const LETTERS: u64 = 20;
@@ -68,7 +66,7 @@ fn kept_letters_leave_for_their_other_target_when_the_full_one_is_deleted() {
     let mut rig = keeping(add_full_target);
     rig.bind_queue("dead", "amq.direct", "q");
     assert_eq!(rig.depth("dead").ready, 0);
-    rig.command(|hub, actor| hub.delete_queue(actor, "target", Conditions::default())).unwrap();
+    rig.delete_queue("target");
     rig.settle();
     assert_eq!(rig.depth("dead").ready, LETTERS);
 }
@@ -78,8 +76,7 @@ fn a_letter_that_waits_for_its_target_and_a_paced_delivery_do_not_evict_each_oth
     let mut hardware = Hardware::new(1);
     hardware.options.broker.fresh_budget_bytes = 1 << 20;
     let mut rig = Rig::boot(hardware);
-    let to_target = [("x-dead-letter-exchange", "".into()), ("x-dead-letter-routing-key", "target".into())];
-    rig.declare("q", &[to_target[0], to_target[1], ("x-rate-limit", int(1))]);
+    rig.declare("q", &dead_letters_to("target", &[("x-rate-limit", int(1))]));
     rig.declare("target", &[("x-overflow", "reject-publish".into()), ("x-max-length", int(1))]);
     let body = "x".repeat(2 * rig.hardware.options.broker.cold_budget_bytes);
     for _ in 0..5 {

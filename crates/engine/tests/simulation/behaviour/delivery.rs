@@ -1,42 +1,15 @@
-//! Transactions, alarms, and clients that fall behind.
+//! The way from a publisher to a consumer, also one that falls behind or is lost.
 
 use super::*;
-
-#[test]
-fn a_commit_that_one_full_queue_refuses_has_no_effect() {
-    let mut rig = Rig::new(&[("x-max-length", int(1)), ("x-overflow", "reject-publish".into())]);
-    rig.publish("dead", "held", &[]);
-    let client = rig.consume("dead", 1);
-    let held = rig.events(client);
-    rig.call(client, Method::TxSelect);
-    rig.ack(client, &held[0]);
-    ["dead", "q", "q"].iter().for_each(|queue| rig.send(client, ("", queue), "new", &[]));
-    assert_eq!(refusal(&rig.call(client, Method::TxCommit)), "PRECONDITION_FAILED - partial tx completion");
-    assert_eq!((rig.depth("q").ready, texts(&rig.drain("dead"))), (0, vec!["held"]));
-}
-
-#[test]
-fn an_alarm_holds_publishers_and_nobody_else() {
-    let mut rig = Rig::new(&[]);
-    rig.publish("q", "timed", &[("x-opt-delivery-delay", int(1010))]);
-    rig.set_memory_short(true);
-    assert_eq!(rig.publish("q", "held", &[]), ["connection.blocked"]);
-    let consumer = rig.consume("q", 0);
-    rig.wait(11);
-    assert_eq!(texts(&rig.events(consumer)), ["timed"]);
-    rig.set_memory_short(false);
-    assert_eq!(
-        rig.events(0).iter().map(|event| event.method().name()).collect::<Vec<_>>(),
-        ["connection.unblocked", "basic.ack"]
-    );
-}
 
 #[test]
 fn a_consumer_that_stops_reading_leaves_the_backlog_in_the_queue() {
     let mut rig = Rig::new(&[]);
     let consumer = rig.consume("q", 0);
     rig.clients[consumer].set_fast(false);
-    (0..100).for_each(|_| _ = rig.publish("q", &"x".repeat(10_000), &[]));
+    for _ in 0..100 {
+        rig.publish("q", &"x".repeat(10_000), &[]);
+    }
     // One is in the socket, and the others fill the connection's output.
     assert_eq!(rig.depth("q").unacknowledged, 1 + 27);
     rig.clients[consumer].set_fast(true);
@@ -49,8 +22,7 @@ fn what_a_lost_consumer_held_regains_its_place_however_much_it_is() {
     let (first, second) = (rig.consume("q", 6000), rig.consume("q", 0));
     rig.fill("q", 7000, &[]);
     rig.disconnect(first);
-    let numbers: Vec<usize> = rig.events(second).iter().map(|event| event.text().parse().unwrap()).collect();
-    assert!(numbers.into_iter().eq(0..7000));
+    assert!(numbers(&rig.events(second)).into_iter().eq(0..7000));
 }
 
 #[test]

@@ -4,7 +4,7 @@ use super::*;
 
 #[test]
 fn a_duplicate_is_confirmed_and_dropped_until_its_id_expires() {
-    let mut rig = Rig::new(&[("x-message-deduplication", Value::Bool(true)), ("x-cache-ttl", int(1000))]);
+    let mut rig = Rig::new(&[DEDUPLICATES, ("x-cache-ttl", int(1000))]);
     let id = [("x-deduplication-header", "a".into())];
     rig.publish("q", "first", &id);
     rig.checkpoint();
@@ -19,11 +19,7 @@ fn a_duplicate_is_confirmed_and_dropped_until_its_id_expires() {
 
 #[test]
 fn a_refused_message_leaves_no_id_behind() {
-    let mut rig = Rig::new(&[
-        ("x-message-deduplication", Value::Bool(true)),
-        ("x-max-length", int(1)),
-        ("x-overflow", "reject-publish".into()),
-    ]);
+    let mut rig = Rig::new(&[DEDUPLICATES, ("x-max-length", int(1)), ("x-overflow", "reject-publish".into())]);
     let id = [("x-deduplication-header", "a".into())];
     rig.publish("q", "filler", &[]);
     assert_eq!(rig.publish("q", "resent", &id), ["basic.nack"]);
@@ -34,10 +30,8 @@ fn a_refused_message_leaves_no_id_behind() {
 
 #[test]
 fn a_return_from_a_dead_letter_loop_is_no_duplicate() {
-    let back =
-        |queue: &'static str| [("x-dead-letter-exchange", "".into()), ("x-dead-letter-routing-key", queue.into())];
-    let mut rig = Rig::new(&[&back("wait")[..], &[("x-message-deduplication", Value::Bool(true))]].concat());
-    rig.declare("wait", &[&back("q")[..], &[("x-message-ttl", int(50))]].concat());
+    let mut rig = Rig::new(&dead_letters_to("wait", &[DEDUPLICATES]));
+    rig.declare("wait", &dead_letters_to("q", &[("x-message-ttl", int(50))]));
     rig.publish("q", "again", &[("x-deduplication-header", "a".into())]);
     let consumer = rig.consume("q", 1);
     let first = rig.events(consumer);
@@ -48,10 +42,7 @@ fn a_return_from_a_dead_letter_loop_is_no_duplicate() {
 
 #[test]
 fn an_exchange_drops_duplicates_by_its_argument_or_its_type_whatever_the_cache_size() {
-    for (kind, argument) in [
-        ("fanout", ("x-message-deduplication", Value::Bool(true))),
-        ("x-message-deduplication", ("x-cache-size", int(1))),
-    ] {
+    for (kind, argument) in [("fanout", DEDUPLICATES), ("x-message-deduplication", ("x-cache-size", int(1)))] {
         let mut rig = Rig::behind_exchange(kind, &[argument]);
         let send = |rig: &mut Rig, body, id: &str| {
             rig.send(0, ("x", ""), body, &[("x-deduplication-header", id.into())]);
@@ -67,8 +58,7 @@ fn an_exchange_drops_duplicates_by_its_argument_or_its_type_whatever_the_cache_s
 
 #[test]
 fn the_message_id_can_take_the_place_of_the_header() {
-    let mut rig =
-        Rig::new(&[("x-message-deduplication", Value::Bool(true)), ("x-deduplicate-by", "message-id".into())]);
+    let mut rig = Rig::new(&[DEDUPLICATES, ("x-deduplicate-by", "message-id".into())]);
     let headers = table(&[("x-deduplication-header", "the same for all".into())]);
     for (body, id) in [("first", Some("a")), ("duplicate", Some("a")), ("second", Some("b")), ("no id", None)] {
         let message_id = id.map(|id| Short(id.as_bytes()));
@@ -81,20 +71,17 @@ fn the_message_id_can_take_the_place_of_the_header() {
 
 #[test]
 fn an_unroutable_message_in_a_commit_does_not_use_up_its_id() {
-    let deduplicates = [("x-message-deduplication", Value::Bool(true))];
-    let mut rig = Rig::new(&deduplicates);
-    rig.declare_exchange("x", "direct", table(&deduplicates).as_table());
+    let mut rig = Rig::new(&[DEDUPLICATES]);
+    rig.declare_exchange("x", "direct", table(&[DEDUPLICATES]).as_table());
     rig.bind_queue("q", "x", "routable");
     rig.send(0, ("x", "routable"), "earlier", &[("x-deduplication-header", "on disk".into())]);
     rig.settle();
     rig.checkpoint();
 
-    let (client, id) = (rig.connect(), [("x-deduplication-header", "a".into())]);
-    rig.call(client, Method::TxSelect);
+    let (client, id) = (rig.connect_with(Method::TxSelect), [("x-deduplication-header", "a".into())]);
     rig.send(client, ("x", "unroutable"), "first", &id);
     rig.send(client, ("x", "routable"), "second", &id);
-    let answers: Vec<_> = rig.call(client, Method::TxCommit).iter().map(|event| event.method().name()).collect();
-    assert_eq!(answers, ["basic.return", "tx.commit_ok"]);
+    assert_eq!(names(&rig.call(client, Method::TxCommit)), ["basic.return", "tx.commit_ok"]);
     assert_eq!(texts(&rig.drain("q")), ["earlier", "second"]);
 }
 
@@ -106,7 +93,7 @@ fn a_fanout_to_deduplicating_queues_confirms_a_deep_window() {
         let mut rig = Rig::boot(hardware);
         let queues: Vec<String> = (0..width).map(|index| format!("q{index}")).collect();
         for queue in &queues {
-            rig.declare(queue, &[("x-message-deduplication", Value::Bool(true))]);
+            rig.declare(queue, &[DEDUPLICATES]);
             rig.bind_queue(queue, "amq.fanout", "");
         }
         rig.send(0, ("amq.fanout", ""), "", &[("x-deduplication-header", "on disk".into())]);

@@ -49,10 +49,8 @@ fn an_expired_message_makes_room_at_once() {
 
 #[test]
 fn at_least_once_keeps_a_dead_letter_until_its_target_exists() {
-    let target = [("x-dead-letter-exchange", "".into()), ("x-dead-letter-routing-key", "later".into())];
-    let mut rig = Rig::new(
-        &[&target[..], &[("x-message-ttl", int(5)), ("x-dead-letter-strategy", "at-least-once".into())]].concat(),
-    );
+    let keeping = [("x-message-ttl", int(5)), ("x-dead-letter-strategy", "at-least-once".into())];
+    let mut rig = Rig::new(&dead_letters_to("later", &keeping));
     rig.fill("q", 3, &[]);
     rig.wait(5000);
     rig.crash(0);
@@ -67,12 +65,7 @@ fn a_long_ring_of_dead_letter_queues_ends_after_one_round() {
     let mut rig = Rig::new(&[]);
     for index in 0..300 {
         let next = format!("ring{}", (index + 1) % 300);
-        let arguments = [
-            ("x-max-length", int(0)),
-            ("x-dead-letter-exchange", "".into()),
-            ("x-dead-letter-routing-key", next.as_str().into()),
-        ];
-        rig.declare(&format!("ring{index}"), &arguments);
+        rig.declare(&format!("ring{index}"), &dead_letters_to(&next, &[("x-max-length", int(0))]));
     }
     rig.publish("ring0", "round", &[]);
     assert_eq!(rig.queue("ring299").unwrap().counts().dead_letters_dropped, 1);
@@ -91,8 +84,8 @@ fn x_expires_starts_afresh_at_a_restart() {
 }
 
 /// Arguments by which a message expires at once, and goes on to `next`.
-fn passing_to(next: &str) -> [(&'static str, Value<'_>); 3] {
-    [("x-message-ttl", int(0)), ("x-dead-letter-exchange", "".into()), ("x-dead-letter-routing-key", next.into())]
+fn passing_to(next: &str) -> Vec<(&str, Value<'_>)> {
+    dead_letters_to(next, &[("x-message-ttl", int(0))])
 }
 
 #[test]
@@ -113,7 +106,7 @@ fn a_cycle_of_expiry_alone_ends_after_one_round() {
     rig.declare("back", &passing_to("q"));
     rig.publish("q", "", &[]);
     rig.wait(1000);
-    let counts =
-        ["q", "back"].map(|name| rig.queue(name).unwrap().counts()).map(|c| (c.expired, c.dead_letters_dropped));
+    let counts = ["q", "back"].map(|name| rig.queue(name).unwrap().counts());
+    let counts = counts.map(|counts| (counts.expired, counts.dead_letters_dropped));
     assert_eq!(counts, [(1, 0), (1, 1)]);
 }

@@ -160,13 +160,14 @@ fn keys_beyond_the_limit_share_turns_and_keep_their_order() {
 #[test]
 fn a_purge_and_expiry_leave_no_key_and_a_deletion_no_state() {
     let mut rig = Rig::new(&[FAIR, ("x-message-ttl", int(1000))]);
-    for ends in [0, 1] {
+    for is_purged in [true, false] {
         for tenant in 0..50 {
             fill(&mut rig, &tenant.to_string(), 3);
         }
-        match ends {
-            0 => _ = rig.call(0, Method::QueuePurge { queue: "q", no_wait: false }),
-            _ => rig.wait(1100),
+        if is_purged {
+            rig.call(0, Method::QueuePurge { queue: "q", no_wait: false });
+        } else {
+            rig.wait(1100);
         }
         assert_eq!(rig.queue("q").unwrap().key_count(), (0, true));
     }
@@ -182,8 +183,7 @@ fn a_purge_and_expiry_leave_no_key_and_a_deletion_no_state() {
 
 #[test]
 fn a_length_limit_holds_while_one_key_is_paused_and_another_flows() {
-    let deduplicates = ("x-message-deduplication", Value::Bool(true));
-    let mut rig = Rig::new(&[FAIR, deduplicates, ("x-max-length", int(5))]);
+    let mut rig = Rig::new(&[FAIR, DEDUPLICATES, ("x-max-length", int(5))]);
     rig.control_key("q", "a", |controls| controls.paused = true);
     rig.consume("q", 0);
     for number in 0..30 {

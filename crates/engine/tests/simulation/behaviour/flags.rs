@@ -37,9 +37,9 @@ fn a_released_message_is_not_delivered_before_its_move_is_synced() {
 
 #[test]
 fn a_message_with_an_id_is_not_delivered_before_the_id_is_synced() {
-    let (deduplicates, id) = ([("x-message-deduplication", Value::Bool(true))], [("x-deduplication-header", int(1))]);
-    let at_queue = (Rig::new(&deduplicates), ("", "q"));
-    let at_exchange = (Rig::behind_exchange("fanout", &deduplicates), ("x", ""));
+    let id = [("x-deduplication-header", int(1))];
+    let at_queue = (Rig::new(&[DEDUPLICATES]), ("", "q"));
+    let at_exchange = (Rig::behind_exchange("fanout", &[DEDUPLICATES]), ("x", ""));
     for (mut rig, route) in [at_queue, at_exchange] {
         let consumer = rig.consume("q", 0);
         rig.send(0, route, "sent", &id);

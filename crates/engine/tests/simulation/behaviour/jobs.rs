@@ -23,10 +23,6 @@ fn report(rig: &Rig) -> &JobReport {
     rig.broker().jobs().next().unwrap()
 }
 
-fn numbers(rig: &mut Rig, queue: &str) -> Vec<usize> {
-    rig.drain(queue).iter().map(|event| event.text().parse().unwrap()).collect()
-}
-
 #[test]
 fn a_job_keeps_to_its_rate_and_to_the_order_of_its_queue() {
     let (mut rig, _) = replaying();
@@ -36,7 +32,7 @@ fn a_job_keeps_to_its_rate_and_to_the_order_of_its_queue() {
         rig.wait(1000);
     }
     assert_eq!((report(&rig).moved, report(&rig).state), (LETTERS as u64, JobState::Done));
-    assert!(numbers(&mut rig, "q").into_iter().eq(0..LETTERS));
+    assert!(numbers(&rig.drain("q")).into_iter().eq(0..LETTERS));
 }
 
 #[test]
@@ -62,7 +58,7 @@ fn a_crash_ends_a_job_and_leaves_each_message_in_just_one_queue() {
     assert_eq!(rig.depth("q").ready, 15);
     rig.cut_power(0);
     rig.wait(20_000);
-    let (moved, left) = (numbers(&mut rig, "q"), numbers(&mut rig, "dead"));
+    let (moved, left) = (numbers(&rig.drain("q")), numbers(&rig.drain("dead")));
     assert_eq!((moved.len(), rig.broker().jobs().count()), (10, 0));
     assert!(moved.into_iter().chain(left).eq(0..LETTERS));
 }
@@ -102,7 +98,7 @@ fn a_confirmed_job_takes_the_scattered_messages_of_its_preview_from_disk_and_no_
     rig.settle();
     assert_eq!((rig.confirm_job(preview), report(&rig).moved), (Ok(job), 2000));
     rig.cut_power(0);
-    assert!(numbers(&mut rig, "q").into_iter().eq((0..3000).step_by(3).chain(0..3)));
+    assert!(numbers(&rig.drain("q")).into_iter().eq((0..3000).step_by(3).chain(0..3)));
 }
 
 #[test]
@@ -114,15 +110,14 @@ fn a_preview_expires_after_ten_minutes() {
     rig.wait(599_000);
     rig.confirm_job(previews[0]).unwrap();
     rig.wait(2000);
-    assert_eq!((rig.confirm_job(previews[1]), numbers(&mut rig, "q")), (Err(ConfirmError::Expired), vec![1]));
+    assert_eq!((rig.confirm_job(previews[1]), numbers(&rig.drain("q"))), (Err(ConfirmError::Expired), vec![1]));
 }
 
 #[test]
 fn kept_dead_letters_can_be_discarded_from_anywhere_in_their_line_and_the_others_still_leave() {
     for crashes in [false, true] {
         let keeping = [("x-dead-letter-strategy", "at-least-once".into()), ("x-message-ttl", int(10))];
-        let target = [("x-dead-letter-exchange", "".into()), ("x-dead-letter-routing-key", "later".into())];
-        let mut rig = Rig::new(&[keeping, target].concat());
+        let mut rig = Rig::new(&dead_letters_to("later", &keeping));
         rig.fill("q", 2000, &[]);
         rig.wait(100);
         rig.checkpoint();
@@ -135,7 +130,7 @@ fn kept_dead_letters_can_be_discarded_from_anywhere_in_their_line_and_the_others
             rig.cut_power(0);
         }
         rig.declare("later", &[]);
-        assert!(numbers(&mut rig, "later").into_iter().eq((1..2000).step_by(2)));
+        assert!(numbers(&rig.drain("later")).into_iter().eq((1..2000).step_by(2)));
     }
 }
 
@@ -151,7 +146,7 @@ fn a_queue_remembers_its_first_consumer_and_a_new_one_of_its_name_does_not() {
         }
         rig.cut_power(0);
         assert!(rig.queue("q").unwrap().has_had_consumer());
-        rig.command(|hub, actor| hub.delete_queue(actor, "q", Default::default())).unwrap();
+        rig.delete_queue("q");
         rig.declare("q", &[]);
         rig.checkpoint();
         rig.cut_power(0);

@@ -34,6 +34,8 @@ use weirmq_engine::Worker;
 use weirmq_simulator::{Client, Event, Hardware, Machine, Runner};
 use weirmq_wire::{Method, Properties, Short, Table, TableBuf, Value};
 
+const DEDUPLICATES: (&str, Value<'_>) = ("x-message-deduplication", Value::Bool(true));
+
 fn int(number: i64) -> Value<'static> {
     Value::I64(number)
 }
@@ -42,9 +44,14 @@ fn table(entries: &[(&str, Value<'_>)]) -> TableBuf {
     entries.iter().copied().collect()
 }
 
-/// The arguments that send dead letters to the queue `dead`.
+/// The arguments that send dead letters to a queue.
+fn dead_letters_to<'a>(queue: &'a str, more: &[(&'a str, Value<'a>)]) -> Vec<(&'a str, Value<'a>)> {
+    [&[("x-dead-letter-exchange", "".into()), ("x-dead-letter-routing-key", queue.into())], more].concat()
+}
+
+/// The same for the queue `dead`.
 fn to_dead<'a>(more: &[(&'a str, Value<'a>)]) -> Vec<(&'a str, Value<'a>)> {
-    [&[("x-dead-letter-exchange", "".into()), ("x-dead-letter-routing-key", "dead".into())], more].concat()
+    dead_letters_to("dead", more)
 }
 
 fn binding<'a>(source: &'a str, queue: &'a str, arguments: Table<'a>) -> BindingRequest<'a> {
@@ -57,6 +64,11 @@ fn names(events: &[Event]) -> Vec<&'static str> {
 
 fn texts(events: &[Event]) -> Vec<&str> {
     events.iter().map(Event::text).collect()
+}
+
+/// The bodies, where they are numbers.
+fn numbers(events: &[Event]) -> Vec<usize> {
+    events.iter().map(|event| event.text().parse().unwrap()).collect()
 }
 
 /// A broker with the queue `dead`. Client 0 declares and publishes, with confirms unless it is told otherwise.
@@ -230,8 +242,8 @@ impl Rig {
 
     /// Sends a persistent, mandatory message, and does not wait.
     fn send(&mut self, client: usize, route: (&str, &str), body: &str, headers: &[(&str, Value<'_>)]) {
-        let (headers, ttl) =
-            (table(headers), headers.iter().find(|(name, _)| *name == "expiration").map(|(_, ttl)| ttl.to_string()));
+        let ttl = headers.iter().find(|(name, _)| *name == "expiration").map(|(_, ttl)| ttl.to_string());
+        let headers = table(headers);
         let expiration = ttl.as_ref().map(|ttl| Short(ttl.as_bytes()));
         let properties = Properties {
             headers: Some(headers.as_table()),

@@ -1,6 +1,6 @@
 //! Rate limits, the cap on messages in flight, per-key order, and pauses.
 
-use weirmq_core::settings::{ApplyTo, PolicyKind, PolicySpec, Subject};
+use weirmq_core::settings::{ApplyTo, PolicyKind, PolicySpec};
 
 use super::*;
 

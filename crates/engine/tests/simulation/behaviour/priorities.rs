@@ -1,7 +1,5 @@
 //! The two priorities of a quorum queue.
 
-use weirmq_core::settings::Subject;
-
 use super::*;
 
 fn quorum(more: &[(&str, Value<'_>)]) -> Rig {
@@ -44,7 +42,7 @@ fn priorities_hold_for_a_consumer_after_a_restart() {
 }
 
 #[test]
-fn other_queues_keep_their_order() {
+fn a_classic_queue_an_ordering_key_and_x_max_priority_do_without_the_two_priorities() {
     for (mut rig, delivered) in [
         (Rig::new(&[]), "0 5 6 9"),
         (quorum(&[("x-ordering-key", "header:key".into())]), "0 5 6 9"),

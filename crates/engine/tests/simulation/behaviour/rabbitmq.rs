@@ -1,10 +1,6 @@
 //! What applications that were written for RabbitMQ and its plugins rely on.
 
-use weirmq_core::settings::Subject;
-
 use super::*;
-
-const DEDUPLICATES: (&str, Value<'_>) = ("x-message-deduplication", Value::Bool(true));
 
 /// Publishes with the id `a` to the exchange `x`.
 fn send_with_ttl(rig: &mut Rig, body: &str, ttl: Value<'_>) -> Vec<Event> {

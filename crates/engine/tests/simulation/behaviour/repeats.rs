@@ -34,7 +34,7 @@ fn ticks_do_not_drift_and_those_of_an_outage_come_as_one() {
 
 #[test]
 fn a_tick_has_none_of_the_rules_headers_and_passes_deduplication() {
-    let mut rig = Rig::new(&[("x-message-deduplication", Value::Bool(true))]);
+    let mut rig = Rig::new(&[DEDUPLICATES]);
     let rule = [("x-schedule-cron", "*/2 * * * * *".into()), ("x-schedule-timezone", "Asia/Tokyo".into())];
     rig.publish("q", "m", &[ID, rule[0], rule[1], ("x-deduplication-header", int(7))]);
     rig.wait(6000);

@@ -90,7 +90,7 @@ fn a_rate_group_waits_until_the_latest_end_and_resumes_without_a_burst() {
 }
 
 #[test]
-fn it_passes_a_publish_that_an_alarm_holds() {
+fn a_retry_after_passes_a_publish_that_an_alarm_holds() {
     let mut rig = Rig::new(&to_dead(&[("x-delivery-limit", int(0))]));
     rig.publish("q", "m", &[]);
     let consumer = rig.consume("q", 1);

@@ -111,8 +111,7 @@ fn an_id_cannot_be_taken_over_by_another_routing_key() {
 #[test]
 fn a_transaction_can_cancel_what_it_has_scheduled() {
     let mut rig = Rig::new(&[]);
-    let client = rig.connect();
-    rig.call(client, Method::TxSelect);
+    let client = rig.connect_with(Method::TxSelect);
     rig.send(client, ("", "q"), "called off", &named("a", 100));
     rig.send(client, ("", ""), "", &[("x-schedule-cancel", "a".into())]);
     rig.send(client, ("", "dead"), "other key", &named("a", 100));

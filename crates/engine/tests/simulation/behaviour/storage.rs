@@ -14,12 +14,12 @@ fn a_delivery_may_precede_the_sync_and_a_confirm_may_not() {
 }
 
 #[test]
-fn a_cold_get_is_late_and_not_empty() {
+fn a_get_waits_for_a_message_on_disk_instead_of_answering_empty() {
     let mut rig = Rig::new(&[]);
     rig.fill("q", 500, &[]);
     rig.checkpoint();
     rig.crash(0);
-    assert!(rig.drain("q").iter().map(|event| event.text().parse::<usize>().unwrap()).eq(0..500));
+    assert!(numbers(&rig.drain("q")).into_iter().eq(0..500));
 }
 
 #[test]

@@ -40,7 +40,7 @@ fn nothing_is_read_before_its_sync_and_a_crash_leaves_no_gap() {
 }
 
 #[test]
-fn a_time_is_found_by_halving() {
+fn a_reader_finds_its_start_time_in_few_reads() {
     let mut rig = Rig::new(&[STREAM]);
     let start_s = rig.wall_ms() / 1000;
     for _ in 0..40 {

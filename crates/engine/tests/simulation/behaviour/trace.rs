@@ -26,7 +26,7 @@ fn story(rig: &mut Rig, id: &str) -> TraceResult {
 }
 
 /// Each event with its place and its reason.
-fn told(rig: &mut Rig, id: &str) -> Vec<String> {
+fn event_lines(rig: &mut Rig, id: &str) -> Vec<String> {
     let events = story(rig, id).events.into_iter();
     let words =
         events.map(|event| [event.kind.name(), &event.name, event.cause.map_or("", |why| why.name())].join(" "));
@@ -53,7 +53,7 @@ fn a_story_runs_from_the_schedule_through_a_dead_letter_and_a_replay() {
     rig.crash(10);
     let expected = "scheduled,rescheduled,released,enqueued q,delivered q,returned q nacked,delivered q,\
         dead_lettered q delivery_limit,enqueued dead,replayed dead,enqueued q,delivered q,acknowledged q";
-    assert_eq!(told(&mut rig, "1234").join(","), expected);
+    assert_eq!(event_lines(&mut rig, "1234").join(","), expected);
     let story = story(&mut rig, "s");
     let (again, last) = (&story.events[6], &story.events[12]);
     assert_eq!(
@@ -66,7 +66,7 @@ fn a_story_runs_from_the_schedule_through_a_dead_letter_and_a_replay() {
 #[test]
 fn what_never_arrives_or_is_never_delivered_has_an_end_too() {
     let limited = [("x-max-length", int(2)), ("x-overflow", "reject-publish".into())];
-    let mut rig = traced(&[limited[0], limited[1], ("x-message-deduplication", Value::Bool(true))]);
+    let mut rig = traced(&[limited[0], limited[1], DEDUPLICATES]);
     rig.publish("nowhere", "", &[id("lost")]);
     rig.publish("q", "", &[id("twice"), ("expiration", int(5000))]);
     for name in ["twice", "purged", "full"] {
@@ -88,7 +88,7 @@ fn what_never_arrives_or_is_never_delivered_has_an_end_too() {
         ("deleted", "enqueued dead,discarded dead deleted"),
         ("never", ""),
     ] {
-        assert_eq!(told(&mut rig, name).join(","), expected, "{name}");
+        assert_eq!(event_lines(&mut rig, name).join(","), expected, "{name}");
     }
 }
 
@@ -99,7 +99,7 @@ fn an_alarm_and_a_crash_are_gaps_and_a_clean_stop_is_none() {
     rig.stop();
     rig.settle();
     rig.cut_power(5000);
-    assert_eq!((told(&mut rig, "a"), story(&mut rig, "a").gaps), (vec!["enqueued q".to_owned()], Vec::new()));
+    assert_eq!((event_lines(&mut rig, "a"), story(&mut rig, "a").gaps), (vec!["enqueued q".to_owned()], Vec::new()));
     rig.set_memory_short(true);
     rig.drain("q");
     rig.set_memory_short(false);
@@ -107,22 +107,28 @@ fn an_alarm_and_a_crash_are_gaps_and_a_clean_stop_is_none() {
     rig.publish("q", "", &[id("b")]);
     rig.wait(1000);
     rig.crash(5000);
-    assert_eq!((told(&mut rig, "a").len(), story(&mut rig, "b").gaps.len(), told(&mut rig, "b").len()), (1, 2, 1));
+    assert_eq!(
+        (event_lines(&mut rig, "a").len(), story(&mut rig, "b").gaps.len(), event_lines(&mut rig, "b").len()),
+        (1, 2, 1)
+    );
 }
 
 #[test]
-fn it_says_how_far_back_it_reaches_and_leaves_nothing_when_turned_off() {
+fn the_trace_says_how_far_back_it_reaches_and_leaves_nothing_when_turned_off() {
     let mut rig = Rig::new(&[]);
     turn_on(&mut rig, 5000, "^q$");
     for queue in ["q", "dead"] {
         rig.publish(queue, "", &[id("old")]);
     }
-    assert_eq!(told(&mut rig, "old"), ["enqueued q"]);
+    assert_eq!(event_lines(&mut rig, "old"), ["enqueued q"]);
     rig.wait(6000);
-    assert_eq!((story(&mut rig, "old").reaches_back_to.0, told(&mut rig, "old").len()), (rig.wall_ms() - 5000, 0));
+    assert_eq!(
+        (story(&mut rig, "old").reaches_back_to.0, event_lines(&mut rig, "old").len()),
+        (rig.wall_ms() - 5000, 0)
+    );
     rig.drain("q");
     rig.drain("dead");
-    assert_eq!(told(&mut rig, "old"), ["delivered q", "acknowledged q auto_ack"]);
+    assert_eq!(event_lines(&mut rig, "old"), ["delivered q", "acknowledged q auto_ack"]);
     rig.checkpoint();
     rig.set_trace(None);
     rig.checkpoint();
@@ -130,7 +136,7 @@ fn it_says_how_far_back_it_reaches_and_leaves_nothing_when_turned_off() {
 }
 
 #[test]
-fn its_size_is_bounded_and_then_it_reaches_less_far() {
+fn the_size_of_the_trace_is_bounded_and_then_it_reaches_less_far() {
     let mut rig = Rig::full_size(Limits::default());
     rig.hardware.check_every = 1000;
     turn_on(&mut rig, 3_600_000, "");
@@ -145,7 +151,7 @@ fn its_size_is_bounded_and_then_it_reaches_less_far() {
     assert!(rig.command(|hub, actor| hub.trace_bytes(actor.vhost)) <= 1 << 20);
     let first = story(&mut rig, &name(0));
     assert!(first.events.is_empty() && (500..700).contains(&(first.reaches_back_to.0 - start_ms)));
-    assert_eq!(told(&mut rig, &name(7000)), ["enqueued q"]);
+    assert_eq!(event_lines(&mut rig, &name(7000)), ["enqueued q"]);
 }
 
 #[test]

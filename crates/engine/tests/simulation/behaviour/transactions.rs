@@ -1,4 +1,4 @@
-//! What a commit may cost.
+//! What a commit may cost, and what a refused one leaves.
 
 use super::*;
 
@@ -37,4 +37,17 @@ fn acknowledgements_count_towards_the_cost_and_come_back_when_the_commit_is_refu
     rig.clients[client].send(Method::BasicAck { delivery_tag, multiple: true });
     assert!(refusal(&rig.call(client, Method::TxCommit)).contains("transaction_cost_limit"));
     assert_eq!(rig.depth("q").ready as usize, COST_LIMIT + 1);
+}
+
+#[test]
+fn a_commit_that_one_full_queue_refuses_has_no_effect() {
+    let mut rig = Rig::new(&[("x-max-length", int(1)), ("x-overflow", "reject-publish".into())]);
+    rig.publish("dead", "held", &[]);
+    let client = rig.consume("dead", 1);
+    let held = rig.events(client);
+    rig.call(client, Method::TxSelect);
+    rig.ack(client, &held[0]);
+    ["dead", "q", "q"].iter().for_each(|queue| rig.send(client, ("", queue), "new", &[]));
+    assert_eq!(refusal(&rig.call(client, Method::TxCommit)), "PRECONDITION_FAILED - partial tx completion");
+    assert_eq!((rig.depth("q").ready, texts(&rig.drain("dead"))), (0, vec!["held"]));
 }
