@@ -116,16 +116,19 @@ fn a_queue_with_a_generated_name_can_be_bound() {
 
 #[test]
 fn a_check_lets_go_of_the_broker_between_entries() {
-    struct Counting(Broker, Cell<usize>);
+    struct Counting {
+        broker: Broker,
+        looks: Cell<usize>,
+    }
     impl Target for Counting {
         fn look<T>(&self, look: impl FnOnce(&Hub) -> T) -> T {
-            self.1.set(self.1.get() + 1);
-            look(self.0.hub())
+            self.looks.set(self.looks.get() + 1);
+            look(self.broker.hub())
         }
     }
-    let target = Counting(broker(), Cell::new(0));
+    let target = Counting { broker: broker(), looks: Cell::new(0) };
     parsed(&json!({"queues": queues("v", 500)})).check(&target).unwrap();
-    assert!(target.1.get() >= 500);
+    assert!(target.looks.get() >= 500);
 }
 
 #[test]

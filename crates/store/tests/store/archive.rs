@@ -1,7 +1,6 @@
 //! Checkpoints, reads and compaction.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use weirmq_store::fake::FakeDisk;
 use weirmq_store::{Item, Options, Series, Timer, TimerKey};
@@ -165,18 +164,21 @@ fn a_failed_checkpoint_changes_nothing_and_can_be_repeated() {
 fn reads_stay_correct_while_files_are_replaced() {
     let mut store = open(&FakeDisk::new(1));
     checkpoint(&mut store, vec![series(1, 0..2, items(0..2), vec![])]);
-    let (reader, done) = (store.reader.clone(), AtomicBool::new(false));
+    let reader = store.reader.clone();
     std::thread::scope(|scope| {
-        scope.spawn(|| {
-            while !done.load(Relaxed) {
-                assert_eq!(reader.items(1, &[0..1, 1..2], usize::MAX).unwrap(), items(0..2));
+        let writer = scope.spawn(|| {
+            for round in 2..200 {
+                let live = (0..2).chain(round.max(9) - 7..=round);
+                checkpoint(&mut store, vec![series(1, live, items([round]), vec![])]);
+                compact(&mut store);
             }
         });
-        for round in 2..200 {
-            checkpoint(&mut store, vec![series(1, (0..2).chain(round.max(9) - 7..=round), items([round]), vec![])]);
-            compact(&mut store);
+        loop {
+            assert_eq!(reader.items(1, &[0..1, 1..2], usize::MAX).unwrap(), items(0..2));
+            if writer.is_finished() {
+                break;
+            }
         }
-        done.store(true, Relaxed);
     });
 }
 

@@ -44,7 +44,11 @@ fn format_1_opens_whole_wherever_the_power_is_cut_and_is_then_marked_as_newer() 
         disk.crash_after(operations);
         let has_opened = try_open(&disk).is_ok();
         disk.crash();
-        assert!(has_opened && version_of(&disk, "manifest") == 2 || !has_opened && operations < 39);
+        if has_opened {
+            assert_eq!(version_of(&disk, "manifest"), 2);
+        } else {
+            assert!(operations < 39, "the last round has to open the store");
+        }
         assert_is_whole(&disk);
     }
 }

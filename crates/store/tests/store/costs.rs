@@ -94,7 +94,7 @@ fn new_journal_files_are_filled_with_zeros_ahead_of_small_batches_only() {
         let cost = measure(|| {
             for _ in 0..64 * MIB as usize / batch_bytes {
                 write(&mut store, &batch);
-                while store.allocator.top_up().unwrap() {}
+                top_up(&mut store);
             }
         });
         cost.written / MIB

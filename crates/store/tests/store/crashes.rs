@@ -11,8 +11,13 @@ use crate::model::User;
 /// Recovers and works until the steps are done or the disk fails. A full disk does not stop it.
 fn work(user: &mut User, steps: usize) {
     let outcome = user.recover().and_then(|mut store| {
-        (0..steps)
-            .try_for_each(|_| user.step(&mut store).or_else(|error| error.is_full().then_some(()).ok_or(error)))?;
+        for _ in 0..steps {
+            if let Err(error) = user.step(&mut store)
+                && !error.is_full()
+            {
+                return Err(error);
+            }
+        }
         user.verify(&store)
     });
     assert!(!outcome.as_ref().is_err_and(|error| error.is_damage()), "{outcome:?}");
@@ -37,7 +42,7 @@ fn a_power_cut_at_any_operation_loses_nothing_that_was_promised() {
     }
 }
 
-fn rough_life(seed: u64, flaw: Option<Flaw>) {
+fn run_with_faults(seed: u64, flaw: Option<Flaw>) {
     let (mut user, mut rng) = (User::new(seed), Rng::with_seed(!seed));
     let disk = user.disk.clone();
     disk.set_flaw(flaw);
@@ -65,7 +70,7 @@ fn rough_life(seed: u64, flaw: Option<Flaw>) {
 fn crashes_kills_faults_and_a_full_disk_in_any_mix_lose_nothing() {
     let seeds = std::env::var("WEIRMQ_STORE_SEEDS").map_or(40, |text| text.parse().unwrap());
     for seed in 0..seeds {
-        assert!(catch_unwind(|| rough_life(seed, None)).is_ok(), "seed {seed} fails");
+        assert!(catch_unwind(|| run_with_faults(seed, None)).is_ok(), "seed {seed} fails");
     }
 }
 
@@ -73,7 +78,7 @@ fn crashes_kills_faults_and_a_full_disk_in_any_mix_lose_nothing() {
 fn the_model_catches_a_removed_sync_and_an_early_delete() {
     let syncs = ["journal", "segment", "timers", "keys", "manifest.new", "manifest-log"].map(Flaw::IgnoreSync);
     for flaw in syncs.into_iter().chain([Flaw::DeleteEarly]) {
-        let caught = (0..40).any(|seed| catch_unwind(AssertUnwindSafe(|| rough_life(seed, Some(flaw)))).is_err());
+        let caught = (0..40).any(|seed| catch_unwind(AssertUnwindSafe(|| run_with_faults(seed, Some(flaw)))).is_err());
         assert!(caught, "{flaw:?} goes unnoticed");
     }
 }

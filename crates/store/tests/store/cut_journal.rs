@@ -12,7 +12,7 @@ fn filled() -> (FakeDisk, [Vec<u8>; 2]) {
     let (disk, batches) = (FakeDisk::new(1), [vec![1; 2048 - 56], vec![2; 2048 - 56]]);
     let mut store = open(&disk);
     batches.iter().for_each(|batch| write(&mut store, batch));
-    while store.allocator.top_up().unwrap() {}
+    top_up(&mut store);
     assert_eq!(disk.files()[FIRST].last(), Some(&2));
     (disk, batches)
 }

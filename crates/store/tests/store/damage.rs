@@ -117,7 +117,8 @@ fn compaction_reports_a_damaged_file_once_and_keeps_it() {
 }
 
 fn assert_finds_any_flipped_bit(disk: &FakeDisk, is_tried: impl Fn(&str, usize) -> bool) {
-    for (name, bytes) in disk.files().into_iter().filter(|(name, _)| !name.starts_with(['j', 'r'])) {
+    let is_checked = |name: &str| !name.starts_with("journal") && !name.starts_with("reserve");
+    for (name, bytes) in disk.files().into_iter().filter(|(name, _)| is_checked(name)) {
         for at in (0..bytes.len()).filter(|&at| is_tried(&name, at)) {
             let mut changed = bytes.clone();
             changed[at] ^= 1 << (at % 8);
@@ -159,12 +160,16 @@ fn with_lists(disk: &FakeDisk) -> Store {
     store
 }
 
+/// The name and the bytes of the file that [`with_lists`] has put the lists in.
+fn segment_with_lists(disk: &FakeDisk) -> (String, Vec<u8>) {
+    disk.files().into_iter().rfind(|(name, bytes)| name.starts_with("segment") && bytes.len() > 400).unwrap()
+}
+
 #[test]
 fn a_bad_list_loses_its_members_is_reported_and_stops_no_checkpoint() {
     let (disk, target) = (FakeDisk::new(1), FakeDisk::new(2));
     drop(with_lists(&disk));
-    let (name, mut bytes) =
-        disk.files().into_iter().rfind(|(name, bytes)| name.starts_with('s') && bytes.len() > 400).unwrap();
+    let (name, mut bytes) = segment_with_lists(&disk);
     // The first list follows the preamble, one item and its index.
     bytes[110] ^= 1;
     disk.put(&name, bytes);
@@ -186,8 +191,7 @@ fn a_bad_list_loses_its_members_is_reported_and_stops_no_checkpoint() {
 fn a_list_with_the_right_checksum_and_the_members_of_another_is_damage() {
     let disk = FakeDisk::new(1);
     drop(with_lists(&disk));
-    let (name, mut bytes) =
-        disk.files().into_iter().rfind(|(name, bytes)| name.starts_with('s') && bytes.len() > 400).unwrap();
+    let (name, mut bytes) = segment_with_lists(&disk);
     let next = |&at: &usize| Some(at + 8 + u32::from_le_bytes(*bytes.get(at + 4..)?.first_chunk()?) as usize);
     let blocks: Vec<usize> = std::iter::successors(Some(16), next).collect();
     // The lists follow one item and its index.

@@ -24,13 +24,20 @@ fn the_allocator_sees_a_full_disk_while_the_journal_can_still_go_on() {
 #[test]
 fn a_journal_that_has_used_up_the_reserve_recovers_through_a_checkpoint() {
     let (disk, mut store) = full();
-    let written =
-        (0..).take_while(|&n| store.journal.append(&[n; 3000]).map_err(|e| assert!(e.is_full())).is_ok()).count();
+    let mut written = 0;
+    let refusal = loop {
+        match store.journal.append(&[written as u8; 3000]) {
+            Ok(()) => written += 1,
+            Err(error) => break error,
+        }
+        assert!(written < 256, "the disk never fills");
+    };
+    assert!(refusal.is_full(), "{refusal}");
     store.journal.sync().unwrap();
     assert_eq!(replayed(&copy_of(&disk)).len(), 1 + written);
     checkpoint(&mut store, vec![]);
     write(&mut store, b"after");
-    while store.allocator.top_up().unwrap() {}
+    top_up(&mut store);
     assert!(!store.journal.wants_room());
     disk.crash();
     assert_eq!(replayed(&disk), [b"state", b"after"]);
@@ -45,7 +52,7 @@ fn the_store_starts_on_a_full_disk_and_compacts_its_way_out() {
     assert_eq!(read_items(&store, 1).len(), 1000);
     checkpoint(&mut store, vec![series(1, (0..1000).step_by(20), vec![], vec![])]);
     compact(&mut store);
-    while store.allocator.top_up().unwrap() {}
+    top_up(&mut store);
     assert_eq!(read_items(&store, 1), items((0..1000).step_by(20)));
 }
 

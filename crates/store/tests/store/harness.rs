@@ -37,6 +37,11 @@ pub(crate) fn write(store: &mut Store, batch: &[u8]) {
     store.journal.sync().unwrap();
 }
 
+/// Makes all the journal files that the allocator wants to have ready.
+pub(crate) fn top_up(store: &mut Store) {
+    while store.allocator.top_up().unwrap() {}
+}
+
 pub(crate) fn item(position: u64) -> Item {
     Item { position, enqueued_ms: 1000 + position / 3, payload: format!("message {position:>42}").into_bytes().into() }
 }

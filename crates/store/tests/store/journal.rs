@@ -140,7 +140,7 @@ fn a_still_journal_gets_room_for_a_burst_and_a_busy_one_does_not() {
     let mut store = open(&disk);
     let files_after_a_pause = |store: &mut weirmq_store::Store| {
         store.allocator.note_pause();
-        while store.allocator.top_up().unwrap() {}
+        top_up(store);
         names(&disk, "journal").len()
     };
     files_after_a_pause(&mut store);

@@ -157,7 +157,8 @@ fn a_pin_gives_no_bytes_of_a_snapshot_that_has_replaced_its_files() {
     let pinned = store.archive.pin().unwrap();
     install(&disk, &mut store, &snapshot_of(&mut member_with(&FakeDisk::new(2), 40))).unwrap();
     let tables = pinned.files().into_iter().enumerate().filter(|(_, (name, _))| name != "manifest");
-    assert_eq!(tables.map(|(place, _)| pinned.read(place, 0, 10).is_err()).min(), Some(true));
+    let reads: Vec<_> = tables.map(|(place, _)| pinned.read(place, 0, 10)).collect();
+    assert!(!reads.is_empty() && reads.iter().all(Result::is_err));
 }
 
 #[test]

@@ -21,7 +21,7 @@ fn everything_survives_a_reopening() {
     store.archive.update(checkpoint).unwrap();
     let large = vec![7; 3_000_000];
     write(&mut store, b"small");
-    while store.allocator.top_up().unwrap() {}
+    top_up(&mut store);
     write(&mut store, &large);
     drop(store);
     let (store, replayed) = open_at(directory.path());
