@@ -4,13 +4,12 @@ use futures_util::StreamExt;
 use serde_json::{Value, json};
 use weirmq_client::lapin::options::QueueDeclareOptions;
 
-use crate::amqp::{table, text};
 use crate::harness::*;
 
 const METHODS: [&str; 4] = ["GET", "PUT", "POST", "DELETE"];
 
 /// A broker in which every name that a path can hold exists, and contains the word `private`.
-async fn furnished() -> (Server, Vec<String>) {
+async fn with_private_objects() -> (Server, Vec<String>) {
     let server = Server::start();
     server.must("PUT", "/vhosts/private", json!({}));
     server.add_user("private", "administrator", "private", [".*"; 3]);
@@ -36,7 +35,7 @@ async fn furnished() -> (Server, Vec<String>) {
     }
     server.must("POST", "/queues/private/private/discard", json!({"dry_run": true}));
     Box::leak(Box::new(server.connect_as("private:secret", "private").await.unwrap()));
-    let connection = column(&server.get("/connections"), "name").remove(0).replace(' ', "%20").replace('>', "%3E");
+    let connection = encoded(&column(&server.get("/connections"), "name")[0]);
     let fill = |segment: &str| match segment {
         "{kind}" => "q".to_owned(),
         "{check}" => "alarms".to_owned(),
@@ -51,7 +50,7 @@ async fn furnished() -> (Server, Vec<String>) {
 }
 
 /// A body that every route would take from someone with the right to send it.
-fn plausible(path: &str) -> Value {
+fn plausible_body(path: &str) -> Value {
     match path.rsplit('/').next() {
         Some("replay" | "discard" | "settings") => json!({}),
         _ if path.starts_with("/scheduled") => json!({"delay_ms": 0}),
@@ -90,7 +89,7 @@ fn state(server: &Server) -> Value {
 fn try_everything(server: &Server, paths: &[String], login: &str) -> Vec<(String, Value)> {
     let (before, mut shown) = (state(server), Vec::new());
     for (method, path) in METHODS.iter().flat_map(|method| paths.iter().map(move |path| (*method, path))) {
-        match server.api_as(login, method, path, if method == "GET" { Value::Null } else { plausible(path) }) {
+        match server.api_as(login, method, path, if method == "GET" { Value::Null } else { plausible_body(path) }) {
             (200, body) if method == "GET" => shown.push((path.clone(), body)),
             (401 | 404 | 405, _) => {}
             (400, body) if path == "/login" || body["reason"].as_str().unwrap().starts_with("403 ACCESS_REFUSED") => {}
@@ -103,7 +102,7 @@ fn try_everything(server: &Server, paths: &[String], login: &str) -> Vec<(String
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_stranger_and_a_user_without_a_tag_get_nothing_from_any_route() {
-    let (server, paths) = furnished().await;
+    let (server, paths) = with_private_objects().await;
     server.add_user("untagged", "", "private", [".*"; 3]);
     for login in ["private", "untagged:secret"] {
         assert_eq!(try_everything(&server, &paths, login), []);
@@ -115,7 +114,7 @@ async fn a_stranger_and_a_user_without_a_tag_get_nothing_from_any_route() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_user_of_another_vhost_sees_and_changes_nothing_of_it() {
-    let (server, paths) = furnished().await;
+    let (server, paths) = with_private_objects().await;
     server.add_user("neighbour", "management", "%2F", [".*"; 3]);
     let shown = try_everything(&server, &paths, "neighbour:secret");
     assert!(shown.len() > 10);
@@ -124,7 +123,7 @@ async fn a_user_of_another_vhost_sees_and_changes_nothing_of_it() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_monitor_without_permissions_reads_no_message_and_changes_nothing() {
-    let (server, paths) = furnished().await;
+    let (server, paths) = with_private_objects().await;
     server.add_user("viewer", "monitoring", "private", [""; 3]);
     let shown = try_everything(&server, &paths, "viewer:secret");
     assert!(shown.iter().any(|(path, _)| path == "/queues/private/private"));
@@ -134,8 +133,8 @@ async fn a_monitor_without_permissions_reads_no_message_and_changes_nothing() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_read_only_user_may_do_only_what_reading_allows_over_amqp() {
-    let (server, mut paths) = furnished().await;
+async fn a_read_only_user_may_do_over_http_only_what_reading_allows_over_amqp() {
+    let (server, mut paths) = with_private_objects().await;
     server.add_user("reader", "management", "private", ["", "", ".*"]);
     paths.retain(|path| !["/get", "/contents", "/discard"].iter().any(|taking| path.ends_with(taking)));
     let shown = try_everything(&server, &paths, "reader:secret");

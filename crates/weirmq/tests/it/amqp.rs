@@ -3,18 +3,10 @@
 use futures_util::StreamExt;
 use serde_json::json;
 use weirmq_client::lapin::options::{BasicConsumeOptions, ExchangeDeclareOptions, QueueDeclareOptions};
-use weirmq_client::lapin::types::{AMQPValue, FieldTable};
+use weirmq_client::lapin::types::AMQPValue;
 use weirmq_client::lapin::{BasicProperties, ExchangeKind};
 
 use crate::harness::*;
-
-pub(crate) fn table<const N: usize>(entries: [(&str, AMQPValue); N]) -> FieldTable {
-    entries.into_iter().map(|(name, value)| (name.into(), value)).collect::<std::collections::BTreeMap<_, _>>().into()
-}
-
-pub(crate) fn text(value: &str) -> AMQPValue {
-    AMQPValue::LongString(value.into())
-}
 
 #[tokio::test(flavor = "multi_thread")]
 async fn confirmed_messages_survive_a_kill_in_order_also_beyond_the_memory_budget() {

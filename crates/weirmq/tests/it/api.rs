@@ -139,7 +139,7 @@ async fn connections_channels_and_consumers_are_listed_and_can_be_closed() {
         (&server.get("/channels")[0]["confirm"], &server.get("/queues/%2F/q")["messages_unacknowledged"]),
         (&json!(true), &json!(1))
     );
-    let name = column(&server.get("/connections"), "name").remove(0).replace(' ', "%20").replace('>', "%3E");
+    let name = encoded(&column(&server.get("/connections"), "name")[0]);
     server.must("DELETE", &format!("/connections/{name}"), Value::Null);
     assert_eq!((server.get("/connections"), &server.get("/queues/%2F/q")["messages_ready"]), (json!([]), &json!(1)));
 }

@@ -61,11 +61,7 @@ impl Load {
     /// Both queues must hold the same numbers, without a gap, and at least so many.
     #[track_caller]
     pub(crate) fn assert_held(server: &Server, least: u64) {
-        let numbers = |queue| {
-            let export = eventually(|| Some(server.run(&format!("queues export {queue}"), "")).filter(|run| run.0)).1;
-            let number = |line| serde_json::from_str::<Value>(line).unwrap()["payload"].as_str().unwrap().parse();
-            export.lines().map(|line| number(line).unwrap()).collect::<Vec<u64>>()
-        };
+        let numbers = |queue| server.all_bodies(queue).iter().map(|body| body.parse().unwrap()).collect::<Vec<u64>>();
         let (left, right) = (numbers("left"), numbers("right"));
         assert!(left.len() as u64 >= least, "{} of {least} confirmed messages", left.len());
         assert!(left.iter().copied().eq(0..left.len() as u64) && left == right, "{left:?} {right:?}");

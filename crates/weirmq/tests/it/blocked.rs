@@ -9,7 +9,6 @@ use serde_json::json;
 use weirmq_wire::{Method, Short, write_body, write_content_header};
 
 use crate::harness::*;
-use crate::limits::handshake;
 
 /// A broker that blocks every publisher, and a client that holds the one message of `q`.
 fn holding_a_message() -> (Server, TcpStream) {
@@ -17,8 +16,7 @@ fn holding_a_message() -> (Server, TcpStream) {
     server.declare("q", json!({}));
     server.publish("q", "held", json!({}));
     assert!(server.stop(Signal::TERM).success());
-    std::fs::write(server.path("weirmq.conf"), "vm_memory_high_watermark.relative = 0").unwrap();
-    server.start_again();
+    server.start_again_with("vm_memory_high_watermark.relative = 0");
 
     let (mut stream, mut bytes) = (TcpStream::connect(server.address("amqp")).unwrap(), handshake(0));
     Method::ChannelOpen.write_frame(&mut bytes, 1);

@@ -12,8 +12,7 @@ fn run(server: &Server, words: &str) -> (bool, String) {
     let mut command = weirmq();
     command.env("WEIRMQ_URL", server.url("http")).args(words.split(' ').map(|word| word.replace('_', " ")));
     let (succeeded, output, errors) = finish(&mut command, "");
-    let squeezed = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ") + "\n";
-    (succeeded, (output + &errors).lines().map(squeezed).collect())
+    (succeeded, squeezed(&(output + &errors)))
 }
 
 #[track_caller]
@@ -123,7 +122,8 @@ async fn a_stream_is_declared_read_by_range_replayed_and_shows_its_readers_lag()
     let browsed = shows(&server, "queues browse log --from-offset 2 --to-offset 3", &["OFFSET", " 2 m2\n", " 3 m3\n"]);
     assert_eq!(browsed.lines().count(), 3);
     assert_eq!(server.run("queues export log --since 1h --from-offset 4", "").1.lines().count(), 2);
-    assert_eq!(server.run("queues export log --until 1h", "").1, "");
+    let (succeeded, lines, errors) = server.run("queues export log --until 1h", "");
+    assert_eq!((succeeded, lines.as_str()), (true, ""), "{errors}");
     shows(&server, "queues replay log --to work --since 1h --to-offset 1", &[]);
     assert_eq!((server.bodies("work"), server.count("log")), (vec!["m0".to_owned(), "m1".to_owned()], 6));
     shows(&server, "tail log --since 1h --count 6", &["m0", "m5"]);

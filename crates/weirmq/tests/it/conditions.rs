@@ -13,7 +13,7 @@ fn send_if(server: &Server, (method, path): (&str, &str), condition: (&str, &str
 }
 
 fn tag_of(server: &Server, path: &str) -> String {
-    let headers = server.request("GET", &format!("/api{path}"), &[("authorization", &basic("guest:guest"))], b"").1;
+    let headers = server.fetch(&format!("/api{path}")).1;
     headers["etag"].to_str().unwrap().to_owned()
 }
 
@@ -119,8 +119,7 @@ fn the_last_administrator_stays_unless_forced_and_a_definitions_file_brings_one_
     let line = |start: &str| manual.lines().find(|line| line.starts_with(start)).unwrap();
     server.stop(Signal::TERM);
     std::fs::write(server.path("rescue.json"), line(r#"{"users": [{"name": "rescue""#)).unwrap();
-    std::fs::write(server.path("weirmq.conf"), "definitions.local.path = rescue.json").unwrap();
-    server.start_again();
+    server.start_again_with("definitions.local.path = rescue.json");
     let (status, queues) = server.api_as("rescue:a long password", "GET", "/queues", Value::Null);
     assert_eq!((status, column(&queues, "name")), (200, vec!["q".to_owned()]));
 }

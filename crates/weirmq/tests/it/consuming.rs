@@ -1,6 +1,6 @@
 //! A consumer that a test steps through its deliveries, and headers written as JSON.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use futures_util::StreamExt;
 use serde_json::{Value, json};
@@ -9,17 +9,11 @@ use weirmq_client::lapin::options::{BasicNackOptions, QueueDeclareOptions};
 use weirmq_client::lapin::types::{AMQPValue, FieldTable};
 use weirmq_client::lapin::{self, BasicProperties, Channel, Consumer};
 
-use crate::amqp::text;
 use crate::harness::*;
 
-pub(crate) const HOUR_MS: u64 = 3_600_000;
 /// Keys and ids that a path, a terminal or a parser might trip over.
 pub(crate) const AWKWARD: [&str; 6] =
     ["a/b", " two words ", "订单-é", "line\nbreak\u{1b}[31m\0", "100%?#&=+", "<b>\"'"];
-
-pub(crate) fn now_ms() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis() as u64
-}
 
 fn field(value: &Value) -> AMQPValue {
     match value {
@@ -38,7 +32,7 @@ pub(crate) fn fields(object: Value) -> FieldTable {
     table
 }
 
-pub(crate) fn headed(headers: Value) -> BasicProperties {
+pub(crate) fn with_headers(headers: Value) -> BasicProperties {
     persistent().with_headers(fields(headers))
 }
 
@@ -151,7 +145,7 @@ impl Subscriber {
 
     /// Asks for a wait, and returns the delivery.
     pub(crate) async fn retry_after(&self, delivery: &Delivery, scope: &str, wait_ms: u64) {
-        let request = headed(json!({"x-delivery-tag": delivery.delivery_tag, "x-retry-after": wait_ms}));
+        let request = with_headers(json!({"x-delivery-tag": delivery.delivery_tag, "x-retry-after": wait_ms}));
         assert!(send(&self.channel, ("amq.retry-after", scope), b"", request).await.unwrap());
         put_back(delivery).await;
     }

@@ -71,9 +71,9 @@ async fn neither_a_kill_nor_cut_connections_repeat_or_skip_a_message() {
     fill(&source.channel().await, ("", "log"), 900, 50).await;
     for reached in [50, 150] {
         let words = words(source.url("amqp"), target.url("amqp"), "--rate 200/s");
-        let mut shovel = weirmq().args(words.split(' ')).stdout(Stdio::null()).spawn().unwrap();
+        let shovel = Background::start(weirmq().args(words.split(' ')).stdout(Stdio::null()));
         eventually(|| (target.count("log") >= reached).then_some(()));
-        _ = (shovel.kill(), shovel.wait());
+        drop(shovel);
     }
     let proxy = Proxy::start(target.address("amqp"), Duration::ZERO, Some(1)).await;
     let (succeeded, printed) = run(&source, &words(source.url("amqp"), &proxy.url, "--until-empty --batch 50"));
@@ -86,13 +86,13 @@ async fn neither_a_kill_nor_cut_connections_repeat_or_skip_a_message() {
 fn a_running_shovel_follows_the_stream_and_keeps_a_second_one_out() {
     let (source, target) = (with_stream(), with_stream());
     let words = words(source.url("amqp"), target.url("amqp"), "--batch 10");
-    let mut shovel = weirmq().args(words.split(' ')).stdout(Stdio::null()).spawn().unwrap();
+    let shovel = Background::start(weirmq().args(words.split(' ')).stdout(Stdio::null()));
     for (count, body) in [(1, "a"), (2, "b")] {
         append(&source, &[body]);
         eventually(|| (target.count("log") == count).then_some(()));
     }
     let (succeeded, printed) = copy(&source, &target);
-    _ = (shovel.kill(), shovel.wait());
+    drop(shovel);
     assert!(!succeeded && printed.contains("another command is copying"), "{printed}");
     assert_eq!(target.bodies("log"), ["a", "b"]);
 }

@@ -6,7 +6,7 @@ use futures_util::StreamExt;
 use serde_json::{Value, json};
 use weirmq_client::lapin::options::{BasicGetOptions, BasicNackOptions};
 
-use crate::amqp::{table, text};
+use crate::consuming::await_cause;
 use crate::harness::*;
 use crate::proxy::Proxy;
 
@@ -152,11 +152,6 @@ async fn added_consumers_that_share_a_slow_back_end_are_not_advised_again() {
     );
 }
 
-#[track_caller]
-fn await_cause(server: &Server, queue: &str, cause: &str) -> Value {
-    eventually(|| Some(diagnosis(server, queue)).filter(|found| found["cause"] == cause))
-}
-
 #[tokio::test(flavor = "multi_thread")]
 async fn a_queue_without_a_consumer_is_called_what_it_is_also_after_a_restart() {
     let mut server = Server::start();
@@ -260,6 +255,6 @@ async fn a_consumer_that_hangs_is_named_and_one_with_long_jobs_or_that_polls_is_
     eventually(|| {
         let found = diagnosis(&server, "long");
         assert_eq!(found["cause"], "healthy", "{found}");
-        (found["evidence"]["messages_ready"].as_u64() <= Some(7)).then_some(())
+        (found["evidence"]["messages_ready"].as_u64().unwrap() <= 7).then_some(())
     });
 }

@@ -70,7 +70,7 @@ async fn a_policy_makes_a_queue_with_a_backlog_fair_and_limits_its_keys() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn it_combines_with_an_ordering_key_and_overrides_the_priorities_of_a_quorum_queue() {
+async fn fairness_combines_with_an_ordering_key_and_overrides_the_priorities_of_a_quorum_queue() {
     let server = Server::start();
     server.declare("q", fair(json!({"x-ordering-key": "header:device"})));
     for (body, device) in [("a1", "x"), ("a2", "x"), ("a3", "y"), ("b1", "z")] {

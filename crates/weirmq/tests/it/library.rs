@@ -156,7 +156,9 @@ async fn a_failure_holds_back_only_its_own_key() {
     let worker = quick(&server).max_attempts(u32::MAX).concurrency(2).key(|delivery| delivery.body()[0]).start(
         move |delivery| {
             let may_pass = delivery.body() != b"a1" || log.all().contains(&"b2".to_owned());
-            may_pass.then(|| log.note(&delivery));
+            if may_pass {
+                log.note(&delivery);
+            }
             async move { if may_pass { Verdict::Done } else { Verdict::Retry } }
         },
     );

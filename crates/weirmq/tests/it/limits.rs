@@ -5,7 +5,7 @@ use std::net::TcpStream;
 
 use serde_json::json;
 use weirmq_client::{Message, Publisher, Status};
-use weirmq_wire::{Frame, Method, PROTOCOL_HEADER, Table};
+use weirmq_wire::{Frame, Method, PROTOCOL_HEADER};
 
 use crate::harness::*;
 
@@ -19,21 +19,7 @@ fn converse(server: &Server, bytes: &[u8]) -> Vec<u8> {
     answer
 }
 
-pub(crate) fn handshake(heartbeat: u16) -> Vec<u8> {
-    let mut bytes = PROTOCOL_HEADER.to_vec();
-    Method::ConnectionStartOk {
-        client_properties: Table::default(),
-        mechanism: "PLAIN",
-        response: b"\0guest\0guest",
-        locale: "",
-    }
-    .write_frame(&mut bytes, 0);
-    Method::ConnectionTuneOk { channel_max: 2, frame_max: 4096, heartbeat }.write_frame(&mut bytes, 0);
-    Method::ConnectionOpen { virtual_host: "/" }.write_frame(&mut bytes, 0);
-    bytes
-}
-
-fn last_words(mut answer: &[u8]) -> String {
+fn close_reason(mut answer: &[u8]) -> String {
     while let Some(frame) = Frame::parse(answer, 4096).unwrap() {
         if let Ok(Method::ConnectionClose { reply_text, .. }) = Method::decode(frame.payload) {
             return reply_text.to_owned();
@@ -85,7 +71,7 @@ fn what_is_over_a_limit_is_refused_by_its_name() {
     std::thread::scope(|scope| {
         for (bytes, name) in [(&channels, "channel_max"), (&nested, "nest deeper"), (&huge_frame, "frame_max")] {
             let server = &server;
-            scope.spawn(move || assert!(last_words(&converse(server, bytes)).contains(name)));
+            scope.spawn(move || assert!(close_reason(&converse(server, bytes)).contains(name)));
         }
     });
 }
@@ -95,11 +81,11 @@ async fn connections_beyond_a_limit_are_refused_and_harm_no_other() {
     let server = Server::with_config("connection_max = 2");
     server.must("PUT", "/vhost-limits/%2F/max-connections", json!({"value": 1}));
     let channel = server.channel().await;
-    let _second = TcpStream::connect(server.address("amqp")).unwrap();
+    let second = TcpStream::connect(server.address("amqp")).unwrap();
     assert_eq!(converse(&server, b""), b"");
-    drop(_second);
+    drop(second);
     eventually(|| (server.get("/nodes")[0]["sockets_used"] == 1).then_some(()));
-    assert!(last_words(&converse(&server, &handshake(0))).contains("connection limit (1) is reached"));
+    assert!(close_reason(&converse(&server, &handshake(0))).contains("connection limit (1) is reached"));
     assert!(send(&channel, ("", "nowhere"), b"", persistent()).await.unwrap());
 }
 

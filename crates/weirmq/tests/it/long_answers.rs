@@ -38,7 +38,7 @@ fn with_many_queues() -> Server {
 #[test]
 fn a_long_list_is_sent_in_chunks_complete_and_in_order() {
     let server = with_many_queues();
-    let (_, headers, _) = server.request("GET", "/api/queues", &[("authorization", &basic("guest:guest"))], b"");
+    let (_, headers, _) = server.fetch("/api/queues");
     assert_eq!(headers["transfer-encoding"], "chunked");
     assert_eq!(column(&server.get("/queues"), "name"), names());
     server.publish("q0700", "", json!({}));
@@ -47,7 +47,7 @@ fn a_long_list_is_sent_in_chunks_complete_and_in_order() {
     assert_eq!([&page["total_count"], &page["filtered_count"], &page["item_count"]], [COUNT, 1000, 2]);
     assert_eq!(server.api("GET", "/queues?sort=a,b,c,d,e,f,g,h,i", Value::Null).0, 400);
 
-    let metrics = server.request("GET", "/metrics/per-object", &[("authorization", &basic("guest:guest"))], b"").2;
+    let metrics = server.fetch("/metrics/per-object").2;
     assert_eq!(metrics.lines().filter(|line| line.starts_with("rabbitmq_queue_messages{")).count(), COUNT);
     assert!(metrics.contains("\nrabbitmq_queue_messages_published_total{vhost=\"/\",queue=\"q0700\"} 1\n"));
     assert!(metrics.ends_with("\n# EOF\n"));
@@ -135,7 +135,7 @@ async fn many_consumers_are_all_listed_and_counted() {
         let options = BasicConsumeOptions::default();
         consumers.push(channel.basic_consume("q".into(), tag.into(), options, Default::default()).await.unwrap());
     }
-    let name = column(&server.get("/channels"), "name")[0].replace(' ', "%20").replace('>', "%3E");
+    let name = encoded(&column(&server.get("/channels"), "name")[0]);
     let [mut of_queue, mut of_channel] = ["/queues/%2F/q", &format!("/channels/{name}")].map(|path| server.get(path));
     assert_eq!([&of_queue["consumers"], &of_channel["consumer_count"]], [COUNT; 2]);
     for list in [server.get("/consumers"), of_queue["consumer_details"].take(), of_channel["consumer_details"].take()] {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::harness::*;
 
 fn scrape(server: &Server, path: &str) -> String {
-    let (status, _, text) = server.request("GET", path, &[("authorization", &basic("guest:guest"))], b"");
+    let (status, _, text) = server.fetch(path);
     assert_eq!(status, 200, "{text}");
     text
 }
@@ -38,7 +38,7 @@ fn metrics_have_rabbitmqs_names_and_escape_their_labels() {
         totals.contains("weirmq_sync_seconds_bucket")
             && totals.contains("weirmq_timer_lateness_seconds_bucket{le=\"+Inf\"}")
     );
-    let each = server.request("GET", "/metrics/per-object", &[("authorization", &basic("guest:guest"))], b"").2;
+    let each = server.fetch("/metrics/per-object").2;
     assert!(each.contains(r#"rabbitmq_queue_messages{vhost="/",queue="a\"b\\"} 1"#), "{each}");
 }
 

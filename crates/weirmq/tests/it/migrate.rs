@@ -1,15 +1,12 @@
 //! `weirmq migrate` between two WeirMQs, and scheduled messages through a file. RabbitMQ's part is in `interop/`.
 
 use std::fs::File;
-use std::process::Child;
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use serde_json::{Value, json};
 use weirmq_client::lapin::types::FieldTable;
 
 use crate::harness::*;
-
-const HOUR_MS: u64 = 3_600_000;
 
 fn words(source: &Server, target: &Server, flags: &str) -> String {
     format!("migrate --from {} --to {} {flags}", source.url("http"), target.url("http")).trim_end().to_owned()
@@ -21,39 +18,32 @@ fn migrate(source: &Server, target: &Server, flags: &str) -> (bool, String) {
     (succeeded, squeezed(&(errors + &output)))
 }
 
-fn squeezed(text: &str) -> String {
-    text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ") + "\n").collect()
-}
-
 /// A migration that runs beside the test.
-struct Running<'a>(Child, &'a Server);
+struct Running<'a> {
+    process: Background,
+    source: &'a Server,
+}
 
 impl<'a> Running<'a> {
     fn start(source: &'a Server, target: &Server) -> Self {
         let log = File::create(source.path("migration")).unwrap();
         let mut command = weirmq();
         command.args(words(source, target, "").split(' ')).stdout(log.try_clone().unwrap()).stderr(log);
-        Self(command.spawn().unwrap(), source)
+        Self { process: Background::start(&mut command), source }
     }
 
     fn printed(&self) -> String {
-        squeezed(&std::fs::read_to_string(self.1.path("migration")).unwrap())
+        squeezed(&std::fs::read_to_string(self.source.path("migration")).unwrap())
     }
 
     #[track_caller]
     fn await_words(&self, words: &str) {
         eventually(|| self.printed().contains(words).then_some(()));
     }
-
-    #[track_caller]
-    fn succeeds(&mut self) -> bool {
-        eventually(|| self.0.try_wait().unwrap()).success()
-    }
 }
 
 impl Drop for Running<'_> {
     fn drop(&mut self) {
-        _ = (self.0.kill(), self.0.wait());
         if std::thread::panicking() {
             eprintln!("{}", self.printed());
         }
@@ -156,7 +146,7 @@ fn what_cannot_move_is_named_and_fails_the_run() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn it_follows_the_clients_and_ends_when_the_last_has_gone() {
+async fn a_migration_follows_the_clients_and_ends_when_the_last_has_gone() {
     let (source, target) = (Server::start(), Server::start());
     source.declare("q", json!({}));
     let connection = source.broker().connect().await.unwrap();
@@ -177,13 +167,13 @@ async fn it_follows_the_clients_and_ends_when_the_last_has_gone() {
     source.declare("late", json!({}));
     source.publish("late", "new", json!({}));
     eventually(|| (source.count("late") == 0).then_some(()));
-    kill_process(Pid::from_child(&running.0), Signal::INT).unwrap();
-    assert!(!running.succeeds() && running.printed().contains("/ q 0 10 0 left to its consumers"));
+    running.process.signal(Signal::INT);
+    assert!(!running.process.succeeds() && running.printed().contains("/ q 0 10 0 left to its consumers"));
 
     running = Running::start(&source, &target);
     running.await_words("left to its consumers");
     connection.close(200, "OK".into()).await.unwrap();
-    assert!(running.succeeds());
+    assert!(running.process.succeeds());
     assert_eq!((target.count("q"), target.bodies("late")), (10, vec!["new".to_owned()]));
 }
 
@@ -270,7 +260,7 @@ fn a_queue_deleted_at_the_target_midway_is_made_again_and_a_vhost_deleted_at_the
     let left = source.count("q") as usize;
     source.must("DELETE", "/vhosts/gone", Value::Null);
     source.must("PUT", "/queues/%2F/q/settings", json!({"rate-limit": 100_000}));
-    assert!(running.succeeds());
+    assert!(running.process.succeeds());
     let rest = target.bodies("q");
     // The source also counts what the deleted queue had just confirmed.
     assert!(rest.len() + 5 >= left, "{} of {left}", rest.len());
@@ -285,13 +275,13 @@ fn a_full_queue_gets_back_no_binding_that_was_deleted_at_the_target() {
     source.must("POST", "/bindings/%2F/e/amq.direct/q/q", json!({"routing_key": "k"}));
     source.publish("later", "", json!({"x-opt-delivery-delay": HOUR_MS}));
     target.must("PUT", "/policies/%2F/full", json!({"pattern": "^q$", "definition": {"max-length": 0}}));
-    let running = Running::start(&source, &target);
+    let mut running = Running::start(&source, &target);
     running.await_words("definitions sent to the target");
     target.must("DELETE", "/bindings/%2F/e/amq.direct/q/q/k", Value::Null);
     source.publish("q", "", json!({}));
     running.await_words("the target's queue is full");
     source.must("DELETE", "/scheduled/%2F/amq.default", Value::Null);
-    assert!(!{ running }.succeeds());
+    assert!(!running.process.succeeds());
     assert_eq!((source.count("q"), target.get("/bindings/%2F/e/amq.direct/q/q")), (1, json!([])));
 }
 

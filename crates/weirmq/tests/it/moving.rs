@@ -5,7 +5,6 @@ use weirmq_client::lapin::options::QueueDeclareOptions;
 use weirmq_client::lapin::types::{AMQPValue, FieldArray};
 use weirmq_client::lapin::{self, Channel};
 
-use crate::amqp::{table, text};
 use crate::harness::*;
 
 async fn declare_move(channel: &Channel, queue: &str, direction: &str) -> lapin::Result<u32> {

@@ -3,7 +3,6 @@
 use serde_json::{Value, json};
 use weirmq_client::lapin::types::{AMQPValue, DecimalValue};
 
-use crate::amqp::{table, text};
 use crate::harness::*;
 
 /// A fanout feeds `a` and `b`, whose three messages each have been rejected into `dead`.
@@ -28,11 +27,7 @@ fn with_dead_letters() -> Server {
         server.must("POST", "/exchanges/%2F/amq.fanout/publish", message);
     }
     for queue in ["a", "b"] {
-        server.must(
-            "POST",
-            &format!("/queues/%2F/{queue}/get"),
-            json!({"count": 3, "ackmode": "reject_requeue_false", "encoding": "auto"}),
-        );
+        server.reject(queue, 3);
     }
     server
 }

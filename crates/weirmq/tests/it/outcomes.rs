@@ -2,14 +2,11 @@
 
 use serde_json::{Value, json};
 
+use crate::consuming::post;
 use crate::harness::*;
 
-const HOUR_MS: u64 = 3_600_000;
-
 fn publish(server: &Server, exchange: &str, key: &str, headers: Value) -> Value {
-    let properties = json!({"delivery_mode": 2, "headers": headers});
-    let message = json!({"routing_key": key, "payload": "", "payload_encoding": "string", "properties": properties});
-    server.must("POST", &format!("/exchanges/%2F/{exchange}/publish?details=true"), message)
+    post(server, (exchange, key), "", json!({"delivery_mode": 2, "headers": headers}))
 }
 
 fn later(id: &str) -> Value {

@@ -16,20 +16,31 @@ fn every_setting_is_listed() {
     assert_eq!(missing, [""; 0]);
 }
 
+fn printed_by(argument: &str) -> String {
+    let (succeeded, output, errors) = finish(weirmq().arg(argument), "");
+    assert!(succeeded, "{errors}");
+    output
+}
+
 #[test]
-fn every_configuration_key_and_command_is_listed() {
-    let (configuration, commands) = (page("configuration.md"), page("cli.md"));
-    let settings = finish(weirmq().arg("config"), "").1;
-    for key in settings.lines().filter_map(|line| Some(line.split_once(" = ")?.0.trim_start_matches("# ").trim())) {
-        assert!(configuration.contains(key.split('.').next().unwrap()), "{key}");
+fn every_configuration_key_is_listed() {
+    let (page, settings) = (page("configuration.md"), printed_by("config"));
+    let assignments = settings.lines().filter_map(|line| line.split_once(" = "));
+    let keys: Vec<_> = assignments.map(|(key, _)| key.trim_start_matches("# ").trim()).collect();
+    assert!(keys.contains(&"heartbeat"), "{settings}");
+    for key in keys {
+        assert!(page.contains(key.split('.').next().unwrap()), "{key}");
     }
-    let help = finish(weirmq().arg("--help"), "").1;
-    let names = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
-    for name in names
-        .filter(|line| !line.starts_with("   "))
-        .filter_map(|line| line.split_whitespace().next())
-        .filter(|name| *name != "help")
-    {
-        assert!(commands.contains(&format!("`{name}")), "{name}");
+}
+
+#[test]
+fn every_command_is_listed() {
+    let (page, help) = (page("cli.md"), printed_by("--help"));
+    let section = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
+    let first_lines = section.filter(|line| !line.starts_with("   "));
+    let names: Vec<_> = first_lines.filter_map(|line| line.split_whitespace().next()).collect();
+    assert!(names.contains(&"serve"), "{help}");
+    for name in names.into_iter().filter(|name| *name != "help") {
+        assert!(page.contains(&format!("`{name}")), "{name}");
     }
 }

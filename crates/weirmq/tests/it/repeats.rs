@@ -54,7 +54,7 @@ async fn ticks_do_not_drift_are_told_apart_by_deduplication_and_end_with_their_r
         "x-deduplication-header": "same",
         "own": "kept",
     });
-    assert!(send(&server.channel().await, ("", "q"), b"tick", headed(rule)).await.unwrap());
+    assert!(send(&server.channel().await, ("", "q"), b"tick", with_headers(rule)).await.unwrap());
     let (mut consumer, mut ticks) = (Subscriber::start(&server, "q", 10).await, 0);
     while ticks < 3 {
         let delivery = consumer.ack_next().await;
@@ -168,7 +168,7 @@ async fn a_cancellation_that_finds_nothing_says_why_also_after_a_kill() {
     let (channel, mandatory) = (server.channel().await, BasicPublishOptions { mandatory: true, immediate: false });
     for outcome in ["cancelled", "released", "unknown"] {
         let headers = json!({"x-schedule-cancel": outcome});
-        let sent = channel.basic_publish("".into(), "q".into(), mandatory, b"", headed(headers.clone())).await;
+        let sent = channel.basic_publish("".into(), "q".into(), mandatory, b"", with_headers(headers.clone())).await;
         let returned = sent.unwrap().await.unwrap().take_message().unwrap();
         assert_eq!(header(&returned.delivery, "x-schedule-outcome"), outcome);
         let details = post(&server, ("amq.default", "q"), "", json!({"headers": headers}));
@@ -192,9 +192,9 @@ async fn a_bad_rule_and_one_that_can_never_fire_are_refused_by_name() {
         (json!({"x-schedule-every": 1000, "x-schedule-until": 1}), "x-schedule-until"),
     ] {
         headers["x-schedule-id"] = "r".into();
-        assert_406(send(&server.channel().await, ("", "q"), b"", headed(headers)).await, named);
+        assert_406(send(&server.channel().await, ("", "q"), b"", with_headers(headers)).await, named);
     }
-    let nameless = headed(json!({"x-schedule-every": 1000}));
+    let nameless = with_headers(json!({"x-schedule-every": 1000}));
     assert_406(send(&server.channel().await, ("", "q"), b"", nameless).await, "x-schedule-id");
     assert_eq!(server.get(SCHEDULED)["count"], 0);
 }

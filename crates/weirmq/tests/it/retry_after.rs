@@ -121,7 +121,7 @@ async fn a_bad_request_is_a_406_that_names_what_is_wrong() {
         server.publish("q", "m", json!({}));
         let mut consumer = Subscriber::start(&server, "q", 1).await;
         consumer.next().await;
-        assert_406(send(&consumer.channel, ("amq.retry-after", scope), b"", headed(headers)).await, named);
+        assert_406(send(&consumer.channel, ("amq.retry-after", scope), b"", with_headers(headers)).await, named);
     }
     assert_eq!(queue(&server)["messages_retrying"], 0);
 }

@@ -5,11 +5,10 @@ use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use serde_json::{Value, json};
 use weirmq_client::lapin::options::BasicRejectOptions;
 
-use crate::amqp::{table, text};
 use crate::harness::*;
 use crate::proxy::Proxy;
 
@@ -23,9 +22,9 @@ async fn a_shovel_that_is_killed_midway_loses_nothing() {
     [&source, &target].iter().for_each(|server| server.declare("q", json!({})));
     fill(&source.channel().await, ("", "q"), 400, 1).await;
     let words = between(&source, &target, "--from-queue q --to-queue q");
-    let mut shovel = weirmq().args(words.split(' ')).args(["--rate", "50/s"]).stderr(Stdio::null()).spawn().unwrap();
+    let shovel = Background::start(weirmq().args(words.split(' ')).args(["--rate", "50/s"]).stderr(Stdio::null()));
     eventually(|| (target.count("q") >= 20).then_some(()));
-    shovel.kill().and_then(|()| shovel.wait()).unwrap();
+    drop(shovel);
     assert!(source.count("q") > 0);
     assert!(source.run(&format!("{words} --until-empty"), "").0);
     assert_eq!((source.count("q"), target.bodies("q").into_iter().collect::<BTreeSet<_>>().len()), (0, 400));
@@ -68,8 +67,7 @@ fn all_queues_empties_a_vhost() {
         source.publish(queue, queue, json!({}));
     }
     target.must("POST", "/definitions/%2F", source.get("/definitions/%2F"));
-    let (succeeded, _, errors) =
-        source.run(&between(&source, &target, &format!("--all-queues --from-api {}", source.url("http"))), "");
+    let (succeeded, _, errors) = all_queues(&source, &target);
     assert!(succeeded, "{errors}");
     assert_eq!([target.bodies("a"), target.bodies("b")], [["a"], ["b"]]);
 }
@@ -232,10 +230,10 @@ async fn an_interrupted_shovel_gives_nothing_back_and_repeats_nothing() {
     let (source, target) = pair(&[("q", json!({"x-delivery-limit": 0}))]);
     fill(&source.channel().await, ("", "q"), 900, 1).await;
     let words = between(&source, &target, "--from-queue q --to-queue q --rate 100/s --batch 10");
-    let mut shovel = weirmq().args(words.split(' ')).stdout(Stdio::null()).spawn().unwrap();
+    let mut shovel = Background::start(weirmq().args(words.split(' ')).stdout(Stdio::null()));
     eventually(|| (target.count("q") >= 40).then_some(()));
-    kill_process(Pid::from_child(&shovel), Signal::INT).unwrap();
-    assert!(shovel.wait().unwrap().success());
+    shovel.signal(Signal::INT);
+    assert!(shovel.succeeds());
     assert_eq!([target.bodies("q"), source.bodies("q")].concat(), Vec::from_iter((0..900).map(|n| n.to_string())));
 }
 
@@ -247,11 +245,11 @@ fn an_alarm_at_the_target_is_waited_out_without_taking_anything() {
     target.crash();
     eventually(|| (target.get("/nodes")[0]["disk_free_alarm"] == true).then_some(()));
     let words = between(&source, &target, "--from-queue q --to-queue q --until-empty");
-    let mut shovel = weirmq().args(words.split(' ')).stderr(Stdio::piped()).spawn().unwrap();
-    let mut errors = BufReader::new(shovel.stderr.take().unwrap()).lines();
+    let mut shovel = Background::start(weirmq().args(words.split(' ')).stderr(Stdio::piped()));
+    let mut errors = BufReader::new(shovel.0.stderr.take().unwrap()).lines();
     let line = errors.next().unwrap().unwrap();
-    kill_process(Pid::from_child(&shovel), Signal::TERM).unwrap();
-    assert!(!shovel.wait().unwrap().success() && line.contains("has stopped taking messages"), "{line}");
+    shovel.signal(Signal::TERM);
+    assert!(!shovel.succeeds() && line.contains("has stopped taking messages"), "{line}");
     assert_eq!((deliveries(&source, "q"), source.count("q")), (0, 1));
 }
 
@@ -297,9 +295,9 @@ fn a_queue_that_drops_every_return_has_one_message_under_way() {
     let (source, target) = pair(&[("q", json!({"x-delivery-limit": 0}))]);
     source.import("q", &vec![json!({}); 200]);
     let words = between(&source, &target, &format!("--all-queues --from-api {} --rate 100/s", source.url("http")));
-    let mut shovel = weirmq().args(words.split(' ')).stderr(Stdio::null()).spawn().unwrap();
+    let shovel = Background::start(weirmq().args(words.split(' ')).stderr(Stdio::null()));
     eventually(|| (target.count("q") >= 20).then_some(()));
-    shovel.kill().and_then(|()| shovel.wait()).unwrap();
+    drop(shovel);
     eventually(|| (source.get("/connections") == json!([])).then_some(()));
     assert!(source.count("q") + target.count("q") >= 199);
 }
@@ -310,10 +308,9 @@ fn a_shovel_that_runs_for_good_feeds_a_queue_that_keeps_the_latest() {
     source.declare("q", json!({}));
     target.declare("q", json!({"x-max-length": 2}));
     ["1", "2", "3"].iter().for_each(|body| source.publish("q", body, json!({})));
-    let mut shovel =
-        weirmq().args(between(&source, &target, "--from-queue q --to-queue q").split(' ')).spawn().unwrap();
+    let shovel = Background::start(weirmq().args(between(&source, &target, "--from-queue q --to-queue q").split(' ')));
     eventually(|| (source.count("q") == 0).then_some(()));
-    shovel.kill().and_then(|()| shovel.wait()).unwrap();
+    drop(shovel);
     assert_eq!(target.bodies("q"), ["2", "3"]);
 }
 

@@ -6,7 +6,6 @@ use serde_json::{Value, json};
 use weirmq_client::lapin::BasicProperties;
 use weirmq_client::lapin::types::AMQPValue;
 
-use crate::amqp::table;
 use crate::consuming::*;
 use crate::harness::*;
 
@@ -185,7 +184,7 @@ async fn a_long_stream_is_no_backlog_but_a_reader_that_has_stopped_or_is_slow_is
     eventually(|| (server.get(LOG)["oldest_message_age_ms"].as_u64() > Some(1500)).then_some(()));
     assert_eq!(server.get("/attention")["total"], 0);
     assert_eq!(server.get("/overview")["messages_in_streams"], 300);
-    let metrics = server.request("GET", "/metrics/per-object", &[("authorization", &basic("guest:guest"))], b"").2;
+    let metrics = server.fetch("/metrics/per-object").2;
     assert!(metrics.contains(r#"queue_type="rabbit_stream_queue""#));
     let metric = |name| metrics.lines().find_map(|line| line.strip_prefix(name)?.rsplit(' ').next()?.parse().ok());
     let names = ["weirmq_queue_oldest_message_age_seconds", "weirmq_stream_messages"];

@@ -21,12 +21,7 @@ fn with_definitions(definitions: &Value, config: &str) -> Server {
 
 /// Sends `opening`, then logs in as guest, asks for these methods on a channel and leaves. Returns the answers.
 fn converse(address: &str, opening: &[u8], on_channel: &[Method<'_>]) -> Vec<Vec<u8>> {
-    let (mut request, mut answer) = (opening.to_vec(), Vec::new());
-    let (client_properties, response) = (Table::default(), b"\0guest\0guest");
-    Method::ConnectionStartOk { client_properties, mechanism: "PLAIN", response, locale: "" }
-        .write_frame(&mut request, 0);
-    Method::ConnectionTuneOk { channel_max: 1, frame_max: 4096, heartbeat: 0 }.write_frame(&mut request, 0);
-    Method::ConnectionOpen { virtual_host: "/" }.write_frame(&mut request, 0);
+    let (mut request, mut answer) = ([opening, &login_frames(GUEST, "/", 0)].concat(), Vec::new());
     on_channel.iter().for_each(|method| method.write_frame(&mut request, 1));
     Method::ConnectionClose { reply_code: 200, reply_text: "", class_id: 0, method_id: 0 }.write_frame(&mut request, 0);
     let mut stream = TcpStream::connect(address).unwrap();

@@ -10,7 +10,7 @@ use serde_json::json;
 use tokio_rustls::rustls::client::WantsClientCert;
 use tokio_rustls::rustls::pki_types::{PrivateKeyDer, ServerName};
 use tokio_rustls::rustls::{ClientConfig, ClientConnection, ConfigBuilder, RootCertStore, StreamOwned};
-use weirmq_wire::{Method, PROTOCOL_HEADER, Table};
+use weirmq_wire::{Method, PROTOCOL_HEADER};
 
 use crate::harness::*;
 use crate::sessions::LOGIN;
@@ -182,15 +182,7 @@ fn is_let_in(server: &Server, authority: &Authority, name: Option<&str>, before:
     let mut stream = connect(server.address("amqps"), config);
     stream.sock.write_all(before.as_bytes()).unwrap();
     let (mut request, mut answer, mut opened) = (PROTOCOL_HEADER.to_vec(), Vec::new(), Vec::new());
-    Method::ConnectionStartOk {
-        client_properties: Table::default(),
-        mechanism: "EXTERNAL",
-        response: b"app",
-        locale: "",
-    }
-    .write_frame(&mut request, 0);
-    Method::ConnectionTuneOk { channel_max: 1, frame_max: 4096, heartbeat: 0 }.write_frame(&mut request, 0);
-    Method::ConnectionOpen { virtual_host: "/" }.write_frame(&mut request, 0);
+    request.extend(login_frames(("EXTERNAL", b"app"), "/", 0));
     Method::ConnectionClose { reply_code: 200, reply_text: "", class_id: 0, method_id: 0 }.write_frame(&mut request, 0);
     stream.write_all(&request).unwrap();
     let _ = stream.read_to_end(&mut answer);

@@ -22,7 +22,7 @@ fn story(server: &Server, id: &str) -> Value {
 }
 
 /// Each event with its queue and its reason, as in `dropped q expired`.
-fn told(story: &Value) -> Vec<String> {
+fn event_lines(story: &Value) -> Vec<String> {
     let tell = |event: &Value| ["event", "queue", "reason"].map(|field| event[field].as_str().map(str::to_owned));
     let events = story["items"].as_array().unwrap().iter();
     events.map(|event| tell(event).into_iter().flatten().collect::<Vec<_>>().join(" ")).collect()
@@ -31,8 +31,8 @@ fn told(story: &Value) -> Vec<String> {
 /// Waits until there are as many events as expected.
 #[track_caller]
 fn assert_story(server: &Server, id: &str, expected: &[&str]) -> Value {
-    let story = eventually(|| Some(story(server, id)).filter(|story| told(story).len() >= expected.len()));
-    assert_eq!(told(&story), expected);
+    let story = eventually(|| Some(story(server, id)).filter(|story| event_lines(story).len() >= expected.len()));
+    assert_eq!(event_lines(&story), expected);
     story
 }
 
@@ -42,7 +42,7 @@ fn publish(server: &Server, queue: &str, id: &str) {
 }
 
 #[test]
-fn it_is_off_until_it_is_turned_on_and_forgets_all_when_it_is_turned_off() {
+fn the_trace_is_off_until_it_is_turned_on_and_forgets_all_when_it_is_turned_off() {
     let server = Server::start();
     server.declare("q", json!({}));
     assert_eq!(server.get(TRACE), json!({"enabled": false}));
@@ -74,12 +74,12 @@ fn it_is_off_until_it_is_turned_on_and_forgets_all_when_it_is_turned_off() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn it_tells_the_life_of_a_message_by_any_of_its_ids_and_where_it_is_now() {
+async fn the_trace_tells_the_life_of_a_message_by_any_of_its_ids_and_where_it_is_now() {
     let server = traced();
     server.declare("work", json!({"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "q"}));
     let due = now_ms() + HOUR_MS;
     let headers = json!({"x-schedule-id": "s", "x-deduplication-header": "d", "x-opt-delivery-time": due});
-    let properties = headed(headers).with_message_id("m".into()).with_correlation_id("c".into());
+    let properties = with_headers(headers).with_message_id("m".into()).with_correlation_id("c".into());
     assert!(send(&server.channel().await, ("", "work"), b"secret body", properties).await.unwrap());
     let now = |server: &Server| pick(&story(server, "m")["now"][0], ["state", "queue", "due"]);
     assert_eq!(now(&server), json!(["scheduled", null, due]));
@@ -124,7 +124,7 @@ async fn it_tells_the_life_of_a_message_by_any_of_its_ids_and_where_it_is_now() 
 }
 
 #[test]
-fn it_tells_each_way_in_which_a_message_comes_to_nothing() {
+fn the_trace_tells_each_way_in_which_a_message_comes_to_nothing() {
     let server = traced();
     server.declare("once", json!({"x-message-deduplication": true, "x-deduplicate-by": "message-id"}));
     server.declare("full", json!({"x-max-length": 0, "x-overflow": "reject-publish"}));
@@ -188,10 +188,10 @@ fn a_pattern_chooses_the_queues_and_old_events_go() {
     for queue in ["other", "q"] {
         publish(&server, queue, "m");
     }
-    let at = assert_story(&server, "m", &["enqueued q"])["items"][0]["at"].as_u64();
+    let at = assert_story(&server, "m", &["enqueued q"])["items"][0]["at"].as_u64().unwrap();
     server.must("PUT", TRACE, json!({"keep_ms": 1000}));
-    let later = eventually(|| Some(story(&server, "m")).filter(|story| told(story).is_empty()));
-    assert!(later["reaches_back_to"].as_u64() > at);
+    let later = eventually(|| Some(story(&server, "m")).filter(|story| event_lines(story).is_empty()));
+    assert!(later["reaches_back_to"].as_u64().unwrap() > at);
     eventually(|| (server.get(TRACE)["bytes"] == 0).then_some(()));
 }
 
@@ -202,9 +202,9 @@ fn max_bytes_drops_the_oldest_events_and_the_answer_says_how_far_back_it_reaches
     let id = |number: u64| format!("{number:0200}");
     server.import("q", &(0..8000).map(|number| json!({"properties": {"message_id": id(number)}})).collect::<Vec<_>>());
     assert_story(&server, &id(7999), &["enqueued q imported"]);
-    let oldest = eventually(|| Some(story(&server, &id(0))).filter(|story| told(story).is_empty()));
-    let trace = eventually(|| Some(server.get(TRACE)).filter(|trace| trace["bytes"].as_u64() <= Some(1 << 20)));
-    assert!(oldest["reaches_back_to"].as_u64() > trace["since"].as_u64());
+    let oldest = eventually(|| Some(story(&server, &id(0))).filter(|story| event_lines(story).is_empty()));
+    let trace = eventually(|| Some(server.get(TRACE)).filter(|trace| trace["bytes"].as_u64().unwrap() <= 1 << 20));
+    assert!(oldest["reaches_back_to"].as_u64().unwrap() > trace["since"].as_u64().unwrap());
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -213,8 +213,7 @@ async fn an_alarm_stops_neither_consumers_nor_searches_and_leaves_a_gap() {
     publish(&server, "q", "m");
     let restart = |server: &mut Server, config: &str| {
         server.stop(Signal::TERM);
-        std::fs::write(server.path("weirmq.conf"), config).unwrap();
-        server.start_again();
+        server.start_again_with(config);
     };
     restart(&mut server, "disk_free_limit.absolute = 1000000GB");
     let taken_after = now_ms();
@@ -222,7 +221,7 @@ async fn an_alarm_stops_neither_consumers_nor_searches_and_leaves_a_gap() {
     let during = story(&server, "m");
     restart(&mut server, "");
     for story in [during, story(&server, "m")] {
-        assert!(told(&story) == ["enqueued q"] && story["now"] == json!([]), "{story}");
+        assert!(event_lines(&story) == ["enqueued q"] && story["now"] == json!([]), "{story}");
         assert!(story["gaps"][0]["until"].as_u64() >= Some(taken_after - 5), "{story}");
     }
 }
@@ -239,7 +238,7 @@ fn a_user_sees_only_the_events_of_what_they_may_read_and_only_a_policymaker_turn
     server.must("PUT", "/users/stranger", json!({"password": "secret", "tags": "policymaker"}));
     let search = |login| server.api_as(login, "GET", "/trace/%2F/m", Value::Null);
     let (_, seen) = search("support:secret");
-    assert!(told(&seen) == ["enqueued q"] && !seen.to_string().contains("hidden"), "{seen}");
+    assert!(event_lines(&seen) == ["enqueued q"] && !seen.to_string().contains("hidden"), "{seen}");
     assert_eq!(pick(&search("blind:secret").1, ["items", "now"]), json!([[], []]));
     assert_eq!(search("stranger:secret").0, 401);
     let statuses = |login| {

@@ -4,7 +4,6 @@ use serde_json::{Value, json};
 use weirmq_client::lapin::options::QueueDeclareOptions;
 use weirmq_client::lapin::types::{AMQPValue, DecimalValue};
 
-use crate::amqp::{table, text};
 use crate::harness::*;
 
 fn message(headers: Value) -> Value {
@@ -187,11 +186,9 @@ async fn refusals_carry_a_code_and_the_values_in_them() {
         let (method, path) = request.split_once(' ').unwrap();
         let answer = server.api(method, path, if method == "GET" { Value::Null } else { body }).1;
         assert_eq!(answer["code"], code, "{answer}");
-        params
-            .as_object()
-            .unwrap()
-            .iter()
-            .for_each(|(name, value)| assert_eq!(&answer["params"][name], value, "{answer}"));
+        for (name, value) in params.as_object().unwrap() {
+            assert_eq!(&answer["params"][name], value, "{answer}");
+        }
     }
     server.add_user("ann", "management", "%2F", ["^$"; 3]);
     let refused = server.api_as("ann:secret", "DELETE", "/queues/%2F/q", Value::Null).1;

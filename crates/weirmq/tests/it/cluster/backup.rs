@@ -1,7 +1,5 @@
 //! Backing up a cluster, and restoring into one.
 
-use rustix::process::Signal;
-
 use super::*;
 use crate::backup::{Load, add_bulk, begin_slow_backup, restore};
 
@@ -13,7 +11,7 @@ fn back_up(node: &Server, directory: &std::path::Path) {
 #[test]
 fn a_backup_through_a_follower_outlasts_the_leader_and_seeds_a_new_cluster() {
     let mut cluster = Cluster::start();
-    insist(&cluster.nodes[0], "POST", "/definitions/%2F", Load::definitions());
+    must_with_retries(&cluster.nodes[0], "POST", "/definitions/%2F", Load::definitions());
     let leader = cluster.await_whole();
     let [follower, _] = others(leader);
     let (load, backup) = (Load::start(cluster.nodes[follower].broker()), cluster.nodes[0].path("backup"));
@@ -39,5 +37,7 @@ fn a_backup_through_a_follower_outlasts_the_leader_and_seeds_a_new_cluster() {
     assert_ne!(view_of(&restored.nodes[0])["id"], old_id);
     restored.nodes[1].signal(Signal::KILL);
     Load::assert_held(&restored.nodes[0], confirmed);
-    assert!(insist(&restored.nodes[2], "GET", "/queues/%2F/bulk", Value::Null)["messages"].as_u64() >= Some(30));
+    assert!(
+        must_with_retries(&restored.nodes[2], "GET", "/queues/%2F/bulk", Value::Null)["messages"].as_u64() >= Some(30)
+    );
 }

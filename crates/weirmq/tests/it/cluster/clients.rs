@@ -4,11 +4,10 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use futures_util::StreamExt;
-use rustix::process::Signal;
-use weirmq_wire::{Method, PROTOCOL_HEADER, Table};
+use weirmq_wire::{Method, PROTOCOL_HEADER};
 
 use super::*;
-use crate::harness::{PATIENCE, column};
+use crate::harness::{GUEST, PATIENCE, column, login_frames};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_followers_client_is_closed_with_320_when_the_leader_dies() {
@@ -34,22 +33,16 @@ async fn what_the_clients_of_a_frozen_follower_hold_goes_back() {
     assert!(channel.basic_get("q".into(), Default::default()).await.unwrap().is_some());
     follower.signal(Signal::STOP);
     eventually(|| {
-        (insist(&cluster.nodes[leader], "GET", "/queues/%2F/q", Value::Null)["messages_ready"] == 1).then_some(())
+        (must_with_retries(&cluster.nodes[leader], "GET", "/queues/%2F/q", Value::Null)["messages_ready"] == 1)
+            .then_some(())
     });
 }
 
 /// All that a node answers to a guest who comes through a proxy from this address, and then says no more.
 fn greeting_of(node: &Server, client: &str) -> String {
     let mut bytes = [format!("PROXY TCP4 {client} 127.0.0.1 40000 5672\r\n").as_bytes(), &PROTOCOL_HEADER[..]].concat();
-    let (client_properties, response) = (Table::default(), b"\0guest\0guest");
-    for method in [
-        Method::ConnectionStartOk { client_properties, mechanism: "PLAIN", response, locale: "en_US" },
-        Method::ConnectionTuneOk { channel_max: 1, frame_max: 4096, heartbeat: 0 },
-        Method::ConnectionOpen { virtual_host: "missing" },
-        Method::ConnectionCloseOk,
-    ] {
-        method.write_frame(&mut bytes, 0);
-    }
+    bytes.extend(login_frames(GUEST, "missing", 0));
+    Method::ConnectionCloseOk.write_frame(&mut bytes, 0);
     let (mut stream, mut answer) = (TcpStream::connect(node.address("amqp")).unwrap(), Vec::new());
     stream.set_read_timeout(Some(PATIENCE)).unwrap();
     stream.write_all(&bytes).unwrap();

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use rustix::process::Signal;
 use weirmq_client::lapin::options::BasicGetOptions;
 
 use super::*;
@@ -15,8 +14,8 @@ fn messages_timers_ids_pauses_and_users_outlive_three_leaders() {
     let mut cluster = Cluster::start();
     let first = &cluster.nodes[0];
     declare_deduplicating(first, "q");
-    insist(first, "PUT", "/queues/%2F/q/pause", Value::Null);
-    insist(first, "PUT", "/users/ops", json!({"password": "secret", "tags": "administrator"}));
+    must_with_retries(first, "PUT", "/queues/%2F/q/pause", Value::Null);
+    must_with_retries(first, "PUT", "/users/ops", json!({"password": "secret", "tags": "administrator"}));
     publish(first, "q", "later", json!({"x-opt-delivery-delay": 3_600_000, "x-schedule-id": "kept"}));
     publish(first, "q", "never", json!({"x-opt-delivery-delay": 3_600_000, "x-schedule-id": "cancelled"}));
     eventually(|| (first.api("DELETE", "/scheduled/%2F/amq.default/cancelled", Value::Null).0 != 503).then_some(()));
@@ -31,9 +30,9 @@ fn messages_timers_ids_pauses_and_users_outlive_three_leaders() {
         cluster.nodes[leader].start_again();
     }
     let leader = &cluster.nodes[cluster.await_whole()];
-    assert_eq!(insist(leader, "GET", "/queues/%2F/q", Value::Null)["paused"], true);
+    assert_eq!(must_with_retries(leader, "GET", "/queues/%2F/q", Value::Null)["paused"], true);
     eventually(|| (leader.api_as("ops:secret", "GET", "/whoami", Value::Null).0 == 200).then_some(()));
-    let scheduled = insist(leader, "GET", "/scheduled/%2F/amq.default", Value::Null);
+    let scheduled = must_with_retries(leader, "GET", "/scheduled/%2F/amq.default", Value::Null);
     assert_eq!(crate::harness::column(&scheduled["items"], "id"), ["kept"]);
     assert_eq!(bodies(leader, "q"), ["a", "b", "c"]);
 }
@@ -41,7 +40,7 @@ fn messages_timers_ids_pauses_and_users_outlive_three_leaders() {
 #[tokio::test(flavor = "multi_thread")]
 async fn all_that_is_confirmed_while_leaders_are_killed_arrives() {
     let mut cluster = Cluster::start();
-    insist(&cluster.nodes[0], "PUT", "/queues/%2F/q", json!({"durable": true}));
+    must_with_retries(&cluster.nodes[0], "PUT", "/queues/%2F/q", json!({"durable": true}));
     let (mut confirmed, mut numbers) = (BTreeSet::new(), 0..);
     for _ in 0..2 {
         let leader = cluster.await_whole();
@@ -64,9 +63,7 @@ async fn all_that_is_confirmed_while_leaders_are_killed_arrives() {
         cluster.nodes[leader].crash();
     }
     let leader = &cluster.nodes[cluster.await_whole()];
-    let export = eventually(|| Some(leader.run("queues export q", "")).filter(|(succeeded, ..)| *succeeded)).1;
-    let number = |line: &str| serde_json::from_str::<Value>(line).unwrap()["payload"].as_str().unwrap().trim().parse();
-    let stored: Vec<u32> = export.lines().map(|line| number(line).unwrap()).collect();
+    let stored: Vec<u32> = leader.all_bodies("q").iter().map(|body| body.trim().parse().unwrap()).collect();
     assert!(stored.is_sorted_by(|a, b| a < b), "a message is stored twice, or out of order");
     assert!(confirmed.len() >= 200 && confirmed.is_subset(&stored.into_iter().collect()));
 }

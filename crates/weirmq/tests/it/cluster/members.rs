@@ -1,7 +1,5 @@
 //! Who belongs to a cluster, and who is refused.
 
-use rustix::process::Signal;
-
 use super::traffic::{Traffic, assert_all_arrived};
 use super::*;
 use crate::harness::finish;
@@ -31,8 +29,7 @@ fn data_of_format_1_seeds_a_cluster_whole() {
     // As a single node, since no change of leader may interrupt the check.
     let copy = &mut cluster.nodes[2];
     assert!(copy.run("cluster recover --data-dir data --yes", "").0);
-    std::fs::write(copy.path("weirmq.conf"), "").unwrap();
-    copy.start_again();
+    copy.start_again_with("");
     crate::format::assert_whole(copy);
 }
 
@@ -49,8 +46,7 @@ fn two_nodes_with_data_form_nothing_and_keep_it() {
     let mut nodes = [first, second].map(|config| Server::in_directory(directory_with_data(), &config));
     eventually(|| nodes.iter().all(|node| node.log().contains("n0 and n1 each hold data")).then_some(()));
     assert!(!nodes[0].stop(Signal::KILL).success());
-    std::fs::write(nodes[0].path("weirmq.conf"), "").unwrap();
-    nodes[0].start_again();
+    nodes[0].start_again_with("");
     assert_eq!(nodes[0].bodies("q"), ["from before"]);
 }
 
@@ -63,8 +59,7 @@ fn each_node_in_turn_loses_its_disk_and_replaces_its_old_self() {
     for (node, text) in ["a", "b", "c"].into_iter().enumerate() {
         publish(&cluster.nodes[node], "q", text, json!({}));
         let old_id = id_of(&cluster, node);
-        cluster.nodes[node].stop(Signal::KILL);
-        std::fs::remove_dir_all(cluster.nodes[node].path("data")).unwrap();
+        wipe(&mut cluster.nodes[node]);
         cluster.nodes[node].start_again();
         traffic.flows_through(&cluster.nodes);
         eventually(|| {

@@ -3,7 +3,7 @@
 mod backup;
 mod clients;
 mod failover;
-mod keeping;
+mod features;
 mod members;
 mod operations;
 mod sessions;
@@ -14,6 +14,7 @@ mod watching;
 use std::net::TcpListener;
 use std::sync::atomic::{AtomicU16, Ordering};
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -91,7 +92,7 @@ fn others(node: usize) -> [usize; 2] {
 
 /// Repeats a request that a change of leader interrupts, as a busy machine can cause at any time.
 #[track_caller]
-fn insist(node: &Server, method: &str, path: &str, body: Value) -> Value {
+fn must_with_retries(node: &Server, method: &str, path: &str, body: Value) -> Value {
     let (status, answer) =
         eventually(|| Some(node.api(method, path, body.clone())).filter(|(status, _)| *status != 503));
     assert!(status < 300, "{method} {path}: {status} {answer}");
@@ -102,7 +103,7 @@ fn insist(node: &Server, method: &str, path: &str, body: Value) -> Value {
 #[track_caller]
 fn declare_deduplicating(node: &Server, queue: &str) {
     let arguments = json!({"x-message-deduplication": true, "x-cache-ttl": 3_600_000});
-    insist(node, "PUT", &format!("/queues/%2F/{queue}"), json!({"durable": true, "arguments": arguments}));
+    must_with_retries(node, "PUT", &format!("/queues/%2F/{queue}"), json!({"durable": true, "arguments": arguments}));
 }
 
 /// With its text for an id.
@@ -112,12 +113,12 @@ fn publish(node: &Server, queue: &str, text: &str, mut headers: Value) {
     let properties = json!({"delivery_mode": 2, "headers": headers});
     let message =
         json!({"routing_key": queue, "payload": text, "payload_encoding": "string", "properties": properties});
-    insist(node, "POST", "/exchanges/%2F/amq.default/publish", message);
+    must_with_retries(node, "POST", "/exchanges/%2F/amq.default/publish", message);
 }
 
 #[track_caller]
 fn bodies(node: &Server, queue: &str) -> Vec<String> {
-    let page = insist(node, "GET", &format!("/queues/%2F/{queue}/messages?limit=1000"), Value::Null);
+    let page = must_with_retries(node, "GET", &format!("/queues/%2F/{queue}/messages?limit=1000"), Value::Null);
     crate::harness::column(&page["items"], "payload")
 }
 
@@ -126,6 +127,12 @@ fn directory_with_data() -> TempDir {
     let mut single = Server::start();
     declare_deduplicating(&single, "q");
     publish(&single, "q", "from before", json!({}));
-    single.stop(rustix::process::Signal::KILL);
+    single.stop(Signal::KILL);
     std::mem::replace(&mut single.directory, tempfile::tempdir().unwrap())
+}
+
+/// Kills a node, and deletes its data.
+fn wipe(node: &mut Server) {
+    node.stop(Signal::KILL);
+    std::fs::remove_dir_all(node.path("data")).unwrap();
 }

@@ -1,7 +1,5 @@
 //! What an operator does to a cluster, each under traffic.
 
-use rustix::process::Signal;
-
 use super::traffic::{Traffic, assert_all_arrived};
 use super::*;
 
@@ -37,24 +35,10 @@ fn await_roles(node: &Server, expected: &str) {
 
 /// An empty node that knows the others from the settings of one of them. Also returns its address.
 fn start_newcomer(member: &Server, name: &str) -> (Server, String) {
-    let (config, address) = (config_of(member), format!("127.0.0.1:{}", free_port()));
+    let (config, address) = (member.config(), format!("127.0.0.1:{}", free_port()));
     let peers = config.lines().find(|line| line.starts_with("cluster.peers")).unwrap();
     let config = format!("cluster.node_name = {name}\n{peers},{name}={address}\ncluster.secret = {SECRET}\n");
     (Server::with_config(&config), address)
-}
-
-fn config_of(node: &Server) -> String {
-    std::fs::read_to_string(node.path("weirmq.conf")).unwrap()
-}
-
-fn restart_with(node: &mut Server, config: &str) {
-    std::fs::write(node.path("weirmq.conf"), config).unwrap();
-    node.start_again();
-}
-
-fn wipe(node: &mut Server) {
-    node.stop(Signal::KILL);
-    std::fs::remove_dir_all(node.path("data")).unwrap();
 }
 
 #[test]
@@ -63,7 +47,7 @@ fn a_single_node_grows_to_three() {
     let mut nodes = [Server::with_config(&first), Server::with_config(&second), Server::start()];
     let traffic = Traffic::start(&nodes[2..]);
     assert!(nodes[2].stop(Signal::TERM).success());
-    restart_with(&mut nodes[2], &third);
+    nodes[2].start_again_with(&third);
     traffic.flows_through(&nodes);
     await_roles(&nodes[0], "n0:follower n1:follower n2:follower");
     nodes[2].stop(Signal::KILL);
@@ -132,7 +116,7 @@ fn a_step_that_would_lose_the_majority_is_refused() {
     await_refusal(node, "cluster add n9", "give its address too");
     await_refusal(node, "cluster add n9 nowhere", "a host and a port");
     await_refusal(node, "cluster add n2 127.0.0.1:1", "the leader's cluster.peers has n2 at");
-    insist(node, "PUT", "/users/watcher", json!({"password": "secret", "tags": "monitoring"}));
+    must_with_retries(node, "PUT", "/users/watcher", json!({"password": "secret", "tags": "monitoring"}));
     eventually(|| (node.api_as("watcher:secret", "DELETE", "/cluster/nodes/n2", Value::Null).0 == 401).then_some(()));
     await_roles(node, "n0:follower n1:follower n2:follower");
 
@@ -171,7 +155,7 @@ fn a_standby_never_votes_and_becomes_a_single_node_when_its_cluster_is_lost() {
     command(&standby, "cluster recover --data-dir data --yes");
     await_refusal(&standby, "cluster recover --data-dir data --yes", "is no cluster member's");
     command(&standby, "check --data-dir data");
-    restart_with(&mut standby, "");
+    standby.start_again_with("");
     assert_all_arrived(&standby, confirmed);
     assert_has_timer(&standby);
 }
@@ -206,13 +190,13 @@ fn nodes_are_upgraded_one_at_a_time_and_the_new_level_waits_for_the_last() {
     const OLD: &str = "cluster.feature_level = 1\n";
     let mut cluster = Cluster::with_config(OLD);
     let traffic = Traffic::start(&cluster.nodes);
-    let old_config = config_of(&cluster.nodes[0]);
+    let old_config = cluster.nodes[0].config();
     for node in 0..3 {
         await_refusal(&cluster.nodes[node], "cluster add n3 127.0.0.1:1", "needs feature level 2");
         assert_eq!(view_of(&cluster.nodes[node])["feature_level"], 1);
         assert!(cluster.nodes[node].stop(Signal::TERM).success());
-        let config = config_of(&cluster.nodes[node]).replace(OLD, "");
-        restart_with(&mut cluster.nodes[node], &config);
+        let config = cluster.nodes[node].config().replace(OLD, "");
+        cluster.nodes[node].start_again_with(&config);
         traffic.flows_through(&cluster.nodes[node..=node]);
         eventually(|| (view_of(&cluster.nodes[node])["nodes"][node]["role"] != "learner").then_some(()));
     }
@@ -234,6 +218,6 @@ fn publish_timer(node: &Server) {
 
 #[track_caller]
 fn assert_has_timer(node: &Server) {
-    let scheduled = insist(node, "GET", "/scheduled/%2F/amq.default", Value::Null);
+    let scheduled = must_with_retries(node, "GET", "/scheduled/%2F/amq.default", Value::Null);
     assert_eq!(crate::harness::column(&scheduled["items"], "id"), ["timer"]);
 }

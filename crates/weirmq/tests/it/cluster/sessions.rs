@@ -1,7 +1,5 @@
 //! A login to the console outlives its leader, and nothing else.
 
-use rustix::process::Signal;
-
 use super::*;
 
 /// The status, the cookie that is set and the body, once no change of leader has interrupted the request.
@@ -28,7 +26,7 @@ fn is_logged_in(node: &Server, cookie: &str) -> bool {
 /// Always with the same hash, which is that of `secret`.
 fn put_user(node: &Server, name: &str) {
     let hash = "c2FsdL7ekDhtRQzqi3e4IviIcGXk5avxMsL53M/Mf71Mul41";
-    insist(node, "PUT", &format!("/users/{name}"), json!({"password_hash": hash, "tags": "monitoring"}));
+    must_with_retries(node, "PUT", &format!("/users/{name}"), json!({"password_hash": hash, "tags": "monitoring"}));
 }
 
 #[test]
@@ -37,9 +35,9 @@ fn a_session_outlives_every_leader_unless_it_has_been_ended() {
     let (node, names) = (&cluster.nodes[0], ["kept", "retagged", "left", "changed", "deleted"]);
     names.iter().for_each(|name| put_user(node, name));
     let cookies = names.map(|name| log_in(node, name));
-    insist(node, "PUT", "/users/retagged", json!({"tags": "management"}));
+    must_with_retries(node, "PUT", "/users/retagged", json!({"tags": "management"}));
     assert_eq!(ask(&cluster.nodes[1], "POST", "logout", &cookies[2], "").0, 204);
-    insist(node, "PUT", "/users/changed", json!({"password": "another", "tags": "monitoring"}));
+    must_with_retries(node, "PUT", "/users/changed", json!({"password": "another", "tags": "monitoring"}));
     eventually(|| (node.api("DELETE", "/users/deleted", Value::Null).0 != 503).then_some(()));
     // The old password, and the old user, bring no session back.
     names[3..].iter().for_each(|name| put_user(node, name));
@@ -56,8 +54,7 @@ fn a_session_outlives_every_leader_unless_it_has_been_ended() {
     // Each node in turn gets a snapshot, so that in the end the sessions are in no log.
     for node in 0..3 {
         cluster.await_whole();
-        cluster.nodes[node].stop(Signal::KILL);
-        std::fs::remove_dir_all(cluster.nodes[node].path("data")).unwrap();
+        wipe(&mut cluster.nodes[node]);
         cluster.nodes[node].start_again();
     }
     check(&cluster.nodes[cluster.await_whole()]);

@@ -8,12 +8,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rustix::process::Signal;
 use weirmq_client::{Broker, Delivery, Message, Outcome, Publisher, Queue, Verdict, Worker};
 
 use super::*;
 use crate::backup::Load;
-use crate::harness::{FIXED_PORT, finish, weirmq};
+use crate::harness::{Background, FIXED_PORT, finish, weirmq};
 
 const KEYS: u64 = 7;
 
@@ -82,7 +81,9 @@ fn a_publisher_and_a_worker_lose_nothing_and_reorder_no_key_while_leaders_are_ki
             tokio::time::sleep(Duration::from_millis(fastrand::u64(..8))).await;
             let mut handled = handled.lock();
             let numbers = handled.entry(number % KEYS).or_default();
-            numbers.extend((!numbers.contains(&number)).then_some(number));
+            if !numbers.contains(&number) {
+                numbers.push(number);
+            }
             busy_keys.fetch_and(!bit, SeqCst);
             Verdict::Done
         }
@@ -127,7 +128,7 @@ fn the_shovel_and_the_command_line_go_on_through_other_nodes() {
     let mut definitions = Load::definitions();
     definitions["bindings"].as_array_mut().unwrap()[0]["destination"] = "source".into();
     definitions["queues"].as_array_mut().unwrap().push(json!({"name": "source", "durable": true}));
-    insist(&cluster.nodes[0], "POST", "/definitions/%2F", definitions);
+    must_with_retries(&cluster.nodes[0], "POST", "/definitions/%2F", definitions);
     let leader = cluster.await_whole();
     let (amqp, http) = (cluster.urls("amqp", leader), cluster.urls("http", leader));
     let run = |words: &str| finish(weirmq().env("WEIRMQ_URL", &http).args(words.split(' ')), "");
@@ -142,20 +143,17 @@ fn the_shovel_and_the_command_line_go_on_through_other_nodes() {
     };
     let mut shovel = weirmq();
     shovel.args(["shovel", "--from", &amqp, "--from-queue", "source", "--to", &amqp, "--to-queue", "left"]);
-    let mut shovel = shovel.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    let shovel = Background::start(shovel.stdout(Stdio::null()).stderr(Stdio::null()));
     let load = Load::start(Broker::new(&amqp).unwrap());
-    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-        for _ in 0..2 {
-            progress();
-            cluster.lose_leader(Signal::KILL, progress);
-        }
-        let confirmed = load.progress();
-        drop(load);
-        eventually(|| (count("source") == 0 && count("left") == count("right")).then_some(()));
-        Load::assert_held(&cluster.nodes[0], confirmed);
-    }));
-    let _ = (shovel.kill(), shovel.wait());
-    outcome.unwrap();
+    for _ in 0..2 {
+        progress();
+        cluster.lose_leader(Signal::KILL, progress);
+    }
+    let confirmed = load.progress();
+    drop(load);
+    eventually(|| (count("source") == 0 && count("left") == count("right")).then_some(()));
+    Load::assert_held(&cluster.nodes[0], confirmed);
+    drop(shovel);
 
     cluster.nodes[leader].signal(Signal::STOP);
     let (succeeded, _, errors) =

@@ -80,8 +80,6 @@ async fn publish_to(url: &str, progress: &Progress) -> lapin::Result<()> {
 /// Each confirmed number is there once and in order, and at most one more.
 #[track_caller]
 pub(super) fn assert_all_arrived(node: &Server, confirmed: u64) {
-    let export = eventually(|| Some(node.run("queues export traffic", "")).filter(|(succeeded, ..)| *succeeded)).1;
-    let number = |line: &str| serde_json::from_str::<Value>(line).unwrap()["payload"].as_str().unwrap().parse();
-    let stored: Vec<u64> = export.lines().map(|line| number(line).unwrap()).collect();
+    let stored: Vec<u64> = node.all_bodies("traffic").iter().map(|body| body.parse().unwrap()).collect();
     assert!(stored.iter().copied().eq(0..confirmed) || stored.iter().copied().eq(0..=confirmed), "{stored:?}");
 }

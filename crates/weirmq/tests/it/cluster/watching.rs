@@ -1,15 +1,7 @@
 //! What operators are told of a cluster.
 
-use std::time::SystemTime;
-
-use rustix::process::Signal;
-
 use super::*;
-use crate::harness::{finish, weirmq};
-
-fn now_ms() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64
-}
+use crate::harness::{finish, now_ms, weirmq};
 
 /// Waits until all nodes list the same elections, of which the newest is the present leader's.
 #[track_caller]
@@ -64,7 +56,7 @@ fn await_verdicts(node: &Server, (state, spare_nodes): (&str, u64), statuses: [u
 #[test]
 fn the_api_the_checks_the_metrics_and_the_command_agree_as_nodes_are_lost_and_return() {
     let mut cluster = Cluster::start();
-    insist(&cluster.nodes[0], "PUT", "/users/viewer", json!({"password": "secret", "tags": "management"}));
+    must_with_retries(&cluster.nodes[0], "PUT", "/users/viewer", json!({"password": "secret", "tags": "management"}));
     await_verdicts(&cluster.nodes[0], ("ok", 1), [200; 4], "");
 
     cluster.nodes[1].stop(Signal::KILL);
@@ -94,10 +86,9 @@ fn a_node_is_not_ready_until_all_the_others_reach_it() {
     let Cluster { mut nodes } = Cluster::start();
     let restart_with = |node: &mut Server, config: &str| {
         node.stop(Signal::TERM);
-        std::fs::write(node.path("weirmq.conf"), config).unwrap();
-        node.start_again();
+        node.start_again_with(config);
     };
-    let config = std::fs::read_to_string(nodes[1].path("weirmq.conf")).unwrap();
+    let config = nodes[1].config();
     restart_with(&mut nodes[1], &with_wrong_address_for_n2(&config));
     nodes[2].crash();
     await_verdicts(&nodes[2], ("degraded", 0), [503, 200, 200, 503], "is degraded: n1 cannot reach n2");
@@ -110,13 +101,12 @@ fn a_node_is_not_ready_until_all_the_others_reach_it() {
 #[test]
 fn a_node_that_starts_before_one_that_cannot_reach_it_does_not_stay_ready() {
     let Cluster { mut nodes } = Cluster::start();
-    let config = std::fs::read_to_string(nodes[1].path("weirmq.conf")).unwrap();
+    let config = nodes[1].config();
     nodes[1].stop(Signal::TERM);
     nodes[2].crash();
     // It has caught up, and has yet to hear from n1.
     eventually(|| nodes[2].request("GET", "/health/ready", &[], b"").2.contains("reach this one").then_some(()));
-    std::fs::write(nodes[1].path("weirmq.conf"), with_wrong_address_for_n2(&config)).unwrap();
-    nodes[1].start_again();
+    nodes[1].start_again_with(&with_wrong_address_for_n2(&config));
     await_verdicts(&nodes[2], ("degraded", 0), [503, 200, 200, 503], "is degraded: n1 cannot reach n2");
 }
 

@@ -1,17 +1,16 @@
 //! Fairness, holds, rules, streams and the trace across a change of leader.
 
-use rustix::process::Signal;
-
 use super::*;
-use crate::consuming::{HOUR_MS, Subscriber, body, each, fair, header, pick, stream};
+use crate::consuming::{Subscriber, body, each, fair, header, pick, stream};
+use crate::harness::HOUR_MS;
 
 fn declare(node: &Server, queue: &str, mut arguments: Value) {
     arguments["x-message-deduplication"] = true.into();
-    insist(node, "PUT", &format!("/queues/%2F/{queue}"), json!({"durable": true, "arguments": arguments}));
+    must_with_retries(node, "PUT", &format!("/queues/%2F/{queue}"), json!({"durable": true, "arguments": arguments}));
 }
 
 fn get(node: &Server, path: &str) -> Value {
-    insist(node, "GET", path, Value::Null)
+    must_with_retries(node, "GET", path, Value::Null)
 }
 
 /// Kills the leader, and returns the next.
@@ -34,8 +33,8 @@ async fn turns_overrides_holds_and_rules_outlive_their_leader() {
     let held = consumer.next().await;
     consumer.retry_after(&held, "key", HOUR_MS).await;
     consumer.channel.close(200, "".into()).await.unwrap();
-    insist(node, "PUT", "/queues/%2F/q/keys/p", json!({"paused": true}));
-    insist(node, "PUT", "/queues/%2F/resting/pause", json!({"duration_ms": HOUR_MS}));
+    must_with_retries(node, "PUT", "/queues/%2F/q/keys/p", json!({"paused": true}));
+    must_with_retries(node, "PUT", "/queues/%2F/resting/pause", json!({"duration_ms": HOUR_MS}));
     for text in ["h2", "p1", "a1", "a2", "a3", "b1"] {
         publish(node, "q", text, json!({"t": &text[..1]}));
     }
@@ -65,7 +64,7 @@ async fn turns_overrides_holds_and_rules_outlive_their_leader() {
 async fn offsets_stay_dense_and_the_trace_goes_on_under_the_next_leaders() {
     let mut cluster = Cluster::start();
     declare(&cluster.nodes[0], "log", stream(json!({})));
-    insist(&cluster.nodes[0], "PUT", "/vhosts/%2F/trace", json!({"keep_ms": HOUR_MS}));
+    must_with_retries(&cluster.nodes[0], "PUT", "/vhosts/%2F/trace", json!({"keep_ms": HOUR_MS}));
     for round in 0..2 {
         let follower = &cluster.nodes[others(cluster.await_whole())[0]];
         publish(follower, "log", &(2 * round).to_string(), json!({}));
