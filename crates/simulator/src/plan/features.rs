@@ -66,6 +66,11 @@ pub(crate) struct Features {
 }
 
 impl Plan {
+    /// Whether a message repeats in it.
+    pub fn has_rule(&self) -> bool {
+        self.features.rule.is_some()
+    }
+
     pub(super) fn add_features(&mut self, random: &mut Rng) {
         for queue in self.queues[..self.mixed_queues].iter_mut().filter(|queue| !queue.has_priorities) {
             queue.draw_fairness(random);

@@ -11,6 +11,7 @@ use weirmq_store::fake::Flaw;
 struct Single {
     machine: Machine,
     flaw: Option<Flaw>,
+    has_rule: bool,
 }
 
 pub(super) fn run(seed: u64, draw: fn(&mut Rng) -> Plan, flaw: Option<Flaw>) -> Result<Tally, String> {
@@ -18,7 +19,8 @@ pub(super) fn run(seed: u64, draw: fn(&mut Rng) -> Plan, flaw: Option<Flaw>) -> 
     let plan = draw(&mut random);
     let mut machine = Machine::boot(history::draw_hardware(seed, &plan, &mut random)).unwrap();
     plan.declare(&mut machine);
-    history::run(random, plan, &mut Single { machine, flaw })
+    let has_rule = plan.has_rule();
+    history::run(random, plan, &mut Single { machine, flaw, has_rule })
 }
 
 impl Deref for Single {
@@ -103,7 +105,9 @@ impl Site for Single {
             } else if one_in(random, 3) {
                 disk.crash_after(random.u64(..8));
             }
-            self.pass(Duration::from_millis(random.u64(..300)));
+            // A rule misses ticks only in an outage of several periods.
+            let longest_ms = if self.has_rule && one_in(random, 4) { 10_000 } else { 300 };
+            self.pass(Duration::from_millis(random.u64(..longest_ms)));
             match Machine::boot(self.hardware.clone()) {
                 Ok(machine) if machine.is_running() && !disk.is_down() => {
                     self.machine = machine;
