@@ -20,6 +20,7 @@ mod manifest;
 mod member;
 mod model;
 mod options;
+mod prefetch;
 mod reader;
 mod recover;
 mod reserve;

@@ -8,6 +8,7 @@ use crate::catalog::{Edit, Positions, StoredSeries};
 use crate::format::Name;
 use crate::keys::{self, KeyTable};
 use crate::manifest::StateChange;
+use crate::prefetch::{PIECES_AT_ONCE, prefetch};
 use crate::reserve::Claim;
 use crate::table::{Entry, Kind, Writer};
 use crate::volume::Volume;
@@ -132,9 +133,20 @@ fn push_items(writer: &mut Writer, live: &Positions, items: impl Iterator<Item =
 
 fn push_timers(writer: &mut Writer, live: &Positions, timers: impl Iterator<Item = Timer>) -> Result<()> {
     let mut previous = None;
-    timers
-        .filter(|timer| live.contains(timer.key.position) && previous.replace(timer.key) != Some(timer.key))
-        .try_for_each(|timer| writer.push(live, Entry::new(timer.key, timer.key.due_ms, timer.payload), false))
+    let mut timers =
+        timers.filter(|timer| live.contains(timer.key.position) && previous.replace(timer.key) != Some(timer.key));
+    let mut some = Vec::new();
+    loop {
+        some.extend(timers.by_ref().take(PIECES_AT_ONCE));
+        if some.is_empty() {
+            return Ok(());
+        }
+        // The messages lie in memory in the order of their arrival.
+        prefetch(some.iter().filter_map(|timer| timer.payload.as_deref()));
+        for timer in some.drain(..) {
+            writer.push(live, Entry::new(timer.key, timer.key.due_ms, timer.payload), false)?;
+        }
+    }
 }
 
 fn write_keys(draft: &mut Draft, writes: &[KeyWrite], coverage: Coverage) -> Result<()> {

@@ -16,6 +16,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 pub(crate) use self::merge::KeyJob;
 pub(crate) use self::table::{Cursor, Entry, KeyTable};
 pub(crate) use self::writer::KeyWriter;
+use crate::prefetch::{PIECES_AT_ONCE, prefetch};
 use crate::table::{Files, Sink};
 use crate::{KeyValue, KeyWrite, Result};
 
@@ -39,8 +40,11 @@ impl KeyIndex {
             writes.iter().rev().map(|write| (self.hash(&write.key), write)).collect();
         order.sort_by_key(|(hash, _)| *hash);
         let mut writer = KeyWriter::new(sink);
-        for (hash, KeyWrite { key, value, expires_ms }) in order {
-            writer.offer(hash, Entry { key, value, expires_ms: *expires_ms }, self)?;
+        for some in order.chunks(PIECES_AT_ONCE) {
+            prefetch(some.iter().flat_map(|(_, write)| [&write.key[..], &write.value[..]]));
+            for (hash, KeyWrite { key, value, expires_ms }) in some {
+                writer.offer(*hash, Entry { key, value, expires_ms: *expires_ms }, self)?;
+            }
         }
         writer.finish(0, 0..=u64::MAX)
     }
@@ -49,7 +53,7 @@ impl KeyIndex {
     pub(crate) fn get(&self, files: &Files, keys: &[Vec<u8>]) -> Result<Vec<Option<KeyValue>>> {
         let mut sought: Vec<(u64, usize)> = keys.iter().map(|key| self.hash(key)).zip(0..).collect();
         sought.sort_unstable();
-        let (mut found, mut passed) = (vec![None; keys.len()], vec![false; keys.len()]);
+        let (mut found, mut passed, mut candidates) = (vec![None; keys.len()], vec![false; keys.len()], Vec::new());
         for table in self.tables.iter().rev() {
             let from_start = &sought[sought.partition_point(|(hash, _)| hash < table.hashes.start())..];
             let in_range = &from_start[..from_start.partition_point(|(hash, _)| hash <= table.hashes.end())];
@@ -57,10 +61,11 @@ impl KeyIndex {
                 continue;
             }
             table.guide(files)?.filter.may_hold(in_range.iter().map(|(hash, _)| *hash), &mut passed);
-            for (&(hash, i), has_passed) in in_range.iter().zip(&passed) {
-                if *has_passed && found[i].is_none() {
-                    found[i] = table.get(files, hash, &keys[i])?;
-                }
+            candidates.clear();
+            candidates.extend(in_range.iter().zip(&passed).filter(|(_, has_passed)| **has_passed).map(|(key, _)| *key));
+            if !candidates.is_empty() {
+                table.get(files, &candidates, keys, &mut found)?;
+                sought.retain(|(_, i)| found[*i].is_none());
             }
         }
         Ok(found)

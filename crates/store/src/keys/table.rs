@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::KeyIndex;
 use super::filter::Filter;
+use crate::disk::Handle;
 use crate::format::{self, BLOCK_HEAD_BYTES, Name};
 use crate::table::Files;
 use crate::{Error, KeyValue, Result};
@@ -76,23 +77,32 @@ impl KeyTable {
         Ok(self.guide.get_or_init(|| Guide { blocks, filter }))
     }
 
-    pub(super) fn get(&self, files: &Files, hash: u64, key: &[u8]) -> Result<Option<KeyValue>> {
-        let guide = self.guide(files)?;
-        let block = self.read_block(files, guide, guide.block_of(hash))?;
-        let mut at = BLOCK_HEAD_BYTES;
-        while at < block.bytes.len() {
-            let entry = block.entry(&mut at).ok_or_else(|| self.malformed(files, &block))?;
-            if entry.key == key {
-                return Ok(Some((entry.value.to_vec(), entry.expires_ms)));
+    /// Looks for the `sought`, each a hash and the place of its key in `keys` and of its answer in `found`.
+    pub(super) fn get(
+        &self,
+        files: &Files,
+        sought: &[(u64, usize)],
+        keys: &[Vec<u8>],
+        found: &mut [Option<KeyValue>],
+    ) -> Result<()> {
+        let (guide, file) = (self.guide(files)?, files.handle(self.name())?);
+        // Apart from the reads, the processor can wait for several of these at once.
+        let numbers: Vec<usize> = sought.iter().map(|(hash, _)| guide.block_of(*hash)).collect();
+        for (&(_, i), number) in sought.iter().zip(numbers) {
+            let block = self.read_block(&file, guide, number)?;
+            let mut at = BLOCK_HEAD_BYTES;
+            while at < block.bytes.len() && found[i].is_none() {
+                let entry = block.entry(&mut at).ok_or_else(|| self.malformed(files, &block))?;
+                found[i] = (entry.key == keys[i]).then(|| (entry.value.to_vec(), entry.expires_ms));
             }
         }
-        Ok(None)
+        Ok(())
     }
 
-    fn read_block(&self, files: &Files, guide: &Guide, number: usize) -> Result<Block> {
+    fn read_block(&self, file: &Handle, guide: &Guide, number: usize) -> Result<Block> {
         let (offset, end) =
             (guide.blocks[number].1, guide.blocks.get(number + 1).map_or(self.index_offset, |next| next.1));
-        let bytes = format::read_block(&*files.handle(self.name())?, self.number, offset, end.saturating_sub(offset))?;
+        let bytes = format::read_block(file, self.number, offset, end.saturating_sub(offset))?;
         Ok(Block { offset, bytes })
     }
 
@@ -102,8 +112,22 @@ impl KeyTable {
 }
 
 impl Guide {
+    /// Hashes are spread evenly, so two estimates lead next to the block. Halving would miss the cache ten times.
+    #[inline]
     fn block_of(&self, hash: u64) -> usize {
-        self.blocks.partition_point(|(first, _)| *first <= hash).saturating_sub(1)
+        let (first_hash, last) = (|number: usize| self.blocks[number].0, self.blocks.len() - 1);
+        let blocks_per_hash = last as f64 / (first_hash(last) - first_hash(0)).max(1) as f64;
+        let estimate_from = |number: usize| {
+            ((number as f64 + (hash as f64 - first_hash(number) as f64) * blocks_per_hash) as usize).min(last)
+        };
+        let mut number = estimate_from(estimate_from(0));
+        while number > 0 && first_hash(number) > hash {
+            number -= 1;
+        }
+        while number < last && first_hash(number + 1) <= hash {
+            number += 1;
+        }
+        number
     }
 }
 
@@ -163,7 +187,8 @@ impl<'a> Cursor<'a> {
                     return Ok(None);
                 }
                 self.next_block += 1;
-                self.block = self.table.read_block(self.files, self.guide, self.next_block - 1)?;
+                let file = self.files.handle(self.table.name())?;
+                self.block = self.table.read_block(&file, self.guide, self.next_block - 1)?;
                 self.next_at = BLOCK_HEAD_BYTES;
                 continue;
             }

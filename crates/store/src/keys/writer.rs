@@ -15,9 +15,10 @@ pub(crate) struct KeyWriter<'a> {
     sink: Sink<'a>,
     blocks: Vec<(u64, u64)>,
     hashes: Vec<u64>,
-    /// The last hash that was offered, and the keys that came with it.
+    /// The last hash that was offered, the first key that came with it, and any others.
     last_hash: Option<u64>,
-    last_keys: Vec<Vec<u8>>,
+    last_key: Vec<u8>,
+    colliding_keys: Vec<Vec<u8>>,
     latest_ms: u64,
     samples: Vec<(u64, u64)>,
 }
@@ -29,7 +30,8 @@ impl<'a> KeyWriter<'a> {
             blocks: Vec::new(),
             hashes: Vec::new(),
             last_hash: None,
-            last_keys: Vec::new(),
+            last_key: Vec::new(),
+            colliding_keys: Vec::new(),
             latest_ms: 0,
             samples: Vec::new(),
         }
@@ -38,14 +40,16 @@ impl<'a> KeyWriter<'a> {
     /// Adds an entry, unless it is garbage or its key has been offered before. Hashes must not fall.
     pub(crate) fn offer(&mut self, hash: u64, entry: Entry<'_>, index: &KeyIndex) -> Result<()> {
         if self.last_hash.replace(hash) != Some(hash) {
-            self.last_keys.clear();
+            entry.key.clone_into(&mut self.last_key);
+            self.colliding_keys.clear();
             if self.sink.open_block_bytes() >= self.sink.options().key_block_bytes {
                 self.sink.end_block()?;
             }
-        } else if self.last_keys.iter().any(|key| key == entry.key) {
+        } else if self.last_key == entry.key || self.colliding_keys.iter().any(|key| key == entry.key) {
             return Ok(());
+        } else {
+            self.colliding_keys.push(entry.key.to_vec());
         }
-        self.last_keys.push(entry.key.to_vec());
         if index.is_garbage(entry.scope(), entry.expires_ms) {
             return Ok(());
         }
