@@ -175,6 +175,9 @@ impl Message {
 
     #[inline]
     pub(crate) fn notes(&self) -> Table<'_> {
+        if self.length_at(8) == 0 {
+            return Table::default();
+        }
         Table::parse(&self.0[self.notes_start()..self.body_start()]).unwrap_or_default()
     }
 
@@ -287,9 +290,23 @@ impl Message {
 
     /// A copy with other headers.
     pub(crate) fn with_headers(&self, headers: &TableBuf) -> Self {
-        let mut parts = self.parts();
-        parts.properties.headers = Some(headers.as_table());
-        parts.assemble()
+        let (old, new) = (self.headers().as_bytes(), headers.as_table().as_bytes());
+        let Some(start) = old.first().and_then(|first| self.0.element_offset(first)) else {
+            let mut parts = self.parts();
+            parts.properties.headers = Some(headers.as_table());
+            return parts.assemble();
+        };
+        // Only the table and what the head says of it change, so the other properties need no decoding.
+        let mut head = *self.head();
+        head[0] &= if new.is_empty() { !HAS_HEADERS } else { u8::MAX };
+        head[4..8].copy_from_slice(&((self.length_at(4) - old.len() + new.len()) as u32).to_le_bytes());
+        let length = (new.len() as u32).to_be_bytes();
+        let (before, after) = (HEAD_BYTES..start - length.len(), start + old.len()..self.body_start());
+        let mut envelope = Vec::with_capacity(self.body_start() + new.len() + self.body().len().min(SMALL_BODY_BYTES));
+        for piece in [&head, &self.0[before], &length, new, &self.0[after]] {
+            envelope.extend_from_slice(piece);
+        }
+        Self::enclosing(&mut envelope, self.body())
     }
 
     #[inline(always)]
@@ -363,4 +380,27 @@ pub(crate) fn strings(value: Option<Value<'_>>) -> impl Iterator<Item = &[u8]> {
 #[inline]
 pub(crate) fn is_same_name(known: &[u8], name: &[u8]) -> bool {
     known.len() == name.len() && (name.is_empty() || known == name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn other_headers_leave_everything_else_as_it_was() {
+        let (short, long) =
+            (TableBuf::new().with("a", "short"), TableBuf::new().with("b", "longer").with("c", Value::Void));
+        let (tables, notes) = ([TableBuf::new(), short, long], TableBuf::new().with(note::REPLAYED, Value::Void));
+        let text = Some(Short(b"text"));
+        let around = Properties { content_type: text, delivery_mode: Some(2), app_id: text, ..Properties::default() };
+        for body in [&[][..], b"body", &[7; 2 * SMALL_BODY_BYTES]] {
+            let message = |headers: &TableBuf| {
+                let properties = Properties { headers: Some(headers.as_table()), ..around };
+                Parts { exchange: b"x", routing_key: b"key", properties, notes: notes.as_table(), body }.assemble()
+            };
+            for (old, new) in tables.iter().flat_map(|old| tables.iter().map(move |new| (old, new))) {
+                assert_eq!(message(old).with_headers(new), message(new));
+            }
+        }
+    }
 }

@@ -8,13 +8,11 @@ use crate::error::{CommandError, Error, refusal, refuse};
 use crate::ids::{ExchangeId, RequestId};
 use crate::message::{Message, Parts};
 use crate::routing::{Extras, Needs, Route};
-use crate::schedule::{self, IdState, Rule, SCHEDULE_ID, ScheduleEntry, ScheduleOutcome};
+use crate::schedule::{self, IdState, MAX_ID_BYTES, Rule, SCHEDULE_ID, ScheduleEntry, ScheduleOutcome};
 use crate::storage::{Key, KeyCache, KeyEntry, Lookup, TimerKey};
 use crate::time::{MAX_DELAY_MS, Timestamp};
 use crate::trace::{self, Cause};
 use crate::wait::{Traffic, Wait, Waiter};
-
-const MAX_ID_BYTES: usize = 255;
 
 /// A scheduled message, by the names that an operator knows.
 #[doc(hidden)]

@@ -56,8 +56,11 @@ impl Runs {
                     _ => self.insert_run(index, new),
                 }
             }
-            // Single inserts let scattered members settle in an array or a bitmap, which is smaller than many runs.
-            Self::Many(set) if new.end - new.start < 16 => set.extend(new),
+            // A single insert lets scattered members settle in an array or a bitmap, which is smaller than many runs.
+            Self::Many(set) if new.end - new.start < 16 => {
+                set.insert(new.start);
+                set.insert_range(new.start + 1..new.end);
+            }
             Self::Many(set) => _ = set.insert_range(new),
         }
     }

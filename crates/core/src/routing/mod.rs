@@ -3,6 +3,7 @@
 mod consistent_hash;
 mod exchange;
 mod headers;
+mod id_guess;
 mod matcher;
 mod moves;
 mod multiset;
@@ -19,6 +20,7 @@ use serde::{Deserialize, Serialize};
 use weirmq_wire::{Table, TableBuf};
 
 pub use exchange::{Exchange, ExchangeSpec};
+pub(crate) use id_guess::IdPattern;
 pub(crate) use moves::{AfterRelease, Release, release, release_scheduled, send_dead_letters};
 pub(crate) use planner::{Network, Origin, Sending};
 pub(crate) use route::{Extras, Needs, Plan, Route};

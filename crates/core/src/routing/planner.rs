@@ -249,7 +249,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Whether the message goes no further than this exchange: as a cancellation, a duplicate, or until it is due.
-    fn stops(&mut self, exchange: &Exchange, is_first: bool) -> Result<bool, Error> {
+    fn stops(&mut self, exchange: &'a Exchange, is_first: bool) -> Result<bool, Error> {
         let message = self.sending.message;
         // An exchange before this one may have spent some headers.
         let spent = self.route.extras.as_ref().and_then(|extras| extras.message.clone());
@@ -382,7 +382,7 @@ impl<'a> Planner<'a> {
 }
 
 /// What one pass through its headers takes.
-fn search_steps(message: &Message) -> u64 {
+pub(super) fn search_steps(message: &Message) -> u64 {
     message.encoded_properties().len() as u64 / 128
 }
 

@@ -1,6 +1,6 @@
 //! How many scheduled messages fall due when, in bounded memory. The nearest are counted by the minute.
 
-use std::collections::BTreeMap;
+use std::collections::VecDeque;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
@@ -19,14 +19,15 @@ const WIDTH_BITS: u32 = 24;
 
 #[derive(Clone, Copy, Debug)]
 struct Bucket {
+    first_minute: u64,
     minutes: u32,
     count: u64,
 }
 
-/// By their first minutes. They do not overlap.
+/// In order of time. They do not overlap.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(from = "Stored", into = "Stored")]
-pub(super) struct DueCounts(BTreeMap<u64, Bucket>);
+pub(super) struct DueCounts(VecDeque<Bucket>);
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
@@ -35,17 +36,30 @@ struct Stored {
     buckets: Vec<(u64, u64)>,
 }
 
+impl Bucket {
+    fn holds(&self, minute: u64) -> bool {
+        minute.checked_sub(self.first_minute).is_some_and(|offset| offset < self.minutes.into())
+    }
+}
+
 impl DueCounts {
+    /// The place of the minute's bucket, or else where that belongs.
     #[inline]
-    fn find(&mut self, minute: u64) -> Option<(u64, &mut Bucket)> {
-        let (first, bucket) = self.0.range_mut(..=minute).next_back()?;
-        (minute - first < bucket.minutes.into()).then_some((*first, bucket))
+    fn find(&self, minute: u64) -> Result<usize, usize> {
+        // In a busy schedule every minute has a bucket.
+        let guess = self.0.front().map_or(0, |first| minute.wrapping_sub(first.first_minute) as usize);
+        if self.0.get(guess).is_some_and(|bucket| bucket.holds(minute)) {
+            return Ok(guess);
+        }
+        let after = self.0.partition_point(|bucket| bucket.first_minute <= minute);
+        after.checked_sub(1).filter(|place| self.0[*place].holds(minute)).ok_or(after)
     }
 
     pub(super) fn add(&mut self, due: Timestamp) {
-        match self.find(due.0 / MINUTE_MS) {
-            Some((_, bucket)) => bucket.count += 1,
-            None => _ = self.0.insert(due.0 / MINUTE_MS, Bucket { minutes: 1, count: 1 }),
+        let minute = due.0 / MINUTE_MS;
+        match self.find(minute) {
+            Ok(place) => self.0[place].count += 1,
+            Err(place) => self.0.insert(place, Bucket { first_minute: minute, minutes: 1, count: 1 }),
         }
         if self.0.len() > MAX_BUCKETS {
             self.merge_far();
@@ -54,41 +68,40 @@ impl DueCounts {
 
     pub(super) fn remove(&mut self, due: Timestamp) {
         match self.find(due.0 / MINUTE_MS) {
-            Some((first, Bucket { count: ..=1, .. })) => _ = self.0.remove(&first),
-            Some((_, bucket)) => bucket.count -= 1,
-            None => {}
+            Ok(place) if self.0[place].count <= 1 => _ = self.0.remove(place),
+            Ok(place) => self.0[place].count -= 1,
+            Err(_) => {}
         }
     }
 
     #[cold]
     fn merge_far(&mut self) {
-        let mut all: Vec<_> = std::mem::take(&mut self.0).into_iter().collect();
-        let (mut far, mut width) = (all.split_off(NEAR_BUCKETS), QUARTER_HOUR);
+        let (mut far, mut width) = (Vec::from(self.0.split_off(NEAR_BUCKETS)), QUARTER_HOUR);
         while far.len() > NEAR_BUCKETS / 2 {
-            far.dedup_by(|(next_first, next), (first, merged)| {
-                let is_same = *next_first / width == *first / width;
+            far.dedup_by(|next, merged| {
+                let is_same = next.first_minute / width == merged.first_minute / width;
                 if is_same {
-                    *merged = Bucket {
-                        minutes: (*next_first - *first) as u32 + next.minutes,
-                        count: merged.count + next.count,
-                    };
+                    merged.minutes = (next.first_minute - merged.first_minute) as u32 + next.minutes;
+                    merged.count += next.count;
                 }
                 is_same
             });
             width *= 2;
         }
-        self.0 = all.into_iter().chain(far).collect();
+        self.0.extend(far);
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (Range<Timestamp>, u64)> {
         let time = |minute: u64| Timestamp(minute.saturating_mul(MINUTE_MS));
-        self.0.iter().map(move |(first, bucket)| (time(*first)..time(first + u64::from(bucket.minutes)), bucket.count))
+        self.0.iter().map(move |&Bucket { first_minute, minutes, count }| {
+            (time(first_minute)..time(first_minute + u64::from(minutes)), count)
+        })
     }
 }
 
 impl From<DueCounts> for Stored {
     fn from(due_counts: DueCounts) -> Self {
-        let pack = |(first, bucket): (u64, Bucket)| (first << WIDTH_BITS | u64::from(bucket.minutes), bucket.count);
+        let pack = |bucket: Bucket| (bucket.first_minute << WIDTH_BITS | u64::from(bucket.minutes), bucket.count);
         Self { doublings: OWN_WIDTHS, buckets: due_counts.0.into_iter().map(pack).collect() }
     }
 }
@@ -96,8 +109,8 @@ impl From<DueCounts> for Stored {
 impl From<Stored> for DueCounts {
     fn from(Stored { doublings, buckets }: Stored) -> Self {
         let unpack = |(key, count): (u64, u64)| match doublings {
-            ..32 => (key << doublings, Bucket { minutes: 1 << doublings, count }),
-            _ => (key >> WIDTH_BITS, Bucket { minutes: key as u32 % (1 << WIDTH_BITS), count }),
+            ..32 => Bucket { first_minute: key << doublings, minutes: 1 << doublings, count },
+            _ => Bucket { first_minute: key >> WIDTH_BITS, minutes: key as u32 % (1 << WIDTH_BITS), count },
         };
         Self(buckets.into_iter().map(unpack).collect())
     }
@@ -105,6 +118,8 @@ impl From<Stored> for DueCounts {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeMap;
+
     use super::*;
     use crate::storage::record::encode;
 

@@ -138,23 +138,23 @@ pub(crate) struct IdState<'a> {
     pub(crate) entry: Option<ScheduleEntry<'a>>,
     /// `None` while its message can be cancelled or replaced.
     pub(crate) outcome: Option<ScheduleOutcome>,
-    /// Whether its message may be due and not yet released.
-    is_overdue: bool,
+    /// Whether the schedule has the timer of its entry.
+    is_held: bool,
+    schedule: &'a Schedule,
 }
 
 impl<'a> IdState<'a> {
     pub(crate) fn new(
         stored: Option<&'a KeyEntry>,
         is_held: impl FnOnce(TimerKey) -> bool,
-        schedule: &Schedule,
+        schedule: &'a Schedule,
         now: Timestamp,
     ) -> Self {
         let Some(entry) = stored.and_then(ScheduleEntry::decode) else {
-            return Self { entry: None, outcome: Some(ScheduleOutcome::Unknown), is_overdue: schedule.is_behind(now) };
+            return Self { entry: None, outcome: Some(ScheduleOutcome::Unknown), is_held: false, schedule };
         };
         let is_held = !matches!(entry.kind, Kind::Cancelled | Kind::Released) && is_held(entry.timer);
-        let outcome = entry.outcome(is_held, schedule, now);
-        Self { entry: Some(entry), outcome, is_overdue: is_held && outcome.is_some() }
+        Self { entry: Some(entry), outcome: entry.outcome(is_held, schedule, now), is_held, schedule }
     }
 
     pub(crate) fn pending(&self) -> Option<ScheduleEntry<'a>> {
@@ -163,9 +163,9 @@ impl<'a> IdState<'a> {
 
     /// What to write so that "too late" stays true when the clock steps back.
     pub(crate) fn too_late(&self, now: Timestamp) -> Option<KeyEntry> {
-        self.is_overdue.then(|| match self.entry {
-            Some(_) => ScheduleEntry::released(now, self.entry),
-            None => KeyEntry::erased(now),
-        })
+        match self.entry {
+            Some(_) => (self.is_held && self.outcome.is_some()).then(|| ScheduleEntry::released(now, self.entry)),
+            None => self.schedule.is_behind(now).then(|| KeyEntry::erased(now)),
+        }
     }
 }

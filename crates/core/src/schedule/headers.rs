@@ -10,6 +10,7 @@ use crate::time::{MAX_DELAY_MS, Timestamp};
 
 /// The header that names a pending message.
 pub const SCHEDULE_ID: &str = "x-schedule-id";
+pub(crate) const MAX_ID_BYTES: usize = 255;
 const SCHEDULE_CANCEL: &str = "x-schedule-cancel";
 /// On a returned cancellation.
 pub(crate) const SCHEDULE_OUTCOME: &str = "x-schedule-outcome";
@@ -79,6 +80,13 @@ impl<'a> ScheduleHeaders<'a> {
             slot.get_or_insert(value);
         }
         asked
+    }
+
+    /// The first id that the headers give or cancel, whatever else they ask for.
+    pub(crate) fn any_id(headers: Table<'a>) -> Option<&'a [u8]> {
+        let is_id = |name: &[u8]| name == SCHEDULE_ID.as_bytes() || name == SCHEDULE_CANCEL.as_bytes();
+        let (_, id) = headers.iter().find(|(name, _)| is_id(name))?;
+        id.as_bytes().filter(|id| id.len() <= MAX_ID_BYTES)
     }
 
     /// Whether the default exchange would delay the message, or take it for a cancellation.
@@ -224,7 +232,7 @@ fn zone_in(value: Value<'_>) -> Result<TimeZone, Error> {
 
 fn id_in<'a>(name: &str, value: Value<'a>) -> Result<&'a str, Error> {
     match value.as_str() {
-        Some(id) if (1..=255).contains(&id.len()) => Ok(id),
-        _ => refuse!(PreconditionFailed, "the header {name} must be text of 1 to 255 bytes, got {value}"),
+        Some(id) if (1..=MAX_ID_BYTES).contains(&id.len()) => Ok(id),
+        _ => refuse!(PreconditionFailed, "the header {name} must be text of 1 to {MAX_ID_BYTES} bytes, got {value}"),
     }
 }

@@ -16,7 +16,7 @@ use self::due_counts::DueCounts;
 pub use self::entry::ScheduleOutcome;
 pub(crate) use self::entry::{IdState, ScheduleEntry};
 pub use self::headers::SCHEDULE_ID;
-pub(crate) use self::headers::{Delay, Delays, SCHEDULE_DUE, SCHEDULE_OUTCOME, ScheduleHeaders};
+pub(crate) use self::headers::{Delay, Delays, MAX_ID_BYTES, SCHEDULE_DUE, SCHEDULE_OUTCOME, ScheduleHeaders};
 pub use self::listing::SchedulePage;
 pub use self::rule::Rule;
 pub(crate) use self::tick::{RULE_STEPS, tick_of};

@@ -2,6 +2,7 @@
 
 mod closing;
 mod commands;
+mod look_ahead;
 mod opening;
 
 use std::collections::BTreeMap;

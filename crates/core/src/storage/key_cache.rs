@@ -3,15 +3,21 @@
 //! What is read from the index belongs to the waiter that asked, and stays until that waiter releases it. So each try
 //! of a command knows more than the one before.
 
-use std::collections::VecDeque;
-use std::sync::Arc;
-use std::{iter, mem};
+mod key;
+mod loaded;
 
+use std::collections::VecDeque;
+use std::mem;
+use std::sync::Arc;
+
+pub(crate) use self::key::Key;
+use self::key::KeyMap;
+use self::loaded::Loaded;
 use super::record::Record;
 use super::{KeyEntry, Memory, ReadRequest};
 use crate::context::Context;
 use crate::error::{Error, refusal};
-use crate::ids::{ExchangeId, Map};
+use crate::ids::Map;
 use crate::invariants::{Checked, invariant};
 use crate::time::Timestamp;
 use crate::wait::Waiter;
@@ -22,30 +28,7 @@ const SWEEP_EVERY_MS: u64 = 30_000;
 const ERASED_FOR_MS: u64 = 24 * 60 * 60 * 1000;
 /// Many keys are shared among the readers, and the first answers are used while the others are sought.
 const READS_PER_REQUEST: usize = 8;
-const MIN_KEYS_PER_READ: usize = 64;
-
-/// The id of the queue or exchange, a byte for the kind of id, and the id.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Key(Vec<u8>);
-
-impl Key {
-    pub(crate) fn schedule(exchange: ExchangeId, id: &[u8]) -> Self {
-        Self([&exchange.0.to_be_bytes()[..], b"s", id].concat())
-    }
-
-    pub(crate) fn deduplication(scope: u64, id: &[u8]) -> Self {
-        Self([&scope.to_be_bytes()[..], b"d", id].concat())
-    }
-
-    /// The id of the queue or exchange that a stored key belongs to.
-    pub(crate) fn scope_of(stored: &[u8]) -> Option<u64> {
-        stored.first_chunk().copied().map(u64::from_be_bytes)
-    }
-
-    pub(crate) fn len(&self) -> usize {
-        self.0.len()
-    }
-}
+const MIN_KEYS_PER_READ: usize = 192;
 
 impl KeyEntry {
     /// Written over a schedule id that has expired, so that a step back of the clock cannot revive it.
@@ -66,18 +49,13 @@ pub(crate) enum Lookup<'a> {
     Unreadable(&'a str),
 }
 
-/// What the index says of a key.
-enum Loaded {
-    Reading(u64),
-    Known(Option<KeyEntry>),
-    Unreadable(Arc<str>),
-}
-
 #[derive(Default)]
 pub(crate) struct KeyCache {
-    fresh: Map<Vec<u8>, KeyEntry>,
-    frozen: Arc<Map<Vec<u8>, KeyEntry>>,
-    loaded: Map<Waiter, Map<Vec<u8>, Loaded>>,
+    fresh: KeyMap<KeyEntry>,
+    frozen: Arc<KeyMap<KeyEntry>>,
+    loaded: Map<Waiter, Loaded>,
+    /// Of all waiters together.
+    loaded_count: usize,
     /// For whom each lookup is under way.
     lookups: Map<u64, Waiter>,
     last_lookup: u64,
@@ -91,12 +69,10 @@ pub(crate) struct KeyCache {
 
 impl KeyCache {
     pub(crate) fn get(&self, waiter: Waiter, key: &Key, now: Timestamp) -> Lookup<'_> {
-        let entry = match self.fresh.get(&key.0).or_else(|| self.frozen.get(&key.0)) {
-            None if self.stored_until > now => match self.loaded.get(&waiter).and_then(|loaded| loaded.get(&key.0)) {
-                Some(Loaded::Known(entry)) => entry.as_ref(),
-                Some(Loaded::Reading(lookup)) => return Lookup::Reading(*lookup),
-                Some(Loaded::Unreadable(reason)) => return Lookup::Unreadable(reason),
-                None => return Lookup::Unknown,
+        let entry = match self.fresh.get(key).or_else(|| self.frozen.get(key)) {
+            None if self.stored_until > now => match self.loaded.get(&waiter).map(|loaded| loaded.get(key)) {
+                Some(Lookup::Known(entry)) => entry,
+                not_known => return not_known.unwrap_or(Lookup::Unknown),
             },
             recent => recent,
         };
@@ -115,16 +91,12 @@ impl KeyCache {
         }
         let keys_per_read = keys.len().div_ceil(READS_PER_REQUEST).max(MIN_KEYS_PER_READ);
         let loaded = self.loaded.entry(waiter).or_default();
-        loaded.reserve(keys.len());
         let mut keys = keys.into_iter();
         while keys.len() > 0 {
             self.last_lookup += 1;
             let lookup = self.last_lookup;
-            let mut asked = Vec::with_capacity(keys_per_read.min(keys.len()));
-            for Key(key) in keys.by_ref().take(keys_per_read) {
-                loaded.entry(key.clone()).or_insert(Loaded::Reading(lookup));
-                asked.push(key);
-            }
+            let asked = loaded.ask(lookup, keys.by_ref().take(keys_per_read));
+            self.loaded_count += asked.len();
             self.lookups.insert(lookup, waiter);
             reads.push_back(ReadRequest::Keys { keys: asked, lookup });
         }
@@ -141,35 +113,29 @@ impl KeyCache {
     #[inline]
     pub(crate) fn release(&mut self, waiter: Waiter) {
         if !self.loaded.is_empty() {
-            self.loaded.remove(&waiter);
+            self.loaded_count -= self.loaded.remove(&waiter).map_or(0, |loaded| loaded.len());
         }
     }
 
+    /// How many keys have been asked for and not yet released.
+    pub(crate) fn loaded_count(&self) -> usize {
+        self.loaded_count
+    }
+
     /// Takes in the answer to a lookup: an entry for each key, or why there is none.
-    pub(crate) fn answer(&mut self, lookup: u64, keys: &[Vec<u8>], entries: Result<Vec<Option<KeyEntry>>, String>) {
-        let Some(loaded) = self.lookups.remove(&lookup).and_then(|waiter| self.loaded.get_mut(&waiter)) else { return };
-        let (mut entries, reason) = match entries {
-            Ok(entries) => (entries.into_iter(), Arc::from("its answer is incomplete")),
-            Err(reason) => (Vec::new().into_iter(), Arc::from(reason)),
-        };
-        for key in keys {
-            let answer = entries.next().map_or_else(|| Loaded::Unreadable(Arc::clone(&reason)), Loaded::Known);
-            // Anything else that stands there is newer than this answer.
-            if let Some(slot) =
-                loaded.get_mut(key).filter(|slot| matches!(slot, Loaded::Reading(own) if *own == lookup))
-            {
-                *slot = answer;
-            }
+    pub(crate) fn answer(&mut self, lookup: u64, entries: Result<Vec<Option<KeyEntry>>, String>) {
+        if let Some(loaded) = self.lookups.remove(&lookup).and_then(|waiter| self.loaded.get_mut(&waiter)) {
+            loaded.answer(lookup, entries);
         }
     }
 
     pub(crate) fn put(&mut self, key: Key, entry: KeyEntry, context: &mut Context) {
-        context.journal.write(&Record::Key { key: &key.0, value: &entry.value, expires: entry.expires });
+        context.journal.write(&Record::Key { key: key.as_stored(), value: &entry.value, expires: entry.expires });
         context.steps += 2;
-        self.restore(key.0, entry, &mut context.memory);
+        self.restore(key, entry, &mut context.memory);
     }
 
-    pub(crate) fn restore(&mut self, key: Vec<u8>, entry: KeyEntry, memory: &mut Memory) {
+    pub(crate) fn restore(&mut self, key: Key, entry: KeyEntry, memory: &mut Memory) {
         memory.add_fresh(ENTRY_BYTES + key.len() + entry.value.len(), 0);
         self.written_until = self.written_until.max(entry.expires);
         self.fresh.insert(key, entry);
@@ -192,14 +158,12 @@ impl KeyCache {
     /// Sets the fresh keys aside for a checkpoint.
     pub(crate) fn freeze(&mut self, now: Timestamp) -> Box<dyn Iterator<Item = (Vec<u8>, KeyEntry)> + Send> {
         self.swept_until = now;
-        // Growing would hash every key again, and the next stretch is most likely like this one.
-        let next = Map::with_capacity_and_hasher(self.fresh.len(), Default::default());
+        // Growing would copy every key, and the next stretch is most likely like this one.
+        let next = KeyMap::with_capacity_and_hasher(self.fresh.len() + self.fresh.len() / 8, Default::default());
         self.frozen = Arc::new(mem::replace(&mut self.fresh, next));
-        // Copied on the checkpoint's thread, when it first asks.
-        Box::new(
-            iter::once(self.frozen.clone())
-                .flat_map(|frozen| frozen.iter().map(|(key, entry)| (key.clone(), entry.clone())).collect::<Vec<_>>()),
-        )
+        // Each is copied on the checkpoint's thread, when that asks for it.
+        let frozen = self.frozen.clone();
+        Box::new((0..frozen.len()).map(move |index| (frozen.keys()[index].as_stored().to_vec(), frozen[index].clone())))
     }
 
     /// The checkpoint is on disk. Returns the frozen keys, so that they can be freed outside the lock.
@@ -207,13 +171,11 @@ impl KeyCache {
         if !self.frozen.is_empty() {
             self.stored_until = self.written_until;
             // What was read before these keys were written would be out of date once they have left memory.
-            for (key, slot) in self.loaded.values_mut().flatten() {
-                if let Some(entry) = self.frozen.get(key) {
-                    *slot = Loaded::Known(Some(entry.clone()));
-                }
+            for loaded in self.loaded.values_mut() {
+                loaded.update(&self.frozen);
             }
         }
-        mem::take::<Arc<Map<_, _>>>(&mut self.frozen)
+        mem::take::<Arc<KeyMap<_>>>(&mut self.frozen)
     }
 
     /// The checkpoint has failed: what was frozen is fresh again, unless it has been written over.
@@ -235,9 +197,11 @@ impl KeyCache {
     }
 
     pub(crate) fn check(&self) -> Checked {
+        let count: usize = self.loaded.values().map(Loaded::len).sum();
+        invariant!(count == self.loaded_count, "{count} keys are loaded, but {} are counted", self.loaded_count);
         for (waiter, loaded) in &self.loaded {
-            let is_lost = |slot: &Loaded| matches!(slot, Loaded::Reading(lookup) if !self.is_reading(*lookup));
-            invariant!(!loaded.values().any(is_lost), "{waiter:?} has a key whose lookup has ended without it");
+            let is_lost = loaded.unanswered().any(|lookup| !self.is_reading(lookup));
+            invariant!(!is_lost, "{waiter:?} has a lookup that has ended without an answer");
         }
         Ok(())
     }

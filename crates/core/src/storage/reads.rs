@@ -18,15 +18,14 @@ fn reason_of(answer: Answer) -> String {
 }
 
 pub(crate) fn take_answer(hub: &mut Hub, read: ReadRequest, answer: Answer) {
-    let Hub { topology, queues, keys: cache, context, .. } = hub;
+    let Hub { topology, queues, keys, context, .. } = hub;
     match &read {
-        ReadRequest::Keys { keys, lookup } => {
+        ReadRequest::Keys { lookup, .. } => {
             let entries = if let Answer::Keys(entries) = answer { Ok(entries) } else { Err(reason_of(answer)) };
             if let Err(reason) = &entries {
                 tracing::error!("the key index cannot be read: {reason}");
             }
-            context.steps += keys.len() as u64;
-            cache.answer(*lookup, keys, entries);
+            keys.answer(*lookup, entries);
             context.wake(Wait::Keys(*lookup));
         }
         ReadRequest::Items { series, .. } | ReadRequest::Timers { series, .. } => {

@@ -265,7 +265,7 @@ impl Recovery {
             Record::Key { key, value, expires } => {
                 Key::scope_of(key)
                     .filter(|id| queues.get(QueueId(*id)).is_some() || topology.get(ExchangeId(*id)).is_some())?;
-                keys.restore(key.to_vec(), KeyEntry { value: value.to_vec(), expires }, &mut context.memory);
+                keys.restore(Key::from_stored(key), KeyEntry { value: value.to_vec(), expires }, &mut context.memory);
             }
             Record::KeysStored { until } => {
                 keys.restore_stored_until(until);

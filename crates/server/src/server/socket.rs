@@ -60,6 +60,8 @@ pub(super) struct Socket<S> {
     read_bytes: u64,
     sent_bytes: u64,
     is_receive_buffer_fixed: bool,
+    /// Why the input has ended, until the commands that came before have been carried out.
+    read_error: Option<io::Error>,
 }
 
 impl<S: Transport> Socket<S> {
@@ -72,6 +74,7 @@ impl<S: Transport> Socket<S> {
             read_bytes: 0,
             sent_bytes: 0,
             is_receive_buffer_fixed: false,
+            read_error: None,
         }
     }
 
@@ -107,6 +110,24 @@ impl<S: Transport> Socket<S> {
 
     /// Feeds the intake. It is ready when anything has come, even a heartbeat or a part of a frame.
     pub(super) fn poll_read(
+        &mut self,
+        context: &mut Context<'_>,
+        intake: &mut Intake,
+        is_memory_short: bool,
+    ) -> Poll<io::Result<()>> {
+        let result = match self.read_error.take() {
+            Some(error) => Err(error),
+            None => ready!(self.poll_feed(context, intake, is_memory_short)),
+        };
+        if result.is_err() && intake.is_reading_on() {
+            self.read_error = result.err();
+            // The broker wakes the task when the ids have come.
+            return Poll::Pending;
+        }
+        Poll::Ready(result)
+    }
+
+    fn poll_feed(
         &mut self,
         context: &mut Context<'_>,
         intake: &mut Intake,

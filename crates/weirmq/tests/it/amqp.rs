@@ -1,10 +1,14 @@
 //! AMQP from end to end, with a real client.
 
+use std::io::Write;
+use std::net::{Shutdown, TcpStream};
+
 use futures_util::StreamExt;
 use serde_json::json;
 use weirmq_client::lapin::options::{BasicConsumeOptions, ExchangeDeclareOptions, QueueDeclareOptions};
 use weirmq_client::lapin::types::AMQPValue;
 use weirmq_client::lapin::{BasicProperties, ExchangeKind};
+use weirmq_wire::{Method, Properties, Short, TableBuf, Value, write_content_header};
 
 use crate::harness::*;
 
@@ -121,4 +125,29 @@ async fn every_kind_of_exchange_routes_and_the_alternate_takes_the_rest() {
         }
     }
     assert_eq!([server.bodies("hit"), server.bodies("rest")], [["a.b"; 3], ["c"; 3]]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn publishes_that_wait_for_their_ids_count_though_the_client_has_hung_up() {
+    let server = Server::start();
+    server.declare("q", json!({"x-message-deduplication": true}));
+    server.publish("q", "", json!({"x-deduplication-header": 0}));
+    // These bring checkpoints. The first leaves that id on disk alone, so every later one is looked up.
+    server.declare("filler", json!({}));
+    fill(&server.channel().await, ("", "filler"), 1000, 60_000).await;
+
+    let mut bytes = handshake(0);
+    Method::ChannelOpen.write_frame(&mut bytes, 1);
+    for id in 0..100 {
+        let (headers, mut properties) = (TableBuf::new().with("x-deduplication-header", Value::I64(id)), Vec::new());
+        Properties { headers: Some(headers.as_table()), ..Properties::default() }.encode(&mut properties);
+        Method::BasicPublish { exchange: Short(b""), routing_key: Short(b"q"), mandatory: false, immediate: false }
+            .write_frame(&mut bytes, 1);
+        write_content_header(&mut bytes, 1, 0, &properties);
+    }
+    let mut stream = TcpStream::connect(server.address("amqp")).unwrap();
+    stream.write_all(&bytes).unwrap();
+    stream.shutdown(Shutdown::Write).unwrap();
+    std::io::copy(&mut stream, &mut std::io::sink()).unwrap();
+    assert_eq!(server.count("q"), 100);
 }

@@ -16,8 +16,11 @@ struct Name<'a> {
 
 impl<'a> Planner<'a> {
     /// Cancels the pending message with this id, or notes why there is none.
-    pub(super) fn cancel(&mut self, exchange: &Exchange, id: &str) -> Result<(), Error> {
+    pub(super) fn cancel(&mut self, exchange: &'a Exchange, id: &str) -> Result<(), Error> {
         let (Name { key, id_state }, now) = (self.name(exchange, id)?, self.network.now);
+        if !self.needs.is_empty() {
+            return Ok(());
+        }
         let extras = self.route.extras_mut();
         (extras.is_cancellation, extras.missed) = (true, id_state.outcome);
         let entry = match id_state.pending() {
@@ -34,7 +37,7 @@ impl<'a> Planner<'a> {
     /// Returns whether the exchange holds the message.
     pub(super) fn schedule(
         &mut self,
-        exchange: &Exchange,
+        exchange: &'a Exchange,
         message: &Message,
         asked: &ScheduleHeaders<'_>,
         heeded: Delays,
@@ -100,7 +103,7 @@ impl<'a> Planner<'a> {
 
     /// Cancels the pending message with this id, if there is one. A tick that a consumer publishes again leaves its
     /// rule alone, and has no name.
-    fn replace(&mut self, exchange: &Exchange, id: &str, is_tick: bool) -> Result<Option<Name<'a>>, Error> {
+    fn replace(&mut self, exchange: &'a Exchange, id: &str, is_tick: bool) -> Result<Option<Name<'a>>, Error> {
         let name = self.name(exchange, id)?;
         let Some(pending) = name.id_state.pending() else { return Ok(Some(name)) };
         if is_tick && pending.fingerprint().is_some() {
@@ -117,7 +120,7 @@ impl<'a> Planner<'a> {
         Ok(Some(name))
     }
 
-    fn name(&mut self, exchange: &Exchange, id: &str) -> Result<Name<'a>, Error> {
+    fn name(&mut self, exchange: &'a Exchange, id: &str) -> Result<Name<'a>, Error> {
         let key = Key::schedule(exchange.id(), id.as_bytes());
         let stored = self.look_up(&key)?;
         let is_held = |timer| self.is_held(exchange, timer);

@@ -2,21 +2,16 @@
 
 use weirmq_wire::{Method, MethodId};
 
+use super::look_ahead::may_load_more;
 use super::{Connection, Stage};
 use crate::agenda::Task;
 use crate::budget::{Direction, Holder};
-use crate::context::SLICE_STEPS;
 use crate::error::{CommandError, Error, refusal, refuse};
 use crate::hub::Hub;
-use crate::routing::{Needs, Origin, Plan, Sending};
 use crate::session::intake::Command;
 use crate::session::publisher::Mode;
 use crate::session::{Channel, Intake, Login};
 use crate::wait::Wait;
-
-/// How many further publishes have their ids looked up with those of one that waits, and in how many steps.
-const LOOK_AHEAD: usize = 1024;
-const LOOK_AHEAD_STEPS: u64 = 4 * SLICE_STEPS;
 
 /// How far a run of commands has come.
 pub(crate) enum Step {
@@ -72,6 +67,7 @@ impl Connection {
             hub.keys.release(waiter);
         }
         intake.allow_read_ahead(self.link.is_blocked() && context.budget.is_ample());
+        intake.allow_reading_on(matches!(parked, Some(Wait::Keys(_))) && may_load_more(&hub.keys, context));
         if let Some(queue) = self.owed_service.take() {
             context.agenda.soon(Task::Serve(queue));
         }
@@ -124,8 +120,8 @@ impl Connection {
                         continue;
                     }
                     (CommandError::Wait(wait), _) => {
-                        if hub.keys.last_lookup() != last_lookup {
-                            self.look_ahead(intake, hub);
+                        if matches!(wait, Wait::Keys(_)) {
+                            self.look_ahead(hub.keys.last_lookup() != last_lookup, intake, hub);
                         }
                         return Step::Parked(wait);
                     }
@@ -182,24 +178,6 @@ impl Connection {
         self.link.unfinished_bytes = whole_bytes;
         intake.grant_share();
         Ok(())
-    }
-
-    /// Asks the disk for the ids that the next publishes will need.
-    fn look_ahead(&mut self, intake: &Intake, hub: &mut Hub) {
-        let (waiter, end, mut needs) = (self.link.waiter(), hub.context.steps + LOOK_AHEAD_STEPS, Needs::default());
-        for (number, command) in intake.further_commands().take(LOOK_AHEAD) {
-            if hub.context.steps >= end {
-                break;
-            } else if let (Some(channel), Command::Publish { message, .. }) = (self.channels.get_mut(number), command)
-                && message.may_have_id()
-                && let Ok(exchange) = hub.admit(self.link.actor(), message, &mut channel.publisher.target)
-                && let Ok(Plan::Needs(more)) =
-                    hub.sender().plan(waiter, Sending::new(exchange, message, Origin::Client), None)
-            {
-                needs.add(more);
-            }
-        }
-        hub.sender().request(waiter, needs);
     }
 
     /// Everything but a publish or a settlement on a channel that exists.

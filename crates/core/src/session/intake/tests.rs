@@ -1,6 +1,6 @@
 //! Large bodies that arrive cut at any place.
 
-use weirmq_wire::{HEARTBEAT_FRAME, write_body, write_content_header};
+use weirmq_wire::{DecodeError, HEARTBEAT_FRAME, Method, PROTOCOL_HEADER, Short, write_body, write_content_header};
 
 use super::*;
 

@@ -18,7 +18,6 @@ fn key(number: u8) -> Key {
 /// What the disk has found, on its way back.
 struct Found {
     lookup: u64,
-    keys: Vec<Vec<u8>>,
     entries: Vec<Option<KeyEntry>>,
 }
 
@@ -46,8 +45,8 @@ impl Trial {
             3..6 => self.ask(waiter, random),
             6..8 => self.read(),
             8..10 if !self.found.is_empty() => {
-                let Found { lookup, keys, entries } = self.found.swap_remove(random.usize(..self.found.len()));
-                self.cache.answer(lookup, &keys, Ok(entries));
+                let Found { lookup, entries } = self.found.swap_remove(random.usize(..self.found.len()));
+                self.cache.answer(lookup, Ok(entries));
             }
             10 => {
                 self.cache.release(waiter);
@@ -59,10 +58,10 @@ impl Trial {
 
     /// As in the broker, an entry outlasts the one that it replaces.
     fn write(&mut self, random: &mut Rng) {
-        let Key(key) = key(random.u8(..KEYS));
-        let start = self.written.get(&key).map_or(self.now, |old| old.expires.max(self.now));
+        let key = key(random.u8(..KEYS));
+        let start = self.written.get(key.as_stored()).map_or(self.now, |old| old.expires.max(self.now));
         let entry = KeyEntry { value: random.u32(..).to_le_bytes().to_vec(), expires: start.after(random.u64(1..100)) };
-        self.written.insert(key.clone(), entry.clone());
+        self.written.insert(key.as_stored().to_vec(), entry.clone());
         self.cache.restore(key, entry, &mut self.memory);
     }
 
@@ -76,7 +75,7 @@ impl Trial {
     fn read(&mut self) {
         if let Some(ReadRequest::Keys { keys, lookup }) = self.reads.pop_front() {
             let entries = keys.iter().map(|key| self.disk.get(key).cloned()).collect();
-            self.found.push(Found { lookup, keys, entries });
+            self.found.push(Found { lookup, entries });
         }
     }
 
@@ -101,7 +100,7 @@ impl Trial {
     fn is_right(&self, waiter: Waiter, number: u8) -> bool {
         let key = key(number);
         match self.cache.get(waiter, &key, self.now) {
-            Lookup::Known(entry) => entry == self.written.get(&key.0).filter(|entry| entry.expires > self.now),
+            Lookup::Known(entry) => entry == self.written.get(key.as_stored()).filter(|entry| entry.expires > self.now),
             Lookup::Reading(lookup) => self.is_under_way(lookup),
             Lookup::Unknown => !self.asked.contains(&(waiter, number)),
             Lookup::Unreadable(_) => false,
@@ -129,7 +128,7 @@ fn a_failed_read_is_reported_to_its_waiter_until_that_releases() {
     let (waiter, now) = (Waiter::Command(ConnectionId(1)), Timestamp(0));
     cache.restore_stored_until(Timestamp::NEVER);
     let lookup = cache.request(waiter, vec![key(0)], &mut reads).unwrap();
-    cache.answer(lookup, &[key(0).0], Err("damaged".to_owned()));
+    cache.answer(lookup, Err("damaged".to_owned()));
     assert_eq!(cache.get(waiter, &key(0), now), Lookup::Unreadable("damaged"));
     cache.release(waiter);
     assert_eq!(cache.get(waiter, &key(0), now), Lookup::Unknown);

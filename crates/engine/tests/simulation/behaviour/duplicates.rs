@@ -1,5 +1,7 @@
 //! Duplicates, at a queue or an exchange.
 
+use std::ops::Range;
+
 use super::*;
 
 #[test]
@@ -106,5 +108,59 @@ fn a_fanout_to_deduplicating_queues_confirms_a_deep_window() {
         let last = rig.events(0).pop().unwrap();
         assert!(matches!(last.method(), Method::BasicAck { delivery_tag, .. } if delivery_tag == 1 + window));
         assert!(queues.iter().all(|queue| rig.depth(queue).ready == 1 + window), "{width} queues");
+    }
+}
+
+/// Its ids from 0 to `count` are on disk alone.
+fn with_stored_ids(count: i64) -> Rig {
+    let mut rig = Rig::full_size(Limits::default());
+    rig.declare("once", &[DEDUPLICATES]);
+    send_ids(&mut rig, 0..count);
+    rig.events(0);
+    rig.checkpoint();
+    rig
+}
+
+fn send_ids(rig: &mut Rig, ids: Range<i64>) {
+    for id in ids {
+        rig.send(0, ("", "once"), &id.to_string(), &[("x-deduplication-header", int(id))]);
+    }
+}
+
+#[test]
+fn a_connection_is_read_on_within_a_bound_while_its_ids_are_looked_up() {
+    let mut rig = with_stored_ids(15);
+    for ids in [0..10, 10..20] {
+        send_ids(&mut rig, ids);
+        rig.run_with(&[Worker::Journal]);
+        assert_eq!((rig.clients[0].unread_bytes(), rig.depth("once").ready), (0, 15));
+    }
+    send_ids(&mut rig, 10..12_000);
+    let sent_bytes = rig.clients[0].unread_bytes();
+    rig.run_with(&[Worker::Journal]);
+    assert!((1..sent_bytes).contains(&rig.clients[0].unread_bytes()));
+
+    rig.events(0);
+    assert_eq!((rig.depth("once").ready, rig.queue("once").unwrap().counts().duplicates), (12_000, 25));
+}
+
+#[test]
+fn messages_with_one_routing_key_are_judged_by_the_queues_that_their_headers_lead_to() {
+    let mut rig = with_stored_ids(1);
+    let queues = ["first", "second", "third"];
+    for queue in queues {
+        rig.declare(queue, &[DEDUPLICATES]);
+        rig.bind(binding("amq.headers", queue, table(&[("to", queue.into())]).as_table()));
+    }
+    for ids in [0..30, 15..60] {
+        for id in ids {
+            let headers = [("to", queues[id % 3].into()), ("x-deduplication-header", int(id as i64 / 3))];
+            rig.send(0, ("amq.headers", ""), &id.to_string(), &headers);
+        }
+        rig.events(0);
+        rig.checkpoint();
+    }
+    for (first, queue) in queues.into_iter().enumerate() {
+        assert_eq!(numbers(&rig.drain(queue)), Vec::from_iter((first..60).step_by(3)));
     }
 }

@@ -1,0 +1,55 @@
+//! Guessing which ids a message will need, which costs far less than planning its route.
+
+use super::planner::search_steps;
+use super::{Needs, Sender};
+use crate::ids::{ExchangeId, QueueId};
+use crate::message::{Message, is_same_name};
+use crate::schedule::ScheduleHeaders;
+use crate::storage::{Key, Lookup};
+use crate::wait::Waiter;
+
+/// The ids that one message has needed. Another with its exchange and routing key most likely needs ones like them.
+pub(crate) struct IdPattern {
+    exchange: ExchangeId,
+    routing_key: Vec<u8>,
+    keys: Vec<Key>,
+}
+
+impl IdPattern {
+    pub(crate) fn of(exchange: ExchangeId, message: &Message, needs: &Needs) -> Option<Self> {
+        let keys = Some(&needs.keys).filter(|keys| !keys.is_empty())?.clone();
+        Some(Self { exchange, routing_key: message.routing_key().to_vec(), keys })
+    }
+
+    pub(crate) fn fits(&self, exchange: ExchangeId, message: &Message) -> bool {
+        self.exchange == exchange && is_same_name(&self.routing_key, message.routing_key())
+    }
+}
+
+impl Sender<'_> {
+    /// Adds the unknown ids of a message that fits the pattern. A wrong guess costs only a read.
+    pub(crate) fn guess_needs(&mut self, waiter: Waiter, pattern: &IdPattern, message: &Message, needs: &mut Needs) {
+        for model in &pattern.keys {
+            self.context.steps += 3 + 2 * search_steps(message);
+            if let Some(key) = self.key_like(model, message)
+                && self.keys.get(waiter, &key, self.context.now.wall) == Lookup::Unknown
+            {
+                needs.keys.push(key);
+            }
+        }
+    }
+
+    /// The key of the message's own id, of the same kind and at the same queue or exchange.
+    fn key_like(&self, model: &Key, message: &Message) -> Option<Key> {
+        let scope = model.scope()?;
+        if model.is_schedule_id() {
+            let id = ScheduleHeaders::any_id(message.headers())?;
+            return Some(Key::schedule(ExchangeId(scope), id));
+        }
+        let deduplication = match self.queues.get(QueueId(scope)) {
+            Some(queue) => queue.deduplication(),
+            None => self.topology.get(ExchangeId(scope))?.deduplication(),
+        };
+        deduplication?.key(scope, message).ok()?
+    }
+}
