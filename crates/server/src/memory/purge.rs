@@ -9,7 +9,12 @@ use std::{fs, io, thread};
 
 /// The same as mimalloc's own delay, within which freed memory is likely to be used again.
 const EVERY: Duration = Duration::from_secs(1);
+/// For a process of [`LARGE_BYTES`] whose size changes. Threads take unpurged memory for pages that they hardly fill,
+/// so a second between purges can double the size.
+const BUSY_EVERY: Duration = Duration::from_millis(50);
+const LARGE_BYTES: u64 = 64 << 20;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 /// The pause near the watermark while the size does not change.
 const QUIET_PAUSE: Duration = Duration::from_millis(50);
 /// About the speed at which the kernel hands out pages. It says how long the thread can sleep and still be in time.
@@ -20,7 +25,7 @@ const GROWTH_BYTES: u64 = 4 << 20;
 /// A smaller process has too little in its threads' pages to wake them for it.
 const WORTH_RELEASING_BYTES: u64 = 48 << 20;
 
-/// Purges every second, and whenever the process grows while it is above half of the watermark.
+/// Purges every second, more often while a large process is busy, and whenever it grows above half of the watermark.
 pub(crate) fn start_purging(watermark_bytes: u64) -> io::Result<()> {
     thread::Builder::new().name("purger".to_owned()).spawn(move || run(watermark_bytes / 2)).map(drop)
 }
@@ -30,12 +35,15 @@ fn run(eager_above_bytes: u64) {
     loop {
         let bytes = resident_bytes().unwrap_or(0);
         lowest_bytes = bytes.min(lowest_bytes);
-        if purged_at.elapsed() >= EVERY || bytes > eager_above_bytes.max(lowest_bytes + GROWTH_BYTES) {
+        let is_quiet = bytes == last_bytes;
+        let interval = if is_quiet || bytes < LARGE_BYTES { EVERY } else { BUSY_EVERY };
+        if purged_at.elapsed() >= interval || bytes > eager_above_bytes.max(lowest_bytes + GROWTH_BYTES) {
             collect(true);
             (purged_at, lowest_bytes) = (Instant::now(), bytes);
         }
         let time_left = Duration::from_millis(eager_above_bytes.saturating_sub(bytes) / GROWTH_BYTES_PER_MS);
-        thread::sleep(time_left.clamp(if bytes == last_bytes { QUIET_PAUSE } else { SHORTEST_PAUSE }, EVERY));
+        let (shortest, longest) = if is_quiet { (QUIET_PAUSE, LONGEST_PAUSE) } else { (SHORTEST_PAUSE, BUSY_EVERY) };
+        thread::sleep(time_left.clamp(shortest, longest));
         last_bytes = bytes;
     }
 }
