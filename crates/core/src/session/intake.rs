@@ -189,7 +189,7 @@ impl Intake {
         self.unseen_count < self.commands.len()
     }
 
-    /// Has it begin again.
+    /// Makes [`look_further`](Self::look_further) begin again behind the next command.
     pub(super) fn forget_looking_ahead(&mut self) {
         self.unseen_count = self.commands.len();
     }

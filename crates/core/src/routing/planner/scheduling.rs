@@ -18,6 +18,7 @@ impl<'a> Planner<'a> {
     /// Cancels the pending message with this id, or notes why there is none.
     pub(super) fn cancel(&mut self, exchange: &'a Exchange, id: &str) -> Result<(), Error> {
         let (Name { key, id_state }, now) = (self.name(exchange, id)?, self.network.now);
+        // This plan is given up for one that knows the id.
         if !self.needs.is_empty() {
             return Ok(());
         }
