@@ -12,7 +12,7 @@ const EVERY: Duration = Duration::from_secs(1);
 /// For a process of [`LARGE_BYTES`] whose size changes. Threads take unpurged memory for pages that they hardly fill,
 /// so a second between purges can double the size.
 const BUSY_EVERY: Duration = Duration::from_millis(50);
-const LARGE_BYTES: u64 = 64 << 20;
+const LARGE_BYTES: u64 = 96 << 20;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 /// The pause near the watermark while the size does not change.
@@ -42,7 +42,8 @@ fn run(eager_above_bytes: u64) {
             (purged_at, lowest_bytes) = (Instant::now(), bytes);
         }
         let time_left = Duration::from_millis(eager_above_bytes.saturating_sub(bytes) / GROWTH_BYTES_PER_MS);
-        let (shortest, longest) = if is_quiet { (QUIET_PAUSE, LONGEST_PAUSE) } else { (SHORTEST_PAUSE, BUSY_EVERY) };
+        let shortest = if is_quiet { QUIET_PAUSE } else { SHORTEST_PAUSE };
+        let longest = if is_quiet || bytes < LARGE_BYTES / 2 { LONGEST_PAUSE } else { BUSY_EVERY };
         thread::sleep(time_left.clamp(shortest, longest));
         last_bytes = bytes;
     }
