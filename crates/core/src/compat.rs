@@ -13,8 +13,8 @@ use crate::schedule::SchedulePage;
 use crate::storage::{Coverage, ReadRequest, SeriesCut, series_names};
 use crate::{
     Actor, Answer, Broker, Channel, CommandError, Connection, ConnectionId, Consumer, Error, ExchangeId, Extent,
-    Fetched, Hub, Item, KeyEntry, Message, Outcome, Output, Position, Queue, QueueId, RequeueCause, Right, Schedule,
-    Seen, Timer, TimerKey, Timestamp, Vhost,
+    Fetched, Hub, Item, Key, KeyEntry, Message, Outcome, Output, Position, Queue, QueueId, RequeueCause, Right,
+    Schedule, Seen, Timer, TimerKey, Timestamp, Vhost,
 };
 
 /// An alias of a type would not bring its constructor along.
@@ -77,7 +77,9 @@ impl From<ReadRequest> for Read {
             ReadRequest::Timers { series, from, max_bytes, epoch } => {
                 Self::Timers { stream: series, from, max_bytes, epoch }
             }
-            ReadRequest::Keys { keys, lookup } => Self::Keys { keys, epoch: lookup },
+            ReadRequest::Keys { keys, lookup } => {
+                Self::Keys { keys: keys.iter().map(|key| key.as_stored().to_vec()).collect(), epoch: lookup }
+            }
         }
     }
 }
@@ -87,7 +89,9 @@ impl From<Read> for ReadRequest {
         match read {
             Read::Items { stream, ranges, max_bytes } => Self::Items { series: stream, ranges, max_bytes },
             Read::Timers { stream, from, max_bytes, epoch } => Self::Timers { series: stream, from, max_bytes, epoch },
-            Read::Keys { keys, epoch } => Self::Keys { keys, lookup: epoch },
+            Read::Keys { keys, epoch } => {
+                Self::Keys { keys: keys.iter().map(|key| Key::from_stored(key)).collect(), lookup: epoch }
+            }
         }
     }
 }

@@ -74,7 +74,7 @@ pub use session::{
     Channel, Client, Connection, Consumer, Intake, KEEP_SHARE_FOR, Login, Outgoing, Output, Peer, RABBITMQ_VERSION,
 };
 pub use storage::{
-    Answer, BadRecord, BatchIndex, Checkpoint, Coverage, Item, KeyEntry, Outline, ReadRequest, SeriesCut, Splices,
+    Answer, BadRecord, BatchIndex, Checkpoint, Coverage, Item, Key, KeyEntry, Outline, ReadRequest, SeriesCut, Splices,
     Timer, TimerKey, Urgency, series_names,
 };
 pub use time::{MAX_DELAY_MS, Now, Timestamp, Uptime};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::{iter, mem};
 
 use weirmq_core::{
-    Answer, Checkpoint, Coverage, Item, KeyEntry, Message, ReadRequest, Recovering, SeriesCut, TimerKey, Timestamp,
+    Answer, Checkpoint, Coverage, Item, Key, KeyEntry, Message, ReadRequest, Recovering, SeriesCut, TimerKey, Timestamp,
 };
 use weirmq_store::{self as store, Disk, Mark, Reader, Recovered, Store, Update};
 
@@ -52,10 +52,12 @@ pub fn answer(reader: &Reader, read: &ReadRequest) -> store::Result<Answer> {
                 Some(Answer::Timers(timers.into_iter().map(timer).collect::<Option<_>>()?, next.map(core_key)))
             })
         }
-        ReadRequest::Keys { keys, .. } => reader.keys(keys).map(|values| {
-            let entry = |(value, expires_ms)| KeyEntry { value, expires: Timestamp(expires_ms) };
-            Some(Answer::Keys(values.into_iter().map(|value| value.map(entry)).collect()))
-        }),
+        ReadRequest::Keys { keys, .. } => {
+            reader.find_keys(&Vec::from_iter(keys.iter().map(Key::as_stored))).map(|values| {
+                let entry = |(value, expires_ms)| KeyEntry { value, expires: Timestamp(expires_ms) };
+                Some(Answer::Keys(values.into_iter().map(|value| value.map(entry)).collect()))
+            })
+        }
     };
     match answer {
         Ok(answer) => Ok(answer.unwrap_or_else(|| Answer::Damaged("a stored message is malformed".to_owned()))),
@@ -68,14 +70,14 @@ pub fn answer(reader: &Reader, read: &ReadRequest) -> store::Result<Answer> {
 pub fn update(
     Checkpoint { at, state, series, keys, coverage }: Checkpoint,
     mark: Mark,
-) -> Update<impl Iterator<Item = store::Series>> {
+) -> Update<impl Iterator<Item = store::Series>, impl Iterator<Item = store::KeyWrite>> {
     let keys = keys.map(|(key, entry)| store::KeyWrite { key, value: entry.value, expires_ms: entry.expires.0 });
     Update {
         mark,
         now_ms: at.0,
         state: state.collect(),
         series: series.map(stored_series),
-        keys: keys.collect(),
+        keys,
         coverage: match coverage {
             Coverage::Changes { dropped_scopes } => store::Coverage::Changes { dropped_scopes },
             Coverage::Everything { live_scopes } => store::Coverage::Everything { live_scopes },

@@ -288,7 +288,7 @@ impl<'a> Source<'a> {
 
     fn read_keys(&mut self, report: &mut Report, table: &KeyTable, mut copy: Option<&mut KeyWriter>) -> Result<()> {
         let index = self.catalog.keys();
-        if let Some(mut cursor) = report.sift(Cursor::new(table, index, &self.files))? {
+        if let Some(mut cursor) = report.sift(Cursor::new(table, index, &self.files, 1))? {
             while let found @ (None | Some(Some(_))) = report.sift(cursor.advance())? {
                 let Some(hash) = found.flatten() else { continue };
                 report.keys += 1;

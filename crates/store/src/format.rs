@@ -153,8 +153,7 @@ pub(crate) fn u64_at(bytes: &[u8], at: usize) -> u64 {
 /// The checksum covers where the block belongs, so an intact block in the wrong place is damage too.
 fn block_checksum(file_number: u64, offset: u64, content: &[u8]) -> u32 {
     let mut hasher = crc32fast::Hasher::new();
-    hasher.update(&file_number.to_le_bytes());
-    hasher.update(&offset.to_le_bytes());
+    hasher.update([file_number, offset].map(u64::to_le_bytes).as_flattened());
     hasher.update(content);
     hasher.finalize()
 }
@@ -201,6 +200,12 @@ pub(crate) fn read_content(file: &Handle, file_number: u64, offset: u64, length:
     file.read(offset + BLOCK_HEAD_BYTES as u64, Arc::make_mut(&mut content))?;
     verify(file, file_number, offset, (&head, &content))?;
     Ok(content)
+}
+
+/// Verifies a block that has been read with its head, and returns its content.
+pub(crate) fn content_of<'a>(file: &Handle, file_number: u64, offset: u64, block: &'a [u8]) -> Result<&'a [u8]> {
+    let (head, content) = block.split_at(BLOCK_HEAD_BYTES.min(block.len()));
+    verify(file, file_number, offset, (head, content)).map(|()| content)
 }
 
 fn verify(file: &Handle, file_number: u64, offset: u64, (head, content): (&[u8], &[u8])) -> Result<()> {

@@ -97,7 +97,7 @@ pub enum Coverage {
 }
 
 /// A checkpoint: what the journal said up to one point, in the form that replaces it.
-pub struct Update<S = Vec<Series>> {
+pub struct Update<S = Vec<Series>, K = Vec<KeyWrite>> {
     /// That point. The journal must be synced up to it.
     pub mark: Mark,
     /// The time, by which keys expire.
@@ -107,7 +107,7 @@ pub struct Update<S = Vec<Series>> {
     /// By ascending id. One whose `live` is empty is gone, and may be unknown. They are taken a few at a time.
     pub series: S,
     /// The changes to keys since the last checkpoint. Of two to one key, the later counts.
-    pub keys: Vec<KeyWrite>,
+    pub keys: K,
     /// What becomes of the rest.
     pub coverage: Coverage,
 }

@@ -47,7 +47,7 @@ impl Default for Options {
             section_blocks: 256,
             small_sections: 32_768,
             garbage_bytes: 32 * MIB,
-            key_block_bytes: KIB,
+            key_block_bytes: KIB / 2,
             merge_key_runs: 8,
             merge_runs: 32,
             step_bytes: 16 * MIB,

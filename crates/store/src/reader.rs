@@ -102,6 +102,12 @@ impl Reader {
 
     /// Each key's value and expiry time. A key that is garbage may still be found.
     pub fn keys(&self, keys: &[Vec<u8>]) -> Result<Vec<Option<KeyValue>>> {
+        self.find_keys(&Vec::from_iter(keys.iter().map(Vec::as_slice)))
+    }
+
+    /// The same for keys that lie anywhere.
+    #[doc(hidden)]
+    pub fn find_keys(&self, keys: &[&[u8]]) -> Result<Vec<Option<KeyValue>>> {
         self.catalog().keys().get(&self.files, keys)
     }
 }

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use weirmq_core::{Answer, ReadRequest, Timestamp};
+use weirmq_core::{Answer, Key, ReadRequest, Timestamp};
 use weirmq_engine::Driver;
 use weirmq_simulator::{Checked, Tally, promise};
 
@@ -122,7 +122,8 @@ impl Agreement {
         let restored = Driver::follow(machine.storage(), &machine.hardware.options, Timestamp(0));
         let outline = restored.map_err(|error| error.to_string())?.broker().outline();
         let lasting = self.keys.iter().filter(|(_, expires)| expires.0 > self.latest_ms);
-        let (mut facts, keys) = (BTreeSet::from_iter(outline.facts), lasting.map(|(key, _)| key.clone()).collect());
+        let (mut facts, keys) =
+            (BTreeSet::from_iter(outline.facts), lasting.map(|(key, _)| Key::from_stored(key)).collect());
         for read in outline.reads.into_iter().chain([ReadRequest::Keys { keys, lookup: 0 }]) {
             match (machine.storage().read(&read).map_err(|error| error.to_string())?, read) {
                 (Answer::Items(items), ReadRequest::Items { series, ranges, .. }) => {

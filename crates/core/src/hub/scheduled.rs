@@ -9,7 +9,7 @@ use crate::ids::{ExchangeId, RequestId};
 use crate::message::{Message, Parts};
 use crate::routing::{Extras, Needs, Route};
 use crate::schedule::{self, IdState, MAX_ID_BYTES, Rule, SCHEDULE_ID, ScheduleEntry, ScheduleOutcome};
-use crate::storage::{Key, KeyCache, KeyEntry, Lookup, TimerKey};
+use crate::storage::{IdEntry, Key, KeyCache, Lookup, TimerKey};
 use crate::time::{MAX_DELAY_MS, Timestamp};
 use crate::trace::{self, Cause};
 use crate::wait::{Traffic, Wait, Waiter};
@@ -29,7 +29,7 @@ pub(super) struct Pending {
     pub(super) exchange: ExchangeId,
     pub(super) timer: TimerKey,
     /// What is stored under its id.
-    pub(super) entry: KeyEntry,
+    pub(super) entry: IdEntry,
 }
 
 impl Hub {

@@ -5,8 +5,7 @@ use super::{Needs, Sender};
 use crate::ids::{ExchangeId, QueueId};
 use crate::message::{Message, is_same_name};
 use crate::schedule::ScheduleHeaders;
-use crate::storage::{Key, Lookup};
-use crate::wait::Waiter;
+use crate::storage::Key;
 
 /// The ids that one message has needed. Another with its exchange and routing key most likely needs ones like them.
 pub(crate) struct IdPattern {
@@ -27,15 +26,11 @@ impl IdPattern {
 }
 
 impl Sender<'_> {
-    /// Adds the unknown ids of a message that fits the pattern. A wrong guess costs only a read.
-    pub(crate) fn guess_needs(&mut self, waiter: Waiter, pattern: &IdPattern, message: &Message, needs: &mut Needs) {
+    /// Adds the ids of a message that fits the pattern. A wrong guess costs only a read.
+    pub(crate) fn guess_ids(&mut self, pattern: &IdPattern, message: &Message, guesses: &mut Vec<Key>) {
         for model in &pattern.keys {
             self.context.steps += 3 + 2 * search_steps(message);
-            if let Some(key) = self.key_like(model, message)
-                && self.keys.get(waiter, &key, self.context.now.wall) == Lookup::Unknown
-            {
-                needs.keys.push(key);
-            }
+            guesses.extend(self.key_like(model, message));
         }
     }
 

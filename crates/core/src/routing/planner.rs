@@ -12,7 +12,7 @@ use crate::ids::{ExchangeId, QueueId};
 use crate::message::{Message, note, strings};
 use crate::queue::{Admission, Queue, Queues, closes_cycle, died_in};
 use crate::schedule::{Delays, ScheduleHeaders};
-use crate::storage::{Key, KeyCache, KeyEntry, Lookup};
+use crate::storage::{IdEntry, Key, KeyCache, Lookup};
 use crate::time::Timestamp;
 use crate::wait::Waiter;
 
@@ -76,7 +76,7 @@ pub(super) struct Scratch {
     reached: Vec<QueueId>,
     topic_nodes: [Vec<usize>; 2],
     /// The ids that exchanges remember if the message is accepted.
-    exchange_ids: Vec<(Key, KeyEntry)>,
+    exchange_ids: Vec<(Key, IdEntry)>,
     /// Whether the last plan came to a queue that may refuse messages.
     pub(super) has_met_limit: bool,
 }
@@ -276,7 +276,7 @@ impl<'a> Planner<'a> {
     }
 
     /// The entry under a key. One that is not in memory is noted as needed, and counts as absent.
-    fn look_up(&mut self, key: &Key) -> Result<Option<&'a KeyEntry>, Error> {
+    fn look_up(&mut self, key: &Key) -> Result<Option<&'a IdEntry>, Error> {
         let Network { keys, waiter, uncommitted, now, .. } = *self.network;
         *self.steps += 2 + key.len() as u64 / 256;
         if let Some(entry) = uncommitted.and_then(|uncommitted| uncommitted.key(key)) {
@@ -311,7 +311,7 @@ impl<'a> Planner<'a> {
                     given => given?,
                 };
                 let expires = self.network.now.after(own_ttl_ms.unwrap_or(deduplication.ttl_ms));
-                Ok(DuplicateCheck::New(key, KeyEntry { value: Vec::new(), expires }))
+                Ok(DuplicateCheck::New(key, IdEntry::new(&[], expires)))
             }
             Err(error) if self.sending.origin == Origin::Client => Err(error),
             Ok(None) | Err(_) => Ok(DuplicateCheck::NoId),
@@ -391,5 +391,5 @@ enum DuplicateCheck {
     NoId,
     Duplicate,
     /// With what to remember if it is accepted.
-    New(Key, KeyEntry),
+    New(Key, IdEntry),
 }

@@ -8,7 +8,7 @@ use crate::message::Message;
 use crate::options::ID_COST;
 use crate::queue::Admission;
 use crate::schedule::ScheduleOutcome;
-use crate::storage::{Key, KeyEntry, TimerKey};
+use crate::storage::{IdEntry, Key, TimerKey};
 
 /// What routing comes to, unless it refuses the message.
 pub(crate) enum Plan {
@@ -62,7 +62,7 @@ pub(crate) struct Extras {
     /// The exchanges that keep it until it is due.
     pub(crate) holds: Vec<(ExchangeId, TimerKey, Message)>,
     /// What is written to the key index, in order.
-    pub(crate) keys: Vec<(Key, KeyEntry)>,
+    pub(crate) keys: Vec<(Key, IdEntry)>,
     /// Who has seen it before.
     pub(crate) duplicates: Vec<Destination>,
     /// The channels for which it is a direct reply.

@@ -3,11 +3,11 @@
 use super::Route;
 use crate::ids::{ExchangeId, Map, QueueId};
 use crate::queue::Queues;
-use crate::storage::{Key, KeyEntry};
+use crate::storage::{IdEntry, Key};
 
 #[derive(Default)]
 pub(crate) struct Uncommitted {
-    keys: Map<Key, KeyEntry>,
+    keys: Map<Key, IdEntry>,
     next_sequences: Map<ExchangeId, u64>,
     cancelled: foldhash::HashSet<(ExchangeId, u64)>,
     /// How many messages each queue that may refuse them would have taken, and their bytes.
@@ -27,7 +27,7 @@ impl Uncommitted {
         self.next_sequences.extend(extras.holds.iter().map(|(exchange, timer, _)| (*exchange, timer.sequence + 1)));
     }
 
-    pub(super) fn key(&self, key: &Key) -> Option<&KeyEntry> {
+    pub(super) fn key(&self, key: &Key) -> Option<&IdEntry> {
         self.keys.get(key)
     }
 

@@ -3,10 +3,12 @@
 //! The value is the timer's sequence number (u64, with the kind in its top byte), the due time, the fingerprint of the
 //! rule if there is one, and the routing key. Format 1 has the kind 0 and no due time, since its entries expire then.
 
+use smallvec::SmallVec;
+
 use super::tick::fingerprint_of;
 use super::{Schedule, timer};
 use crate::message::Message;
-use crate::storage::{KeyEntry, TimerKey};
+use crate::storage::{IdEntry, TimerKey};
 use crate::time::Timestamp;
 
 /// How long after its due time, or its cancellation, the fate of a message is known.
@@ -59,7 +61,7 @@ pub(crate) struct ScheduleEntry<'a> {
 
 impl<'a> ScheduleEntry<'a> {
     /// For a message that is held from now on, in place of an `earlier` one.
-    pub(crate) fn pending(timer: TimerKey, held: &'a Message, earlier: Option<Self>) -> KeyEntry {
+    pub(crate) fn pending(timer: TimerKey, held: &'a Message, earlier: Option<Self>) -> IdEntry {
         let (kind, remembered_ms) = match fingerprint_of(held) {
             Some(fingerprint) => (Kind::Repeats(fingerprint), RULE_REMEMBERED_MS),
             None => (Kind::Once, REMEMBERED_MS),
@@ -67,12 +69,12 @@ impl<'a> ScheduleEntry<'a> {
         Self { timer, routing_key: held.routing_key(), kind, expires: timer.due.after(remembered_ms) }.encode(earlier)
     }
 
-    pub(crate) fn cancelled(now: Timestamp, earlier: Option<Self>) -> KeyEntry {
+    pub(crate) fn cancelled(now: Timestamp, earlier: Option<Self>) -> IdEntry {
         Self::ended(Kind::Cancelled, now).encode(earlier)
     }
 
     /// For a message that leaves at another time than its entry says, or of which somebody has heard "too late".
-    pub(crate) fn released(now: Timestamp, earlier: Option<Self>) -> KeyEntry {
+    pub(crate) fn released(now: Timestamp, earlier: Option<Self>) -> IdEntry {
         Self::ended(Kind::Released, now).encode(earlier)
     }
 
@@ -80,24 +82,24 @@ impl<'a> ScheduleEntry<'a> {
         Self { timer: TimerKey::default(), routing_key: &[], kind, expires: now.after(REMEMBERED_MS) }
     }
 
-    fn encode(self, earlier: Option<Self>) -> KeyEntry {
+    fn encode(self, earlier: Option<Self>) -> IdEntry {
         let (kind, fingerprint) = match self.kind {
             Kind::Format1 | Kind::Once => (1, None),
             Kind::Repeats(fingerprint) => (2, Some(fingerprint)),
             Kind::Cancelled => (3, None),
             Kind::Released => (4, None),
         };
-        let mut value = Vec::with_capacity(24 + self.routing_key.len());
+        let mut value = SmallVec::new();
         for word in [kind << KIND_SHIFT | self.timer.sequence, self.timer.due.0].into_iter().chain(fingerprint) {
             value.extend_from_slice(&word.to_le_bytes());
         }
         value.extend_from_slice(self.routing_key);
         // An entry that has expired may uncover the one before it. That of a rule that has ended says nothing wrong.
         let covered = earlier.filter(|earlier| earlier.fingerprint().is_none());
-        KeyEntry { value, expires: covered.map_or(self.expires, |earlier| earlier.expires.max(self.expires)) }
+        IdEntry { value, expires: covered.map_or(self.expires, |earlier| earlier.expires.max(self.expires)) }
     }
 
-    pub(crate) fn decode(entry: &'a KeyEntry) -> Option<Self> {
+    pub(crate) fn decode(entry: &'a IdEntry) -> Option<Self> {
         let mut rest = &entry.value[..];
         let mut word = || Some(u64::from_le_bytes(rest.split_off(..8)?.try_into().ok()?));
         let first = word()?;
@@ -145,7 +147,7 @@ pub(crate) struct IdState<'a> {
 
 impl<'a> IdState<'a> {
     pub(crate) fn new(
-        stored: Option<&'a KeyEntry>,
+        stored: Option<&'a IdEntry>,
         is_held: impl FnOnce(TimerKey) -> bool,
         schedule: &'a Schedule,
         now: Timestamp,
@@ -162,10 +164,10 @@ impl<'a> IdState<'a> {
     }
 
     /// What to write so that "too late" stays true when the clock steps back.
-    pub(crate) fn too_late(&self, now: Timestamp) -> Option<KeyEntry> {
+    pub(crate) fn too_late(&self, now: Timestamp) -> Option<IdEntry> {
         match self.entry {
             Some(_) => (self.is_held && self.outcome.is_some()).then(|| ScheduleEntry::released(now, self.entry)),
-            None => self.schedule.is_behind(now).then(|| KeyEntry::erased(now)),
+            None => self.schedule.is_behind(now).then(|| IdEntry::erased(now)),
         }
     }
 }

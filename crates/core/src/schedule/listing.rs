@@ -6,7 +6,7 @@ use super::Schedule;
 use crate::message::Message;
 use crate::storage::{ReadRequest, Timer, TimerKey};
 
-const LISTED_PER_TIER: usize = 512;
+const LISTED_FROM_MEMORY: usize = 512;
 
 /// The next few timers in memory, and the read that brings those on disk.
 #[doc(hidden)]
@@ -22,13 +22,10 @@ impl Schedule {
     /// Begins to list the messages from a key on, reading about `max_bytes`.
     #[doc(hidden)]
     pub fn page(&self, from: TimerKey, max_bytes: usize) -> SchedulePage {
-        let (mut timers, mut complete_below) = (BTreeMap::new(), None);
-        for mut tier in self.timeline.unstored_from(from) {
-            timers.extend(
-                tier.by_ref().take(LISTED_PER_TIER).filter_map(|(key, message)| Some((*key, message.clone()?))),
-            );
-            complete_below = complete_below.into_iter().chain(tier.next().map(|(key, _)| *key)).min();
-        }
+        let mut unstored = self.timeline.unstored_from(from, LISTED_FROM_MEMORY + 1).into_iter();
+        let listed = unstored.by_ref().take(LISTED_FROM_MEMORY);
+        let timers = listed.filter_map(|(key, message)| Some((key, message?.clone()))).collect();
+        let complete_below = unstored.next().map(|(key, _)| key);
         let read = ReadRequest::Timers { series: self.exchange.series(), from, max_bytes, epoch: 0 };
         SchedulePage { timers, complete_below, read }
     }

@@ -123,9 +123,10 @@ impl Schedule {
     /// Holds a message, whose timer has the [next sequence number](Self::next_sequence).
     pub(crate) fn add(&mut self, timer: TimerKey, message: Message, context: &mut Context) {
         context.journal.scheduled(self.exchange, timer, &message);
-        context.agenda.by(timer.due, Task::Release(self.exchange));
         context.steps += 4 + message.as_stored().len() as u64 / 1024;
-        self.insert(timer, message, context);
+        self.count_in(timer, context);
+        let wake_at = self.timeline.add_new(timer, message, context);
+        context.agenda.by(wake_at, Task::Release(self.exchange));
     }
 
     pub(crate) fn remove(&mut self, timer: TimerKey, context: &mut Context) {
@@ -155,11 +156,15 @@ impl Schedule {
 
     /// [`add`](Self::add) without a record.
     pub(crate) fn insert(&mut self, timer: TimerKey, message: Message, context: &mut Context) {
+        self.count_in(timer, context);
+        self.timeline.add(timer, Some(message), &mut context.memory);
+    }
+
+    fn count_in(&mut self, timer: TimerKey, context: &mut Context) {
         self.note_change(context);
         self.next = timer.sequence.saturating_add(1);
         self.live.insert(timer.sequence);
         self.due_counts.add(timer.due);
-        self.timeline.add(timer, Some(message), &mut context.memory);
     }
 
     /// [`remove`](Self::remove) without a record.
@@ -188,9 +193,11 @@ impl Schedule {
     /// The earliest message if it is due. Otherwise the exchange is put on the agenda for when it will be.
     pub(crate) fn due(&mut self, context: &mut Context) -> Result<Option<(TimerKey, Message)>, Wait> {
         let series = self.exchange.series();
-        while let Some(timer) =
-            self.timeline.due(series, true, context).inspect_err(|_| context.hurry_schedule_read(series))?
-        {
+        while let Some(timer) = self.timeline.due(series, true, context).inspect_err(|wait| {
+            if *wait == Wait::Read(series) {
+                context.hurry_schedule_read(series);
+            }
+        })? {
             match self.timeline.message(timer).filter(|_| self.is_pending(timer)) {
                 Some(message) => return Ok(Some((timer, message.clone()))),
                 None if context.slice_is_over() => return Err(Wait::Slice),

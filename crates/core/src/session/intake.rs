@@ -22,6 +22,9 @@ const MAX_READ_AHEAD_BYTES: usize = 4 << 20;
 /// How much is read behind a publish whose id is being looked up.
 const MAX_READ_ON_BYTES: usize = 512 << 10;
 
+const PREFETCHED_AT_ONCE: usize = 256;
+const LINE_BYTES: usize = 64;
+
 /// One thing that a client has asked for, on a channel.
 pub(super) enum Command {
     /// The protocol header, and whether it is ours.
@@ -182,6 +185,18 @@ impl Intake {
         let command = self.commands.get(self.commands.len() - self.unseen_count)?;
         self.unseen_count -= 1;
         Some(command)
+    }
+
+    /// Brings the next publishes back into the processor's cache, all at once. They have waited for their ids.
+    pub(super) fn prefetch(&self) {
+        let first_lines = self.commands.iter().take(PREFETCHED_AT_ONCE).map(|(_, command)| match command {
+            Command::Publish { message, .. } => {
+                let bytes = message.as_stored();
+                bytes[0] | bytes.get(LINE_BYTES).unwrap_or(&0)
+            }
+            _ => 0,
+        });
+        std::hint::black_box(first_lines.fold(0, |any, byte| any | byte));
     }
 
     /// Whether [`look_further`](Self::look_further) has come past the command that is now the next.

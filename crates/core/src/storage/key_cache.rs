@@ -3,16 +3,19 @@
 //! What is read from the index belongs to the waiter that asked, and stays until that waiter releases it. So each try
 //! of a command knows more than the one before.
 
+mod entry;
 mod key;
 mod loaded;
+mod map;
 
 use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
 
-pub(crate) use self::key::Key;
-use self::key::KeyMap;
+pub(crate) use self::entry::IdEntry;
+pub use self::key::Key;
 use self::loaded::Loaded;
+use self::map::KeyMap;
 use super::record::Record;
 use super::{KeyEntry, Memory, ReadRequest};
 use crate::context::Context;
@@ -24,24 +27,15 @@ use crate::wait::Waiter;
 
 const ENTRY_BYTES: usize = 128;
 const SWEEP_EVERY_MS: u64 = 30_000;
-/// Far longer than a message that is due takes to be released.
-const ERASED_FOR_MS: u64 = 24 * 60 * 60 * 1000;
 /// Many keys are shared among the readers, and the first answers are used while the others are sought.
 const READS_PER_REQUEST: usize = 8;
 const MIN_KEYS_PER_READ: usize = 192;
-
-impl KeyEntry {
-    /// Written over a schedule id that has expired, so that a step back of the clock cannot revive it.
-    pub(crate) fn erased(now: Timestamp) -> Self {
-        Self { value: Vec::new(), expires: now.after(ERASED_FOR_MS) }
-    }
-}
 
 /// What is known of a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Lookup<'a> {
     /// Its entry, unless it has none or that has expired.
-    Known(Option<&'a KeyEntry>),
+    Known(Option<&'a IdEntry>),
     /// The lookup with this number will bring it.
     Reading(u64),
     /// Nobody has [asked](KeyCache::request) the index yet.
@@ -51,8 +45,8 @@ pub(crate) enum Lookup<'a> {
 
 #[derive(Default)]
 pub(crate) struct KeyCache {
-    fresh: KeyMap<KeyEntry>,
-    frozen: Arc<KeyMap<KeyEntry>>,
+    fresh: KeyMap<IdEntry>,
+    frozen: Arc<KeyMap<IdEntry>>,
     loaded: Map<Waiter, Loaded>,
     /// Of all waiters together.
     loaded_count: usize,
@@ -69,14 +63,27 @@ pub(crate) struct KeyCache {
 
 impl KeyCache {
     pub(crate) fn get(&self, waiter: Waiter, key: &Key, now: Timestamp) -> Lookup<'_> {
+        let loaded = self.loaded.get(&waiter).and_then(|loaded| loaded.find(key));
+        if let Some(found) = &loaded {
+            self.fresh.prefetch(found.next_keys());
+            self.frozen.prefetch(found.next_keys());
+        }
         let entry = match self.fresh.get(key).or_else(|| self.frozen.get(key)) {
-            None if self.stored_until > now => match self.loaded.get(&waiter).map(|loaded| loaded.get(key)) {
+            None if self.stored_until > now => match loaded.map(|found| found.lookup) {
                 Some(Lookup::Known(entry)) => entry,
                 not_known => return not_known.unwrap_or(Lookup::Unknown),
             },
             recent => recent,
         };
         Lookup::Known(entry.filter(|entry| entry.expires > now))
+    }
+
+    /// Leaves only those keys that the index may know more about.
+    pub(crate) fn retain_not_recent(&self, keys: &mut Vec<Key>) {
+        for recent in [&self.fresh, &*self.frozen] {
+            recent.prefetch(keys.iter());
+            keys.retain(|key| recent.get(key).is_none());
+        }
     }
 
     /// The refusal for a key that is [unreadable](Lookup::Unreadable).
@@ -129,13 +136,13 @@ impl KeyCache {
         }
     }
 
-    pub(crate) fn put(&mut self, key: Key, entry: KeyEntry, context: &mut Context) {
+    pub(crate) fn put(&mut self, key: Key, entry: IdEntry, context: &mut Context) {
         context.journal.write(&Record::Key { key: key.as_stored(), value: &entry.value, expires: entry.expires });
         context.steps += 2;
         self.restore(key, entry, &mut context.memory);
     }
 
-    pub(crate) fn restore(&mut self, key: Key, entry: KeyEntry, memory: &mut Memory) {
+    pub(crate) fn restore(&mut self, key: Key, entry: IdEntry, memory: &mut Memory) {
         memory.add_fresh(ENTRY_BYTES + key.len() + entry.value.len(), 0);
         self.written_until = self.written_until.max(entry.expires);
         self.fresh.insert(key, entry);
@@ -159,11 +166,16 @@ impl KeyCache {
     pub(crate) fn freeze(&mut self, now: Timestamp) -> Box<dyn Iterator<Item = (Vec<u8>, KeyEntry)> + Send> {
         self.swept_until = now;
         // Growing would copy every key, and the next stretch is most likely like this one.
-        let next = KeyMap::with_capacity_and_hasher(self.fresh.len() + self.fresh.len() / 8, Default::default());
+        let mut next = KeyMap::default();
+        next.reserve(self.fresh.len() + self.fresh.len() / 8);
         self.frozen = Arc::new(mem::replace(&mut self.fresh, next));
         // Each is copied on the checkpoint's thread, when that asks for it.
         let frozen = self.frozen.clone();
-        Box::new((0..frozen.len()).map(move |index| (frozen.keys()[index].as_stored().to_vec(), frozen[index].clone())))
+        let copy = move |place: usize| {
+            let (key, entry) = &frozen.entries()[place];
+            (key.as_stored().to_vec(), entry.to_stored())
+        };
+        Box::new((0..self.frozen.len()).map(copy))
     }
 
     /// The checkpoint is on disk. Returns the frozen keys, so that they can be freed outside the lock.
@@ -180,9 +192,9 @@ impl KeyCache {
 
     /// The checkpoint has failed: what was frozen is fresh again, unless it has been written over.
     pub(crate) fn thaw(&mut self, memory: &mut Memory) {
-        for (key, entry) in Arc::unwrap_or_clone(mem::take(&mut self.frozen)) {
-            if !self.fresh.contains_key(&key) {
-                self.restore(key, entry, memory);
+        for (key, entry) in mem::take(&mut self.frozen).entries() {
+            if self.fresh.get(key).is_none() {
+                self.restore(key.clone(), entry.clone(), memory);
             }
         }
     }

@@ -28,7 +28,8 @@ use roaring::RoaringTreemap;
 pub(crate) use changes::{Changes, ListNumber};
 pub(crate) use journal::Journal;
 pub use journal::{BatchIndex, Urgency};
-pub(crate) use key_cache::{Key, KeyCache, Lookup};
+pub use key_cache::Key;
+pub(crate) use key_cache::{IdEntry, KeyCache, Lookup};
 pub(crate) use memory::Memory;
 pub(crate) use message_cache::{Entry, FrozenItems, MessageCache};
 pub use outline::Outline;
@@ -91,7 +92,7 @@ pub enum ReadRequest {
     /// The first `max_bytes` of the series' timers `from` a key on. A checkpoint changes the `epoch`.
     Timers { series: SeriesId, from: TimerKey, max_bytes: usize, epoch: u64 },
     /// The entries under `keys`, for the `lookup` with this number.
-    Keys { keys: Vec<Vec<u8>>, lookup: u64 },
+    Keys { keys: Vec<Key>, lookup: u64 },
 }
 
 /// What a read found.

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::deferred::DeferredArrivals;
 use super::divergence::Divergence;
 use super::record::{Change, Record, Removal};
-use super::{Key, KeyEntry};
+use super::{IdEntry, Key};
 use crate::agenda::Task;
 use crate::context::Context;
 use crate::definitions::Mode;
@@ -265,7 +265,7 @@ impl Recovery {
             Record::Key { key, value, expires } => {
                 Key::scope_of(key)
                     .filter(|id| queues.get(QueueId(*id)).is_some() || topology.get(ExchangeId(*id)).is_some())?;
-                keys.restore(Key::from_stored(key), KeyEntry { value: value.to_vec(), expires }, &mut context.memory);
+                keys.restore(Key::from_stored(key), IdEntry::new(value, expires), &mut context.memory);
             }
             Record::KeysStored { until } => {
                 keys.restore_stored_until(until);

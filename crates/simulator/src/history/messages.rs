@@ -70,7 +70,7 @@ pub(super) fn draw(plan: &Plan, number: usize, random: &mut Rng) -> Envelope {
         label: random.u8(..LABELS),
         padding_bytes: draw_padding(plan, random),
         is_persistent,
-        delay_ms: sometimes(random, 4, 1..3000).filter(|_| may_wait),
+        delay_ms: sometimes(random, 4, 1..3000).or_else(|| sometimes(random, 16, 5000..7000)).filter(|_| may_wait),
         ttl_ms: sometimes(random, 4, 1..2500),
         priority: random.bool().then(|| random.u8(1..4)),
         key: (!one_in(random, 5)).then(|| random.u8(1..5)),

@@ -6,7 +6,7 @@ use std::io;
 use super::{Archive, Draft};
 use crate::catalog::{Edit, Positions, StoredSeries};
 use crate::format::Name;
-use crate::keys::{self, KeyTable};
+use crate::keys::{KeyBatch, KeyIndex, KeyTable};
 use crate::manifest::StateChange;
 use crate::prefetch::{PIECES_AT_ONCE, prefetch};
 use crate::reserve::Claim;
@@ -22,14 +22,17 @@ impl Archive {
     ///
     /// After a failure the last checkpoint stands, and the next one must bring all of this one's changes again.
     #[doc(hidden)]
-    pub fn update(&mut self, update: Update<impl IntoIterator<Item = Series>>) -> Result<()> {
+    pub fn update(
+        &mut self,
+        update: Update<impl IntoIterator<Item = Series>, impl IntoIterator<Item = KeyWrite>>,
+    ) -> Result<()> {
         self.store(update, None)
     }
 
     /// [`update`](Self::update), with a state in one piece that comes before the entries.
     pub(crate) fn store(
         &mut self,
-        update: Update<impl IntoIterator<Item = Series>>,
+        update: Update<impl IntoIterator<Item = Series>, impl IntoIterator<Item = KeyWrite>>,
         whole: Option<Vec<u8>>,
     ) -> Result<()> {
         self.check_order(&update)?;
@@ -42,13 +45,13 @@ impl Archive {
             if clears {
                 drop_unlisted(draft, &listed)?;
             }
-            write_keys(draft, &keys, coverage)
+            write_keys(draft, &KeyBatch::of(keys.into_iter()), coverage)
         })?;
         self.keep_up_with_timers(timer_sections, now_ms);
         Ok(())
     }
 
-    fn check_order<S>(&self, update: &Update<S>) -> Result<()> {
+    fn check_order<S, K>(&self, update: &Update<S, K>) -> Result<()> {
         let problem = if update.mark.index() < self.reader.catalog().header().mark.index() {
             "its mark is before that of the last one"
         } else if !update.state.is_sorted_by(|a, b| a.0 < b.0) {
@@ -149,14 +152,12 @@ fn push_timers(writer: &mut Writer, live: &Positions, timers: impl Iterator<Item
     }
 }
 
-fn write_keys(draft: &mut Draft, writes: &[KeyWrite], coverage: Coverage) -> Result<()> {
+fn write_keys(draft: &mut Draft, writes: &KeyBatch, coverage: Coverage) -> Result<()> {
     let (index, now_ms) = (draft.catalog.keys(), draft.header.now_ms);
     let (added, dropped): (BTreeSet<u64>, BTreeSet<u64>) = match coverage {
         Coverage::Changes { dropped_scopes } => {
             let dropped = BTreeSet::from_iter(dropped_scopes);
-            let mut written = BTreeSet::new();
-            written.extend(writes.iter().map(|write| keys::scope_of(&write.key)));
-            (&written - &dropped, dropped)
+            (&writes.scopes - &dropped, dropped)
         }
         Coverage::Everything { live_scopes } => {
             let live = BTreeSet::from_iter(live_scopes);
@@ -180,8 +181,8 @@ fn write_keys(draft: &mut Draft, writes: &[KeyWrite], coverage: Coverage) -> Res
         if tables.is_empty() {
             draft.header.key_seed = draft.volume.directory.disk.random();
         }
-        let newest = keys::KeyIndex { seed: draft.header.key_seed, now_ms, scopes: added, tables: Vec::new() };
-        tables.extend(newest.write_table(writes, draft.sink(Claim::Table, Name::Keys))?);
+        let newest = KeyIndex { seed: draft.header.key_seed, now_ms, scopes: added, tables: Vec::new() };
+        tables.extend(writes.write_table(&newest, draft.sink(Claim::Table, Name::Keys))?);
     }
     draft.push(Edit::KeyTables(tables));
     Ok(())

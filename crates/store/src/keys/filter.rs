@@ -10,6 +10,21 @@ const BITS_PER_KEY: usize = 16;
 
 pub(super) struct Filter(Vec<[u32; 8]>);
 
+/// A key that is sought, in the form that every filter takes.
+#[derive(Clone, Copy)]
+pub(super) struct Probe {
+    pub(super) hash: u64,
+    /// Where the key is among those that were asked for.
+    pub(super) place: usize,
+    masks: [u32; 8],
+}
+
+impl Probe {
+    pub(super) fn new(hash: u64, place: usize) -> Self {
+        Self { hash, place, masks: masks(hash) }
+    }
+}
+
 impl Filter {
     pub(super) fn of(hashes: &[u64]) -> Self {
         let mut filter = Self(vec![[0; 8]; (hashes.len() * BITS_PER_KEY).div_ceil(LINE_BITS).max(1)]);
@@ -30,14 +45,14 @@ impl Filter {
         self.0.as_flattened().iter().flat_map(|word| word.to_le_bytes()).collect()
     }
 
-    /// Answers for many hashes at once.
-    pub(super) fn may_hold(&self, hashes: impl Iterator<Item = u64> + Clone, answers: &mut [bool]) {
+    /// Those of the probes that may be of its keys.
+    pub(super) fn passing<'a>(&'a self, probes: &'a [Probe]) -> impl Iterator<Item = &'a Probe> {
         // Nearly every line misses the cache. In a loop this short, the processor waits for dozens of them together.
-        hint::black_box(hashes.clone().fold(0, |any, hash| any | self.0[self.line_of(hash)][0]));
-        for (hash, answer) in hashes.zip(answers) {
-            let words = self.0[self.line_of(hash)].iter().zip(masks(hash));
-            *answer = words.fold(0, |missing, (word, mask)| missing | mask & !word) == 0;
-        }
+        hint::black_box(probes.iter().fold(0, |any, probe| any | self.0[self.line_of(probe.hash)][0]));
+        probes.iter().filter(|probe| {
+            let words = self.0[self.line_of(probe.hash)].iter().zip(probe.masks);
+            words.fold(0, |missing, (word, mask)| missing | mask & !word) == 0
+        })
     }
 
     /// Chosen by the hash's low half, since the keys of one table may agree in their highest bits.
@@ -61,11 +76,10 @@ mod tests {
     fn holds_every_member_and_few_others_also_in_a_narrow_range() {
         let mut random = fastrand::Rng::with_seed(1);
         let hashes: Vec<u64> = (0..120_000).map(|_| random.u64(..) >> 12).collect();
-        let (filter, mut answers) =
-            (Filter::decode(&Filter::of(&hashes[..20_000]).encode()).unwrap(), vec![false; hashes.len()]);
-        filter.may_hold(hashes.into_iter(), &mut answers);
-        let (members, others) = answers.split_at(20_000);
-        assert!(!members.contains(&false));
-        assert!(others.iter().filter(|passed| **passed).count() < others.len() / 600);
+        let filter = Filter::decode(&Filter::of(&hashes[..20_000]).encode()).unwrap();
+        let probes: Vec<Probe> = hashes.into_iter().map(|hash| Probe::new(hash, 0)).collect();
+        let (members, others) = probes.split_at(20_000);
+        assert_eq!(filter.passing(members).count(), members.len());
+        assert!(filter.passing(others).count() < others.len() / 600);
     }
 }

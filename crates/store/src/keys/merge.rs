@@ -9,6 +9,8 @@ use crate::reserve::Claim;
 use crate::table::{Files, Sink};
 use crate::{Options, Result};
 
+const BLOCKS_PER_READ: usize = 32;
+
 /// Tables that are to become one run. They are neighbours in age, so that the run can take their place.
 pub(crate) struct KeyJob {
     pub(crate) inputs: BTreeSet<u64>,
@@ -39,7 +41,8 @@ impl KeyIndex {
     pub(crate) fn merge_step(&self, job: &KeyJob, files: &Files, sink: Sink<'_>) -> Result<(Vec<KeyTable>, bool)> {
         let is_input = |table: &&KeyTable| job.inputs.contains(&table.number);
         let inputs: Vec<&KeyTable> = self.tables.iter().filter(is_input).collect();
-        let mut cursors = inputs.iter().map(|table| Cursor::new(table, self, files)).collect::<Result<Vec<_>>>()?;
+        let cursors = inputs.iter().map(|table| Cursor::new(table, self, files, BLOCKS_PER_READ));
+        let mut cursors = cursors.collect::<Result<Vec<_>>>()?;
         // Of equal hashes, that of the newest table comes first.
         let mut heads = BinaryHeap::new();
         for (age, cursor) in cursors.iter_mut().enumerate() {

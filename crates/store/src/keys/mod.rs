@@ -4,6 +4,9 @@
 //! the oldest, and a filter in memory spares nearly all of them a read. Tables are merged in tiers, so a key is
 //! rewritten only a few times, and a table whose keys have all expired is deleted unread.
 
+mod batch;
+mod cursor;
+mod entry;
 mod filter;
 mod merge;
 mod table;
@@ -13,12 +16,15 @@ use std::collections::BTreeSet;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+pub(crate) use self::batch::KeyBatch;
+pub(crate) use self::cursor::Cursor;
+use self::entry::Entry;
+use self::filter::Probe;
 pub(crate) use self::merge::KeyJob;
-pub(crate) use self::table::{Cursor, Entry, KeyTable};
+pub(crate) use self::table::KeyTable;
 pub(crate) use self::writer::KeyWriter;
-use crate::prefetch::{PIECES_AT_ONCE, prefetch};
-use crate::table::{Files, Sink};
-use crate::{KeyValue, KeyWrite, Result};
+use crate::table::Files;
+use crate::{KeyValue, Result};
 
 /// What the catalog knows of the keys.
 #[derive(Default)]
@@ -34,38 +40,22 @@ pub(crate) struct KeyIndex {
 }
 
 impl KeyIndex {
-    /// Writes a table of those `writes` that are no garbage. Of two writes to one key, the later counts.
-    pub(crate) fn write_table(&self, writes: &[KeyWrite], sink: Sink<'_>) -> Result<Option<KeyTable>> {
-        let mut order: Vec<(u64, &KeyWrite)> =
-            writes.iter().rev().map(|write| (self.hash(&write.key), write)).collect();
-        order.sort_by_key(|(hash, _)| *hash);
-        let mut writer = KeyWriter::new(sink);
-        for some in order.chunks(PIECES_AT_ONCE) {
-            prefetch(some.iter().flat_map(|(_, write)| [&write.key[..], &write.value[..]]));
-            for (hash, KeyWrite { key, value, expires_ms }) in some {
-                writer.offer(*hash, Entry { key, value, expires_ms: *expires_ms }, self)?;
-            }
-        }
-        writer.finish(0, 0..=u64::MAX)
-    }
-
     /// Each key's latest value and expiry time.
-    pub(crate) fn get(&self, files: &Files, keys: &[Vec<u8>]) -> Result<Vec<Option<KeyValue>>> {
-        let mut sought: Vec<(u64, usize)> = keys.iter().map(|key| self.hash(key)).zip(0..).collect();
-        sought.sort_unstable();
-        let (mut found, mut passed, mut candidates) = (vec![None; keys.len()], vec![false; keys.len()], Vec::new());
+    pub(crate) fn get(&self, files: &Files, keys: &[&[u8]]) -> Result<Vec<Option<KeyValue>>> {
+        let mut hashes: Vec<(u64, usize)> = keys.iter().map(|key| self.hash(key)).zip(0..).collect();
+        hashes.sort_unstable();
+        let mut sought: Vec<Probe> = hashes.into_iter().map(|(hash, place)| Probe::new(hash, place)).collect();
+        let (mut found, mut candidates) = (vec![None; keys.len()], Vec::new());
         for table in self.tables.iter().rev() {
-            let from_start = &sought[sought.partition_point(|(hash, _)| hash < table.hashes.start())..];
-            let in_range = &from_start[..from_start.partition_point(|(hash, _)| hash <= table.hashes.end())];
+            let from_start = &sought[sought.partition_point(|probe| probe.hash < *table.hashes.start())..];
+            let in_range = &from_start[..from_start.partition_point(|probe| probe.hash <= *table.hashes.end())];
             if in_range.is_empty() {
                 continue;
             }
-            table.guide(files)?.filter.may_hold(in_range.iter().map(|(hash, _)| *hash), &mut passed);
             candidates.clear();
-            candidates.extend(in_range.iter().zip(&passed).filter(|(_, has_passed)| **has_passed).map(|(key, _)| *key));
-            if !candidates.is_empty() {
-                table.get(files, &candidates, keys, &mut found)?;
-                sought.retain(|(_, i)| found[*i].is_none());
+            candidates.extend(table.guide(files)?.filter.passing(in_range));
+            if !candidates.is_empty() && table.get(files, &candidates, keys, &mut found)? {
+                sought.retain(|probe| found[probe.place].is_none());
             }
         }
         Ok(found)
@@ -84,6 +74,6 @@ impl KeyIndex {
     }
 }
 
-pub(crate) fn scope_of(key: &[u8]) -> u64 {
+fn scope_of(key: &[u8]) -> u64 {
     key.first_chunk().copied().map_or(0, u64::from_be_bytes)
 }

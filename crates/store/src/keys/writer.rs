@@ -4,8 +4,8 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::filter::Filter;
-use super::table::{Entry, Guide};
-use super::{KeyIndex, KeyTable};
+use super::table::Guide;
+use super::{Entry, KeyIndex, KeyTable};
 use crate::table::Sink;
 use crate::{Result, format};
 
@@ -50,18 +50,19 @@ impl<'a> KeyWriter<'a> {
         } else {
             self.colliding_keys.push(entry.key.to_vec());
         }
-        if index.is_garbage(entry.scope(), entry.expires_ms) {
+        let expires_ms = entry.expires_ms();
+        if index.is_garbage(entry.scope(), expires_ms) {
             return Ok(());
         }
         if self.sink.open_block_bytes() == 0 {
             self.blocks.push((hash, self.sink.begin_block()));
         }
-        format::append(&entry, self.sink.content());
+        self.sink.content().extend_from_slice(entry.encoded);
         self.hashes.push(hash);
-        self.latest_ms = self.latest_ms.max(entry.expires_ms);
+        self.latest_ms = self.latest_ms.max(expires_ms);
         // The order of hashes is random, so the first few are a fair sample.
         if self.samples.len() < SAMPLES {
-            self.samples.push((entry.scope(), entry.expires_ms));
+            self.samples.push((entry.scope(), expires_ms));
         }
         Ok(())
     }

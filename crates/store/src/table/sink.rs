@@ -62,7 +62,7 @@ impl<'a> Sink<'a> {
         let Some(start) = self.block_start.take() else { return Ok(()) };
         let (head, content) = self.buffer[start..].split_at_mut(BLOCK_HEAD_BYTES);
         head.copy_from_slice(&format::block_head(self.name.number(), self.written_bytes + start as u64, content));
-        if self.buffer.len() >= FLUSH_BYTES { self.flush() } else { Ok(()) }
+        self.flush_if_full()
     }
 
     /// Adds a whole block, and returns its offset. A large one is written from where it is, without a copy.
@@ -75,17 +75,29 @@ impl<'a> Sink<'a> {
             self.written_bytes += content.len() as u64;
         } else {
             self.buffer.extend_from_slice(content);
-            if self.buffer.len() >= FLUSH_BYTES {
-                self.flush()?;
-            }
+            self.flush_if_full()?;
         }
         Ok(offset)
     }
 
+    /// The page cache keeps an aligned write in one piece, which the lookups of keys find sooner. Other tables are
+    /// read in long stretches, and filling such pieces cost a plain queue a fifth of its rate on a virtual machine.
+    fn flush_if_full(&mut self) -> Result<()> {
+        match self.name {
+            _ if self.buffer.len() < FLUSH_BYTES => Ok(()),
+            Name::Keys(_) => self.write_first(self.buffer.len() - (self.bytes() % FLUSH_BYTES as u64) as usize),
+            _ => self.flush(),
+        }
+    }
+
     fn flush(&mut self) -> Result<()> {
-        self.volume.write(self.claim, self.name, &mut self.file, self.written_bytes, &self.buffer)?;
-        self.written_bytes = self.bytes();
-        self.buffer.clear();
+        self.write_first(self.buffer.len())
+    }
+
+    fn write_first(&mut self, bytes: usize) -> Result<()> {
+        self.volume.write(self.claim, self.name, &mut self.file, self.written_bytes, &self.buffer[..bytes])?;
+        self.written_bytes += bytes as u64;
+        self.buffer.drain(..bytes);
         Ok(())
     }
 

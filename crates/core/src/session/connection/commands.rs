@@ -80,6 +80,9 @@ impl Connection {
         if !self.link.is_blocked() {
             intake.release_held();
         }
+        if matches!(self.parked, Some(Wait::Keys(lookup)) if !hub.keys.is_reading(lookup)) {
+            intake.prefetch();
+        }
         let last_lookup = hub.keys.last_lookup();
         loop {
             if self.link.is_blocked() && !self.may_pass_held_publishes(intake) {

@@ -37,7 +37,7 @@ impl Connection {
             {
                 let sending = Sending::new(exchange, message, Origin::Client);
                 if let Some(pattern) = pattern.as_ref().filter(|pattern| pattern.fits(exchange, message)) {
-                    hub.sender().guess_needs(waiter, pattern, message, &mut needs);
+                    hub.sender().guess_ids(pattern, message, &mut needs.keys);
                 } else if let Ok(Plan::Needs(more)) = hub.sender().plan(waiter, sending, None) {
                     pattern = IdPattern::of(exchange, message, &more).filter(|_| may_guess);
                     needs.add(more);
@@ -47,6 +47,7 @@ impl Connection {
                 break;
             }
         }
+        hub.keys.retain_not_recent(&mut needs.keys);
         hub.sender().request(waiter, needs);
     }
 }

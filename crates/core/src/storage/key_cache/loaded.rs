@@ -1,9 +1,8 @@
 //! What one waiter has asked the key index, and the answers so far.
 
-use indexmap::map::Entry;
+use super::{IdEntry, Key, KeyEntry, KeyMap, Lookup};
 
-use super::key::KeyMap;
-use super::{Key, KeyEntry, Lookup};
+const PREFETCHED_AT_ONCE: usize = 32;
 
 #[derive(Default)]
 pub(super) struct Loaded {
@@ -17,22 +16,45 @@ enum Source {
     /// At this `place` in the answer to one of the lookups.
     Answer { lookup_index: usize, place: usize },
     /// It has been written since it was asked for.
-    Newer(KeyEntry),
+    Newer(IdEntry),
 }
 
 struct Asked {
     lookup: u64,
-    /// It is kept whole, so that the reader's thread has no keys to go through under the lock.
-    answer: Option<Result<Vec<Option<KeyEntry>>, String>>,
+    /// In the order of the request, so that the reader's thread has no keys to search for under the lock.
+    answer: Option<Result<Vec<Option<IdEntry>>, String>>,
+}
+
+/// A key that has been asked for.
+pub(super) struct Found<'a> {
+    pub(super) lookup: Lookup<'a>,
+    next: &'a [(Key, Source)],
+}
+
+impl Found<'_> {
+    /// Keys are used in the order in which they were asked for. Every so often, these are the next.
+    #[inline]
+    pub(super) fn next_keys(&self) -> impl Iterator<Item = &Key> {
+        self.next.iter().map(|(key, _)| key)
+    }
 }
 
 impl Loaded {
     #[inline]
-    pub(super) fn get(&self, key: &Key) -> Lookup<'_> {
-        match self.keys.get(key) {
-            None => Lookup::Unknown,
-            Some(Source::Newer(entry)) => Lookup::Known(Some(entry)),
-            Some(&Source::Answer { lookup_index, place }) => match &self.lookups[lookup_index] {
+    pub(super) fn find(&self, key: &Key) -> Option<Found<'_>> {
+        let place = self.keys.place_of(key)?;
+        let rest = &self.keys.entries()[place..];
+        let next_count = if place.is_multiple_of(PREFETCHED_AT_ONCE) { PREFETCHED_AT_ONCE + 1 } else { 0 };
+        let found = Found { lookup: self.look_at(&rest[0].1), next: &rest[..next_count.min(rest.len())] };
+        self.keys.prefetch(found.next_keys());
+        Some(found)
+    }
+
+    #[inline]
+    fn look_at<'a>(&'a self, source: &'a Source) -> Lookup<'a> {
+        match source {
+            Source::Newer(entry) => Lookup::Known(Some(entry)),
+            &Source::Answer { lookup_index, place } => match &self.lookups[lookup_index] {
                 Asked { lookup, answer: None } => Lookup::Reading(*lookup),
                 Asked { answer: Some(Err(reason)), .. } => Lookup::Unreadable(reason),
                 Asked { answer: Some(Ok(entries)), .. } => match entries.get(place) {
@@ -48,14 +70,13 @@ impl Loaded {
     }
 
     /// Notes a new lookup, and returns those of its keys that no other brings.
-    pub(super) fn ask(&mut self, lookup: u64, keys: impl ExactSizeIterator<Item = Key>) -> Vec<Vec<u8>> {
+    pub(super) fn ask(&mut self, lookup: u64, keys: impl ExactSizeIterator<Item = Key>) -> Vec<Key> {
         let (mut asked, lookup_index) = (Vec::with_capacity(keys.len()), self.lookups.len());
         self.keys.reserve(keys.len());
         for key in keys {
-            if let Entry::Vacant(slot) = self.keys.entry(key) {
-                let place = asked.len();
-                asked.push(slot.key().as_stored().to_vec());
-                slot.insert(Source::Answer { lookup_index, place });
+            if self.keys.get(&key).is_none() {
+                self.keys.insert(key.clone(), Source::Answer { lookup_index, place: asked.len() });
+                asked.push(key);
             }
         }
         self.lookups.push(Asked { lookup, answer: None });
@@ -65,13 +86,14 @@ impl Loaded {
     /// An answer to a lookup from before the waiter's last release is dropped.
     pub(super) fn answer(&mut self, lookup: u64, entries: Result<Vec<Option<KeyEntry>>, String>) {
         if let Ok(index) = self.lookups.binary_search_by_key(&lookup, |asked| asked.lookup) {
-            self.lookups[index].answer = Some(entries);
+            let keep = |entry: &Option<KeyEntry>| entry.as_ref().map(|entry| IdEntry::new(&entry.value, entry.expires));
+            self.lookups[index].answer = Some(entries.map(|entries| entries.iter().map(keep).collect()));
         }
     }
 
     /// Takes over those entries that it may have read before they were written.
-    pub(super) fn update(&mut self, written: &KeyMap<KeyEntry>) {
-        for (key, source) in &mut self.keys {
+    pub(super) fn update(&mut self, written: &KeyMap<IdEntry>) {
+        for (key, source) in self.keys.iter_mut() {
             if let Some(entry) = written.get(key) {
                 *source = Source::Newer(entry.clone());
             }

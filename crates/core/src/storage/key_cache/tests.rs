@@ -26,7 +26,7 @@ struct Trial {
     cache: KeyCache,
     memory: Memory,
     now: Timestamp,
-    written: Entries,
+    written: BTreeMap<Vec<u8>, IdEntry>,
     disk: Entries,
     /// The checkpoint that is under way, and whether the disk has it yet.
     cut: Option<(Entries, bool)>,
@@ -60,7 +60,7 @@ impl Trial {
     fn write(&mut self, random: &mut Rng) {
         let key = key(random.u8(..KEYS));
         let start = self.written.get(key.as_stored()).map_or(self.now, |old| old.expires.max(self.now));
-        let entry = KeyEntry { value: random.u32(..).to_le_bytes().to_vec(), expires: start.after(random.u64(1..100)) };
+        let entry = IdEntry::new(&random.u32(..).to_le_bytes(), start.after(random.u64(1..100)));
         self.written.insert(key.as_stored().to_vec(), entry.clone());
         self.cache.restore(key, entry, &mut self.memory);
     }
@@ -74,7 +74,7 @@ impl Trial {
 
     fn read(&mut self) {
         if let Some(ReadRequest::Keys { keys, lookup }) = self.reads.pop_front() {
-            let entries = keys.iter().map(|key| self.disk.get(key).cloned()).collect();
+            let entries = keys.iter().map(|key| self.disk.get(key.as_stored()).cloned()).collect();
             self.found.push(Found { lookup, entries });
         }
     }
