@@ -69,7 +69,7 @@ fn checkpoint(store: &mut Store, items: &[Item], keep_every: usize) -> Result<()
         now_ms: 9,
         state: vec![(b"key".into(), Some(BATCHES[0].into()))],
         series: (0..SERIES).map(series),
-        keys: items.iter().map(|item| key(item.position)).collect(),
+        keys: items.iter().map(|item| key(item.position)).collect::<Vec<_>>(),
         coverage,
     })
 }
