@@ -100,6 +100,10 @@ impl Queue {
         }
         let Some((lane, fairness)) = fair.first_mut().zip(self.fairness.as_mut()) else { return Ok(None) };
         let Some(sequence) = fairness.next(lane, self.holds.as_deref(), context)? else { return Ok(None) };
+        // This comes first, since its reads may push the next message out of memory.
+        if let Some(ordering) = &mut self.ordering {
+            ordering.catch_up(lane, context)?;
+        }
         if lane.get(sequence).is_none() {
             fairness.fetch(sequence, body_bytes / lane.waiting().max(1), lane, context);
             return Err(Wait::Read(lane.series()));

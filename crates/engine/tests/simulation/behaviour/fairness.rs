@@ -121,6 +121,22 @@ fn tenants_have_ordering_keys_of_their_own() {
 }
 
 #[test]
+fn busy_ordering_keys_are_learnt_although_memory_holds_only_one_message() {
+    let arguments = [FAIR, ("x-ordering-key", "header:device".into()), ("x-delayed-retry-min", int(60_000))];
+    let mut rig = Rig::new(&arguments);
+    let [retried, other] = ["1", "2"].map(|device| device.repeat(5000));
+    rig.publish("q", &retried, &[("device", "1".into())]);
+    let consumer = rig.consume("q", 1);
+    let first = rig.events(consumer);
+    rig.nack(consumer, &first[0], true);
+    rig.publish("q", &other, &[("device", "2".into())]);
+    rig.checkpoint();
+    rig.crash(10);
+    let consumer = rig.consume("q", 0);
+    assert_eq!(texts(&rig.events(consumer)), [&other]);
+}
+
+#[test]
 fn a_policy_makes_a_quorum_queue_with_a_backlog_fair_and_plain_again() {
     let mut rig = Rig::new(&[("x-queue-type", "quorum".into())]);
     fill(&mut rig, "a", 300);
