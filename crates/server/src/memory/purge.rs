@@ -12,7 +12,7 @@ const EVERY: Duration = Duration::from_secs(1);
 /// For a process of [`LARGE_BYTES`] whose size changes. Threads take unpurged memory for pages that they hardly fill,
 /// so a second between purges can double the size.
 const BUSY_EVERY: Duration = Duration::from_millis(50);
-const LARGE_BYTES: u64 = 96 << 20;
+const LARGE_BYTES: u64 = 64 << 20;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 /// The pause near the watermark while the size does not change.
