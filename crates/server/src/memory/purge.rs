@@ -13,6 +13,8 @@ const EVERY: Duration = Duration::from_secs(1);
 /// so a second between purges can double the size.
 const BUSY_EVERY: Duration = Duration::from_millis(50);
 const LARGE_BYTES: u64 = 64 << 20;
+/// A busy member of a cluster is always larger than that, and takes what it frees again at once.
+const LARGE_MEMBER_BYTES: u64 = 128 << 20;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 /// The pause near the watermark while the size does not change.
@@ -26,24 +28,24 @@ const GROWTH_BYTES: u64 = 4 << 20;
 const WORTH_RELEASING_BYTES: u64 = 48 << 20;
 
 /// Purges every second, more often while a large process is busy, and whenever it grows above half of the watermark.
-pub(crate) fn start_purging(watermark_bytes: u64) -> io::Result<()> {
-    thread::Builder::new().name("purger".to_owned()).spawn(move || run(watermark_bytes / 2)).map(drop)
+pub(crate) fn start_purging(watermark_bytes: u64, is_member: bool) -> io::Result<()> {
+    let large_bytes = if is_member { LARGE_MEMBER_BYTES } else { LARGE_BYTES };
+    thread::Builder::new().name("purger".to_owned()).spawn(move || run(watermark_bytes / 2, large_bytes)).map(drop)
 }
 
-fn run(eager_above_bytes: u64) {
+fn run(eager_above_bytes: u64, large_bytes: u64) {
     let (mut purged_at, mut lowest_bytes, mut last_bytes) = (Instant::now(), 0, 0);
     loop {
         let bytes = resident_bytes().unwrap_or(0);
         lowest_bytes = bytes.min(lowest_bytes);
         let is_quiet = bytes == last_bytes;
-        let interval = if is_quiet || bytes < LARGE_BYTES { EVERY } else { BUSY_EVERY };
+        let interval = if is_quiet || bytes < large_bytes { EVERY } else { BUSY_EVERY };
         if purged_at.elapsed() >= interval || bytes > eager_above_bytes.max(lowest_bytes + GROWTH_BYTES) {
             collect(true);
             (purged_at, lowest_bytes) = (Instant::now(), bytes);
         }
         let time_left = Duration::from_millis(eager_above_bytes.saturating_sub(bytes) / GROWTH_BYTES_PER_MS);
-        let shortest = if is_quiet { QUIET_PAUSE } else { SHORTEST_PAUSE };
-        let longest = if is_quiet || bytes < LARGE_BYTES / 2 { LONGEST_PAUSE } else { BUSY_EVERY };
+        let (shortest, longest) = if is_quiet { (QUIET_PAUSE, LONGEST_PAUSE) } else { (SHORTEST_PAUSE, BUSY_EVERY) };
         thread::sleep(time_left.clamp(shortest, longest));
         last_bytes = bytes;
     }

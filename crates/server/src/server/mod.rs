@@ -74,7 +74,7 @@ pub(crate) fn serve(mut config: Config, limits: Limits, extras: Extras, start_ht
     let watermark_bytes = config.memory_high_watermark.bytes(total_bytes);
     config.memory_high_watermark = Threshold::Absolute(watermark_bytes);
     config.disk_free_limit = Threshold::Absolute(config.disk_free_limit.bytes(total_bytes));
-    memory::start_purging(watermark_bytes)?;
+    memory::start_purging(watermark_bytes, extras.cluster.is_some())?;
 
     let runtimes = Runtimes::start(None)?;
     let result = runtimes.of(Service::Amqp).block_on(run(config, limits, extras, &runtimes, start_http));
