@@ -10,7 +10,6 @@ use super::Key;
 const MIN_SLOTS: usize = 8;
 const EMPTY: u32 = 0;
 
-#[derive(Clone)]
 pub(super) struct KeyMap<T> {
     entries: Vec<(Key, T)>,
     /// A power of two, at most half in use, and probed in turn. Each has its entry's place plus one in the bits of
