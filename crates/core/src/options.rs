@@ -37,12 +37,21 @@ pub struct Options {
     pub mechanisms: Vec<&'static str>,
     /// Users who may log in from loopback only.
     pub loopback_users: BTreeSet<String>,
-    /// Messages in memory alone beyond this call for a checkpoint. Twice this is held while one is written.
+    /// The most that publishers may put in memory alone. Three quarters of it call for a checkpoint, and as much again
+    /// may gather while that is written.
     pub fresh_budget_bytes: usize,
     /// What is kept in memory of messages read back from disk.
     pub cold_budget_bytes: usize,
     /// Seeds generated names and retry jitter.
     pub seed: u64,
+}
+
+impl Options {
+    /// So much in memory alone calls for a checkpoint.
+    #[inline]
+    pub(crate) fn checkpoint_bytes(&self) -> usize {
+        self.fresh_budget_bytes / 4 * 3
+    }
 }
 
 impl Default for Options {

@@ -78,6 +78,11 @@ impl Options {
         }
     }
 
+    /// What is added to a series that has stored so much does not stay in the page cache.
+    pub(crate) fn cached_series_bytes(&self) -> u64 {
+        self.step_bytes.saturating_mul(64)
+    }
+
     /// Shrinks what is allocated ahead, so that it leaves most of a small disk to messages.
     pub(crate) fn fitted_to(mut self, capacity_bytes: u64) -> Self {
         self.reserve_bytes = self.reserve_bytes.min(capacity_bytes / 8);

@@ -153,6 +153,12 @@ impl Broker {
         checkpoint::would_free_space(&self.hub)
     }
 
+    /// Whether it would free much space, or may.
+    #[doc(hidden)]
+    pub fn has_much_garbage(&self) -> bool {
+        checkpoint::would_free_much(&self.hub)
+    }
+
     /// Cuts a checkpoint at the batch that has just been taken. The last one must have [ended](Self::end_checkpoint).
     #[doc(hidden)]
     pub fn begin_checkpoint(&mut self) -> Checkpoint {

@@ -12,16 +12,23 @@ use crate::routing::Destination;
 
 /// Less garbage than this is not worth a checkpoint.
 const WORTH_RECLAIMING_BYTES: u64 = 1 << 20;
+/// So much is worth one at once.
+const MUCH_GARBAGE_BYTES: u64 = 256 << 20;
 
 /// Whether memory is filling with what only a checkpoint can move to disk.
 #[inline]
 pub(crate) fn is_needed(Hub { context, .. }: &Hub) -> bool {
-    context.memory.fresh_bytes() >= context.options.fresh_budget_bytes / 4 * 3 || context.changes.are_many()
+    context.memory.fresh_bytes() >= context.options.checkpoint_bytes() || context.changes.are_many()
 }
 
 /// Whether a checkpoint would let the store free space.
 pub(crate) fn would_free_space(Hub { context, keys, .. }: &Hub) -> bool {
     context.memory.garbage_bytes() >= WORTH_RECLAIMING_BYTES || keys.may_hold_garbage(context.now.wall)
+}
+
+/// Whether it would free much, or may.
+pub(crate) fn would_free_much(Hub { context, .. }: &Hub) -> bool {
+    context.memory.garbage_bytes() >= MUCH_GARBAGE_BYTES
 }
 
 /// Has the next checkpoint hold the whole broker, and build on none.

@@ -50,6 +50,12 @@ impl Memory {
         self.fresh_bytes() + self.frozen_bytes
     }
 
+    /// Whether a checkpoint that holds messages is being written.
+    #[inline]
+    pub(crate) fn has_frozen(&self) -> bool {
+        self.frozen_bytes > 0
+    }
+
     pub(crate) fn total_bytes(&self) -> usize {
         self.fresh_bytes() + self.cold_bytes + self.near_bytes
     }

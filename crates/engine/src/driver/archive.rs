@@ -51,11 +51,13 @@ impl ArchiveSchedule {
         }
     }
 
-    /// Asks for one if garbage has lain for a while, or at once if the disk `is_short`.
+    /// Asks for one if garbage has lain for a while, or at once if the disk `is_short`. Much garbage does not wait
+    /// either, so a drain gives back its files, and their pages in the cache, as it goes.
     pub(super) fn reclaim(&mut self, broker: &Broker, is_short: bool) {
         let now = broker.hub().now().uptime;
         self.garbage_since = broker.has_garbage().then(|| self.garbage_since.unwrap_or(now));
-        if self.garbage_since.is_some_and(|since| is_short || now.since(since) >= RECLAIM_AFTER) {
+        let is_urgent = is_short || broker.has_much_garbage();
+        if self.garbage_since.is_some_and(|since| is_urgent || now.since(since) >= RECLAIM_AFTER) {
             self.want_checkpoint();
         }
     }

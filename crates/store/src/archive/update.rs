@@ -10,7 +10,7 @@ use crate::keys::{KeyBatch, KeyIndex, KeyTable};
 use crate::manifest::StateChange;
 use crate::prefetch::{PIECES_AT_ONCE, prefetch};
 use crate::reserve::Claim;
-use crate::table::{Entry, Kind, Writer};
+use crate::table::{Entry, Kind, Section, Writer};
 use crate::volume::Volume;
 use crate::{Coverage, Error, Item, KeyWrite, Result, Series, Timer, TimerKey, Update};
 
@@ -107,8 +107,14 @@ fn write_one_series(draft: &mut Draft, [segment, run]: &mut [Writer; 2], series:
     let old = (id, draft.catalog.series().get(&id).unwrap_or(&unknown));
 
     let mut items = draft.surviving(old, Kind::Items, &live, Some(TimerKey::MIN))?;
+    let start = segment.bytes();
     push_items(segment, &live, series.items, lends)?;
-    items.extend(draft.end_series(segment, id, &live)?);
+    let added = draft.end_series(segment, id, &live)?;
+    // The far end of a deep backlog would only push out of the page cache what is needed sooner.
+    if added.first().is_some_and(|first| bytes_ahead_of(first, &live) >= draft.volume.options.cached_series_bytes()) {
+        segment.keep_out_of_cache(start);
+    }
+    items.extend(added);
     draft.fold(segment, id, &mut items)?;
 
     let mut timers = draft.surviving(old, Kind::Timers, &live, series.timers_from)?;
@@ -116,6 +122,12 @@ fn write_one_series(draft: &mut Draft, [segment, run]: &mut [Writer; 2], series:
     timers.extend(draft.end_series(run, id, &live)?);
     draft.set_series(id, Some(live), [items, timers]);
     Ok(())
+}
+
+/// What the items before a section take, if they are of the size of its own. Lists hide the true sum.
+fn bytes_ahead_of(section: &Section, live: &Positions) -> u64 {
+    let count = live.count(0..=section.span.0).saturating_sub(1);
+    count.saturating_mul(section.bytes / section.span_live.max(1))
 }
 
 fn has_items(series: &mut Series) -> bool {

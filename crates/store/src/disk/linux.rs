@@ -1,10 +1,11 @@
 //! The quicker ways to the disk that only Linux has. `portable.rs` stands in for them elsewhere.
 
 use std::fs::{self, File};
+use std::num::NonZeroU64;
 use std::os::fd::AsRawFd;
 
 use memmap2::{Advice, MmapMut};
-use rustix::fs::{AtFlags, OFlags, StatxFlags, fcntl_setfl, major, minor, statx};
+use rustix::fs::{AtFlags, OFlags, StatxFlags, fadvise, fcntl_setfl, major, minor, statx};
 
 use super::{MIN_SECTOR, PAGE};
 
@@ -32,6 +33,14 @@ pub(super) fn write_behind(file: &File, offset: u64, bytes: u64) {
     // Without a flag to wait, the call consumes no write error, so the sync that follows still reports one.
     // SAFETY: It takes only numbers, and the descriptor is open while `file` is borrowed.
     unsafe { libc::sync_file_range(file.as_raw_fd(), offset as _, bytes as _, libc::SYNC_FILE_RANGE_WRITE) };
+}
+
+pub(super) fn drop_from_cache(file: &File, offset: u64, bytes: u64) {
+    // To the kernel, a length of zero means the rest of the file.
+    if let Some(bytes) = NonZeroU64::new(bytes) {
+        // If it is refused, the pages go when the system needs them.
+        let _ = fadvise(file, offset, Some(bytes), rustix::fs::Advice::DontNeed);
+    }
 }
 
 pub(super) fn prefer_huge_pages(memory: &MmapMut) {

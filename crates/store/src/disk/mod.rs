@@ -64,6 +64,8 @@ pub trait DiskFile: Send + Sync {
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
     /// Hints that these bytes, which have just been written, are best sent to the disk now. It promises nothing.
     fn write_behind(&self, _offset: u64, _bytes: u64) {}
+    /// Hints that these bytes, which have been synced, will not be read for long. It promises nothing.
+    fn drop_from_cache(&self, _offset: u64, _bytes: u64) {}
     /// Cuts the file to `bytes`, or extends it with zeros for which the disk sets space aside.
     fn resize(&self, bytes: u64) -> io::Result<()>;
     /// Makes the file's bytes and length durable.
@@ -174,6 +176,10 @@ impl Handle {
 
     pub(crate) fn write_behind(&self, offset: u64, bytes: u64) {
         self.file.write_behind(offset, bytes);
+    }
+
+    pub(crate) fn drop_from_cache(&self, offset: u64, bytes: u64) {
+        self.file.drop_from_cache(offset, bytes);
     }
 
     pub(crate) fn resize(&self, bytes: u64) -> Result<()> {

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::FallocateFlags;
 use rustix::io::Errno;
 
-use super::system::{physical_sector_bytes, write_behind, write_directly};
+use super::system::{drop_from_cache, physical_sector_bytes, write_behind, write_directly};
 use super::{Access, Disk, DiskFile, PAGE};
 use crate::{Error, Result};
 
@@ -151,6 +151,10 @@ impl DiskFile for OsFile {
 
     fn write_behind(&self, offset: u64, bytes: u64) {
         write_behind(&self.file, offset, bytes);
+    }
+
+    fn drop_from_cache(&self, offset: u64, bytes: u64) {
+        drop_from_cache(&self.file, offset, bytes);
     }
 
     fn resize(&self, bytes: u64) -> io::Result<()> {

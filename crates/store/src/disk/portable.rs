@@ -14,4 +14,6 @@ pub(super) fn write_directly(_file: &File, _sector_bytes: u64) -> bool {
 
 pub(super) fn write_behind(_file: &File, _offset: u64, _bytes: u64) {}
 
+pub(super) fn drop_from_cache(_file: &File, _offset: u64, _bytes: u64) {}
+
 pub(super) fn prefer_huge_pages(_memory: &MmapMut) {}

@@ -6,6 +6,9 @@ use serde_bytes::Bytes;
 
 use crate::{KeyValue, KeyWrite, format};
 
+/// Of a u64, at seven bits to the byte.
+const MAX_INTEGER_BYTES: usize = 10;
+
 #[derive(Clone, Copy)]
 pub(crate) struct Entry<'a> {
     pub(super) key: &'a [u8],
@@ -20,12 +23,13 @@ impl<'a> Entry<'a> {
         format::append(&(Bytes::new(&write.key), Bytes::new(&write.value), write.expires_ms), out);
     }
 
-    /// The entry that `bytes` begin with, unless it is cut short.
+    /// The entry that `bytes` begin with, unless it is cut short or malformed.
     #[inline(always)]
     pub(super) fn first_in(bytes: &'a [u8]) -> Option<Self> {
         let mut rest = bytes;
         let (key, value) = (take_bytes(&mut rest)?, take_bytes(&mut rest)?);
-        let expiry = rest.split_off(..=rest.iter().position(|byte| is_last_of_integer(*byte))?)?;
+        let last = rest.iter().take(MAX_INTEGER_BYTES).position(|byte| is_last_of_integer(*byte))?;
+        let expiry = rest.split_off(..=last)?;
         Some(Self { key, value, expiry, encoded: &bytes[..bytes.len() - rest.len()] })
     }
 
@@ -78,5 +82,11 @@ mod tests {
             assert_eq!((entry.key, entry.encoded.len()), (&write.key[..], length));
             assert_eq!(entry.to_value(), (write.value, expires_ms));
         }
+    }
+
+    #[test]
+    fn an_expiry_that_is_too_long_for_an_integer_is_malformed() {
+        let bytes = [&[0, 0][..], &[0x80; 10], &[1]].concat();
+        assert!(Entry::first_in(&bytes).is_none());
     }
 }

@@ -26,7 +26,7 @@ pub(crate) struct KeyWriter<'a> {
 impl<'a> KeyWriter<'a> {
     pub(crate) fn new(sink: Sink<'a>) -> Self {
         Self {
-            sink,
+            sink: sink.with_aligned_writes(),
             blocks: Vec::new(),
             hashes: Vec::new(),
             last_hash: None,

@@ -1,5 +1,7 @@
 //! A new table's file, filled block by block.
 
+use std::ops::Range;
+
 use crate::disk::Handle;
 use crate::format::{self, BLOCK_HEAD_BYTES, Name};
 use crate::reserve::Claim;
@@ -19,11 +21,30 @@ pub(crate) struct Sink<'a> {
     buffer: Vec<u8>,
     /// Where in the buffer the open block begins.
     block_start: Option<usize>,
+    aligns_writes: bool,
+    /// What leaves the page cache once it is synced.
+    uncached: Vec<Range<u64>>,
 }
 
 impl<'a> Sink<'a> {
     pub(crate) fn new(volume: &'a Volume, claim: Claim, name: Name) -> Self {
-        Self { volume, claim, name, file: None, written_bytes: 0, buffer: format::preamble(), block_start: None }
+        Self {
+            volume,
+            claim,
+            name,
+            file: None,
+            written_bytes: 0,
+            buffer: format::preamble(),
+            block_start: None,
+            aligns_writes: false,
+            uncached: Vec::new(),
+        }
+    }
+
+    /// The page cache keeps an aligned write in one piece, which scattered reads find sooner. It does not pay for a
+    /// table that is read in long stretches: filling such pieces cost a queue a fifth of its rate on a virtual machine.
+    pub(crate) fn with_aligned_writes(self) -> Self {
+        Self { aligns_writes: true, ..self }
     }
 
     pub(crate) fn options(&self) -> &'a Options {
@@ -80,14 +101,17 @@ impl<'a> Sink<'a> {
         Ok(offset)
     }
 
-    /// The page cache keeps an aligned write in one piece, which the lookups of keys find sooner. Other tables are
-    /// read in long stretches, and filling such pieces cost a plain queue a fifth of its rate on a virtual machine.
+    /// What has been added from this offset on will not be read for long.
+    pub(crate) fn keep_out_of_cache(&mut self, from: u64) {
+        self.uncached.push(from..self.bytes());
+    }
+
     fn flush_if_full(&mut self) -> Result<()> {
-        match self.name {
-            _ if self.buffer.len() < FLUSH_BYTES => Ok(()),
-            Name::Keys(_) => self.write_first(self.buffer.len() - (self.bytes() % FLUSH_BYTES as u64) as usize),
-            _ => self.flush(),
+        if self.buffer.len() < FLUSH_BYTES {
+            return Ok(());
         }
+        let kept_bytes = if self.aligns_writes { self.bytes() % FLUSH_BYTES as u64 } else { 0 };
+        self.write_first(self.buffer.len() - kept_bytes as usize)
     }
 
     fn flush(&mut self) -> Result<()> {
@@ -104,7 +128,12 @@ impl<'a> Sink<'a> {
     /// Syncs the file, and returns its size.
     pub(crate) fn finish(mut self) -> Result<u64> {
         self.flush()?;
-        self.file.iter().try_for_each(Handle::sync)?;
+        if let Some(file) = &self.file {
+            file.sync()?;
+            for range in &self.uncached {
+                file.drop_from_cache(range.start, range.end - range.start);
+            }
+        }
         Ok(self.written_bytes)
     }
 }

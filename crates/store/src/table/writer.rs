@@ -158,6 +158,11 @@ impl<'a> Writer<'a> {
         Ok(std::mem::take(&mut self.sections))
     }
 
+    /// What has been added from this offset on will not be read for long.
+    pub(crate) fn keep_out_of_cache(&mut self, from: u64) {
+        self.sink.keep_out_of_cache(from);
+    }
+
     /// Writes a list of sections of the series that has just ended, and returns the one that stands for them.
     pub(crate) fn push_list(&mut self, id: u64, members: &[Section]) -> Result<Section> {
         let offset = self.sink.push_block(&format::encode(members))?;

@@ -197,3 +197,21 @@ fn a_checkpoint_neither_copies_nor_pins_large_payloads_and_writes_a_shared_one_o
     let listed = vec![Series { items, ..backlog(20, 10, vec![], vec![]) }, backlog(21, 1, vec![item(0)], vec![])];
     assert!(measure(|| update(&mut store, listed)).peak < 13 * MIB as i64);
 }
+
+#[test]
+fn only_the_far_end_of_a_deep_series_leaves_the_page_cache() {
+    let (mut store, _directory) = new_store(Options::tiny());
+    let mut uncached_by = |listed: Vec<Series>| {
+        let update = changes(&mut store, listed);
+        measure(|| store.archive.update(update).unwrap()).uncached
+    };
+    let payload_bytes = 100 * item(0).payload.len() as u64;
+    assert_eq!(uncached_by(vec![backlog(2, 10_000, items(0..10_000), vec![])]), 0);
+
+    let shallow = |id| backlog(id, 1000, items(0..1000), vec![]);
+    let uncached = uncached_by(vec![shallow(1), backlog(2, 10_100, items(10_000..10_100), vec![]), shallow(3)]);
+    assert!((payload_bytes..2 * payload_bytes).contains(&uncached), "{uncached}");
+
+    assert_eq!(uncached_by(vec![series(2, 10_000..10_200, items(10_100..10_200), vec![])]), 0);
+    assert_eq!(store.reader.items(2, &[0..u64::MAX], usize::MAX).unwrap(), items(10_000..10_200));
+}

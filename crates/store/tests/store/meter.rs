@@ -16,9 +16,11 @@ pub(crate) struct Cost {
     pub(crate) peak: i64,
     pub(crate) read: u64,
     pub(crate) written: u64,
+    /// What was dropped from the page cache.
+    pub(crate) uncached: u64,
 }
 
-const NOTHING: Cost = Cost { allocated: 0, held: 0, peak: 0, read: 0, written: 0 };
+const NOTHING: Cost = Cost { allocated: 0, held: 0, peak: 0, read: 0, written: 0, uncached: 0 };
 
 thread_local!(static COST: Cell<Cost> = const { Cell::new(NOTHING) });
 
@@ -111,6 +113,11 @@ impl DiskFile for Metered<Box<dyn DiskFile>> {
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         count(|cost| cost.written += bytes.len() as u64);
         self.0.write(offset, bytes)
+    }
+
+    fn drop_from_cache(&self, offset: u64, bytes: u64) {
+        count(|cost| cost.uncached += bytes);
+        self.0.drop_from_cache(offset, bytes);
     }
 
     fn resize(&self, bytes: u64) -> io::Result<()> {

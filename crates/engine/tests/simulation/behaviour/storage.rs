@@ -51,6 +51,36 @@ fn a_purge_is_durable_and_gives_the_disk_back() {
 }
 
 #[test]
+fn much_garbage_gives_the_disk_back_within_seconds() {
+    let mut rig = Rig::new(&[]);
+    rig.fill("q", 2000, &[]);
+    rig.checkpoint();
+    assert!(rig.table_bytes() > 0);
+    rig.call(0, Method::QueuePurge { queue: "q", no_wait: false });
+    rig.wait(2000);
+    assert_eq!(rig.table_bytes(), 0);
+}
+
+#[test]
+fn a_stalled_checkpoint_lets_no_more_gather_than_called_for_it() {
+    const BUDGET_BYTES: usize = 1 << 20;
+    const BODY_BYTES: usize = 15 << 10;
+    let mut hardware = Hardware::new(1);
+    hardware.options.broker.fresh_budget_bytes = BUDGET_BYTES;
+    let mut rig = Rig::boot(hardware);
+    rig.declare("q", &[]);
+    for _ in 0..120 {
+        rig.send(0, ("", "q"), &"x".repeat(BODY_BYTES), &[]);
+        rig.run_with(&[Worker::Journal, Worker::Allocator, Worker::Timer]);
+    }
+    // The allocator's share counts as an eighth.
+    let held_bytes = rig.depth("q").waiting_bytes as usize / 8 * 9;
+    assert!(held_bytes.abs_diff(BUDGET_BYTES / 2 * 3) <= 3 * BODY_BYTES, "{held_bytes}");
+    rig.settle();
+    assert_eq!(rig.depth("q").ready, 120);
+}
+
+#[test]
 fn damage_stops_its_own_queue_by_name_and_no_other() {
     let mut rig = Rig::new(&[]);
     rig.publish("q", "precious", &[]);
