@@ -90,8 +90,10 @@ fn size(path: &Path) -> u64 {
 }
 
 pub(crate) fn binary() -> PathBuf {
-    std::env::var_os("WEIRMQ_BIN")
-        .map_or_else(|| std::env::current_exe().unwrap().with_file_name("weirmq"), PathBuf::from)
+    let path = std::env::var_os("WEIRMQ_BIN")
+        .map_or_else(|| std::env::current_exe().unwrap().with_file_name("weirmq"), PathBuf::from);
+    assert!(path.is_file(), "there is no broker at {}: build it, or set WEIRMQ_BIN", path.display());
+    path
 }
 
 impl Process {

@@ -166,7 +166,7 @@ impl Context {
     #[inline]
     pub(crate) fn has_room(&self, traffic: Traffic) -> bool {
         let (budget_bytes, fresh_bytes) = (self.options.fresh_budget_bytes, self.memory.fresh_bytes());
-        // The rest of the budget only bridges the time until a cut. So a slow disk takes no more memory than a quick one.
+        // The rest of the budget only bridges the time until a cut, so a slow disk costs no more memory.
         let limit_bytes = if self.memory.has_frozen() { self.options.checkpoint_bytes() } else { budget_bytes };
         let is_congested = self.journal.is_fuller_than(1) || fresh_bytes > limit_bytes;
         match traffic {
