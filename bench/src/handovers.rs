@@ -11,7 +11,8 @@ use tokio::runtime::Runtime;
 use weirmq_client::{Broker, Message, Outcome, Publisher};
 
 use crate::backlogs::park;
-use crate::broker::signal;
+use crate::broker::{Process, signal};
+use crate::client::Client;
 use crate::cluster::{Cluster, NODES};
 use crate::scaled;
 
@@ -54,14 +55,20 @@ pub(crate) fn handover() {
     println!("  {stored} messages were confirmed, and as many are stored");
 }
 
-/// The leader is frozen or killed while it holds a long schedule.
+/// The leader is frozen or killed while it holds a deep queue, and then a long schedule.
 pub(crate) fn with_backlog() {
+    lose_leaders("waiting", |leader, count| Client::connect(leader).publish(count, |_, _| {}));
+    lose_leaders("scheduled", park);
+}
+
+/// `fill` publishes so many messages, and returns their rate.
+fn lose_leaders(kind: &str, fill: fn(&Process, u64) -> f64) {
     let (mut cluster, runtime, count) = (Cluster::start(), Runtime::new().unwrap(), scaled(20_000_000));
     let first = &cluster.nodes[cluster.settle()];
     first.declare("q", json!({}));
-    let rate = park(first, count);
+    let rate = fill(first, count);
     let peaks_mb: Vec<_> = cluster.nodes.iter().map(|node| node.peak_mb()).collect();
-    println!("  {count} scheduled at {rate:.0}/s; the nodes' memory, in MB: {peaks_mb:?}");
+    println!("  {count} {kind} at {rate:.0}/s; the nodes' memory, in MB: {peaks_mb:?}");
     for how in ["-STOP", "-KILL"].repeat(3) {
         let leader = cluster.settle();
         let followers = (1..NODES).map(|step| cluster.nodes[(leader + step) % NODES].url());
