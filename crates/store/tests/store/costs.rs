@@ -213,5 +213,5 @@ fn only_the_far_end_of_a_deep_series_leaves_the_page_cache() {
     assert!((payload_bytes..2 * payload_bytes).contains(&uncached), "{uncached}");
 
     assert_eq!(uncached_by(vec![series(2, 10_000..10_200, items(10_100..10_200), vec![])]), 0);
-    assert_eq!(store.reader.items(2, &[0..u64::MAX], usize::MAX).unwrap(), items(10_000..10_200));
+    assert_eq!(store.reader.items(2, ALL, usize::MAX).unwrap(), items(10_000..10_200));
 }
